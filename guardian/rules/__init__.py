@@ -1,0 +1,1 @@
+"""The user's rules: reading them, and deciding findings by them."""

@@ -1,0 +1,50 @@
+"""What the rules make of a finding."""
+
+import math
+from dataclasses import replace
+
+from guardian.model.finding import Check, Finding, Severity
+from guardian.model.memory import FADES_AFTER, Memory
+from guardian.rules.load import default_rules
+from guardian.rules.match import matches
+from guardian.rules.schema import Rule, Rules
+
+__all__ = ["applies", "decide", "deciding_rule", "fires_at", "matches"]
+
+
+def decide(rules: Rules, finding: Finding, memory: Memory, now: float) -> Finding | None:
+    """None if it is ignored."""
+    rule = deciding_rule(rules, finding, memory)
+    if rule.ignore:
+        return None
+    vanished = finding.check is Check.RELEASE_VANISHED
+    faded = vanished and finding.release not in rules.expected and now - finding.since >= FADES_AFTER
+    # `since` is by the cluster's clock, which may be ahead of ours.
+    firing = not rule.for_ or now >= finding.since + rule.for_
+    return replace(
+        finding,
+        severity=Severity.INFO if faded else rule.severity or finding.severity,
+        state="firing" if firing else "waiting",
+        rule=rule.name or "",
+    )
+
+
+def deciding_rule(rules: Rules, finding: Finding, memory: Memory) -> Rule:
+    """The first rule that matches, with what it leaves out taken from the first default that does."""
+    default = next(rule for rule in default_rules() if applies(rule, finding, memory))
+    must_show = finding.check is Check.RELEASE_VANISHED and finding.release in rules.expected
+    for rule in rules.rules:
+        if not (rule.ignore and must_show) and applies(rule, finding, memory):
+            for_ = default.for_ if rule.for_ is None else rule.for_
+            return rule.model_copy(update={"for_": for_, "severity": rule.severity or default.severity})
+    return default
+
+
+def fires_at(rules: Rules, finding: Finding, memory: Memory) -> float:
+    """Infinity if it is ignored."""
+    rule = deciding_rule(rules, finding, memory)
+    return math.inf if rule.ignore else finding.since + (rule.for_ or 0)
+
+
+def applies(rule: Rule, finding: Finding, memory: Memory) -> bool:
+    return (rule.check is None or finding.check in rule.check) and matches(rule.match, memory, finding)

@@ -1,0 +1,166 @@
+"""Reads YAML strictly, keeping where everything was written. Scalars stay text: the schema knows what each means."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import yaml
+
+from guardian.rules.mistakes import Mistake, Place, quoted
+from guardian.rules.sources import Source
+
+MAX_DEPTH = 50
+MAX_ALIASED = 100_000
+_CHARACTERS_A_VALUE = 32  # so that repeating one long text is bounded too
+
+_Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_NULLS = frozenset({"", "~", "null", "Null", "NULL"})
+_HARMLESS_TAGS = {None} | {f"tag:yaml.org,2002:{name}" for name in ("str", "bool", "int", "map", "seq")}
+_CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
+_STAR = "put quotes round a glob that starts with *"
+
+
+class Node(NamedTuple):
+    value: "str | list[Node] | dict[str, Node] | None"
+    place: Place
+    key_place: Place | None = None
+    size: int = 1  # with aliases expanded
+    height: int = 0
+
+    def plain(self) -> Any:
+        if isinstance(self.value, dict):
+            return {key: node.plain() for key, node in self.value.items()}
+        return [node.plain() for node in self.value] if isinstance(self.value, list) else self.value
+
+    def get(self, key: str) -> "Node | None":
+        return self.value.get(key) if isinstance(self.value, dict) else None
+
+    def each(self, key: str) -> "list[Node]":
+        """The items under a key, where one item may stand for a list."""
+        node = self.get(key)
+        if node is None or node.value is None:
+            return []
+        return node.value if isinstance(node.value, list) else [node]
+
+    def closest(self, path: Sequence[str | int]) -> "Node":
+        """As far along the path as was written."""
+        node = self
+        for step in path:
+            if isinstance(step, str):
+                node = node.get(step) or node
+            elif isinstance(node.value, list):
+                node = node.value[step]
+        return node
+
+
+class _Refused(Exception):
+    """The rest of the file cannot be read."""
+
+
+def documents(source: Source, mistakes: list[Mistake]) -> Iterator[Node]:
+    """The documents that hold something."""
+    if control := _CONTROL.search(source.text):
+        before = source.text[: control.start()]
+        place = Place(source.name, before.count("\n") + 1, len(before) - before.rfind("\n"))
+        mistakes.append(Mistake(place, f"the control character U+{ord(control[0]):04X} is not allowed in YAML"))
+        return
+    parser = _Parser(source.text)
+    composer = _Composer(source.name, parser, mistakes)
+    try:
+        while type(event := parser.get_event()) is not yaml.StreamEndEvent:
+            if type(event) is yaml.DocumentStartEvent and (node := composer.document()).value is not None:
+                yield node
+    except yaml.MarkedYAMLError as error:
+        mistakes.append(_syntax(source, error))
+    except _Refused as refusal:
+        mistakes.append(Mistake(*refusal.args))
+
+
+def _syntax(source: Source, error: Any) -> Mistake:
+    mark, began = error.problem_mark, error.context_mark
+    lines = source.text.split("\n")
+    line = lines[mark.line] if mark.line < len(lines) else ""
+    message = f"not valid YAML: {error.problem}"
+    if "alias" in (error.context or ""):
+        message += f"; {_STAR}"
+    elif re.match(r" *[\t\xa0]", line):
+        message += "; indent with plain spaces only"
+    elif began and began.line != mark.line:
+        message += f" ({error.context} that starts on line {began.line + 1})"
+    return Mistake(Place(source.name, mark.line + 1, mark.column + 1), message)
+
+
+class _Composer:
+    def __init__(self, file: str, parser: Any, mistakes: list[Mistake]) -> None:
+        self._file, self._next, self._mistakes = file, parser.get_event, mistakes
+        self._anchors: dict[str, Node] = {}
+        self._aliased = 0
+
+    def document(self) -> Node:
+        self._anchors = {}
+        return self._node(self._next(), 0)
+
+    def _node(self, event: Any, depth: int) -> Node:
+        kind, place = type(event), Place(self._file, event.start_mark.line + 1, event.start_mark.column + 1)
+        if kind is yaml.AliasEvent:
+            return self._alias(event.anchor, place, depth)
+        if event.tag not in _HARMLESS_TAGS:
+            self._mistakes.append(Mistake(place, "YAML reads this as a tag; put quotes round text that starts with !"))
+        if kind is yaml.ScalarEvent:
+            node = self._scalar(event, place)
+        else:
+            _check_depth(depth + 1, place)
+            value = self._mapping(depth + 1) if kind is yaml.MappingStartEvent else self._sequence(depth + 1)
+            inner = value.values() if isinstance(value, dict) else value
+            height = 1 + max((item.height for item in inner), default=0)
+            node = Node(value, place, None, 1 + sum(item.size for item in inner), height)
+        if event.anchor:
+            self._anchors[event.anchor] = node
+        return node
+
+    def _scalar(self, event: Any, place: Place) -> Node:
+        if "\ufffd" in event.value:
+            self._mistakes.append(Mistake(place, "this text is not UTF-8; save the file as UTF-8"))
+        null = event.implicit[0] and event.value in _NULLS
+        return Node(None if null else event.value, place, size=1 + len(event.value) // _CHARACTERS_A_VALUE)
+
+    def _alias(self, anchor: str, place: Place, depth: int) -> Node:
+        if anchor not in self._anchors:
+            raise _Refused(place, f"this alias has no anchor before it; {_STAR}")
+        node = self._anchors[anchor]
+        self._aliased += node.size
+        if self._aliased > MAX_ALIASED:
+            raise _Refused(place, f"aliases expand to more than {MAX_ALIASED} values")
+        _check_depth(depth + node.height, place)
+        return node._replace(place=place)
+
+    def _sequence(self, depth: int) -> list[Node]:
+        items = []
+        while type(event := self._next()) is not yaml.SequenceEndEvent:
+            items.append(self._node(event, depth))
+        return items
+
+    def _mapping(self, depth: int) -> dict[str, Node]:
+        own: dict[str, Node] = {}
+        while type(event := self._next()) is not yaml.MappingEndEvent:
+            key, value = self._node(event, depth), self._node(self._next(), depth)
+            if not isinstance(key.value, str):
+                self._mistakes.append(Mistake(key.place, "a key must be a word"))
+            elif first := own.get(key.value):
+                line = (first.key_place or first.place).line
+                self._mistakes.append(Mistake(key.place, f"duplicate key{quoted(key.value)}, first on line {line}"))
+            else:
+                own[key.value] = value._replace(key_place=key.place)
+        if merge := own.pop("<<", None):
+            for merged in merge.value if isinstance(merge.value, list) else [merge]:
+                if not isinstance(merged.value, dict):
+                    self._mistakes.append(Mistake(merged.place, "only a mapping can be merged with <<"))
+                    continue
+                for name, node in merged.value.items():
+                    own.setdefault(name, node)
+        return own
+
+
+def _check_depth(depth: int, place: Place) -> None:
+    if depth > MAX_DEPTH:
+        raise _Refused(place, f"nested deeper than {MAX_DEPTH} levels")

@@ -1,0 +1,131 @@
+"""Rules that are valid but cannot do what they say. Only what is certain is reported."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from guardian.model.finding import Check
+from guardian.model.selector import parse_selector
+from guardian.model.text import printable, some
+from guardian.rules.match import fits
+from guardian.rules.mistakes import Place, quoted, suggestion
+from guardian.rules.schema import Matcher, Rule, Rules
+
+VANISHING_CAUSES = ("uninstalled", "namespace-deleted", "never-seen", "unknown")
+_ON_WORKLOADS = frozenset({Check.WORKLOAD_FAILING, Check.WORKLOAD_UNAVAILABLE, Check.ROLLOUT_STALLED})
+_ON_OBJECTS = _ON_WORKLOADS | {
+    Check.OBJECT_MISSING,
+    Check.OBJECT_RECREATED,
+    Check.OBJECT_TERMINATING,
+    Check.API_REMOVED,
+}
+_GLOB_KEYS = ("namespace", "release", "target_namespace", "chart", "kind", "name", "cause")
+_EVERYTHING = Matcher.model_construct()
+_MOST_COMPARED = 500  # each rule is held against every earlier one
+
+
+def warnings(rules: Rules, places: Sequence[Place] = ()) -> list[str]:
+    """One line each, starting with the rule's place if places are given."""
+    lines = []
+    for index, rule in enumerate(rules.rules):
+        where = f"{places[index]}: " if places else ""
+        earlier = rules.rules[:index] if index <= _MOST_COMPARED else ()
+        for doubt in _doubts(rule, earlier, expects=bool(rules.expect)):
+            lines.append(printable(f"{where}warning: rule {rule.name!r} {doubt}"))
+    return lines
+
+
+def _doubts(rule: Rule, earlier: Sequence[Rule], *, expects: bool) -> Iterator[str]:
+    match = rule.match or _EVERYTHING
+    reasons = {check: _why_never(check, match) for check in rule.check or Check}
+    possible = [check for check, reason in reasons.items() if not reason]
+    if rule.check:
+        for check, reason in reasons.items():
+            if reason:
+                yield f"can never apply{f' to {check}' if len(reasons) > 1 else ''}: {reason}"
+    if possible == [Check.RELEASE_VANISHED]:
+        yield from (f"has an {problem}" for problem in _unknown_causes(match))
+    for key, selector in (("releaseSelector", match.release_selector), ("namespaceSelector", match.namespace_selector)):
+        if selector and _contradicts_itself(selector):
+            yield f"can never apply: no labels satisfy its {key}"
+    if shadows := _shadows(rule, possible, earlier, expects=expects):
+        yield f"can never apply: all that it matches is decided earlier, by {some(map(repr, shadows))}"
+    if rule.ignore and (rule.for_ is not None or rule.severity):
+        yield "ignores what it matches, so its 'for' and 'severity' do nothing"
+
+
+def _why_never(check: Check, match: Matcher) -> str:
+    if (match.kind or match.name) and check not in _ON_OBJECTS:
+        return f"{check} is about a whole release, so it has no 'kind' or 'name' (did you mean 'release'?)"
+    if match.cause and check is Check.RELEASE_VANISHED:
+        problems = _unknown_causes(match)
+        return problems[0] if len(problems) == len(match.cause) else ""
+    return f"{check} has no 'cause'" if match.cause and check not in _ON_WORKLOADS else ""
+
+
+def _unknown_causes(match: Matcher) -> list[str]:
+    return [
+        f"unknown cause{quoted(glob)}; {suggestion(glob, VANISHING_CAUSES)}"
+        for glob in match.cause or ()
+        if not any(fits((glob,), cause, any_case=True) for cause in VANISHING_CAUSES)
+    ]
+
+
+def _contradicts_itself(selector: str) -> bool:
+    requirements = parse_selector(selector)
+    for key in {requirement.key for requirement in requirements}:
+        own = [requirement for requirement in requirements if requirement.key == key]
+        if any(requirement.operator in "<>" for requirement in own):
+            continue
+        values = {"some other value", *(value for requirement in own for value in requirement.values)}
+        trials: list[dict[str, str]] = [{}, *({key: value} for value in values)]
+        if not any(all(requirement.holds(labels) for requirement in own) for labels in trials):
+            return True
+    return False
+
+
+def _shadows(rule: Rule, checks: Sequence[Check], earlier: Sequence[Rule], *, expects: bool) -> list[str]:
+    """The earlier rules that between them take all of this one's findings, or none if some finding gets through."""
+    match = rule.match or _EVERYTHING
+    wider = [other for other in earlier if _covers(other.match or _EVERYTHING, match)]
+    names: dict[str, None] = {}
+    for check in checks:
+        passes_ignore = expects and check is Check.RELEASE_VANISHED and not rule.ignore
+        for down in (True, False) if match.down is None else (match.down,):
+            takers = (
+                other
+                for other in wider
+                if check in (other.check or Check)
+                and (other.match or _EVERYTHING).down in (None, down)
+                and not (other.ignore and passes_ignore)
+            )
+            if (first := next(takers, None)) is None:
+                return []
+            names[first.name or ""] = None
+    return list(names)
+
+
+def _covers(wide: Matcher, narrow: Matcher) -> bool:
+    """`down` aside."""
+    return (
+        all(_globs_cover(key, getattr(wide, key), getattr(narrow, key)) for key in _GLOB_KEYS)
+        and _selector_covers(wide.release_selector, narrow.release_selector)
+        and _selector_covers(wide.namespace_selector, narrow.namespace_selector)
+    )
+
+
+def _globs_cover(key: str, wide: tuple[str, ...] | None, narrow: tuple[str, ...] | None) -> bool:
+    if wide is None:
+        return True
+    if narrow is None:
+        return "*" in wide and key not in ("kind", "name", "cause")  # a finding may have none of these
+    # A star stands for whatever the narrower glob's stars do; `?` and `[...]` can only be held against plain text.
+    starred = tuple(glob for glob in wide if "?" not in glob and "[" not in glob)
+    return all(
+        glob in wide
+        or fits(starred if re.search(r"[*?\[]", glob) else wide, re.sub(r"\[.*\]", "*", glob), any_case=key == "kind")
+        for glob in narrow
+    )
+
+
+def _selector_covers(wide: str | None, narrow: str | None) -> bool:
+    return wide is None or (narrow is not None and set(parse_selector(wide)) <= set(parse_selector(narrow)))

@@ -1,0 +1,100 @@
+"""The keys of a rules file. What concerns several entries at once is in crosscheck.py."""
+
+from functools import cached_property
+from typing import Any
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationInfo,
+    field_validator,
+    model_serializer,
+)
+
+from guardian.model.ids import ReleaseId
+from guardian.rules.values import (
+    NO_VALUE,
+    ApiVersion,
+    CheckName,
+    Duration,
+    Flag,
+    Many,
+    Name,
+    NamespaceGlob,
+    NamespaceName,
+    ReleaseName,
+    Selector,
+    SeverityName,
+    Some,
+    WordGlob,
+)
+
+
+class Section(BaseModel):
+    # Building validators is put off because most checks run with no rules to validate.
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, hide_input_in_errors=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _written_keys_have_values(cls, value: object, info: ValidationInfo) -> object:
+        """A half-written `match:` would otherwise widen its rule to everything. Only a section may be left empty."""
+        if value is None and cls.model_fields[info.field_name or ""].default != ():
+            raise ValueError(NO_VALUE)
+        return value
+
+    @model_serializer(mode="wrap")
+    def _without_unwritten_keys(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in serialize(self).items() if value is not None}
+
+
+class Matcher(Section):
+    """Every key that is given must match. Of a list, any one item must."""
+
+    namespace: Some[NamespaceGlob] | None = Field(None, description="Where the release's records are stored.")
+    target_namespace: Some[NamespaceGlob] | None = Field(
+        None, alias="targetNamespace", description="Where the release's objects go by default."
+    )
+    release: Some[WordGlob] | None = Field(None, description="The release's name.")
+    chart: Some[WordGlob] | None = Field(None, description="The chart's name, without its version.")
+    kind: Some[WordGlob] | None = Field(None, description="The kind of the finding's object, in any letter case.")
+    name: Some[Name] | None = Field(None, description="The name of the finding's object.")
+    cause: Some[WordGlob] | None = Field(None, description="The finding's cause, in any letter case.")
+    down: Flag | None = Field(None, description="Whether a workload concerned is gone or has no replica ready.")
+    release_selector: Selector | None = Field(
+        None, alias="releaseSelector", description="The release's labels, in kubectl's -l syntax."
+    )
+    namespace_selector: Selector | None = Field(
+        None, alias="namespaceSelector", description="Its namespace's labels as last seen, in kubectl's -l syntax."
+    )
+
+
+class Expectation(Section):
+    """A release that must exist."""
+
+    namespace: NamespaceName = Field(description="Where its records are stored.")
+    release: ReleaseName = Field(description="Its exact name.")
+
+
+class Rule(Section):
+    """The first rule that matches a finding decides it. The defaults supply what it leaves out."""
+
+    name: Name | None = Field(None, description="Shown with each finding that it decides. Default: rule-N.")
+    check: Some[CheckName] | None = Field(None, description="The checks that it applies to. Default: all.")
+    match: Matcher | None = Field(None, description="The findings that it applies to. Default: all.")
+    for_: Duration | None = Field(None, alias="for", description="How long a finding waits before it fires.")
+    severity: SeverityName | None = Field(None, description="How serious the finding is.")
+    ignore: Flag = Field(False, description="Drops the finding, unless an expected release has vanished.")
+
+
+class Rules(Section):
+    """Rules for helm-guardian."""
+
+    api_version: ApiVersion = Field(alias="apiVersion")
+    expect: Many[Expectation] = Field((), description="Releases that must exist, even with no memory of them.")
+    rules: Many[Rule] = Field((), description="Tried in order, before the defaults.")
+
+    @cached_property
+    def expected(self) -> frozenset[ReleaseId]:
+        return frozenset(ReleaseId(entry.namespace, entry.release) for entry in self.expect)

@@ -1,0 +1,151 @@
+"""The kinds of value in rules: how each is read from text, written back, and described to an editor.
+
+A ValueError raised here is shown to the user as it stands.
+"""
+
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BeforeValidator, PlainSerializer, PlainValidator, WithJsonSchema
+
+from guardian.model.finding import Check, Severity
+from guardian.model.ids import API_VERSION, NAMESPACE_FORM, RELEASE_FORM
+from guardian.model.selector import parse_selector
+from guardian.model.times import DAY, DURATION_FORM, HOUR, MINUTE, parse_duration
+from guardian.rules.mistakes import quoted, suggestion
+
+T = TypeVar("T")
+
+NO_VALUE = "needs a value"
+_LONGEST_DURATION = 3650 * DAY
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_ANY_SCALAR = ["string", "number", "boolean"]  # an editor types `2024` and `no`, which are text to us
+
+
+def _text(value: object, wanted: str) -> str:
+    if value is None or value == "":
+        raise ValueError(NO_VALUE)
+    if not isinstance(value, str):
+        found = ", not a mapping" if isinstance(value, dict) else ", not a list" if isinstance(value, list) else ""
+        raise ValueError(f"must be {wanted}{found}")
+    return value
+
+
+def _word(noun: str, words: Iterable[str]) -> PlainValidator:
+    known = {word.lower(): word for word in words}
+    valid = tuple(map(str, known.values()))
+
+    def read(value: object) -> str:
+        text = _text(value, "one word").strip()
+        if text.lower() not in known:
+            advice = "write several as [a, b]" if "," in text and noun == "check" else suggestion(text, valid)
+            raise ValueError(f"unknown {noun}{quoted(text)}; {advice}")
+        return known[text.lower()]
+
+    return PlainValidator(read)
+
+
+def _any_case(words: Iterable[str]) -> list[dict[str, Any]]:
+    """The list is for an editor's completion; JSON Schema's patterns have no flag for case."""
+    listed = list(map(str, words))
+    forms = ("".join(f"[{letter.upper()}{letter.lower()}]" for letter in word) for word in listed)
+    return [{"enum": listed}, {"type": "string", "pattern": f"^({'|'.join(forms)})$"}]
+
+
+def _formed(form: str, wanted: str) -> PlainValidator:
+    def read(value: object) -> str:
+        text = _text(value, wanted)
+        if not (text.isprintable() and re.fullmatch(form, text, re.ASCII)):
+            raise ValueError(f"must be {wanted}")
+        return text
+
+    return PlainValidator(read)
+
+
+def _scalar(form: str) -> WithJsonSchema:
+    return WithJsonSchema({"type": _ANY_SCALAR, "pattern": f"^(?:{form})$"})
+
+
+def _flag(value: object) -> bool:
+    if isinstance(value, bool):
+        return value
+    text = _text(value, "true or false")
+    if text.lower() not in _FLAGS:
+        raise ValueError(f"must be true or false; {suggestion(text, ('true', 'false'))}")
+    return _FLAGS[text.lower()]
+
+
+def _duration(value: object) -> float:
+    text = _text(value, "a duration")
+    try:
+        seconds = parse_duration(text)
+    except ValueError:
+        raise ValueError(f"bad duration{quoted(text)}; write it like 0s, 90s, 1h30m or 7d") from None
+    if seconds > _LONGEST_DURATION:
+        raise ValueError(f"must be at most {exact_duration(_LONGEST_DURATION)}")
+    return seconds
+
+
+def exact_duration(seconds: float) -> str:
+    left, text = int(seconds), ""
+    for unit, size in (("d", DAY), ("h", HOUR), ("m", MINUTE), ("s", 1)):
+        count, left = divmod(left, size)
+        text += f"{count}{unit}" if count else ""
+    return text or "0s"
+
+
+def _selector(value: object) -> str:
+    text = _text(value, "a label selector like 'env=prod,tier in (a,b)'")
+    if "://" in text or len(text) > 1000:
+        raise ValueError("must be a label selector like 'env=prod,tier in (a,b)', of at most 1000 characters")
+    if not parse_selector(text):
+        raise ValueError(NO_VALUE)
+    return text
+
+
+def _any_number(value: object) -> object:
+    if value is None:
+        return ()
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _at_least_one(value: object) -> object:
+    if not (items := _any_number(value)):
+        raise ValueError("needs at least one value")
+    return items
+
+
+# One item may stand for a list of one.
+Many = Annotated[tuple[T, ...], BeforeValidator(_any_number)]
+Some = Annotated[tuple[T, ...], BeforeValidator(_at_least_one)]
+
+_AS_TEXT = PlainSerializer(str)
+ApiVersion = Annotated[
+    Literal["guardian/v1"], _word("apiVersion", [API_VERSION]), WithJsonSchema({"const": API_VERSION})
+]
+CheckName = Annotated[Check, _word("check", Check), _AS_TEXT, WithJsonSchema({"anyOf": _any_case(Check)})]
+SeverityName = Annotated[
+    Severity, _word("severity", Severity), _AS_TEXT, WithJsonSchema({"anyOf": _any_case(Severity)})
+]
+Flag = Annotated[bool, PlainValidator(_flag), WithJsonSchema({"anyOf": [{"type": "boolean"}, *_any_case(_FLAGS)]})]
+Duration = Annotated[
+    float,
+    PlainValidator(_duration),
+    PlainSerializer(exact_duration),
+    WithJsonSchema({"type": "string", "pattern": f"^{DURATION_FORM}$", "examples": ["0s", "90s", "1h30m", "7d"]}),
+]
+Selector = Annotated[str, PlainValidator(_selector), WithJsonSchema({"type": "string", "minLength": 1})]
+
+_NAME, _NAMESPACE_GLOB, _WORD_GLOB = r".{1,253}", r"[-a-z0-9*?!\[\]]{1,253}", r"[-\w.*?!\[\]]{1,253}"
+_SEVERAL = "or a glob like 'pr-*'; write several as [a, b]"
+Name = Annotated[str, _formed(_NAME, "one line of at most 253 characters"), _scalar(_NAME)]
+NamespaceName = Annotated[
+    str, _formed(NAMESPACE_FORM.pattern, "a namespace's exact name, with no glob"), _scalar(NAMESPACE_FORM.pattern)
+]
+ReleaseName = Annotated[
+    str, _formed(RELEASE_FORM.pattern, "a release's exact name, with no glob"), _scalar(RELEASE_FORM.pattern)
+]
+# Narrow forms, so that a regular expression or "a, b" is a mistake and not a rule that silently matches nothing.
+NamespaceGlob = Annotated[str, _formed(_NAMESPACE_GLOB, f"a lower-case name {_SEVERAL}"), _scalar(_NAMESPACE_GLOB)]
+WordGlob = Annotated[str, _formed(_WORD_GLOB, f"a name {_SEVERAL}"), _scalar(_WORD_GLOB)]
