@@ -1,0 +1,125 @@
+"""Breaks a gateway in four ways on a throwaway cluster, and shows what `guardian check` says each time."""
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from rich.console import Console
+
+from sandbox.client import path
+from sandbox.control_plane import ControlPlane
+from sandbox.helm import GATEWAY, Helm, kubectl, private_environment
+from sandbox.kubelet import Kubelet
+from sandbox.waiting import wait_until
+
+NAMESPACE, RELEASE = "edge", "gateway"
+# By default a pending release gets 15 minutes, since its Helm may still be at work.
+_RULES = """\
+apiVersion: guardian/v1
+rules:
+  - {name: no-patience, check: [ReleasePending, ReleaseUninstalling], for: 0s}
+"""
+
+
+@dataclass
+class Stage:
+    plane: ControlPlane
+    helm: Helm
+    console: Console
+
+    def show(self, *command: str) -> None:
+        self.console.print(f"$ {shlex.join(command)}", style="bold")
+
+    def note(self, text: str) -> None:
+        self.console.print(f"# {text}", style="dim")
+
+    def guardian(self, *arguments: str) -> None:
+        self.show("guardian", *arguments)
+        rules = self.plane.folder / "rules.yaml"
+        rules.write_text(_RULES)
+        kept = ("TERM", "COLORTERM", "NO_COLOR", "COLUMNS", "LANG", "LC_ALL")
+        env = {
+            **{name: os.environ[name] for name in kept if name in os.environ},
+            **private_environment(self.plane),
+            "GUARDIAN_STATE": str(self.plane.folder / "state.db"),
+            "GUARDIAN_RULES": str(rules),
+        }
+        code = subprocess.run([sys.executable, "-m", "guardian", *arguments], env=env).returncode
+        self.note(f"exit code {code}")
+        if code not in (0, 1):
+            raise SystemExit(code)
+
+
+def healthy(stage: Stage) -> None:
+    """A healthy gateway"""
+    stage.show("helm", "install", RELEASE, "./gateway", "--wait")
+    stage.helm.install(RELEASE, "--wait")
+    stage.guardian("check")
+
+
+def killed_upgrade(stage: Stage) -> None:
+    """The CI runner dies in the middle of an upgrade"""
+    stage.show("helm", "upgrade", RELEASE, "./gateway", "--wait")
+    stage.helm.kill_at("pending-upgrade", "upgrade", RELEASE, GATEWAY, "--wait", values={"holdPods": True})
+    stage.note("kill -9. A rule of this demo reports it at once; the default waits 15 minutes.")
+    stage.guardian("check")
+    stage.show("helm", "rollback", RELEASE, "1")
+    stage.helm.run("rollback", RELEASE, "1")
+
+
+def deleted_deployment(stage: Stage) -> None:
+    """Someone deletes the Deployment, and Helm still says deployed"""
+    stage.show("kubectl", "delete", "deployment", RELEASE)
+    kubectl(stage.plane, "delete", "deployment", RELEASE, "--namespace", NAMESPACE)
+    stage.guardian("check")
+    stage.show("helm", "upgrade", RELEASE, "./gateway", "--set", "hooks.pre-delete=hold")
+    stage.helm.upgrade(RELEASE, "--wait", values={"hooks": {"pre-delete": "hold"}})
+
+
+def killed_uninstall(stage: Stage) -> None:
+    """An uninstall is killed while its hook runs"""
+    stage.show("helm", "uninstall", RELEASE)
+    with stage.helm.start("uninstall", RELEASE) as process:
+        stage.helm.wait_for(RELEASE, "uninstalling", process)
+        wait_until(lambda: stage.plane.client.find(path("pods", NAMESPACE, f"{RELEASE}-pre-delete")))
+    stage.note("kill -9")
+    stage.guardian("check")
+
+
+def clean_uninstall(stage: Stage) -> None:
+    """A clean uninstall leaves no trace in Helm"""
+    stage.show("helm", "uninstall", RELEASE, "--no-hooks")
+    stage.helm.uninstall(RELEASE, "--no-hooks")
+    stage.guardian("check")
+    stage.guardian("history")
+
+
+# Played in order on one cluster. A scene's docstring is its title.
+SCENES: list[Callable[[Stage], None]] = [healthy, killed_upgrade, deleted_deployment, killed_uninstall, clean_uninstall]
+
+
+def main() -> int:
+    console = Console(highlight=False, markup=False)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        console.print("Starting a throwaway control plane. Your own kubeconfig and state are not used.")
+        with ControlPlane() as plane, Kubelet(plane.client):
+            stage = Stage(plane, Helm(plane, 3, plane.create_namespace(NAMESPACE)), console)
+            for position, scene in enumerate(SCENES, 1):
+                console.print()
+                console.rule(f"{position}. {scene.__doc__}", align="left")
+                scene(stage)
+    except KeyboardInterrupt:
+        console.print("\nInterrupted. The control plane is gone.")
+        return 130
+    console.print("\nThe control plane is gone.")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,73 @@
+"""Child processes that cannot outlive this one."""
+
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+# prctl(PR_SET_PDEATHSIG, SIGKILL) survives exec. It runs in a launcher, as preexec_fn can deadlock beside threads.
+_LAUNCHER = """
+import ctypes, os, sys
+ctypes.CDLL(None).prctl(1, 9)
+if os.getppid() == int(sys.argv[1]):
+    os.execvp(sys.argv[2], sys.argv[2:])
+"""
+# The signal comes when the *thread* that started the child ends, so one lasting thread starts them all.
+_parent = ThreadPoolExecutor(1, "sandbox-parent")
+
+
+class Process:
+    """A running program whose stdout and stderr go to `log`. Leaving its `with` block kills it."""
+
+    def __init__(self, command: Sequence[str | Path], log: Path, env: Mapping[str, str] | None = None) -> None:
+        self.name, self.log = Path(command[0]).name, log
+        launch = [sys.executable, "-I", "-S", "-c", _LAUNCHER, str(os.getpid()), *map(str, command)]
+
+        def start() -> subprocess.Popen[bytes]:
+            with log.open("ab") as output:
+                # Its own session keeps Ctrl-C from reaching it before the parent has tidied up.
+                return subprocess.Popen(
+                    launch, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=env, start_new_session=True
+                )
+
+        self._child = _parent.submit(start).result()
+        self.pid = self._child.pid
+
+    @property
+    def running(self) -> bool:
+        return self._child.poll() is None
+
+    @property
+    def output(self) -> str:
+        return self.log.read_text(errors="replace")
+
+    def require_running(self) -> None:
+        if not self.running:
+            raise ChildProcessError(f"{self.name} exited with {self._child.returncode}:\n{self.output[-3000:]}")
+
+    def signal(self, number: int) -> None:
+        self._child.send_signal(number)
+
+    def wait(self, timeout: float = 60) -> int:
+        return self._child.wait(timeout)
+
+    def kill(self) -> None:
+        self._child.kill()
+        self._child.wait()
+
+    def __enter__(self) -> "Process":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.kill()
+
+
+def free_ports(count: int) -> list[int]:
+    listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [listener.getsockname()[1] for listener in listeners]
+    for listener in listeners:
+        listener.close()
+    return ports

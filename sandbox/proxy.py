@@ -1,0 +1,141 @@
+"""A TLS proxy in front of the API server that logs requests, and breaks the chosen ones."""
+
+import json
+import ssl
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from http.client import HTTPException, HTTPResponse, HTTPSConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Literal
+from urllib.parse import parse_qsl, urlsplit
+
+from sandbox.control_plane import ControlPlane
+
+# An HTTP status to answer with; `stall` never answers; `cut` hangs up halfway through the body.
+Fault = int | Literal["stall", "cut"]
+_HOP_BY_HOP = {"connection", "content-length", "host", "transfer-encoding"}
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    path: str
+    query: dict[str, str]
+
+    @property
+    def watch(self) -> bool:
+        return self.query.get("watch") in ("1", "true", "True")
+
+
+@dataclass(eq=False)
+class _Rule:
+    fault: Fault
+    applies: Callable[[Request], bool]
+    lifted: threading.Event
+
+
+class Proxy(ThreadingHTTPServer):
+    """A context manager. It passes tokens on, but not client certificates."""
+
+    def __init__(self, plane: ControlPlane) -> None:
+        super().__init__(("127.0.0.1", 0), _Relay)
+        self.plane, self.url = plane, f"https://127.0.0.1:{self.server_port}"
+        self.requests: list[Request] = []
+        self.rules: list[_Rule] = []
+        self.upstream_tls = ssl.create_default_context(cafile=plane.authority_file)
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(plane.certificate_file, plane.key_file)
+        self.socket = tls.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
+
+    def __enter__(self) -> "Proxy":
+        threading.Thread(target=self.serve_forever, args=(0.02,), name="sandbox-proxy", daemon=True).start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.shutdown()
+        self.server_close()
+
+    def kubeconfig(self, user: str = "admin") -> Path:
+        return self.plane.kubeconfig(user, server=self.url)
+
+    @contextmanager
+    def breaking(self, fault: Fault, applies: Callable[[Request], bool] = lambda request: True) -> Iterator[None]:
+        """Within the block, matching requests meet the fault. Open watches that match go silent, or are cut."""
+        rule = _Rule(fault, applies, threading.Event())
+        self.rules = [*self.rules, rule]
+        try:
+            yield
+        finally:
+            self.rules = [other for other in self.rules if other is not rule]
+            rule.lifted.set()
+
+    def rule_for(self, request: Request) -> _Rule | None:
+        return next((rule for rule in self.rules if rule.applies(request)), None)
+
+    def handle_error(self, request: object, client_address: object) -> None:
+        if not isinstance(sys.exception(), OSError | HTTPException):  # either side may hang up
+            sys.excepthook(*sys.exc_info())
+
+
+class _Relay(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: Proxy
+
+    def log_message(self, format: str, *arguments: object) -> None:
+        pass
+
+    def relay(self) -> None:
+        url = urlsplit(self.path)
+        request = Request(self.command, url.path, dict(parse_qsl(url.query)))
+        self.server.requests.append(request)
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        rule = self.server.rule_for(request)
+        if rule and isinstance(rule.fault, int):
+            self._refuse(rule.fault)
+        elif rule and rule.fault == "stall":
+            self._hang_up(rule)
+        else:
+            headers = {name: value for name, value in self.headers.items() if name.lower() not in _HOP_BY_HOP}
+            with closing(HTTPSConnection("127.0.0.1", self.server.plane.port, context=self.server.upstream_tls)) as api:
+                api.request(self.command, self.path, body or None, headers)
+                self._pass_on(request, api.getresponse(), rule)
+
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = relay
+
+    def _pass_on(self, request: Request, response: HTTPResponse, cut: _Rule | None) -> None:
+        self.send_response_only(response.status)
+        for name, value in response.getheaders():
+            if name.lower() not in _HOP_BY_HOP:
+                self.send_header(name, value)
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        while data := response.read1(1 << 16) if request.watch else response.read():
+            if rule := self.server.rule_for(request) if request.watch else cut:
+                if rule.fault == "cut":
+                    self._write(data[: max(len(data) // 2, 1)])
+                self._hang_up(rule)
+                return
+            self._write(data)
+        self._write(b"")
+
+    def _write(self, chunk: bytes) -> None:
+        self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+
+    def _hang_up(self, rule: _Rule) -> None:
+        if rule.fault == "stall":
+            rule.lifted.wait()
+        self.close_connection = True
+
+    def _refuse(self, status: int) -> None:
+        answer = {"kind": "Status", "apiVersion": "v1", "status": "Failure", "message": "injected", "code": status}
+        body = json.dumps(answer).encode()
+        self.send_response_only(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
