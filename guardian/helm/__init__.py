@@ -1,0 +1,1 @@
+"""Helm's record and manifest formats. Pure."""
