@@ -17,6 +17,7 @@ _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _HARMLESS_TAGS = {None} | {f"tag:yaml.org,2002:{name}" for name in ("str", "bool", "int", "map", "seq")}
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
+_TOO_DEEP = f"nested deeper than {MAX_DEPTH} levels"
 _STAR = "put quotes round a glob that starts with *"
 
 
@@ -81,10 +82,16 @@ def _syntax(source: Source, error: Any) -> Mistake:
     lines = source.text.split("\n")
     line = lines[mark.line] if mark.line < len(lines) else ""
     message = f"not valid YAML: {error.problem}"
-    if "alias" in (error.context or ""):
+    if "nesting depth" in error.problem:  # libyaml reads ahead, and can reach its own limit first
+        message = _TOO_DEEP
+    elif "alias" in (error.context or ""):
         message += f"; {_STAR}"
-    elif re.match(r" *[\t\xa0]", line):
-        message += "; indent with plain spaces only"
+    elif "\xa0" in line:
+        message += "; this line has a no-break space (U+00A0)"
+    elif re.match(r" *\t", line):
+        message += "; indent with spaces, not tabs"
+    elif line.startswith("```"):
+        message += "; remove the Markdown fence"
     elif began and began.line != mark.line:
         message += f" ({error.context} that starts on line {began.line + 1})"
     return Mistake(Place(source.name, mark.line + 1, mark.column + 1), message)
@@ -163,4 +170,4 @@ class _Composer:
 
 def _check_depth(depth: int, place: Place) -> None:
     if depth > MAX_DEPTH:
-        raise _Refused(place, f"nested deeper than {MAX_DEPTH} levels")
+        raise _Refused(place, _TOO_DEEP)

@@ -24,6 +24,7 @@ from guardian.rules.values import (
     Name,
     NamespaceGlob,
     NamespaceName,
+    ReleaseGlob,
     ReleaseName,
     Selector,
     SeverityName,
@@ -56,7 +57,7 @@ class Matcher(Section):
     target_namespace: Some[NamespaceGlob] | None = Field(
         None, alias="targetNamespace", description="Where the release's objects go by default."
     )
-    release: Some[WordGlob] | None = Field(None, description="The release's name.")
+    release: Some[ReleaseGlob] | None = Field(None, description="The release's name.")
     chart: Some[WordGlob] | None = Field(None, description="The chart's name, without its version.")
     kind: Some[WordGlob] | None = Field(None, description="The kind of the finding's object, in any letter case.")
     name: Some[Name] | None = Field(None, description="The name of the finding's object.")

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BeforeValidator, PlainSerializer, PlainValidator, WithJsonSchema
 
 from guardian.model.finding import Check, Severity
-from guardian.model.ids import API_VERSION, NAMESPACE_FORM, RELEASE_FORM
+from guardian.model.ids import API_VERSION, NAMESPACE_FORM
 from guardian.model.selector import parse_selector
 from guardian.model.times import DAY, DURATION_FORM, HOUR, MINUTE, parse_duration
 from guardian.rules.mistakes import quoted, suggestion
@@ -56,7 +56,10 @@ def _any_case(words: Iterable[str]) -> list[dict[str, Any]]:
 def _formed(form: str, wanted: str) -> PlainValidator:
     def read(value: object) -> str:
         text = _text(value, wanted)
-        if not (text.isprintable() and re.fullmatch(form, text, re.ASCII)):
+        if not text.isprintable():
+            hidden = next(character for character in text if not character.isprintable())
+            raise ValueError(f"must not hold the invisible character U+{ord(hidden):04X}")
+        if not re.fullmatch(form, text, re.ASCII):
             raise ValueError(f"must be {wanted}")
         return text
 
@@ -138,14 +141,14 @@ Duration = Annotated[
 Selector = Annotated[str, PlainValidator(_selector), WithJsonSchema({"type": "string", "minLength": 1})]
 
 _NAME, _NAMESPACE_GLOB, _WORD_GLOB = r".{1,253}", r"[-a-z0-9*?!\[\]]{1,253}", r"[-\w.*?!\[\]]{1,253}"
+_RELEASE, _RELEASE_GLOB = r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?", r"[-a-z0-9.*?!\[\]]{1,253}"
 _SEVERAL = "or a glob like 'pr-*'; write several as [a, b]"
-Name = Annotated[str, _formed(_NAME, "one line of at most 253 characters"), _scalar(_NAME)]
+Name = Annotated[str, _formed(_NAME, "text of at most 253 characters"), _scalar(_NAME)]
 NamespaceName = Annotated[
-    str, _formed(NAMESPACE_FORM.pattern, "a namespace's exact name, with no glob"), _scalar(NAMESPACE_FORM.pattern)
+    str, _formed(NAMESPACE_FORM.pattern, "an exact name, of a-z, 0-9 and '-'"), _scalar(NAMESPACE_FORM.pattern)
 ]
-ReleaseName = Annotated[
-    str, _formed(RELEASE_FORM.pattern, "a release's exact name, with no glob"), _scalar(RELEASE_FORM.pattern)
-]
+ReleaseName = Annotated[str, _formed(_RELEASE, "an exact name, of a-z, 0-9, '-' and '.'"), _scalar(_RELEASE)]
 # Narrow forms, so that a regular expression or "a, b" is a mistake and not a rule that silently matches nothing.
 NamespaceGlob = Annotated[str, _formed(_NAMESPACE_GLOB, f"a lower-case name {_SEVERAL}"), _scalar(_NAMESPACE_GLOB)]
+ReleaseGlob = Annotated[str, _formed(_RELEASE_GLOB, f"a lower-case name {_SEVERAL}"), _scalar(_RELEASE_GLOB)]
 WordGlob = Annotated[str, _formed(_WORD_GLOB, f"a name {_SEVERAL}"), _scalar(_WORD_GLOB)]
