@@ -1,0 +1,57 @@
+"""Reads JSON that someone else wrote. A field that is missing, null or of another type reads as empty."""
+
+from typing import Any
+
+from guardian.model.times import parse_time
+
+Json = dict[str, Any]
+
+
+def dig(node: object, *path: str) -> object:
+    for key in path:
+        if not isinstance(node, dict):
+            return None
+        node = node.get(key)
+    return node
+
+
+def text(node: object, *path: str) -> str:
+    value = dig(node, *path)
+    return value if isinstance(value, str) else ""
+
+
+def number(node: object, *path: str) -> int | None:
+    """Digits in a string count too: Argo Rollouts writes its observed generation so."""
+    value = dig(node, *path)
+    if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 19:
+        return int(value)
+    return value if type(value) is int else None
+
+
+def moment(node: object, *path: str) -> float | None:
+    return parse_time(dig(node, *path))
+
+
+def mapping(node: object, *path: str) -> Json:
+    value = dig(node, *path)
+    return value if isinstance(value, dict) else {}
+
+
+def mappings(node: object, *path: str) -> list[Json]:
+    value = dig(node, *path)
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def texts(node: object, *path: str) -> tuple[str, ...]:
+    value = dig(node, *path)
+    return tuple(item for item in value if isinstance(item, str)) if isinstance(value, list) else ()
+
+
+def last_written(obj: object) -> float | None:
+    """When the API server last saw a field of this object change."""
+    times = [at for entry in mappings(obj, "metadata", "managedFields") if (at := moment(entry, "time"))]
+    return max(times, default=None)
+
+
+def controller(obj: object) -> Json:
+    return next((ref for ref in mappings(obj, "metadata", "ownerReferences") if ref.get("controller") is True), {})

@@ -1,0 +1,76 @@
+"""Something that is wrong with a release."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal
+
+from guardian.model.ids import ObjectId, ReleaseId
+
+
+class Check(StrEnum):
+    RELEASE_PENDING = "ReleasePending"
+    RELEASE_UNINSTALLING = "ReleaseUninstalling"
+    RELEASE_FAILED = "ReleaseFailed"
+    RELEASE_VANISHED = "ReleaseVanished"
+    RELEASE_ORPHANED = "ReleaseOrphaned"
+    RELEASE_REINSTALLED = "ReleaseReinstalled"
+    RECORD_UNREADABLE = "RecordUnreadable"
+    RECORD_NEAR_LIMIT = "RecordNearLimit"
+    OBJECT_MISSING = "ObjectMissing"
+    OBJECT_RECREATED = "ObjectRecreated"
+    OBJECT_TERMINATING = "ObjectTerminating"
+    API_REMOVED = "ApiRemoved"
+    WORKLOAD_FAILING = "WorkloadFailing"
+    WORKLOAD_UNAVAILABLE = "WorkloadUnavailable"
+    ROLLOUT_STALLED = "RolloutStalled"
+
+
+class Severity(StrEnum):
+    INFO = "info"
+    WARNING = "warning"
+    CRITICAL = "critical"
+
+    @property
+    def rank(self) -> int:
+        return list(Severity).index(self)
+
+
+State = Literal["waiting", "firing", "silenced"]
+Key = tuple[Check, ObjectId | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Actor:
+    user: str
+    source: str  # where the evidence came from
+    groups: tuple[str, ...] = ()
+    pod: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    check: Check
+    release: ReleaseId
+    message: str
+    hint: str
+    since: float
+    first_seen: float
+    revision: int | None = None
+    object: ObjectId | None = None
+    cause: str | None = None
+    down: bool = False
+    actor: Actor | None = None
+    # Set by the rules.
+    severity: Severity = Severity.WARNING
+    state: State = "waiting"
+    rule: str = ""
+
+    @property
+    def key(self) -> Key:
+        """Its identity within the release."""
+        return self.check, self.object
+
+    @property
+    def urgency(self) -> tuple[bool, int, bool, float, ReleaseId, str]:
+        """Sorts the worst first."""
+        return self.state != "firing", -self.severity.rank, not self.down, self.since, self.release, str(self.key)

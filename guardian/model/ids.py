@@ -1,0 +1,87 @@
+"""What releases and objects are called."""
+
+import re
+from typing import NamedTuple
+
+API_VERSION = "guardian/v1"
+
+HELM_LABEL = "app.kubernetes.io/managed-by"
+RELEASE_NAME = "meta.helm.sh/release-name"
+RELEASE_NAMESPACE = "meta.helm.sh/release-namespace"
+RESOURCE_POLICY = "helm.sh/resource-policy"
+HOOK = "helm.sh/hook"
+FLUX_LABEL = "helm.toolkit.fluxcd.io/name"
+
+NAMESPACE_FORM = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+RELEASE_FORM = re.compile(r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
+
+
+class ReleaseId(NamedTuple):
+    namespace: str  # where the records are stored
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def valid(self) -> bool:
+        return bool(NAMESPACE_FORM.fullmatch(self.namespace) and RELEASE_FORM.fullmatch(self.name))
+
+
+class Kind(NamedTuple):
+    group: str
+    kind: str
+
+    @property
+    def custom(self) -> bool:
+        return "." in self.group and self.group not in _DOTTED_BUILT_IN_GROUPS
+
+
+_DOTTED_BUILT_IN_GROUPS = {
+    f"{group}.k8s.io"
+    for group in (
+        *("admissionregistration", "apiextensions", "apiregistration", "certificates", "coordination", "discovery"),
+        *("events", "flowcontrol.apiserver", "networking", "node", "rbac.authorization", "resource", "scheduling"),
+        "storage",
+    )
+}
+
+NAMESPACE = Kind("", "Namespace")
+SERVICE = Kind("", "Service")
+SERVICE_ACCOUNT = Kind("", "ServiceAccount")
+POD = Kind("", "Pod")
+CLAIM = Kind("", "PersistentVolumeClaim")
+DEPLOYMENT = Kind("apps", "Deployment")
+STATEFUL_SET = Kind("apps", "StatefulSet")
+DAEMON_SET = Kind("apps", "DaemonSet")
+REPLICA_SET = Kind("apps", "ReplicaSet")
+JOB = Kind("batch", "Job")
+CRON_JOB = Kind("batch", "CronJob")
+ROLLOUT = Kind("argoproj.io", "Rollout")
+
+# The kinds that keep pods running, so that losing one is an outage.
+WORKLOADS = frozenset({DEPLOYMENT, STATEFUL_SET, DAEMON_SET, REPLICA_SET, POD, ROLLOUT})
+
+
+class ObjectId(NamedTuple):
+    """An object is the same object under every API version."""
+
+    group: str
+    kind: str
+    namespace: str  # empty when cluster-scoped
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"
+
+    @property
+    def type(self) -> Kind:
+        return Kind(self.group, self.kind)
+
+
+def namespace_id(name: str) -> ObjectId:
+    return ObjectId(*NAMESPACE, "", name)
+
+
+def group_of(api_version: str) -> str:
+    return api_version.rpartition("/")[0]

@@ -1,0 +1,110 @@
+"""What is remembered of one release.
+
+These classes are the stored format. A new field needs a default; any other change needs a new format version.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+
+from guardian.model.finding import Actor, Check, Finding
+from guardian.model.ids import ObjectId, ReleaseId
+from guardian.model.record import Driver
+from guardian.model.text import printable
+from guardian.model.times import DAY, HOUR
+
+HELD_FOR = HOUR  # how long a reinstall or a re-created object stays a finding
+FADES_AFTER = DAY
+EXPIRES_AFTER = 30 * DAY
+TRAIL_LENGTH = 200
+
+
+class Remembered(NamedTuple):
+    """An object of the last deployed revision."""
+
+    id: ObjectId
+    api_version: str
+    lasting: bool  # namespaced, and goes only when the release does
+    uid: str | None
+    recreated: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    number: int  # counts up within the release
+    time: float
+    event: str
+    message: str
+    revision: int | None = None
+    actor: Actor | None = None
+    check: Check | None = None
+    object: ObjectId | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Removal:
+    time: float
+    cause: str
+    actor: Actor | None = None
+
+
+class Told(NamedTuple):
+    """The newest revision that the trail has an entry for."""
+
+    created: float
+    revision: int
+    uid: str
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    release: ReleaseId
+    looks: int = 0  # counts changes, so that a slow look cannot overwrite a later one
+
+    driver: Driver | None = None
+    revision: int | None = None
+    status: str = ""  # what the last record seen said
+    chart: str = ""
+    chart_version: str = ""
+    target_namespace: str = ""
+    labels: dict[str, str] = field(default_factory=dict)
+    namespace_labels: dict[str, str] | None = None
+    manager: str = ""
+    record_uid: str = ""  # of the newest record
+
+    seen_deployed: bool = False
+    deployed_revision: int | None = None
+    deployed_uid: str = ""
+    installed_at: float | None = None
+    objects: tuple[Remembered, ...] = ()
+
+    removal: Removal | None = None
+    accepted: float | None = None  # when someone said that the removal was meant
+    reinstalls: int = 0
+    reinstalled_at: float | None = None
+
+    findings: tuple[Finding, ...] = ()
+    told: Told | None = None
+    trail: tuple[Entry, ...] = ()
+
+    @property
+    def entries(self) -> int:
+        """How many entries the trail has ever had."""
+        return self.trail[-1].number if self.trail else 0
+
+    def finding(self, check: Check, obj: ObjectId | None = None) -> Finding | None:
+        return next((finding for finding in self.findings if finding.check is check and finding.object == obj), None)
+
+    def noting(
+        self,
+        time: float,
+        event: str,
+        message: str,
+        *,
+        revision: int | None = None,
+        actor: Actor | None = None,
+        about: Finding | None = None,
+    ) -> Self:
+        check, obj = about.key if about else (None, None)
+        revision = revision or self.revision
+        entry = Entry(self.entries + 1, time, event, printable(message, 1000), revision, actor, check, obj)
+        return replace(self, trail=(*self.trail, entry)[-TRAIL_LENGTH:])

@@ -1,0 +1,66 @@
+"""What the guardian keeps of a Helm record. No values and no manifest text are in here."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from guardian.model.ids import ReleaseId
+
+Driver = Literal["secret", "configmap"]
+DRIVERS: tuple[Driver, ...] = ("secret", "configmap")
+
+PENDING = frozenset({"pending-install", "pending-upgrade", "pending-rollback"})
+LEAVING = frozenset({"uninstalling", "uninstalled"})
+STATUSES = PENDING | LEAVING | {"deployed", "superseded", "failed", "unknown"}
+
+
+class Record(NamedTuple):
+    """One revision, as its Secret's or ConfigMap's metadata tells it."""
+
+    release: ReleaseId
+    revision: int
+    status: str
+    driver: Driver
+    name: str
+    uid: str
+    resource_version: str
+    created: float
+    # The rest is read only for records that are not superseded, and for the newest: history can be very long.
+    written: float | None = None
+    labels: Mapping[str, str] | None = None  # the user's own
+    owner: str = ""  # the kind of its controller, if an operator made it
+
+
+class Declared(NamedTuple):
+    """An object as a manifest names it."""
+
+    api_version: str
+    kind: str
+    namespace: str  # as written, so possibly empty or meaningless
+    name: str
+    kept: bool = False  # outlives an uninstall
+    transient: bool = False  # removes itself
+    account: str = ""  # a token Secret lives only as long as this ServiceAccount
+    flux: bool = False
+
+
+class Hook(NamedTuple):
+    object: Declared
+    events: tuple[str, ...]
+    started: bool  # the record says Running, which it still does after the hook has failed
+
+
+@dataclass(frozen=True, slots=True)
+class Body:
+    size: int  # bytes as stored
+    problem: str = ""  # why it cannot be read; then the rest is empty
+    status: str = ""
+    namespace: str = ""  # the objects' default, which need not be where the record is
+    chart: str = ""
+    chart_version: str = ""
+    first_deployed: float | None = None  # the same in every revision of one installation
+    deleted: float | None = None
+    rollback: bool = False
+    fleet: bool = False
+    objects: tuple[Declared, ...] = ()
+    hooks: tuple[Hook, ...] = ()

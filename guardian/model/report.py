@@ -1,0 +1,102 @@
+"""The JSON that programs read. Names here are never renamed or dropped."""
+
+from dataclasses import dataclass
+
+from guardian.model.fields import Json
+from guardian.model.finding import Actor, Finding
+from guardian.model.ids import API_VERSION, ObjectId, ReleaseId
+from guardian.model.memory import Entry
+from guardian.model.snapshot import Gap
+from guardian.model.times import format_time
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    release: ReleaseId
+    revision: int
+    status: str
+    chart: str
+    chart_version: str
+    objects: int
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    context: str
+    time: float
+    store: str
+    remembers_since: float | None = None
+    releases: tuple[Summary, ...] = ()
+    findings: tuple[Finding, ...] = ()  # worst first
+    unknown: tuple[Gap, ...] = ()
+    skipped: tuple[Gap, ...] = ()
+
+
+def report_json(report: Report) -> Json:
+    since = report.remembers_since
+    return {
+        "apiVersion": API_VERSION,
+        "context": report.context,
+        "time": format_time(report.time),
+        "complete": not report.unknown,
+        "unknown": [gap._asdict() for gap in report.unknown],
+        "skipped": [gap._asdict() for gap in report.skipped],
+        "memory": {"store": report.store, "since": format_time(since) if since else None},
+        "releases": [summary_json(summary) for summary in report.releases],
+        "findings": [finding_json(finding) for finding in report.findings],
+    }
+
+
+def summary_json(summary: Summary) -> Json:
+    return {
+        "namespace": summary.release.namespace,
+        "release": summary.release.name,
+        "revision": summary.revision,
+        "status": summary.status,
+        "chart": summary.chart,
+        "chartVersion": summary.chart_version,
+        "objects": summary.objects,
+    }
+
+
+def finding_json(finding: Finding) -> Json:
+    return {
+        "check": finding.check.value,
+        "severity": finding.severity.value,
+        "state": finding.state,
+        "rule": finding.rule,
+        "namespace": finding.release.namespace,
+        "release": finding.release.name,
+        "revision": finding.revision,
+        "object": object_json(finding.object),
+        "since": format_time(finding.since),
+        "cause": finding.cause,
+        "down": finding.down,
+        "actor": actor_json(finding.actor),
+        "message": finding.message,
+        "hint": finding.hint,
+    }
+
+
+def entry_json(release: ReleaseId, entry: Entry) -> Json:
+    return {
+        "time": format_time(entry.time),
+        "namespace": release.namespace,
+        "release": release.name,
+        "event": entry.event,
+        "message": entry.message,
+        "actor": actor_json(entry.actor),
+        "revision": entry.revision,
+        "check": entry.check.value if entry.check else None,
+        "object": object_json(entry.object),
+    }
+
+
+def object_json(obj: ObjectId | None) -> Json | None:
+    return obj._asdict() if obj else None
+
+
+def actor_json(actor: Actor | None) -> Json | None:
+    if actor is None:
+        return None
+    return {"user": actor.user, "source": actor.source, "groups": list(actor.groups), "pod": actor.pod}

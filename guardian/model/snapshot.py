@@ -1,0 +1,95 @@
+"""What one look at the cluster found."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import NamedTuple
+
+from guardian.model.health import Health
+from guardian.model.ids import ObjectId, ReleaseId
+from guardian.model.record import Body, Declared, Hook, Record
+
+
+class Unseen(Enum):
+    ABSENT = "absent"  # a read succeeded and it was not there
+    NO_API = "no such API"
+    UNKNOWN = "unknown"  # the read failed
+    SKIPPED = "skipped"  # forbidden, and outside the namespaces asked for
+
+
+class Live(NamedTuple):
+    uid: str
+    deleting: float | None = None
+    finalizers: tuple[str, ...] = ()
+    owner: ReleaseId | None = None  # by Helm's annotations, if nothing else owns it and an uninstall would remove it
+    flux: bool = False
+    health: Health | None = None
+
+
+Sighting = Live | Unseen
+
+
+def is_gone(sighting: Sighting) -> bool:
+    """Proved absent, or on its way out."""
+    return sighting in (Unseen.ABSENT, Unseen.NO_API) or (isinstance(sighting, Live) and sighting.deleting is not None)
+
+
+class Gap(NamedTuple):
+    what: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    namespaces: tuple[str, ...] = ()  # none means all
+    name: str = ""
+    selector: str = ""
+
+    def covers(self, release: ReleaseId) -> bool:
+        return (not self.namespaces or release.namespace in self.namespaces) and self.name in ("", release.name)
+
+
+@dataclass(frozen=True, slots=True)
+class ReleaseView:
+    release: ReleaseId
+    known: bool = False  # the records were read, and held still. If not, the view proves nothing
+    records: tuple[Record, ...] = ()  # oldest first
+    body: Body | None = None  # of the newest
+    good: Record | None = None  # the last revision that was deployed
+    good_body: Body | None = None
+    declared: Mapping[ObjectId, Declared] = field(default_factory=dict)  # by the newest
+    good_declared: Mapping[ObjectId, Declared] = field(default_factory=dict)
+    hooks: Mapping[ObjectId, Hook] = field(default_factory=dict)
+    objects: Mapping[ObjectId, Sighting] = field(default_factory=dict)
+    searched: bool = False  # for orphans, without a failure
+    # By apiVersion and kind: True if the cluster does not serve it, None if that could not be told.
+    unserved: Mapping[tuple[str, str], bool | None] = field(default_factory=dict)
+    namespace: Sighting = Unseen.UNKNOWN
+    namespace_labels: Mapping[str, str] | None = None
+    manager: str | None = None  # empty for plain Helm; None if it could not be told
+
+    @property
+    def status(self) -> str:
+        """Helm obeys the body where the label disagrees."""
+        if not self.records:
+            return ""
+        return self.body.status if self.body and self.body.status else self.records[-1].status
+
+    @property
+    def revision(self) -> int | None:
+        return self.records[-1].revision if self.records else None
+
+    @property
+    def complete(self) -> bool:
+        return self.known and Unseen.UNKNOWN not in (self.namespace, *self.objects.values())
+
+    def sighting(self, obj: ObjectId) -> Sighting:
+        return self.objects.get(obj, Unseen.UNKNOWN)
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    views: Mapping[ReleaseId, ReleaseView]
+    unknown: tuple[Gap, ...] = ()
+    skipped: tuple[Gap, ...] = ()
+    listed: bool = True  # some list of Helm's Secrets succeeded

@@ -1,0 +1,22 @@
+"""Text from a cluster, made safe to show."""
+
+from collections.abc import Iterable
+
+
+def printable(text: str, limit: int = 2000) -> str:
+    """One line with no control characters, so that it cannot steer a terminal or forge another line."""
+    if len(text) > limit:
+        text = text[: limit - 3] + "..."
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def some(things: Iterable[object], most: int = 3) -> str:
+    names = [str(thing) for thing in things]
+    rest = len(names) - most
+    return ", ".join(names[:most]) + (f" and {rest} more" if rest > 0 else "")
