@@ -1,0 +1,39 @@
+"""Who else manages a release. Such a manager would fight a repair."""
+
+from guardian.collect.reader import Reader
+from guardian.kube.api import Resource
+from guardian.kube.discovery import Discovery
+from guardian.model.fields import Json, text
+from guardian.model.ids import ReleaseId
+from guardian.model.record import Body, Record
+from guardian.model.snapshot import Unseen
+
+_HELM_CHARTS = Resource("helm.cattle.io/v1", "HelmChart", "helmcharts")
+_K3S = "k3s or RKE2"
+
+
+def k3s_releases(reader: Reader, discovery: Discovery | None) -> set[ReleaseId] | None:
+    """None if they could not be read."""
+    if discovery is None:
+        return None
+    if not discovery.has_group("helm.cattle.io"):
+        return set()
+
+    def release(chart: Json) -> ReleaseId:
+        namespace = text(chart, "spec", "targetNamespace") or text(chart, "metadata", "namespace")
+        return ReleaseId(namespace, text(chart, "metadata", "name"))
+
+    found = reader.read(_HELM_CHARTS, None, release, whole=True, cached=True)
+    return None if isinstance(found, Unseen) else set(found)
+
+
+def manager_of(release: ReleaseId, newest: Record | None, body: Body | None, k3s: set[ReleaseId] | None) -> str | None:
+    if body and any(obj.flux for obj in body.objects):
+        return "Flux"
+    if body and body.fleet:
+        return "Fleet"
+    if release in (k3s or ()) or (newest and "helmcharts.helm.cattle.io/configHash" in (newest.labels or ())):
+        return _K3S
+    if newest and newest.owner:
+        return f"an operator ({newest.owner})"
+    return None if k3s is None or body is None or body.problem else ""

@@ -1,0 +1,161 @@
+"""Reads live objects, one list a kind."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from functools import partial
+
+from guardian.collect.reader import FEW, Reader
+from guardian.health.workloads import assess, has_health
+from guardian.kube.api import NAMESPACES, Resource, named
+from guardian.kube.discovery import Discovery
+from guardian.kube.errors import Forbidden, NotFound
+from guardian.model import ids
+from guardian.model.fields import Json, mapping, moment, texts
+from guardian.model.ids import Kind, ObjectId, ReleaseId, group_of
+from guardian.model.snapshot import Live, Sighting, Unseen
+
+HELMS_OBJECTS = f"{ids.HELM_LABEL}=Helm"
+
+
+def annotated_release(obj: Json) -> ReleaseId | None:
+    """The name and target namespace that Helm wrote on the object."""
+    annotations = mapping(obj, "metadata", "annotations")
+    name, namespace = annotations.get(ids.RELEASE_NAME), annotations.get(ids.RELEASE_NAMESPACE)
+    return ReleaseId(namespace, name) if isinstance(name, str) and isinstance(namespace, str) else None
+
+
+def see(kind: Kind, obj: Json) -> tuple[ObjectId, Live]:
+    metadata = obj["metadata"]
+    annotations = metadata.get("annotations") or {}
+    # ReplicaSets copy their Deployment's annotations; hooks and kept objects outlive a release by design.
+    free = not (metadata.get("ownerReferences") or ids.RESOURCE_POLICY in annotations or ids.HOOK in annotations)
+    return ObjectId(*kind, metadata.get("namespace", ""), metadata.get("name", "")), Live(
+        metadata.get("uid", ""),
+        moment(metadata, "deletionTimestamp"),
+        texts(metadata, "finalizers"),
+        annotated_release(obj) if free else None,
+        ids.FLUX_LABEL in (metadata.get("labels") or ()),
+        assess(kind, obj) if has_health(kind) else None,
+    )
+
+
+class Objects:
+    """What one round of a scan has seen of the cluster's objects."""
+
+    def __init__(self, reader: Reader, discovery: Discovery | None) -> None:
+        self._reader, self._discovery = reader, discovery
+        self._resources: dict[Kind, Resource | Unseen] = {}
+        self._served: dict[tuple[str, str], bool | Unseen] = {}
+        self._places: dict[tuple[Kind, str | None], Unseen] = {}  # what not being in `live` means there
+        self._verdicts: dict[ObjectId, Unseen] = {}
+        self.live: dict[ObjectId, Live] = {}
+
+    @property
+    def searched(self) -> bool:
+        """Whether every list of the survey succeeded, so that finding no orphan means something."""
+        return self._discovery is not None and Unseen.UNKNOWN not in self._places.values()
+
+    def resource(self, kind: Kind, api_version: str = "") -> Resource | Unseen:
+        if kind not in self._resources:
+            if self._discovery is None:
+                return Unseen.UNKNOWN
+            find = partial(self._discovery.resource, kind, api_version)
+            found = self._reader.attempt(f"the API {api_version or kind.kind}", find)
+            self._resources[kind] = found or Unseen.NO_API
+        return self._resources[kind]
+
+    def unserved(self, api_version: str, kind: str) -> bool | None:
+        """None if that could not be told."""
+        if (api_version, kind) not in self._served and self._discovery:
+            serves = partial(self._discovery.serves, api_version, kind)
+            self._served[api_version, kind] = self._reader.attempt(f"the API {api_version}", serves)
+        served = self._served.get((api_version, kind), Unseen.UNKNOWN)
+        return None if isinstance(served, Unseen) else not served
+
+    def identify(self, api_version: str, kind: str, namespace: str, name: str) -> ObjectId:
+        group = group_of(api_version)
+        resource = self.resource(Kind(group, kind), api_version)
+        return ObjectId(group, kind, namespace if isinstance(resource, Unseen) or resource.namespaced else "", name)
+
+    def sighting(self, obj: ObjectId) -> Sighting:
+        if found := self.live.get(obj) or self._verdicts.get(obj):
+            return found
+        kind = obj.type
+        if isinstance(resource := self._resources.get(kind, Unseen.UNKNOWN), Unseen):
+            return resource
+        return self._places.get((kind, obj.namespace)) or self._places.get((kind, None), Unseen.UNKNOWN)
+
+    def survey(self, kind: Kind, places: Iterable[str | None], *, cached: bool) -> None:
+        """Lists what carries Helm's label. It cannot prove an absence: the label may be gone, or the cache stale."""
+        resource = self.resource(kind)
+        if isinstance(resource, Unseen):
+            return
+        for place in places if resource.namespaced else [None]:
+            found = self._list(resource, kind, place, labels=HELMS_OBJECTS, cached=cached)
+            self._places[kind, place] = found if isinstance(found, Unseen) else Unseen.ABSENT
+            self.live.update(() if isinstance(found, Unseen) else found)
+
+    def confirm(self, doubted: Collection[ObjectId]) -> None:
+        """Reads these again, consistently and whatever their labels."""
+        by_kind: dict[Kind, set[ObjectId]] = defaultdict(set)
+        for obj in doubted:
+            by_kind[obj.type].add(obj)
+        for kind, objects in by_kind.items():
+            resource = self.resource(kind)
+            if isinstance(resource, Unseen):
+                continue
+            if len(objects) <= FEW:
+                for obj in objects:
+                    self._settle([obj], self._list(resource, kind, obj.namespace, fields=named(obj.name)))
+                continue
+            for place in self._reader.places({obj.namespace for obj in objects}):
+                self._settle([o for o in objects if place in (None, o.namespace)], self._list(resource, kind, place))
+
+    def _settle(self, objects: Iterable[ObjectId], found: dict[ObjectId, Live] | Unseen) -> None:
+        for obj in objects:
+            if not isinstance(found, Unseen) and obj in found:
+                self.live[obj] = found[obj]
+            else:
+                self.live.pop(obj, None)
+                self._verdicts[obj] = found if isinstance(found, Unseen) else Unseen.ABSENT
+
+    def _list(
+        self,
+        resource: Resource,
+        kind: Kind,
+        place: str | None,
+        labels: str = "",
+        fields: str = "",
+        cached: bool = False,
+    ) -> dict[ObjectId, Live] | Unseen:
+        found = self._reader.read(
+            resource, place, partial(see, kind), labels=labels, fields=fields, whole=has_health(kind), cached=cached
+        )
+        return found if isinstance(found, Unseen) else dict(found)
+
+
+NamespaceSighting = tuple[Sighting, dict[str, str] | None]
+
+
+def read_namespaces(reader: Reader, names: Collection[str]) -> dict[str, NamespaceSighting]:
+    def digest(obj: Json) -> tuple[str, NamespaceSighting]:
+        return obj["metadata"]["name"], (see(ids.NAMESPACE, obj)[1], mapping(obj, "metadata", "labels"))
+
+    def one(name: str) -> list[tuple[str, NamespaceSighting]]:
+        try:
+            return [digest(obj) for obj in reader.api.items(NAMESPACES, fields=named(name))]
+        except Forbidden:
+            try:  # a Role can grant `get` on its own namespace, but never `list`
+                return [digest(reader.api.get(NAMESPACES.path(name=name)))]
+            except NotFound:
+                return []
+
+    result: dict[str, NamespaceSighting] = {}
+    for place in reader.places(names):
+        if place is None:
+            found = reader.read(NAMESPACES, None, digest)
+        else:
+            found = reader.attempt(f"the namespace {place}", partial(one, place), outside=bool(reader.scope.namespaces))
+        seen, otherwise = ({}, found) if isinstance(found, Unseen) else (dict(found), Unseen.ABSENT)
+        result.update({name: seen.get(name, (otherwise, None)) for name in ([place] if place else names)})
+    return result

@@ -1,0 +1,67 @@
+"""The reads of one scan. A read that fails gives no items at all, and is written down."""
+
+from collections.abc import Callable, Collection
+from typing import TypeVar
+
+from guardian.kube.api import Api, Resource
+from guardian.kube.errors import ApiError, Forbidden, Unauthorized, Unreachable
+from guardian.model.fields import Json
+from guardian.model.snapshot import Gap, Scope, Unseen
+from guardian.model.text import printable
+
+T = TypeVar("T")
+
+# Up to this many things are read one by one. Past it one wider list is cheaper, and keeps the requests bounded.
+FEW = 4
+_PATIENCE = 2  # timeouts or broken connections, before the scan stops asking
+
+
+class Reader:
+    def __init__(self, api: Api, scope: Scope, progress: Callable[[str], None] = lambda what: None) -> None:
+        self.api, self.scope, self._progress = api, scope, progress
+        self.unknown: dict[str, Gap] = {}
+        self.skipped: dict[str, Gap] = {}
+        self._strikes = 0
+        self._last_error: ApiError | None = None
+
+    def places(self, namespaces: Collection[str] | None = None) -> list[str | None]:
+        """Where to list, to cover these namespaces or the whole scope. None is the whole cluster."""
+        if namespaces is None:
+            return list(self.scope.namespaces) or [None]
+        return [*sorted(namespaces)] if self.scope.namespaces or len(namespaces) <= FEW else [None]
+
+    def read(
+        self,
+        resource: Resource,
+        namespace: str | None,
+        digest: Callable[[Json], T | None],
+        *,
+        what: str = "",
+        labels: str = "",
+        fields: str = "",
+        whole: bool = False,
+        cached: bool = False,
+    ) -> list[T] | Unseen:
+        namespace = namespace if resource.namespaced else None
+        what = (what or str(resource)) + (f" in {namespace}" if namespace else "")
+        outside = bool(self.scope.namespaces) and namespace not in self.scope.namespaces
+
+        def request() -> list[T]:
+            items = self.api.items(resource, namespace, labels=labels, fields=fields, whole=whole, cached=cached)
+            return [digested for item in items if (digested := digest(item)) is not None]
+
+        return self.attempt(what, request, outside=outside)
+
+    def attempt(self, what: str, request: Callable[[], T], *, outside: bool = False) -> T | Unseen:
+        self._progress(what)
+        try:
+            if self._last_error and self._strikes >= _PATIENCE:
+                raise self._last_error.with_traceback(None)
+            return request()
+        except ApiError as error:
+            if isinstance(error, Unreachable | Unauthorized):
+                self._strikes += 1
+                self._last_error = error
+            skip = outside and isinstance(error, Forbidden)
+            (self.skipped if skip else self.unknown)[what] = Gap(printable(what, 300), str(error))
+            return Unseen.SKIPPED if skip else Unseen.UNKNOWN

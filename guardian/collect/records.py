@@ -1,0 +1,119 @@
+"""Reads Helm's records: the metadata of all of them, and the bodies of the few that speak for a release."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+
+from guardian.collect.reader import FEW, Reader
+from guardian.helm.codec import read_body, read_header
+from guardian.kube.api import RECORDS, named
+from guardian.model.fields import Json
+from guardian.model.ids import ReleaseId
+from guardian.model.memory import Memory
+from guardian.model.record import DRIVERS, Body, Driver, Record
+from guardian.model.snapshot import Unseen
+
+_MOST_NAMES = 50  # in one label selector
+
+
+@dataclass
+class RecordIndex:
+    found: dict[ReleaseId, tuple[Record, ...]] = field(default_factory=dict)
+    failed: set[tuple[Driver, str | None]] = field(default_factory=set)
+    listed: bool = False
+
+    def of(self, release: ReleaseId, driver: Driver | None = None) -> tuple[Record, ...] | None:
+        """None if a list that could hold them failed. `driver` is where they were last seen."""
+        if release in self.found:
+            return self.found[release]
+        drivers = [driver] if driver else DRIVERS
+        return None if any((d, place) in self.failed for d in drivers for place in (None, release.namespace)) else ()
+
+
+def list_records(reader: Reader, only: Collection[ReleaseId] | None, *, cached: bool) -> RecordIndex:
+    index = RecordIndex()
+    for driver in DRIVERS:
+        grouped: dict[ReleaseId, list[Record]] = defaultdict(list)
+        for place in reader.places(None if only is None else {release.namespace for release in only}):
+            headers = reader.read(
+                RECORDS[driver],
+                place,
+                partial(read_header, driver=driver, brief=cached),
+                what=f"Helm's records ({RECORDS[driver]})",
+                labels=_selector(reader, only),
+                cached=cached,
+            )
+            if isinstance(headers, Unseen):
+                index.failed.add((driver, place))
+                continue
+            index.listed |= driver == "secret"
+            for header in headers:
+                grouped[header.release].append(header)
+        for release, records in grouped.items():
+            records.sort(key=lambda record: (record.revision, record.created))
+            other = index.found.get(release)
+            if other is None or other[-1].created < records[-1].created:  # after a move between drivers
+                index.found[release] = tuple(records)
+    return index
+
+
+def last_deployed(records: tuple[Record, ...], memory: Memory | None) -> Record | None:
+    """In mid-upgrade and after a failed rollback no record says `deployed`; then memory or `superseded` tells."""
+    remembered = memory.deployed_uid if memory else ""
+    for fits in (
+        lambda record: record.status == "deployed",
+        lambda record: record.uid == remembered,
+        lambda record: record.status == "superseded",
+    ):
+        if found := next(filter(fits, reversed(records)), None):
+            return found
+    return None
+
+
+class Bodies:
+    """Digests of record bodies, kept for as long as the record does not change."""
+
+    def __init__(self) -> None:
+        self._known: dict[ReleaseId, dict[tuple[str, str], Body]] = {}
+
+    def of(self, record: Record | None) -> Body | None:
+        return record and self._known.get(record.release, {}).get((record.uid, record.resource_version))
+
+    def keep_only(self, releases: Iterable[ReleaseId]) -> None:
+        self._known = {release: self._known[release] for release in releases if release in self._known}
+
+    def fetch(self, reader: Reader, records: Collection[Record], *, cached: bool) -> set[ReleaseId]:
+        """Returns the releases whose read failed. A record that has changed since is just left without a body."""
+        known: dict[ReleaseId, dict[tuple[str, str], Body]] = {record.release: {} for record in records}
+        wanted: dict[tuple[str, str], Record] = {}
+        for record in records:
+            if body := self.of(record):
+                known[record.release][record.uid, record.resource_version] = body
+            else:
+                wanted[record.uid, record.resource_version] = record
+        self._known.update(known)
+
+        def take(item: Json) -> None:
+            key = item["metadata"]["uid"], item["metadata"]["resourceVersion"]
+            if record := wanted.pop(key, None):
+                known[record.release][key] = read_body(item, record.driver)
+
+        failed: set[ReleaseId] = set()
+        for driver in DRIVERS:
+            read = partial(reader.read, RECORDS[driver], digest=take, whole=True, what="the bodies of Helm's records")
+            bulk = {r.release for r in wanted.values() if r.driver == driver and r.status != "superseded"}
+            if len(bulk) > FEW:
+                labels = _selector(reader, bulk) + ",status!=superseded"
+                for place in reader.places({release.namespace for release in bulk}):
+                    if isinstance(read(place, labels=labels, cached=cached), Unseen):
+                        failed.update(r.release for r in wanted.values() if place in (None, r.release.namespace))
+            for record in [r for r in wanted.values() if r.driver == driver and r.release not in failed]:
+                if isinstance(read(record.release.namespace, fields=named(record.name)), Unseen):
+                    failed.add(record.release)
+        return failed
+
+
+def _selector(reader: Reader, only: Collection[ReleaseId] | None) -> str:
+    names = {release.name for release in only} if only else {reader.scope.name} - {""}
+    return f"owner=helm,name in ({','.join(sorted(names))})" if 0 < len(names) <= _MOST_NAMES else "owner=helm"

@@ -1,0 +1,1 @@
+"""From a workload and its pods to a verdict and a sentence. Pure."""

@@ -1,0 +1,82 @@
+"""Which kinds the cluster serves, and under which plural, scope and versions."""
+
+from guardian.kube.api import JSON, Api, Resource, version_path
+from guardian.kube.errors import ApiError, NoSuchApi, NotFound
+from guardian.model.fields import Json, mappings, text, texts
+from guardian.model.ids import Kind, group_of
+
+_AGGREGATED = ",".join(
+    [*(f"{JSON};g=apidiscovery.k8s.io;v={v};as=APIGroupDiscoveryList" for v in ("v2", "v2beta1")), JSON]
+)
+
+
+class Discovery:
+    """Two requests answer for every kind that exists. That one does not exist is checked with the API itself."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._versions: dict[str, list[str]] = {}  # by group, the preferred first
+        self._served: dict[str, dict[str, Resource]] = {}  # by apiVersion and kind
+        self._asked: dict[str, ApiError | None] = {}
+        self._ready = False
+        for root in ("/api", "/apis"):
+            self._load(api.get(root, accept=_AGGREGATED))
+
+    def has_group(self, group: str) -> bool:
+        return group in self._versions
+
+    def serves(self, api_version: str, kind: str) -> bool:
+        """Raises ApiError if that cannot be told."""
+        if kind not in self._served.get(api_version, ()):
+            self._ask(api_version)
+        return kind in self._served.get(api_version, ())
+
+    def resource(self, kind: Kind, api_version: str = "") -> Resource | None:
+        """The kind under some served version, or None if there is none. Raises ApiError if that cannot be told."""
+        versions = [*self._versions.get(kind.group, ()), *filter(None, [api_version])]
+        for version in versions:
+            if found := self._served.get(version, {}).get(kind.kind):
+                return found
+        return next((self._served[v][kind.kind] for v in versions if self.serves(v, kind.kind)), None)
+
+    def _ask(self, api_version: str) -> None:
+        if api_version not in self._asked:
+            try:
+                self._served[api_version] = self._read(api_version)
+                self._asked[api_version] = None
+            except ApiError as error:
+                self._asked[api_version] = error
+        if failure := self._asked[api_version]:
+            raise failure.with_traceback(None)
+
+    def _read(self, api_version: str) -> dict[str, Resource]:
+        if not self._ready:
+            # A server that is starting says 404 for custom resources that it has yet to load.
+            with self._api.open("GET", "/readyz") as response:
+                response.read()
+            self._ready = True
+        try:
+            answer = self._api.get(version_path(api_version))
+        except (NoSuchApi, NotFound):
+            return {}
+        return {
+            text(r, "kind"): Resource(api_version, text(r, "kind"), text(r, "name"), r.get("namespaced") is True)
+            for r in mappings(answer, "resources")
+            if "/" not in text(r, "name")
+        }
+
+    def _load(self, answer: Json) -> None:
+        plain = [*texts(answer, "versions")]
+        plain += [text(v, "groupVersion") for group in mappings(answer, "groups") for v in mappings(group, "versions")]
+        for api_version in plain:  # a server without aggregated discovery names only the versions
+            self._versions.setdefault(group_of(api_version), []).append(api_version)
+        for entry in mappings(answer, "items"):
+            group = text(entry, "metadata", "name")
+            for version in mappings(entry, "versions"):
+                api_version = f"{group}/{text(version, 'version')}".lstrip("/")
+                self._versions.setdefault(group, []).append(api_version)
+                self._served[api_version] = {
+                    kind: Resource(api_version, kind, text(r, "resource"), r.get("scope") == "Namespaced")
+                    for r in mappings(version, "resources")
+                    if (kind := text(r, "responseKind", "kind"))
+                }

@@ -1,0 +1,22 @@
+"""Which cluster this is, whatever its context is called."""
+
+from typing import NamedTuple
+
+from guardian.kube.api import NAMESPACES, Api, named
+from guardian.kube.errors import Forbidden
+
+
+class ClusterId(NamedTuple):
+    uid: str  # of kube-system; empty for a user who may not read it
+    fingerprint: str  # of the address and the certificate authority
+
+    def same_as(self, other: "ClusterId") -> bool:
+        return self.uid == other.uid if self.uid and other.uid else self.fingerprint == other.fingerprint
+
+
+def identify(api: Api) -> ClusterId:
+    try:
+        uids = [item["metadata"]["uid"] for item in api.items(NAMESPACES, fields=named("kube-system"))]
+    except Forbidden:
+        uids = []
+    return ClusterId(uids[0] if uids else "", api.login.fingerprint)
