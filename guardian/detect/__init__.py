@@ -1,0 +1,1 @@
+"""From a snapshot and memory to findings. Pure."""

@@ -1,0 +1,58 @@
+"""One release as the checks see it, and what they have found on it so far."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from guardian.detect.hints import Hints
+from guardian.model.finding import Check, Finding, Key
+from guardian.model.ids import WORKLOADS, ObjectId
+from guardian.model.memory import Memory
+from guardian.model.snapshot import Live, ReleaseView, is_gone
+from guardian.model.text import printable
+
+
+@dataclass(slots=True)
+class Case:
+    memory: Memory  # already up to date with the view, but for its findings
+    view: ReleaseView
+    now: float
+    hints: Hints
+    expected: bool = False
+    found: dict[Key, Finding] = field(default_factory=dict)
+    carried: dict[Key, Finding] = field(default_factory=dict)  # from the last look, because this one could not tell
+
+    def report(
+        self,
+        check: Check,
+        message: str,
+        hint: str,
+        *,
+        obj: ObjectId | None = None,
+        since: float | None = None,
+        cause: str | None = None,
+        down: bool = False,
+    ) -> None:
+        """Without `since`, the finding is as old as its first sight."""
+        memory, previous = self.memory, self.memory.finding(check, obj)
+        if previous and obj is None and since is not None and previous.revision != memory.revision:
+            previous = None  # another operation, with a clock of its own
+        first_seen = previous.first_seen if previous else self.now
+        self.found[check, obj] = Finding(
+            check,
+            memory.release,
+            printable(message),
+            hint,
+            since or (previous.since if previous else self.now),
+            first_seen,
+            memory.revision,
+            obj,
+            cause,
+            down,
+        )
+
+    def carry(self, undecided: Callable[[Finding], bool]) -> None:
+        self.carried.update({finding.key: finding for finding in self.memory.findings if undecided(finding)})
+
+    def is_down(self, objects: Iterable[ObjectId]) -> bool:
+        sightings = (self.view.sighting(obj) for obj in objects if obj.type in WORKLOADS)
+        return any(is_gone(seen) or (isinstance(seen, Live) and seen.health and seen.health.down) for seen in sightings)

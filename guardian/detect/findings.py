@@ -1,0 +1,42 @@
+"""Runs the checks that apply to a release, so that one cause gives one finding."""
+
+from dataclasses import replace
+
+from guardian.detect import objects, presence, records
+from guardian.detect.case import Case
+from guardian.model.finding import Finding
+from guardian.model.memory import Memory
+from guardian.model.record import LEAVING
+
+
+def find(case: Case) -> None:
+    view = case.view
+    if not view.known:
+        case.carry(lambda finding: True)
+        return
+    presence.check(case)
+    gone = case.memory.removal is not None
+    if not view.records or view.status == "uninstalled" or (gone and view.status == "deployed"):
+        return
+    records.check(case)
+    if view.body is None or view.body.problem:
+        case.carry(lambda finding: finding.object is not None)
+    elif not gone and view.status not in LEAVING:
+        objects.check(case)
+
+
+def track(memory: Memory, findings: tuple[Finding, ...], now: float) -> Memory:
+    """Keeps the findings, and writes into the trail which of them began or ended."""
+    if findings == memory.findings:
+        return memory
+    was = {finding.key: finding for finding in memory.findings if finding.state != "waiting"}
+    for finding in findings:
+        if finding.state != "waiting":
+            old = was.pop(finding.key, None)
+            if old is None or old.severity != finding.severity:
+                message = f"{finding.check} ({finding.severity}): {finding.message}"
+                memory = memory.noting(now, "firing", message, about=finding, actor=finding.actor)
+    for finding in was.values():
+        subject = f" on {finding.object}" if finding.object else ""
+        memory = memory.noting(now, "resolved", f"{finding.check}{subject} is resolved.", about=finding)
+    return replace(memory, findings=findings)

@@ -1,0 +1,39 @@
+"""Commands to paste. They name the cluster that was checked, since the wrong cluster is how releases get lost."""
+
+import shlex
+from dataclasses import dataclass
+
+from guardian.model.ids import ObjectId, ReleaseId
+from guardian.model.memory import Memory
+from guardian.model.text import printable
+
+
+@dataclass(frozen=True, slots=True)
+class Hints:
+    context: str = ""
+    kubeconfig: str = ""
+    state: str = ""  # only if the user chose one
+
+    def helm(self, memory: Memory, verb: str, *arguments: object) -> str:
+        words = ["helm", verb, _operand(memory.release.name), *arguments, "-n", memory.release.namespace]
+        return ("HELM_DRIVER=configmap " if memory.driver == "configmap" else "") + self._line(words, "--kube-context")
+
+    def kubectl(self, verb: str, obj: ObjectId, *arguments: str) -> str:
+        kind = obj.kind.lower() + (f".{obj.group}" if obj.type.custom else "")
+        namespace = ["-n", obj.namespace] if obj.namespace else []
+        return self._line(["kubectl", verb, _operand(f"{kind}/{obj.name}"), *arguments, *namespace], "--context")
+
+    def guardian(self, verb: str, release: ReleaseId, *arguments: str) -> str:
+        state = ["--state", self.state] if self.state else []
+        words = ["guardian", verb, _operand(release.name), *arguments, "-n", release.namespace, *state]
+        return self._line(words, "--context")
+
+    def _line(self, words: list[object] | list[str], context_flag: str) -> str:
+        cluster = [context_flag, self.context] if self.context else []
+        cluster += ["--kubeconfig", self.kubeconfig] if self.kubeconfig else []
+        return shlex.join(printable(str(word), 400) for word in (*words, *cluster))
+
+
+def _operand(word: str) -> str:
+    """No real name starts with a dash, and a forged one must not become a flag."""
+    return word.lstrip("-")

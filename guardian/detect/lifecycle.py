@@ -1,0 +1,140 @@
+"""Brings a release's memory up to date: what it is, whether it has gone, and whether it has come back."""
+
+from dataclasses import replace
+
+from guardian.detect.revisions import note_revisions
+from guardian.model.ids import WORKLOADS, ObjectId, ReleaseId
+from guardian.model.memory import EXPIRES_AFTER, HELD_FOR, Memory, Remembered, Removal
+from guardian.model.record import LEAVING
+from guardian.model.snapshot import Live, ReleaseView, Unseen, is_gone
+
+HOW_IT_WENT = {
+    "uninstalled": "The release was uninstalled",
+    "namespace-deleted": "The release's namespace was deleted",
+    "never-seen": "The rules expect this release, and it is not there",
+    "unknown": "The release is gone, as after an uninstall",
+}
+
+
+def observe(memory: Memory, view: ReleaseView, now: float, *, expected: bool) -> Memory:
+    if not view.known:
+        return memory
+    before = memory
+    if view.namespace_labels is not None:
+        memory = replace(memory, namespace_labels=dict(view.namespace_labels))
+    if view.records:
+        memory = note_revisions(memory, view, now)
+        if _stands(view):
+            memory = _standing(memory, view, now)
+        memory = _describe(memory, view)
+        if view.good and view.good_body and not view.good_body.problem and view.status not in LEAVING:
+            objects = _remember_objects(before, view, now)
+            memory = replace(memory, deployed_revision=view.good.revision, deployed_uid=view.good.uid, objects=objects)
+    if not (memory.seen_deployed or expected):
+        return replace(memory, removal=None) if memory.removal else memory
+    if not memory.removal and (cause := _cause_of_removal(memory, view)):
+        memory = replace(memory, removal=Removal(_time_of_removal(view, now), cause))
+        if cause != "never-seen":
+            memory = memory.noting(now, "removed", f"{HOW_IT_WENT[cause]}.")
+    return memory
+
+
+def orphans(memory: Memory, view: ReleaseView) -> list[ObjectId]:
+    """What still runs of a release that has no records."""
+    target = ReleaseId(memory.target_namespace or view.release.namespace, view.release.name)
+    lasting = {obj.id for obj in memory.objects if obj.lasting}
+    found = (
+        obj
+        for obj, seen in view.objects.items()
+        if isinstance(seen, Live) and not seen.deleting and (obj in lasting or seen.owner == target)
+    )
+    return sorted(found, key=lambda obj: (obj.type not in WORKLOADS, obj))
+
+
+def has_expired(memory: Memory, view: ReleaseView, now: float) -> bool:
+    """Whether nothing is left to remember. An accepted removal must outlast its orphans, or they would alarm anew."""
+    if not view.known or view.records or memory.findings:
+        return False
+    if memory.accepted and (orphans(memory, view) or not view.searched):
+        return False
+    last = memory.accepted or (memory.removal and memory.removal.time) or (memory.trail and memory.trail[-1].time)
+    return not last or now - last >= EXPIRES_AFTER
+
+
+def _stands(view: ReleaseView) -> bool:
+    if is_gone(view.namespace) or view.status in (*LEAVING, "pending-install"):
+        return False
+    return view.status == "deployed" or any(record.status == "deployed" for record in view.records[:-1])
+
+
+def _standing(memory: Memory, view: ReleaseView, now: float) -> Memory:
+    installed_at = (view.good_body and view.good_body.first_deployed) or memory.installed_at
+    again = memory.removal or memory.installed_at not in (None, installed_at)
+    if again and memory.seen_deployed and not memory.accepted:
+        recent = memory.reinstalled_at is not None and now - memory.reinstalled_at < HELD_FOR
+        memory = replace(memory, reinstalls=memory.reinstalls + 1 if recent else 1, reinstalled_at=now)
+        memory = memory.noting(now, "reinstalled", "It was removed and installed again.", revision=view.revision)
+    if memory.removal or memory.accepted or installed_at != memory.installed_at:
+        memory = replace(memory, removal=None, accepted=None, installed_at=installed_at)
+    return memory
+
+
+def _describe(memory: Memory, view: ReleaseView) -> Memory:
+    newest, body = view.records[-1], view.body if view.body and not view.body.problem else None
+    deployed = "deployed" in (view.status, *(record.status for record in view.records[:-1]))
+    return replace(
+        memory,
+        driver=newest.driver,
+        revision=newest.revision,
+        status=view.status,
+        record_uid=newest.uid,
+        labels=dict(newest.labels or {}),
+        manager=memory.manager if view.manager is None else view.manager,
+        chart=body.chart if body else memory.chart,
+        chart_version=body.chart_version if body else memory.chart_version,
+        target_namespace=body.namespace if body else memory.target_namespace,
+        seen_deployed=memory.seen_deployed or (deployed and view.status != "uninstalled"),
+    )
+
+
+def _remember_objects(before: Memory, view: ReleaseView, now: float) -> tuple[Remembered, ...]:
+    # Helm itself may replace an object, so a new UID means something only while the records have held still.
+    still = (before.record_uid, before.status) == (view.records[-1].uid, view.status)
+    still = still and view.status in ("deployed", "failed")
+    known = {obj.id: obj for obj in before.objects}
+    objects = []
+    for obj, declared in view.good_declared.items():
+        old, seen = known.get(obj), view.sighting(obj)
+        uid = old.uid if old and still else None
+        recreated = old.recreated if old and old.recreated and now - old.recreated < HELD_FOR else None
+        if isinstance(seen, Live):
+            uid, recreated = seen.uid, now if uid not in (None, seen.uid) else recreated
+        lasting = bool(obj.namespace) and not (declared.kept or declared.transient)
+        objects.append(Remembered(obj, declared.api_version, lasting, uid, recreated))
+    return tuple(objects)
+
+
+def _cause_of_removal(memory: Memory, view: ReleaseView) -> str | None:
+    """None while it is there, or while a failed read leaves that open."""
+    if not (view.status == "uninstalled" or is_gone(view.namespace) or (not view.records and _emptied(memory, view))):
+        return None
+    if memory.status in LEAVING:
+        return "uninstalled"
+    if not (memory.seen_deployed or view.records):
+        return "never-seen"
+    return "namespace-deleted" if is_gone(view.namespace) else "unknown"
+
+
+def _emptied(memory: Memory, view: ReleaseView) -> bool:
+    if not memory.objects:
+        return view.searched and not orphans(memory, view)
+    lasting = {obj.id: view.sighting(obj.id) for obj in memory.objects if obj.lasting}
+    if any(obj.type in WORKLOADS and is_gone(seen) for obj, seen in lasting.items()):
+        return True
+    return all(is_gone(seen) or seen is Unseen.SKIPPED for seen in lasting.values())
+
+
+def _time_of_removal(view: ReleaseView, now: float) -> float:
+    if view.status == "uninstalled" and view.body and view.body.deleted:
+        return min(view.body.deleted, now)
+    return (view.namespace.deleting if isinstance(view.namespace, Live) else None) or now

@@ -1,0 +1,134 @@
+"""Checks on what the newest record says: stuck, failed, unreadable, nearly too large."""
+
+from guardian.detect.case import Case
+from guardian.helm.codec import MAX_STORED
+from guardian.model.finding import Check
+from guardian.model.ids import ObjectId
+from guardian.model.record import PENDING, Record
+from guardian.model.snapshot import Live, ReleaseView, Unseen
+from guardian.model.text import counted, some
+
+_NEAR_LIMIT = 0.9
+
+
+def check(case: Case) -> None:
+    view, newest = case.view, case.view.records[-1]
+    if view.status in PENDING:
+        _pending(case, newest)
+    elif view.status == "uninstalling":
+        _uninstalling(case, newest)
+    elif view.status != "deployed":
+        _failed(case, newest)
+    record = ObjectId("", "Secret" if newest.driver == "secret" else "ConfigMap", newest.release.namespace, newest.name)
+    if view.body and view.body.problem:
+        case.report(
+            Check.RECORD_UNREADABLE,
+            f"The record of revision {newest.revision} cannot be read: {view.body.problem}. Its objects go unchecked.",
+            case.hints.kubectl("describe", record),
+            since=newest.written,
+        )
+    elif view.body and view.body.size > _NEAR_LIMIT * MAX_STORED:
+        case.report(
+            Check.RECORD_NEAR_LIMIT,
+            f"The record of revision {newest.revision} fills {view.body.size / MAX_STORED:.0%} of its 1 MiB."
+            " Past that, upgrades fail; list what the chart need not carry in .helmignore.",
+            case.hints.kubectl("describe", record),
+            since=newest.created,
+        )
+
+
+def _pending(case: Case, newest: Record) -> None:
+    view = case.view
+    sentences = [f"Revision {newest.revision} is {view.status}, and Helm refuses other upgrades until that ends."]
+    sentences.append(_last_good(view) if view.good else _what_exists(view))
+    case.report(
+        Check.RELEASE_PENDING,
+        _with_reasons(case, sentences),
+        _way_back(case),
+        since=newest.created,
+        down=case.is_down(_running(view)),
+    )
+
+
+def _failed(case: Case, newest: Record) -> None:
+    view = case.view
+    how = {"failed": "failed", "superseded": "is superseded, with nothing newer"}.get(
+        view.status, "has no known status"
+    )
+    case.report(
+        Check.RELEASE_FAILED,
+        _with_reasons(case, [f"Revision {newest.revision} {how}.", _last_good(view)]),
+        _way_back(case),
+        since=newest.written or newest.created,
+        down=case.is_down(_running(view)),
+    )
+
+
+def _uninstalling(case: Case, newest: Record) -> None:
+    view = case.view
+    sentences = ["An uninstall began and has not ended.", _what_exists(view)]
+    held = [(obj, seen) for obj in view.declared if isinstance(seen := view.sighting(obj), Live) and seen.deleting]
+    if held := [(obj, seen) for obj, seen in held if seen.finalizers]:
+        sentences.append(f"Finalizers hold {some(f'{obj} ({some(seen.finalizers)})' for obj, seen in held)}.")
+    blocker = next(iter([*running_hooks(view), *(obj for obj, _ in held)]), None)
+    case.report(
+        Check.RELEASE_UNINSTALLING,
+        _with_reasons(case, sentences),
+        case.hints.kubectl("describe", blocker) if blocker else case.hints.helm(case.memory, "history"),
+        since=(view.body and view.body.deleted) or newest.written or newest.created,
+        down=case.is_down(view.declared),
+    )
+
+
+def running_hooks(view: ReleaseView) -> list[ObjectId]:
+    return [obj for obj, state in _hook_states(view).items() if state == "is still running"]
+
+
+def _hook_states(view: ReleaseView) -> dict[ObjectId, str]:
+    """The record goes on saying Running after a hook has ended, so the hook's own Job or Pod is asked."""
+    states = {}
+    for obj, hook in view.hooks.items():
+        seen = view.sighting(obj)
+        if hook.started and isinstance(seen, Live) and seen.health:
+            ended = "has failed" if seen.health.failed else "has finished"
+            states[obj] = ended if seen.health.finished else "is still running"
+    return states
+
+
+def _with_reasons(case: Case, sentences: list[str]) -> str:
+    view = case.view
+    for obj, state in _hook_states(view).items():
+        sentences.append(f"The {'/'.join(view.hooks[obj].events)} hook {obj} {state}.")
+    if missing := sorted(f"{kind} ({version})" for (version, kind), unserved in view.unserved.items() if unserved):
+        sentences.append(f"The cluster does not serve {some(missing)}, which Helm needs to go on.")
+    if case.memory.manager:
+        sentences.append(f"It is managed by {case.memory.manager}: mend it there.")
+    return " ".join(filter(None, sentences))
+
+
+def _what_exists(view: ReleaseView) -> str:
+    sightings = {obj: view.sighting(obj) for obj in view.declared}
+    if not sightings or Unseen.UNKNOWN in sightings.values():
+        return ""
+    left = [obj for obj, seen in sightings.items() if isinstance(seen, Live)]
+    if len(left) == len(sightings):
+        return f"All its objects exist ({len(left)})."
+    return f"{len(left)} of its {counted(len(sightings), 'object')} exist" + (f": {some(left)}." if left else ".")
+
+
+def _last_good(view: ReleaseView) -> str:
+    if view.good and view.good is not view.records[-1]:
+        return f"The last good revision is {view.good.revision}."
+    return "No good revision is left to go back to."
+
+
+def _running(view: ReleaseView) -> list[ObjectId]:
+    """What should be running now. An object that a stuck revision never got to create was not lost."""
+    return [obj for obj in view.declared if obj in view.good_declared or isinstance(view.sighting(obj), Live)]
+
+
+def _way_back(case: Case) -> str:
+    view = case.view
+    if view.good and not case.memory.manager and not view.unserved:
+        return case.hints.helm(case.memory, "rollback", view.good.revision)
+    return case.hints.helm(case.memory, "history")

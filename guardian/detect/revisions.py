@@ -1,0 +1,49 @@
+"""Writes each install, upgrade and rollback into the trail, once, when its outcome is known."""
+
+from dataclasses import replace
+
+from guardian.model.memory import Memory, Told
+from guardian.model.record import Record
+from guardian.model.snapshot import ReleaseView
+
+_ENDED = ("deployed", "superseded", "failed")
+
+
+def note_revisions(memory: Memory, view: ReleaseView, now: float) -> Memory:
+    """`memory` is as the last look left it."""
+    newest = view.records[-1]
+    for record in _untold(memory, view):
+        status = view.status if record is newest else record.status
+        if status in _ENDED:
+            event, message = _story(memory, view, record, status)
+            time = min((record.written if record is newest else None) or record.created, now)
+            memory = memory.noting(time, event, message, revision=record.revision)
+            memory = replace(memory, told=Told(record.created, record.revision, record.uid))
+    if view.status == "uninstalling" and memory.status != "uninstalling":
+        began = min((view.body and view.body.deleted) or now, now)
+        memory = memory.noting(began, "uninstalling", "An uninstall began.", revision=newest.revision)
+    return memory
+
+
+def _untold(memory: Memory, view: ReleaseView) -> list[Record]:
+    told, newest = memory.told, view.records[-1]
+    if told is None:
+        return [record for record in view.records if record in (view.good, newest)]  # the rest is before our time
+    if newest.uid == told.uid:  # a Helm that was taken for dead can still finish
+        return [newest] if (memory.status, view.status) == ("failed", "deployed") else []
+    later = [record for record in view.records if (record.created, record.revision) > (told.created, told.revision)]
+    # Revision numbers get reused, and times are whole seconds. A record that deletions have uncovered is no news.
+    return later or ([newest] if newest.created >= told.created else [])
+
+
+def _story(memory: Memory, view: ReleaseView, record: Record, status: str) -> tuple[str, str]:
+    body = view.body if record is view.records[-1] else view.good_body if record is view.good else None
+    what = f"Revision {record.revision}" + (f" ({body.chart} {body.chart_version})" if body and body.chart else "")
+    was = memory.status if memory.record_uid == record.uid else ""
+    if status == "failed":
+        return "failed", f"{what} failed."
+    if was == "pending-rollback" or (body and body.rollback):
+        return "rolled-back", f"{what} was deployed by a rollback."
+    if was == "pending-install" or record.revision == 1:
+        return "installed", f"{what} was installed."
+    return "upgraded", f"{what} was deployed."

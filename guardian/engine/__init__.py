@@ -1,0 +1,1 @@
+"""The pass: collect, detect, decide, save."""

@@ -1,0 +1,121 @@
+"""Memory in a SQLite file."""
+
+import os
+import sqlite3
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from guardian.kube.identity import ClusterId
+from guardian.model.ids import ReleaseId
+from guardian.model.memory import Memory
+from guardian.store.base import Stale, Store, Stored, StoreError
+from guardian.store.document import FORMAT, damaged, decode, encode, require_format
+
+_APPLICATION = int.from_bytes(b"hgrd")
+_LOCK_WAIT = 20
+_TABLES = (
+    "CREATE TABLE about (key TEXT PRIMARY KEY, value NOT NULL)",
+    "CREATE TABLE releases (namespace TEXT, name TEXT, version TEXT NOT NULL, document BLOB NOT NULL,"
+    " PRIMARY KEY (namespace, name))",
+)
+
+
+class FileStore(Store):
+    def __init__(self, path: Path, cluster: ClusterId | None) -> None:
+        """Without a cluster, the file is only for reading, whichever cluster it remembers."""
+        self.name, self._where = str(path), f"the state file {path}"
+        self._lock = threading.RLock()
+        with self._explained():
+            if cluster and not path.exists():
+                path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+            if not path.is_file():
+                raise StoreError(f"{self._where} {'is not a file' if path.exists() else 'does not exist'}")
+            self._db = sqlite3.connect(path, _LOCK_WAIT, isolation_level=None, check_same_thread=False)
+        try:
+            self._open(cluster, empty=path.stat().st_size == 0)
+        except StoreError:
+            self.close()
+            raise
+
+    def _open(self, cluster: ClusterId | None, *, empty: bool) -> None:
+        created = False
+        if cluster and empty:
+            with self.batch():
+                if created := not self._query("SELECT 1 FROM sqlite_master"):  # another check may have come first
+                    self._create(cluster)
+        if self._query("PRAGMA application_id") != [(_APPLICATION,)]:
+            raise damaged(self._where)
+        require_format(self._query("PRAGMA user_version")[0][0], self._where)
+        about = dict(self._query("SELECT key, value FROM about"))
+        if self._query("PRAGMA quick_check(1)") != [("ok",)] or not isinstance(about.get("created"), float):
+            raise damaged(self._where)
+        if cluster and not cluster.same_as(ClusterId(about.get("uid", ""), about.get("fingerprint", ""))):
+            raise StoreError(f"{self._where} is the memory of another cluster; give this one a file of its own")
+        self.since = None if created else about["created"]
+
+    def _create(self, cluster: ClusterId) -> None:
+        for statement in (*_TABLES, f"PRAGMA application_id = {_APPLICATION}", f"PRAGMA user_version = {FORMAT}"):
+            self._query(statement)
+        for pair in {"created": time.time(), **cluster._asdict()}.items():
+            self._query("INSERT INTO about VALUES (?, ?)", *pair)
+
+    def load(self) -> dict[ReleaseId, Stored]:
+        found = map(self._stored, self._query("SELECT version, document FROM releases"))
+        return {stored.memory.release: stored for stored in found}
+
+    def read(self, release: ReleaseId) -> Stored | None:
+        rows = self._query("SELECT version, document FROM releases WHERE namespace = ? AND name = ?", *release)
+        return self._stored(rows[0]) if rows else None
+
+    def write(self, memory: Memory, version: str | None) -> str:
+        new = uuid.uuid4().hex
+        if version is None:
+            self._swap("INSERT OR IGNORE INTO releases VALUES (?, ?, ?, ?)", *memory.release, new, encode(memory))
+        else:
+            statement = "UPDATE releases SET version = ?, document = ? WHERE namespace = ? AND name = ? AND version = ?"
+            self._swap(statement, new, encode(memory), *memory.release, version)
+        return new
+
+    def delete(self, release: ReleaseId, version: str) -> None:
+        self._swap("DELETE FROM releases WHERE namespace = ? AND name = ? AND version = ?", *release, version)
+
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        with self._explained():
+            self._db.execute("BEGIN IMMEDIATE")
+            with self._db:
+                yield
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    def _stored(self, row: tuple[str, bytes]) -> Stored:
+        return Stored(decode(row[1], self._where), row[0])
+
+    def _query(self, statement: str, *values: object) -> list[Any]:
+        with self._explained():
+            return self._db.execute(statement, values).fetchall()
+
+    def _swap(self, statement: str, *values: object) -> None:
+        with self._explained():
+            if not self._db.execute(statement, values).rowcount:
+                raise Stale
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except OSError as error:
+            raise StoreError(f"cannot use {self._where}: {error.strerror}; choose another with --state") from None
+        except sqlite3.Error as error:
+            if getattr(error, "sqlite_errorname", "") in ("SQLITE_NOTADB", "SQLITE_CORRUPT", "SQLITE_ERROR", ""):
+                raise damaged(self._where) from None
+            raise StoreError(f"cannot use {self._where}: {error}") from None
