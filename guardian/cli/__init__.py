@@ -1,0 +1,52 @@
+"""The `guardian` command. Each subcommand is a module, imported only when it is used."""
+
+import importlib
+import os
+import sys
+import traceback
+from typing import Any
+
+import click
+
+from guardian import __version__
+from guardian.model.errors import GuardianError
+from guardian.model.text import printable
+
+_COMMANDS = ("check", "history", "forget", "rules")
+ERROR = 2
+
+
+def complain(error: object) -> None:
+    lines = [printable(line) for line in str(error).split("\n")]
+    click.echo("\n".join(lines) if len(lines) > 1 else f"guardian: {lines[0]}", err=True)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return importlib.import_module(f"guardian.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """Exit 1 means a finding, so nothing else may end that way."""
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except GuardianError as error:
+            complain(error)
+        except (KeyboardInterrupt, click.Abort):
+            ctx.exit(130)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except Exception as error:  # its text could quote a record
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            complain(f"internal error: {type(error).__name__} at {frame.filename}:{frame.lineno}; please report it")
+        raise click.exceptions.Exit(ERROR)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="guardian")
+def main() -> None:
+    """Finds stuck, vanished and damaged Helm releases."""

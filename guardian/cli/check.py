@@ -1,0 +1,78 @@
+"""guardian check"""
+
+import time
+from collections import Counter
+
+import click
+
+from guardian.cli import ERROR, complain, options, render
+from guardian.cli.session import Session
+from guardian.kube.errors import ApiError
+from guardian.model.finding import Severity
+from guardian.model.report import Report, report_json
+from guardian.model.snapshot import Gap
+from guardian.model.text import counted, printable
+
+
+@click.command("check")
+@options.optional_release
+@options.selector
+@options.output
+@options.option(
+    "--fail-on",
+    type=click.Choice([severity.value for severity in Severity], case_sensitive=False),
+    default="warning",
+    help="The least severity that gives exit 1.",
+)
+@options.option("--fail-on-waiting", is_flag=True, help="Also fail on findings whose 'for' has not passed.")
+@options.shared
+def command(
+    session: Session, release: str | None, selector: str | None, output: str, fail_on: str, fail_on_waiting: bool
+) -> None:
+    """Scan once, and say what is wrong. Never writes to the cluster.
+
+    Exits 1 if a finding is firing; else 2 if anything could not be looked at; else 0.
+    """
+    try:
+        with render.progress() as progress:
+            guard = session.guard(release or "", selector or "", progress)
+            snapshot = guard.look()
+    except ApiError as error:
+        if output != "table":
+            blind = Report(session.api.login.context, time.time(), "none", unknown=(Gap("the cluster", str(error)),))
+            render.dump(report_json(blind), output)
+        raise
+    report = guard.report()
+    if release and snapshot.listed:
+        present = [summary.release for summary in report.releases] + [finding.release for finding in report.findings]
+        session.the_one(release, present or guard.views, report.unknown)
+    if output != "table":
+        render.dump(report_json(report), output)
+    elif snapshot.listed or report.findings:
+        render.say(*_lines(session, report, release, selector))
+    if not snapshot.listed and report.unknown:
+        complain(session.blind(report.unknown[0]))
+    states = ("firing", "waiting") if fail_on_waiting else ("firing",)
+    failing = any(f.state in states and f.severity.rank >= Severity(fail_on).rank for f in report.findings)
+    click.get_current_context().exit(1 if failing else ERROR if report.unknown else 0)
+
+
+def _lines(session: Session, report: Report, release: str | None, selector: str | None) -> list[str]:
+    scope = ", ".join(filter(None, [session.scope_name, release and f"release {release}", selector]))
+    lines = [
+        f"Cluster: {render.bold(report.context)} {printable(f'({session.api.server}), {scope}')}",
+        render.memory_line(report.store, report.remembers_since),
+        "",
+    ]
+    for finding in report.findings:
+        lines += render.finding_lines(finding, report.time)
+    lines += [f"{render.bold('UNKNOWN', 'magenta')}  {gap.what}: {printable(gap.reason)}" for gap in report.unknown]
+    lines += [f"Skipped {gap.what}: {printable(gap.reason)}" for gap in report.skipped]
+    tally = Counter(f.severity.value if f.state == "firing" else f.state for f in report.findings)
+    verdict = ", ".join(f"{count} {word}" for word, count in tally.items()) or "no findings"
+    if report.unknown:
+        verdict += "; the scan is incomplete"
+    objects = counted(sum(summary.objects for summary in report.releases), "object")
+    calm = not (report.findings or report.unknown)
+    checked = f"Checked {counted(len(report.releases), 'release')} and {objects}"
+    return [*lines, render.bold(f"{checked}: {verdict}.", "green" if calm else None)]

@@ -1,0 +1,44 @@
+"""guardian history"""
+
+import time
+
+import click
+
+from guardian.cli import options, render
+from guardian.cli.session import Session
+from guardian.model.ids import API_VERSION
+from guardian.model.report import entry_json
+from guardian.model.snapshot import Scope
+from guardian.model.text import printable
+from guardian.model.times import format_time, parse_duration, parse_time
+
+
+def _moment(text: str) -> float:
+    try:
+        return time.time() - parse_duration(text)
+    except ValueError:
+        if moment := parse_time(text):
+            return moment
+    raise ValueError(f"{text!r} is neither a duration such as 2h nor a time such as 2027-01-05T10:00:00Z")
+
+
+@click.command("history")
+@options.optional_release
+@options.option("--since", callback=options.checked(_moment), help="A duration such as 2h, or a time (UTC).")
+@options.output
+@options.shared
+def command(session: Session, release: str | None, since: float | None, output: str) -> None:
+    """Show the audit trail, oldest first."""
+    ledger = session.ledger(writing=False)
+    memories = ledger.memories()
+    click.echo(printable(f"Memory: {ledger.store.name}"), err=True)
+    releases = [session.the_one(release, memories)] if release else filter(Scope(session.namespaces).covers, memories)
+    entries = [(r, entry) for r in releases for entry in memories[r].trail if entry.time >= (since or 0)]
+    entries.sort(key=lambda pair: (int(pair[1].time), pair[0], pair[1].number))
+    if output != "table":
+        render.dump({"apiVersion": API_VERSION, "entries": [entry_json(*pair) for pair in entries]}, output)
+    elif entries:
+        rows = [(format_time(e.time), r, e.event, e.actor.user if e.actor else "-", e.message) for r, e in entries]
+        render.say(*render.table(("TIME", "RELEASE", "EVENT", "WHO", "MESSAGE"), rows))
+    else:
+        click.echo(f"No entries in {session.scope_name}.", err=True)

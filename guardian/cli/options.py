@@ -1,0 +1,95 @@
+"""The options that commands share."""
+
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from guardian.cli.session import Session
+from guardian.model.ids import NAMESPACE_FORM, RELEASE_FORM
+from guardian.model.selector import parse_selector
+from guardian.model.times import parse_duration
+
+Command = Callable[..., None]
+
+
+def option(*names: str, **settings: Any) -> Callable[[Command], Command]:
+    """Every option can also be set as GUARDIAN_<NAME>."""
+    name = next(name for name in names if name.startswith("--"))[2:].partition("/")[0]
+    return click.option(*names, envvar=f"GUARDIAN_{name.upper().replace('-', '_')}", show_default=True, **settings)
+
+
+def checked(parse: Callable[[Any], object]) -> Callable[[click.Context, click.Parameter, Any], object]:
+    def callback(ctx: click.Context, param: click.Parameter, value: Any) -> object:
+        try:
+            return None if value is None else parse(value)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return callback
+
+
+def _namespaces(values: tuple[str, ...]) -> tuple[str, ...]:
+    names = [name.strip() for value in values for name in value.split(",")]
+    for name in names:
+        if not NAMESPACE_FORM.fullmatch(name):
+            raise ValueError(f"{name!r} is not a namespace's name")
+    return tuple(dict.fromkeys(names))
+
+
+def _release(name: str) -> str:
+    if not RELEASE_FORM.fullmatch(name):
+        raise ValueError(f"{name!r} is not a release's name" + ("; give the namespace with -n" if "/" in name else ""))
+    return name
+
+
+def _selector(text: str) -> str:
+    parse_selector(text)
+    return text
+
+
+duration = checked(parse_duration)
+release = click.argument("release", callback=checked(_release))
+optional_release = click.argument("release", required=False, callback=checked(_release))
+selector = option("-l", "--selector", callback=checked(_selector), help="Only releases whose labels match.")
+output = option(
+    "-o",
+    "--output",
+    type=click.Choice(["table", "json", "yaml"], case_sensitive=False),
+    default="table",
+    help="Format.",
+)
+
+_SHARED = (
+    option("-n", "--namespace", multiple=True, callback=checked(_namespaces), help="Repeatable. [default: all]"),
+    option("-A", "--all-namespaces", is_flag=True, help="All namespaces, whatever -n says."),
+    option("--kubeconfig", metavar="FILE", help="[default: as kubectl finds it]"),
+    option("--context", "--kube-context", metavar="NAME", help="The kubeconfig's context."),
+    option("--rules", type=click.Path(path_type=Path), help="A rules file, or a folder of them."),
+    option("--state", default="auto", metavar="WHERE", help="Where memory lives: a file's path, none or auto."),
+)
+
+
+def shared(command: Command) -> Command:
+    """Adds the shared options, and hands them to the command as a Session."""
+
+    @wraps(command)
+    def with_session(
+        namespace: tuple[str, ...],
+        all_namespaces: bool,
+        kubeconfig: str | None,
+        context: str | None,
+        rules: Path | None,
+        state: str,
+        **rest: Any,
+    ) -> None:
+        session = Session(() if all_namespaces else namespace, kubeconfig, context, rules, state or "auto")
+        click.get_current_context().call_on_close(session.close)
+        command(session, **rest)
+
+    result: Command = with_session
+    for decorate in reversed(_SHARED):
+        result = decorate(result)
+    return result

@@ -1,0 +1,82 @@
+"""Writes results for a terminal or a pipe. Colour is dropped in a pipe, and under NO_COLOR."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import click
+import yaml
+
+from guardian.model.fields import Json
+from guardian.model.finding import Finding, Severity
+from guardian.model.text import printable
+from guardian.model.times import format_duration, format_time
+
+_COLOURS = {Severity.CRITICAL: "red", Severity.WARNING: "yellow", Severity.INFO: "cyan"}
+
+
+def say(*lines: str) -> None:
+    click.echo("\n".join(lines), color=False if os.environ.get("NO_COLOR") else None)
+
+
+def bold(text: str, colour: str | None = None) -> str:
+    return click.style(printable(text), fg=colour, bold=True)
+
+
+def dump(document: Json, output: str) -> None:
+    if output == "json":
+        click.echo(json.dumps(document, indent=2))
+    else:
+        click.echo(yaml.safe_dump(document, sort_keys=False, width=1000), nl=False)
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
+    """Never wraps or cuts a cell, so that a line can be searched for and copied."""
+    cells = [list(headings), *([printable(str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    first, *rest = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    return [bold(first), *rest]
+
+
+def memory_line(store: str, since: float | None) -> str:
+    if since:
+        return printable(f"Memory: {store}, since {format_time(since)}")
+    return printable(f"Memory: {store}. With no memory yet, a vanished release is found only if the rules 'expect' it.")
+
+
+def finding_lines(finding: Finding, now: float) -> list[str]:
+    firing = finding.state == "firing"
+    label = finding.severity.upper() if firing else f"{finding.state} ({finding.severity})"
+    age = format_duration(now - finding.since)
+    return [
+        f"{bold(label, _COLOURS[finding.severity] if firing else None)}  {bold(str(finding.release))}"
+        f"  {finding.check}  for {age}{'  DOWN' if finding.down else ''}",
+        f"  {printable(finding.message)}",
+        f"    {click.style(printable(finding.hint), fg='green')}",
+        "",
+    ]
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    if not sys.stderr.isatty():
+        yield lambda what: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
+
+    columns = BarColumn(20), TextColumn("{task.description}", markup=False)
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    task = bar.add_task("", total=None)
+
+    def show(what: str) -> None:
+        bar.update(task, description=printable(f"Reading {what}", 70))
+        bar.start()  # not sooner: a credential plugin may need the terminal first
+
+    try:
+        yield show
+    finally:
+        if bar.live.is_started:
+            bar.stop()

@@ -1,0 +1,74 @@
+"""What the shared options lead to: a cluster, a store and rules."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from guardian.collect.scan import Collector
+from guardian.detect.hints import Hints
+from guardian.engine.guard import Guard
+from guardian.kube.api import Api
+from guardian.kube.login import log_in
+from guardian.model.errors import GuardianError
+from guardian.model.ids import ReleaseId
+from guardian.model.snapshot import Gap, Scope
+from guardian.rules.load import load_rules
+from guardian.store.base import Store
+from guardian.store.choose import open_store
+from guardian.store.ledger import Ledger
+
+
+@dataclass
+class Session:
+    namespaces: tuple[str, ...]
+    kubeconfig: str | None
+    context: str | None
+    rules_path: Path | None
+    state: str
+    _stores: list[Store] = field(default_factory=list)
+
+    @cached_property
+    def api(self) -> Api:
+        return Api(log_in(self.kubeconfig, self.context))
+
+    @property
+    def hints(self) -> Hints:
+        context = self.api.login.context if self.api.login.kubeconfig else ""
+        return Hints(context, self.kubeconfig or "", "" if self.state in ("auto", "none") else self.state)
+
+    def ledger(self, *, writing: bool) -> Ledger:
+        self._stores.append(open_store(self.state, lambda: self.api, writing=writing))
+        return Ledger(self._stores[-1])
+
+    def guard(self, name: str = "", selector: str = "", progress: Callable[[str], None] = lambda what: None) -> Guard:
+        rules = load_rules(self.rules_path)
+        collector = Collector(self.api, Scope(self.namespaces, name, selector), progress)
+        return Guard(collector, self.ledger(writing=True), rules, self.hints)
+
+    def the_one(self, name: str, candidates: Iterable[ReleaseId], unknown: Iterable[Gap] = ()) -> ReleaseId:
+        found = sorted({release for release in candidates if Scope(self.namespaces, name).covers(release)})
+        if len(found) > 1:
+            places = ", ".join(release.namespace for release in found)
+            raise GuardianError(f"several namespaces hold a release named {name}: {places}; choose one with -n")
+        if found:
+            return found[0]
+        for gap in unknown:
+            raise self.blind(gap)
+        raise GuardianError(f"no release named {name} is known in {self.scope_name}")
+
+    def blind(self, gap: Gap) -> GuardianError:
+        advice = (
+            "; if your rights cover one namespace, pass -n" if "(403)" in gap.reason and not self.namespaces else ""
+        )
+        return GuardianError(f"cannot read {gap.what}: {gap.reason}{advice}")
+
+    @property
+    def scope_name(self) -> str:
+        if not self.namespaces:
+            return "all namespaces"
+        return f"namespace{'s' * (len(self.namespaces) > 1)} {', '.join(self.namespaces)}"
+
+    def close(self) -> None:
+        for store in self._stores:
+            store.close()
