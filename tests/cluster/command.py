@@ -1,0 +1,131 @@
+"""Runs `guardian` as a user would, with a home of its own."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from click.testing import CliRunner
+
+from sandbox.client import Json
+from sandbox.helm import Helm
+
+_FOREIGN = ("GUARDIAN_", "HELM_", "KUBE", "HTTP_PROXY", "HTTPS_PROXY", "NO_COLOR", "FORCE_COLOR", "TTY_", "PYTHONPATH")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    code: int
+    stdout: str
+    stderr: str
+
+    @property
+    def json(self) -> Json:
+        assert self.stdout, self
+        document: Json = json.loads(self.stdout)
+        return document
+
+    @property
+    def findings(self) -> list[Json]:
+        return list(self.json["findings"])
+
+    @property
+    def checks(self) -> list[str]:
+        return [finding["check"] for finding in self.findings]
+
+    @property
+    def releases(self) -> dict[str, Json]:
+        return {release["release"]: release for release in self.json["releases"]}
+
+    def only(self, check: str) -> Json:
+        """The one finding of a complete scan."""
+        assert (self.checks, self.json["unknown"]) == ([check], []), self.stdout
+        return self.findings[0]
+
+    def assert_quiet(self) -> None:
+        assert (self.code, self.findings, self.json["complete"]) == (0, [], True), self.stdout
+
+    def error(self) -> str:
+        """The one line of a command that failed."""
+        lines = self.stderr.splitlines()
+        assert (self.code, len(lines)) == (2, 1), self
+        return lines[0]
+
+
+@dataclass(frozen=True)
+class Guardian:
+    kubeconfig: Path | None
+    namespaces: tuple[str, ...]
+    home: Path
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+    def within(self, *namespaces: str) -> "Guardian":
+        """With none, the whole cluster, where other tests have left their releases."""
+        return replace(self, namespaces=namespaces)
+
+    def using(self, kubeconfig: Path | None) -> "Guardian":
+        return replace(self, kubeconfig=kubeconfig)
+
+    def with_variables(self, **variables: str) -> "Guardian":
+        return replace(self, variables={**self.variables, **variables})
+
+    def with_rules(self, **document: object) -> "Guardian":
+        file = self.home / f"rules-{len(list(self.home.glob('rules-*')))}.yaml"
+        file.write_text(json.dumps({"apiVersion": "guardian/v1", **document}))
+        return self.with_variables(GUARDIAN_RULES=str(file))
+
+    def impatient(self) -> "Guardian":
+        """Fires at once where the default rules would wait."""
+        checks = ["ReleasePending", "ReleaseUninstalling", "ObjectTerminating"]
+        return self.with_rules(rules=[{"name": "at-once", "check": checks, "for": "0s"}])
+
+    def check(self, *arguments: str | Path) -> Outcome:
+        return self.run("check", "-o", "json", *arguments)
+
+    def history(self, *arguments: str | Path) -> list[Json]:
+        return list(self.run("history", "-o", "json", *arguments).json["entries"])
+
+    def run(self, *arguments: str | Path) -> Outcome:
+        """In this process, which saves the imports. Only one thread may do so at a time."""
+        from guardian.cli import main
+
+        env = {**dict.fromkeys(os.environ), **self.environment()}
+        result = CliRunner().invoke(main, self.arguments(*arguments), env=env, catch_exceptions=False)
+        return Outcome(result.exit_code, result.stdout, result.stderr)
+
+    def spawn(self, *arguments: str | Path, program: Path | None = None) -> Outcome:
+        """As a real process, outside the checkout."""
+        command = self.command(*arguments, program=program)
+        done = subprocess.run(
+            command, env=self.environment(), cwd=self.home, capture_output=True, text=True, timeout=120
+        )
+        return Outcome(done.returncode, done.stdout, done.stderr)
+
+    def command(self, *arguments: str | Path, program: Path | None = None) -> list[str]:
+        return [str(program or Path(sys.executable).with_name("guardian")), *self.arguments(*arguments)]
+
+    def arguments(self, *arguments: str | Path) -> list[str]:
+        return [*map(str, arguments), *(f"--namespace={namespace}" for namespace in self.namespaces)]
+
+    def environment(self) -> dict[str, str]:
+        return {
+            **{name: value for name, value in os.environ.items() if not name.upper().startswith(_FOREIGN)},
+            "HOME": str(self.home),
+            "XDG_STATE_HOME": str(self.home / "state"),
+            **({"KUBECONFIG": str(self.kubeconfig)} if self.kubeconfig else {}),
+            **self.variables,
+        }
+
+
+def paste_hint(helm: Helm, finding: Json) -> None:
+    program, *arguments = shlex.split(finding["hint"], comments=True)
+    assert program == "helm", finding["hint"]
+    helm.run(*arguments)
+
+
+def advice(finding: Json) -> str:
+    return f"{finding['message']}\n{finding['hint']}"

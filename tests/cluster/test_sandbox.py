@@ -1,0 +1,90 @@
+import os
+import signal
+import sys
+from pathlib import Path
+
+from sandbox.client import Client, path
+from sandbox.control_plane import ControlPlane
+from sandbox.process import Process
+from sandbox.proxy import Proxy
+from sandbox.waiting import wait_until
+from tests.cluster.arrange import config_map
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+def start_demo(folder: Path) -> Process:
+    for name in ("home", "tmp"):
+        (folder / name).mkdir()
+    env = {
+        **os.environ,
+        "PYTHONPATH": str(CHECKOUT),
+        "TMPDIR": str(folder / "tmp"),
+        "XDG_STATE_HOME": str(folder / "home"),
+        "KUBECONFIG": str(folder / "home" / "kubeconfig"),
+    }
+    return Process([sys.executable, "-u", "-m", "sandbox.demo"], folder / "demo.log", env)
+
+
+def children(pid: int) -> list[int]:
+    found = []
+    for entry in Path("/proc").glob("[0-9]*"):
+        if (status := process_status(int(entry.name))) and int(status[1]) == pid:
+            found.append(int(entry.name))
+    return found
+
+
+def process_status(pid: int) -> list[str] | None:
+    """State, parent and so on; None once the process has ended."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    except OSError:
+        return None
+    return None if fields[0] == "Z" else fields
+
+
+def test_the_demo_shows_each_incident_and_leaves_nothing_behind(tmp_path: Path) -> None:
+    with start_demo(tmp_path) as demo:
+        assert demo.wait(180) == 0, demo.output
+
+    places = [
+        demo.output.index(c) for c in ("ReleasePending", "ObjectMissing", "ReleaseUninstalling", "ReleaseVanished")
+    ]
+    assert places == sorted(places)
+    assert [*(tmp_path / "home").iterdir(), *(tmp_path / "tmp").iterdir()] == []
+
+
+def test_ctrl_c_ends_the_demos_programs_and_removes_its_files(tmp_path: Path) -> None:
+    with start_demo(tmp_path) as demo:
+        programs = wait_until(lambda: found if len(found := children(demo.pid)) >= 2 else None)
+        demo.signal(signal.SIGINT)
+        assert demo.wait() == 130, demo.output
+
+    assert not any(map(process_status, programs))
+    assert list((tmp_path / "tmp").iterdir()) == []
+
+
+def test_the_sandboxs_programs_die_with_a_parent_that_is_killed(tmp_path: Path) -> None:
+    with start_demo(tmp_path) as demo:
+        programs = wait_until(lambda: found if len(found := children(demo.pid)) >= 2 else None)
+
+    wait_until(lambda: not any(map(process_status, programs)))
+
+
+def test_the_proxy_streams_a_watch(plane: ControlPlane, proxy: Proxy, namespace: str) -> None:
+    client, settings = Client(proxy.url, plane.authority_file, plane.tokens["admin"]), path("configmaps", namespace)
+    version = client.get(settings)["metadata"]["resourceVersion"]
+    client.create(settings, config_map("watched"))
+
+    assert any(event["object"]["metadata"]["name"] == "watched" for event in client.watch(settings, version, 3600))
+
+
+def test_the_api_server_comes_back_with_its_data_and_keeps_an_audit_log() -> None:
+    policy = {"rules": [{"level": "Metadata", "users": ["alice"]}]}
+    with ControlPlane(audit_policy=policy) as plane:
+        plane.client_for("alice").create(path("configmaps", "default"), config_map("lasting"))
+        wait_until(lambda: "alice" in plane.audit_log.read_text())
+        plane.stop_api()
+        assert not plane.client.answers("/readyz")
+        plane.start_api()
+        assert plane.client.find(path("configmaps", "default", "lasting"))
