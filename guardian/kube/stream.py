@@ -52,12 +52,17 @@ def stream_items(read: Callable[[int], bytes], rest: Json) -> Iterator[Json]:
     if not text.take("{"):
         raise ValueError("not a JSON object")
     while not text.take("}"):
-        key = text.value()
-        listed = listed or key == "items"
-        if key == "items" and text.take("["):
-            while not text.take("]"):
-                yield text.value()
-        else:
+        key = str(text.value())
+        if key != "items":
             rest[key] = text.value()
+        elif text.take("["):
+            listed = True
+            while not text.take("]"):
+                item = text.value()
+                if not isinstance(item, dict):
+                    raise ValueError("an item is not a JSON object")
+                yield item
+        else:
+            listed = text.value() is None
     if not listed:
         raise ValueError("not a list")

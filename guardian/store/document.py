@@ -34,7 +34,7 @@ def decode(data: bytes, where: str) -> Memory:
     except ValidationError:
         try:
             require_format(number(json.loads(data), "format"), where)
-        except (ValueError, RecursionError):
+        except (ValueError, TypeError, RecursionError):
             raise damaged(where) from None
         raise damaged(where) from None
     require_format(document.format, where)

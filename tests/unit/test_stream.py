@@ -36,7 +36,19 @@ def test_a_list_cut_at_any_byte_is_an_error_and_never_a_shorter_list():
             read(LIST[:length])
 
 
-@pytest.mark.parametrize("data", [b"<html>Sign in</html>", b"[]", b"{}", b'{"kind": "Status"}', b'{"items": [oops]}'])
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"<html>Sign in</html>",
+        b"[]",
+        b"{}",
+        b'{"kind": "Status"}',
+        b'{"items": [oops]}',
+        b'{"items": "x"}',
+        b'{"items": [null]}',
+        b"{[1]: 2}",
+    ],
+)
 def test_an_answer_that_is_no_list_is_an_error_and_never_an_empty_list(data):
     with pytest.raises(ValueError):
         read(data)

@@ -1,0 +1,62 @@
+"""Builds views of one release, and replays them through the real judging code."""
+
+from dataclasses import replace
+
+from guardian.detect.hints import Hints
+from guardian.engine.judge import judge
+from guardian.model.health import Health
+from guardian.model.ids import ObjectId, ReleaseId
+from guardian.model.memory import Memory
+from guardian.model.record import Body, Declared, Record
+from guardian.model.snapshot import Live, ReleaseView, Unseen
+from guardian.rules.load import Source, parse_rules
+
+T0 = 1_800_000_000.0
+RELEASE = ReleaseId("edge", "ngf")
+APP = ObjectId("apps", "Deployment", "edge", "ngf")
+CONFIG = ObjectId("", "ConfigMap", "edge", "ngf")
+DECLARED = {APP: Declared("apps/v1", "Deployment", "", "ngf"), CONFIG: Declared("v1", "ConfigMap", "", "ngf")}
+RUNNING = {APP: Live("app", health=Health(1, 1)), CONFIG: Live("config")}
+GONE = dict.fromkeys(RUNNING, Unseen.ABSENT)
+
+
+def rules(text=""):
+    return parse_rules([Source("rules.yaml", f"apiVersion: guardian/v1\n{text}")])
+
+
+def view(*statuses, objects=RUNNING, installed=T0, **changes):
+    """One record for each status, from revision 1."""
+    records = tuple(
+        Record(RELEASE, n, status, "secret", f"v{n}", f"{installed}-{n}", status, installed + n, installed + n, {})
+        for n, status in enumerate(statuses, 1)
+    )
+    result = ReleaseView(
+        RELEASE, True, records, objects=objects, searched=True, namespace=Live("ns"), namespace_labels={}, manager=""
+    )
+    if records:
+        body = Body(100, namespace="edge", chart="gateway", chart_version="1.0.0", first_deployed=installed)
+        good = next((record for record in reversed(records) if record.status in ("deployed", "superseded")), None)
+        result = replace(result, body=body, declared=DECLARED)
+        if good:
+            result = replace(result, good=good, good_body=body, good_declared=DECLARED)
+    return replace(result, **changes)
+
+
+class Story:
+    def __init__(self, text=""):
+        self.rules, self.memory, self.now = rules(text), Memory(RELEASE), T0 + 10
+
+    def see(self, seen, after=1):
+        """The findings, as check and state."""
+        self.now += after
+        self.memory = judge(self.memory, seen, self.rules, Hints(), self.now) or Memory(RELEASE)
+        return {finding.check.value: finding.state for finding in self.memory.findings}
+
+    @property
+    def finding(self):
+        (only,) = self.memory.findings
+        return only
+
+    @property
+    def events(self):
+        return [entry.event for entry in self.memory.trail]

@@ -1,0 +1,132 @@
+from dataclasses import replace
+
+import pytest
+
+from guardian.detect.hints import Hints
+from guardian.engine.accept import forget
+from guardian.model.errors import GuardianError
+from guardian.model.ids import ObjectId
+from guardian.model.memory import Memory
+from guardian.model.snapshot import Live, ReleaseView, Unseen
+from guardian.model.times import DAY, HOUR, MINUTE
+from tests.unit.scenes import APP, CONFIG, GONE, RELEASE, RUNNING, T0, Story, view
+
+EXPECT = "expect: [{namespace: edge, release: ngf}]"
+BLIND = ReleaseView(RELEASE)
+
+
+@pytest.mark.parametrize(
+    ("later", "check", "cause"),
+    [
+        ([view(objects=GONE)], "ReleaseVanished", "unknown"),
+        ([view("uninstalling"), view(objects=GONE)], "ReleaseVanished", "uninstalled"),
+        ([view("uninstalled", objects=GONE)], "ReleaseVanished", "uninstalled"),
+        ([view("deployed", namespace=Live("ns", deleting=T0))], "ReleaseVanished", "namespace-deleted"),
+        ([view(objects=GONE, namespace=Unseen.ABSENT)], "ReleaseVanished", "namespace-deleted"),
+        ([view(objects=RUNNING | {APP: Unseen.ABSENT})], "ReleaseVanished", "unknown"),
+        ([view(objects=RUNNING | {CONFIG: Unseen.ABSENT})], "ReleaseOrphaned", None),
+        ([view()], "ReleaseOrphaned", None),
+        ([view("deployed", objects=RUNNING | {APP: Unseen.ABSENT})], "ObjectMissing", None),
+        ([view("deployed", objects=RUNNING | {CONFIG: Live("another")})], "ObjectRecreated", None),
+        ([view("deployed", "failed")], "ReleaseFailed", None),
+        ([view("superseded")], "ReleaseFailed", None),
+    ],
+)
+def test_one_cause_gives_one_finding(later, check, cause):
+    story = Story()
+    assert story.see(view("deployed")) == {}
+    for seen in later:
+        story.see(seen)
+    assert (story.finding.check, story.finding.cause, story.finding.state) == (check, cause, "firing")
+
+
+@pytest.mark.parametrize(
+    "views",
+    [
+        [view("pending-install"), view("uninstalling"), view(objects=GONE)],
+        [view("deployed", "uninstalled", objects=GONE)],
+        [view("deployed"), view("superseded", "deployed", objects=RUNNING | {CONFIG: Live("replaced by Helm")})],
+        [view("deployed"), view(objects=dict.fromkeys(RUNNING, Unseen.UNKNOWN))],
+        [view("deployed"), view(objects={APP: Unseen.UNKNOWN, CONFIG: Unseen.ABSENT})],
+        [view("deployed"), BLIND],
+    ],
+)
+def test_what_was_never_deployed_or_could_not_be_read_has_not_vanished(views):
+    story = Story()
+    assert [story.see(seen) for seen in views][-1] == {}
+
+
+def test_a_failed_read_neither_opens_nor_closes_a_finding():
+    story = Story()
+    stuck = view("deployed", "pending-upgrade")
+    assert story.see(stuck) == {"ReleasePending": "waiting"}
+    assert story.see(BLIND, after=HOUR) == {"ReleasePending": "waiting"}
+    assert story.see(stuck) == {"ReleasePending": "firing"}
+    assert story.see(BLIND) == {"ReleasePending": "firing"}
+
+
+def test_a_rollback_may_still_create_what_the_failed_revision_dropped():
+    story, lacking = Story(), RUNNING | {CONFIG: Unseen.ABSENT}
+    assert "ObjectMissing" not in story.see(view("deployed", "failed", "pending-rollback", objects=lacking))
+    assert "ObjectMissing" in story.see(view("deployed", "failed", "pending-rollback", objects=lacking), 6 * MINUTE)
+
+
+def test_a_vanished_release_fades_after_a_day_and_expires_after_thirty():
+    story = Story()
+    story.see(view("deployed"))
+    story.see(view(objects=GONE))
+    story.see(view(objects={}), after=DAY)
+    assert story.finding.severity == "info"
+    assert "still gone" in story.finding.message
+    assert story.see(view(objects={}), after=29 * DAY) == {}
+    assert story.memory == Memory(RELEASE)
+
+
+def test_an_expected_release_needs_no_memory_and_never_fades():
+    story = Story(EXPECT)
+    story.see(view(objects={}))
+    story.see(view(objects={}), after=40 * DAY)
+    assert (story.finding.cause, story.finding.severity) == ("never-seen", "critical")
+    assert story.see(view("deployed")) == {}
+
+
+def test_reinstalls_are_counted_in_one_finding_that_is_held_for_an_hour():
+    story = Story()
+    for time in range(4):
+        story.see(view("deployed", installed=T0 + 1200 * time), after=1200)
+    assert "3 times" in story.finding.message
+    assert story.see(view("deployed", installed=T0 + 3600), after=HOUR) == {}
+
+
+def test_an_accepted_removal_stays_resolved_and_its_return_is_no_reinstall():
+    story = Story(EXPECT)
+    story.see(view("deployed"))
+    with pytest.raises(GuardianError, match="has not vanished"):
+        forget(story.memory, story.now)
+    story.see(view(objects=GONE))
+    story.memory = forget(story.memory, story.now)
+    assert story.see(view(objects={}), after=40 * DAY) == {}
+    assert story.see(view("deployed", installed=story.now)) == {}
+    assert story.events == ["installed", "removed", "firing", "accepted", "resolved", "installed"]
+    assert story.see(view(objects=GONE)) == {"ReleaseVanished": "firing"}
+
+
+def test_each_revision_is_one_entry_and_a_quiet_release_changes_nothing():
+    story = Story()
+    story.see(view("deployed"))
+    story.see(view("superseded", "superseded", "pending-rollback"))
+    story.see(view("superseded", "superseded", "deployed"))
+    assert story.events == ["installed", "upgraded", "rolled-back"]
+    before = story.memory
+    story.see(view("superseded", "superseded", "deployed"), after=DAY)
+    assert story.memory is before
+
+
+def test_a_hint_keeps_cluster_text_as_text_and_names_the_cluster():
+    hints = Hints("prod cluster")
+    role = ObjectId("rbac.authorization.k8s.io", "Role", "edge", "a'; reboot #\n")
+    assert hints.kubectl("get", role) == """kubectl get 'role/a'"'"'; reboot #\\n' -n edge --context 'prod cluster'"""
+    assert (
+        hints.helm(replace(Memory(RELEASE), driver="configmap"), "history")
+        == "HELM_DRIVER=configmap helm history ngf -n edge --kube-context 'prod cluster'"
+    )

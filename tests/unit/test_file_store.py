@@ -1,0 +1,76 @@
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from guardian.kube.identity import ClusterId
+from guardian.model.memory import TRAIL_LENGTH, Memory
+from guardian.store.base import StoreError
+from guardian.store.document import decode
+from guardian.store.file import FileStore
+from guardian.store.ledger import Ledger
+from tests.unit.scenes import APP, RELEASE
+
+HERE = ClusterId("uid", "print")
+
+
+@pytest.fixture
+def path(tmp_path):
+    with closing(FileStore(tmp_path / "state.db", HERE)) as store:
+        store.write(Memory(RELEASE, revision=3), None)
+    return tmp_path / "state.db"
+
+
+def sql(statement):
+    def run(path):
+        with closing(sqlite3.connect(path, isolation_level=None)) as db:
+            db.execute(statement)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("damage", "said"),
+    [
+        (lambda path: path.write_text("my notes"), "is damaged"),
+        (lambda path: path.write_bytes(path.read_bytes()[:5000]), "is damaged"),
+        (sql("PRAGMA application_id = 7"), "is damaged"),
+        (sql("PRAGMA user_version = 2"), "has format 2"),
+        (sql("DROP TABLE releases"), "is damaged"),
+        (sql("UPDATE releases SET document = '{'"), "is damaged"),
+        (sql("UPDATE releases SET document = 5"), "is damaged"),
+        (sql("""UPDATE releases SET document = '{"format": 9}'"""), "has format 9"),
+        (sql("UPDATE about SET value = 'other' WHERE key = 'uid'"), "another cluster"),
+    ],
+)
+def test_a_file_that_cannot_be_trusted_is_refused_by_name_and_left_as_it_is(path, damage, said):
+    damage(path)
+    before = path.read_bytes()
+    with pytest.raises(StoreError, match=said) as caught:
+        Ledger(FileStore(path, HERE))
+    assert str(path) in str(caught.value)
+    assert path.read_bytes() == before
+
+
+def test_two_writers_lose_none_of_each_others_changes(path):
+    one, other = Ledger(FileStore(path, HERE)), Ledger(FileStore(path, HERE))
+    one.update(RELEASE, lambda memory: replace(memory, chart="gateway"))
+    other.update(RELEASE, lambda memory: replace(memory, status="failed"))
+    assert Ledger(FileStore(path, None)).get(RELEASE) == Memory(RELEASE, revision=3, chart="gateway", status="failed")
+    assert path.stat().st_mode & 0o077 == 0
+
+
+def test_the_trail_keeps_its_newest_entries():
+    memory = Memory(RELEASE)
+    for number in range(TRAIL_LENGTH + 5):
+        memory = memory.noting(number, "upgraded", "")
+    assert (len(memory.trail), memory.trail[0].number) == (TRAIL_LENGTH, 6)
+
+
+def test_a_document_of_format_1_opens_whole():
+    memory = decode((Path(__file__).parents[1] / "data/memory/format-1.json").read_bytes(), "the sample")
+    assert (memory.release, memory.removal.cause, memory.objects[0].id) == (RELEASE, "uninstalled", APP)
+    assert [entry.event for entry in memory.trail] == ["installed", "uninstalling", "removed", "firing"]
+    assert [(finding.check, finding.state) for finding in memory.findings] == [("ReleaseVanished", "firing")]
