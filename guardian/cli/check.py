@@ -5,13 +5,13 @@ from collections import Counter
 
 import click
 
-from guardian.cli import ERROR, complain, options, render
+from guardian.cli import ERROR, options, render
 from guardian.cli.session import Session
 from guardian.kube.errors import ApiError
 from guardian.model.finding import Severity
 from guardian.model.report import Report, report_json
 from guardian.model.snapshot import Gap
-from guardian.model.text import counted, printable
+from guardian.model.text import counted
 
 
 @click.command("check")
@@ -48,26 +48,19 @@ def command(
         session.the_one(release, present or guard.views, report.unknown)
     if output != "table":
         render.dump(report_json(report), output)
-    elif snapshot.listed or report.findings:
-        render.say(*_lines(session, report, release, selector))
-    if not snapshot.listed and report.unknown:
-        complain(session.blind(report.unknown[0]))
+    if not snapshot.listed and not report.releases:
+        raise session.blind(report.unknown[0])
+    if output == "table":
+        scope = ", ".join(filter(None, [session.scope_name, release and f"release {release}", selector]))
+        render.say(*render.heading(report, f"{session.api.server}, {scope}"), *_lines(report))
     states = ("firing", "waiting") if fail_on_waiting else ("firing",)
     failing = any(f.state in states and f.severity.rank >= Severity(fail_on).rank for f in report.findings)
     click.get_current_context().exit(1 if failing else ERROR if report.unknown else 0)
 
 
-def _lines(session: Session, report: Report, release: str | None, selector: str | None) -> list[str]:
-    scope = ", ".join(filter(None, [session.scope_name, release and f"release {release}", selector]))
-    lines = [
-        f"Cluster: {render.bold(report.context)} {printable(f'({session.api.server}), {scope}')}",
-        render.memory_line(report.store, report.remembers_since),
-        "",
-    ]
-    for finding in report.findings:
-        lines += render.finding_lines(finding, report.time)
-    lines += [f"{render.bold('UNKNOWN', 'magenta')}  {gap.what}: {printable(gap.reason)}" for gap in report.unknown]
-    lines += [f"Skipped {gap.what}: {printable(gap.reason)}" for gap in report.skipped]
+def _lines(report: Report) -> list[str]:
+    lines = [line for finding in report.findings for line in render.finding_lines(finding, report.time)]
+    lines += render.gap_lines(report)
     tally = Counter(f.severity.value if f.state == "firing" else f.state for f in report.findings)
     verdict = ", ".join(f"{count} {word}" for word, count in tally.items()) or "no findings"
     if report.unknown:

@@ -6,7 +6,7 @@ import click
 
 from guardian.cli import options, render
 from guardian.cli.session import Session
-from guardian.engine.accept import forget
+from guardian.engine.accept import forget, was_removed
 from guardian.model.errors import GuardianError
 from guardian.model.text import printable
 
@@ -19,7 +19,9 @@ def command(session: Session, release: str) -> None:
     if session.state == "none":
         raise GuardianError("with --state none there is no memory to note it in")
     guard = session.guard(release)
-    snapshot = guard.look()
-    found = session.the_one(release, snapshot.views, snapshot.unknown)
+    memories = {r: memory for r, memory in guard.ledger.memories().items() if guard.scope.covers(r)}
+    # A look would judge it by this command's rules, which need not be those that found it gone.
+    unknown = () if any(map(was_removed, memories.values())) else guard.look().unknown
+    found = session.the_one(release, [*memories, *guard.known()], unknown)
     guard.ledger.update(found, lambda memory: forget(memory, time.time()))
     render.say(printable(f"Accepted the removal of {found}. Memory: {guard.ledger.store.name}"))

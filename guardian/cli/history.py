@@ -10,7 +10,7 @@ from guardian.model.ids import API_VERSION
 from guardian.model.report import entry_json
 from guardian.model.snapshot import Scope
 from guardian.model.text import printable
-from guardian.model.times import format_time, parse_duration, parse_time
+from guardian.model.times import parse_duration, parse_time
 
 
 def _moment(text: str) -> float:
@@ -38,7 +38,6 @@ def command(session: Session, release: str | None, since: float | None, output: 
     if output != "table":
         render.dump({"apiVersion": API_VERSION, "entries": [entry_json(*pair) for pair in entries]}, output)
     elif entries:
-        rows = [(format_time(e.time), r, e.event, e.actor.user if e.actor else "-", e.message) for r, e in entries]
-        render.say(*render.table(("TIME", "RELEASE", "EVENT", "WHO", "MESSAGE"), rows))
+        render.say(*render.trail(entries))
     else:
         click.echo(f"No entries in {session.scope_name}.", err=True)

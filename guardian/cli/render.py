@@ -11,6 +11,9 @@ import yaml
 
 from guardian.model.fields import Json
 from guardian.model.finding import Finding, Severity
+from guardian.model.ids import ReleaseId
+from guardian.model.memory import Entry
+from guardian.model.report import Report
 from guardian.model.text import printable
 from guardian.model.times import format_duration, format_time
 
@@ -40,10 +43,21 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str
     return [bold(first), *rest]
 
 
-def memory_line(store: str, since: float | None) -> str:
-    if since:
-        return printable(f"Memory: {store}, since {format_time(since)}")
-    return printable(f"Memory: {store}. With no memory yet, a vanished release is found only if the rules 'expect' it.")
+def heading(report: Report, where: str) -> list[str]:
+    memory = ". With no memory yet, a vanished release is found only if the rules 'expect' it."
+    if report.remembers_since:
+        memory = f", since {format_time(report.remembers_since)}"
+    return [f"Cluster: {bold(report.context)} ({printable(where)})", printable(f"Memory: {report.store}{memory}"), ""]
+
+
+def gap_lines(report: Report) -> list[str]:
+    unknown = [f"{bold('UNKNOWN', 'magenta')}  {gap.what}: {printable(gap.reason)}" for gap in report.unknown]
+    return [*unknown, *(f"Skipped {gap.what}: {printable(gap.reason)}" for gap in report.skipped)]
+
+
+def trail(entries: Sequence[tuple[ReleaseId, Entry]]) -> list[str]:
+    rows = [(format_time(e.time), r, e.event, e.actor.user if e.actor else "-", e.message) for r, e in entries]
+    return table(("TIME", "RELEASE", "EVENT", "WHO", "MESSAGE"), rows)
 
 
 def finding_lines(finding: Finding, now: float) -> list[str]:
@@ -52,7 +66,7 @@ def finding_lines(finding: Finding, now: float) -> list[str]:
     age = format_duration(now - finding.since)
     return [
         f"{bold(label, _COLOURS[finding.severity] if firing else None)}  {bold(str(finding.release))}"
-        f"  {finding.check}  for {age}{'  DOWN' if finding.down else ''}",
+        f"  {finding.check}  for {age}{'  DOWN' * finding.down}{'  (as last seen)' * (not finding.confirmed)}",
         f"  {printable(finding.message)}",
         f"    {click.style(printable(finding.hint), fg='green')}",
         "",

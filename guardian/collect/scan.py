@@ -132,7 +132,7 @@ class _Round:
         wanted.update(ObjectId(*ids.SERVICE_ACCOUNT, o.namespace, d.account) for o, d in newest.items() if d.account)
         if view.status != "deployed":
             wanted.update(obj for obj, hook in hooks.items() if hook.started and obj.name)
-        if not view.records and not (memory := self._memory(release)).removal:
+        if view.good is None and not (memory := self._memory(release)).removal:
             for remembered in memory.objects:
                 objects.resource(remembered.id.type, remembered.api_version)
                 wanted.add(remembered.id)

@@ -53,6 +53,19 @@ class Case:
     def carry(self, undecided: Callable[[Finding], bool]) -> None:
         self.carried.update({finding.key: finding for finding in self.memory.findings if undecided(finding)})
 
+    def defer(self, key: Key) -> None:
+        """Keeps what was just reported waiting, whatever the rules say."""
+        self.carried[key] = self.found.pop(key)
+
+    def way_back(self, revision: int | None) -> str:
+        """A rollback, unless it would fail or fight another manager."""
+        body = self.view.good_body
+        if revision is None or self.memory.manager or self.view.unserved:
+            return self.hints.helm(self.memory, "history")
+        # Without the flag Helm 4 stops halfway at a field that an autoscaler owns, and then no revision is deployed.
+        flags = ["--force-conflicts"] if body and body.server_side else []
+        return self.hints.helm(self.memory, "rollback", revision, *flags)
+
     def is_down(self, objects: Iterable[ObjectId]) -> bool:
         sightings = (self.view.sighting(obj) for obj in objects if obj.type in WORKLOADS)
         return any(is_gone(seen) or (isinstance(seen, Live) and seen.health and seen.health.down) for seen in sightings)

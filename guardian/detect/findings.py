@@ -1,10 +1,11 @@
 """Runs the checks that apply to a release, so that one cause gives one finding."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from guardian.detect import objects, presence, records
 from guardian.detect.case import Case
-from guardian.model.finding import Finding
+from guardian.model.finding import Finding, Key
 from guardian.model.memory import Memory
 from guardian.model.record import LEAVING
 
@@ -25,7 +26,7 @@ def find(case: Case) -> None:
         objects.check(case)
 
 
-def track(memory: Memory, findings: tuple[Finding, ...], now: float) -> Memory:
+def track(memory: Memory, findings: tuple[Finding, ...], now: float, ignored: Collection[Key] = ()) -> Memory:
     """Keeps the findings, and writes into the trail which of them began or ended."""
     if findings == memory.findings:
         return memory
@@ -38,5 +39,6 @@ def track(memory: Memory, findings: tuple[Finding, ...], now: float) -> Memory:
                 memory = memory.noting(now, "firing", message, about=finding, actor=finding.actor)
     for finding in was.values():
         subject = f" on {finding.object}" if finding.object else ""
-        memory = memory.noting(now, "resolved", f"{finding.check}{subject} is resolved.", about=finding)
+        event = "ignored" if finding.key in ignored else "resolved"
+        memory = memory.noting(now, event, f"{finding.check}{subject} is {event}.", about=finding)
     return replace(memory, findings=findings)

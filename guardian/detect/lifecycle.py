@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from guardian.detect.revisions import note_revisions
+from guardian.model.finding import Check
 from guardian.model.ids import WORKLOADS, ObjectId, ReleaseId
 from guardian.model.memory import EXPIRES_AFTER, HELD_FOR, Memory, Remembered, Removal
 from guardian.model.record import LEAVING
@@ -32,7 +33,7 @@ def observe(memory: Memory, view: ReleaseView, now: float, *, expected: bool) ->
             memory = replace(memory, deployed_revision=view.good.revision, deployed_uid=view.good.uid, objects=objects)
     if not (memory.seen_deployed or expected):
         return replace(memory, removal=None) if memory.removal else memory
-    if not memory.removal and (cause := _cause_of_removal(memory, view)):
+    if not memory.removal and (cause := _cause_of_removal(memory, view, before.status)):
         memory = replace(memory, removal=Removal(_time_of_removal(view, now), cause))
         if cause != "never-seen":
             memory = memory.noting(now, "removed", f"{HOW_IT_WENT[cause]}.")
@@ -69,7 +70,8 @@ def _stands(view: ReleaseView) -> bool:
 
 def _standing(memory: Memory, view: ReleaseView, now: float) -> Memory:
     installed_at = (view.good_body and view.good_body.first_deployed) or memory.installed_at
-    again = memory.removal or memory.installed_at not in (None, installed_at)
+    adopted = memory.finding(Check.RELEASE_ORPHANED)
+    again = memory.removal or (memory.installed_at not in (None, installed_at) and not adopted)
     if again and memory.seen_deployed and not memory.accepted:
         recent = memory.reinstalled_at is not None and now - memory.reinstalled_at < HELD_FOR
         memory = replace(memory, reinstalls=memory.reinstalls + 1 if recent else 1, reinstalled_at=now)
@@ -109,20 +111,27 @@ def _remember_objects(before: Memory, view: ReleaseView, now: float) -> tuple[Re
         recreated = old.recreated if old and old.recreated and now - old.recreated < HELD_FOR else None
         if isinstance(seen, Live):
             uid, recreated = seen.uid, now if uid not in (None, seen.uid) else recreated
-        lasting = bool(obj.namespace) and not (declared.kept or declared.transient)
+        lasting = not (declared.kept or declared.transient)
         objects.append(Remembered(obj, declared.api_version, lasting, uid, recreated))
     return tuple(objects)
 
 
-def _cause_of_removal(memory: Memory, view: ReleaseView) -> str | None:
+def _cause_of_removal(memory: Memory, view: ReleaseView, last_status: str) -> str | None:
     """None while it is there, or while a failed read leaves that open."""
-    if not (view.status == "uninstalled" or is_gone(view.namespace) or (not view.records and _emptied(memory, view))):
+    history_lost = not view.records or _began_anew(memory, view)
+    if not (view.status == "uninstalled" or is_gone(view.namespace) or (history_lost and _emptied(memory, view))):
         return None
-    if memory.status in LEAVING:
+    if memory.status in LEAVING or (last_status in LEAVING and history_lost):
         return "uninstalled"
     if not (memory.seen_deployed or view.records):
         return "never-seen"
     return "namespace-deleted" if is_gone(view.namespace) else "unknown"
+
+
+def _began_anew(memory: Memory, view: ReleaseView) -> bool:
+    """The records are those of another installation, which has yet to succeed."""
+    began = view.body.first_deployed if view.body else None
+    return view.good is None and None not in (began, memory.installed_at) and began != memory.installed_at
 
 
 def _emptied(memory: Memory, view: ReleaseView) -> bool:
@@ -131,7 +140,9 @@ def _emptied(memory: Memory, view: ReleaseView) -> bool:
     lasting = {obj.id: view.sighting(obj.id) for obj in memory.objects if obj.lasting}
     if any(obj.type in WORKLOADS and is_gone(seen) for obj, seen in lasting.items()):
         return True
-    return all(is_gone(seen) or seen is Unseen.SKIPPED for seen in lasting.values())
+    telling = [seen for obj, seen in lasting.items() if obj.namespace] or list(lasting.values())
+    read = [seen for seen in telling if seen is not Unseen.SKIPPED]
+    return all(map(is_gone, read)) and bool(read or not telling or memory.status in LEAVING)
 
 
 def _time_of_removal(view: ReleaseView, now: float) -> float:

@@ -51,13 +51,25 @@ def _missing(case: Case, obj: ObjectId, declared: Declared) -> None:
         return  # Kubernetes removes the token of an account that is not there
     if is_gone(view.objects.get(namespace_id(obj.namespace), Unseen.UNKNOWN)) and obj.type not in WORKLOADS:
         return  # it went with a namespace of the release's own, which has the finding
+    advice = "A rollback creates it again, and also undoes changes made since, such as scaling."
+    if case.memory.manager:
+        advice = f"The release is managed by {case.memory.manager}: mend it there."
     case.report(
         Check.OBJECT_MISSING,
-        f"{obj} is in the manifest of revision {view.good.revision}, and not in the cluster.",
-        case.hints.helm(case.memory, "rollback", view.good.revision),
+        f"{obj} is in the manifest of revision {view.good.revision}, and not in the cluster. {advice}",
+        case.way_back(view.good.revision),
         obj=obj,
         down=obj.type in WORKLOADS,
     )
+    before = case.memory.finding(Check.OBJECT_MISSING, obj)
+    # Hooks delete what Helm cannot change in place, for Helm to create anew.
+    hooked = _helm_may_be_at_work(case) and any(hook.started for hook in view.hooks.values())
+    if hooked and (before is None or before.state == "waiting"):
+        case.defer((Check.OBJECT_MISSING, obj))
+
+
+def _helm_may_be_at_work(case: Case) -> bool:
+    return case.view.status in PENDING and case.now - case.view.records[-1].created <= _HELMS_PATIENCE
 
 
 def _helm_may_yet_create(case: Case, obj: ObjectId) -> bool:
@@ -66,7 +78,7 @@ def _helm_may_yet_create(case: Case, obj: ObjectId) -> bool:
     if view.status not in PENDING or case.memory.finding(Check.OBJECT_MISSING, obj):
         return False
     follows_good = view.good is not None and newest.revision == view.good.revision + 1
-    return view.status == "pending-install" or not (follows_good or case.now - newest.created > _HELMS_PATIENCE)
+    return view.status == "pending-install" or (_helm_may_be_at_work(case) and not follows_good)
 
 
 def _terminating(case: Case, obj: ObjectId, seen: Live) -> None:

@@ -33,10 +33,10 @@ def _vanished(case: Case, removal: Removal) -> None:
     if memory.deployed_revision:
         message += f" It last ran revision {memory.deployed_revision} ({memory.chart} {memory.chart_version})."
     if removal.cause != "never-seen":
-        message += " If that was meant, accept it with 'guardian forget'."
+        message += f" If that was meant, run: {case.hints.guardian('forget', memory.release)}"
     hint = case.hints.guardian("history", memory.release)
     if view.status == "uninstalled" and memory.deployed_revision in [record.revision for record in view.records]:
-        hint = case.hints.helm(memory, "rollback", memory.deployed_revision)
+        hint = case.way_back(memory.deployed_revision)
     down = not memory.objects or any(obj.lasting and obj.id.type in WORKLOADS for obj in memory.objects)
     case.report(Check.RELEASE_VANISHED, message, hint, since=removal.time, cause=removal.cause, down=down)
 
@@ -53,3 +53,6 @@ def _orphaned(case: Case) -> None:
             case.hints.kubectl("describe", left[0]),
             down=case.is_down(left),
         )
+    elif case.memory.seen_deployed:
+        message = "Helm's records are gone, and this user may not read the objects to see whether they went too."
+        case.report(Check.RELEASE_ORPHANED, message, case.hints.guardian("history", case.memory.release))

@@ -40,11 +40,11 @@ def check(case: Case) -> None:
 def _pending(case: Case, newest: Record) -> None:
     view = case.view
     sentences = [f"Revision {newest.revision} is {view.status}, and Helm refuses other upgrades until that ends."]
-    sentences.append(_last_good(view) if view.good else _what_exists(view))
+    sentences += [_last_good(view) if view.good else _what_exists(view), "Before you act, see that no Helm still runs."]
     case.report(
         Check.RELEASE_PENDING,
         _with_reasons(case, sentences),
-        _way_back(case),
+        case.way_back(view.good.revision if view.good else None),
         since=newest.created,
         down=case.is_down(_running(view)),
     )
@@ -58,7 +58,7 @@ def _failed(case: Case, newest: Record) -> None:
     case.report(
         Check.RELEASE_FAILED,
         _with_reasons(case, [f"Revision {newest.revision} {how}.", _last_good(view)]),
-        _way_back(case),
+        case.way_back(view.good.revision if view.good else None),
         since=newest.written or newest.created,
         down=case.is_down(_running(view)),
     )
@@ -125,10 +125,3 @@ def _last_good(view: ReleaseView) -> str:
 def _running(view: ReleaseView) -> list[ObjectId]:
     """What should be running now. An object that a stuck revision never got to create was not lost."""
     return [obj for obj in view.declared if obj in view.good_declared or isinstance(view.sighting(obj), Live)]
-
-
-def _way_back(case: Case) -> str:
-    view = case.view
-    if view.good and not case.memory.manager and not view.unserved:
-        return case.hints.helm(case.memory, "rollback", view.good.revision)
-    return case.hints.helm(case.memory, "history")

@@ -10,11 +10,16 @@ from guardian.model.memory import Memory
 _ABSENCES = (Check.RELEASE_VANISHED, Check.RELEASE_ORPHANED, Check.RELEASE_REINSTALLED)
 
 
+def was_removed(memory: Memory) -> bool:
+    return bool(memory.removal) or any(finding.check in _ABSENCES for finding in memory.findings)
+
+
 def forget(memory: Memory, now: float) -> Memory:
     if memory.accepted:
         return memory
-    if not (memory.removal or memory.finding(Check.RELEASE_ORPHANED)):
+    if not was_removed(memory):
         raise GuardianError(f"{memory.release} has not vanished, so there is no removal to accept")
-    memory = replace(memory, accepted=now, reinstalled_at=None, looks=memory.looks + 1)
+    gone = memory.removal or memory.finding(Check.RELEASE_ORPHANED)  # or else it is back, and guarded as before
+    memory = replace(memory, accepted=now if gone else None, reinstalled_at=None, looks=memory.looks + 1)
     memory = memory.noting(now, "accepted", "The removal was accepted.")
     return track(memory, tuple(finding for finding in memory.findings if finding.check not in _ABSENCES), now)

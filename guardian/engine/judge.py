@@ -17,13 +17,15 @@ def judge(memory: Memory, view: ReleaseView, rules: Rules, hints: Hints, now: fl
     expected = memory.release in rules.expected
     case = Case(observe(memory, view, now, expected=expected), view, now, hints, expected)
     find(case)
-    findings = []
+    findings, ignored = [], set()
     for key, finding in (case.carried | case.found).items():
         if decided := decide(rules, finding, case.memory, now):
             # Time alone must not open a finding that could not be looked at.
             unproved = key not in case.found and finding.state == "waiting"
             findings.append(replace(decided, state="waiting") if unproved else decided)
-    after = track(case.memory, tuple(sorted(findings, key=lambda finding: str(finding.key))), now)
+        else:
+            ignored.add(key)
+    after = track(case.memory, tuple(sorted(findings, key=lambda finding: str(finding.key))), now, ignored)
     if not expected and has_expired(after, view, now):
         return None
     return memory if after == memory else replace(after, looks=memory.looks + 1)

@@ -101,6 +101,7 @@ def digest(release: Json, size: int = 0) -> Body:
         first_deployed=moment(info, "first_deployed"),
         deleted=moment(info, "deleted"),
         rollback=text(info, "description").startswith("Rollback "),
+        server_side=text(release, "apply_method") == "ssa",
         fleet=mapping(chart, "annotations").keys() >= _FLEET_MARKS,
         objects=tuple(obj for obj in declared_objects(text(release, "manifest")) if obj.name),
         hooks=tuple(hook for entry in mappings(release, "hooks") for hook in _hooks(entry)),

@@ -64,6 +64,7 @@ class Finding:
     severity: Severity = Severity.WARNING
     state: State = "waiting"
     rule: str = ""
+    confirmed: bool = True  # false in a report whose look could not tell whether it still holds
 
     @property
     def key(self) -> Key:

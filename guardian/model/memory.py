@@ -23,7 +23,7 @@ class Remembered(NamedTuple):
 
     id: ObjectId
     api_version: str
-    lasting: bool  # namespaced, and goes only when the release does
+    lasting: bool  # goes only when the release does
     uid: str | None
     recreated: float | None = None
 

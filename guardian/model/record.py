@@ -61,6 +61,7 @@ class Body:
     first_deployed: float | None = None  # the same in every revision of one installation
     deleted: float | None = None
     rollback: bool = False
+    server_side: bool = False  # applied as Helm 4 does by default
     fleet: bool = False
     objects: tuple[Declared, ...] = ()
     hooks: tuple[Hook, ...] = ()

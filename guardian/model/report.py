@@ -75,6 +75,7 @@ def finding_json(finding: Finding) -> Json:
         "actor": actor_json(finding.actor),
         "message": finding.message,
         "hint": finding.hint,
+        "confirmed": finding.confirmed,
     }
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from guardian.kube.api import Api
 from guardian.kube.identity import identify
-from guardian.store.base import Store
+from guardian.store.base import Store, StoreError
 from guardian.store.file import FileStore
 
 
@@ -14,6 +14,8 @@ def open_store(where: str, connect: Callable[[], Api], *, writing: bool) -> Stor
     """A file that is only read needs no cluster, so that its history can be read anywhere."""
     if where == "none":
         return Store()
+    if where.startswith("cluster:"):
+        raise StoreError("memory in the cluster is not supported; give --state a file's path")
     if where != "auto":
         return FileStore(Path(where).expanduser(), identify(connect()) if writing else None)
     cluster = identify(connect())

@@ -7,9 +7,10 @@ from guardian.engine.accept import forget
 from guardian.model.errors import GuardianError
 from guardian.model.ids import ObjectId
 from guardian.model.memory import Memory
+from guardian.model.record import Declared, Hook
 from guardian.model.snapshot import Live, ReleaseView, Unseen
 from guardian.model.times import DAY, HOUR, MINUTE
-from tests.unit.scenes import APP, CONFIG, GONE, RELEASE, RUNNING, T0, Story, view
+from tests.unit.scenes import APP, CONFIG, GONE, RELEASE, RUNNING, T0, Story, rules, view
 
 EXPECT = "expect: [{namespace: edge, release: ngf}]"
 BLIND = ReleaseView(RELEASE)
@@ -130,3 +131,40 @@ def test_a_hint_keeps_cluster_text_as_text_and_names_the_cluster():
         hints.helm(replace(Memory(RELEASE), driver="configmap"), "history")
         == "HELM_DRIVER=configmap helm history ngf -n edge --kube-context 'prod cluster'"
     )
+
+
+def test_an_uninstall_is_not_hidden_by_an_install_that_sticks():
+    story = Story()
+    story.see(view("deployed"))
+    stuck = view("pending-install", objects=GONE, installed=story.now)
+    assert story.see(stuck) == {"ReleaseVanished": "firing", "ReleasePending": "waiting"}
+    assert story.see(view("deployed", installed=story.now)) == {"ReleaseReinstalled": "firing"}
+    story.memory = forget(story.memory, story.now)
+    assert (story.memory.findings, story.memory.accepted) == ((), None)
+
+
+def test_objects_that_may_not_be_read_are_not_taken_for_gone():
+    story = Story()
+    story.see(view("deployed"))
+    assert story.see(view(objects=dict.fromkeys(RUNNING, Unseen.SKIPPED))) == {"ReleaseOrphaned": "firing"}
+
+
+def test_adopting_orphans_is_no_reinstall():
+    story = Story()
+    story.see(view("deployed"))
+    story.see(view())
+    assert story.see(view("deployed", installed=story.now)) == {}
+
+
+def test_a_hook_may_delete_what_its_upgrade_will_create_anew():
+    hooks = {ObjectId("batch", "Job", "edge", "hook"): Hook(Declared("batch/v1", "Job", "", "hook"), (), True)}
+    story, upgrading = Story(), view("deployed", "pending-upgrade", objects=RUNNING | {APP: Unseen.ABSENT}, hooks=hooks)
+    assert story.see(upgrading)["ObjectMissing"] == "waiting"
+    assert story.see(upgrading, after=6 * MINUTE)["ObjectMissing"] == "firing"
+
+
+def test_an_ignored_finding_is_not_called_resolved():
+    story, failed = Story(), view("deployed", "failed")
+    story.see(failed)
+    story.rules = rules("rules: [{ignore: true}]")
+    assert (story.see(failed), story.events[-1]) == ({}, "ignored")
