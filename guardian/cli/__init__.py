@@ -12,7 +12,7 @@ from guardian import __version__
 from guardian.model.errors import GuardianError
 from guardian.model.text import printable
 
-_COMMANDS = ("check", "history", "forget", "rules")
+_COMMANDS = ("check", "explain", "history", "forget", "rules")
 ERROR = 2
 
 

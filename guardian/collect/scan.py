@@ -7,17 +7,20 @@ from functools import partial
 
 from guardian.collect.managers import k3s_releases, manager_of
 from guardian.collect.objects import Objects, read_namespaces
+from guardian.collect.pods import examine, looks_unhealthy
 from guardian.collect.reader import Reader
 from guardian.collect.records import Bodies, RecordIndex, last_deployed, list_records
 from guardian.kube.api import Api
 from guardian.kube.discovery import Discovery
 from guardian.model import ids
+from guardian.model.finding import Check
 from guardian.model.ids import Kind, ObjectId, ReleaseId
 from guardian.model.memory import Memory
-from guardian.model.record import Body, Declared, Record
+from guardian.model.record import LEAVING, Body, Declared, Record
 from guardian.model.snapshot import Live, ReleaseView, Scope, Snapshot, Unseen
 
 _ROUNDS = 3  # a release that Helm is working on gets this many chances to hold still
+_RECENT = 10
 _ORPHAN_KINDS = (ids.DEPLOYMENT, ids.STATEFUL_SET, ids.DAEMON_SET, ids.CRON_JOB, ids.SERVICE)
 
 
@@ -49,6 +52,12 @@ class Collector:
         if only is None and first.index.listed:
             self._bodies.keep_only(first.index.found)
         return Snapshot(views, tuple(reader.unknown.values()), tuple(reader.skipped.values()), first.index.listed)
+
+    def recent_bodies(self, view: ReleaseView) -> dict[int, Body]:
+        """Of its newest records, by revision."""
+        bodies, records = Bodies(), view.records[-_RECENT:]
+        bodies.fetch(Reader(self.api, self.scope, self._progress), records, cached=False)
+        return {record.revision: body for record in records if (body := bodies.of(record))}
 
     def _discover(self, reader: Reader) -> Discovery | None:
         found = reader.attempt("the list of APIs", lambda: Discovery(self.api))
@@ -132,7 +141,9 @@ class _Round:
         wanted.update(ObjectId(*ids.SERVICE_ACCOUNT, o.namespace, d.account) for o, d in newest.items() if d.account)
         if view.status != "deployed":
             wanted.update(obj for obj, hook in hooks.items() if hook.started and obj.name)
-        if view.good is None and not (memory := self._memory(release)).removal:
+        memory = self._memory(release)
+        # Looking for what is known to be gone is worth its requests only when someone asks about this release.
+        if view.good is None and (not memory.removal or self._reader.scope.name):
             for remembered in memory.objects:
                 objects.resource(remembered.id.type, remembered.api_version)
                 wanted.add(remembered.id)
@@ -202,6 +213,7 @@ class _Round:
             if odd or view.unserved or self._surprises(view, memory):
                 suspects.add(view.release)
         objects.confirm(doubted)
+        objects.live.update(examine(self._reader, self._unhealthy()))
         namespaces = read_namespaces(self._reader, {v.release.namespace for v in self._known()}) if self.views else {}
         if suspects:
             self._read_records_again(suspects)
@@ -213,6 +225,18 @@ class _Round:
             self.views[view.release] = replace(
                 view, objects=sightings, namespace=namespace, namespace_labels=labels, searched=objects.searched
             )
+
+    def _unhealthy(self) -> dict[ObjectId, Live]:
+        unhealthy = {}
+        for view in self._known():
+            memory = self._memories.get(view.release)
+            for obj in () if view.status in LEAVING else view.declared.keys() | view.good_declared.keys():
+                seen = self._objects.live.get(obj)
+                if seen and seen.health and not seen.deleting:
+                    was_failing = bool(memory and memory.finding(Check.WORKLOAD_FAILING, obj))
+                    if looks_unhealthy(obj, seen.health, was_failing=was_failing):
+                        unhealthy[obj] = seen
+        return unhealthy
 
     def _surprises(self, view: ReleaseView, memory: Memory | None) -> bool:
         """Whether the records say something that a stale cache, or a passing moment of Helm's work, could explain."""

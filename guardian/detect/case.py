@@ -31,6 +31,7 @@ class Case:
         since: float | None = None,
         cause: str | None = None,
         down: bool = False,
+        stage: str = "",
     ) -> None:
         """Without `since`, the finding is as old as its first sight."""
         memory, previous = self.memory, self.memory.finding(check, obj)
@@ -48,6 +49,7 @@ class Case:
             obj,
             cause,
             down,
+            stage=stage,
         )
 
     def carry(self, undecided: Callable[[Finding], bool]) -> None:

@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from guardian.detect import objects, presence, records
+from guardian.detect import objects, presence, records, workloads
 from guardian.detect.case import Case
-from guardian.model.finding import Finding, Key
+from guardian.model.finding import Check, Finding, Key
 from guardian.model.memory import Memory
 from guardian.model.record import LEAVING
 
@@ -24,6 +24,7 @@ def find(case: Case) -> None:
         case.carry(lambda finding: finding.object is not None)
     elif not gone and view.status not in LEAVING:
         objects.check(case)
+        workloads.check(case)
 
 
 def track(memory: Memory, findings: tuple[Finding, ...], now: float, ignored: Collection[Key] = ()) -> Memory:
@@ -40,5 +41,16 @@ def track(memory: Memory, findings: tuple[Finding, ...], now: float, ignored: Co
     for finding in was.values():
         subject = f" on {finding.object}" if finding.object else ""
         event = "ignored" if finding.key in ignored else "resolved"
-        memory = memory.noting(now, event, f"{finding.check}{subject} is {event}.", about=finding)
+        how = f"gives way to {successor}" if (successor := gave_way_to(finding, findings)) else f"is {event}"
+        memory = memory.noting(now, event, f"{finding.check}{subject} {how}.", about=finding)
     return replace(memory, findings=findings)
+
+
+def gave_way_to(ended: Finding, findings: Collection[Finding]) -> Check | None:
+    """The finding that stands for this one now, if it did not end well."""
+    for finding in findings:
+        whole = finding.check in (Check.RELEASE_VANISHED, Check.RELEASE_UNINSTALLING)
+        worse = ended.object is not None and finding.object == ended.object and finding.state != "waiting"
+        if finding.key != ended.key and (worse or (whole and ended.check is not Check.RELEASE_VANISHED)):
+            return finding.check
+    return None

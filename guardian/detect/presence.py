@@ -34,7 +34,7 @@ def _vanished(case: Case, removal: Removal) -> None:
         message += f" It last ran revision {memory.deployed_revision} ({memory.chart} {memory.chart_version})."
     if removal.cause != "never-seen":
         message += f" If that was meant, run: {case.hints.guardian('forget', memory.release)}"
-    hint = case.hints.guardian("history", memory.release)
+    hint = case.hints.guardian("explain", memory.release)
     if view.status == "uninstalled" and memory.deployed_revision in [record.revision for record in view.records]:
         hint = case.way_back(memory.deployed_revision)
     down = not memory.objects or any(obj.lasting and obj.id.type in WORKLOADS for obj in memory.objects)

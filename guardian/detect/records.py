@@ -1,6 +1,7 @@
 """Checks on what the newest record says: stuck, failed, unreadable, nearly too large."""
 
 from guardian.detect.case import Case
+from guardian.detect.workloads import what_they_do
 from guardian.helm.codec import MAX_STORED
 from guardian.model.finding import Check
 from guardian.model.ids import ObjectId
@@ -97,6 +98,8 @@ def _hook_states(view: ReleaseView) -> dict[ObjectId, str]:
 
 def _with_reasons(case: Case, sentences: list[str]) -> str:
     view = case.view
+    if view.status != "uninstalling":
+        sentences.append(what_they_do(case))
     for obj, state in _hook_states(view).items():
         sentences.append(f"The {'/'.join(view.hooks[obj].events)} hook {obj} {state}.")
     if missing := sorted(f"{kind} ({version})" for (version, kind), unserved in view.unserved.items() if unserved):

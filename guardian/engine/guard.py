@@ -57,7 +57,7 @@ class Guard:
         if finding.release not in self._blind and not unread:
             return finding
         # Its own hint could undo whatever has mended the release since.
-        return replace(finding, confirmed=False, hint=self.hints.guardian("check", finding.release))
+        return replace(finding, confirmed=False, hint=self.hints.guardian("explain", finding.release))
 
     def report(self) -> Report:
         releases: list[Summary] = []

@@ -1,21 +1,133 @@
-"""What an object's own status says about it."""
+"""What an object's own status says about it, by kind."""
 
-from guardian.model.fields import Json, mappings, number, text
-from guardian.model.health import Health
-from guardian.model.ids import DAEMON_SET, JOB, POD, WORKLOADS, Kind
+from collections.abc import Callable
+from dataclasses import replace
+
+from guardian.health.conditions import changed_at, condition, count, reason, selector_of, unobserved
+from guardian.health.containers import containers_of
+from guardian.health.custom import argo_rollout, custom_resource
+from guardian.health.events import refusal
+from guardian.health.pods import was_displaced
+from guardian.model import ids
+from guardian.model.fields import Json, dig, last_written, mapping, moment, text
+from guardian.model.health import Diagnosis, Health
+from guardian.model.ids import Kind
+
+_SETTLED = 5  # seconds; the conditions that end a rollout are not all written at once
 
 
 def has_health(kind: Kind) -> bool:
-    return kind in WORKLOADS or kind == JOB
+    return kind in _BY_KIND or kind.custom
 
 
 def assess(kind: Kind, obj: Json) -> Health | None:
-    true = {text(c, "type") for c in mappings(obj, "status", "conditions") if c.get("status") == "True"}
-    if kind in (JOB, POD):
-        phase = text(obj, "status", "phase")
-        failed = "Failed" in true or phase == "Failed"
-        finished = failed or "Complete" in true or phase == "Succeeded"
-        return Health(int(kind == POD and not finished), int("Ready" in true), finished, "it failed" if failed else "")
-    if kind == DAEMON_SET:
-        return Health(number(obj, "status", "desiredNumberScheduled") or 0, number(obj, "status", "numberReady") or 0)
-    return Health(number(obj, "spec", "replicas") or 0, number(obj, "status", "readyReplicas") or 0)
+    """None for an object that reports nothing."""
+    return _BY_KIND.get(kind, custom_resource)(obj)
+
+
+def _replicated(obj: Json, wanted: int, ready: int, updated: int, due: int) -> Health:
+    """`due` is how many pods a rollout is meant to update."""
+    changed, refused = last_written(obj), condition(obj, "ReplicaFailure", "True")
+    creating = text(refused, "reason") == "FailedCreate"
+    return Health(
+        wanted,
+        ready,
+        changed,
+        stage=f"{count(obj, 'metadata', 'generation')}/{updated}",
+        rolling=f"{updated} of {due} pods updated" if updated < due else "",
+        progress=changed,
+        trouble=refusal(text(refused, "message"), changed_at(refused)) if creating and wanted else None,
+        stall=unobserved(obj, changed),
+        selector=selector_of(obj),
+    )
+
+
+def _replicas(obj: Json) -> tuple[int, int, int]:
+    wanted = count(obj, "spec", "replicas", default=1)
+    return wanted, count(obj, "status", "readyReplicas"), count(obj, "status", "updatedReplicas")
+
+
+def _replica_set(obj: Json) -> Health:
+    return _replicated(obj, *_replicas(obj), due=0)
+
+
+def _deployment(obj: Json) -> Health:
+    wanted, ready, updated = _replicas(obj)
+    health = _replicated(obj, wanted, ready, updated, due=0)
+    progressing, available = condition(obj, "Progressing"), condition(obj, "Available")
+    moved, flipped = moment(progressing, "lastUpdateTime"), changed_at(available)
+    if text(available, "status") == "False":
+        health = replace(health, short_since=flipped)
+    elif flipped and moved and flipped > moved + _SETTLED:
+        health = replace(health, flapped=flipped)
+    if dig(obj, "spec", "paused") is True:
+        return replace(health, note="paused")
+    state, far = text(progressing, "reason"), f"{updated} of {wanted} pods updated"
+    if wanted and state == "ProgressDeadlineExceeded" and not health.stall:
+        since = moved and moved - count(obj, "spec", "progressDeadlineSeconds")
+        stall = Diagnosis("deadline-exceeded", f"its rollout has passed its deadline, with {far}", since=since)
+        return replace(health, stall=stall)
+    if wanted and text(progressing, "status") == "True" and state != "NewReplicaSetAvailable":
+        return replace(health, rolling=far, progress=moved or health.changed, deadline=True)
+    return health
+
+
+def _stateful_set(obj: Json) -> Health:
+    wanted, ready, updated = _replicas(obj)
+    strategy = mapping(obj, "spec", "updateStrategy")
+    updating = text(obj, "status", "currentRevision") != text(obj, "status", "updateRevision")
+    due = wanted - count(strategy, "rollingUpdate", "partition") if updating else 0
+    return _replicated(obj, wanted, ready, updated, 0 if strategy.get("type") == "OnDelete" else due)
+
+
+def _daemon_set(obj: Json) -> Health:
+    wanted, ready = count(obj, "status", "desiredNumberScheduled"), count(obj, "status", "numberReady")
+    by_hand = text(obj, "spec", "updateStrategy", "type") == "OnDelete"
+    return _replicated(obj, wanted, ready, count(obj, "status", "updatedNumberScheduled"), 0 if by_hand else wanted)
+
+
+def _job(obj: Json) -> Health:
+    health = Health(changed=last_written(obj), selector=selector_of(obj))
+    if failed := condition(obj, "Failed", "True"):
+        trouble = Diagnosis("job-failed", f"it has failed{reason(failed)}", fatal=True, since=changed_at(failed))
+        return replace(health, finished=True, trouble=trouble)
+    if condition(obj, "Complete", "True"):
+        return replace(health, finished=True, note="complete")
+    if dig(obj, "spec", "suspend") is True:
+        return replace(health, note="suspended")
+    active = count(obj, "status", "active")
+    return replace(health, note="running", suspect=not active or count(obj, "status", "ready") < active)
+
+
+def _pod(obj: Json) -> Health:
+    phase, unready = text(obj, "status", "phase"), condition(obj, "Ready", "False", "Unknown")
+    if phase == "Succeeded":
+        return Health(finished=True, note="complete")
+    health = Health(1, int(bool(condition(obj, "Ready", "True"))), last_written(obj), changed_at(unready))
+    if phase == "Failed":
+        trouble = Diagnosis("pod-failed", "it has failed", fatal=True, since=health.short_since)
+        if was_displaced(obj):
+            trouble = trouble._replace(cause="evicted", text="it was evicted, and nothing replaces it", fatal=False)
+        return replace(health, finished=True, trouble=trouble)
+    restarted = [moment(c.state("running"), "startedAt") for c in containers_of(obj) if count(c.status, "restartCount")]
+    return replace(health, flapped=max(filter(None, restarted), default=None))
+
+
+def _claim(obj: Json) -> Health:
+    phase = text(obj, "status", "phase")
+    if phase == "Lost":
+        advice = "Bring the PersistentVolume back, or restore its data from a backup."
+        return Health(trouble=Diagnosis("claim-lost", "it has lost its volume", advice, True, last_written(obj)))
+    return Health(changed=last_written(obj), note=phase.lower(), suspect=phase == "Pending")
+
+
+_BY_KIND: dict[Kind, Callable[[Json], Health | None]] = {
+    ids.DEPLOYMENT: _deployment,
+    ids.STATEFUL_SET: _stateful_set,
+    ids.DAEMON_SET: _daemon_set,
+    ids.REPLICA_SET: _replica_set,
+    ids.JOB: _job,
+    ids.POD: _pod,
+    ids.CLAIM: _claim,
+    ids.ROLLOUT: argo_rollout,
+}

@@ -25,6 +25,9 @@ class Check(StrEnum):
     ROLLOUT_STALLED = "RolloutStalled"
 
 
+WORKLOAD_CHECKS = frozenset({Check.WORKLOAD_FAILING, Check.WORKLOAD_UNAVAILABLE, Check.ROLLOUT_STALLED})
+
+
 class Severity(StrEnum):
     INFO = "info"
     WARNING = "warning"
@@ -60,6 +63,7 @@ class Finding:
     cause: str | None = None
     down: bool = False
     actor: Actor | None = None
+    stage: str = ""  # of a workload's rollout; when it moves on, the finding's clock starts anew
     # Set by the rules.
     severity: Severity = Severity.WARNING
     state: State = "waiting"

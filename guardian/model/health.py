@@ -1,15 +1,49 @@
 """How a workload is doing."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Diagnosis(NamedTuple):
+    cause: str
+    text: str  # what is wrong, without a full stop
+    advice: str = ""  # the next step, as a sentence
+    fatal: bool = False  # it will not recover unaided
+    since: float | None = None
+    pod: str = ""
+    container: str = ""  # set if its log will tell more
+    running: float | None = None  # when a crash looper that is up for now was started
+    patience: float = 0  # how long it must stay up to count as recovered
 
 
 @dataclass(frozen=True, slots=True)
 class Health:
     wanted: int = 0
     ready: int = 0
+    changed: float | None = None  # it has been as it is since at least then
+    short_since: float | None = None
+    stage: str = ""  # differs whenever a rollout has moved on
+    rolling: str = ""  # how far a rollout under way has got
+    progress: float | None = None  # when that rollout last moved
+    deadline: bool = False  # its controller says by itself when a rollout has stalled
+    note: str = ""  # a state that is intended, such as paused
     finished: bool = False  # a Job or Pod that has ended, well or badly
-    failed: str = ""  # why, if it ended badly
+    trouble: Diagnosis | None = None  # by its own status
+    stall: Diagnosis | None = None
+    # For finding its pods.
+    selector: str = ""
+    suspect: bool = False  # worth a look at its pods or Events, although it is not short
+    flapped: float | None = None
+    diagnoses: tuple[Diagnosis, ...] | None = ()  # by its pods and Events; None if they could not be read
+
+    @property
+    def short(self) -> bool:
+        return self.ready < self.wanted
 
     @property
     def down(self) -> bool:
-        return self.wanted > 0 and self.ready == 0
+        return self.wanted > 0 and self.ready <= 0
+
+    @property
+    def failed(self) -> bool:
+        return self.finished and self.trouble is not None

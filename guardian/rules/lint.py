@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from guardian.model.finding import Check
+from guardian.model.finding import WORKLOAD_CHECKS, Check
 from guardian.model.selector import parse_selector
 from guardian.model.text import printable, some
 from guardian.rules.match import fits
@@ -11,8 +11,7 @@ from guardian.rules.mistakes import Place, quoted, suggestion
 from guardian.rules.schema import Matcher, Rule, Rules
 
 VANISHING_CAUSES = ("uninstalled", "namespace-deleted", "never-seen", "unknown")
-_ON_WORKLOADS = frozenset({Check.WORKLOAD_FAILING, Check.WORKLOAD_UNAVAILABLE, Check.ROLLOUT_STALLED})
-_ON_OBJECTS = _ON_WORKLOADS | {
+_ON_OBJECTS = WORKLOAD_CHECKS | {
     Check.OBJECT_MISSING,
     Check.OBJECT_RECREATED,
     Check.OBJECT_TERMINATING,
@@ -59,7 +58,7 @@ def _why_never(check: Check, match: Matcher) -> str:
     if match.cause and check is Check.RELEASE_VANISHED:
         problems = _unknown_causes(match)
         return problems[0] if len(problems) == len(match.cause) else ""
-    return f"{check} has no 'cause'" if match.cause and check not in _ON_WORKLOADS else ""
+    return f"{check} has no 'cause'" if match.cause and check not in WORKLOAD_CHECKS else ""
 
 
 def _unknown_causes(match: Matcher) -> list[str]:

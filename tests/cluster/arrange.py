@@ -81,18 +81,20 @@ def user(name: str) -> Json:
     return {"kind": "User", "name": name}
 
 
-def define_widgets(client: Client, group: str) -> Json:
-    """Serves a custom kind, and returns an object of it."""
-    schema = {"openAPIV3Schema": {"type": "object"}}
+def define_kind(client: Client, group: str, kind: str = "Widget") -> Json:
+    """Serves a custom kind, if it is not served yet, and returns an object of it."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    plural = f"{kind.lower()}s"
     spec = {
         "group": group,
         "scope": "Namespaced",
-        "names": {"kind": "Widget", "plural": "widgets"},
-        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+        "names": {"kind": kind, "plural": plural},
+        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema, "subresources": {"status": {}}}],
     }
-    client.create(path("customresourcedefinitions"), {"metadata": {"name": f"widgets.{group}"}, "spec": spec})
-    wait_until(lambda: client.answers(f"/apis/{group}/v1") and _listed(client, group))
-    return {"apiVersion": f"{group}/v1", "kind": "Widget", "metadata": {"name": "knob"}}
+    if not client.find(path("customresourcedefinitions", name=f"{plural}.{group}")):
+        client.create(path("customresourcedefinitions"), {"metadata": {"name": f"{plural}.{group}"}, "spec": spec})
+    wait_until(lambda: client.answers(f"/apis/{group}/v1/{plural}") and _listed(client, group))
+    return {"apiVersion": f"{group}/v1", "kind": kind, "metadata": {"name": "knob"}}
 
 
 def remove_widgets(client: Client, group: str) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from sandbox.client import Client, path
 from sandbox.helm import Helm
 from sandbox.waiting import wait_until
-from tests.cluster.arrange import append_to_manifest, config_map, define_widgets, read_record, store_record
+from tests.cluster.arrange import append_to_manifest, config_map, define_kind, read_record, store_record
 from tests.cluster.command import Guardian, advice, paste_hint
 
 
@@ -47,7 +47,7 @@ def test_an_object_is_followed_through_losing_its_label_being_held_and_being_mad
 
 
 def test_a_custom_object_is_found_through_discovery(helm: Helm, guardian: Guardian, client: Client) -> None:
-    widget = define_widgets(client, f"{helm.namespace}.example.com")
+    widget = define_kind(client, f"{helm.namespace}.example.com")
     helm.install("ngf", values={"extraObjects": [widget]})
     guardian.check().assert_quiet()
 

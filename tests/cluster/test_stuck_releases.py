@@ -6,7 +6,7 @@ from datetime import datetime
 from sandbox.client import Client, path
 from sandbox.helm import GATEWAY, Helm
 from sandbox.waiting import wait_until
-from tests.cluster.arrange import config_map, define_widgets, edit_record, grant, remove_widgets, user
+from tests.cluster.arrange import config_map, define_kind, edit_record, grant, remove_widgets, user
 from tests.cluster.command import Guardian, advice, paste_hint
 
 
@@ -73,7 +73,7 @@ def test_an_uninstall_and_a_rollback_stuck_on_a_deleted_crd_name_the_missing_api
     helm: Helm, guardian: Guardian, client: Client
 ) -> None:
     group = f"{helm.namespace}.example.com"
-    helm.install("ngf", values={"extraObjects": [define_widgets(client, group)]})
+    helm.install("ngf", values={"extraObjects": [define_kind(client, group)]})
     guardian.check().assert_quiet()
     remove_widgets(client, group)
     shutil.rmtree(helm.plane.folder / "home" / ".kube", ignore_errors=True)  # Helm's cache still lists the kind

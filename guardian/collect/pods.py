@@ -1,0 +1,162 @@
+"""Reads pods, Events and nodes, and only for workloads that look unhealthy."""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from guardian.collect.reader import FEW, Reader
+from guardian.health.conditions import condition
+from guardian.health.events import Event, diagnose_claim, latest, read_event, refusal
+from guardian.health.pods import counts, diagnose_pod, unready_since
+from guardian.kube.api import Resource, named
+from guardian.model import ids
+from guardian.model.fields import Json, controller, dig, mapping, text
+from guardian.model.health import Diagnosis, Health
+from guardian.model.ids import ObjectId
+from guardian.model.selector import parse_selector, selects
+from guardian.model.snapshot import Live, Unseen
+from guardian.model.times import MINUTE
+
+PODS = Resource("v1", "Pod", "pods")
+EVENTS = Resource("v1", "Event", "events")
+NODES = Resource("v1", "Node", "nodes", namespaced=False)
+_FRESH = 2 * MINUTE
+_LONGEST_RETRY = 20 * MINUTE  # a controller that is still refused says so again within this time
+
+
+def looks_unhealthy(obj: ObjectId, health: Health, *, was_failing: bool) -> bool:
+    if not (health.selector or obj.type in (ids.POD, ids.CLAIM)) or (health.finished and not health.failed):
+        return False
+    # A crash looper is Ready for a moment after each restart.
+    flapped = health.flapped is not None and time.time() - health.flapped < _FRESH
+    surging = bool(health.rolling or health.stall) and health.wanted > 0
+    return health.short or health.suspect or health.failed or surging or flapped or was_failing
+
+
+def examine(reader: Reader, workloads: Mapping[ObjectId, Live]) -> dict[ObjectId, Live]:
+    """The same workloads, with what their pods and Events say."""
+    pods = _read_pods(reader, workloads)
+    unwell = {obj: [pod for pod in found if unready_since(pod) or diagnose_pod(pod, ())] for obj, found in pods.items()}
+    subjects = {(obj.namespace, text(pod, "metadata", "uid")) for obj, found in unwell.items() for pod in found}
+    lacking = {obj for obj in pods if _lacks_pods(obj, workloads[obj], pods[obj])}
+    events = _read_events(reader, subjects | {(obj.namespace, workloads[obj].uid) for obj in lacking})
+    examined = {}
+    for obj, live in workloads.items():
+        assert live.health
+        own = events.get(obj.namespace, {})
+        if obj not in pods or own is None:
+            examined[obj] = live._replace(health=replace(live.health, diagnoses=None))
+            continue
+        # A controller replaces a pod that has failed. Only where that is the end of it is such a pod the cause.
+        current = [pod for pod in unwell[obj] if live.health.failed or text(pod, "status", "phase") != "Failed"]
+        found = [(pod, d) for pod in current if (d := diagnose_pod(pod, own.get(text(pod, "metadata", "uid"), ())))]
+        diagnoses = _on_sound_nodes(reader, found) if obj.type == ids.DAEMON_SET else [d for _, d in found]
+        if diagnoses is not None and obj in lacking and (more := _from_events(obj, own.get(live.uid, []))):
+            diagnoses.append(more)
+        times = [live.health.short_since, *(unready_since(pod) for pod in current)]
+        since = min(filter(None, times), default=None)
+        health = replace(live.health, short_since=since, diagnoses=None if diagnoses is None else tuple(diagnoses))
+        examined[obj] = live._replace(health=health)
+    return examined
+
+
+def _read_pods(reader: Reader, workloads: Mapping[ObjectId, Live]) -> dict[ObjectId, list[Json]]:
+    """Leaves out a workload whose pods could not be read."""
+    pods: dict[ObjectId, list[Json]] = {obj: [] for obj in workloads}
+    selectors = {obj: _selector(live) for obj, live in workloads.items() if obj.type == ids.POD or _selector(live)}
+    by_namespace: dict[str, list[ObjectId]] = defaultdict(list)
+    for obj in selectors:
+        by_namespace[obj.namespace].append(obj)
+
+    def read(among: Collection[ObjectId], place: str | None, labels: str = "", fields: str = "") -> None:
+        def sort(pod: Json) -> None:
+            for obj in by_namespace.get(text(pod, "metadata", "namespace"), ()):
+                if obj in among and _belongs(pod, obj, selectors[obj]) and counts(pod):
+                    pod["metadata"].pop("managedFields", None)
+                    pods[obj].append(pod)
+
+        if isinstance(reader.read(PODS, place, sort, labels=labels, fields=fields, whole=True), Unseen):
+            for obj in among:
+                del pods[obj]
+
+    if len(selectors) <= FEW:
+        for obj, selector in selectors.items():
+            read([obj], obj.namespace, selector, "" if selector else named(obj.name))
+    else:
+        for place in reader.places(by_namespace):
+            read({obj for obj in selectors if place in (None, obj.namespace)}, place)
+    return pods
+
+
+def _selector(live: Live) -> str:
+    try:
+        return live.health.selector if live.health and parse_selector(live.health.selector) else ""
+    except ValueError:
+        return ""  # a custom resource can hold anything
+
+
+def _belongs(pod: Json, obj: ObjectId, selector: str) -> bool:
+    """Selectors overlap: a chart's Job often carries the labels of its Deployment."""
+    if obj.type == ids.POD:
+        return text(pod, "metadata", "name") == obj.name
+    owner = controller(pod)
+    kind, name = text(owner, "kind"), text(owner, "name")
+    if obj.type in (ids.DEPLOYMENT, ids.ROLLOUT):
+        owned = kind == "ReplicaSet" and (stem := name.rpartition("-")[0]) == obj.name[: max(len(stem), 240)]
+        owned = owned or (obj.type == ids.ROLLOUT and not owner)
+    else:
+        owned = (kind, name) == (obj.kind, obj.name)
+    return owned and selects(selector, mapping(pod, "metadata", "labels"))
+
+
+def _lacks_pods(obj: ObjectId, live: Live, pods: list[Json]) -> bool:
+    """Deployments and ReplicaSets say in their status that pods are refused. Others say it only in Events."""
+    if live.health is None or live.health.finished:
+        return False
+    if obj.type in (ids.STATEFUL_SET, ids.DAEMON_SET):
+        return len(pods) < live.health.wanted and not any(map(unready_since, pods))
+    return obj.type in (ids.JOB, ids.CLAIM) and not pods
+
+
+def _from_events(obj: ObjectId, events: list[Event]) -> Diagnosis | None:
+    if obj.type == ids.CLAIM:
+        return diagnose_claim(events)
+    event = latest(events, "FailedCreate", "SuccessfulCreate")
+    refused = event and event.reason == "FailedCreate" and time.time() - event.last < _LONGEST_RETRY
+    return refusal(event.message, event.first) if event and refused else None
+
+
+def _read_events(reader: Reader, subjects: Collection[tuple[str, str]]) -> dict[str, dict[str, list[Event]] | None]:
+    """By namespace and the UID of their object. None for a namespace that could not be read."""
+    events: dict[str, dict[str, list[Event]] | None] = {namespace: {} for namespace, _ in subjects}
+
+    def sort(event: Json) -> None:
+        namespace, uid = text(event, "metadata", "namespace"), text(event, "involvedObject", "uid")
+        if (namespace, uid) in subjects and (found := events[namespace]) is not None:
+            found.setdefault(uid, []).append(read_event(event))
+
+    lists: list[tuple[str | None, str]] = [(namespace, f"involvedObject.uid={uid}") for namespace, uid in subjects]
+    for place, fields in lists if len(lists) <= FEW else [(place, "") for place in reader.places(events)]:
+        if isinstance(reader.read(EVENTS, place, sort, fields=fields, whole=True), Unseen):
+            events.update({namespace: None for namespace in events if place in (None, namespace)})
+    return events
+
+
+def _on_sound_nodes(reader: Reader, found: list[tuple[Json, Diagnosis]]) -> list[Diagnosis] | None:
+    """A DaemonSet's pod on a cordoned or lost node is that node's trouble."""
+    names = {text(pod, "spec", "nodeName") for pod, _ in found} - {""}
+    if not names:
+        return [diagnosis for _, diagnosis in found]
+
+    def sound(node: Json) -> str | None:
+        well = dig(node, "spec", "unschedulable") is not True and condition(node, "Ready", "True")
+        return text(node, "metadata", "name") if well else None
+
+    nodes = reader.read(
+        NODES, None, sound, fields=named(min(names)) if len(names) == 1 else "", whole=True, cached=True
+    )
+    if nodes is Unseen.UNKNOWN:
+        return None
+    usable = {"", *(names if isinstance(nodes, Unseen) else nodes)}
+    return [diagnosis for pod, diagnosis in found if text(pod, "spec", "nodeName") in usable]

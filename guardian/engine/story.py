@@ -1,0 +1,77 @@
+"""Puts one release's story together from the last look at it and its memory."""
+
+from collections.abc import Mapping
+
+from guardian.detect.hints import Hints
+from guardian.health.verdict import describe, judge_workload
+from guardian.model.finding import Check, Finding
+from guardian.model.ids import ObjectId
+from guardian.model.memory import Memory
+from guardian.model.record import Body
+from guardian.model.report import Report
+from guardian.model.snapshot import ReleaseView, Unseen
+from guardian.model.story import ObjectState, Revision, Story
+from guardian.model.text import printable, some
+
+_UNWELL = {
+    Check.WORKLOAD_FAILING: "failing",
+    Check.WORKLOAD_UNAVAILABLE: "unavailable",
+    Check.ROLLOUT_STALLED: "stalled",
+}
+_UNSEEN = {
+    Unseen.ABSENT: ("missing", ""),
+    Unseen.NO_API: ("missing", "the cluster does not serve its kind"),
+    Unseen.UNKNOWN: ("unknown", "it could not be read"),
+    Unseen.SKIPPED: ("unknown", "this user may not read it"),
+}
+
+
+def tell(
+    report: Report, memory: Memory, view: ReleaseView, hints: Hints, bodies: Mapping[int, Body] | None = None
+) -> Story:
+    """`bodies` has the records that were opened besides those in the view."""
+    opened = {record.revision: body for record, body in ((view.good, view.good_body),) if record and body}
+    opened |= {view.revision: view.body} if view.revision and view.body else {}
+    opened |= bodies or {}
+    revisions = []
+    for record in view.records:
+        body = opened.get(record.revision) or Body(0)
+        revisions.append(Revision(record.revision, record.status, record.created, body.chart, body.chart_version))
+    objects = view.declared or dict.fromkeys([*(obj.id for obj in memory.objects), *view.objects])
+    return Story(
+        report,
+        memory,
+        view.status or _without_records(memory, view),
+        tuple(revisions),
+        tuple(_state(obj, view, report.time) for obj in objects),
+        tuple(dict.fromkeys(step for finding in report.findings for step in _steps(finding, hints))),
+    )
+
+
+def _steps(finding: Finding, hints: Hints) -> list[str]:
+    steps = [] if finding.hint == hints.guardian("explain", finding.release) else [finding.hint]
+    if finding.check is Check.RELEASE_VANISHED and finding.confirmed:
+        steps.append(hints.guardian("forget", finding.release))
+    return steps
+
+
+def _without_records(memory: Memory, view: ReleaseView) -> str:
+    if not view.known:
+        return "unknown"
+    if memory.finding(Check.RELEASE_ORPHANED):
+        return "orphaned"
+    return "vanished" if memory.removal and not memory.accepted else "removed"
+
+
+def _state(obj: ObjectId, view: ReleaseView, now: float) -> ObjectState:
+    seen = view.sighting(obj)
+    if seen is Unseen.ABSENT and obj in view.declared and view.declared[obj].transient:
+        return ObjectState(obj, "expired", "it removes itself when it has finished")
+    if isinstance(seen, Unseen):
+        return ObjectState(obj, *_UNSEEN[seen])
+    if seen.deleting:
+        return ObjectState(obj, "terminating", printable(some(seen.finalizers)))
+    if seen.health is None:
+        return ObjectState(obj, "present", "")
+    verdict = judge_workload(seen.health, now)
+    return ObjectState(obj, _UNWELL[verdict.check] if verdict else "healthy", printable(describe(seen.health, now)))

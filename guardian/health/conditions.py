@@ -1,0 +1,47 @@
+"""The parts of a status that many kinds share."""
+
+import re
+
+from guardian.model.fields import Json, mapping, mappings, moment, number, text, texts
+from guardian.model.health import Diagnosis
+
+_OPERATORS = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
+
+
+def condition(obj: Json, kind: str, *statuses: str) -> Json:
+    """The condition of that type, if it has one of these statuses."""
+    found = (c for c in mappings(obj, "status", "conditions") if c.get("type") == kind)
+    return next((c for c in found if not statuses or text(c, "status") in statuses), {})
+
+
+def changed_at(found: Json) -> float | None:
+    return moment(found, "lastTransitionTime")
+
+
+def reason(found: Json) -> str:
+    """A reason is one word by convention. A message is free text that may quote values, and is never used."""
+    word = text(found, "reason")
+    return f" ({word})" if re.fullmatch(r"\w{1,80}", word) else ""
+
+
+def count(obj: Json, *path: str, default: int = 0) -> int:
+    value = number(obj, *path)
+    return default if value is None else max(value, 0)
+
+
+def unobserved(obj: Json, since: float | None, *, slack: int = 0) -> Diagnosis | None:
+    generation, observed = count(obj, "metadata", "generation"), count(obj, "status", "observedGeneration")
+    if observed + slack >= generation:
+        return None
+    problem = f"its controller has not reported on its latest change (generation {generation})"
+    return Diagnosis("not-observed", problem, "Check that the controller is running.", since=since)
+
+
+def selector_of(obj: Json) -> str:
+    selector = mapping(obj, "spec", "selector")
+    terms = [f"{key}={value}" for key, value in mapping(selector, "matchLabels").items()]
+    for term in mappings(selector, "matchExpressions"):
+        terms.append(
+            _OPERATORS.get(text(term, "operator"), "").format(text(term, "key"), ",".join(texts(term, "values")))
+        )
+    return ",".join(filter(None, terms)) or text(obj, "status", "selector")

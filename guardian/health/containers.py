@@ -1,0 +1,150 @@
+"""Why one container cannot run. Reasons flicker between polls, so restart counts and last states decide."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from guardian.health.conditions import changed_at, condition, count
+from guardian.health.events import Event, absent_config, is_cache_hiccup, latest
+from guardian.model.fields import Json, dig, mapping, mappings, moment, number, text
+from guardian.model.health import Diagnosis
+from guardian.model.times import DURATION_FORM, MINUTE, parse_duration
+
+_FIRST_BACK_OFF, _LONGEST_BACK_OFF = 10, 5 * MINUTE
+_FORGIVEN = 10 * MINUTE  # after a run this long, the kubelet starts its back-off anew
+_LOOP = 3  # restarts; fewer are a stumble, if the container is up again
+_IMAGE_REASONS = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError")
+
+
+@dataclass(frozen=True, slots=True)
+class Container:
+    spec: Json
+    status: Json
+    init: bool
+
+    def __str__(self) -> str:
+        return f"{'init container' if self.runs_once else 'sidecar' if self.init else 'container'} {self.name}"
+
+    @property
+    def name(self) -> str:
+        return text(self.status, "name")
+
+    @property
+    def runs_once(self) -> bool:
+        return self.init and text(self.spec, "restartPolicy") != "Always"
+
+    def state(self, name: str) -> Json:
+        return mapping(self.status, "state", name)
+
+    def probe(self, kind: str) -> str:
+        """Its description, without a query or a command, which can hold a password."""
+        probe = mapping(self.spec, f"{kind}Probe")
+        if path := text(probe, "httpGet", "path").partition("?")[0]:
+            return f"{kind} probe on {path}"
+        port = dig(probe, "tcpSocket", "port") or dig(probe, "grpc", "port")
+        return f"{kind} probe{f' on port {port}' if port else ''}" if probe else ""
+
+    def probe_failure(self, kind: str, events: Sequence[Event]) -> Event | None:
+        own = (e for e in events if e.container in ("", self.name) and e.message.lower().startswith(kind))
+        return latest(own, "Unhealthy")
+
+
+def containers_of(pod: Json) -> list[Container]:
+    found = []
+    for specs, statuses in (("initContainers", "initContainerStatuses"), ("containers", "containerStatuses")):
+        by_name = {text(spec, "name"): spec for spec in mappings(pod, "spec", specs)}
+        for status in mappings(pod, "status", statuses):
+            found.append(Container(by_name.get(text(status, "name"), {}), status, specs == "initContainers"))
+    return found
+
+
+def diagnose_container(container: Container, pod: Json, events: Sequence[Event]) -> Diagnosis | None:
+    waiting = container.state("waiting")
+    why, message = text(waiting, "reason"), text(waiting, "message")
+    if why in _IMAGE_REASONS:
+        cause, problem, advice = _image(container, why, message, events)
+    elif why in ("CreateContainerConfigError", "CreateContainerError") and not is_cache_hiccup(message):
+        cause, problem, advice = _config(message)
+    else:
+        return _crash(container, pod, events)
+    began = [changed_at(condition(pod, "Ready", "False")), changed_at(condition(pod, "Initialized", "True"))]
+    since = max(filter(None, began), default=moment(pod, "status", "startTime"))
+    return Diagnosis(cause, f"{container} {problem}", advice, True, since)
+
+
+def _image(container: Container, why: str, message: str, events: Sequence[Event]) -> tuple[str, str, str]:
+    image = text(container.spec, "image") or text(container.status, "image")
+    if why == "InvalidImageName":
+        return "image-invalid", f"has the invalid image name {image}", "Mend the name."
+    if why == "ErrImageNeverPull":
+        return "image-not-found", f"may never pull {image}, and the node lacks it", "Change its imagePullPolicy."
+    # An older kubelet gives the reason only while the state is ErrImagePull, and in an Event.
+    event = latest((e for e in events if e.container == container.name and "Failed to pull" in e.message), "Failed")
+    said = (message + (event.message if event else "")).lower()
+    if re.search(r"unauthorized|access denied|forbidden|authentication required", said):
+        return "image-pull", f"is denied the image {image}", "Check the image's name and the imagePullSecrets."
+    if re.search(r"not found|manifest unknown", said):
+        return "image-not-found", f"wants the image {image}, which is not found", "Push it, or mend its name or tag."
+    return "image-pull", f"cannot pull the image {image}", "Check that the nodes can reach the registry."
+
+
+def _config(message: str) -> tuple[str, str, str]:
+    if absent := absent_config(message):
+        return "missing-config", f"needs {absent}, which does not exist", "Create it."
+    if "runAsNonRoot" in message:
+        return "bad-config", "has runAsNonRoot, and its image does not name a non-root UID", "Set runAsUser."
+    if "no command specified" in message or "executable file not found" in message:
+        return "bad-command", "has no command that can be run", "Mend its command or its image."
+    return "bad-config", "cannot be created", "The pod's Events say why."
+
+
+def _crash(container: Container, pod: Json, events: Sequence[Event]) -> Diagnosis | None:
+    ended, before = container.state("terminated"), mapping(container.status, "lastState", "terminated")
+    last, restarts = ended or before, count(container.status, "restartCount")
+    backing_off = text(container.state("waiting"), "reason") in ("CrashLoopBackOff", "RunContainerError")
+    may_end = container.runs_once or (not container.init and text(pod, "spec", "restartPolicy") not in ("", "Always"))
+    if ended and may_end and not number(ended, "exitCode"):
+        return None
+    began, finished = moment(last, "startedAt"), moment(last, "finishedAt")
+    ran = finished - began if began and finished else 0
+    running = moment(container.state("running"), "startedAt")
+    for_good = bool(ended) and text(pod, "status", "phase") == "Failed"
+    looping = restarts >= (_LOOP if running else 1) and ran < _FORGIVEN and bool(ended or (running and before))
+    if not (backing_off or for_good or looping):
+        return None
+    cause, problem, advice = _why_it_ends(container, last, events, for_good)
+    since = _looping_since(container, before) or changed_at(condition(pod, "Ready", "False"))
+    logs = "" if cause == "bad-command" else container.name
+    return Diagnosis(cause, f"{container} {problem}", advice, True, since, "", logs, running, max(MINUTE, 2 * ran))
+
+
+def _why_it_ends(container: Container, last: Json, events: Sequence[Event], for_good: bool) -> tuple[str, str, str]:
+    code, why = number(last, "exitCode"), text(last, "reason")
+    if why == "OOMKilled":
+        limit = text(container.spec, "resources", "limits", "memory")
+        return "out-of-memory", f"runs out of memory{f' (limit {limit})' if limit else ''}", "Raise its memory limit."
+    if why in ("StartError", "ContainerCannotRun") or text(container.state("waiting"), "reason") == "RunContainerError":
+        program = re.search(r'exec: "([\w./-]{1,200})"', text(last, "message"))
+        problem = f"cannot start its command{' ' + program[1] if program else ''}"
+        return "bad-command", problem, "Check that the image has it, and that it is executable."
+    for kind in ("liveness", "startup"):
+        if code in (0, 137, 143) and container.probe_failure(kind, events):
+            problem = (
+                f"is in a crash loop (exit code {code}), killed for failing its {container.probe(kind) or 'probe'}"
+            )
+            return "liveness-probe", problem, "Mend the probe, or give it more time."
+    advice = "It has to keep running; check its command." if code == 0 else "Read its log."
+    how = "has ended" if for_good else "is in a crash loop"
+    return "crash-loop", how + ("" if code is None else f" with exit code {code}"), advice
+
+
+def _looping_since(container: Container, before: Json) -> float | None:
+    """The back-off doubles with each crash in a row, so it tells how long they have gone on."""
+    finished = moment(before, "finishedAt")
+    said = re.search(rf"back-off ({DURATION_FORM})", text(container.state("waiting"), "message"))
+    if finished and said:
+        return finished - max(parse_duration(said[1]) - _FIRST_BACK_OFF, 0)
+    restarted = moment(container.state("running") or container.state("terminated"), "startedAt")
+    if finished and restarted:
+        return finished - max(min(restarted - finished, _LONGEST_BACK_OFF) - _FIRST_BACK_OFF, 0)
+    return None

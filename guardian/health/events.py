@@ -1,0 +1,80 @@
+"""Causes that only Events tell. Their text may quote values, so only known parts of it are passed on."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from guardian.model.fields import Json, moment, text
+from guardian.model.health import Diagnosis
+
+_NAME = r'"?([\w.:/-]{1,253})"?'
+_REFUSALS = (
+    (
+        r"(?:exceeded|failed) quota: ([\w.-]{1,253})",
+        "the quota {}",
+        "Raise the quota, or fit the pods' resources to it.",
+    ),
+    (rf"violates PodSecurity {_NAME}", "Pod Security ({})", "Mend the pods' securityContext."),
+    (rf"admission webhook {_NAME}", "the admission webhook {}", "Its Events have the webhook's reason."),
+    (rf"failed calling webhook {_NAME}", "the webhook {}, which does not answer", "Mend that webhook."),
+    (r"ValidatingAdmissionPolicy '([\w.-]{1,253})'", "the admission policy {}", "Its Events have the policy's reason."),
+    (rf"serviceaccount {_NAME} not found", "the API server, as there is no ServiceAccount {}", "Create it."),
+    (r"(?:maximum|minimum) (\w{1,30}) usage per", "a LimitRange on {}", "Fit the pods' resources to it."),
+)
+_ABSENT = re.compile(rf"(?i)\b(secret|configmap) {_NAME} not found")
+_ABSENT_KEY = re.compile(rf"(?i)couldn't find key ([\w.-]{{1,253}}) in (secret|configmap) {_NAME}")
+_KINDS = {"secret": "Secret", "configmap": "ConfigMap"}
+
+
+class Event(NamedTuple):
+    reason: str
+    message: str
+    container: str
+    first: float | None
+    last: float
+
+
+def read_event(event: Json) -> Event:
+    first = moment(event, "firstTimestamp") or moment(event, "eventTime")
+    last = moment(event, "series", "lastObservedTime") or moment(event, "lastTimestamp") or first
+    container = text(event, "involvedObject", "fieldPath").partition("{")[2].rstrip("}")
+    return Event(text(event, "reason"), text(event, "message")[:2000], container, first, last or 0)
+
+
+def latest(events: Iterable[Event], *reasons: str) -> Event | None:
+    return max((event for event in events if event.reason in reasons), key=lambda event: event.last, default=None)
+
+
+def is_cache_hiccup(message: str) -> bool:
+    return "failed to sync" in message and "cache" in message
+
+
+def absent_config(message: str) -> str:
+    """What a kubelet's message says is missing, if that is what it says."""
+    if found := _ABSENT.search(message):
+        return f"the {_KINDS[found[1].lower()]} {found[2]}"
+    if found := _ABSENT_KEY.search(message):
+        return f"the key {found[1]} of the {_KINDS[found[2].lower()]} {found[3]}"
+    return ""
+
+
+def refusal(message: str, since: float | None) -> Diagnosis:
+    for pattern, who, advice in _REFUSALS:
+        if found := re.search(pattern, message):
+            return Diagnosis("pods-refused", f"its pods are refused by {who.format(found[1])}", advice, True, since)
+    return Diagnosis("pods-refused", "the API server refuses its pods", "Its Events say why.", True, since)
+
+
+def diagnose_claim(events: Iterable[Event]) -> Diagnosis | None:
+    waits = ("WaitForFirstConsumer", "WaitForPodScheduled")
+    events = list(events)
+    # A provisioner's failures alternate with the controller's notes that it is waiting for that provisioner.
+    event = latest(events, "ProvisioningFailed", *waits) or latest(events, "FailedBinding", "ExternalProvisioning")
+    if event is None or event.reason in waits:
+        return None
+    if event.reason != "ProvisioningFailed":
+        return Diagnosis("claim-unbound", "no volume is bound to it", "Check its StorageClass.", since=event.first)
+    absent = re.search(rf"storageclass\S* {_NAME} not found", event.message)
+    why = f": there is no StorageClass {absent[1]}" if absent else ""
+    advice = "Create that class, or name another." if absent else "Its Events have the provisioner's reason."
+    return Diagnosis("provisioning-failed", f"its volume cannot be provisioned{why}", advice, True, event.first)

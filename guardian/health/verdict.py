@@ -1,0 +1,77 @@
+"""One verdict for a workload, from its status and its pods' diagnoses."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from guardian.model.finding import Check
+from guardian.model.health import Diagnosis, Health
+from guardian.model.times import MINUTE
+
+_STILL = 2 * MINUTE  # without a step, before a rollout that has no deadline of its own is called stalled
+
+
+class Verdict(NamedTuple):
+    check: Check
+    summary: str  # follows the workload's name
+    diagnosis: Diagnosis | None
+    since: float | None
+
+
+def judge_workload(health: Health, now: float, *, unavailable_already: bool = False) -> Verdict | None:
+    diagnosis = _main_diagnosis(health, now)
+    ready = [f"has {health.ready} of {health.wanted} pods ready"] if health.wanted and not health.finished else []
+    own = health.trouble
+    if cause := next((d for d in (own, diagnosis) if d and d.fatal), None):
+        detail = diagnosis if diagnosis and diagnosis.fatal else cause
+        summary = _sentence(ready, cause, detail)
+        return Verdict(
+            Check.WORKLOAD_FAILING, summary, detail._replace(cause=cause.cause), cause.since or health.changed
+        )
+    stall = health.stall or _standstill(health, now)
+    if stall and not health.down and not (health.short and unavailable_already):
+        summary = _sentence(ready, stall, diagnosis)
+        detail = (diagnosis or stall)._replace(cause=stall.cause)
+        return Verdict(Check.ROLLOUT_STALLED, summary, detail, stall.since or health.changed)
+    shown = diagnosis or own
+    # A Job or claim wants no replicas, and can be held up all the same.
+    if health.short or (shown and not health.wanted):
+        times = [health.progress] if health.rolling and not health.down else [health.short_since, health.changed]
+        since = min(filter(None, times), default=None) if health.wanted else shown and shown.since
+        return Verdict(Check.WORKLOAD_UNAVAILABLE, _sentence(ready, shown or stall), shown or stall, since)
+    return None
+
+
+def describe(health: Health, now: float) -> str:
+    """A few words on a workload, well or not."""
+    if verdict := judge_workload(health, now):
+        return verdict.summary
+    ready = f"{health.ready} of {health.wanted} pods ready" if health.wanted else ""
+    idle = "scaled to zero" if health.selector else "healthy"
+    return ", ".join(filter(None, [ready, health.note, health.rolling])) or idle
+
+
+def _main_diagnosis(health: Health, now: float) -> Diagnosis | None:
+    """The worst cause, and of equals the one that most pods share."""
+    live = [d for d in health.diagnoses or () if d.running is None or now - d.running < d.patience]
+    if not live:
+        return None
+    pods = Counter((d.fatal, d.cause) for d in live)
+    worst = max(pods, key=lambda key: (key[0], pods[key], key[1]))
+    alike = [d for d in live if (d.fatal, d.cause) == worst]
+    example = min(alike, key=lambda d: d.pod)
+    return example._replace(
+        text=example.text + (f", in {len(alike)} pods" if len(alike) > 1 else ""),
+        since=min((d.since for d in alike if d.since), default=None),
+        running=example.running if all(d.running for d in alike) else None,
+    )
+
+
+def _standstill(health: Health, now: float) -> Diagnosis | None:
+    if health.rolling and not health.deadline and health.progress and now - health.progress >= _STILL:
+        return Diagnosis("no-progress", f"its rollout has stopped, with {health.rolling}", since=health.progress)
+    return None
+
+
+def _sentence(ready: list[str], *diagnoses: Diagnosis | None) -> str:
+    causes = "; ".join(dict.fromkeys(diagnosis.text for diagnosis in diagnoses if diagnosis))
+    return ": ".join(filter(None, [*(ready or ["is not well"]), causes]))
