@@ -44,8 +44,9 @@ def examine(reader: Reader, workloads: Mapping[ObjectId, Live]) -> dict[ObjectId
     examined = {}
     for obj, live in workloads.items():
         assert live.health
-        own = events.get(obj.namespace, {})
-        if obj not in pods or own is None:
+        heard = events.get(obj.namespace, {})
+        own = heard or {}
+        if obj not in pods:
             examined[obj] = live._replace(health=replace(live.health, diagnoses=None))
             continue
         # A controller replaces a pod that has failed. Only where that is the end of it is such a pod the cause.
@@ -54,6 +55,8 @@ def examine(reader: Reader, workloads: Mapping[ObjectId, Live]) -> dict[ObjectId
         diagnoses = _on_sound_nodes(reader, found) if obj.type == ids.DAEMON_SET else [d for _, d in found]
         if diagnoses is not None and obj in lacking and (more := _from_events(obj, own.get(live.uid, []))):
             diagnoses.append(more)
+        if heard is None and not any(diagnosis.fatal for diagnosis in diagnoses or ()):
+            diagnoses = None
         times = [live.health.short_since, *(unready_since(pod) for pod in current)]
         since = min(filter(None, times), default=None)
         health = replace(live.health, short_since=since, diagnoses=None if diagnoses is None else tuple(diagnoses))

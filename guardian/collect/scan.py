@@ -230,8 +230,8 @@ class _Round:
         unhealthy = {}
         for view in self._known():
             memory = self._memories.get(view.release)
-            for obj in () if view.status in LEAVING else view.declared.keys() | view.good_declared.keys():
-                seen = self._objects.live.get(obj)
+            for obj in (*view.hooks, *(() if view.status in LEAVING else {**view.good_declared, **view.declared})):
+                seen = self._objects.live.get(obj) if obj in self._wanted[view.release] else None
                 if seen and seen.health and not seen.deleting:
                     was_failing = bool(memory and memory.finding(Check.WORKLOAD_FAILING, obj))
                     if looks_unhealthy(obj, seen.health, was_failing=was_failing):

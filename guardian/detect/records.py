@@ -2,6 +2,7 @@
 
 from guardian.detect.case import Case
 from guardian.detect.workloads import what_they_do
+from guardian.health.verdict import main_diagnosis
 from guardian.helm.codec import MAX_STORED
 from guardian.model.finding import Check
 from guardian.model.ids import ObjectId
@@ -101,7 +102,9 @@ def _with_reasons(case: Case, sentences: list[str]) -> str:
     if view.status != "uninstalling":
         sentences.append(what_they_do(case))
     for obj, state in _hook_states(view).items():
-        sentences.append(f"The {'/'.join(view.hooks[obj].events)} hook {obj} {state}.")
+        seen = view.sighting(obj)
+        why = main_diagnosis(seen.health, case.now) if isinstance(seen, Live) and seen.health else None
+        sentences.append(f"The {'/'.join(view.hooks[obj].events)} hook {obj} {state}{f': {why.text}' if why else ''}.")
     if missing := sorted(f"{kind} ({version})" for (version, kind), unserved in view.unserved.items() if unserved):
         sentences.append(f"The cluster does not serve {some(missing)}, which Helm needs to go on.")
     if case.memory.manager:

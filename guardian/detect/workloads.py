@@ -1,8 +1,8 @@
 """Checks on the health of a release's workloads."""
 
 from guardian.detect.case import Case
-from guardian.health.verdict import Verdict, judge_workload
-from guardian.model.finding import WORKLOAD_CHECKS, Check
+from guardian.health.verdict import Verdict, describe, judge_workload, main_diagnosis
+from guardian.model.finding import WORKLOAD_CHECKS, Check, Finding
 from guardian.model.health import Health
 from guardian.model.ids import POD, ObjectId
 from guardian.model.snapshot import Live
@@ -16,11 +16,16 @@ def check(case: Case) -> None:
 
 def what_they_do(case: Case) -> str:
     """For the finding on a stuck or failed release, since its workloads are usually why."""
-    workloads = _workloads(case)
-    unwell = [f"{obj} {v.summary}." for obj, health in workloads if (v := judge_workload(health, case.now))]
+    workloads, unwell = _workloads(case), []
+    for obj, health in workloads:
+        if verdict := judge_workload(health, case.now):
+            unwell.append(f"{obj} {verdict.summary}.")
+        elif health.rolling or main_diagnosis(health, case.now):
+            unwell.append(f"{obj} has {describe(health, case.now)}.")
     if len(unwell) > 2:
         unwell[2:] = [f"{len(unwell) - 2} more are not well."]
-    return " ".join(unwell) or ("Its workloads are ready." if any(health.wanted for _, health in workloads) else "")
+    ready = case.view.complete and any(health.wanted for _, health in workloads)
+    return " ".join(unwell) or ("Its workloads are ready." if ready else "")
 
 
 def _workloads(case: Case) -> list[tuple[ObjectId, Health]]:
@@ -48,13 +53,12 @@ def _judge(case: Case, obj: ObjectId, health: Health) -> None:
     since = verdict.since
     if diagnosis and diagnosis.running and since:
         since += max(case.now - diagnosis.running, 0)  # the time that it has been up does not count against it
-    failing = verdict.check is Check.WORKLOAD_FAILING
-    if before and failing == was_failing:
-        moved_on = before.stage != health.stage and not (failing or (before.down and health.down))
-        since = since if moved_on else min(since or before.since, before.since)
+    if before and _is_the_same_trouble(before, verdict, health):
+        since = min(since or before.since, before.since)
+    advice = "Its pods or Events could not be read." if health.diagnoses is None else diagnosis and diagnosis.advice
     case.report(
         verdict.check,
-        f"{obj} {verdict.summary}. {diagnosis.advice if diagnosis else ''}".strip(),
+        f"{obj} {verdict.summary}. {advice or ''}".strip(),
         _hint(case, obj, verdict, health),
         obj=obj,
         since=since,
@@ -62,6 +66,15 @@ def _judge(case: Case, obj: ObjectId, health: Health) -> None:
         down=health.down,
         stage=health.stage,
     )
+
+
+def _is_the_same_trouble(before: Finding, verdict: Verdict, health: Health) -> bool:
+    failing, was_failing = (check is Check.WORKLOAD_FAILING for check in (verdict.check, before.check))
+    if failing or was_failing:
+        return failing == was_failing or before.state != "waiting"
+    if before.down and health.down:  # unless it was available for a while between two looks
+        return before.state != "waiting" or (health.flapped or 0) <= before.first_seen
+    return before.stage == health.stage
 
 
 def _starting_again(case: Case, health: Health, verdict: Verdict | None) -> bool:

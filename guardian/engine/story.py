@@ -74,4 +74,5 @@ def _state(obj: ObjectId, view: ReleaseView, now: float) -> ObjectState:
     if seen.health is None:
         return ObjectState(obj, "present", "")
     verdict = judge_workload(seen.health, now)
-    return ObjectState(obj, _UNWELL[verdict.check] if verdict else "healthy", printable(describe(seen.health, now)))
+    state = _UNWELL[verdict.check] if verdict else "unknown" if seen.health.diagnoses is None else "healthy"
+    return ObjectState(obj, state, printable(describe(seen.health, now)))

@@ -75,12 +75,22 @@ def diagnose_container(container: Container, pod: Json, events: Sequence[Event])
 def _image(container: Container, why: str, message: str, events: Sequence[Event]) -> tuple[str, str, str]:
     image = text(container.spec, "image") or text(container.status, "image")
     if why == "InvalidImageName":
-        return "image-invalid", f"has the invalid image name {image}", "Mend the name."
+        return "image-invalid", "has an invalid image name", "Mend it."  # which could be any value, misplaced
     if why == "ErrImageNeverPull":
         return "image-not-found", f"may never pull {image}, and the node lacks it", "Change its imagePullPolicy."
     # An older kubelet gives the reason only while the state is ErrImagePull, and in an Event.
     event = latest((e for e in events if e.container == container.name and "Failed to pull" in e.message), "Failed")
     said = (message + (event.message if event else "")).lower()
+    if "no match for platform" in said:
+        return (
+            "image-not-found",
+            f"wants the image {image}, which is not built for its node",
+            "Build it for that platform.",
+        )
+    if "toomanyrequests" in said or "too many requests" in said:
+        return "image-pull", f"is refused the image {image} by a rate limit", "Log in to the registry, or use a mirror."
+    if "x509" in said:
+        return "image-pull", f"cannot pull the image {image}", "Make the nodes trust the registry's certificate."
     if re.search(r"unauthorized|access denied|forbidden|authentication required", said):
         return "image-pull", f"is denied the image {image}", "Check the image's name and the imagePullSecrets."
     if re.search(r"not found|manifest unknown", said):

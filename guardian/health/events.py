@@ -23,6 +23,7 @@ _REFUSALS = (
 )
 _ABSENT = re.compile(rf"(?i)\b(secret|configmap) {_NAME} not found")
 _ABSENT_KEY = re.compile(rf"(?i)couldn't find key ([\w.-]{{1,253}}) in (secret|configmap) {_NAME}")
+UNBOUND = Diagnosis("claim-unbound", "no volume is bound to it", "Check its volume, or its class's provisioner.")
 _KINDS = {"secret": "Secret", "configmap": "ConfigMap"}
 
 
@@ -73,7 +74,7 @@ def diagnose_claim(events: Iterable[Event]) -> Diagnosis | None:
     if event is None or event.reason in waits:
         return None
     if event.reason != "ProvisioningFailed":
-        return Diagnosis("claim-unbound", "no volume is bound to it", "Check its StorageClass.", since=event.first)
+        return UNBOUND._replace(since=event.first)
     absent = re.search(rf"storageclass\S* {_NAME} not found", event.message)
     why = f": there is no StorageClass {absent[1]}" if absent else ""
     advice = "Create that class, or name another." if absent else "Its Events have the provisioner's reason."

@@ -58,6 +58,8 @@ def _unmounted(containers: list[Container], events: Sequence[Event]) -> Diagnosi
     event = latest(telling or events, "FailedMount", "FailedAttachVolume")
     if event is None or any(c.state("running") or c.state("terminated") for c in containers):
         return None
+    if (since_then := latest(events, "Pulling", "Pulled", "Created")) and since_then.last >= event.last:
+        return None
     name = re.search(r'for volume "([\w.-]{1,253})"', event.message)
     problem = f"the volume {name[1]} will not mount" if name else "a volume will not mount"
     if absent := absent_config(event.message):
@@ -69,8 +71,10 @@ def _unmounted(containers: list[Container], events: Sequence[Event]) -> Diagnosi
 
 def _unready(containers: list[Container], events: Sequence[Event]) -> Diagnosis | None:
     for container in containers:
-        if not container.state("running") or container.status.get("ready") is True or container.runs_once:
+        if not container.state("running") or container.status.get("ready") is True:
             continue
+        if container.runs_once:
+            return Diagnosis("init-running", f"{container} has not finished", "Read its log.", container=container.name)
         kind = "startup" if container.status.get("started") is False and container.probe("startup") else "readiness"
         failure = container.probe_failure(kind, events)
         if failure or mapping(container.spec, f"{kind}Probe"):

@@ -7,6 +7,7 @@ from guardian.model.finding import Check
 from guardian.model.health import Diagnosis, Health
 from guardian.model.times import MINUTE
 
+_LONG_SHORT = 10 * MINUTE
 _STILL = 2 * MINUTE  # without a step, before a rollout that has no deadline of its own is called stalled
 
 
@@ -18,14 +19,16 @@ class Verdict(NamedTuple):
 
 
 def judge_workload(health: Health, now: float, *, unavailable_already: bool = False) -> Verdict | None:
-    diagnosis = _main_diagnosis(health, now)
+    diagnosis = main_diagnosis(health, now)
     ready = [f"has {health.ready} of {health.wanted} pods ready"] if health.wanted and not health.finished else []
     own = health.trouble
     if cause := next((d for d in (own, diagnosis) if d and d.fatal), None):
         detail = diagnosis if diagnosis and diagnosis.fatal else cause
-        summary = _sentence(ready, cause, detail)
+        since = cause.since or health.changed
+        if health.short and health.short_since and now - health.short_since >= _LONG_SHORT:
+            since = min(since or now, health.short_since)  # an old outage does not become new by getting worse
         return Verdict(
-            Check.WORKLOAD_FAILING, summary, detail._replace(cause=cause.cause), cause.since or health.changed
+            Check.WORKLOAD_FAILING, _sentence(ready, cause, detail), detail._replace(cause=cause.cause), since
         )
     stall = health.stall or _standstill(health, now)
     if stall and not health.down and not (health.short and unavailable_already):
@@ -47,10 +50,12 @@ def describe(health: Health, now: float) -> str:
         return verdict.summary
     ready = f"{health.ready} of {health.wanted} pods ready" if health.wanted else ""
     idle = "scaled to zero" if health.selector else "healthy"
-    return ", ".join(filter(None, [ready, health.note, health.rolling])) or idle
+    words = ", ".join(filter(None, [ready, health.note, health.rolling])) or idle
+    diagnosis = main_diagnosis(health, now)
+    return f"{words}: {diagnosis.text}" if diagnosis else words
 
 
-def _main_diagnosis(health: Health, now: float) -> Diagnosis | None:
+def main_diagnosis(health: Health, now: float) -> Diagnosis | None:
     """The worst cause, and of equals the one that most pods share."""
     live = [d for d in health.diagnoses or () if d.running is None or now - d.running < d.patience]
     if not live:

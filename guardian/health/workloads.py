@@ -6,7 +6,7 @@ from dataclasses import replace
 from guardian.health.conditions import changed_at, condition, count, reason, selector_of, unobserved
 from guardian.health.containers import containers_of
 from guardian.health.custom import argo_rollout, custom_resource
-from guardian.health.events import refusal
+from guardian.health.events import UNBOUND, refusal
 from guardian.health.pods import was_displaced
 from guardian.model import ids
 from guardian.model.fields import Json, dig, last_written, mapping, moment, text
@@ -57,7 +57,7 @@ def _deployment(obj: Json) -> Health:
     progressing, available = condition(obj, "Progressing"), condition(obj, "Available")
     moved, flipped = moment(progressing, "lastUpdateTime"), changed_at(available)
     if text(available, "status") == "False":
-        health = replace(health, short_since=flipped)
+        health = replace(health, short_since=flipped, flapped=flipped)
     elif flipped and moved and flipped > moved + _SETTLED:
         health = replace(health, flapped=flipped)
     if dig(obj, "spec", "paused") is True:
@@ -118,7 +118,11 @@ def _claim(obj: Json) -> Health:
     if phase == "Lost":
         advice = "Bring the PersistentVolume back, or restore its data from a backup."
         return Health(trouble=Diagnosis("claim-lost", "it has lost its volume", advice, True, last_written(obj)))
-    return Health(changed=last_written(obj), note=phase.lower(), suspect=phase == "Pending")
+    health = Health(changed=last_written(obj), note=phase.lower(), suspect=phase == "Pending")
+    consumed = "volume.kubernetes.io/selected-node" in mapping(obj, "metadata", "annotations")
+    if phase == "Pending" and (consumed or text(obj, "spec", "volumeName")):
+        return replace(health, trouble=UNBOUND._replace(since=health.changed))
+    return health
 
 
 _BY_KIND: dict[Kind, Callable[[Json], Health | None]] = {

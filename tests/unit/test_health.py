@@ -24,12 +24,16 @@ SCENARIOS = {
     "crashloop": (FAILING, "crash-loop", "container app is in a crash loop with exit code 3"),
     "crashloop-exit0": (FAILING, "crash-loop", "exit code 0"),
     "healthy": None,
-    "image-invalid-name": (FAILING, "image-invalid", "localhost/UPPER:1"),
+    "image-invalid-name": (FAILING, "image-invalid", "has an invalid image name"),
     "image-never-pull": (FAILING, "image-not-found", "may never pull localhost/absent:1"),
     "image-notfound": (FAILING, "image-not-found", "localhost:5998/nope:1"),
     "image-unreachable": (FAILING, "image-pull", "cannot pull the image localhost:5999/nope:1"),
     "init-fails": (FAILING, "crash-loop", "init container migrate is in a crash loop with exit code 1"),
-    "init-fails.running-notready": (UNAVAILABLE, None, "0 of 1"),  # its first run, which may yet succeed
+    "init-fails.running-notready": (
+        UNAVAILABLE,
+        "init-running",
+        "init container migrate has not finished",
+    ),  # its first run, which may yet succeed
     "liveness-fails": (FAILING, "liveness-probe", "liveness probe"),
     "readiness-fails": (UNAVAILABLE, "readiness-probe", "readiness probe on /ready (connection refused)"),
     "unschedulable": (UNAVAILABLE, "unschedulable", "0/1 nodes are available: 1 Insufficient cpu"),
@@ -183,6 +187,7 @@ CASES = [
     (ids.POD, workload({}, phase="Failed", reason="Evicted"), UNAVAILABLE),
     (ids.CLAIM, workload({}, phase="Lost"), FAILING),
     (ids.CLAIM, workload({}, phase="Pending"), None),
+    (ids.CLAIM, workload({"volumeName": "absent"}, phase="Pending"), UNAVAILABLE),
     (ids.ROLLOUT, workload({"replicas": 3}, readyReplicas=3, phase="Progressing"), STALLED),
     (
         ids.ROLLOUT,
@@ -260,3 +265,31 @@ def test_a_claim_that_waits_for_its_first_consumer_is_well():
     failed, waits = Event("ProvisioningFailed", "", "", 1, 1), Event("WaitForFirstConsumer", "", "", 2, 2)
     assert diagnose_claim([failed, waits]) is None
     assert diagnose_claim([failed, Event("ExternalProvisioning", "", "", 3, 3)]).fatal
+
+
+def test_an_outage_that_gets_worse_goes_on_firing():
+    story = Story()
+    assert story.see(seeing(Health(1, 0, short_since=T0 - 3600))) == {UNAVAILABLE: "firing"}
+    crash = Diagnosis("crash-loop", "it crashes", fatal=True, since=story.now)
+    assert story.see(seeing(Health(1, 0, diagnoses=(crash,)))) == {FAILING: "firing"}
+    assert "gives way to WorkloadFailing" in story.memory.trail[-1].message
+    assert Story().see(seeing(Health(1, 0, short_since=T0 - 3600, diagnoses=(crash,)))) == {FAILING: "firing"}
+
+
+def test_two_blips_do_not_add_up_to_an_alarm():
+    story = Story()
+    for _ in range(2):
+        story.now += 3600
+        assert story.see(seeing(Health(1, 0, short_since=story.now, flapped=story.now))) == {UNAVAILABLE: "waiting"}
+
+
+def test_a_stuck_upgrade_names_the_new_pods_trouble_while_the_old_one_serves():
+    story, waiting = Story(), Diagnosis("unschedulable", "no node can take the pod")
+    health = Health(1, 1, rolling="1 of 1 pods updated", deadline=True, diagnoses=(waiting,))
+    story.see(view("deployed", "pending-upgrade", objects=RUNNING | {APP: Live("app", health=health)}))
+    assert "no node can take the pod" in story.finding.message
+
+
+def test_a_mount_that_has_worked_since_is_no_cause():
+    pod = load("volume-missing.waiting-ContainerCreating")
+    assert diagnose_pod(pod, [*events_of(pod), Event("Pulling", "", "app", CAPTURED, CAPTURED)]) is None
