@@ -1,0 +1,123 @@
+"""`guardian run` as a real process, kept away from the user's own configuration."""
+
+import json
+import os
+import signal
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import urllib3
+from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
+
+from sandbox.client import Json
+from sandbox.process import Process, free_ports
+from sandbox.waiting import wait_until
+
+_APART = 'exec "$@" >>"$0"'  # a Process has one log, and the trail needs its own
+
+
+class Daemon:
+    """A context manager that starts it and kills it. Its files go in a new folder under `parent`."""
+
+    def __init__(
+        self,
+        parent: Path,
+        kubeconfig: Path | None,
+        *arguments: str | Path,
+        rules: Json | None = None,
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="daemon-", dir=parent))
+        self.rules_file, self.stdout_file = self.folder / "rules.yaml", self.folder / "trail.jsonl"
+        [self.port] = free_ports(1)
+        self.address = f"127.0.0.1:{self.port}"
+        self.url, self.arguments = f"http://{self.address}", arguments
+        self.environment = {
+            "PATH": os.environ.get("PATH", os.defpath),
+            "HOME": str(self.folder),
+            "GUARDIAN_LISTEN": self.address,
+            "GUARDIAN_RULES": str(self.rules_file),
+            **({"KUBECONFIG": str(kubeconfig)} if kubeconfig else {}),
+            **(variables or {}),
+        }
+        self.write_rules(rules or {})
+
+    def __enter__(self) -> "Daemon":
+        return self.start()
+
+    def __exit__(self, *exception: object) -> None:
+        self.kill()
+
+    def start(self) -> "Daemon":
+        """On the same port each time, so that it takes its own lease straight back. Its output is appended."""
+        command = [sys.executable, "-m", "guardian", "run", *self.arguments]
+        self.stdout_file.touch()
+        self.process = Process(
+            ["/bin/sh", "-c", _APART, self.stdout_file, *command], self.folder / "log", self.environment
+        )
+        self.process.name = "guardian"
+        return self
+
+    def kill(self) -> None:
+        self.process.kill()
+
+    def restart(self) -> "Daemon":
+        """By kill -9."""
+        self.kill()
+        return self.start().wait_ready()
+
+    def terminate(self) -> int:
+        self.process.signal(signal.SIGTERM)
+        return self.process.wait()
+
+    def write_rules(self, rules: Json) -> None:
+        draft = self.folder / "rules.draft"
+        draft.write_text(json.dumps({"apiVersion": "guardian/v1", **rules}))
+        draft.replace(self.rules_file)
+
+    def wait_ready(self, timeout: float = 60) -> "Daemon":
+        def ready() -> bool:
+            self.process.require_running()
+            try:
+                return self.get("/readyz").status == 200
+            except urllib3.exceptions.HTTPError:
+                return False
+
+        try:
+            wait_until(ready, timeout, "the guardian to be ready")
+        except TimeoutError as error:
+            raise TimeoutError(f"{error}:\n{self.log[-3000:]}") from None
+        return self
+
+    def get(self, path: str) -> urllib3.BaseHTTPResponse:
+        with urllib3.PoolManager(retries=False, timeout=30) as pool:
+            return pool.request("GET", self.url + path)
+
+    def metrics(self) -> list[Sample]:
+        families = text_string_to_metric_families(self.get("/metrics").data.decode())
+        return [sample for family in families for sample in family.samples]
+
+    def samples(self, name: str, /, **labels: str) -> list[Sample]:
+        return [sample for sample in self.metrics() if sample.name == name and labels.items() <= sample.labels.items()]
+
+    def metric(self, name: str, /, **labels: str) -> float | None:
+        """The sum of the series that have these labels. None if there is none."""
+        samples = self.samples(name, **labels)
+        return sum(sample.value for sample in samples) if samples else None
+
+    def report(self) -> Json:
+        report: Json = self.get("/api/v1/report").json()
+        return report
+
+    def trail(self) -> list[Json]:
+        """What it has written to stdout, in every run so far."""
+        *lines, _unfinished = self.stdout_file.read_text().split("\n")
+        return [json.loads(line) for line in lines]
+
+    @property
+    def log(self) -> str:
+        """Its stderr, in every run so far."""
+        return self.process.output

@@ -1,0 +1,79 @@
+"""A loopback HTTP server that records the JSON posted to it, and can be told to fail."""
+
+import json
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any, Literal
+
+# An HTTP status to answer with; `hang` never answers.
+Fault = int | Literal["hang"]
+
+
+@dataclass(frozen=True)
+class Post:
+    arrived: float  # by time.monotonic()
+    path: str
+    headers: dict[str, str]
+    body: Any
+
+
+class Receiver(ThreadingHTTPServer):
+    """A context manager. `posts` are those that it took, and `refused` those that met a fault."""
+
+    def __init__(self) -> None:
+        super().__init__(("127.0.0.1", 0), _Recorder)
+        self.address = f"127.0.0.1:{self.server_port}"
+        self.url = f"http://{self.address}"
+        self.posts: list[Post] = []
+        self.refused: list[Post] = []
+        self.fault: tuple[Fault, threading.Event] | None = None
+
+    def __enter__(self) -> "Receiver":
+        threading.Thread(target=self.serve_forever, args=(0.02,), name="sandbox-receiver", daemon=True).start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.shutdown()
+        self.server_close()
+
+    @property
+    def bodies(self) -> list[Any]:
+        return [post.body for post in self.posts]
+
+    @contextmanager
+    def breaking(self, fault: Fault) -> Iterator[None]:
+        lifted = threading.Event()
+        self.fault = fault, lifted
+        try:
+            yield
+        finally:
+            self.fault = None
+            lifted.set()
+
+    def handle_error(self, request: object, client_address: object) -> None:
+        if not isinstance(sys.exception(), OSError):  # the sender may hang up
+            sys.excepthook(*sys.exc_info())
+
+
+class _Recorder(BaseHTTPRequestHandler):
+    server: Receiver
+
+    def log_message(self, format: str, *arguments: object) -> None:
+        pass
+
+    def do_POST(self) -> None:
+        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))))
+        post = Post(time.monotonic(), self.path, dict(self.headers), body)
+        fault, lifted = self.server.fault or (200, None)
+        (self.server.refused if lifted else self.server.posts).append(post)
+        if isinstance(fault, int):
+            self.send_response(fault)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+        elif lifted:
+            lifted.wait()
