@@ -3,16 +3,15 @@
 import importlib
 import os
 import sys
-import traceback
 from typing import Any
 
 import click
 
 from guardian import __version__
-from guardian.model.errors import GuardianError
+from guardian.model.errors import GuardianError, describe_bug
 from guardian.model.text import printable
 
-_COMMANDS = ("check", "explain", "history", "forget", "rules")
+_COMMANDS = ("check", "run", "explain", "history", "silence", "forget", "rules")
 ERROR = 2
 
 
@@ -40,9 +39,8 @@ class _Commands(click.Group):
             ctx.exit(130)
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        except Exception as error:  # its text could quote a record
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            complain(f"internal error: {type(error).__name__} at {frame.filename}:{frame.lineno}; please report it")
+        except Exception as error:
+            complain(describe_bug(error))
         raise click.exceptions.Exit(ERROR)
 
 

@@ -12,6 +12,7 @@ from guardian.model.finding import Severity
 from guardian.model.report import Report, report_json
 from guardian.model.snapshot import Gap
 from guardian.model.text import counted
+from guardian.store.base import StoreUnreachable
 
 
 @click.command("check")
@@ -37,7 +38,7 @@ def command(
         with render.progress() as progress:
             guard = session.guard(release or "", selector or "", progress)
             snapshot = guard.look()
-    except ApiError as error:
+    except (ApiError, StoreUnreachable) as error:
         if output != "table":
             blind = Report(session.api.login.context, time.time(), "none", unknown=(Gap("the cluster", str(error)),))
             render.dump(report_json(blind), output)

@@ -8,9 +8,10 @@ from guardian.cli import options, render
 from guardian.cli.session import Session
 from guardian.model.ids import API_VERSION
 from guardian.model.report import entry_json
-from guardian.model.snapshot import Scope
+from guardian.model.snapshot import Gap, Scope
 from guardian.model.text import printable
 from guardian.model.times import parse_duration, parse_time
+from guardian.store.choose import Use
 
 
 def _moment(text: str) -> float:
@@ -29,10 +30,12 @@ def _moment(text: str) -> float:
 @options.shared
 def command(session: Session, release: str | None, since: float | None, output: str) -> None:
     """Show the audit trail, oldest first."""
-    ledger = session.ledger(writing=False)
+    ledger = session.ledger(Use.READ)
     memories = ledger.memories()
+    scope = Scope(session.namespaces, release or "")
+    unreadable = [Gap(f"the memory of {r}", why) for r, why in ledger.store.unreadable.items() if scope.covers(r)]
+    releases = [session.the_one(release, memories, unreadable)] if release else filter(scope.covers, memories)
     click.echo(printable(f"Memory: {ledger.store.name}"), err=True)
-    releases = [session.the_one(release, memories)] if release else filter(Scope(session.namespaces).covers, memories)
     entries = [(r, entry) for r in releases for entry in memories[r].trail if entry.time >= (since or 0)]
     entries.sort(key=lambda pair: (int(pair[1].time), pair[0], pair[1].number))
     if output != "table":
@@ -41,3 +44,5 @@ def command(session: Session, release: str | None, since: float | None, output: 
         render.say(*render.trail(entries))
     else:
         click.echo(f"No entries in {session.scope_name}.", err=True)
+    if unreadable:
+        raise session.blind(unreadable[0])

@@ -68,7 +68,12 @@ _SHARED = (
     option("--kubeconfig", metavar="FILE", help="[default: as kubectl finds it]"),
     option("--context", "--kube-context", metavar="NAME", help="The kubeconfig's context."),
     option("--rules", type=click.Path(path_type=Path), help="A rules file, or a folder of them."),
-    option("--state", default="auto", metavar="WHERE", help="Where memory lives: a file's path, none or auto."),
+    option(
+        "--state",
+        default="auto",
+        metavar="WHERE",
+        help="Where memory lives: cluster:NAMESPACE, a file's path, none or auto.",
+    ),
 )
 
 

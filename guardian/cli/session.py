@@ -12,10 +12,12 @@ from guardian.kube.api import Api
 from guardian.kube.login import log_in
 from guardian.model.errors import GuardianError
 from guardian.model.ids import ReleaseId
+from guardian.model.memory import Memory
 from guardian.model.snapshot import Gap, Scope
-from guardian.rules.load import load_rules
+from guardian.rules.load import load_rules, saved_rules
 from guardian.store.base import Store
-from guardian.store.choose import open_store
+from guardian.store.choose import Use, open_store
+from guardian.store.cluster import ClusterStore
 from guardian.store.ledger import Ledger
 
 
@@ -37,14 +39,39 @@ class Session:
         context = self.api.login.context if self.api.login.kubeconfig else ""
         return Hints(context, self.kubeconfig or "", "" if self.state in ("auto", "none") else self.state)
 
-    def ledger(self, *, writing: bool) -> Ledger:
-        self._stores.append(open_store(self.state, lambda: self.api, writing=writing))
-        return Ledger(self._stores[-1])
+    def ledger(self, use: Use) -> Ledger:
+        store = open_store(self.state, lambda: self.api, use)
+        self._stores.append(store)
+        return Ledger(store, self.namespaces, saving=not (use is Use.CHECK and isinstance(store, ClusterStore)))
 
-    def guard(self, name: str = "", selector: str = "", progress: Callable[[str], None] = lambda what: None) -> Guard:
+    def guard(
+        self,
+        name: str = "",
+        selector: str = "",
+        progress: Callable[[str], None] = lambda what: None,
+        use: Use = Use.CHECK,
+    ) -> Guard:
         rules = load_rules(self.rules_path)
         collector = Collector(self.api, Scope(self.namespaces, name, selector), progress)
-        return Guard(collector, self.ledger(writing=True), rules, self.hints)
+        ledger = self.ledger(use)
+        if self.rules_path is None and (settings := ledger.store.settings):
+            rules = saved_rules(settings.rules, ledger.store.name)
+        return Guard(collector, ledger, rules, self.hints)
+
+    def remembered(self, guard: Guard, suffices: Callable[[Memory], bool]) -> ReleaseId:
+        """The one release of the guard's scope. It looks only if memory does not suffice, as these rules may differ."""
+        memories = {release: m for release, m in guard.ledger.memories().items() if guard.scope.covers(release)}
+        store = guard.ledger.store
+        guarded = store.settings.namespaces if store.settings else ()
+        if guarded and not set(self.namespaces) <= set(guarded):
+            raise GuardianError(
+                f"the daemon of {store.name} guards only {', '.join(guarded)}; choose another with --state"
+            )
+        unknown = () if any(map(suffices, memories.values())) else guard.look().unknown
+        found = self.the_one(guard.scope.name, [*memories, *guard.known()], unknown)
+        if found in store.unreadable:
+            raise GuardianError(store.unreadable[found])
+        return found
 
     def the_one(self, name: str, candidates: Iterable[ReleaseId], unknown: Iterable[Gap] = ()) -> ReleaseId:
         found = sorted({release for release in candidates if Scope(self.namespaces, name).covers(release)})

@@ -55,6 +55,10 @@ class Objects:
         """Whether every list of the survey succeeded, so that finding no orphan means something."""
         return self._discovery is not None and Unseen.UNKNOWN not in self._places.values()
 
+    @property
+    def resources(self) -> dict[Kind, Resource]:
+        return {kind: found for kind, found in self._resources.items() if not isinstance(found, Unseen)}
+
     def resource(self, kind: Kind, api_version: str = "") -> Resource | Unseen:
         if kind not in self._resources:
             if self._discovery is None:

@@ -9,7 +9,7 @@ from guardian.collect.reader import FEW, Reader
 from guardian.health.conditions import condition
 from guardian.health.events import Event, diagnose_claim, latest, read_event, refusal
 from guardian.health.pods import counts, diagnose_pod, unready_since
-from guardian.kube.api import Resource, named
+from guardian.kube.api import EVENTS, Resource, named
 from guardian.model import ids
 from guardian.model.fields import Json, controller, dig, mapping, text
 from guardian.model.health import Diagnosis, Health
@@ -19,7 +19,6 @@ from guardian.model.snapshot import Live, Unseen
 from guardian.model.times import MINUTE
 
 PODS = Resource("v1", "Pod", "pods")
-EVENTS = Resource("v1", "Event", "events")
 NODES = Resource("v1", "Node", "nodes", namespaced=False)
 _FRESH = 2 * MINUTE
 _LONGEST_RETRY = 20 * MINUTE  # a controller that is still refused says so again within this time

@@ -20,7 +20,7 @@ HOW_IT_WENT = {
 def observe(memory: Memory, view: ReleaseView, now: float, *, expected: bool) -> Memory:
     if not view.known:
         return memory
-    before = memory
+    before, memory = memory, replace(memory, has_records=bool(view.records))
     if view.namespace_labels is not None:
         memory = replace(memory, namespace_labels=dict(view.namespace_labels))
     if view.records:
@@ -54,7 +54,7 @@ def orphans(memory: Memory, view: ReleaseView) -> list[ObjectId]:
 
 def has_expired(memory: Memory, view: ReleaseView, now: float) -> bool:
     """Whether nothing is left to remember. An accepted removal must outlast its orphans, or they would alarm anew."""
-    if not view.known or view.records or memory.findings:
+    if not view.known or view.records or memory.findings or memory.outbox or memory.silence:
         return False
     if memory.accepted and (orphans(memory, view) or not view.searched):
         return False

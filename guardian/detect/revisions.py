@@ -20,9 +20,12 @@ def note_revisions(memory: Memory, view: ReleaseView, now: float) -> Memory:
             memory = memory.noting(time, event, message, revision=record.revision)
             memory = replace(memory, told=Told(record.created, record.revision, record.uid))
     if view.status == "uninstalling" and memory.status != "uninstalling":
-        began = min((view.body and view.body.deleted) or now, now)
-        memory = memory.noting(began, "uninstalling", "An uninstall began.", revision=newest.revision)
+        memory = note_uninstall(memory, min((view.body and view.body.deleted) or now, now), newest.revision)
     return memory
+
+
+def note_uninstall(memory: Memory, time: float, revision: int | None = None) -> Memory:
+    return memory.noting(time, "uninstalling", "An uninstall began.", revision=revision)
 
 
 def _untold(memory: Memory, view: ReleaseView) -> list[Record]:

@@ -1,77 +1,118 @@
-"""The one pass that serves a check, a scheduled scan and a watch event alike."""
+"""The one pass that serves a check, a scheduled scan and a watch event alike. Two threads may run it at once."""
 
+import threading
 import time
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
 from guardian.collect.scan import Collector
+from guardian.detect.glimpses import Glimpse
 from guardian.detect.hints import Hints
+from guardian.engine.announce import announce
 from guardian.engine.judge import judge
 from guardian.model.finding import Finding
 from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
 from guardian.model.report import Report, Summary
 from guardian.model.selector import selects
-from guardian.model.snapshot import ReleaseView, Snapshot, Unseen
+from guardian.model.snapshot import Gap, ReleaseView, Snapshot, Unseen
 from guardian.rules.schema import Rules
 from guardian.store.ledger import Ledger
 
 
 class Guard:
-    def __init__(self, collector: Collector, ledger: Ledger, rules: Rules, hints: Hints) -> None:
+    def __init__(
+        self, collector: Collector, ledger: Ledger, rules: Rules, hints: Hints, *, announcing: bool = False
+    ) -> None:
         self.collector, self.ledger, self.rules, self.hints = collector, ledger, rules, hints
-        self.scope = collector.scope
+        self.scope, self._announcing = collector.scope, announcing
         self.last_scan = Snapshot({})
         self.views: dict[ReleaseId, ReleaseView] = {}  # the last look at each release that proved something
-        self._blind: set[ReleaseId] = set()
+        self._blind: frozenset[ReleaseId] = frozenset()
+        self._began: dict[ReleaseId, float] = {}  # when the last look that proved something began
+        self._glimpses: dict[ReleaseId, list[Glimpse]] = defaultdict(list)
+        self._lock = threading.Lock()
+
+    def glimpse(self, glimpse: Glimpse) -> None:
+        with self._lock:
+            self._glimpses[glimpse.record.release].append(glimpse)
 
     def look(self, only: Collection[ReleaseId] | None = None) -> Snapshot:
-        memories = self.ledger.memories()
+        began, memories = time.monotonic(), self.ledger.memories()
         snapshot = self.collector.collect(memories, self.rules.expected, only)
+        views: dict[ReleaseId, ReleaseView] = {}
+        crossed: set[ReleaseId] = set()
         with self.ledger.store.batch():
             for release, view in snapshot.views.items():
-                looks = memories[release].looks if release in memories else 0
-                self.ledger.update(release, partial(self._judge, view, looks))
-        blind = {release for release, view in snapshot.views.items() if not view.known}
-        self._blind = blind | (self._blind - snapshot.views.keys())
-        views = {**self.views, **{r: v for r, v in snapshot.views.items() if v.known or r not in self.views}}
+                with self.ledger.store.lock(release):
+                    if self._began.get(release, 0) > began:
+                        continue  # a later look has overtaken this one
+                    looks = memories[release].looks if release in memories else 0
+                    glimpses = self._take_glimpses(view) if self.ledger.get(release).looks == looks else []
+                    self.ledger.update(release, partial(self._judge, view, looks, glimpses, crossed))
+                    views[release] = view
+                    if view.known and release not in crossed:
+                        self._began[release] = began
+        unreadable = self.ledger.store.unreadable.copy()
+        gaps = [Gap(f"the memory of {r}", why) for r, why in unreadable.items() if self.scope.covers(r)]
+        snapshot = replace(snapshot, unknown=(*snapshot.unknown, *gaps), unsettled=snapshot.unsettled | crossed)
+        self._keep(views, began if only is None and snapshot.listed else 0)
         if only is None:
-            self.last_scan = snapshot
-            views = {release: views[release] for release in snapshot.views}
-        self.views = views
+            self.last_scan = replace(snapshot, views={})
         return snapshot
 
-    def _judge(self, view: ReleaseView, looks: int, memory: Memory) -> Memory | None:
+    def _judge(
+        self, view: ReleaseView, looks: int, glimpses: list[Glimpse], crossed: set[ReleaseId], memory: Memory
+    ) -> Memory | None:
         if memory.looks != looks:  # someone saved another look meanwhile, which may be the later one
-            view = ReleaseView(view.release)
-        return judge(memory, view, self.rules, self.hints, time.time())
+            view, glimpses = ReleaseView(view.release), []
+            crossed.add(view.release)
+        now = time.time()
+        after = judge(memory, view, self.rules, self.hints, now, glimpses)
+        return announce(after, self.rules, now) if after and self._announcing else after
+
+    def _take_glimpses(self, view: ReleaseView) -> list[Glimpse]:
+        """A record that is still in the view was deleted after it, and is for the next look."""
+        if not view.known or view.release not in self._glimpses:
+            return []
+        there = {record.uid for record in view.records}
+        with self._lock:
+            glimpses = self._glimpses.pop(view.release, [])
+            if later := [glimpse for glimpse in glimpses if glimpse.record.uid in there]:
+                self._glimpses[view.release] = later
+        return [glimpse for glimpse in glimpses if glimpse.record.uid not in there]
+
+    def _keep(self, views: dict[ReleaseId, ReleaseView], forget_before: float) -> None:
+        with self._lock:
+            self._blind = frozenset({r for r, view in views.items() if not view.known} | (self._blind - views.keys()))
+            kept = self.views | {r: view for r, view in views.items() if view.known or r not in self.views}
+            for release in [r for r in kept if r not in views and self._began.get(r, 0) < forget_before]:
+                del kept[release]
+                self._began.pop(release, None)
+            self.views = kept
 
     def known(self) -> list[ReleaseId]:
         """The releases that are there, or that are remembered."""
         memories = self.ledger.memories()
         return [release for release, view in self.views.items() if view.records or release in memories]
 
-    def _as_known(self, finding: Finding, view: ReleaseView) -> Finding:
-        unread = finding.object is not None and view.sighting(finding.object) is Unseen.UNKNOWN
-        if finding.release not in self._blind and not unread:
-            return finding
-        # Its own hint could undo whatever has mended the release since.
-        return replace(finding, confirmed=False, hint=self.hints.guardian("explain", finding.release))
-
     def report(self) -> Report:
         releases: list[Summary] = []
         findings: list[Finding] = []
-        for release, view in sorted(self.views.items()):
-            memory = self.ledger.get(release)
-            labels = view.records[-1].labels if view.records else None
-            if selects(
-                self.scope.selector, {**(labels or memory.labels), "name": release.name, "status": memory.status}
-            ):
-                findings.extend(self._as_known(finding, view) for finding in memory.findings)
-                if view.revision is not None:
-                    chart = memory.chart, memory.chart_version
-                    releases.append(Summary(release, view.revision, view.status, *chart, len(view.declared)))
+        views = self.views
+        for release in sorted(filter(self.scope.covers, views.keys() | self.ledger.memories().keys())):
+            memory, view = self.ledger.get(release), views.get(release)
+            labels = (view.records[-1].labels if view and view.records else None) or memory.labels
+            if not selects(self.scope.selector, {**labels, "name": release.name, "status": memory.status}):
+                continue
+            findings.extend(self._as_known(finding, view) for finding in memory.findings)
+            chart = memory.chart, memory.chart_version
+            if view and view.revision is not None:
+                releases.append(Summary(release, view.revision, view.status, *chart, len(view.declared)))
+            elif view is None and memory.has_records:
+                releases.append(Summary(release, memory.revision or 0, memory.status, *chart, len(memory.objects)))
         store = self.ledger.store
         return Report(
             self.collector.api.login.context,
@@ -83,3 +124,10 @@ class Guard:
             self.last_scan.unknown,
             self.last_scan.skipped,
         )
+
+    def _as_known(self, finding: Finding, view: ReleaseView | None) -> Finding:
+        unread = view is None or (finding.object is not None and view.sighting(finding.object) is Unseen.UNKNOWN)
+        if finding.release not in self._blind and not unread:
+            return finding
+        # Its own hint could undo whatever has mended the release since.
+        return replace(finding, confirmed=False, hint=self.hints.guardian("explain", finding.release))

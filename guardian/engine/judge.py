@@ -1,21 +1,30 @@
 """From one look at a release to its next memory: detect, then decide."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import replace
 
 from guardian.detect.case import Case
 from guardian.detect.findings import find, track
+from guardian.detect.glimpses import Glimpse, recall
 from guardian.detect.hints import Hints
-from guardian.detect.lifecycle import has_expired, observe
+from guardian.detect.lifecycle import has_expired, observe, orphans
+from guardian.engine.silence import apply_silence
 from guardian.model.memory import Memory
 from guardian.model.snapshot import ReleaseView
-from guardian.rules.decide import decide
+from guardian.rules.decide import decide, fires_at
 from guardian.rules.schema import Rules
 
 
-def judge(memory: Memory, view: ReleaseView, rules: Rules, hints: Hints, now: float) -> Memory | None:
+def judge(
+    memory: Memory, view: ReleaseView, rules: Rules, hints: Hints, now: float, glimpses: Iterable[Glimpse] = ()
+) -> Memory | None:
     """None once there is nothing left to remember."""
     expected = memory.release in rules.expected
-    case = Case(observe(memory, view, now, expected=expected), view, now, hints, expected)
+    observed = observe(recall(memory, view, glimpses, now), view, now, expected=expected)
+    if view.known and observed.silence:
+        observed = apply_silence(memory, observed, orphaned=not view.records and bool(orphans(observed, view)), now=now)
+    case = Case(observed, view, now, hints, expected)
     find(case)
     findings, ignored = [], set()
     for key, finding in (case.carried | case.found).items():
@@ -29,3 +38,10 @@ def judge(memory: Memory, view: ReleaseView, rules: Rules, hints: Hints, now: fl
     if not expected and has_expired(after, view, now):
         return None
     return memory if after == memory else replace(after, looks=memory.looks + 1)
+
+
+def next_change(memory: Memory, rules: Rules, now: float) -> float:
+    """When time alone will next change a verdict, to the second. Infinity if never."""
+    times = [fires_at(rules, finding, memory) for finding in memory.findings if finding.state == "waiting"]
+    times += [memory.silence.until] if memory.silence else []
+    return min((time for time in times if time > now), default=math.inf)

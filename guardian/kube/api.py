@@ -46,6 +46,7 @@ class Resource(NamedTuple):
 SECRETS = Resource("v1", "Secret", "secrets")
 CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
 NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
+EVENTS = Resource("v1", "Event", "events")
 RECORDS = {"secret": SECRETS, "configmap": CONFIG_MAPS}
 
 
@@ -67,7 +68,7 @@ class Api:
     def __init__(self, login: Login) -> None:
         self.login = login
         self.server: str = login.configuration.host
-        login.configuration.connection_pool_maxsize = 8
+        login.configuration.connection_pool_maxsize = 16
         if not login.configuration.verify_ssl:
             urllib3.disable_warnings(transport.InsecureRequestWarning)  # the kubeconfig asked for it
         self._pool = RESTClientObject(login.configuration).pool_manager
@@ -101,11 +102,13 @@ class Api:
         fields: str = "",
         whole: bool = False,
         cached: bool = False,
+        limit: int = 0,
         rest: Json | None = None,
         timeout: float = READ_TIMEOUT,
     ) -> Iterator[Json]:
         """One list, item by item; metadata only, unless `whole`. A `cached` list is cheap, and may be stale."""
         query = {"labelSelector": labels, "fieldSelector": fields, "resourceVersion": "0" if cached else ""}
+        query["limit"] = str(limit or "")
         headers = {"Accept": JSON if whole else _METADATA_LIST}
         if not (whole and resource in (SECRETS, CONFIG_MAPS)):  # record bodies are compressed already
             headers["Accept-Encoding"] = "gzip"

@@ -22,6 +22,11 @@ class Discovery:
         for root in ("/api", "/apis"):
             self._load(api.get(root, accept=_AGGREGATED))
 
+    @property
+    def has_asked(self) -> bool:
+        """Whether it holds an answer that may soon change: that something is not served, or a failure."""
+        return bool(self._asked)
+
     def has_group(self, group: str) -> bool:
         return group in self._versions
 

@@ -1,9 +1,11 @@
-"""Which cluster this is, whatever its context is called."""
+"""Which cluster this is, whatever its context is called, and who is asking."""
 
 from typing import NamedTuple
 
 from guardian.kube.api import NAMESPACES, Api, named
-from guardian.kube.errors import Forbidden
+from guardian.kube.errors import ApiError, Forbidden
+from guardian.model.fields import mapping
+from guardian.model.finding import Actor, actor_of
 
 
 class ClusterId(NamedTuple):
@@ -20,3 +22,12 @@ def identify(api: Api) -> ClusterId:
     except Forbidden:
         uids = []
     return ClusterId(uids[0] if uids else "", api.login.fingerprint)
+
+
+def who_am_i(api: Api) -> Actor | None:
+    """The API server's word for the caller. The review is not stored."""
+    try:
+        answer = api.send("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
+    except ApiError:
+        return None
+    return actor_of(mapping(answer, "status", "userInfo"), "self-review")

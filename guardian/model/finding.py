@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal
 
+from guardian.model.fields import Json, text, texts
 from guardian.model.ids import ObjectId, ReleaseId
+from guardian.model.text import printable
 
 
 class Check(StrEnum):
@@ -48,6 +50,14 @@ class Actor:
     source: str  # where the evidence came from
     groups: tuple[str, ...] = ()
     pod: str | None = None
+
+
+def actor_of(user: Json, source: str) -> Actor | None:
+    """From Kubernetes' UserInfo."""
+    name = printable(text(user, "username"), 250)
+    groups = tuple(printable(group, 250) for group in texts(user, "groups")[:20])
+    pods = texts(user, "extra", "authentication.kubernetes.io/pod-name")
+    return Actor(name, source, groups, printable(pods[0], 253) if pods else None) if name else None
 
 
 @dataclass(frozen=True, slots=True)

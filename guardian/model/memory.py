@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 from guardian.model.finding import Actor, Check, Finding
 from guardian.model.ids import ObjectId, ReleaseId
+from guardian.model.notice import Notice
 from guardian.model.record import Driver
 from guardian.model.text import printable
 from guardian.model.times import DAY, HOUR
@@ -16,6 +17,7 @@ HELD_FOR = HOUR  # how long a reinstall or a re-created object stays a finding
 FADES_AFTER = DAY
 EXPIRES_AFTER = 30 * DAY
 TRAIL_LENGTH = 200
+OUTBOX_LENGTH = 1000
 
 
 class Remembered(NamedTuple):
@@ -47,6 +49,13 @@ class Removal:
     actor: Actor | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Silence:
+    until: float
+    reason: str = ""
+    allow_removal: bool = False
+
+
 class Told(NamedTuple):
     """The newest revision that the trail has an entry for."""
 
@@ -70,6 +79,7 @@ class Memory:
     namespace_labels: dict[str, str] | None = None
     manager: str = ""
     record_uid: str = ""  # of the newest record
+    has_records: bool = False
 
     seen_deployed: bool = False
     deployed_revision: int | None = None
@@ -85,6 +95,12 @@ class Memory:
     findings: tuple[Finding, ...] = ()
     told: Told | None = None
     trail: tuple[Entry, ...] = ()
+    silence: Silence | None = None
+
+    # The daemon's marks.
+    announced: tuple[Notice, ...] = ()  # the last word on each finding that fires
+    outbox: tuple[Notice, ...] = ()
+    logged: int = 0  # the last entry that went to its log
 
     @property
     def entries(self) -> int:
@@ -93,6 +109,12 @@ class Memory:
 
     def finding(self, check: Check, obj: ObjectId | None = None) -> Finding | None:
         return next((finding for finding in self.findings if finding.check is check and finding.object == obj), None)
+
+    def silenced(self, now: float) -> bool:
+        return self.silence is not None and now < self.silence.until
+
+    def posting(self, *notices: Notice) -> Self:
+        return replace(self, outbox=(*self.outbox, *notices)[-OUTBOX_LENGTH:])
 
     def noting(
         self,

@@ -9,6 +9,11 @@ from guardian.model.memory import Entry
 from guardian.model.snapshot import Gap
 from guardian.model.times import format_time
 
+FINDING_LABELS = (
+    *("check", "severity", "release_namespace", "release"),
+    *("object_group", "object_kind", "object_namespace", "object_name"),
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Summary:
@@ -77,6 +82,13 @@ def finding_json(finding: Finding) -> Json:
         "hint": finding.hint,
         "confirmed": finding.confirmed,
     }
+
+
+def finding_labels(finding: Finding) -> dict[str, str]:
+    """What tells one alert from another. Nothing that flickers is here, as a new label would be a new alert."""
+    obj = finding.object or ObjectId("", "", "", "")
+    values = finding.check.value, finding.severity.value, *finding.release, *obj
+    return dict(zip(FINDING_LABELS, values, strict=True))
 
 
 def entry_json(release: ReleaseId, entry: Entry) -> Json:

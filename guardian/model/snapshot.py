@@ -93,3 +93,4 @@ class Snapshot:
     unknown: tuple[Gap, ...] = ()
     skipped: tuple[Gap, ...] = ()
     listed: bool = True  # some list of Helm's Secrets succeeded
+    unsettled: frozenset[ReleaseId] = frozenset()  # worth another look soon

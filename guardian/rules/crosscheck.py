@@ -3,14 +3,62 @@
 These read the documents as written and not the models, so that they still run when something else is wrong.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 
+from guardian.model.notice import EVENTS
+from guardian.model.report import FINDING_LABELS
 from guardian.rules.document import Node
-from guardian.rules.mistakes import Mistake, Place
+from guardian.rules.mistakes import Mistake, Place, quoted, suggestion
 
 
 def cross_check(documents: Sequence[Node]) -> Iterator[Mistake]:
     yield from _repeated_names(documents, "rules", "rule")
+    yield from _repeated_names(documents, "receivers", "receiver")
+    receivers = [entry for document in documents for entry in document.each("receivers")]
+    names = tuple(name for receiver in receivers if (name := _word(receiver.get("name"))))
+    for receiver in receivers:
+        yield from _receiver(receiver)
+    for rule in (entry for document in documents for entry in document.each("rules")):
+        yield from _routing(rule, names)
+
+
+def _word(node: Node | None) -> str:
+    return node.value if node and isinstance(node.value, str) else ""
+
+
+def _one_of(entry: Node, noun: str, keys: Sequence[str]) -> Iterator[Mistake]:
+    """Silent where a key is misspelt, which is a mistake already."""
+    if isinstance(entry.value, dict):
+        given = [key for key in keys if key in entry.value]
+        if len(given) > 1 or not (given or entry.value.keys() - {"name"}):
+            yield Mistake(entry.place, f"{noun} needs exactly one of: {', '.join(keys)}")
+
+
+def _receiver(entry: Node) -> Iterator[Mistake]:
+    kinds = ("alertmanager", "webhook", "apprise")
+    yield from _one_of(entry, "a receiver", kinds)
+    if (name := entry.get("name")) and name.value == EVENTS:
+        yield Mistake(name.place, f"the name {EVENTS!r} is taken, by Kubernetes Events")
+    for kind in kinds:
+        if endpoint := entry.get(kind):
+            yield from _one_of(endpoint, repr(kind), ("url", "urlFile"))
+            url = endpoint.get("url")
+            if url and kind != "apprise" and "://" in _word(url) and not re.match("https?://", _word(url)):
+                yield Mistake(url.place, "'url' must start with http:// or https://")
+
+
+def _routing(rule: Node, receivers: tuple[str, ...]) -> Iterator[Mistake]:
+    for node in rule.each("notify"):
+        if (name := _word(node)) and name not in (*receivers, EVENTS):
+            advice = suggestion(name, receivers) if receivers else "list it under 'receivers'"
+            yield Mistake(node.place, f"unknown receiver{quoted(name)}; {advice}")
+    labels = rule.get("labels")
+    for key, node in labels.value.items() if labels and isinstance(labels.value, dict) else ():
+        if key in (*FINDING_LABELS, "alertname"):
+            yield Mistake(node.key_place or node.place, f"the label {key!r} is the guardian's own")
+        elif not re.fullmatch(r"(?!__)[A-Za-z_]\w{0,127}", key, re.ASCII):
+            yield Mistake(node.key_place or node.place, f"bad label name{quoted(key)}; use letters, digits and '_'")
 
 
 def _repeated_names(documents: Sequence[Node], section: str, noun: str) -> Iterator[Mistake]:

@@ -24,7 +24,7 @@ def decide(rules: Rules, finding: Finding, memory: Memory, now: float) -> Findin
     return replace(
         finding,
         severity=Severity.INFO if faded else rule.severity or finding.severity,
-        state="firing" if firing else "waiting",
+        state="waiting" if not firing else "silenced" if memory.silenced(now) else "firing",
         rule=rule.name or "",
     )
 

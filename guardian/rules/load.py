@@ -5,6 +5,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pydantic import ValidationError
+
+from guardian.model.errors import GuardianError
+from guardian.model.fields import Json
 from guardian.model.ids import API_VERSION
 from guardian.rules.crosscheck import cross_check
 from guardian.rules.document import documents
@@ -13,7 +17,16 @@ from guardian.rules.schema import Rule, Rules
 from guardian.rules.sources import MAX_BYTES, TOO_LARGE, Source, read_sources, readable_sources
 from guardian.rules.validate import validate
 
-__all__ = ["RulesError", "Source", "default_rules", "load_placed", "load_rules", "parse_rules", "read_sources"]
+__all__ = [
+    "RulesError",
+    "Source",
+    "default_rules",
+    "load_placed",
+    "load_rules",
+    "parse_rules",
+    "read_sources",
+    "saved_rules",
+]
 
 
 class Placed(NamedTuple):
@@ -24,6 +37,15 @@ class Placed(NamedTuple):
 def load_rules(path: Path | None) -> Rules:
     """With no path, the defaults alone decide."""
     return _joined([]) if path is None else load_placed(path).rules
+
+
+def saved_rules(saved: Json, where: str) -> Rules:
+    try:
+        return Rules.model_validate(saved)
+    except ValidationError:
+        raise GuardianError(
+            f"this guardian cannot read the rules that the daemon saved in {where}; use a newer one, or --rules"
+        ) from None
 
 
 def load_placed(path: Path) -> Placed:

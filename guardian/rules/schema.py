@@ -19,6 +19,7 @@ from guardian.rules.values import (
     ApiVersion,
     CheckName,
     Duration,
+    FilePath,
     Flag,
     Many,
     Name,
@@ -29,6 +30,8 @@ from guardian.rules.values import (
     Selector,
     SeverityName,
     Some,
+    Url,
+    Word,
     WordGlob,
 )
 
@@ -78,6 +81,22 @@ class Expectation(Section):
     release: ReleaseName = Field(description="Its exact name.")
 
 
+class Endpoint(Section):
+    """Where a receiver is. Give one of the two."""
+
+    url: Url | None = Field(None, repr=False, description="Its URL.")
+    url_file: FilePath | None = Field(None, alias="urlFile", description="A file that holds it, read at each use.")
+
+
+class Receiver(Section):
+    """Someone for the daemon to tell. Give one kind."""
+
+    name: Word = Field(description="What 'notify' and the metrics call it.")
+    alertmanager: Endpoint | None = Field(None, description="An Alertmanager's base URL.")
+    webhook: Endpoint | None = Field(None, description="Gets a POST of JSON for each notice.")
+    apprise: Endpoint | None = Field(None, description="Slack, Teams, PagerDuty, mail and more, by Apprise URL.")
+
+
 class Rule(Section):
     """The first rule that matches a finding decides it. The defaults supply what it leaves out."""
 
@@ -87,6 +106,8 @@ class Rule(Section):
     for_: Duration | None = Field(None, alias="for", description="How long a finding waits before it fires.")
     severity: SeverityName | None = Field(None, description="How serious the finding is.")
     ignore: Flag = Field(False, description="Drops the finding, unless an expected release has vanished.")
+    notify: Many[Word] | None = Field(None, description="The receivers to tell. Default: all.")
+    labels: dict[str, Name] | None = Field(None, description="Added to its alerts and to its metric.")
 
 
 class Rules(Section):
@@ -94,6 +115,7 @@ class Rules(Section):
 
     api_version: ApiVersion = Field(alias="apiVersion")
     expect: Many[Expectation] = Field((), description="Releases that must exist, even with no memory of them.")
+    receivers: Many[Receiver] = Field((), description="Whom the daemon tells.")
     rules: Many[Rule] = Field((), description="Tried in order, before the defaults.")
 
     @cached_property

@@ -152,3 +152,7 @@ ReleaseName = Annotated[str, _formed(_RELEASE, "an exact name, of a-z, 0-9, '-' 
 NamespaceGlob = Annotated[str, _formed(_NAMESPACE_GLOB, f"a lower-case name {_SEVERAL}"), _scalar(_NAMESPACE_GLOB)]
 ReleaseGlob = Annotated[str, _formed(_RELEASE_GLOB, f"a lower-case name {_SEVERAL}"), _scalar(_RELEASE_GLOB)]
 WordGlob = Annotated[str, _formed(_WORD_GLOB, f"a name {_SEVERAL}"), _scalar(_WORD_GLOB)]
+_WORD, _URL, _PATH = r"[\w.-]{1,63}", r"[a-zA-Z][\w+.-]*://.{1,4000}", r".{1,4000}"
+Word = Annotated[str, _formed(_WORD, "one word, of at most 63 letters, digits, '-', '_' and '.'"), _scalar(_WORD)]
+Url = Annotated[str, _formed(_URL, "a URL, such as https://example.com/path"), _scalar(_URL)]
+FilePath = Annotated[str, _formed(_PATH, "a file's path"), _scalar(_PATH)]

@@ -1,14 +1,14 @@
 """A release's memory as bytes: the same in every store."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cache
 
 from pydantic import TypeAdapter, ValidationError
 
 from guardian.model.fields import number
 from guardian.model.memory import Memory
-from guardian.store.base import StoreError
+from guardian.store.base import Settings, StoreError
 
 FORMAT = 1
 
@@ -39,6 +39,17 @@ def decode(data: bytes, where: str) -> Memory:
         raise damaged(where) from None
     require_format(document.format, where)
     return document.memory
+
+
+def encode_settings(settings: Settings) -> str:
+    return json.dumps(asdict(settings), sort_keys=True)
+
+
+def decode_settings(text: str, where: str) -> Settings:
+    try:
+        return TypeAdapter(Settings).validate_json(text)
+    except ValidationError:
+        raise damaged(where) from None
 
 
 def require_format(version: int | None, where: str) -> None:

@@ -2,10 +2,9 @@
 
 import os
 import sqlite3
-import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,8 @@ from typing import Any
 from guardian.kube.identity import ClusterId
 from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
-from guardian.store.base import Stale, Store, Stored, StoreError
-from guardian.store.document import FORMAT, damaged, decode, encode, require_format
+from guardian.store.base import Settings, Stale, Store, Stored, StoreError
+from guardian.store.document import FORMAT, damaged, decode, decode_settings, encode, encode_settings, require_format
 
 _APPLICATION = int.from_bytes(b"hgrd")
 _LOCK_WAIT = 20
@@ -28,8 +27,9 @@ _TABLES = (
 class FileStore(Store):
     def __init__(self, path: Path, cluster: ClusterId | None) -> None:
         """Without a cluster, the file is only for reading, whichever cluster it remembers."""
+        super().__init__()
         self.name, self._where = str(path), f"the state file {path}"
-        self._lock = threading.RLock()
+        self._data_version = 0
         with self._explained():
             if cluster and not path.exists():
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -58,6 +58,7 @@ class FileStore(Store):
         if cluster and not cluster.same_as(ClusterId(about.get("uid", ""), about.get("fingerprint", ""))):
             raise StoreError(f"{self._where} is the memory of another cluster; give this one a file of its own")
         self.since = None if created else about["created"]
+        self.settings = decode_settings(about["settings"], self._where) if "settings" in about else None
 
     def _create(self, cluster: ClusterId) -> None:
         for statement in (*_TABLES, f"PRAGMA application_id = {_APPLICATION}", f"PRAGMA user_version = {FORMAT}"):
@@ -65,7 +66,7 @@ class FileStore(Store):
         for pair in {"created": time.time(), **cluster._asdict()}.items():
             self._query("INSERT INTO about VALUES (?, ?)", *pair)
 
-    def load(self) -> dict[ReleaseId, Stored]:
+    def load(self, namespaces: Collection[str] = ()) -> dict[ReleaseId, Stored]:
         found = map(self._stored, self._query("SELECT version, document FROM releases"))
         return {stored.memory.release: stored for stored in found}
 
@@ -84,6 +85,16 @@ class FileStore(Store):
 
     def delete(self, release: ReleaseId, version: str) -> None:
         self._swap("DELETE FROM releases WHERE namespace = ? AND name = ? AND version = ?", *release, version)
+
+    def save_settings(self, settings: Settings) -> None:
+        if settings != self.settings:
+            self._query("INSERT OR REPLACE INTO about VALUES ('settings', ?)", encode_settings(settings))
+        self.settings = settings
+
+    def changed_by_others(self) -> bool:
+        """Since this was last asked."""
+        before, self._data_version = self._data_version, int(self._query("PRAGMA data_version")[0][0])
+        return before != self._data_version
 
     @contextmanager
     def batch(self) -> Iterator[None]:

@@ -1,7 +1,7 @@
 """The memory of every release, held in the process and written through to a store."""
 
-import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Collection
 
 from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
@@ -11,13 +11,23 @@ from guardian.store.base import Stale, Store, Stored, StoreError
 Change = Callable[[Memory], Memory | None]
 
 _TRIES = 10
+_MOST_UNSAVED = 50  # changes to one release that can be made again, if someone else's write comes between
+_REST = 2  # seconds without writes after one has failed, so that an outage does not cost a timeout for each release
 
 
 class Ledger:
-    def __init__(self, store: Store) -> None:
-        self.store = store
-        self._lock = threading.RLock()
-        self._held = store.load()
+    def __init__(self, store: Store, namespaces: Collection[str] = (), *, saving: bool = True) -> None:
+        self.store, self._namespaces, self._saving = store, namespaces, saving
+        self._held = store.load(namespaces)
+        self._unsaved: dict[ReleaseId, list[Change]] = {}
+        self._rest_until = 0.0
+        self.on_change: Callable[[Memory, Memory], None] = lambda before, after: None
+        # If set, a change that cannot be saved is kept and saved later: an alert must not wait for the store.
+        self.on_failure: Callable[[StoreError], None] | None = None
+
+    @property
+    def unsaved(self) -> int:
+        return len(self._unsaved)
 
     def memories(self) -> dict[ReleaseId, Memory]:
         return {release: stored.memory for release, stored in self._held.copy().items()}
@@ -26,27 +36,86 @@ class Ledger:
         stored = self._held.get(release)
         return stored.memory if stored else Memory(release)
 
-    def update(self, release: ReleaseId, change: Change) -> Memory:
-        with self._lock:
-            for _ in range(_TRIES):
-                try:
-                    self._apply(release, change)
-                    return self.get(release)
-                except Stale:
-                    self._hold(release, self.store.read(release))
-        raise StoreError(f"the memory of {release} in {self.store.name} keeps changing; try again")
+    def update(self, release: ReleaseId, change: Change, *, surely: bool = False) -> Memory:
+        """With `surely`, the change is either saved or not made."""
+        with self.store.lock(release):
+            before = self.get(release)
+            self._write(release, change, None if surely else self.on_failure)
+            after = self.get(release)
+            if after is not before:
+                self.on_change(before, after)
+            return after
 
-    def _apply(self, release: ReleaseId, change: Change) -> None:
-        before, version = self._held.get(release) or (Memory(release), None)
-        after = change(before)
-        if after is None:
-            if version is not None:
-                self.store.delete(release, version)
-            self._hold(release, None)
-        elif after != before:
-            self._hold(release, Stored(after, self.store.write(after, version)))
+    def flush(self) -> None:
+        for release in list(self._unsaved):
+            self.update(release, lambda memory: memory)
 
-    def _hold(self, release: ReleaseId, stored: Stored | None) -> None:
+    def refresh(self, release: ReleaseId, version: str | None = None) -> bool:
+        """Takes in what someone else has written, unless that is the version held. Says whether anything was."""
+        with self.store.lock(release):
+            held = self._held.get(release)
+            if version is not None and held and held.version == version:
+                return False
+            stored = self.store.read(release)
+            if (stored and stored.version) == (held and held.version):
+                return False
+            self._rebase(release, stored)
+            return True
+
+    def reload(self) -> set[ReleaseId]:
+        """Returns the releases that someone else has changed."""
+        found, held = self.store.load(self._namespaces), self._held.copy()
+        changed = set()
+        for release in found.keys() | held.keys():
+            with self.store.lock(release):
+                mine, theirs = self._held.get(release), found.get(release)
+                # What this process wrote during the load is newer than the load.
+                if mine is held.get(release) and (mine and mine.version) != (theirs and theirs.version):
+                    self._rebase(release, theirs)
+                    changed.add(release)
+        return changed
+
+    def _write(self, release: ReleaseId, change: Change, on_failure: Callable[[StoreError], None] | None) -> None:
+        for _ in range(_TRIES):
+            before, version = self._held.get(release) or (Memory(release), None)
+            after = change(before)
+            if after == before and release not in self._unsaved:
+                return
+            if on_failure and time.monotonic() < self._rest_until:
+                break
+            try:
+                if self._try(release, after, version):
+                    return
+            except StoreError as error:
+                if on_failure is None:
+                    raise
+                self._rest_until = time.monotonic() + _REST
+                on_failure(error)
+                break
+        else:
+            raise StoreError(f"the memory of {release} in {self.store.name} keeps changing; try again")
+        if after is not None and after != before:
+            self._held[release] = Stored(after, version)
+            self._unsaved[release] = [*self._unsaved.get(release, ()), change][-_MOST_UNSAVED:]
+
+    def _try(self, release: ReleaseId, memory: Memory | None, version: str | None) -> bool:
+        try:
+            if memory is None:
+                if version is not None and self._saving:
+                    self.store.delete(release, version)
+                self._held.pop(release, None)
+            else:
+                self._held[release] = Stored(memory, self.store.write(memory, version) if self._saving else version)
+        except Stale:
+            self._rebase(release, self.store.read(release))
+            return False
+        self._unsaved.pop(release, None)
+        return True
+
+    def _rebase(self, release: ReleaseId, stored: Stored | None) -> None:
+        for change in self._unsaved.get(release, ()):
+            memory, version = stored or (Memory(release), None)
+            stored = Stored(change(memory) or memory, version)
         if stored:
             self._held[release] = stored
         else:

@@ -1,0 +1,38 @@
+"""guardian silence"""
+
+import time
+
+import click
+
+from guardian.cli import options, render
+from guardian.cli.session import Session
+from guardian.engine.silence import lift as lift_silence
+from guardian.engine.silence import silence
+from guardian.kube.identity import who_am_i
+from guardian.model.memory import Silence
+from guardian.model.text import printable
+from guardian.model.times import DAY
+from guardian.store.choose import Use
+
+_LONGEST = 365 * DAY
+
+
+@click.command("silence")
+@options.release
+@options.option("--for", "duration", default="2h", callback=options.duration, help="How long.")
+@options.option("--reason", default="", help="Goes into the trail.")
+@options.option("--allow-removal", is_flag=True, help="Also accept the release's removal meanwhile.")
+@options.option("--lift", is_flag=True, help="End the silence now.")
+@options.shared
+def command(session: Session, release: str, duration: float, reason: str, allow_removal: bool, lift: bool) -> None:
+    """Mute a release's alerts for a while. Its trail goes on."""
+    if lift and allow_removal:
+        raise click.UsageError("--lift ends a silence, so it cannot go with --allow-removal")
+    if not 0 < duration <= _LONGEST:
+        raise click.BadParameter("must be between 1s and 365d", param_hint="--for")
+    guard = session.guard(release, use=Use.AMEND)
+    found = session.remembered(guard, lambda memory: True)
+    actor, now = who_am_i(session.api), time.time()
+    wish = Silence(now + duration, printable(reason, 500), allow_removal)
+    memory = guard.ledger.update(found, lambda m: lift_silence(m, actor, now) if lift else silence(m, wish, actor, now))
+    render.say(printable(f"{found}: {memory.trail[-1].message}"), printable(f"Memory: {guard.ledger.store.name}"))

@@ -1,0 +1,73 @@
+"""Which replica leads. The client library's elector never steps down while the API hangs."""
+
+import time
+from datetime import UTC, datetime
+
+from guardian.kube.api import Api, Resource
+from guardian.kube.errors import Conflict, NotFound
+from guardian.model.fields import Json, mapping, number, text
+
+LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
+NAME = "guardian"
+DURATION = 15
+LEADS_FOR = 10  # after a renewal was sent; the rest of the duration is the margin
+RENEW_EVERY = 2
+_TIMEOUT = 3
+
+
+class Lease:
+    def __init__(self, api: Api, namespace: str, identity: str) -> None:
+        self._api, self._namespace, self._identity = api, namespace, identity
+        self._leads_until = 0.0
+        self._seen, self._seen_at = "", 0.0
+        self._resigned = False
+
+    @property
+    def held(self) -> bool:
+        """A matter of the clock alone, so that no hanging request can prolong it."""
+        return time.monotonic() < self._leads_until and not self._resigned
+
+    def renew(self) -> None:
+        """Takes or keeps the lease, if it can be had."""
+        began, lease = time.monotonic(), self._read()
+        spec = mapping(lease, "spec")
+        holder, stamp = text(spec, "holderIdentity"), datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        if holder != self._identity:
+            self._leads_until = 0
+            if holder and not self._has_expired(lease):
+                return
+            spec = {"acquireTime": stamp, "leaseTransitions": (number(spec, "leaseTransitions") or 0) + 1}
+        spec |= {"holderIdentity": self._identity, "renewTime": stamp, "leaseDurationSeconds": DURATION}
+        if not self._resigned and self._write(lease, spec):
+            self._leads_until = began + LEADS_FOR
+
+    def resign(self) -> None:
+        """Lets the standby take over at once."""
+        self._resigned = True
+        for _ in range(2):  # a renewal may be on its way
+            lease = self._read()
+            spec = mapping(lease, "spec")
+            if text(spec, "holderIdentity") != self._identity or self._write(lease, spec | {"holderIdentity": ""}):
+                return
+
+    def _has_expired(self, lease: Json) -> bool:
+        """By how long it has stood still before our eyes, since the holder's clock may be far from ours."""
+        version, now = text(lease, "metadata", "resourceVersion"), time.monotonic()
+        if version != self._seen:
+            self._seen, self._seen_at = version, now
+        return now - self._seen_at >= DURATION
+
+    def _read(self) -> Json:
+        try:
+            return self._api.get(LEASES.path(self._namespace, NAME), timeout=_TIMEOUT)
+        except NotFound:
+            return {}
+
+    def _write(self, lease: Json, spec: Json) -> bool:
+        body = {"metadata": mapping(lease, "metadata") or {"name": NAME}, "spec": spec}
+        try:
+            path = LEASES.path(self._namespace, NAME if lease else "")
+            self._api.send("PUT" if lease else "POST", path, body, timeout=_TIMEOUT)
+        except Conflict:
+            return False
+        return True

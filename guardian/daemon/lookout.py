@@ -1,0 +1,90 @@
+"""Knows what to watch, and which releases an event touches."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from guardian.collect.objects import HELMS_OBJECTS, annotated_release
+from guardian.daemon.agenda import Agenda
+from guardian.daemon.watches import Watches
+from guardian.detect.glimpses import Glimpse
+from guardian.engine.guard import Guard
+from guardian.health.workloads import has_health
+from guardian.helm.codec import read_header
+from guardian.kube.api import NAMESPACES, RECORDS, named
+from guardian.kube.watch import Subject
+from guardian.model.fields import Json, text
+from guardian.model.ids import Kind, ObjectId, ReleaseId, group_of
+from guardian.model.record import DRIVERS
+from guardian.model.snapshot import ReleaseView
+
+_RECORDS = "owner=helm"
+_SOON = 0.25  # lets an uninstall, or the deletion of several objects, end before it is judged
+_AT_LEISURE = 1.5  # for a workload's status, which changes all the time
+
+
+class Lookout:
+    def __init__(self, guard: Guard, agenda: Agenda, on_gap: Callable[[], object]) -> None:
+        self._guard, self._agenda = guard, agenda
+        self.watches = Watches(guard.collector.api, self._on_event, on_gap)
+        self._owners: dict[ObjectId, tuple[ReleaseId, ...]] = {}
+        self._deployed: set[str] = set()  # the UIDs of records that a watch saw deployed
+        self._lock = threading.Lock()
+        places = guard.scope.namespaces or (None,)
+        self._basics = {Subject(RECORDS[driver], place, _RECORDS) for driver in DRIVERS for place in places}
+        self._basics |= {Subject(NAMESPACES, fields=named(place) if place else "") for place in places}
+
+    def start(self) -> None:
+        self.watches.add(self._basics)
+
+    def stop(self) -> None:
+        self.watches.keep_only(())
+
+    def follow(self, views: Iterable[ReleaseView], *, only: bool) -> None:
+        """Watches these releases' objects. With `only`, these are all the releases that there are."""
+        places: dict[Kind, set[str]] = defaultdict(set)
+        with self._lock:
+            owners = {} if only else self._owners
+            for view in views:
+                for obj in view.objects:
+                    if view.release not in (known := owners.get(obj, ())):
+                        owners[obj] = (*known, view.release)
+                    places[obj.type].add(obj.namespace)
+            self._owners = owners
+        subjects = set(self._basics)
+        for kind, namespaces in places.items():
+            if resource := self._guard.collector.resources.get(kind):
+                everywhere = not (resource.namespaced and self._guard.scope.namespaces)
+                subjects.update(Subject(resource, p, HELMS_OBJECTS) for p in ([None] if everywhere else namespaces))
+        self.watches.add(subjects)
+        if only:
+            self.watches.keep_only(subjects)
+
+    def _on_event(self, subject: Subject, event: str, obj: Json) -> None:
+        going = event == "DELETED" or bool(text(obj, "metadata", "deletionTimestamp"))
+        name = text(obj, "metadata", "name")
+        if subject.labels == _RECORDS:
+            self._on_record(subject, event, obj)
+        elif not subject.labels:
+            self._agenda.add([release for release in self._guard.views if release.namespace == name], _SOON)
+        else:
+            kind = Kind(group_of(subject.resource.api_version), subject.resource.kind)
+            owners = self._owners.get(ObjectId(*kind, text(obj, "metadata", "namespace"), name), ())
+            if going and not owners and (marked := annotated_release(obj)) in self._guard.views:
+                owners = (marked,)  # the look that will tell us of it is still under way
+            if going or event == "ADDED":
+                self._agenda.add(owners, _SOON)
+            elif has_health(kind):
+                self._agenda.add(owners, _AT_LEISURE)
+
+    def _on_record(self, subject: Subject, event: str, obj: Json) -> None:
+        record = read_header(obj, "secret" if subject.resource == RECORDS["secret"] else "configmap")
+        if record is None or not record.release.valid:
+            return
+        if event == "DELETED":
+            self._guard.glimpse(Glimpse(record, record.status == "deployed" or record.uid in self._deployed))
+        if event == "DELETED" or record.status == "superseded":
+            self._deployed.discard(record.uid)
+        elif record.status == "deployed":
+            self._deployed.add(record.uid)
+        self._agenda.add([record.release], _SOON)

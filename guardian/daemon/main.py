@@ -1,0 +1,98 @@
+"""Starts the daemon, and ends it on a signal."""
+
+import asyncio
+import signal
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from aiohttp import web
+
+from guardian import __version__
+from guardian.daemon import logs
+from guardian.daemon.config import Config
+from guardian.daemon.logs import log
+from guardian.daemon.loops import Backoff
+from guardian.daemon.replica import Replica
+from guardian.daemon.routes import application
+from guardian.daemon.rulebook import Rulebook
+from guardian.kube.api import Api
+from guardian.kube.errors import ApiError, Forbidden
+from guardian.model.errors import GuardianError
+from guardian.store.choose import Use, open_store
+
+T = TypeVar("T")
+_TIME_TO_STOP = 3
+
+
+def run(api: Api, config: Config) -> None:
+    logs.set_up()
+    asyncio.new_event_loop().run_until_complete(_Daemon(api, config).serve())
+
+
+class _Daemon:
+    def __init__(self, api: Api, config: Config) -> None:
+        self._api, self._config = api, config
+        self._rulebook = Rulebook(config.rules)
+        self._replica: Replica | None = None
+
+    async def serve(self) -> None:
+        loop, ending = asyncio.get_running_loop(), asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, ending.set)
+        loop.add_signal_handler(signal.SIGHUP, lambda: self._replica.reload_rules() if self._replica else None)
+        port = await _listen(application(lambda: self._replica), self._config.listen)
+        log("info", f"helm-guardian {__version__} listens on {self._config.listen[0]}:{port}")
+        starting, ended = _in_background(lambda: self._start(port)), asyncio.ensure_future(ending.wait())
+        either: list[asyncio.Future[Any]] = [starting, ended]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if starting.done():
+            starting.result()
+        await ended
+        if self._replica:
+            await asyncio.wait([_in_background(self._replica.stop)], timeout=_TIME_TO_STOP)
+        log("info", "stopped")
+
+    def _start(self, port: int) -> None:
+        """Waits out an API server that is down. What only a person can mend ends the process."""
+        backoff = Backoff(1, 10)
+        while self._replica is None:
+            try:
+                store = open_store(self._config.state, lambda: self._api, Use.RUN)
+                self._replica = Replica(self._api, self._config, self._rulebook, store, port)
+            except GuardianError as error:
+                cause = error if isinstance(error, ApiError) else error.__context__
+                if not isinstance(cause, ApiError) or isinstance(cause, Forbidden) or cause.status == 404:
+                    raise
+                log("warning", f"cannot start yet: {error}")
+                time.sleep(backoff.fail())
+        scope = ", ".join(self._config.namespaces) or "all namespaces"
+        log("info", f"guarding {scope} of {self._api.server}; memory: {self._replica.store.name}")
+        self._replica.start()
+
+
+async def _listen(app: web.Application, address: tuple[str, int]) -> int:
+    runner = web.AppRunner(app, access_log=None)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, address[0] or None, address[1]).start()
+    except OSError as error:
+        raise GuardianError(f"cannot listen on {address[0]}:{address[1]}: {error.strerror}") from None
+    port: int = runner.addresses[0][1]
+    return port
+
+
+def _in_background(work: Callable[[], T]) -> "asyncio.Future[T]":
+    """Unlike an executor's, this thread cannot keep the process from ending."""
+    future: Future[T] = Future()
+
+    def complete() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=complete, daemon=True).start()
+    return asyncio.wrap_future(future)

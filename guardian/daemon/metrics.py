@@ -1,0 +1,92 @@
+"""The metrics, read from the replica at each scrape. Names and labels here are never renamed or dropped."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from prometheus_client import CollectorRegistry, Metric, ProcessCollector
+from prometheus_client.registry import Collector
+
+from guardian import __version__
+from guardian.daemon.replica import Replica
+from guardian.model.report import finding_labels
+
+Samples = Iterable[tuple[Mapping[str, str], float]]
+
+
+def registry_for(current: Callable[[], Replica | None]) -> CollectorRegistry:
+    registry = CollectorRegistry()
+    ProcessCollector(registry=registry)
+    registry.register(_Metrics(current))
+    return registry
+
+
+def _metric(name: str, meaning: str, samples: Samples | float) -> Metric:
+    counter = name.endswith("_total")
+    metric = Metric(f"guardian_{name.removesuffix('_total')}", meaning, "counter" if counter else "gauge")
+    for labels, value in [({}, samples)] if isinstance(samples, int | float) else samples:
+        metric.add_sample(f"guardian_{name}", dict(labels), value)
+    return metric
+
+
+class _Metrics(Collector):
+    def __init__(self, current: Callable[[], Replica | None]) -> None:
+        self._current = current
+
+    def collect(self) -> Iterator[Metric]:
+        replica = self._current()
+        leading = bool(replica and replica.leading)
+        yield _metric("build_info", "The version that runs.", [({"version": __version__}, 1)])
+        yield _metric("leader", "1 on the replica that scans, notifies and exports findings.", leading)
+        if replica is None:
+            return
+        yield _metric("rules_reload_success", "0 while the rules on disk are refused.", replica.rulebook.sound)
+        yield _metric("rules_reloads_total", "Reloads of the rules that succeeded.", replica.rulebook.reloads)
+        yield _metric("store_unsaved", "Releases whose memory could not be saved.", replica.ledger.unsaved)
+        if leading:
+            yield from _releases(replica)
+            yield from _patrol(replica)
+            yield from _receivers(replica)
+
+
+def _releases(replica: Replica) -> Iterator[Metric]:
+    findings, statuses, revisions = [], [], []
+    for release, memory in replica.ledger.memories().items():
+        extra = {notice.finding.key: notice.labels for notice in memory.announced}
+        findings += [(extra.get(f.key, {}) | finding_labels(f), 1) for f in memory.findings if f.state == "firing"]
+        if memory.has_records:
+            labels = {"release_namespace": release.namespace, "release": release.name}
+            chart = {"status": memory.status, "chart": memory.chart, "chart_version": memory.chart_version}
+            statuses.append((labels | chart, 1))
+            revisions.append((labels, memory.revision or 0))
+    yield _metric("finding", "1 for each firing finding.", findings)
+    yield _metric("release_status", "1 for each release, with the status of its newest revision.", statuses)
+    yield _metric("release_revision", "A release's newest revision.", revisions)
+
+
+def _patrol(replica: Replica) -> Iterator[Metric]:
+    patrol = replica.patrol
+    if patrol.last_scan_at:
+        yield _metric(
+            "last_scan_timestamp_seconds", "The end of the last scan that listed the records.", patrol.last_scan_at
+        )
+        yield _metric("scan_duration_seconds", "How long that scan took.", patrol.scan_seconds)
+    yield _metric("scan_interval_seconds", "The time between full scans.", replica.config.interval)
+    yield _metric("scan_unknown", "What the last scan could not read.", len(replica.guard.last_scan.unknown))
+    yield _metric("scans_total", "Full scans.", [({"result": result}, n) for result, n in patrol.scans.items()])
+    # Under -n, a forbidden watch outside those namespaces is as expected as a skipped read.
+    scope = replica.config.namespaces
+    watches = [
+        w for w in patrol.lookout.watches.all() if not (w.forbidden and scope and w.subject.namespace not in scope)
+    ]
+    labelled = [({"watch": watch.name}, watch) for watch in watches]
+    yield _metric("watch_up", "1 while a watch is open.", [(labels, watch.up) for labels, watch in labelled])
+    yield _metric("watch_failures_total", "Watches that broke.", [(labels, w.failures) for labels, w in labelled])
+
+
+def _receivers(replica: Replica) -> Iterator[Metric]:
+    couriers = [({"receiver": name}, courier) for name, courier in replica.couriers.by_name.items()]
+    yield _metric(
+        "receiver_up", "0 while a receiver's last try has failed.", [(labels, c.up) for labels, c in couriers]
+    )
+    yield _metric("notifications_pending", "Notices not yet delivered.", [(k, len(c.waiting())) for k, c in couriers])
+    results = [(labels | {"result": result}, n) for labels, c in couriers for result, n in c.results.items()]
+    yield _metric("notifications_total", "Notices sent or rejected, and tries that failed.", results)

@@ -1,0 +1,91 @@
+"""The leader's work: full scans on a schedule, and a look at whatever an event or a timer touches."""
+
+import threading
+import time
+from collections.abc import Callable, Collection
+from datetime import UTC, datetime
+
+from apscheduler.schedulers.background import BackgroundScheduler
+
+from guardian.daemon.agenda import Agenda
+from guardian.daemon.logs import log
+from guardian.daemon.lookout import Lookout
+from guardian.daemon.loops import Backoff, Pulses, keep_running
+from guardian.engine.guard import Guard
+from guardian.engine.judge import next_change
+from guardian.model.ids import ReleaseId
+from guardian.model.snapshot import Snapshot
+
+_GATHER = 0.5  # watches that break together heal together, and one scan serves them all
+_FIRST_RETRY = 1.0
+
+
+class Patrol:
+    def __init__(self, guard: Guard, interval: float, leading: Callable[[], bool], pulses: Pulses) -> None:
+        self.guard, self._interval, self._leading, self._pulses = guard, interval, leading, pulses
+        self._scan_wanted, self._scan_backoff = threading.Event(), Backoff(_FIRST_RETRY, min(interval, 15))
+        self._retries: dict[ReleaseId, float] = {}
+        self.agenda = Agenda()
+        self.lookout = Lookout(guard, self.agenda, self.request_scan)
+        self.scans = {"complete": 0, "incomplete": 0, "failed": 0}
+        self.last_scan_at: float | None = None
+        self.scan_seconds = 0.0
+
+    def start(self, stopped: threading.Event) -> None:
+        # The job only raises a flag: APScheduler drops a run that is late, or that is due during another.
+        scheduler = BackgroundScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None, "coalesce": True})
+        scheduler.add_job(self.request_scan, "interval", seconds=self._interval, start_date=datetime.now(UTC))
+        scheduler.start()
+        keep_running("the scan", lambda: self._scan(stopped), stopped)
+        keep_running("a look after an event", self._follow_up, stopped)
+
+    def request_scan(self) -> None:
+        self._scan_wanted.set()
+
+    def _scan(self, stopped: threading.Event) -> None:
+        self._scan_wanted.wait()
+        stopped.wait(_GATHER if self.last_scan_at else 0)
+        self._scan_wanted.clear()
+        if not self._leading():
+            return
+        began, gaps = time.monotonic(), self.guard.last_scan.unknown
+        with self._pulses.working("the scan"):
+            snapshot = self.guard.look()
+            self._after(snapshot, whole=True)
+        for gap in snapshot.unknown:
+            if gap not in gaps:
+                log("warning", f"cannot read {gap.what}: {gap.reason}")
+        self.scans["failed" if not snapshot.listed else "incomplete" if snapshot.unknown else "complete"] += 1
+        if snapshot.listed:
+            self.last_scan_at, self.scan_seconds = time.time(), time.monotonic() - began
+            self._scan_backoff.succeed()
+        else:
+            stopped.wait(self._scan_backoff.fail())
+            self.request_scan()
+
+    def _follow_up(self) -> None:
+        due = self.agenda.take(1)
+        with self._pulses.working("a look after an event"):
+            if due and self._leading():
+                self._after(self.guard.look(due), whole=False)
+            self.guard.ledger.flush()
+
+    def _after(self, snapshot: Snapshot, *, whole: bool) -> None:
+        if not self._leading():
+            return
+        sure = whole and snapshot.listed
+        self.lookout.follow((self.guard.views if sure else snapshot.views).values(), only=sure)
+        now = time.time()
+        for release in snapshot.views:
+            # The next scan comes before any later time, and then it is worked out again.
+            if (wait := next_change(self.guard.ledger.get(release), self.guard.rules, now) - now) < 2 * self._interval:
+                self.agenda.add([release], wait)
+        self._retry(snapshot.views, () if whole and not snapshot.listed else snapshot.unsettled)
+
+    def _retry(self, looked_at: Collection[ReleaseId], unsettled: Collection[ReleaseId]) -> None:
+        for release in looked_at:
+            if release not in unsettled:
+                self._retries.pop(release, None)
+            elif (delay := self._retries.get(release, _FIRST_RETRY / 4)) < self._interval:
+                self._retries[release] = delay * 2
+                self.agenda.add([release], delay)

@@ -1,0 +1,153 @@
+"""One running guardian: it follows the store, and while it leads it patrols and notifies."""
+
+import socket
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from guardian.collect.scan import Collector
+from guardian.daemon.config import Config
+from guardian.daemon.couriers import Couriers
+from guardian.daemon.lease import RENEW_EVERY, Lease
+from guardian.daemon.logs import log, log_entries
+from guardian.daemon.loops import Pulses, keep_running, surviving
+from guardian.daemon.patrol import Patrol
+from guardian.daemon.rulebook import Rulebook
+from guardian.daemon.watches import Watch
+from guardian.engine.guard import Guard
+from guardian.kube.api import CONFIG_MAPS, Api
+from guardian.kube.errors import ApiError
+from guardian.kube.watch import Subject
+from guardian.model.fields import Json, text
+from guardian.model.memory import Memory
+from guardian.model.report import Report
+from guardian.model.snapshot import Gap, Scope
+from guardian.store.base import Settings, Store
+from guardian.store.cluster import MEMORIES, ClusterStore, release_of
+from guardian.store.file import FileStore
+from guardian.store.ledger import Ledger
+
+_TICK = 0.5
+
+
+class Replica:
+    def __init__(self, api: Api, config: Config, rulebook: Rulebook, store: Store, port: int) -> None:
+        self.config, self.rulebook, self.store = config, rulebook, store
+        self.pulses, self._stopped = Pulses(), threading.Event()
+        self.ledger = Ledger(store, config.namespaces)
+        self.ledger.on_change, self.ledger.on_failure = self._on_change, partial(log, "warning")
+        collector = Collector(api, Scope(config.namespaces), self.pulses.beat)
+        self.guard = Guard(collector, self.ledger, rulebook.rules, config.hints, announcing=True)
+        self.patrol = Patrol(self.guard, config.interval, lambda: self.leading, self.pulses)
+        self.couriers = Couriers(api, config, self.ledger, lambda: self.leading)
+        self.couriers.configure(rulebook.rules)
+        # No two live processes share a host and a port, so a container that restarts takes its own lease straight back.
+        identity = f"{socket.gethostname()}_{config.listen[0]}:{port}"
+        self._lease = Lease(api, store.namespace, identity) if isinstance(store, ClusterStore) else None
+        self._in_office = self._reload_asked = self._settings_saved = False
+        self.lease_known = self._lease is None
+
+    @property
+    def leading(self) -> bool:
+        return self._in_office and self._elected
+
+    @property
+    def _elected(self) -> bool:
+        return not self._stopped.is_set() and (self._lease is None or self._lease.held)
+
+    @property
+    def ready(self) -> bool:
+        return self.patrol.last_scan_at is not None or (self.lease_known and not self._elected)
+
+    def start(self) -> None:
+        if isinstance(self.store, ClusterStore):
+            subject = Subject(CONFIG_MAPS, self.store.namespace, MEMORIES)
+            Watch(self.store.api, subject, self._on_memory, self._reload_memory)
+            self._every(RENEW_EVERY, "the lease", self._renew)
+        elif isinstance(self.store, FileStore):
+            self._every(_TICK, "the state file", partial(self._poll_file, self.store))
+        self._every(_TICK / 2, "taking office", self._mind_office)
+        self._every(_TICK, "the rules", self._mind_rules)
+        self.patrol.start(self._stopped)
+
+    def stop(self) -> None:
+        self._stopped.set()
+        with surviving("stopping"):
+            self.ledger.flush()
+        if self._lease:
+            with surviving("giving up the lease"):
+                self._lease.resign()
+
+    def report(self) -> Report:
+        report = self.guard.report()
+        if self.leading and self.patrol.last_scan_at:
+            return report
+        why = "its first scan is not done" if self.leading else "this replica is a standby"
+        return replace(report, unknown=(*report.unknown, Gap("the cluster", f"{why}; this is what is remembered")))
+
+    def reload_rules(self) -> None:
+        self._reload_asked = True
+
+    def _every(self, seconds: float, name: str, job: Callable[[], None]) -> None:
+        def step() -> None:
+            with self.pulses.working(name):
+                job()
+            self._stopped.wait(seconds)
+
+        keep_running(name, step, self._stopped)
+
+    def _renew(self) -> None:
+        assert self._lease
+        try:
+            self._lease.renew()
+        except ApiError as error:
+            log("warning", f"cannot renew or read the lease: {error}")
+        else:
+            self.lease_known = True
+
+    def _mind_office(self) -> None:
+        if self._elected and not self._in_office:
+            self.ledger.reload()  # the last leader's final words
+            self._in_office, self._settings_saved = True, False
+            log("info", "this replica leads")
+            self.patrol.lookout.start()
+            self.patrol.request_scan()
+        elif self._in_office and not self._elected:
+            self._in_office = False
+            log("warning", "this replica no longer leads")
+            self.patrol.lookout.stop()
+            self.guard.views = {}
+        if self.leading and not self._settings_saved:
+            self._settings_saved = True
+            rules = self.guard.rules.model_dump(mode="json", by_alias=True, exclude={"receivers"})
+            try:
+                self.store.save_settings(Settings(rules, self.config.namespaces))
+            except Exception:
+                self._settings_saved = False
+                raise
+
+    def _mind_rules(self) -> None:
+        asked, self._reload_asked = self._reload_asked, False
+        if self.rulebook.reload(at_once=asked):
+            self.couriers.configure(self.rulebook.rules)
+            self.guard.rules, self._settings_saved = self.rulebook.rules, False
+            self.patrol.request_scan()
+
+    def _on_change(self, before: Memory, after: Memory) -> None:
+        self.pulses.beat()
+        log_entries(before, after)
+        self.couriers.wake(before, after)
+
+    def _on_memory(self, subject: Subject, event: str, obj: Json) -> None:
+        release = release_of(obj)
+        version = None if event == "DELETED" else text(obj, "metadata", "resourceVersion")
+        if self.guard.scope.covers(release) and self.ledger.refresh(release, version):
+            self.patrol.agenda.add([release])
+
+    def _reload_memory(self) -> None:
+        self.patrol.agenda.add(self.ledger.reload())
+
+    def _poll_file(self, store: FileStore) -> None:
+        if store.changed_by_others():
+            self._reload_memory()

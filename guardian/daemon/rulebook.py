@@ -1,0 +1,52 @@
+"""The rules in force, and their file. Bad rules leave the old ones standing."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from guardian.daemon.couriers import require_senders
+from guardian.daemon.logs import log
+from guardian.model.errors import GuardianError
+from guardian.rules.lint import warnings
+from guardian.rules.load import Source, load_rules, read_sources
+from guardian.rules.schema import Rules
+
+
+class Rulebook:
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        self._loaded = self._seen = self._sources()
+        self.rules = self._load()
+        self.sound, self.reloads = True, 0
+
+    def reload(self, *, at_once: bool = False) -> bool:
+        """Says whether the rules changed."""
+        sources = self._sources()
+        # A file that is being saved is empty for a moment, and empty rules are valid: so it must read the same twice.
+        steady, self._seen = sources == self._seen, sources
+        if not at_once and (sources == self._loaded or not steady):
+            return False
+        self._loaded = sources
+        try:
+            rules = self._load()
+        except GuardianError as error:
+            self.sound = False
+            for line in (*str(error).splitlines(), "the new rules are refused, and the old ones stay in force"):
+                log("error", line)
+            return False
+        self.rules, self.sound = rules, True
+        self.reloads += 1
+        log("info", "the rules were reloaded")
+        return True
+
+    def _load(self) -> Rules:
+        rules = load_rules(self._path)
+        require_senders(rules)
+        for warning in warnings(rules):
+            log("warning", warning)
+        return rules
+
+    def _sources(self) -> list[Source] | None:
+        """The text itself, since a mounted ConfigMap changes by a swap of links."""
+        with suppress(GuardianError):
+            return read_sources(self._path) if self._path else []
+        return None

@@ -1,0 +1,72 @@
+"""Decides who must be told what. It all goes into the release's memory, so that a restart loses and repeats nothing."""
+
+from dataclasses import replace
+
+from guardian.model.finding import Finding
+from guardian.model.ids import ObjectId
+from guardian.model.memory import Memory
+from guardian.model.notice import EVENTS, Notice
+from guardian.rules.decide import deciding_rule
+from guardian.rules.schema import Rules
+from guardian.store.base import Store
+from guardian.store.cluster import ClusterStore, object_name
+
+
+def announce(memory: Memory, rules: Rules, now: float) -> Memory:
+    if not (memory.findings or memory.announced or memory.outbox) and memory.logged == memory.entries:
+        return memory
+    before = {notice.finding.key: notice for notice in memory.announced}
+    announced: list[Notice] = []
+    news: list[Notice] = []
+    for finding in memory.findings:
+        if finding.state == "waiting":
+            continue
+        old = before.pop(finding.key, None)
+        new = notice_of("firing", finding, memory, rules, now)
+        if finding.state == "silenced":
+            if old and old.status == "firing":
+                news.append(replace(old, status="withdrawn", time=now))
+            announced += [replace(old, status="withdrawn")] if old else []
+        elif old is None or old.status == "withdrawn":
+            announced.append(new)
+            news.append(new)
+        elif _headline(old) != _headline(new):
+            announced.append(new)
+            news += [replace(old, status="withdrawn", time=now), new]
+        else:
+            announced.append(replace(old, to=new.to))
+            news.append(replace(new, to=tuple(name for name in new.to if name not in old.to)))
+    news += [replace(old, status="resolved", time=now) for old in before.values()]
+    memory = replace(memory, announced=tuple(announced), logged=memory.entries)
+    return _only_for(memory.posting(*(notice for notice in news if notice.to)), rules)
+
+
+def notice_of(status: str, finding: Finding, memory: Memory, rules: Rules, now: float) -> Notice:
+    rule = deciding_rule(rules, finding, memory)
+    names = [receiver.name for receiver in rules.receivers if rule.notify is None or receiver.name in rule.notify]
+    return Notice(status, finding, now, (*names, EVENTS), dict(rule.labels or {}))
+
+
+def event_subjects(store: Store, memory: Memory) -> list[ObjectId]:
+    """What an Event on the release can be about: its record, or else its memory."""
+    release, kind = memory.release, "ConfigMap" if memory.driver == "configmap" else "Secret"
+    subjects = [ObjectId("", kind, release.namespace, f"sh.helm.release.v1.{release.name}.v{memory.revision or 1}")]
+    if isinstance(store, ClusterStore):
+        subjects.append(ObjectId("", "ConfigMap", store.namespace, object_name("memory", release)))
+    return subjects
+
+
+def _headline(notice: Notice) -> object:
+    """What is worth telling again. A message changes with every pod."""
+    return notice.finding.severity, notice.labels
+
+
+def _only_for(memory: Memory, rules: Rules) -> Memory:
+    """Drops what waits for a receiver that the rules no longer have, or that has no use for it."""
+    known = {EVENTS, *(receiver.name for receiver in rules.receivers)}
+    stateful = {receiver.name for receiver in rules.receivers if receiver.alertmanager}
+    outbox = (
+        replace(notice, to=tuple(n for n in notice.to if n in (stateful if notice.status == "withdrawn" else known)))
+        for notice in memory.outbox
+    )
+    return replace(memory, outbox=tuple(notice for notice in outbox if notice.to))

@@ -1,0 +1,55 @@
+"""Follows the metadata of one kind. The client library's own helper has no read timeout, and hides a 410."""
+
+import json
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from guardian.kube.api import JSON, Api, Resource
+from guardian.kube.errors import ApiError, Expired
+from guardian.model.fields import Json, mapping, number, text
+
+# Bookmarks are no heartbeat. The server is asked to end the watch, and one that outlasts that has gone silent.
+SECONDS = 45
+_GRACE = 5
+_METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
+
+
+class Subject(NamedTuple):
+    resource: Resource
+    namespace: str | None = None
+    labels: str = ""
+    fields: str = ""
+
+
+def current_version(api: Api, subject: Subject) -> str:
+    rest: Json = {}
+    resource, namespace, _, fields = subject
+    for _ in api.items(resource, namespace, fields=fields, rest=rest, limit=1):
+        pass
+    return text(rest, "metadata", "resourceVersion")
+
+
+def watch(api: Api, subject: Subject, version: str) -> Iterator[tuple[str, Json]]:
+    """Yields OPENED, then each event's type and object, until the server ends the watch."""
+    query = {
+        "watch": "1",
+        "resourceVersion": version,
+        "allowWatchBookmarks": "true",
+        "timeoutSeconds": str(SECONDS),
+        "labelSelector": subject.labels,
+        "fieldSelector": subject.fields,
+    }
+    path = subject.resource.path(subject.namespace)
+    with api.open("GET", path, query, {"Accept": _METADATA}, timeout=SECONDS + _GRACE) as response:
+        yield "OPENED", {}
+        for line in response:
+            event = json.loads(line)
+            kind, obj = text(event, "type"), mapping(event, "object")
+            if kind == "ERROR":
+                code = number(obj, "code")
+                raise (
+                    Expired("the watch is too far behind (410)")
+                    if code == 410
+                    else ApiError(f"the watch failed ({code})")
+                )
+            yield kind, obj

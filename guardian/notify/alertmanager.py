@@ -1,0 +1,43 @@
+"""Alerts for Alertmanager, which forgets what it is not told again."""
+
+import time
+from collections.abc import Sequence
+
+from guardian.model.fields import Json
+from guardian.model.notice import Notice
+from guardian.model.report import finding_labels
+from guardian.model.times import MINUTE, format_time
+from guardian.notify.receiver import Receiver, post, url_of
+from guardian.rules.schema import Endpoint
+
+_LASTS = 4 * MINUTE  # long enough to hold through a restart
+
+
+class Alertmanager(Receiver):
+    batch = 200
+    repeats = MINUTE
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+
+    def send(self, notices: Sequence[Notice]) -> None:
+        base, mark, query = url_of(self._endpoint).partition("?")
+        url = base.rstrip("/").removesuffix("/api/v2/alerts") + "/api/v2/alerts" + mark + query
+        post(url, [_alert(notice) for notice in notices])
+
+
+def _alert(notice: Notice) -> Json:
+    finding, now = notice.finding, time.time()
+    annotations = {
+        "summary": f"{finding.check}: {finding.release}",
+        "description": finding.message,
+        "hint": finding.hint,
+    }
+    annotations |= {"cause": finding.cause or "", "actor": finding.actor.user if finding.actor else ""}
+    labels = notice.labels | finding_labels(finding) | {"alertname": f"Helm{finding.check}"}
+    return {
+        "labels": {name: value for name, value in labels.items() if value},
+        "annotations": {name: value for name, value in annotations.items() if value},
+        "startsAt": format_time(min(finding.since, notice.time, now)),
+        "endsAt": format_time(now + _LASTS if notice.status == "firing" else now),
+    }

@@ -1,0 +1,79 @@
+"""Messages for people, through Apprise. Many notices at once become one summary."""
+
+import logging
+import re
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+from guardian.model.finding import Severity
+from guardian.model.notice import Notice
+from guardian.model.text import counted
+from guardian.notify.receiver import Receiver, Undelivered, url_of
+from guardian.rules.schema import Endpoint
+
+_ONE_BY_ONE = 3
+_LISTED = 15
+# Five messages can go at once, and then one every 30 s, which sums up whatever has gathered meanwhile.
+_BURST, _REFILL = 5, 30
+_TYPES = {Severity.CRITICAL: "failure", Severity.WARNING: "warning", Severity.INFO: "info"}
+
+
+class Chat(Receiver):
+    batch = 100_000
+    gathers = 0.7
+
+    def __init__(self, endpoint: Endpoint, cluster: str) -> None:
+        import apprise
+
+        logging.getLogger("apprise").disabled = True  # it logs URLs
+        self._apprise, self._endpoint, self._cluster = apprise.Apprise, endpoint, cluster
+        self._full_at = 0.0
+
+    def ready_in(self) -> float:
+        return max(self._full_at - (_BURST - 1) * _REFILL - time.monotonic(), 0)
+
+    def send(self, notices: Sequence[Notice]) -> None:
+        service = self._apprise()
+        if not service.add(url_of(self._endpoint)):
+            raise Undelivered("Apprise does not know its URL's form")
+        title, body = summary(notices)
+        firing = [notice.finding.severity for notice in notices if notice.status != "resolved"]
+        kind = _TYPES[max(firing, key=lambda severity: severity.rank)] if firing else "success"
+        title = f"[{self._cluster}] {title}" if self._cluster else title
+        if not service.notify(title=_inert(title), body=_inert(body), notify_type=kind, body_format="text"):
+            raise Undelivered("the service did not take it")
+        self._full_at = max(self._full_at, time.monotonic()) + _REFILL
+
+
+def summary(notices: Sequence[Notice]) -> tuple[str, str]:
+    worst_first = sorted(notices, key=lambda notice: (notice.status == "resolved", notice.finding.urgency))
+    if len(notices) == 1:
+        return _headline(notices[0]), _detail(notices[0])
+    tally = Counter(f"{n.finding.check} {n.status}" for n in worst_first)
+    releases = counted(len({notice.finding.release for notice in notices}), "Helm release")
+    title = f"{releases}: " + ", ".join(f"{count} {what}" for what, count in tally.items())
+    if len(notices) <= _ONE_BY_ONE:
+        return title, "\n\n".join(f"{_headline(notice)}\n{_detail(notice)}" for notice in worst_first)
+    # Only the last word on each finding, or one that came and went would be listed as firing.
+    last = {(notice.finding.release, notice.finding.key): notice for notice in notices}
+    current = [notice for notice in worst_first if last[notice.finding.release, notice.finding.key] is notice]
+    rest = [f"and {len(current) - _LISTED} more"] if len(current) > _LISTED else []
+    return title, "\n".join([*map(_headline, current[:_LISTED]), *rest, "'guardian check' shows them all."])
+
+
+def _headline(notice: Notice) -> str:
+    finding = notice.finding
+    word = finding.severity if notice.status == "firing" else notice.status
+    return f"{word.upper()} {finding.check} {finding.release}" + (f" ({finding.object})" if finding.object else "")
+
+
+def _detail(notice: Notice) -> str:
+    finding = notice.finding
+    return f"It was: {finding.message}" if notice.status == "resolved" else f"{finding.message}\n{finding.hint}"
+
+
+def _inert(text: str) -> str:
+    """Text from a cluster must not mention a whole channel, or become a link or a tag."""
+    text = re.sub(r"@(?=(channel|here|everyone|all|room)\b)", "@\u200b", text, flags=re.IGNORECASE)
+    return text.replace("<", "\u2039").replace(">", "\u203a").replace("](", "] (")

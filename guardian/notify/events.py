@@ -1,0 +1,38 @@
+"""Kubernetes Events, beside the release's records if the guardian may write there, else in its own namespace."""
+
+from collections.abc import Callable, Sequence
+
+from guardian.kube.api import Api
+from guardian.kube.errors import ApiError, Forbidden, NotFound
+from guardian.kube.events import post_event
+from guardian.model.finding import Severity
+from guardian.model.ids import ObjectId, ReleaseId
+from guardian.model.notice import Notice
+from guardian.notify.receiver import Receiver, Rejected, Undelivered
+
+
+class Events(Receiver):
+    def __init__(self, api: Api, subjects: Callable[[ReleaseId], Sequence[ObjectId]]) -> None:
+        """`subjects` gives what an Event may be about, the preferred first. With none, nothing is written."""
+        self._api, self._subjects = api, subjects
+
+    def send(self, notices: Sequence[Notice]) -> None:
+        for notice in notices:
+            self._post(notice)
+
+    def _post(self, notice: Notice) -> None:
+        finding, firing = notice.finding, notice.status == "firing"
+        reason = finding.check + ("" if firing else "Resolved")
+        message = f"{finding.release}: {'' if firing else 'It was: '}{finding.message}"
+        refusal = None
+        for subject in self._subjects(finding.release):
+            try:
+                warning = firing and finding.severity is not Severity.INFO
+                return post_event(self._api, subject, reason, message, notice.time, warning=warning)
+            except (Forbidden, NotFound) as error:  # no right, or the namespace is going or gone
+                refusal = error
+            except ApiError as error:
+                raise (Rejected if error.status in (400, 422) else Undelivered)(str(error)) from None
+        if refusal:
+            raise Rejected(str(refusal))
+        return None

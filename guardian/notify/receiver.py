@@ -1,0 +1,75 @@
+"""What every kind of receiver offers, and how one is reached. Its URL is a secret, and is in no error."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import unquote
+from urllib.request import getproxies, proxy_bypass
+
+import urllib3
+
+from guardian import __version__
+from guardian.model.errors import GuardianError
+from guardian.model.notice import Notice
+from guardian.rules.schema import Endpoint
+
+_TIMEOUT = urllib3.Timeout(connect=3, read=7)
+_pool = urllib3.PoolManager()
+
+
+class Undelivered(GuardianError):
+    """Worth another try."""
+
+
+class Rejected(GuardianError):
+    """The receiver will never take this message, and it must not hold up those behind it."""
+
+
+class Receiver:
+    batch = 1  # notices for one `send`
+    gathers = 0.0  # seconds of quiet to wait for, so that what happens together is sent together
+    repeats: float | None = None  # how often it must hear again of what still fires
+
+    def send(self, notices: Sequence[Notice]) -> None:
+        raise NotImplementedError
+
+    def ready_in(self) -> float:
+        """Seconds until it may be sent more."""
+        return 0
+
+
+def url_of(endpoint: Endpoint) -> str:
+    """A file is read each time, so that a rotated Secret needs no restart."""
+    if endpoint.url_file is None:
+        return endpoint.url or ""
+    try:
+        with Path(endpoint.url_file).open(encoding="utf-8-sig", errors="replace") as file:
+            return file.read(1 << 16).strip()
+    except OSError as error:
+        raise Undelivered(f"cannot read {endpoint.url_file}: {error.strerror}") from None
+
+
+def post(url: str, document: object) -> None:
+    headers = {"Content-Type": "application/json", "User-Agent": f"helm-guardian/{__version__}"}
+    try:
+        parts = urllib3.util.parse_url(url)
+        if parts.scheme not in ("http", "https") or not parts.host:
+            raise Undelivered("its URL does not start with http:// or https://")
+        if parts.auth:
+            headers |= urllib3.make_headers(basic_auth=unquote(parts.auth))
+        proxy = None if proxy_bypass(parts.host) else getproxies().get(parts.scheme)
+        response = (urllib3.ProxyManager(proxy) if proxy else _pool).request(
+            "POST",
+            parts._replace(auth=None).url,
+            body=json.dumps(document),
+            headers=headers,
+            timeout=_TIMEOUT,
+            retries=False,
+            preload_content=False,
+        )
+        response.close()  # the answer's body is of no use, and could be endless
+        response.release_conn()
+    except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
+        raise Undelivered(f"no answer ({type(error).__name__})") from None
+    if response.status >= 300:
+        raise (Rejected if response.status in (400, 413, 422) else Undelivered)(f"it answered {response.status}")

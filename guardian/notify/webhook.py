@@ -1,0 +1,26 @@
+"""A POST for each notice."""
+
+from collections.abc import Sequence
+
+from guardian.model.ids import API_VERSION
+from guardian.model.notice import Notice
+from guardian.model.report import finding_json
+from guardian.model.times import format_time
+from guardian.notify.receiver import Receiver, post, url_of
+from guardian.rules.schema import Endpoint
+
+
+class Webhook(Receiver):
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+
+    def send(self, notices: Sequence[Notice]) -> None:
+        for notice in notices:
+            document = {
+                "apiVersion": API_VERSION,
+                "status": notice.status,
+                "time": format_time(notice.time),
+                "finding": finding_json(notice.finding),
+                "labels": notice.labels,
+            }
+            post(url_of(self._endpoint), document)

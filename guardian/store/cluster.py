@@ -1,0 +1,153 @@
+"""Memory in the cluster: one ConfigMap for each release, and one about the store."""
+
+import base64
+import gzip
+import hashlib
+import re
+import threading
+import time
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+
+from guardian.kube.api import CONFIG_MAPS, Api, named
+from guardian.kube.errors import ApiError, Conflict, NotFound
+from guardian.kube.identity import ClusterId
+from guardian.model.fields import Json, mapping, moment, number, text
+from guardian.model.ids import ReleaseId
+from guardian.model.memory import Memory
+from guardian.model.times import format_time
+from guardian.store.base import Settings, Stale, Store, Stored, StoreError, StoreUnreachable
+from guardian.store.document import FORMAT, damaged, decode, decode_settings, encode, encode_settings, require_format
+
+ABOUT = "guardian-store"
+ROLE, NAMESPACE, RELEASE = (f"helm-guardian/{key}" for key in ("role", "namespace", "release"))
+MEMORIES = f"{ROLE}=memory"
+_PLAIN_UP_TO = 64 << 10  # small documents stay readable with kubectl
+_MOST_INFLATED = 64 << 20
+_WRITE_TIMEOUT = 5
+_LOCKS = 64
+
+
+def object_name(role: str, release: ReleaseId) -> str:
+    readable = re.sub(r"[^a-z0-9]", "-", f"{release.namespace}-{release.name}".lower())
+    return f"guardian-{role}-{readable}-{hashlib.sha256(str(release).encode()).hexdigest()[:10]}"
+
+
+def object_metadata(role: str, release: ReleaseId) -> Json:
+    labels = {ROLE: role, NAMESPACE: release.namespace, RELEASE: release.name}
+    return {"name": object_name(role, release), "labels": labels}
+
+
+def release_of(obj: Json) -> ReleaseId:
+    labels = mapping(obj, "metadata", "labels")
+    return ReleaseId(text(labels, NAMESPACE), text(labels, RELEASE))
+
+
+def find_about(api: Api, namespace: str) -> Json | None:
+    return next(iter(list(api.items(CONFIG_MAPS, namespace, fields=named(ABOUT), whole=True))), None)
+
+
+class ClusterStore(Store):
+    def __init__(self, api: Api, namespace: str, cluster: ClusterId, about: Json | None) -> None:
+        """Without `about`, the store is created."""
+        super().__init__()
+        self.api, self.namespace, self.name = api, namespace, f"cluster:{namespace}"
+        self._locks = [threading.RLock() for _ in range(_LOCKS)]
+        self._about = {"format": str(FORMAT), "created": format_time(time.time()), "cluster": cluster.uid}
+        if about is None:
+            with self._explained("create"), suppress(Conflict):  # another replica came first
+                api.send("POST", CONFIG_MAPS.path(namespace), self._about_object())
+            about = find_about(api, namespace)
+        self._about, where = mapping(about, "data"), f"the ConfigMap {namespace}/{ABOUT}"
+        require_format(number(self._about, "format"), where)
+        if cluster.uid and text(self._about, "cluster") not in ("", cluster.uid):
+            raise StoreError(
+                f"{self.name} is the memory of another cluster; delete the ConfigMaps labelled {ROLE} there"
+            )
+        self.since = moment(self._about, "created")
+        self.settings = decode_settings(saved, where) if (saved := text(self._about, "settings")) else None
+
+    def load(self, namespaces: Collection[str] = ()) -> dict[ReleaseId, Stored]:
+        labels = MEMORIES + (f",{NAMESPACE} in ({','.join(namespaces)})" if namespaces else "")
+        with self._explained("read"):
+            found = [
+                self._stored(item) for item in self.api.items(CONFIG_MAPS, self.namespace, labels=labels, whole=True)
+            ]
+        return {stored.memory.release: stored for stored in found if stored}
+
+    def read(self, release: ReleaseId) -> Stored | None:
+        fields = named(object_name("memory", release))
+        with self._explained("read"):
+            items = list(self.api.items(CONFIG_MAPS, self.namespace, fields=fields, whole=True, timeout=_WRITE_TIMEOUT))
+        self.unreadable.pop(release, None)
+        return self._stored(items[0]) if items else None
+
+    def write(self, memory: Memory, version: str | None) -> str | None:
+        if memory.release in self.unreadable or not memory.release.valid:
+            return None
+        document, metadata = encode(memory), object_metadata("memory", memory.release)
+        body: Json = {"metadata": metadata | {"resourceVersion": version}}
+        if len(document) <= _PLAIN_UP_TO:
+            body["data"] = {"memory.json": document.decode()}
+        else:
+            body["binaryData"] = {"memory.json.gz": base64.b64encode(gzip.compress(document, 6)).decode()}
+        saved = self._swap("PUT" if version else "POST", metadata["name"] if version else "", body)
+        return text(saved, "metadata", "resourceVersion")
+
+    def delete(self, release: ReleaseId, version: str) -> None:
+        self._swap("DELETE", object_name("memory", release), {"preconditions": {"resourceVersion": version}})
+
+    def save_settings(self, settings: Settings) -> None:
+        """Also puts the store's own ConfigMap back, if someone has deleted it."""
+        saved = encode_settings(settings)
+        with self._explained("write to"):
+            about = find_about(self.api, self.namespace)
+            if text(about, "data", "settings") != saved:
+                self._about["settings"] = saved
+                path = CONFIG_MAPS.path(self.namespace, ABOUT if about else "")
+                self.api.send("PUT" if about else "POST", path, self._about_object())
+        self.settings = settings
+
+    def lock(self, release: ReleaseId) -> AbstractContextManager[object]:
+        return self._locks[hash(release) % _LOCKS]
+
+    def _about_object(self) -> Json:
+        return {"metadata": {"name": ABOUT, "labels": {ROLE: "store"}}, "data": self._about}
+
+    def _swap(self, method: str, name: str, body: Json) -> Json:
+        with self._explained("write to"):
+            try:
+                return self.api.send(method, CONFIG_MAPS.path(self.namespace, name), body, timeout=_WRITE_TIMEOUT)
+            except (Conflict, NotFound) as error:
+                if name or isinstance(error, Conflict):  # for a POST it is the namespace that is not found
+                    raise Stale from None
+                raise
+
+    def _stored(self, item: Json) -> Stored | None:
+        release, name = release_of(item), text(item, "metadata", "name")
+        if name != object_name("memory", release):
+            return None  # a copy that someone made
+        where = f"the ConfigMap {self.namespace}/{name}"
+        try:
+            memory = decode(_document(item), where)
+            if memory.release != release:
+                raise damaged(where)
+        except StoreError as error:  # one document must not blind the guardian to every other release
+            self.unreadable[release] = str(error)
+            return None
+        return Stored(memory, text(item, "metadata", "resourceVersion"))
+
+    @contextmanager
+    def _explained(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except ApiError as error:
+            raise StoreUnreachable(f"cannot {verb} the memory in {self.name}: {error}") from None
+
+
+def _document(item: Json) -> bytes:
+    if packed := text(item, "binaryData", "memory.json.gz"):
+        with suppress(zlib.error):
+            return zlib.decompressobj(wbits=31).decompress(base64.b64decode(packed), _MOST_INFLATED)
+    return text(item, "data", "memory.json").encode()
