@@ -7,7 +7,7 @@ import sys
 from loguru import logger
 
 from guardian.model.ids import API_VERSION
-from guardian.model.memory import Memory
+from guardian.model.memory import Entry, Memory
 from guardian.model.report import entry_json
 from guardian.model.text import printable
 
@@ -30,4 +30,16 @@ def log(level: str, message: object) -> None:
 def log_entries(before: Memory, after: Memory) -> None:
     for entry in after.trail:
         if before.logged < entry.number <= after.logged:
-            _trail.info("{}", json.dumps({"apiVersion": API_VERSION, **entry_json(after.release, entry)}))
+            _log_entry(after, entry)
+
+
+def log_their_entries(ours: Memory, theirs: Memory) -> None:
+    """A merge renumbers the trail, after which these would pass for logged."""
+    known = {(entry.time, entry.event) for entry in ours.trail}
+    for entry in theirs.trail:
+        if entry.number > theirs.logged and (entry.time, entry.event) not in known:
+            _log_entry(theirs, entry)
+
+
+def _log_entry(memory: Memory, entry: Entry) -> None:
+    _trail.info("{}", json.dumps({"apiVersion": API_VERSION, **entry_json(memory.release, entry)}))

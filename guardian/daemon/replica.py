@@ -10,7 +10,7 @@ from guardian.collect.scan import Collector
 from guardian.daemon.config import Config
 from guardian.daemon.couriers import Couriers
 from guardian.daemon.lease import RENEW_EVERY, Lease
-from guardian.daemon.logs import log, log_entries
+from guardian.daemon.logs import log, log_entries, log_their_entries
 from guardian.daemon.loops import Pulses, keep_running, surviving
 from guardian.daemon.patrol import Patrol
 from guardian.daemon.rulebook import Rulebook
@@ -37,6 +37,7 @@ class Replica:
         self.pulses, self._stopped = Pulses(), threading.Event()
         self.ledger = Ledger(store, config.namespaces)
         self.ledger.on_change, self.ledger.on_failure = self._on_change, partial(log, "warning")
+        self.ledger.on_merge = log_their_entries
         collector = Collector(api, Scope(config.namespaces), self.pulses.beat)
         self.guard = Guard(collector, self.ledger, rulebook.rules, config.hints, announcing=True)
         self.patrol = Patrol(self.guard, config.interval, lambda: self.leading, self.pulses)

@@ -71,10 +71,11 @@ class ClusterStore(Store):
     def load(self, namespaces: Collection[str] = ()) -> dict[ReleaseId, Stored]:
         labels = MEMORIES + (f",{NAMESPACE} in ({','.join(namespaces)})" if namespaces else "")
         with self._explained("read"):
-            found = [
-                self._stored(item) for item in self.api.items(CONFIG_MAPS, self.namespace, labels=labels, whole=True)
-            ]
-        return {stored.memory.release: stored for stored in found if stored}
+            items = self.api.items(CONFIG_MAPS, self.namespace, labels=labels, whole=True)
+            found = [(release_of(item), self._stored(item)) for item in items]
+        for release in self.unreadable.copy().keys() - {release for release, stored in found if not stored}:
+            self.unreadable.pop(release, None)
+        return {release: stored for release, stored in found if stored}
 
     def read(self, release: ReleaseId) -> Stored | None:
         fields = named(object_name("memory", release))

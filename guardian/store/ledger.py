@@ -22,6 +22,8 @@ class Ledger:
         self._unsaved: dict[ReleaseId, list[Change]] = {}
         self._rest_until = 0.0
         self.on_change: Callable[[Memory, Memory], None] = lambda before, after: None
+        # Called with ours and theirs, before unsaved changes are made again on top of what someone else has written.
+        self.on_merge: Callable[[Memory, Memory], None] = lambda ours, theirs: None
         # If set, a change that cannot be saved is kept and saved later: an alert must not wait for the store.
         self.on_failure: Callable[[StoreError], None] | None = None
 
@@ -56,7 +58,10 @@ class Ledger:
             held = self._held.get(release)
             if version is not None and held and held.version == version:
                 return False
+            was_unreadable = release in self.store.unreadable
             stored = self.store.read(release)
+            if was_unreadable:
+                self._refill(release)
             if (stored and stored.version) == (held and held.version):
                 return False
             self._rebase(release, stored)
@@ -64,10 +69,13 @@ class Ledger:
 
     def reload(self) -> set[ReleaseId]:
         """Returns the releases that someone else has changed."""
+        were_unreadable = set(self.store.unreadable.copy())
         found, held = self.store.load(self._namespaces), self._held.copy()
         changed = set()
         for release in found.keys() | held.keys():
             with self.store.lock(release):
+                if release in were_unreadable:
+                    self._refill(release)
                 mine, theirs = self._held.get(release), found.get(release)
                 # What this process wrote during the load is newer than the load.
                 if mine is held.get(release) and (mine and mine.version) != (theirs and theirs.version):
@@ -112,7 +120,17 @@ class Ledger:
         self._unsaved.pop(release, None)
         return True
 
+    def _refill(self, release: ReleaseId) -> None:
+        """What could not be saved while an unreadable document was in its place is saved once that has gone."""
+        if release in self._held and release not in self.store.unreadable:
+            self._unsaved.setdefault(release, [])
+
     def _rebase(self, release: ReleaseId, stored: Stored | None) -> None:
+        if release in self.store.unreadable and release in self._held:  # what is held is all that is left
+            self._held[release] = Stored(self.get(release), None)
+            return
+        if stored and self._unsaved.get(release):
+            self.on_merge(self.get(release), stored.memory)
         for change in self._unsaved.get(release, ()):
             memory, version = stored or (Memory(release), None)
             stored = Stored(change(memory) or memory, version)
