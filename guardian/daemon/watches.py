@@ -19,7 +19,7 @@ class Watch:
     def __init__(self, api: Api, subject: Subject, on_event: OnEvent, on_gap: Callable[[], object]) -> None:
         """`on_gap` is called once the watch is open, whenever something may have happened unseen before that."""
         self._api, self.subject, self._on_event, self._on_gap = api, subject, on_event, on_gap
-        self._version, self._gap = "", True
+        self._version, self._gap, self._was_allowed = "", True, False
         self._backoff, self._stopped = Backoff(0.5, 10), threading.Event()
         self.up, self.forbidden, self.failures = False, False, 0
         self.name = f"{subject.resource}{f' in {subject.namespace}' if subject.namespace else ''}"
@@ -44,7 +44,7 @@ class Watch:
 
     def _take(self, kind: str, obj: Json) -> None:
         if kind == "OPENED":
-            self.up, self.forbidden = True, False
+            self.up, self.forbidden, self._was_allowed = True, False, True
             if self._gap:
                 self._on_gap()
                 self._gap = False
@@ -62,7 +62,8 @@ class Watch:
             self._version = ""
         self.up, self.forbidden, self._gap = False, isinstance(error, Forbidden), True
         self.failures += 1
-        self._stopped.wait(max(self._backoff.fail(), MINUTE * self.forbidden))
+        # A right that was there is likely to be back soon: a server that is starting refuses until it has read RBAC.
+        self._stopped.wait(max(self._backoff.fail(), MINUTE * (self.forbidden and not self._was_allowed)))
 
 
 class Watches:
