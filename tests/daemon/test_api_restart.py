@@ -1,0 +1,43 @@
+"""The API server goes away and comes back."""
+
+import signal
+from collections.abc import Iterator
+
+import pytest
+
+from sandbox.client import path
+from sandbox.control_plane import ControlPlane
+from sandbox.kubelet import Kubelet
+from sandbox.waiting import wait_until
+
+
+@pytest.fixture
+def plane() -> Iterator[ControlPlane]:
+    """Its own, since the controllers are slow to recover and other tests would wait for them."""
+    with ControlPlane() as plane, Kubelet(plane.client):
+        yield plane
+
+
+def test_an_api_restart_gives_no_finding_and_the_watches_come_back(any_helm, plane, namespace, run):
+    any_helm.install("web")
+    any_helm.install("shop")
+    daemon = run()
+    daemon.settle()
+
+    plane.stop_api()
+    try:
+        wait_until(lambda: not daemon.metric("guardian_watch_up"))
+        daemon.process.signal(signal.SIGHUP)
+        wait_until(lambda: daemon.metric("guardian_scans_total", result="failed"))
+        assert (daemon.get("/healthz").status, daemon.states()) == (200, [])
+        daemon.process.signal(signal.SIGSTOP)
+    finally:
+        plane.start_api()
+    plane.client.delete(path("services", namespace, "web"))
+    daemon.process.signal(signal.SIGCONT)
+    daemon.wait_told("firing ObjectMissing web")
+
+    daemon.settle()
+    any_helm.uninstall("shop")
+    assert daemon.wait_told("firing ReleaseVanished shop")["cause"] == "uninstalled"
+    assert len(daemon.told()) == 2

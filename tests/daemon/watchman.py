@@ -1,0 +1,80 @@
+"""A daemon together with the webhook that it reports to."""
+
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from sandbox.client import Json
+from sandbox.daemon import Daemon
+from sandbox.receiver import Receiver
+from sandbox.waiting import wait_until
+
+
+class Watchman(Daemon):
+    def __init__(self, parent: Path, kubeconfig: Path, *arguments: str, hook: Receiver, rules: Json) -> None:
+        self.hook = hook
+        super().__init__(parent, kubeconfig, *arguments, rules=rules)
+
+    def write_rules(self, rules: Json) -> None:
+        receivers = [{"name": "hook", "webhook": {"url": self.hook.url}}, *rules.get("receivers", ())]
+        super().write_rules({**rules, "receivers": receivers})
+
+    @property
+    def leads(self) -> bool:
+        return self.metric("guardian_leader") == 1
+
+    def told(self) -> list[str]:
+        """Such as 'firing ObjectMissing web', in order of arrival."""
+        return [_headline(body) for body in self.hook.bodies]
+
+    def wait_told(self, headline: str, times: int = 1, timeout: float = 60) -> Json:
+        """Returns the finding."""
+        wait_until(lambda: self.told().count(headline) >= times, timeout, f"the webhook to hear {headline!r}")
+        return [body["finding"] for body in self.hook.bodies if _headline(body) == headline][times - 1]
+
+    def events(self, release: str) -> list[str]:
+        return [entry["event"] for entry in self.trail() if entry["release"] == release]
+
+    def wait_logged(self, release: str, event: str, times: int = 1) -> None:
+        wait_until(lambda: self.events(release).count(event) >= times, what=f"{event!r} in the trail of {release}")
+
+    def states(self) -> list[str]:
+        """Such as 'waiting ObjectMissing web'."""
+        return [f"{f['state']} {f['check']} {f['release']}" for f in self.report()["findings"]]
+
+    def wait_watching(self) -> None:
+        def watching() -> bool:
+            watches = self.samples("guardian_watch_up")
+            return bool(watches) and all(watch.value for watch in watches)
+
+        wait_until(watching, what="every watch to be open")
+
+    def wait_delivered(self) -> None:
+        """Once the marks are saved too, so that not even kill -9 leads to a repeat."""
+        wait_until(lambda: self.metric("guardian_notifications_pending") == 0, what="every notice to be delivered")
+        wait_until(lambda: self.metric("guardian_store_unsaved") == 0, what="the memory to be saved")
+
+    def settle(self) -> None:
+        """Returns once it has said all that it has to say about the cluster as it is now, and has no scan to come."""
+        self.wait_watching()
+        wait_until(self._scans_on_request, what="a scan")
+        self.wait_delivered()
+
+    def _scans_on_request(self) -> bool:
+        """Only a scan that begins after the reload leaves none to come. One that began just before proves nothing."""
+        reloads = self.metric("guardian_rules_reloads_total")
+        self.process.signal(signal.SIGHUP)
+        wait_until(lambda: self.metric("guardian_rules_reloads_total") != reloads, what="a reload")
+        reloaded = time.time()
+        with suppress(TimeoutError):
+            return wait_until(lambda: self._last_scan_began() > reloaded, 2)
+        return False
+
+    def _last_scan_began(self) -> float:
+        values = {sample.name: sample.value for sample in self.metrics()}
+        return values.get("guardian_last_scan_timestamp_seconds", 0) - values.get("guardian_scan_duration_seconds", 0)
+
+
+def _headline(body: Json) -> str:
+    return f"{body['status']} {body['finding']['check']} {body['finding']['release']}"
