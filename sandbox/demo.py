@@ -1,10 +1,11 @@
-"""Breaks a gateway in four ways on a throwaway cluster, and shows what `guardian check` says each time."""
+"""Breaks a gateway on a throwaway cluster, and shows what `guardian check` and then the daemon say."""
 
 import os
 import shlex
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -12,8 +13,10 @@ from rich.console import Console
 
 from sandbox.client import path
 from sandbox.control_plane import ControlPlane
+from sandbox.daemon import Daemon
 from sandbox.helm import GATEWAY, Helm, kubectl, private_environment
 from sandbox.kubelet import Kubelet
+from sandbox.receiver import Receiver
 from sandbox.waiting import wait_until
 
 NAMESPACE, RELEASE = "edge", "gateway"
@@ -52,6 +55,19 @@ class Stage:
         self.note(f"exit code {code}")
         if code not in (0, 1):
             raise SystemExit(code)
+
+    def hear(self, receiver: Receiver, status: str, since: float) -> None:
+        wanted = status, "ReleaseVanished"
+        post, *_ = wait_until(
+            lambda: [post for post in receiver.posts if (post.body["status"], post.body["finding"]["check"]) == wanted]
+        )
+        self.note(f"{post.arrived - since:.1f} s after Helm was started, the webhook got:")
+        finding, firing = post.body["finding"], status == "firing"
+        self.console.print(
+            f"{status.upper()} {finding['check']} {NAMESPACE}/{RELEASE}", style="red" if firing else "green"
+        )
+        if firing:
+            self.console.print(finding["message"])
 
 
 def healthy(stage: Stage) -> None:
@@ -98,8 +114,37 @@ def clean_uninstall(stage: Stage) -> None:
     stage.guardian("history")
 
 
+def live(stage: Stage) -> None:
+    """The daemon catches the same incident as it happens"""
+    stage.show("helm", "install", RELEASE, "./gateway", "--wait")
+    stage.helm.install(RELEASE, "--wait")
+    plane = stage.plane
+    arguments = "--state", f"cluster:{plane.create_namespace('helm-guardian')}", "--interval", "1h"
+    stage.show("guardian", "run", *arguments)
+    stage.note("In the background, with a webhook for a receiver. The next scan is an hour away.")
+    with Receiver() as receiver:
+        rules = {"receivers": [{"name": "hook", "webhook": {"url": receiver.url}}]}
+        with Daemon(plane.folder, plane.kubeconfig(), *arguments, rules=rules) as daemon:
+            daemon.wait_ready()
+            stage.show("helm", "uninstall", RELEASE)
+            began = time.monotonic()
+            stage.helm.uninstall(RELEASE)
+            stage.hear(receiver, "firing", began)
+            stage.show("helm", "install", RELEASE, "./gateway")
+            began = time.monotonic()
+            stage.helm.install(RELEASE)
+            stage.hear(receiver, "resolved", began)
+
+
 # Played in order on one cluster. A scene's docstring is its title.
-SCENES: list[Callable[[Stage], None]] = [healthy, killed_upgrade, deleted_deployment, killed_uninstall, clean_uninstall]
+SCENES: list[Callable[[Stage], None]] = [
+    healthy,
+    killed_upgrade,
+    deleted_deployment,
+    killed_uninstall,
+    clean_uninstall,
+    live,
+]
 
 
 def main() -> int:
