@@ -1,0 +1,264 @@
+# Prometheus loads this file as it is, and the chart's PrometheusRule is made from it.
+# A guardian is a job and a namespace. The chart narrows each matcher on `job` to its own guardian.
+groups:
+  # A finding has already waited out its rule's `for`, and carries its own severity.
+  # The second half of each expression holds a firing alert while its guardian has no leader, for up to a day.
+  - name: helm-guardian.findings
+    rules:
+      - alert: HelmReleasePending
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="ReleasePending"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmReleasePending"})
+            and on (job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} is stuck pending"
+          description: &explain "guardian explain {{ $labels.release }} -n {{ $labels.release_namespace }}"
+          runbook_url: docs/checks.md#releasepending
+
+      - alert: HelmReleaseUninstalling
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="ReleaseUninstalling"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmReleaseUninstalling"})
+            and on (job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} is stuck uninstalling"
+          description: *explain
+          runbook_url: docs/checks.md#releaseuninstalling
+
+      - alert: HelmReleaseFailed
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="ReleaseFailed"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmReleaseFailed"})
+            and on (job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has failed"
+          description: *explain
+          runbook_url: docs/checks.md#releasefailed
+
+      - alert: HelmReleaseVanished
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="ReleaseVanished"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmReleaseVanished"})
+            and on (job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} is gone"
+          description: *explain
+          runbook_url: docs/checks.md#releasevanished
+
+      - alert: HelmReleaseOrphaned
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="ReleaseOrphaned"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmReleaseOrphaned"})
+            and on (job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has lost its records, and its objects still run"
+          description: *explain
+          runbook_url: docs/checks.md#releaseorphaned
+
+      - alert: HelmReleaseReinstalled
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="ReleaseReinstalled"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmReleaseReinstalled"})
+            and on (job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} was removed and installed again"
+          description: *explain
+          runbook_url: docs/checks.md#releasereinstalled
+
+      - alert: HelmRecordUnreadable
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="RecordUnreadable"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmRecordUnreadable"})
+            and on (job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has a record that cannot be read"
+          description: *explain
+          runbook_url: docs/checks.md#recordunreadable
+
+      - alert: HelmRecordNearLimit
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="RecordNearLimit"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmRecordNearLimit"})
+            and on (job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has a record near the 1 MiB limit"
+          description: *explain
+          runbook_url: docs/checks.md#recordnearlimit
+
+      - alert: HelmObjectMissing
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="ObjectMissing"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmObjectMissing"})
+            and on (job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }}: {{ $labels.object_kind }} {{ $labels.object_name }} is missing"
+          description: *explain
+          runbook_url: docs/checks.md#objectmissing
+
+      - alert: HelmObjectRecreated
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="ObjectRecreated"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmObjectRecreated"})
+            and on (job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }}: {{ $labels.object_kind }} {{ $labels.object_name }} was deleted and made again"
+          description: *explain
+          runbook_url: docs/checks.md#objectrecreated
+
+      - alert: HelmObjectTerminating
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="ObjectTerminating"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmObjectTerminating"})
+            and on (job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }}: {{ $labels.object_kind }} {{ $labels.object_name }} is stuck terminating"
+          description: *explain
+          runbook_url: docs/checks.md#objectterminating
+
+      - alert: HelmApiRemoved
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="ApiRemoved"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmApiRemoved"})
+            and on (job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} uses an API that is no longer served"
+          description: *explain
+          runbook_url: docs/checks.md#apiremoved
+
+      - alert: HelmWorkloadFailing
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="WorkloadFailing"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmWorkloadFailing"})
+            and on (job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }}: {{ $labels.object_kind }} {{ $labels.object_name }} is failing"
+          description: *explain
+          runbook_url: docs/checks.md#workloadfailing
+
+      - alert: HelmWorkloadUnavailable
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="WorkloadUnavailable"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmWorkloadUnavailable"})
+            and on (job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }}: {{ $labels.object_kind }} {{ $labels.object_name }} has too few ready replicas"
+          description: *explain
+          runbook_url: docs/checks.md#workloadunavailable
+
+      - alert: HelmRolloutStalled
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="RolloutStalled"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmRolloutStalled"})
+            and on (job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }}: {{ $labels.object_kind }} {{ $labels.object_name }} has stopped rolling out"
+          description: *explain
+          runbook_url: docs/checks.md#rolloutstalled
+
+  - name: helm-guardian.health
+    rules:
+      - alert: GuardianDown
+        expr: |
+          max by (job, namespace) (last_over_time(guardian_leader{job!=""}[1d]))
+            unless on (job, namespace) guardian_leader{job!=""} == 1
+          or absent_over_time(guardian_leader{job!=""}[1d])
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No replica of helm-guardian leads, so nothing guards the releases"
+          runbook_url: docs/metrics.md#guardiandown
+
+      - alert: GuardianStale
+        expr: |
+          max by (job, namespace) (guardian_leader{job!=""} == 1)
+          unless on (job, namespace)
+            time() - guardian_last_scan_timestamp_seconds{job!=""} < 2 * guardian_scan_interval_seconds{job!=""} + 60
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "helm-guardian has stopped finishing its scans"
+          runbook_url: docs/metrics.md#guardianstale
+
+      - alert: GuardianBlind
+        expr: |
+          max by (job, namespace) (guardian_scan_unknown{job!=""}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "helm-guardian cannot read part of what it guards"
+          runbook_url: docs/metrics.md#guardianblind
+
+      - alert: GuardianWatchDown
+        expr: |
+          count by (job, namespace) (guardian_watch_up{job!=""} == 0)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "helm-guardian sees some changes only at its next full scan"
+          runbook_url: docs/metrics.md#guardianwatchdown
+
+      - alert: GuardianReceiverDown
+        expr: |
+          min by (job, namespace, receiver) (guardian_receiver_up{job!=""}) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "helm-guardian cannot reach the receiver {{ $labels.receiver }}"
+          runbook_url: docs/metrics.md#guardianreceiverdown
+
+      - alert: GuardianNoticesRejected
+        expr: |
+          sum by (job, namespace, receiver)
+            (increase(guardian_notifications_total{job!="", result="rejected"}[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The receiver {{ $labels.receiver }} has refused notices from helm-guardian"
+          runbook_url: docs/metrics.md#guardiannoticesrejected
+
+      - alert: GuardianRulesRefused
+        expr: |
+          min by (job, namespace) (guardian_rules_reload_success{job!=""}) == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "helm-guardian has refused its new rules, and will not start with them"
+          runbook_url: docs/metrics.md#guardianrulesrefused
+
+      - alert: GuardianStoreFailing
+        expr: |
+          max by (job, namespace) (guardian_store_unsaved{job!=""}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "helm-guardian cannot save its memory"
+          runbook_url: docs/metrics.md#guardianstorefailing

@@ -1,0 +1,11 @@
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "guardian.metadata" (dict "root" .) | nindent 2 }}
+spec:
+  selector:
+    {{- include "guardian.selector" . | nindent 4 }}
+  ports:
+    - name: http
+      port: 9813
+      targetPort: http

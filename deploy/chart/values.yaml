@@ -1,0 +1,82 @@
+# No image is published: build and push one (docs/install.md), and name it here.
+image:
+  repository: helm-guardian
+  tag: ""  # default: the chart's appVersion
+  digest: ""  # sha256:..., used instead of the tag
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# One replica leads and the others stand by.
+replicas: 2
+# Between full scans. Watches report a deletion at once, whatever this says.
+interval: 1m
+# Guard only these namespaces, with a Role in each. They must exist. Empty: the whole cluster.
+namespaces: []
+# Write a Kubernetes Event for each alert.
+events: true
+
+# Your rules (docs/rules.md); apiVersion may be left out. A change is picked up without a restart.
+rules: {}
+# Or a whole rules file: --set-file rulesText=rules.yaml
+rulesText: ""
+# An existing Secret to mount at /etc/guardian/secrets, for the receivers' urlFile.
+receiverSecret: ""
+
+rbac:
+  create: true
+  # With `namespaces`, still read the whole cluster: then cluster-scoped objects and deleted namespaces are seen too.
+  clusterWide: false
+  # Write each Event in its release's namespace. Otherwise they all go to the guardian's own.
+  eventsBesideReleases: false
+serviceAccount:
+  create: true
+  name: ""  # default: the Deployment's name
+  annotations: {}
+
+serviceMonitor:
+  enabled: false
+  interval: 15s
+  labels: {}
+prometheusRule:
+  # It outlives `helm uninstall`, so that the guardian's own removal raises GuardianDown.
+  enabled: false
+  labels: {}
+  # Where this project's docs/ folder can be read.
+  runbookBase: docs/
+  # The PromQL matchers that pick this guardian's series. Default: its namespace, and the ServiceMonitor's job.
+  selector: ""
+dashboard:
+  # A ConfigMap for Grafana's sidecar.
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+
+resources:
+  requests:
+    cpu: 50m
+    memory: 128Mi
+  limits:
+    memory: 512Mi
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+podDisruptionBudget: true
+
+podLabels: {}
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+# Default: prefer different nodes and zones.
+affinity: {}
+topologySpreadConstraints: []
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
