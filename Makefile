@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 WORKERS ?= 3
 
-.PHONY: env test lint demo
+.PHONY: env test lint demo manifest image-test
 
 env: .venv/installed
 
@@ -23,3 +23,11 @@ lint: env
 
 demo: env
 	@$(BIN)/python -m sandbox.demo
+
+manifest: env
+	$(BIN)/python -m deploy.manifest
+
+# Needs root, buildah and mmdebstrap. Too slow for CI.
+image-test: env
+	$(BIN)/python -m sandbox.image
+	$(BIN)/pytest -q tests/deploy/in_image.py
