@@ -1,0 +1,90 @@
+"""The guardian's own chart in the sandbox, and a daemon that has only what the chart gives its pods."""
+
+import base64
+from dataclasses import dataclass
+from pathlib import Path
+
+from sandbox.client import Client, Json, path
+from sandbox.daemon import Daemon
+from sandbox.helm import Helm
+
+CHART = Path(__file__).parent.parent / "deploy" / "chart"
+RESTRICTED = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
+NAME = "guardian"
+
+
+@dataclass(frozen=True)
+class Installation:
+    """The chart, as the release `guardian` in this Helm's namespace. Leaving its `with` block uninstalls it."""
+
+    helm: Helm
+
+    def __enter__(self) -> "Installation":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.uninstall()
+
+    @property
+    def namespace(self) -> str:
+        return self.helm.namespace
+
+    @property
+    def state(self) -> str:
+        return f"--state=cluster:{self.namespace}"
+
+    def install(self, values: Json | None = None) -> str:
+        """Or upgrade."""
+        return self.helm.upgrade(NAME, "--install", "--reset-values", chart=CHART, values=values)
+
+    def uninstall(self) -> None:
+        self.helm.uninstall(NAME, "--ignore-not-found")
+
+    def pod(self) -> Json:
+        spec: Json = self._get("deployments", NAME)["spec"]["template"]["spec"]
+        return spec
+
+    def token(self) -> str:
+        account = path("serviceaccounts", self.namespace, self.pod()["serviceAccountName"])
+        return str(self.helm.plane.client.create(f"{account}/token", {"spec": {}})["status"]["token"])
+
+    def client(self) -> Client:
+        return Client(self.helm.plane.server, self.helm.plane.authority_file, self.token())
+
+    def may(self, verb: str, resource: str, namespace: str = "", *, group: str = "", name: str = "") -> bool:
+        resource, _, subresource = resource.partition("/")
+        asked = {"verb": verb, "group": group, "resource": resource, "subresource": subresource, "name": name}
+        reviews = path("selfsubjectaccessreviews", api_version="authorization.k8s.io/v1")
+        answer = self.client().create(reviews, {"spec": {"resourceAttributes": asked | {"namespace": namespace}}})
+        return bool(answer["status"]["allowed"])
+
+    def arguments(self) -> list[str]:
+        """The container's, but for the address that it opens to the network."""
+        return [argument for argument in self.pod()["containers"][0]["args"] if not argument.startswith("--listen=")]
+
+    def mount(self, root: Path) -> None:
+        """Writes the pod's Secret volumes under `root`, as the kubelet would. Call it again after an upgrade."""
+        pod = self.pod()
+        secrets = {volume["name"]: volume["secret"]["secretName"] for volume in pod["volumes"] if "secret" in volume}
+        for mount in pod["containers"][0]["volumeMounts"]:
+            if mount["name"] in secrets:
+                folder = root / mount["mountPath"].lstrip("/")
+                folder.mkdir(parents=True, exist_ok=True)
+                for name, data in self._get("secrets", secrets[mount["name"]])["data"].items():
+                    (folder / name).write_bytes(_rooted(base64.b64decode(data).decode(), root).encode())
+
+    def daemon(self, root: Path) -> Daemon:
+        """Not yet started. It is told its store, which a real pod finds by itself."""
+        self.mount(root)
+        command, *arguments = (_rooted(argument, root) for argument in self.arguments())
+        assert command == "run"
+        variables = {entry["name"]: entry["value"] for entry in self.pod()["containers"][0]["env"] if "value" in entry}
+        kubeconfig = self.helm.plane.kubeconfig(token=self.token())
+        return Daemon(root, kubeconfig, *arguments, self.state, variables=variables)
+
+    def _get(self, plural: str, name: str) -> Json:
+        return self.helm.plane.client.get(path(plural, self.namespace, name))
+
+
+def _rooted(text: str, root: Path) -> str:
+    return text.replace("/etc/guardian/", f"{root}/etc/guardian/")

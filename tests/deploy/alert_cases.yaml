@@ -1,0 +1,113 @@
+# For `promtool test rules`. Each value in a series is one minute.
+rule_files: [../../deploy/chart/files/alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: an alert holds through a failover, and resolves once the new leader drops the finding
+    interval: 1m
+    input_series:
+      - {series: 'guardian_leader{job="g", namespace="a", instance="1", pod="one"}', values: 1 1 stale}
+      - {series: 'guardian_leader{job="g", namespace="a", instance="2", pod="two"}', values: 0x9 1x5}
+      - series: 'guardian_finding{job="g", namespace="a", instance="1", pod="one", check="ReleaseVanished",
+          severity="critical", release_namespace="edge", release="ngf", team="web"}'
+        values: 1 1 stale
+      - series: 'guardian_finding{job="g", namespace="a", instance="2", pod="two", check="ReleaseVanished",
+          severity="critical", release_namespace="edge", release="ngf", team="web"}'
+        values: _x10 1 1 stale
+      # Another guardian leads throughout, and has no say in it.
+      - {series: 'guardian_leader{job="g", namespace="b", instance="3"}', values: 1x15}
+    alert_rule_test:
+      - eval_time: 0m
+        alertname: HelmReleaseVanished
+        exp_alerts: &vanished
+          - exp_labels:
+              {job: g, namespace: a, check: ReleaseVanished, severity: critical, release_namespace: edge, release: ngf,
+               team: web}
+            exp_annotations:
+              summary: edge/ngf is gone
+              description: guardian explain ngf -n edge
+              runbook_url: docs/checks.md#releasevanished
+      - {eval_time: 2m, alertname: HelmReleaseVanished, exp_alerts: *vanished}
+      - {eval_time: 9m, alertname: HelmReleaseVanished, exp_alerts: *vanished}
+      - {eval_time: 11m, alertname: HelmReleaseVanished, exp_alerts: *vanished}
+      - {eval_time: 12m, alertname: HelmReleaseVanished, exp_alerts: []}
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertname="HelmReleaseVanished"}[1h])
+        eval_time: 15m
+        exp_samples:
+          - labels: '{alertname="HelmReleaseVanished", alertstate="firing", job="g", namespace="a",
+              check="ReleaseVanished", severity="critical", release_namespace="edge", release="ngf", team="web"}'
+            value: 12
+      - expr: &down count by (job, namespace) (ALERTS{alertname="GuardianDown", alertstate="firing"})
+        eval_time: 3m
+      - {expr: *down, eval_time: 4m, exp_samples: [{labels: '{job="g", namespace="a"}', value: 1}]}
+      - {expr: *down, eval_time: 10m}
+
+  - name: a guardian that is down does not hold another guardian's alert
+    interval: 1m
+    input_series:
+      - {series: 'guardian_leader{job="g", namespace="a"}', values: 1 stale}
+      - {series: 'guardian_leader{job="g", namespace="b"}', values: 1x5}
+      - {series: 'guardian_finding{job="g", namespace="b", check="ObjectMissing"}', values: 1 1 stale}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: HelmObjectMissing, exp_alerts: []}
+
+  - name: a rule's label named namespace cannot make an alert last for ever
+    interval: 1m
+    input_series:
+      - {series: 'guardian_leader{job="g"}', values: 1x5}
+      - {series: 'guardian_finding{job="g", namespace="mine", check="ReleaseFailed"}', values: 1 1 stale}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: HelmReleaseFailed, exp_alerts: []}
+
+  - name: a guardian that was never scraped is down
+    interval: 1m
+    promql_expr_test:
+      - {expr: *down, eval_time: 2m, exp_samples: [{labels: "{}", value: 1}]}
+
+  - name: a healthy guardian raises nothing, however long its interval
+    interval: 1m
+    input_series:
+      - {series: 'guardian_leader{job="g", instance="1"}', values: 1x30}
+      - {series: 'guardian_leader{job="g", instance="2"}', values: 0x30}
+      - {series: 'guardian_last_scan_timestamp_seconds{job="g", instance="1"}', values: 0x30}
+      - {series: 'guardian_scan_interval_seconds{job="g", instance="1"}', values: 3600x30}
+      - {series: 'guardian_scan_unknown{job="g", instance="1"}', values: 0x25 1x4}
+      - {series: 'guardian_watch_up{job="g", instance="1", watch="pods"}', values: 1x30}
+      - {series: 'guardian_receiver_up{job="g", instance="1", receiver="chat"}', values: 1x30}
+      - {series: 'guardian_notifications_total{job="g", instance="1", receiver="chat", result="sent"}', values: 0+1x30}
+      - {series: 'guardian_rules_reload_success{job="g", instance="1"}', values: 1x30}
+      - {series: 'guardian_store_unsaved{job="g", instance="1"}', values: 0x30}
+    promql_expr_test:
+      - {expr: &firing 'count by (alertname, receiver) (ALERTS{alertstate="firing"})', eval_time: 30m}
+
+  - name: a leader that has never finished a scan is stale
+    interval: 1m
+    input_series:
+      - {series: 'guardian_leader{job="g"}', values: 1x10}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m}
+      - {expr: *firing, eval_time: 5m, exp_samples: [{labels: '{alertname="GuardianStale"}', value: 1}]}
+
+  - name: each of the guardian's own troubles has its alert
+    interval: 1m
+    input_series:
+      - {series: 'guardian_leader{job="g"}', values: 1x15}
+      - {series: 'guardian_last_scan_timestamp_seconds{job="g"}', values: 0x15}
+      - {series: 'guardian_scan_interval_seconds{job="g"}', values: 60x15}
+      - {series: 'guardian_scan_unknown{job="g"}', values: 2x15}
+      - {series: 'guardian_watch_up{job="g", watch="pods"}', values: 0x15}
+      - {series: 'guardian_receiver_up{job="g", receiver="chat"}', values: 0x15}
+      - {series: 'guardian_notifications_total{job="g", receiver="hook", result="rejected"}', values: 0 1x14}
+      - {series: 'guardian_rules_reload_success{job="g"}', values: 0x15}
+      - {series: 'guardian_store_unsaved{job="g"}', values: 3x15}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="GuardianStale"}', value: 1}
+          - {labels: '{alertname="GuardianBlind"}', value: 1}
+          - {labels: '{alertname="GuardianWatchDown"}', value: 1}
+          - {labels: '{alertname="GuardianReceiverDown", receiver="chat"}', value: 1}
+          - {labels: '{alertname="GuardianNoticesRejected", receiver="hook"}', value: 1}
+          - {labels: '{alertname="GuardianRulesRefused"}', value: 1}
+          - {labels: '{alertname="GuardianStoreFailing"}', value: 1}

@@ -1,0 +1,91 @@
+"""The shipped alert rules and dashboard, with a real Prometheus and Alertmanager."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from guardian.model.finding import Check
+from sandbox.control_plane import ControlPlane
+from sandbox.daemon import Daemon
+from sandbox.helm import Helm
+from sandbox.monitoring import ALERTS, DASHBOARD, Alertmanager, Prometheus
+from sandbox.waiting import wait_until
+
+ROOT = Path(__file__).parents[2]
+RULES = {rule["alert"]: rule for group in yaml.safe_load(ALERTS.read_text())["groups"] for rule in group["rules"]}
+VARIABLES = {"$job": ".*", "$release_namespace": ".*", "$__rate_interval": "1m"}
+
+
+def test_every_check_has_an_alert_and_all_are_built_alike() -> None:
+    assert {name for name in RULES if name.startswith("Helm")} == {f"Helm{check.value}" for check in Check}
+    assert len({RULES[f"Helm{check.value}"]["expr"].replace(check.value, "") for check in Check}) == 1
+
+
+def test_every_alert_links_to_its_own_runbook() -> None:
+    for name, rule in RULES.items():
+        page, anchor = rule["annotations"]["runbook_url"].split("#")
+        assert anchor == name.removeprefix("Helm").lower()
+        assert re.search(f"(?mi)^#+ {anchor}$", (ROOT / page).read_text()), name
+
+
+@pytest.mark.usefixtures("needs_monitoring")
+def test_promtool_passes_the_rules_and_their_tests() -> None:
+    subprocess.run(["promtool", "check", "rules", "--lint-fatal", ALERTS], check=True)
+    subprocess.run(["promtool", "test", "rules", Path(__file__).with_name("alert_cases.yaml")], check=True)
+
+
+@pytest.mark.usefixtures("needs_monitoring")
+def test_an_uninstall_alerts_directly_and_through_prometheus_holds_through_a_restart_and_resolves_on_reinstall(
+    plane: ControlPlane, any_helm: Helm, tmp_path: Path
+) -> None:
+    namespace, name = any_helm.namespace, "HelmReleaseVanished"
+    with Alertmanager(tmp_path) as direct, Alertmanager(tmp_path) as scraped:
+        rules = {
+            "receivers": [{"name": "pager", "alertmanager": {"url": direct.url}}],
+            "rules": [{"check": "ReleaseVanished", "labels": {"team": "edge"}}],
+        }
+        daemon = Daemon(tmp_path, plane.kubeconfig(), "-n", namespace, f"--state={tmp_path / 'state.db'}", rules=rules)
+        with daemon, Prometheus(tmp_path, [daemon.address], scraped) as prometheus:
+            any_helm.install("bystander")
+            any_helm.install("ngf")
+            wait_until(lambda: daemon.wait_ready().samples("guardian_release_status", release="ngf", status="deployed"))
+            prometheus.wait_connected()
+
+            any_helm.uninstall("ngf")
+            [told] = wait_until(lambda: direct.alerts(alertname=name), what="the direct alert")
+            [derived] = wait_until(lambda: scraped.alerts(alertname=name), what="Prometheus's alert")
+            labels = {"alertname": name, "check": "ReleaseVanished", "severity": "critical", "team": "edge"}
+            assert told["labels"] == labels | {"release_namespace": namespace, "release": "ngf"}
+            assert derived["labels"] == told["labels"] | {"job": "guardian"}
+            assert derived["annotations"]["summary"] == f"{namespace}/ngf is gone"
+            assert_every_query_finds_its_series(prometheus)
+
+            daemon.kill()
+            wait_until(lambda: prometheus.query('ALERTS{alertname="GuardianDown"}'), what="the guardian to be missed")
+            daemon.start()
+            wait_until(lambda: not prometheus.query('ALERTS{alertname="GuardianDown"}'), what="its return")
+            assert [alert["startsAt"] for alert in scraped.alerts(alertname=name)] == [derived["startsAt"]]
+            assert direct.alerts(alertname=name)
+
+            any_helm.install("ngf")
+            wait_until(lambda: not direct.alerts(alertname=name), what="the direct alert to resolve")
+            wait_until(lambda: not scraped.alerts(alertname=name), what="Prometheus's alert to resolve")
+            assert {rule["health"] for rule in prometheus.rules()} == {"ok"}
+
+
+def assert_every_query_finds_its_series(prometheus: Prometheus) -> None:
+    dashboard = json.loads(DASHBOARD.read_text())
+    for panel in dashboard["panels"]:
+        for target in panel["targets"]:
+            query = re.sub(r"\$\w+", lambda variable: VARIABLES[variable[0]], target["expr"])
+            wait_until(lambda query=query: prometheus.query(query), 20, f"data in the panel {panel['title']!r}")
+    for metric, label in re.findall(r"label_values\((\w+), (\w+)\)", json.dumps(dashboard["templating"])):
+        assert prometheus.get(f"/api/v1/label/{label}/values", **{"match[]": metric})["data"]
+
+    exported = {series["metric"]["__name__"] for series in prometheus.query('{__name__=~"guardian_.+"}')}
+    assert set(re.findall(r"guardian_\w+", ALERTS.read_text())) <= exported
+    assert set(re.findall(r"guardian_\w+", (ROOT / "docs" / "metrics.md").read_text())) == exported

@@ -1,0 +1,82 @@
+"""What the chart renders for given values. No cluster is needed."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from guardian import __version__
+from guardian.rules.schema import Rules
+from sandbox import tools
+from sandbox.account import CHART
+from sandbox.client import Json
+from sandbox.monitoring import DASHBOARD
+
+
+def template(values: Json, release: str = "guardian") -> subprocess.CompletedProcess[str]:
+    command = [tools.install().helm[4], "template", release, CHART, "--namespace=ops", "--values=-"]
+    return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True, env={})
+
+
+def rendered(values: Json, release: str = "guardian") -> dict[str, Json]:
+    done = template(values, release)
+    assert done.returncode == 0, done.stderr
+    return {obj["kind"]: obj for obj in yaml.safe_load_all(done.stdout) if obj}
+
+
+@pytest.mark.parametrize(
+    ("values", "complaint"),
+    [
+        ({"replica": 3}, "replica"),
+        ({"interval": "0s"}, "interval"),
+        ({"namespaces": ["dev-*"]}, "namespaces"),
+        ({"rules": {"recievers": []}}, "recievers"),
+        ({"rules": {"expect": []}, "rulesText": "apiVersion: guardian/v1"}, "not both"),
+        ({"serviceAccount": {"create": False}}, "serviceAccount.name"),
+    ],
+)
+def test_a_mistake_in_the_values_is_refused_by_name(values: Json, complaint: str) -> None:
+    done = template(values)
+    assert done.returncode and complaint in done.stderr
+
+
+@pytest.mark.parametrize("as_text", [False, True], ids=["rules", "rulesText"])
+def test_a_receivers_url_lands_only_in_a_secret(as_text: bool) -> None:
+    rules = {"apiVersion": "guardian/v1", "receivers": [{"name": "a", "webhook": {"url": "https://a.invalid/hush"}}]}
+    objects = rendered({"rulesText": yaml.safe_dump(rules)} if as_text else {"rules": rules})
+    assert [kind for kind, obj in objects.items() if "hush" in json.dumps(obj)] == ["Secret"]
+    assert yaml.safe_load(objects["Secret"]["stringData"]["rules.yaml"]) == rules
+
+
+def test_the_schema_lets_through_every_section_of_the_rules() -> None:
+    allowed = json.loads((CHART / "values.schema.json").read_text())["properties"]["rules"]["propertyNames"]["enum"]
+    assert set(allowed) == {field.alias or name for name, field in Rules.model_fields.items()}
+
+
+def test_the_default_image_tag_is_this_version() -> None:
+    assert rendered({})["Deployment"]["spec"]["template"]["spec"]["containers"][0]["image"].endswith(f":{__version__}")
+
+
+def test_a_release_name_that_no_service_could_have_is_adapted() -> None:
+    assert rendered({}, "1.prod")["Service"]["metadata"]["name"] == "g1-prod-guardian"
+
+
+def test_the_dashboard_reaches_grafanas_sidecar_whole() -> None:
+    config_map = rendered({"dashboard": {"enabled": True}})["ConfigMap"]
+    assert config_map["metadata"]["labels"]["grafana_dashboard"] == "1"
+    assert json.loads(config_map["data"]["helm-guardian.json"]) == json.loads(DASHBOARD.read_text())
+
+
+@pytest.mark.usefixtures("needs_monitoring")
+def test_the_charts_alerts_concern_its_own_guardian_and_link_to_the_given_runbooks(tmp_path: Path) -> None:
+    base = "https://wiki.invalid/guardian"
+    values = {"serviceMonitor": {"enabled": True}, "prometheusRule": {"enabled": True, "runbookBase": base}}
+    spec = rendered(values)["PrometheusRule"]["spec"]
+
+    for rule in (rule for group in spec["groups"] for rule in group["rules"]):
+        assert rule["expr"].count('{job="guardian", namespace="ops"') == rule["expr"].count("guardian_") > 0
+        assert rule["annotations"]["runbook_url"].startswith((f"{base}/checks.md#", f"{base}/metrics.md#"))
+    (file := tmp_path / "rules.yaml").write_text(json.dumps(spec))
+    subprocess.run(["promtool", "check", "rules", file], check=True)
