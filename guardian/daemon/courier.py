@@ -50,9 +50,9 @@ class Courier:
         receiver = self._receiver
         if not self._leading() or self._backoff.left or receiver.ready_in():
             return
-        if receiver.gathers and self.waiting():
+        if (quiet := receiver.gathers()) and self.waiting():
             give_up = time.monotonic() + _LONGEST_GATHERING
-            while self._news.wait(receiver.gathers) and time.monotonic() < give_up:
+            while self._news.wait(quiet) and time.monotonic() < give_up:
                 self._news.clear()
         if not self._deliver(self.waiting(), self._mark) or not receiver.repeats:
             return

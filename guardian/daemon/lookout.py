@@ -31,8 +31,12 @@ class Lookout:
         self._deployed: set[str] = set()  # the UIDs of records that a watch saw deployed
         self._lock = threading.Lock()
         places = guard.scope.namespaces or (None,)
-        self._basics = {Subject(RECORDS[driver], place, _RECORDS) for driver in DRIVERS for place in places}
-        self._basics |= {Subject(NAMESPACES, fields=named(place) if place else "") for place in places}
+        self._basics = {
+            Subject(RECORDS[driver], place, _RECORDS, role="records") for driver in DRIVERS for place in places
+        }
+        self._basics |= {
+            Subject(NAMESPACES, fields=named(place) if place else "", role=place or "all") for place in places
+        }
 
     def start(self) -> None:
         self.watches.add(self._basics)

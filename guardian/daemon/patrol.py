@@ -17,6 +17,7 @@ from guardian.model.ids import ReleaseId
 from guardian.model.snapshot import Snapshot
 
 _GATHER = 0.5  # watches that break together heal together, and one scan serves them all
+_LOOKERS = 4  # so that a read which hangs for one release does not hold up the others
 _FIRST_RETRY = 1.0
 
 
@@ -37,7 +38,8 @@ class Patrol:
         scheduler.add_job(self.request_scan, "interval", seconds=self._interval, start_date=datetime.now(UTC))
         scheduler.start()
         keep_running("the scan", lambda: self._scan(stopped), stopped)
-        keep_running("a look after an event", self._follow_up, stopped)
+        for _ in range(_LOOKERS):
+            keep_running("a look after an event", self._follow_up, stopped)
 
     def request_scan(self) -> None:
         self._scan_wanted.set()
@@ -64,8 +66,7 @@ class Patrol:
             self.request_scan()
 
     def _follow_up(self) -> None:
-        due = self.agenda.take(1)
-        with self._pulses.working("a look after an event"):
+        with self.agenda.taking(1) as due, self._pulses.working("a look after an event"):
             if due and self._leading():
                 self._after(self.guard.look(due), whole=False)
             self.guard.ledger.flush()

@@ -20,11 +20,12 @@ from guardian.kube.api import CONFIG_MAPS, Api
 from guardian.kube.errors import ApiError
 from guardian.kube.watch import Subject
 from guardian.model.fields import Json, text
+from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
 from guardian.model.report import Report
 from guardian.model.snapshot import Gap, Scope
 from guardian.store.base import Settings, Store
-from guardian.store.cluster import MEMORIES, ClusterStore, release_of
+from guardian.store.cluster import ABOUT, ROLE, ClusterStore, release_of
 from guardian.store.file import FileStore
 from guardian.store.ledger import Ledger
 
@@ -37,7 +38,7 @@ class Replica:
         self.pulses, self._stopped = Pulses(), threading.Event()
         self.ledger = Ledger(store, config.namespaces)
         self.ledger.on_change, self.ledger.on_failure = self._on_change, partial(log, "warning")
-        self.ledger.on_merge = log_their_entries
+        self.ledger.on_merge, self.ledger.on_loss = log_their_entries, self._on_loss
         collector = Collector(api, Scope(config.namespaces), self.pulses.beat)
         self.guard = Guard(collector, self.ledger, rulebook.rules, config.hints, announcing=True)
         self.patrol = Patrol(self.guard, config.interval, lambda: self.leading, self.pulses)
@@ -63,7 +64,7 @@ class Replica:
 
     def start(self) -> None:
         if isinstance(self.store, ClusterStore):
-            subject = Subject(CONFIG_MAPS, self.store.namespace, MEMORIES)
+            subject = Subject(CONFIG_MAPS, self.store.namespace, f"{ROLE} in (memory,store)", role="memory")
             Watch(self.store.api, subject, self._on_memory, self._reload_memory)
             self._every(RENEW_EVERY, "the lease", self._renew)
         elif isinstance(self.store, FileStore):
@@ -140,7 +141,15 @@ class Replica:
         log_entries(before, after)
         self.couriers.wake(before, after)
 
+    def _on_loss(self, release: ReleaseId) -> bool:
+        if leading := self.leading:
+            log("warning", f"someone deleted the memory of {release}, which is written again")
+        return leading
+
     def _on_memory(self, subject: Subject, event: str, obj: Json) -> None:
+        if text(obj, "metadata", "name") == ABOUT:
+            self._settings_saved = self._settings_saved and event != "DELETED"
+            return
         release = release_of(obj)
         version = None if event == "DELETED" else text(obj, "metadata", "resourceVersion")
         if self.guard.scope.covers(release) and self.ledger.refresh(release, version):

@@ -22,7 +22,8 @@ class Watch:
         self._version, self._gap, self._was_allowed = "", True, False
         self._backoff, self._stopped = Backoff(0.5, 10), threading.Event()
         self.up, self.forbidden, self.failures = False, False, 0
-        self.name = f"{subject.resource}{f' in {subject.namespace}' if subject.namespace else ''}"
+        place = subject.namespace and f"in {subject.namespace}"
+        self.name = " ".join(filter(None, [str(subject.resource), subject.role and f"({subject.role})", place]))
         keep_running(f"the watch on {self.name}", self._follow, self._stopped)
 
     def stop(self) -> None:

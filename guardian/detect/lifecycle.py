@@ -54,7 +54,7 @@ def orphans(memory: Memory, view: ReleaseView) -> list[ObjectId]:
 
 def has_expired(memory: Memory, view: ReleaseView, now: float) -> bool:
     """Whether nothing is left to remember. An accepted removal must outlast its orphans, or they would alarm anew."""
-    if not view.known or view.records or memory.findings or memory.outbox or memory.silence:
+    if not view.known or view.records or memory.findings or memory.announced or memory.outbox or memory.silence:
         return False
     if memory.accepted and (orphans(memory, view) or not view.searched):
         return False

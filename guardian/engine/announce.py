@@ -31,10 +31,10 @@ def announce(memory: Memory, rules: Rules, now: float) -> Memory:
             announced.append(new)
             news.append(new)
         elif _headline(old) != _headline(new):
-            announced.append(new)
+            announced.append(replace(new, to=tuple(dict.fromkeys(new.to + _stateless(old.to, rules)))))
             news += [replace(old, status="withdrawn", time=now), new]
         else:
-            announced.append(replace(old, to=new.to))
+            announced.append(replace(old, to=tuple(dict.fromkeys(old.to + new.to))))  # all must hear of its end
             news.append(replace(new, to=tuple(name for name in new.to if name not in old.to)))
     news += [replace(old, status="resolved", time=now) for old in before.values()]
     memory = replace(memory, announced=tuple(announced), logged=memory.entries)
@@ -59,6 +59,11 @@ def event_subjects(store: Store, memory: Memory) -> list[ObjectId]:
 def _headline(notice: Notice) -> object:
     """What is worth telling again. A message changes with every pod."""
     return notice.finding.severity, notice.labels
+
+
+def _stateless(names: tuple[str, ...], rules: Rules) -> tuple[str, ...]:
+    """Those that hear nothing of a withdrawal, and so are still owed a resolution."""
+    return tuple(name for name in names if not any(r.name == name and r.alertmanager for r in rules.receivers))
 
 
 def _only_for(memory: Memory, rules: Rules) -> Memory:

@@ -51,7 +51,7 @@ class Guard:
                         continue  # a later look has overtaken this one
                     looks = memories[release].looks if release in memories else 0
                     glimpses = self._take_glimpses(view) if self.ledger.get(release).looks == looks else []
-                    self.ledger.update(release, partial(self._judge, view, looks, glimpses, crossed))
+                    self.ledger.update(release, partial(self._judge, view, looks, glimpses, crossed, time.time()))
                     views[release] = view
                     if view.known and release not in crossed:
                         self._began[release] = began
@@ -64,14 +64,23 @@ class Guard:
         return snapshot
 
     def _judge(
-        self, view: ReleaseView, looks: int, glimpses: list[Glimpse], crossed: set[ReleaseId], memory: Memory
+        self,
+        view: ReleaseView,
+        looks: int,
+        glimpses: list[Glimpse],
+        crossed: set[ReleaseId],
+        now: float,
+        memory: Memory,
     ) -> Memory | None:
         if memory.looks != looks:  # someone saved another look meanwhile, which may be the later one
             view, glimpses = ReleaseView(view.release), []
             crossed.add(view.release)
-        now = time.time()
         after = judge(memory, view, self.rules, self.hints, now, glimpses)
-        return announce(after, self.rules, now) if after and self._announcing else after
+        return after and self.announced(after, now)
+
+    def announced(self, memory: Memory, now: float) -> Memory:
+        """Only a daemon knows the receivers."""
+        return announce(memory, self.rules, now) if self._announcing else memory
 
     def _take_glimpses(self, view: ReleaseView) -> list[Glimpse]:
         """A record that is still in the view was deleted after it, and is for the next look."""

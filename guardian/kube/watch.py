@@ -19,12 +19,12 @@ class Subject(NamedTuple):
     namespace: str | None = None
     labels: str = ""
     fields: str = ""
+    role: str = ""  # tells it from another watch on the same kind and place
 
 
 def current_version(api: Api, subject: Subject) -> str:
     rest: Json = {}
-    resource, namespace, _, fields = subject
-    for _ in api.items(resource, namespace, fields=fields, rest=rest, limit=1):
+    for _ in api.items(subject.resource, subject.namespace, fields=subject.fields, rest=rest, limit=1):
         pass
     return text(rest, "metadata", "resourceVersion")
 

@@ -10,7 +10,7 @@ from guardian.model.times import MINUTE, format_time
 from guardian.notify.receiver import Receiver, post, url_of
 from guardian.rules.schema import Endpoint
 
-_LASTS = 4 * MINUTE  # long enough to hold through a restart
+_LASTS = 60 * MINUTE  # no replica leads while the API is down, and that must not resolve an alert
 
 
 class Alertmanager(Receiver):

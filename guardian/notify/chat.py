@@ -21,7 +21,6 @@ _TYPES = {Severity.CRITICAL: "failure", Severity.WARNING: "warning", Severity.IN
 
 class Chat(Receiver):
     batch = 100_000
-    gathers = 0.7
 
     def __init__(self, endpoint: Endpoint, cluster: str) -> None:
         import apprise
@@ -29,6 +28,10 @@ class Chat(Receiver):
         logging.getLogger("apprise").disabled = True  # it logs URLs
         self._apprise, self._endpoint, self._cluster = apprise.Apprise, endpoint, cluster
         self._full_at = 0.0
+
+    def gathers(self) -> float:
+        """The first message goes at once. What follows it may be a script working through a list."""
+        return 5 if time.monotonic() < self._full_at else 0.7
 
     def ready_in(self) -> float:
         return max(self._full_at - (_BURST - 1) * _REFILL - time.monotonic(), 0)

@@ -27,11 +27,14 @@ class Rejected(GuardianError):
 
 class Receiver:
     batch = 1  # notices for one `send`
-    gathers = 0.0  # seconds of quiet to wait for, so that what happens together is sent together
     repeats: float | None = None  # how often it must hear again of what still fires
 
     def send(self, notices: Sequence[Notice]) -> None:
         raise NotImplementedError
+
+    def gathers(self) -> float:
+        """Seconds of quiet to wait for, so that what happens together is sent together."""
+        return 0
 
     def ready_in(self) -> float:
         """Seconds until it may be sent more."""

@@ -22,7 +22,6 @@ from guardian.store.document import FORMAT, damaged, decode, decode_settings, en
 
 ABOUT = "guardian-store"
 ROLE, NAMESPACE, RELEASE = (f"helm-guardian/{key}" for key in ("role", "namespace", "release"))
-MEMORIES = f"{ROLE}=memory"
 _PLAIN_UP_TO = 64 << 10  # small documents stay readable with kubectl
 _MOST_INFLATED = 64 << 20
 _WRITE_TIMEOUT = 5
@@ -69,7 +68,7 @@ class ClusterStore(Store):
         self.settings = decode_settings(saved, where) if (saved := text(self._about, "settings")) else None
 
     def load(self, namespaces: Collection[str] = ()) -> dict[ReleaseId, Stored]:
-        labels = MEMORIES + (f",{NAMESPACE} in ({','.join(namespaces)})" if namespaces else "")
+        labels = f"{ROLE}=memory" + (f",{NAMESPACE} in ({','.join(namespaces)})" if namespaces else "")
         with self._explained("read"):
             items = self.api.items(CONFIG_MAPS, self.namespace, labels=labels, whole=True)
             found = [(release_of(item), self._stored(item)) for item in items]

@@ -24,6 +24,8 @@ class Ledger:
         self.on_change: Callable[[Memory, Memory], None] = lambda before, after: None
         # Called with ours and theirs, before unsaved changes are made again on top of what someone else has written.
         self.on_merge: Callable[[Memory, Memory], None] = lambda ours, theirs: None
+        # Asked when someone has deleted a document: whether to write back what is held.
+        self.on_loss: Callable[[ReleaseId], bool] = lambda release: False
         # If set, a change that cannot be saved is kept and saved later: an alert must not wait for the store.
         self.on_failure: Callable[[StoreError], None] | None = None
 
@@ -128,6 +130,10 @@ class Ledger:
     def _rebase(self, release: ReleaseId, stored: Stored | None) -> None:
         if release in self.store.unreadable and release in self._held:  # what is held is all that is left
             self._held[release] = Stored(self.get(release), None)
+            return
+        if stored is None and release in self._held and self.on_loss(release):
+            self._held[release] = Stored(self.get(release), None)
+            self._unsaved[release] = []
             return
         if stored and self._unsaved.get(release):
             self.on_merge(self.get(release), stored.memory)

@@ -24,7 +24,7 @@ def test_refusals_give_no_finding_and_what_happened_meanwhile_is_found(any_helm,
         daemon.wait_told("firing ObjectMissing web", times)
         wait_until(lambda: daemon.report()["complete"])
 
-    records = f"secrets in {namespace}"
+    records = f"secrets (records) in {namespace}"
     with proxy.breaking(410, lambda request: request.watch):
         any_helm.uninstall("web")
         wait_until(lambda: daemon.metric("guardian_watch_up", watch=records) == 0)

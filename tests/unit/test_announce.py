@@ -138,3 +138,18 @@ def test_only_work_that_has_stopped_beating_is_hung(monkeypatch):
         pulses.beat()
         assert pulses.hung(HUNG_AFTER + 1) == []
     assert pulses.hung(9 * HUNG_AFTER) == []
+
+
+def test_whoever_heard_that_it_fired_hears_that_it_ended():
+    story, failed = Story(RECEIVERS), view("deployed", "failed")
+    told(story, failed)
+    story.rules = rules(RECEIVERS + "rules: [{notify: []}]")
+    assert told(story, failed) == []
+    assert told(story, view("superseded", "failed", "deployed")) == [("resolved", "pager", "hook", "events")]
+
+
+def test_a_vanished_release_is_resolved_when_it_expires():
+    story = Story()
+    told(story, view("deployed"))
+    told(story, view(objects=GONE))
+    assert told(story, view(objects={}), after=30 * DAY) == [("resolved", "events")]

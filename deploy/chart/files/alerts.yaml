@@ -213,6 +213,7 @@ groups:
         expr: |
           max by (job, namespace) (guardian_scan_unknown{job!=""}) > 0
         for: 10m
+        keep_firing_for: 2m
         labels: {severity: warning}
         annotations:
           summary: "helm-guardian cannot read part of what it guards"
@@ -222,6 +223,7 @@ groups:
         expr: |
           count by (job, namespace) (guardian_watch_up{job!=""} == 0)
         for: 10m
+        keep_firing_for: 2m
         labels: {severity: warning}
         annotations:
           summary: "helm-guardian sees some changes only at its next full scan"
@@ -231,6 +233,7 @@ groups:
         expr: |
           min by (job, namespace, receiver) (guardian_receiver_up{job!=""}) == 0
         for: 5m
+        keep_firing_for: 2m
         labels: {severity: warning}
         annotations:
           summary: "helm-guardian cannot reach the receiver {{ $labels.receiver }}"
