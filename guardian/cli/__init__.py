@@ -11,7 +11,7 @@ from guardian import __version__
 from guardian.model.errors import GuardianError, describe_bug
 from guardian.model.text import printable
 
-_COMMANDS = ("check", "run", "explain", "history", "silence", "forget", "rules")
+_COMMANDS = ("check", "run", "explain", "history", "repair", "silence", "forget", "rules")
 ERROR = 2
 
 

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from contextlib import suppress
 
 import click
 
@@ -38,6 +39,13 @@ def command(
         with render.progress() as progress:
             guard = session.guard(release or "", selector or "", progress)
             snapshot = guard.look()
+            if (
+                guard.rules.backup or guard.rules.rules
+            ):  # the repair code is not imported for a check that has no use for it
+                from guardian.engine.backups import Backups
+
+                with suppress(ApiError):  # the next check tries again
+                    Backups(guard).keep(snapshot.views)
     except (ApiError, StoreUnreachable) as error:
         if output != "table":
             blind = Report(session.api.login.context, time.time(), "none", unknown=(Gap("the cluster", str(error)),))

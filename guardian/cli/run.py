@@ -1,12 +1,15 @@
 """guardian run"""
 
 import os
+import re
 import sys
+from typing import Any
 
 import click
 
 from guardian.cli import options
 from guardian.cli.session import Session
+from guardian.model.ids import ReleaseId
 from guardian.model.times import parse_duration
 
 
@@ -23,19 +26,39 @@ def _interval(text: str) -> float:
     return seconds
 
 
+def _size(text: str) -> int:
+    if found := re.fullmatch(r"(\d{1,12})(|Ki|Mi|Gi)", text, re.ASCII):
+        return int(found[1]) << 10 * ("", "Ki", "Mi", "Gi").index(found[2])
+    raise ValueError(f"{text!r} is not a size; write it like 500Ki, 100Mi or 1Gi")
+
+
+def _release(text: str) -> ReleaseId:
+    namespace, _, name = text.partition("/")
+    if not (release := ReleaseId(namespace, name)).valid:
+        raise ValueError(f"{text!r} is not NAMESPACE/NAME")
+    return release
+
+
 @click.command("run")
 @options.option(
     "--listen", default="127.0.0.1:9813", callback=options.checked(address), metavar="HOST:PORT", help="For HTTP."
 )
 @options.option("--interval", default="1m", callback=options.checked(_interval), help="Between full scans.")
 @options.option("--events/--no-events", default=True, help="Write a Kubernetes Event for each alert.")
+@options.option("--backup-budget", default="100Mi", callback=options.checked(_size), help="For all backups together.")
+@options.option(
+    "--own-release",
+    callback=options.checked(_release),
+    metavar="NAMESPACE/NAME",
+    help="The guardian's; no rule repairs it.",
+)
 @options.shared
-def command(session: Session, listen: tuple[str, int], interval: float, events: bool) -> None:
-    """Watch the cluster until stopped: alert, keep the trail, and serve metrics."""
+def command(session: Session, **settings: Any) -> None:
+    """Watch the cluster until stopped: alert, repair, keep the trail, and serve metrics."""
     from guardian.daemon.config import Config
     from guardian.daemon.main import run
 
-    config = Config(session.namespaces, session.rules_path, session.state, session.hints, listen, interval, events)
+    config = Config(session.namespaces, session.rules_path, session.state, session.hints, **settings)
     run(session.api, config)
     sys.stdout.flush()
     os._exit(0)  # a thread may be waiting on a request, and an orderly exit would wait with it

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from guardian.detect.hints import Hints
+from guardian.model.ids import ReleaseId
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,3 +16,5 @@ class Config:
     listen: tuple[str, int]
     interval: float
     events: bool
+    backup_budget: int
+    own_release: ReleaseId | None

@@ -27,19 +27,13 @@ def log(level: str, message: object) -> None:
     logger.log(level.upper(), "{}", printable(str(message)))
 
 
-def log_entries(before: Memory, after: Memory) -> None:
-    for entry in after.trail:
-        if before.logged < entry.number <= after.logged:
-            _log_entry(after, entry)
-
-
 def log_their_entries(ours: Memory, theirs: Memory) -> None:
     """A merge renumbers the trail, after which these would pass for logged."""
     known = {(entry.time, entry.event) for entry in ours.trail}
     for entry in theirs.trail:
         if entry.number > theirs.logged and (entry.time, entry.event) not in known:
-            _log_entry(theirs, entry)
+            log_entry(theirs, entry)
 
 
-def _log_entry(memory: Memory, entry: Entry) -> None:
+def log_entry(memory: Memory, entry: Entry) -> None:
     _trail.info("{}", json.dumps({"apiVersion": API_VERSION, **entry_json(memory.release, entry)}))

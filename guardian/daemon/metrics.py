@@ -45,6 +45,7 @@ class _Metrics(Collector):
             yield from _releases(replica)
             yield from _patrol(replica)
             yield from _receivers(replica)
+            yield from _repairs(replica)
 
 
 def _releases(replica: Replica) -> Iterator[Metric]:
@@ -90,3 +91,12 @@ def _receivers(replica: Replica) -> Iterator[Metric]:
     yield _metric("notifications_pending", "Notices not yet delivered.", [(k, len(c.waiting())) for k, c in couriers])
     results = [(labels | {"result": result}, n) for labels, c in couriers for result, n in c.results.items()]
     yield _metric("notifications_total", "Notices sent or rejected, and tries that failed.", results)
+
+
+def _repairs(replica: Replica) -> Iterator[Metric]:
+    backups = replica.patrol.backups
+    repairs = [({"action": str(action), "result": result}, n) for (action, result), n in replica.repairs.items()]
+    yield _metric("repairs_total", "Repairs, by rule or by hand.", repairs)
+    yield _metric("backup_bytes", "The size of all backups.", backups.size)
+    yield _metric("backup_budget_bytes", "The most that backups may take.", backups.budget)
+    yield _metric("backups_missing", "Selected releases with no backup of what is deployed.", len(backups.lacking()))

@@ -8,9 +8,12 @@ from datetime import UTC, datetime
 from apscheduler.schedulers.background import BackgroundScheduler
 
 from guardian.daemon.agenda import Agenda
+from guardian.daemon.config import Config
 from guardian.daemon.logs import log
 from guardian.daemon.lookout import Lookout
-from guardian.daemon.loops import Backoff, Pulses, keep_running
+from guardian.daemon.loops import Backoff, Pulses, keep_running, surviving
+from guardian.daemon.mechanic import Mechanic
+from guardian.engine.backups import Backups
 from guardian.engine.guard import Guard
 from guardian.engine.judge import next_change
 from guardian.model.ids import ReleaseId
@@ -22,12 +25,14 @@ _FIRST_RETRY = 1.0
 
 
 class Patrol:
-    def __init__(self, guard: Guard, interval: float, leading: Callable[[], bool], pulses: Pulses) -> None:
-        self.guard, self._interval, self._leading, self._pulses = guard, interval, leading, pulses
-        self._scan_wanted, self._scan_backoff = threading.Event(), Backoff(_FIRST_RETRY, min(interval, 15))
+    def __init__(self, guard: Guard, config: Config, leading: Callable[[], bool], pulses: Pulses) -> None:
+        self.guard, self._interval, self._leading, self._pulses = guard, config.interval, leading, pulses
+        self._scan_wanted, self._scan_backoff = threading.Event(), Backoff(_FIRST_RETRY, min(config.interval, 15))
         self._retries: dict[ReleaseId, float] = {}
         self.agenda = Agenda()
         self.lookout = Lookout(guard, self.agenda, self.request_scan)
+        self.backups = Backups(guard, config.backup_budget, owns_the_store=True)
+        self._mechanic = Mechanic(guard, leading, config.own_release, self.agenda)
         self.scans = {"complete": 0, "incomplete": 0, "failed": 0}
         self.last_scan_at: float | None = None
         self.scan_seconds = 0.0
@@ -37,6 +42,7 @@ class Patrol:
         scheduler = BackgroundScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None, "coalesce": True})
         scheduler.add_job(self.request_scan, "interval", seconds=self._interval, start_date=datetime.now(UTC))
         scheduler.start()
+        self._mechanic.start(stopped)
         keep_running("the scan", lambda: self._scan(stopped), stopped)
         for _ in range(_LOOKERS):
             keep_running("a look after an event", self._follow_up, stopped)
@@ -82,6 +88,9 @@ class Patrol:
             if (wait := next_change(self.guard.ledger.get(release), self.guard.rules, now) - now) < 2 * self._interval:
                 self.agenda.add([release], wait)
         self._retry(snapshot.views, () if whole and not snapshot.listed else snapshot.unsettled)
+        self._mechanic.consider(snapshot.views)
+        with surviving("keeping backups"):
+            self.backups.keep(snapshot.views)
 
     def _retry(self, looked_at: Collection[ReleaseId], unsettled: Collection[ReleaseId]) -> None:
         for release in looked_at:

@@ -2,6 +2,7 @@
 
 import socket
 import threading
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -10,7 +11,7 @@ from guardian.collect.scan import Collector
 from guardian.daemon.config import Config
 from guardian.daemon.couriers import Couriers
 from guardian.daemon.lease import RENEW_EVERY, Lease
-from guardian.daemon.logs import log, log_entries, log_their_entries
+from guardian.daemon.logs import log, log_entry, log_their_entries
 from guardian.daemon.loops import Pulses, keep_running, surviving
 from guardian.daemon.patrol import Patrol
 from guardian.daemon.rulebook import Rulebook
@@ -22,9 +23,11 @@ from guardian.kube.watch import Subject
 from guardian.model.fields import Json, text
 from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
+from guardian.model.repair import RESULTS, Action
 from guardian.model.report import Report
 from guardian.model.snapshot import Gap, Scope
 from guardian.store.base import Settings, Store
+from guardian.store.choose import HOME
 from guardian.store.cluster import ABOUT, ROLE, ClusterStore, release_of
 from guardian.store.file import FileStore
 from guardian.store.ledger import Ledger
@@ -40,8 +43,13 @@ class Replica:
         self.ledger.on_change, self.ledger.on_failure = self._on_change, partial(log, "warning")
         self.ledger.on_merge, self.ledger.on_loss = log_their_entries, self._on_loss
         collector = Collector(api, Scope(config.namespaces), self.pulses.beat)
-        self.guard = Guard(collector, self.ledger, rulebook.rules, config.hints, announcing=True)
-        self.patrol = Patrol(self.guard, config.interval, lambda: self.leading, self.pulses)
+        elsewhere = isinstance(store, ClusterStore) and store.namespace != HOME  # than a command looks by itself
+        hints = replace(config.hints, state=store.name) if elsewhere else config.hints
+        self.guard = Guard(collector, self.ledger, rulebook.rules, hints, announcing=True)
+        self.repairs: Counter[tuple[str, str]] = Counter(
+            {(action, result): 0 for action in Action for result in RESULTS}
+        )
+        self.patrol = Patrol(self.guard, config, lambda: self.leading, self.pulses)
         self.couriers = Couriers(api, config, self.ledger, lambda: self.leading)
         self.couriers.configure(rulebook.rules)
         # No two live processes share a host and a port, so a container that restarts takes its own lease straight back.
@@ -138,7 +146,11 @@ class Replica:
 
     def _on_change(self, before: Memory, after: Memory) -> None:
         self.pulses.beat()
-        log_entries(before, after)
+        for entry in after.trail if after.logged > before.logged else ():
+            if before.logged < entry.number <= after.logged:
+                log_entry(after, entry)
+                if entry.action and (result := entry.event.removeprefix("repair-")) in RESULTS:
+                    self.repairs[entry.action, result] += 1
         self.couriers.wake(before, after)
 
     def _on_loss(self, release: ReleaseId) -> bool:

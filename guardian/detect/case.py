@@ -7,6 +7,7 @@ from guardian.detect.hints import Hints
 from guardian.model.finding import Check, Finding, Key
 from guardian.model.ids import WORKLOADS, ObjectId
 from guardian.model.memory import Memory
+from guardian.model.record import PENDING
 from guardian.model.snapshot import Live, ReleaseView, is_gone
 from guardian.model.text import printable
 
@@ -35,7 +36,7 @@ class Case:
     ) -> None:
         """Without `since`, the finding is as old as its first sight."""
         memory, previous = self.memory, self.memory.finding(check, obj)
-        if previous and obj is None and since is not None and previous.revision != memory.revision:
+        if previous and obj is None and since is not None and _is_another(previous, memory.revision, since):
             previous = None  # another operation, with a clock of its own
         first_seen = previous.first_seen if previous else self.now
         self.found[check, obj] = Finding(
@@ -62,12 +63,24 @@ class Case:
     def way_back(self, revision: int | None) -> str:
         """A rollback, unless it would fail or fight another manager."""
         body = self.view.good_body
-        if revision is None or self.memory.manager or self.view.unserved:
+        if self.memory.manager or self.view.unserved or (revision is None and self.view.status not in PENDING):
             return self.hints.helm(self.memory, "history")
+        if revision is None:
+            return self.hints.guardian("repair", self.memory.release)
         # Without the flag Helm 4 stops halfway at a field that an autoscaler owns, and then no revision is deployed.
         flags = ["--force-conflicts"] if body and body.server_side else []
         return self.hints.helm(self.memory, "rollback", revision, *flags)
 
+    def restoring(self, otherwise: str) -> str:
+        """The command that shows a restore's plan and asks, if there is a record to restore from."""
+        possible = (self.view.records or self.memory.backup) and not self.memory.manager
+        return self.hints.guardian("repair", self.memory.release) if possible else otherwise
+
     def is_down(self, objects: Iterable[ObjectId]) -> bool:
         sightings = (self.view.sighting(obj) for obj in objects if obj.type in WORKLOADS)
         return any(is_gone(seen) or (isinstance(seen, Live) and seen.health and seen.health.down) for seen in sightings)
+
+
+def _is_another(previous: Finding, revision: int | None, since: float) -> bool:
+    """Revision numbers get reused, so a pending one is known by its time too."""
+    return previous.revision != revision or (previous.check is Check.RELEASE_PENDING and previous.since != since)

@@ -54,7 +54,9 @@ def orphans(memory: Memory, view: ReleaseView) -> list[ObjectId]:
 
 def has_expired(memory: Memory, view: ReleaseView, now: float) -> bool:
     """Whether nothing is left to remember. An accepted removal must outlast its orphans, or they would alarm anew."""
-    if not view.known or view.records or memory.findings or memory.announced or memory.outbox or memory.silence:
+    if not view.known or view.records or memory.findings or memory.announced or memory.outbox:
+        return False
+    if memory.silence or memory.backup or memory.repair:
         return False
     if memory.accepted and (orphans(memory, view) or not view.searched):
         return False
@@ -72,7 +74,7 @@ def _standing(memory: Memory, view: ReleaseView, now: float) -> Memory:
     installed_at = (view.good_body and view.good_body.first_deployed) or memory.installed_at
     adopted = memory.finding(Check.RELEASE_ORPHANED)
     again = memory.removal or (memory.installed_at not in (None, installed_at) and not adopted)
-    if again and memory.seen_deployed and not memory.accepted:
+    if again and memory.seen_deployed and not (memory.accepted or memory.restoring):
         recent = memory.reinstalled_at is not None and now - memory.reinstalled_at < HELD_FOR
         memory = replace(memory, reinstalls=memory.reinstalls + 1 if recent else 1, reinstalled_at=now)
         memory = memory.noting(now, "reinstalled", "It was removed and installed again.", revision=view.revision)
@@ -102,7 +104,7 @@ def _describe(memory: Memory, view: ReleaseView) -> Memory:
 def _remember_objects(before: Memory, view: ReleaseView, now: float) -> tuple[Remembered, ...]:
     # Helm itself may replace an object, so a new UID means something only while the records have held still.
     still = (before.record_uid, before.status) == (view.records[-1].uid, view.status)
-    still = still and view.status in ("deployed", "failed")
+    still = still and view.status in ("deployed", "failed") and not before.repair
     known = {obj.id: obj for obj in before.objects}
     objects = []
     for obj, declared in view.good_declared.items():

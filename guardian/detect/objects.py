@@ -51,13 +51,11 @@ def _missing(case: Case, obj: ObjectId, declared: Declared) -> None:
         return  # Kubernetes removes the token of an account that is not there
     if is_gone(view.objects.get(namespace_id(obj.namespace), Unseen.UNKNOWN)) and obj.type not in WORKLOADS:
         return  # it went with a namespace of the release's own, which has the finding
-    advice = "A rollback creates it again, and also undoes changes made since, such as scaling."
-    if case.memory.manager:
-        advice = f"The release is managed by {case.memory.manager}: mend it there."
+    advice = f" The release is managed by {case.memory.manager}: mend it there." if case.memory.manager else ""
     case.report(
         Check.OBJECT_MISSING,
-        f"{obj} is in the manifest of revision {view.good.revision}, and not in the cluster. {advice}",
-        case.way_back(view.good.revision),
+        f"{obj} is in the manifest of revision {view.good.revision}, and not in the cluster.{advice}",
+        case.restoring(case.hints.helm(case.memory, "history")),
         obj=obj,
         down=obj.type in WORKLOADS,
     )

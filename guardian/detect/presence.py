@@ -26,7 +26,7 @@ def check(case: Case) -> None:
 
 
 def _vanished(case: Case, removal: Removal) -> None:
-    memory, view, age = case.memory, case.view, case.now - removal.time
+    memory, age = case.memory, case.now - removal.time
     if age >= EXPIRES_AFTER and not case.expected:
         return
     message = HOW_IT_WENT[removal.cause] + (", and is still gone." if age >= FADES_AFTER and memory.status else ".")
@@ -34,9 +34,7 @@ def _vanished(case: Case, removal: Removal) -> None:
         message += f" It last ran revision {memory.deployed_revision} ({memory.chart} {memory.chart_version})."
     if removal.cause != "never-seen":
         message += f" If that was meant, run: {case.hints.guardian('forget', memory.release)}"
-    hint = case.hints.guardian("explain", memory.release)
-    if view.status == "uninstalled" and memory.deployed_revision in [record.revision for record in view.records]:
-        hint = case.way_back(memory.deployed_revision)
+    hint = case.restoring(case.hints.guardian("explain", memory.release))
     down = not memory.objects or any(obj.lasting and obj.id.type in WORKLOADS for obj in memory.objects)
     case.report(Check.RELEASE_VANISHED, message, hint, since=removal.time, cause=removal.cause, down=down)
 
@@ -50,7 +48,7 @@ def _orphaned(case: Case) -> None:
             Check.RELEASE_ORPHANED,
             f"Helm's records are gone, but the objects are still there: {some(left)}."
             " Installing it again under the same name adopts them.",
-            case.hints.kubectl("describe", left[0]),
+            case.restoring(case.hints.kubectl("describe", left[0])),
             down=case.is_down(left),
         )
     elif case.memory.seen_deployed:

@@ -76,7 +76,7 @@ def _uninstalling(case: Case, newest: Record) -> None:
     case.report(
         Check.RELEASE_UNINSTALLING,
         _with_reasons(case, sentences),
-        case.hints.kubectl("describe", blocker) if blocker else case.hints.helm(case.memory, "history"),
+        case.hints.kubectl("describe", blocker) if blocker else case.restoring(case.hints.helm(case.memory, "history")),
         since=(view.body and view.body.deleted) or newest.written or newest.created,
         down=case.is_down(view.declared),
     )

@@ -17,7 +17,7 @@ def note_revisions(memory: Memory, view: ReleaseView, now: float) -> Memory:
         if status in _ENDED:
             event, message = _story(memory, view, record, status)
             time = min((record.written if record is newest else None) or record.created, now)
-            memory = memory.noting(time, event, message, revision=record.revision)
+            memory = memory if memory.restoring else memory.noting(time, event, message, revision=record.revision)
             memory = replace(memory, told=Told(record.created, record.revision, record.uid))
     if view.status == "uninstalling" and memory.status != "uninstalling":
         memory = note_uninstall(memory, min((view.body and view.body.deleted) or now, now), newest.revision)

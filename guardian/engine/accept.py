@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from guardian.detect.findings import track
 from guardian.model.errors import GuardianError
-from guardian.model.finding import Check
+from guardian.model.finding import Actor, Check
 from guardian.model.memory import Memory
 
 _ABSENCES = (Check.RELEASE_VANISHED, Check.RELEASE_ORPHANED, Check.RELEASE_REINSTALLED)
@@ -14,12 +14,16 @@ def was_removed(memory: Memory) -> bool:
     return bool(memory.removal) or any(finding.check in _ABSENCES for finding in memory.findings)
 
 
-def forget(memory: Memory, now: float) -> Memory:
+def accept(memory: Memory, now: float, actor: Actor | None) -> Memory:
+    memory = replace(memory, accepted=now, looks=memory.looks + 1)
+    return memory.noting(now, "accepted", "The removal was accepted.", actor=actor)
+
+
+def forget(memory: Memory, now: float, actor: Actor | None = None) -> Memory:
     if memory.accepted:
         return memory
     if not was_removed(memory):
         raise GuardianError(f"{memory.release} has not vanished, so there is no removal to accept")
     gone = memory.removal or memory.finding(Check.RELEASE_ORPHANED)  # or else it is back, and guarded as before
-    memory = replace(memory, accepted=now if gone else None, reinstalled_at=None, looks=memory.looks + 1)
-    memory = memory.noting(now, "accepted", "The removal was accepted.")
+    memory = replace(accept(memory, now, actor), accepted=now if gone else None, reinstalled_at=None)
     return track(memory, tuple(finding for finding in memory.findings if finding.check not in _ABSENCES), now)

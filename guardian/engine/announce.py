@@ -5,7 +5,8 @@ from dataclasses import replace
 from guardian.model.finding import Finding
 from guardian.model.ids import ObjectId
 from guardian.model.memory import Memory
-from guardian.model.notice import EVENTS, Notice
+from guardian.model.notice import EVENTS, UNROUTED, Notice
+from guardian.model.record import record_name
 from guardian.rules.decide import deciding_rule
 from guardian.rules.schema import Rules
 from guardian.store.base import Store
@@ -37,7 +38,8 @@ def announce(memory: Memory, rules: Rules, now: float) -> Memory:
             announced.append(replace(old, to=tuple(dict.fromkeys(old.to + new.to))))  # all must hear of its end
             news.append(replace(new, to=tuple(name for name in new.to if name not in old.to)))
     news += [replace(old, status="resolved", time=now) for old in before.values()]
-    memory = replace(memory, announced=tuple(announced), logged=memory.entries)
+    outbox = tuple(_routed(notice, memory, rules) if UNROUTED in notice.to else notice for notice in memory.outbox)
+    memory = replace(memory, announced=tuple(announced), outbox=outbox, logged=memory.entries)
     return _only_for(memory.posting(*(notice for notice in news if notice.to)), rules)
 
 
@@ -47,10 +49,17 @@ def notice_of(status: str, finding: Finding, memory: Memory, rules: Rules, now: 
     return Notice(status, finding, now, (*names, EVENTS), dict(rule.labels or {}))
 
 
+def _routed(notice: Notice, memory: Memory, rules: Rules) -> Notice:
+    """A repair is told to whoever is told of its finding. Under a silence, a hold is no news."""
+    routing = notice_of(notice.status, notice.finding, memory, rules, notice.time)
+    muted = memory.silenced(notice.time) and notice.repair and notice.repair.result == "held"
+    return replace(notice, to=(EVENTS,) if muted else routing.to, labels=routing.labels)
+
+
 def event_subjects(store: Store, memory: Memory) -> list[ObjectId]:
     """What an Event on the release can be about: its record, or else its memory."""
     release, kind = memory.release, "ConfigMap" if memory.driver == "configmap" else "Secret"
-    subjects = [ObjectId("", kind, release.namespace, f"sh.helm.release.v1.{release.name}.v{memory.revision or 1}")]
+    subjects = [ObjectId("", kind, release.namespace, record_name(release, memory.revision or 1))]
     if isinstance(store, ClusterStore):
         subjects.append(ObjectId("", "ConfigMap", store.namespace, object_name("memory", release)))
     return subjects

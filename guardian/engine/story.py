@@ -50,6 +50,8 @@ def tell(
 
 def _steps(finding: Finding, hints: Hints) -> list[str]:
     steps = [] if finding.hint == hints.guardian("explain", finding.release) else [finding.hint]
+    if finding.check in (Check.RELEASE_PENDING, Check.RELEASE_UNINSTALLING) and finding.confirmed:
+        steps.append(hints.guardian("repair", finding.release))
     if finding.check is Check.RELEASE_VANISHED and finding.confirmed:
         steps.append(hints.guardian("forget", finding.release))
     return steps

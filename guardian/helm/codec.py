@@ -1,6 +1,8 @@
 """Helm's records: JSON, gzip, base64, and in a Secret base64 again."""
 
+import base64
 import binascii
+import gzip
 import json
 import zlib
 from sys import intern
@@ -68,7 +70,22 @@ def unwrap(obj: Json, driver: Driver) -> bytes:
         raise BadRecord("it is not valid base64") from None
 
 
-def inflate(packed: bytes) -> Json:
+def wrap(packed: bytes, driver: Driver) -> str:
+    stored = base64.b64encode(packed)
+    return (base64.b64encode(stored) if driver == "secret" else stored).decode()
+
+
+def pack(release: Json) -> bytes:
+    return gzip.compress(json.dumps(release, separators=(",", ":")).encode(), mtime=0)
+
+
+def _without_repeats(pairs: list[tuple[str, object]]) -> Json:
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError("Helm would merge what is repeated, where we would take the last")
+    return found
+
+
+def inflate(packed: bytes, *, strict: bool = False) -> Json:
     """The whole release, values and all."""
     if packed.startswith(b"\x1f\x8b"):  # Helm still reads the uncompressed records of its early versions
         stream = zlib.decompressobj(wbits=31)
@@ -81,7 +98,7 @@ def inflate(packed: bytes) -> Json:
         if not stream.eof:
             raise BadRecord("it is cut short")
     try:
-        release = json.loads(packed.decode(errors="replace"))
+        release = json.loads(packed.decode(errors="replace"), object_pairs_hook=_without_repeats if strict else None)
     except (ValueError, RecursionError):
         raise BadRecord("it is not valid JSON") from None
     if not isinstance(release, dict):

@@ -11,7 +11,7 @@ from guardian.model.record import Declared
 
 _ACCOUNT = "kubernetes.io/service-account.name"
 _TOKEN_TYPE = "kubernetes.io/service-account-token"
-_SEPARATOR = re.compile(r"\n---[ \t\r]*(?:#[^\n]*)?(?=\n|\Z)")
+SEPARATOR = re.compile(r"\n---[ \t\r]*(?:#[^\n]*)?(?=\n|\Z)")
 _NEXT_KEY = re.compile(r"\n[A-Za-z]")
 # A later line that could change what the object is called, or make it a list: only a full read can tell.
 _RENAMES = re.compile(r"\n(?![ \r\n#]|- |\Z|(?!apiVersion\b|kind\b|metadata\b|items\b)[A-Za-z]+:\s)")
@@ -20,7 +20,7 @@ _OTHER_BREAKS = re.compile("\r(?!\n)|[\x85\u2028\u2029]")
 
 def split(manifest: str) -> list[str]:
     """Each document keeps its last newline, which a block string at its end includes."""
-    *closed, last = _SEPARATOR.split("\n" + manifest)
+    *closed, last = SEPARATOR.split("\n" + manifest)
     return [*(document + "\n" for document in closed), last]
 
 

@@ -10,6 +10,7 @@ from guardian.model.finding import Actor, Check, Finding
 from guardian.model.ids import ObjectId, ReleaseId
 from guardian.model.notice import Notice
 from guardian.model.record import Driver
+from guardian.model.repair import Action, BackupNote, Intent, Outcome
 from guardian.model.text import printable
 from guardian.model.times import DAY, HOUR
 
@@ -40,6 +41,7 @@ class Entry:
     actor: Actor | None = None
     check: Check | None = None
     object: ObjectId | None = None
+    action: Action | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +99,11 @@ class Memory:
     trail: tuple[Entry, ...] = ()
     silence: Silence | None = None
 
+    backup: BackupNote | None = None
+    repair: Intent | None = None
+    repaired: tuple[float, ...] = ()  # when rules' repairs began, for the limits
+    last_outcome: Outcome | None = None  # of a rule's repair, so that the same hold is told once
+
     # The daemon's marks.
     announced: tuple[Notice, ...] = ()  # the last word on each finding that fires
     outbox: tuple[Notice, ...] = ()
@@ -106,6 +113,11 @@ class Memory:
     def entries(self) -> int:
         """How many entries the trail has ever had."""
         return self.trail[-1].number if self.trail else 0
+
+    @property
+    def restoring(self) -> bool:
+        """Then new objects and a new record are the guardian's own doing."""
+        return self.repair is not None and self.repair.request.action is Action.RESTORE
 
     def finding(self, check: Check, obj: ObjectId | None = None) -> Finding | None:
         return next((finding for finding in self.findings if finding.check is check and finding.object == obj), None)
@@ -125,8 +137,9 @@ class Memory:
         revision: int | None = None,
         actor: Actor | None = None,
         about: Finding | None = None,
+        action: Action | None = None,
     ) -> Self:
         check, obj = about.key if about else (None, None)
         revision = revision or self.revision
-        entry = Entry(self.entries + 1, time, event, printable(message, 1000), revision, actor, check, obj)
+        entry = Entry(self.entries + 1, time, event, printable(message), revision, actor, check, obj, action)
         return replace(self, trail=(*self.trail, entry)[-TRAIL_LENGTH:])

@@ -65,3 +65,7 @@ class Body:
     fleet: bool = False
     objects: tuple[Declared, ...] = ()
     hooks: tuple[Hook, ...] = ()
+
+
+def record_name(release: ReleaseId, revision: int) -> str:
+    return f"sh.helm.release.v1.{release.name}.v{revision}"

@@ -102,6 +102,7 @@ def entry_json(release: ReleaseId, entry: Entry) -> Json:
         "revision": entry.revision,
         "check": entry.check.value if entry.check else None,
         "object": object_json(entry.object),
+        "action": entry.action.value if entry.action else None,
     }
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from guardian.model.fields import Json
 from guardian.model.notice import Notice
+from guardian.model.repair import Outcome
 from guardian.model.report import finding_labels
 from guardian.model.times import MINUTE, format_time
 from guardian.notify.receiver import Receiver, post, url_of
@@ -23,7 +24,7 @@ class Alertmanager(Receiver):
     def send(self, notices: Sequence[Notice]) -> None:
         base, mark, query = url_of(self._endpoint).partition("?")
         url = base.rstrip("/").removesuffix("/api/v2/alerts") + "/api/v2/alerts" + mark + query
-        post(url, [_alert(notice) for notice in notices])
+        post(url, [_repair(notice, notice.repair) if notice.repair else _alert(notice) for notice in notices])
 
 
 def _alert(notice: Notice) -> Json:
@@ -40,4 +41,17 @@ def _alert(notice: Notice) -> Json:
         "annotations": {name: value for name, value in annotations.items() if value},
         "startsAt": format_time(min(finding.since, notice.time, now)),
         "endsAt": format_time(now + _LASTS if notice.status == "firing" else now),
+    }
+
+
+def _repair(notice: Notice, outcome: Outcome) -> Json:
+    """Alertmanager has no events, so a repair is an alert that ends by itself."""
+    release, now = notice.finding.release, time.time()
+    labels = {"alertname": "GuardianRepair", "release_namespace": release.namespace, "release": release.name}
+    labels |= {"action": outcome.action, "result": outcome.result}
+    return {
+        "labels": notice.labels | labels | {"severity": "warning" if outcome.result == "failed" else "info"},
+        "annotations": {"summary": f"{outcome.action} {outcome.result}: {release}", "description": outcome.message},
+        "startsAt": format_time(min(notice.time, now)),
+        "endsAt": format_time(now + 10 * MINUTE),
     }

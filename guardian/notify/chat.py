@@ -41,7 +41,7 @@ class Chat(Receiver):
         if not service.add(url_of(self._endpoint)):
             raise Undelivered("Apprise does not know its URL's form")
         title, body = summary(notices)
-        firing = [notice.finding.severity for notice in notices if notice.status != "resolved"]
+        firing = [notice.finding.severity for notice in notices if not _is_good_news(notice)]
         kind = _TYPES[max(firing, key=lambda severity: severity.rank)] if firing else "success"
         title = f"[{self._cluster}] {title}" if self._cluster else title
         if not service.notify(title=_inert(title), body=_inert(body), notify_type=kind, body_format="text"):
@@ -53,26 +53,40 @@ def summary(notices: Sequence[Notice]) -> tuple[str, str]:
     worst_first = sorted(notices, key=lambda notice: (notice.status == "resolved", notice.finding.urgency))
     if len(notices) == 1:
         return _headline(notices[0]), _detail(notices[0])
-    tally = Counter(f"{n.finding.check} {n.status}" for n in worst_first)
+    tally = Counter(
+        f"{n.repair.action} {n.repair.result}" if n.repair else f"{n.finding.check} {n.status}" for n in worst_first
+    )
     releases = counted(len({notice.finding.release for notice in notices}), "Helm release")
     title = f"{releases}: " + ", ".join(f"{count} {what}" for what, count in tally.items())
     if len(notices) <= _ONE_BY_ONE:
         return title, "\n\n".join(f"{_headline(notice)}\n{_detail(notice)}" for notice in worst_first)
     # Only the last word on each finding, or one that came and went would be listed as firing.
-    last = {(notice.finding.release, notice.finding.key): notice for notice in notices}
-    current = [notice for notice in worst_first if last[notice.finding.release, notice.finding.key] is notice]
+    last = {_topic(notice): notice for notice in notices}
+    current = [notice for notice in worst_first if last[_topic(notice)] is notice]
     rest = [f"and {len(current) - _LISTED} more"] if len(current) > _LISTED else []
     return title, "\n".join([*map(_headline, current[:_LISTED]), *rest, "'guardian check' shows them all."])
 
 
+def _topic(notice: Notice) -> object:
+    return notice.finding.release, notice.repair.action if notice.repair else notice.finding.key
+
+
+def _is_good_news(notice: Notice) -> bool:
+    return notice.status == "resolved" or (notice.repair is not None and notice.repair.result == "done")
+
+
 def _headline(notice: Notice) -> str:
     finding = notice.finding
+    if notice.repair:
+        return f"REPAIR {notice.repair.result.upper()} {notice.repair.action} {finding.release}"
     word = finding.severity if notice.status == "firing" else notice.status
     return f"{word.upper()} {finding.check} {finding.release}" + (f" ({finding.object})" if finding.object else "")
 
 
 def _detail(notice: Notice) -> str:
     finding = notice.finding
+    if notice.repair:
+        return notice.repair.message
     return f"It was: {finding.message}" if notice.status == "resolved" else f"{finding.message}\n{finding.hint}"
 
 

@@ -24,10 +24,13 @@ class Events(Receiver):
         finding, firing = notice.finding, notice.status == "firing"
         reason = finding.check + ("" if firing else "Resolved")
         message = f"{finding.release}: {'' if firing else 'It was: '}{finding.message}"
+        warning = firing and finding.severity is not Severity.INFO
+        if outcome := notice.repair:
+            reason, message = f"Repair{outcome.result.title()}", f"{finding.release}: {outcome.message}"
+            warning = outcome.result in ("failed", "held")
         refusal = None
         for subject in self._subjects(finding.release):
             try:
-                warning = firing and finding.severity is not Severity.INFO
                 return post_event(self._api, subject, reason, message, notice.time, warning=warning)
             except (Forbidden, NotFound) as error:  # no right, or the namespace is going or gone
                 refusal = error

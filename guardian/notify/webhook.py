@@ -1,7 +1,9 @@
 """A POST for each notice."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 
+from guardian.model.fields import Json
 from guardian.model.ids import API_VERSION
 from guardian.model.notice import Notice
 from guardian.model.report import finding_json
@@ -16,11 +18,12 @@ class Webhook(Receiver):
 
     def send(self, notices: Sequence[Notice]) -> None:
         for notice in notices:
-            document = {
+            document: Json = {
                 "apiVersion": API_VERSION,
                 "status": notice.status,
                 "time": format_time(notice.time),
                 "finding": finding_json(notice.finding),
                 "labels": notice.labels,
             }
+            document |= {"repair": asdict(notice.repair)} if notice.repair else {}
             post(url_of(self._endpoint), document)

@@ -6,10 +6,13 @@ These read the documents as written and not the models, so that they still run w
 import re
 from collections.abc import Iterator, Sequence
 
+from guardian.model.finding import Check
 from guardian.model.notice import EVENTS
+from guardian.model.repair import FITS, Action
 from guardian.model.report import FINDING_LABELS
 from guardian.rules.document import Node
 from guardian.rules.mistakes import Mistake, Place, quoted, suggestion
+from guardian.rules.values import is_true
 
 
 def cross_check(documents: Sequence[Node]) -> Iterator[Mistake]:
@@ -21,6 +24,42 @@ def cross_check(documents: Sequence[Node]) -> Iterator[Mistake]:
         yield from _receiver(receiver)
     for rule in (entry for document in documents for entry in document.each("rules")):
         yield from _routing(rule, names)
+        if (repair := rule.get("repair")) and isinstance(repair.value, dict):
+            yield from _repairing(rule, repair)
+    settings = [node for document in documents if (node := document.get("repairs"))]
+    for node in settings[1:]:
+        yield Mistake(node.key_place or node.place, f"'repairs' is given twice, first at {settings[0].place}")
+    for matcher in (entry for document in documents for entry in document.each("backup")):
+        yield from _on_a_release(matcher, "backup")
+
+
+def _on_a_release(matcher: Node, section: str) -> Iterator[Mistake]:
+    for key in ("kind", "name", "cause", "down"):
+        if node := matcher.get(key):
+            advice = "; did you mean 'release'?" if key == "name" else ""
+            yield Mistake(
+                node.key_place or node.place, f"{section!r} picks whole releases, so it takes no {key!r}{advice}"
+            )
+
+
+def _repairing(rule: Node, repair: Node) -> Iterator[Mistake]:
+    place, match = repair.key_place or repair.place, rule.get("match")
+    if not (rule.get("check") and match and match.value):
+        yield Mistake(place, "a rule that repairs needs 'check' and 'match'")
+    if is_true(_word(rule.get("ignore"))):
+        yield Mistake(place, "a rule cannot both ignore and repair")
+    action = next((action for action in Action if action == _word(repair.get("action")).strip().lower()), None)
+    if action is Action.FINISH_UNINSTALL:
+        yield Mistake(place, "finish-uninstall is by hand only: no rule may delete a release")
+    for node in rule.each("check") if action else ():
+        check = next((check for check in Check if check.lower() == _word(node).strip().lower()), None)
+        if action and check and check not in FITS[action]:
+            yield Mistake(node.place, f"{action} is not for {check}; it is for {', '.join(FITS[action])}")
+    if (outside := repair.get("outsideNamespace")) and is_true(_word(outside)):
+        namespaces = [_word(node) for node in match.each("namespace")] if match else []
+        if not namespaces or any(re.search(r"[*?\[]", namespace) for namespace in namespaces):
+            why = "anyone who may write Secrets in a namespace can forge everything else"
+            yield Mistake(outside.place, f"'outsideNamespace' needs a literal 'namespace' in 'match', since {why}")
 
 
 def _word(node: Node | None) -> str:

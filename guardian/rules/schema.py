@@ -14,17 +14,23 @@ from pydantic import (
 )
 
 from guardian.model.ids import ReleaseId
+from guardian.model.times import DAY, HOUR, MINUTE
 from guardian.rules.values import (
     NO_VALUE,
+    ActionName,
     ApiVersion,
     CheckName,
+    Count,
     Duration,
     FilePath,
     Flag,
+    Limit,
     Many,
+    Mode,
     Name,
     NamespaceGlob,
     NamespaceName,
+    Rate,
     ReleaseGlob,
     ReleaseName,
     Selector,
@@ -97,6 +103,28 @@ class Receiver(Section):
     apprise: Endpoint | None = Field(None, description="Slack, Teams, PagerDuty, mail and more, by Apprise URL.")
 
 
+class Repairs(Section):
+    """How far the rules' repairs may go."""
+
+    mode: Mode = Field("dry-run", description="Default: dry-run, which only records each plan.")
+    per_release: Rate = Field(Limit(2, DAY), alias="perRelease", description="For one release. Default: 2/24h.")
+    total: Rate = Field(Limit(5, HOUR), description="For all releases together. Default: 5/1h.")
+    halt_above: Count = Field(
+        10, alias="haltAbove", description="If more releases need repair at once, none gets it. Default: 10."
+    )
+
+
+class Repair(Section):
+    """What to do about the finding."""
+
+    action: ActionName = Field(description="unlock, rollback or restore.")
+    after: Duration = Field(30 * MINUTE, description="Since the daemon first saw the finding. Default: 30m.")
+    outside_namespace: Flag = Field(
+        False, alias="outsideNamespace", description="May touch objects outside the release's namespace."
+    )
+    volumes: Flag = Field(False, description="May create claims again, with empty volumes.")
+
+
 class Rule(Section):
     """The first rule that matches a finding decides it. The defaults supply what it leaves out."""
 
@@ -108,6 +136,7 @@ class Rule(Section):
     ignore: Flag = Field(False, description="Drops the finding, unless an expected release has vanished.")
     notify: Many[Word] | None = Field(None, description="The receivers to tell. Default: all.")
     labels: dict[str, Name] | None = Field(None, description="Added to its alerts and to its metric.")
+    repair: Repair | None = Field(None, description="Needs 'check' and 'match'.")
 
 
 class Rules(Section):
@@ -115,6 +144,10 @@ class Rules(Section):
 
     api_version: ApiVersion = Field(alias="apiVersion")
     expect: Many[Expectation] = Field((), description="Releases that must exist, even with no memory of them.")
+    backup: Many[Matcher] = Field(
+        (), description="Releases whose last deployed record is kept. A restore rule implies it."
+    )
+    repairs: Repairs = Field(default_factory=Repairs.model_construct, description="How far the rules' repairs may go.")
     receivers: Many[Receiver] = Field((), description="Whom the daemon tells.")
     rules: Many[Rule] = Field((), description="Tried in order, before the defaults.")
 

@@ -5,12 +5,14 @@ A ValueError raised here is shown to the user as it stands.
 
 import re
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from pydantic import BeforeValidator, PlainSerializer, PlainValidator, WithJsonSchema
 
 from guardian.model.finding import Check, Severity
 from guardian.model.ids import API_VERSION, NAMESPACE_FORM
+from guardian.model.memory import EXPIRES_AFTER
+from guardian.model.repair import Action
 from guardian.model.selector import parse_selector
 from guardian.model.times import DAY, DURATION_FORM, HOUR, MINUTE, parse_duration
 from guardian.rules.mistakes import quoted, suggestion
@@ -19,6 +21,8 @@ T = TypeVar("T")
 
 NO_VALUE = "needs a value"
 _LONGEST_DURATION = 3650 * DAY
+_LIMIT = rf"(\d{{1,3}})/({DURATION_FORM})"
+_MODES = ("disabled", "dry-run", "enforce")
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _ANY_SCALAR = ["string", "number", "boolean"]  # an editor types `2024` and `no`, which are text to us
 
@@ -70,6 +74,10 @@ def _scalar(form: str) -> WithJsonSchema:
     return WithJsonSchema({"type": _ANY_SCALAR, "pattern": f"^(?:{form})$"})
 
 
+def is_true(text: str) -> bool:
+    return _FLAGS.get(text.lower(), False)
+
+
 def _flag(value: object) -> bool:
     if isinstance(value, bool):
         return value
@@ -107,6 +115,25 @@ def _selector(value: object) -> str:
     return text
 
 
+class Limit(NamedTuple):
+    number: int
+    seconds: float
+
+
+def _count(value: object) -> int:
+    text = str(value) if type(value) is int else _text(value, "a whole number")
+    if not re.fullmatch(r"\d{1,6}", text, re.ASCII):
+        raise ValueError("must be a whole number, below a million")
+    return int(text)
+
+
+def _limit(value: object) -> Limit:
+    found = re.fullmatch(_LIMIT, _text(value, "a limit like 2/24h").replace(" ", ""), re.ASCII)
+    if not found or not 0 < (seconds := parse_duration(found[2])) <= EXPIRES_AFTER:
+        raise ValueError("must be a limit like 2/24h: at most 999, in at most 30d")
+    return Limit(int(found[1]), seconds)
+
+
 def _any_number(value: object) -> object:
     if value is None:
         return ()
@@ -137,6 +164,17 @@ Duration = Annotated[
     PlainValidator(_duration),
     PlainSerializer(exact_duration),
     WithJsonSchema({"type": "string", "pattern": f"^{DURATION_FORM}$", "examples": ["0s", "90s", "1h30m", "7d"]}),
+]
+Count = Annotated[int, PlainValidator(_count), WithJsonSchema({"type": "integer", "minimum": 0})]
+Rate = Annotated[
+    Limit,
+    PlainValidator(_limit),
+    PlainSerializer(lambda limit: f"{limit.number}/{exact_duration(limit.seconds)}"),
+    WithJsonSchema({"type": "string", "pattern": f"^{_LIMIT}$", "examples": ["2/24h"]}),
+]
+Mode = Annotated[str, _word("mode", _MODES), WithJsonSchema({"enum": list(_MODES)})]
+ActionName = Annotated[
+    Action, _word("action", Action), _AS_TEXT, WithJsonSchema({"enum": ["unlock", "rollback", "restore"]})
 ]
 Selector = Annotated[str, PlainValidator(_selector), WithJsonSchema({"type": "string", "minLength": 1})]
 

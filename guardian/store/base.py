@@ -10,6 +10,7 @@ from guardian.model.errors import GuardianError
 from guardian.model.fields import Json
 from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
+from guardian.model.repair import Backup
 
 
 class StoreError(GuardianError):
@@ -59,6 +60,15 @@ class Store:
 
     def delete(self, release: ReleaseId, version: str) -> None:
         """Raises Stale as `write` does."""
+
+    def save_backup(self, release: ReleaseId, backup: Backup) -> None:
+        pass
+
+    def read_backup(self, release: ReleaseId) -> Backup | None:
+        return None
+
+    def drop_backup(self, release: ReleaseId) -> None:
+        pass
 
     def save_settings(self, settings: Settings) -> None:
         self.settings = settings

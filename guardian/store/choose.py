@@ -21,6 +21,7 @@ class Use(Enum):
     READ = "read"
     CHECK = "check"  # updates a file, and only reads a cluster store
     AMEND = "amend"  # writes something that a daemon must see
+    REPAIR = "repair"  # writes to whichever store it finds
     RUN = "run"
 
 

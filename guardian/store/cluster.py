@@ -10,13 +10,15 @@ import zlib
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
-from guardian.kube.api import CONFIG_MAPS, Api, named
+from guardian.kube.api import CONFIG_MAPS, SECRETS, Api, named
 from guardian.kube.errors import ApiError, Conflict, NotFound
 from guardian.kube.identity import ClusterId
 from guardian.model.fields import Json, mapping, moment, number, text
 from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
+from guardian.model.repair import Backup
 from guardian.model.times import format_time
+from guardian.store.backup import decode_backup, describe_backup
 from guardian.store.base import Settings, Stale, Store, Stored, StoreError, StoreUnreachable
 from guardian.store.document import FORMAT, damaged, decode, decode_settings, encode, encode_settings, require_format
 
@@ -97,6 +99,30 @@ class ClusterStore(Store):
 
     def delete(self, release: ReleaseId, version: str) -> None:
         self._swap("DELETE", object_name("memory", release), {"preconditions": {"resourceVersion": version}})
+
+    def save_backup(self, release: ReleaseId, backup: Backup) -> None:
+        """Helm finds records by name or by label, so a backup has neither of a record's."""
+        parts = {"about.json": describe_backup(backup), "record.gz": backup.packed}
+        data = {key: base64.b64encode(part).decode() for key, part in parts.items()}
+        secret = {"metadata": object_metadata("backup", release), "type": "helm-guardian/backup", "data": data}
+        with self._explained("write a backup to"):
+            try:
+                self.api.send("PUT", SECRETS.path(self.namespace, object_name("backup", release)), secret)
+            except NotFound:
+                self.api.send("POST", SECRETS.path(self.namespace), secret)
+
+    def read_backup(self, release: ReleaseId) -> Backup | None:
+        name = object_name("backup", release)
+        with self._explained("read a backup from"):
+            found = list(self.api.items(SECRETS, self.namespace, fields=named(name), whole=True))
+        if not found:
+            return None
+        about, packed = (base64.b64decode(text(found[0], "data", key)) for key in ("about.json", "record.gz"))
+        return decode_backup(about, packed, f"the Secret {self.namespace}/{name}")
+
+    def drop_backup(self, release: ReleaseId) -> None:
+        with self._explained("drop a backup from"), suppress(NotFound):
+            self.api.send("DELETE", SECRETS.path(self.namespace, object_name("backup", release)))
 
     def save_settings(self, settings: Settings) -> None:
         """Also puts the store's own ConfigMap back, if someone has deleted it."""

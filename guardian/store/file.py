@@ -12,6 +12,8 @@ from typing import Any
 from guardian.kube.identity import ClusterId
 from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
+from guardian.model.repair import Backup
+from guardian.store.backup import decode_backup, describe_backup
 from guardian.store.base import Settings, Stale, Store, Stored, StoreError
 from guardian.store.document import FORMAT, damaged, decode, decode_settings, encode, encode_settings, require_format
 
@@ -21,6 +23,8 @@ _TABLES = (
     "CREATE TABLE about (key TEXT PRIMARY KEY, value NOT NULL)",
     "CREATE TABLE releases (namespace TEXT, name TEXT, version TEXT NOT NULL, document BLOB NOT NULL,"
     " PRIMARY KEY (namespace, name))",
+    "CREATE TABLE backups (namespace TEXT, name TEXT, about BLOB NOT NULL, packed BLOB NOT NULL,"
+    " PRIMARY KEY (namespace, name))",
 )
 
 
@@ -29,7 +33,7 @@ class FileStore(Store):
         """Without a cluster, the file is only for reading, whichever cluster it remembers."""
         super().__init__()
         self.name, self._where = str(path), f"the state file {path}"
-        self._data_version = 0
+        self._path, self._data_version = path, 0
         with self._explained():
             if cluster and not path.exists():
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -57,6 +61,7 @@ class FileStore(Store):
             raise damaged(self._where)
         if cluster and not cluster.same_as(ClusterId(about.get("uid", ""), about.get("fingerprint", ""))):
             raise StoreError(f"{self._where} is the memory of another cluster; give this one a file of its own")
+        self._query("PRAGMA secure_delete = ON")  # or a dropped backup's bytes would stay in the file
         self.since = None if created else about["created"]
         self.settings = decode_settings(about["settings"], self._where) if "settings" in about else None
 
@@ -85,6 +90,20 @@ class FileStore(Store):
 
     def delete(self, release: ReleaseId, version: str) -> None:
         self._swap("DELETE FROM releases WHERE namespace = ? AND name = ? AND version = ?", *release, version)
+
+    def save_backup(self, release: ReleaseId, backup: Backup) -> None:
+        with self._explained():
+            self._path.chmod(0o600)  # it holds passwords from now on, whoever made the file
+        self._query(
+            "INSERT OR REPLACE INTO backups VALUES (?, ?, ?, ?)", *release, describe_backup(backup), backup.packed
+        )
+
+    def read_backup(self, release: ReleaseId) -> Backup | None:
+        rows = self._query("SELECT about, packed FROM backups WHERE namespace = ? AND name = ?", *release)
+        return decode_backup(rows[0][0], rows[0][1], self._where) if rows else None
+
+    def drop_backup(self, release: ReleaseId) -> None:
+        self._query("DELETE FROM backups WHERE namespace = ? AND name = ?", *release)
 
     def save_settings(self, settings: Settings) -> None:
         if settings != self.settings:

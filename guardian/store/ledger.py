@@ -17,7 +17,7 @@ _REST = 2  # seconds without writes after one has failed, so that an outage does
 
 class Ledger:
     def __init__(self, store: Store, namespaces: Collection[str] = (), *, saving: bool = True) -> None:
-        self.store, self._namespaces, self._saving = store, namespaces, saving
+        self.store, self._namespaces, self.saving = store, namespaces, saving
         self._held = store.load(namespaces)
         self._unsaved: dict[ReleaseId, list[Change]] = {}
         self._rest_until = 0.0
@@ -111,11 +111,11 @@ class Ledger:
     def _try(self, release: ReleaseId, memory: Memory | None, version: str | None) -> bool:
         try:
             if memory is None:
-                if version is not None and self._saving:
+                if version is not None and self.saving:
                     self.store.delete(release, version)
                 self._held.pop(release, None)
             else:
-                self._held[release] = Stored(memory, self.store.write(memory, version) if self._saving else version)
+                self._held[release] = Stored(memory, self.store.write(memory, version) if self.saving else version)
         except Stale:
             self._rebase(release, self.store.read(release))
             return False

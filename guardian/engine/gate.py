@@ -1,0 +1,162 @@
+"""The one gate that every repair passes, by rule or by hand, for real or as a dry run."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+from guardian.engine import holds
+from guardian.engine.accept import accept
+from guardian.engine.guard import Guard
+from guardian.helm.codec import BadRecord
+from guardian.helm.document import BadManifest
+from guardian.kube.errors import ApiError
+from guardian.model.errors import GuardianError
+from guardian.model.finding import Actor, Finding
+from guardian.model.ids import ReleaseId
+from guardian.model.memory import Memory
+from guardian.model.notice import UNROUTED, Notice
+from guardian.model.repair import FITS, Action, Intent, Outcome, Request
+from guardian.model.snapshot import ReleaseView
+from guardian.model.text import printable, some
+from guardian.repair import restore, rollback, uninstall, unlock
+from guardian.repair.plan import Cannot, Failed, Job, Plan
+
+_PLANNERS: dict[Action, Callable[[Job], Plan]] = {
+    Action.UNLOCK: unlock.plan,
+    Action.ROLLBACK: rollback.plan,
+    Action.RESTORE: restore.plan,
+    Action.FINISH_UNINSTALL: uninstall.plan,
+}
+_TIMES_KEPT = 1000
+
+
+class Interrupted(GuardianError):
+    """The intent stays, for whoever leads next."""
+
+
+@dataclass(frozen=True)
+class Proposal:
+    request: Request
+    view: ReleaseView
+    finding: Finding
+    plan: Plan | None
+    holds: tuple[str, ...]
+
+
+class Gate:
+    def __init__(
+        self,
+        guard: Guard,
+        actor: Actor | None = None,
+        leading: Callable[[], bool] = lambda: True,
+        policy: Callable[[Memory], list[str]] = lambda memory: [],
+    ) -> None:
+        self._guard, self._actor, self._leading, self._policy = guard, actor, leading, policy
+        self.private = ""  # what Helm said when it last failed
+
+    def propose(self, judged: ReleaseView, request: Request) -> Proposal:
+        """Reads everything afresh, and changes nothing in the release."""
+        guard, release = self._guard, judged.release
+        view = guard.look([release]).views.get(release) or ReleaseView(release)
+        memory = guard.ledger.get(release)
+        reasons = [*self._policy(memory), *holds.by_state(request, memory, view)]
+        if view.known and view.records[-1:] != judged.records[-1:]:
+            reasons.append("the record changed since it was judged")
+        plan = None
+        if view.complete:
+            job = Job(guard.collector.api, request, view, memory, partial(guard.ledger.store.read_backup, release))
+            try:
+                plan = _PLANNERS[request.action](job)
+                reasons += holds.by_plan(request, view, plan)
+                if not plan.steps and not memory.repair:
+                    reasons.append("; ".join(["nothing is missing that it may put back", *plan.left]))
+            except (BadRecord, BadManifest) as error:
+                reasons.append(f"a record cannot be used: {error}")
+            except (Cannot, ApiError) as error:
+                reasons.append(str(error))
+        return Proposal(request, view, self.finding_for(memory, request), plan, tuple(map(printable, reasons)))
+
+    def carry_out(self, proposal: Proposal, progress: Callable[[str], None] = lambda step: None) -> Outcome:
+        request, plan, release = proposal.request, proposal.plan, proposal.view.release
+        if proposal.holds or plan is None:
+            return self.hold(proposal.finding, request, *proposal.holds)
+        self._guard.ledger.update(release, partial(self._begin, proposal, time.time()), surely=True)
+        try:
+            for step in plan.steps:
+                if not self._leading():
+                    raise Interrupted("this replica no longer leads")
+                progress(step.description)
+                step.act()
+            plan.verify()
+            result, message = "done", f"{plan.summary}{_left(plan)}"
+        except (Cannot, Failed, ApiError, BadRecord) as error:
+            result, message = "failed", f"The {request.action} failed: {error}."
+            self.private = error.private if isinstance(error, Failed) else ""
+        self._settle(release)
+        return self.conclude(proposal.finding, Outcome(request.action, result, message, request.rule), ends=True)
+
+    def hold(self, finding: Finding, request: Request, *reasons: str) -> Outcome:
+        message = f"The {request.action} is held: {'; '.join(reasons)}."
+        return self.conclude(finding, Outcome(request.action, "held", message, request.rule))
+
+    def rehearse(self, proposal: Proposal) -> Outcome:
+        request, plan = proposal.request, proposal.plan
+        if proposal.holds or plan is None:
+            return self.hold(proposal.finding, request, *proposal.holds)
+        message = f"Dry run. The {request.action} would do this: {some((step.description for step in plan.steps), 10)}."
+        return self.conclude(proposal.finding, Outcome(request.action, "planned", message + _left(plan), request.rule))
+
+    def conclude(self, finding: Finding, outcome: Outcome, *, ends: bool = False) -> Outcome:
+        outcome, now = replace(outcome, message=printable(outcome.message)), time.time()
+        for_a_daemon = self._guard.ledger.store.settings is not None or outcome.rule is not None
+
+        def note(memory: Memory) -> Memory:
+            if outcome.rule and not ends and outcome == memory.last_outcome:
+                return memory
+            memory = replace(memory, repair=None if ends else memory.repair)
+            memory = replace(memory, last_outcome=outcome) if outcome.rule else memory
+            memory = self._noting(memory, now, outcome.result, outcome.message, outcome.action, outcome.rule)
+            notice = Notice("repair", finding, now, (UNROUTED,), repair=outcome)
+            return self._guard.announced(memory.posting(notice) if for_a_daemon else memory, now)
+
+        self._guard.ledger.update(finding.release, note)
+        return outcome
+
+    def finding_for(self, memory: Memory, request: Request) -> Finding:
+        """What the repair is about. By hand the rules may ignore that, and after a restart it may be over."""
+        checks, now = FITS[request.action], time.time()
+        stand_in = Finding(checks[0], memory.release, "", "", now, now, memory.revision)
+        return next((finding for finding in memory.findings if finding.check in checks), stand_in)
+
+    def _begin(self, proposal: Proposal, now: float, memory: Memory) -> Memory:
+        request = proposal.request
+        resuming = memory.repair is not None and memory.repair.request == request
+        # Someone may have silenced or forgotten it since it was proposed.
+        if request.rule and (memory.accepted or memory.silenced(now) or (memory.repair and not resuming)):
+            raise Interrupted("its memory changed since the repair was planned")
+        if request.action is Action.FINISH_UNINSTALL:
+            memory = accept(memory, now, self._actor)
+        if request.rule and not resuming:
+            memory = replace(memory, repaired=(*memory.repaired, now)[-_TIMES_KEPT:])
+        message = f"The {request.action} {'goes on after an interruption' if resuming else 'begins'}."
+        memory = replace(memory, repair=Intent(request, now))
+        return self._guard.announced(self._noting(memory, now, "started", message, request.action, request.rule), now)
+
+    def _noting(self, memory: Memory, now: float, result: str, text: str, action: Action, rule: str | None) -> Memory:
+        message = f"{text} ({f'Rule {rule}' if rule else 'By hand'}.)"
+        return memory.noting(now, f"repair-{result}", message, actor=self._actor, action=action)
+
+    def _settle(self, release: ReleaseId) -> None:
+        """Memory takes in the new objects while the intent stands, or they would pass for someone else's doing."""
+        for _ in range(3):
+            with suppress(GuardianError):
+                if release not in self._guard.look([release]).unsettled:
+                    return
+        # It could not look. Without the old UIDs, at least nothing counts as re-created.
+        self._guard.ledger.update(release, lambda m: replace(m, objects=tuple(o._replace(uid=None) for o in m.objects)))
+
+
+def _left(plan: Plan) -> str:
+    return f" Not restored: {'; '.join(plan.left)}." if plan.left else ""

@@ -1,0 +1,69 @@
+"""A record's objects in full, as Helm would send them. They hold values: only repairs come here."""
+
+import json
+import re
+from typing import NamedTuple
+
+from guardian.helm.codec import BadRecord
+from guardian.helm.document import read_typed
+from guardian.helm.manifest import SEPARATOR, declare, objects_in, split
+from guardian.model.fields import Json, mapping, mappings, text, texts
+from guardian.model.ids import HELM_LABEL, RELEASE_NAME, RELEASE_NAMESPACE
+from guardian.model.record import Declared
+
+_INSTALL_ORDER = (
+    *("PriorityClass", "Namespace", "NetworkPolicy", "ResourceQuota", "LimitRange", "PodSecurityPolicy"),
+    *("PodDisruptionBudget", "ServiceAccount", "Secret", "ConfigMap", "StorageClass", "PersistentVolume"),
+    *("PersistentVolumeClaim", "CustomResourceDefinition", "ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding"),
+    *("Service", "DaemonSet", "Pod", "ReplicationController", "ReplicaSet", "Deployment", "HorizontalPodAutoscaler"),
+    *("StatefulSet", "Job", "CronJob", "IngressClass", "Ingress", "APIService"),
+    *("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"),
+)
+
+
+class Whole(NamedTuple):
+    declared: Declared
+    body: Json
+
+    def __repr__(self) -> str:
+        return repr(self.declared)
+
+
+def whole_objects(manifest: str) -> list[Whole]:
+    """In Helm's install order; kinds that it does not know come last."""
+    documents = map(read_typed, split(manifest))
+    found = [Whole(declare(obj, document), obj) for document in documents for obj in objects_in(document)]
+    rank = {kind: position for position, kind in enumerate(_INSTALL_ORDER)}
+    return sorted(found, key=lambda whole: rank.get(whole.declared.kind, len(rank)))
+
+
+def hook_manifests(release: Json, *events: str) -> list[str]:
+    return [text(hook, "manifest") for hook in mappings(release, "hooks") if set(events) & set(texts(hook, "events"))]
+
+
+def as_helm_sends(body: Json, namespace: str, release: str, release_namespace: str) -> Json:
+    """`namespace` is empty for a cluster-scoped object."""
+
+    def marked(key: str, marks: dict[str, str]) -> Json:
+        return {name: "" if value is None else value for name, value in mapping(body, "metadata", key).items()} | marks
+
+    metadata = {key: value for key, value in mapping(body, "metadata").items() if key not in ("namespace", "uid")}
+    metadata["labels"] = marked("labels", {HELM_LABEL: "Helm"})
+    metadata["annotations"] = marked("annotations", {RELEASE_NAME: release, RELEASE_NAMESPACE: release_namespace})
+    return body | {"metadata": metadata | ({"namespace": namespace} if namespace else {})}
+
+
+def require_one_reading(release: Json) -> None:
+    """Refuses what Helm never writes, and would read otherwise than we do: a way to hide an object from a plan."""
+    hooks = mappings(release, "hooks")
+    # Go matches a key in any letter case.
+    odd = any(not (key.isascii() and key == key.lower()) for part in (release, *hooks) for key in part)
+    for manifest in (text(part, "manifest") for part in (release, *hooks)):
+        odd = odd or bool(re.search(r"(?m)^---", SEPARATOR.sub("\n", "\n" + manifest)))
+        if manifest.lstrip().startswith("{"):  # Helm would go on to a second JSON object
+            try:
+                json.loads(manifest)
+            except (ValueError, RecursionError):
+                odd = True
+    if odd:
+        raise BadRecord("it is not in the form that Helm writes")

@@ -1,0 +1,1 @@
+"""The repairs. Each reads the cluster into a plan, which only the gate carries out."""

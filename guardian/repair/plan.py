@@ -1,0 +1,65 @@
+"""What a repair is given, and what it offers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from guardian.kube.api import Api, Resource, named
+from guardian.kube.discovery import Discovery
+from guardian.model.errors import GuardianError
+from guardian.model.fields import Json
+from guardian.model.ids import Kind, ObjectId, group_of
+from guardian.model.memory import Memory
+from guardian.model.record import Declared
+from guardian.model.repair import Backup, Request
+from guardian.model.snapshot import ReleaseView
+
+
+class Cannot(GuardianError):
+    """The repair does not fit the release as it is. Nothing has been changed."""
+
+
+class Failed(GuardianError):
+    def __init__(self, message: str, private: str = "") -> None:
+        super().__init__(message)
+        self.private = private  # can quote values, so it is only for the caller's own terminal
+
+
+@dataclass(frozen=True)
+class Step:
+    description: str
+    act: Callable[[], None] = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: tuple[Step, ...]
+    summary: str  # what has happened once it is done
+    touches: tuple[ObjectId, ...] = ()
+    left: tuple[str, ...] = ()  # what will not come back, and why
+    waits_for: tuple[ObjectId, ...] = ()
+    verify: Callable[[], None] = field(default=lambda: None, compare=False)
+
+
+@dataclass
+class Job:
+    api: Api
+    request: Request
+    view: ReleaseView
+    memory: Memory
+    backup: Callable[[], Backup | None]
+
+    @cached_property
+    def discovery(self) -> Discovery:
+        return Discovery(self.api)
+
+    def locate(self, declared: Declared, default_namespace: str) -> tuple[ObjectId, Resource | None]:
+        """The resource is of any served version, and None if the kind is not served."""
+        kind = Kind(group_of(declared.api_version), declared.kind)
+        resource = self.discovery.resource(kind, declared.api_version)
+        namespace = declared.namespace or default_namespace if resource is None or resource.namespaced else ""
+        return ObjectId(*kind, namespace, declared.name), resource
+
+    def find(self, resource: Resource, obj: ObjectId) -> Json | None:
+        """Its metadata, by a list, which needs no `get` right."""
+        return next(iter(list(self.api.items(resource, obj.namespace, fields=named(obj.name)))), None)

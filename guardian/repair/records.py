@@ -1,0 +1,57 @@
+"""Reads and writes whole Helm records."""
+
+import time
+
+from guardian.helm.codec import BadRecord, inflate, pack, unwrap, wrap
+from guardian.kube.api import RECORDS, Api, named
+from guardian.model.fields import Json, mapping, text
+from guardian.model.ids import ReleaseId
+from guardian.model.record import Driver, Record, record_name
+from guardian.model.repair import Backup
+from guardian.repair.plan import Cannot
+
+
+def read_record(api: Api, record: Record) -> Json:
+    """Its Secret or ConfigMap, exactly as it was when it was judged."""
+    for obj in list(api.items(RECORDS[record.driver], record.release.namespace, fields=named(record.name), whole=True)):
+        if (text(obj, "metadata", "uid"), text(obj, "metadata", "resourceVersion")) == (
+            record.uid,
+            record.resource_version,
+        ):
+            return obj
+    raise Cannot("the record changed since it was judged")
+
+
+def copy_record(api: Api, record: Record) -> Backup:
+    obj = read_record(api, record)
+    labels = mapping(obj, "metadata", "labels")
+    return Backup(record.revision, record.uid, record.driver, labels, unwrap(obj, record.driver))
+
+
+def open_record(api: Api, record: Record) -> Json:
+    return inflate(copy_record(api, record).packed, strict=True)
+
+
+def mark_record(api: Api, record: Record, status: str, description: str) -> None:
+    """Label and body in one write, since Helm obeys the body, and only over the version that was judged."""
+    obj = read_record(api, record)
+    release = inflate(unwrap(obj, record.driver))
+    _fill(obj, record.driver, release, status, description)
+    api.send("PUT", RECORDS[record.driver].path(record.release.namespace, record.name), obj)
+
+
+def create_record(api: Api, release: ReleaseId, backup: Backup, description: str) -> None:
+    body = inflate(backup.packed)
+    if text(body, "name") != release.name:
+        raise BadRecord("it is of another release")
+    obj: Json = {"metadata": {"name": record_name(release, backup.revision), "labels": backup.labels}}
+    obj |= {"type": "helm.sh/release.v1"} if backup.driver == "secret" else {}
+    _fill(obj, backup.driver, body, "deployed", description)
+    api.send("POST", RECORDS[backup.driver].path(release.namespace), obj, query={"fieldManager": "helm"})
+
+
+def _fill(obj: Json, driver: Driver, release: Json, status: str, description: str) -> None:
+    info = {key: value for key, value in mapping(release, "info").items() if key != "deleted"}
+    release = release | {"info": info | {"status": status, "description": description}}
+    obj["metadata"]["labels"] = obj["metadata"]["labels"] | {"status": status, "modifiedAt": str(int(time.time()))}
+    obj["data"] = mapping(obj, "data") | {"release": wrap(pack(release), driver)}

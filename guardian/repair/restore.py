@@ -1,0 +1,145 @@
+"""Puts back what is missing of the last deployed revision.
+
+The record comes last, so that Helm never calls a release deployed before it is, and a restore that was cut off is
+planned again from what is still missing.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+from guardian.helm.codec import inflate
+from guardian.helm.objects import Whole, as_helm_sends, whole_objects
+from guardian.kube.api import NAMESPACES
+from guardian.model import ids
+from guardian.model.fields import Json, text
+from guardian.model.ids import ObjectId, namespace_id
+from guardian.model.record import LEAVING, Record
+from guardian.model.snapshot import Live, is_gone
+from guardian.model.text import counted
+from guardian.repair.create import Creator
+from guardian.repair.plan import Cannot, Job, Plan, Step
+from guardian.repair.records import create_record, mark_record, open_record
+from guardian.repair.withheld import why_withheld
+
+_RESTORED = "Restored by helm-guardian"
+
+
+class _Source(NamedTuple):
+    revision: int
+    release: Json
+    record_steps: tuple[Step, ...]
+
+
+def plan(job: Job) -> Plan:
+    source, view = _source(job), job.view
+    target = text(source.release, "namespace") or view.release.namespace
+    creator = Creator(job, server_side=text(source.release, "apply_method") == "ssa")
+    missing, left, going = _missing(job, source, target)
+    steps = []
+    namespaces = _lost_namespaces(job, {view.release.namespace, *(obj.namespace for obj in missing)} - {""}, going)
+    for namespace in (namespace for namespace in namespaces if namespace not in missing):
+        labels = job.memory.namespace_labels if namespace.name == view.release.namespace else None
+        description = f"Create {namespace}, {'with the labels last seen' if labels else 'without labels'}"
+        steps.append(Step(description, partial(creator.namespace, namespace, labels or {})))
+    for obj, whole in missing.items():
+        body = as_helm_sends(whole.body, obj.namespace, view.release.name, target)
+        steps.append(Step(f"Create {obj}", partial(creator.create, obj, body)))
+    back = [*([counted(len(missing), "object")] if missing else []), *(["its record"] if source.record_steps else [])]
+    return Plan(
+        (*steps, *source.record_steps),
+        f"Revision {source.revision} is restored" + (f": {' and '.join(back)} came back." if back else "."),
+        tuple(dict.fromkeys([*namespaces, *missing])),
+        tuple(left),
+        tuple(going),
+        creator.verify,
+    )
+
+
+def _missing(job: Job, source: _Source, target: str) -> tuple[dict[ObjectId, Whole], list[str], list[ObjectId]]:
+    """What to create, what stays away and why, and what must finish going first."""
+    view, only = job.view, job.request.only
+    wholes = whole_objects(text(source.release, "manifest"))
+    located = {job.locate(whole.declared, target): whole for whole in wholes if whole.declared.name}
+    defined = {(text(whole.body, "spec", "group"), text(whole.body, "spec", "names", "kind")) for whole in wholes}
+    accounts = {(obj.namespace, obj.name) for obj, _ in located if obj.type == ids.SERVICE_ACCOUNT}
+    missing, left, going = {}, [], []
+    for (obj, resource), whole in located.items():
+        declared = whole.declared
+        dropped = not source.record_steps and obj not in view.declared  # by the revision that failed or is stuck
+        if dropped or (only is not None and obj not in only):
+            continue
+        live = job.find(resource, obj) if resource else None
+        doomed = obj.namespace == view.release.namespace and is_gone(view.namespace)
+        if live and not doomed and not text(live, "metadata", "deletionTimestamp"):
+            continue
+        why = why_withheld(job, obj, whole.body)
+        if obj.type not in defined and not job.discovery.serves(declared.api_version, declared.kind):
+            why = f"the cluster does not serve it in {declared.api_version}"
+        account = ObjectId(*ids.SERVICE_ACCOUNT, obj.namespace, declared.account)
+        if declared.account and account[2:] not in accounts and not job.find(Creator.ACCOUNTS, account):
+            why = "Kubernetes removes the token of an account that is not there"
+        if not why:
+            missing[obj] = whole
+            going += [obj] if live and not doomed else []
+        elif not declared.transient:
+            left.append(f"{obj}: {why}")
+    return missing, left, going
+
+
+def _lost_namespaces(job: Job, names: set[str], going: list[ObjectId]) -> list[ObjectId]:
+    lost = []
+    for namespace in map(namespace_id, sorted(names)):
+        if namespace.name == job.view.release.namespace:
+            gone, there = is_gone(job.view.namespace), isinstance(job.view.namespace, Live)
+        elif job.request.outside_namespace:
+            live = job.find(NAMESPACES, namespace)
+            gone, there = live is None or bool(text(live, "metadata", "deletionTimestamp")), live is not None
+        else:
+            continue
+        lost += [namespace] if gone else []
+        going += [namespace] if gone and there and namespace not in going else []
+    return lost
+
+
+def _source(job: Job) -> _Source:
+    view, note = job.view, job.memory.backup
+    newest_deleted = view.status == "superseded" and note is not None and note.revision > view.records[-1].revision
+    if not view.records or is_gone(view.namespace) or newest_deleted:
+        return _from_backup(job)
+    if view.status in LEAVING:
+        return _from_uninstall(job, view.records[-1])
+    if view.good is None:
+        raise Cannot(f"none of its records was ever deployed; the newest is {view.status}")
+    return _Source(view.good.revision, open_record(job.api, view.good), ())
+
+
+def _from_backup(job: Job) -> _Source:
+    backup, last = job.backup(), job.memory.deployed_revision
+    if backup is None:
+        raise Cannot("its records are gone and there is no backup; only a release that the rules select has one")
+    outdated = backup.uid != job.memory.deployed_uid and backup.revision <= (last or 0)
+    if outdated and not job.request.force:
+        raise Cannot(
+            f"its backup is of revision {backup.revision}, older than what last ran; by hand, --force takes it"
+        )
+    create = partial(create_record, job.api, job.view.release, backup, _RESTORED)
+    step = Step(f"Create the record of revision {backup.revision} from its backup", create)
+    return _Source(backup.revision, inflate(backup.packed), (step,))
+
+
+def _from_uninstall(job: Job, newest: Record) -> _Source:
+    """An uninstall overwrites the newest record's status, so whether that one had failed is told by the others."""
+    good, memory = job.view.good, job.memory
+    outcomes = [entry.event for entry in memory.trail if entry.revision == newest.revision and entry.event in _OUTCOMES]
+    had_failed = memory.told is not None and memory.told.uid == newest.uid and outcomes[-1:] == ["failed"]
+    chosen = good if good and (good.status == "deployed" or had_failed) else newest
+    marks = [(chosen, "deployed", _RESTORED)] if chosen.status != "deployed" else []
+    marks += [(newest, "failed", "Its uninstall was undone by helm-guardian")] if chosen is not newest else []
+    steps = tuple(
+        Step(f"Mark revision {record.revision} {status}", partial(mark_record, job.api, record, status, description))
+        for record, status, description in marks
+    )
+    return _Source(chosen.revision, open_record(job.api, chosen), steps)
+
+
+_OUTCOMES = ("installed", "upgraded", "rolled-back", "failed")

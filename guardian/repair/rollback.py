@@ -1,0 +1,51 @@
+"""Unlocks, and has Helm roll back to the last revision that was deployed."""
+
+from functools import partial
+
+from guardian.helm.objects import whole_objects
+from guardian.model.fields import text
+from guardian.model.record import LEAVING, PENDING, Record
+from guardian.model.snapshot import is_gone
+from guardian.repair import unlock
+from guardian.repair.helm import HOOK_TIMEOUT, Helm, reach
+from guardian.repair.plan import Cannot, Failed, Job, Plan, Step
+from guardian.repair.records import open_record, read_record
+from guardian.repair.withheld import why_withheld
+
+
+def plan(job: Job) -> Plan:
+    view = job.view
+    if view.status in (*LEAVING, "deployed", ""):
+        raise Cannot(f"rollback is for a pending or failed release, and this one is {view.status or 'without records'}")
+    if view.good is None:
+        raise Cannot("no revision that was deployed is left to go back to")
+    target = open_record(job.api, view.good)
+    touches = [
+        *reach(job, open_record(job.api, view.records[-1])),
+        *reach(job, target, "pre-rollback", "post-rollback"),
+    ]
+    for whole in whole_objects(text(target, "manifest")):
+        obj = job.locate(whole.declared, view.release.namespace)[0]
+        if is_gone(view.sighting(obj)) and (why := why_withheld(job, obj, whole.body)):
+            raise Cannot(f"Helm would create {obj} again, and {why}")
+    roll_back = Step(
+        f"Run helm rollback {view.release.name} {view.good.revision}", partial(_run, job, Helm(job), view.good)
+    )
+    steps = (*(unlock.plan(job).steps if view.status in PENDING else ()), roll_back)
+    return Plan(steps, f"It is rolled back to revision {view.good.revision}.", tuple(dict.fromkeys(touches)))
+
+
+def _run(job: Job, helm: Helm, good: Record) -> None:
+    view = job.view
+    arguments = [view.release.name, str(good.revision), "--history-max=0", f"--timeout={HOOK_TIMEOUT}s"]
+    if view.good_body and view.good_body.server_side and not helm.is_version_3():
+        arguments.append("--force-conflicts")  # or it stops halfway at a field that an autoscaler owns
+    # Helm reads the records for itself, so see that they are still those of the plan.
+    for record in {good.uid: good, **({} if view.status in PENDING else {"": view.records[-1]})}.values():
+        read_record(job.api, record)
+    try:
+        helm.run("rollback", *arguments)
+    except Failed as failure:
+        if "with the name" not in failure.private:  # Helm 3 fails so once, on an object that the dead revision dropped
+            raise
+        helm.run("rollback", *arguments)

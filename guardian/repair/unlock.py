@@ -1,0 +1,19 @@
+"""Marks a pending revision failed, so that Helm runs again. A Helm that is still alive just writes over it."""
+
+from functools import partial
+
+from guardian.model.record import PENDING
+from guardian.repair.plan import Cannot, Job, Plan, Step
+from guardian.repair.records import mark_record
+
+
+def plan(job: Job) -> Plan:
+    view = job.view
+    if view.status not in PENDING:
+        raise Cannot(f"unlock is for a pending release, and this one is {view.status or 'without records'}")
+    if view.body is None or view.body.problem:
+        raise Cannot("its newest record cannot be read")
+    newest = view.records[-1]
+    mark = partial(mark_record, job.api, newest, "failed", f"Unlocked by helm-guardian; it was {view.status}")
+    step = Step(f"Mark revision {newest.revision} failed; it is {view.status}", mark)
+    return Plan((step,), f"Revision {newest.revision} is marked failed, so Helm runs again.")

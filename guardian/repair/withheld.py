@@ -1,0 +1,27 @@
+"""Objects that no repair creates unasked, because doing so would run something twice or pass for lost data."""
+
+from guardian.kube.api import Resource
+from guardian.model import ids
+from guardian.model.fields import Json, mappings, number, text
+from guardian.model.ids import Kind, ObjectId
+from guardian.repair.plan import Job
+
+_CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+_EMPTY = "an empty volume can pass for the data (allow it with --volumes, or 'volumes: true')"
+
+
+def why_withheld(job: Job, obj: ObjectId, body: Json) -> str:
+    if obj.type == ids.JOB or (obj.type == ids.POD and text(body, "spec", "restartPolicy") in ("Never", "OnFailure")):
+        return "no repair runs a Job a second time"
+    if job.request.volumes:
+        return ""
+    if obj.type in (ids.CLAIM, Kind("", "PersistentVolume")):
+        return _EMPTY
+    if obj.type == ids.STATEFUL_SET and number(body, "spec", "replicas") != 0:
+        first = number(body, "spec", "ordinals", "start") or 0
+        for template in mappings(body, "spec", "volumeClaimTemplates"):
+            name = f"{text(template, 'metadata', 'name')}-{obj.name}-{first}"
+            claim = job.find(_CLAIMS, ObjectId(*ids.CLAIM, obj.namespace, name))
+            if claim is None or text(claim, "metadata", "deletionTimestamp"):
+                return f"its claims are gone: {_EMPTY}"
+    return ""

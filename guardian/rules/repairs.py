@@ -1,0 +1,34 @@
+"""Which repair the rules want for a finding, and when."""
+
+import math
+
+from guardian.model.finding import Finding
+from guardian.model.memory import Memory
+from guardian.model.repair import Action
+from guardian.rules.decide import applies, fires_at
+from guardian.rules.match import matches
+from guardian.rules.schema import Rule, Rules
+
+_ABOUT_FINDINGS = dict.fromkeys(("kind", "name", "cause", "down"))
+
+
+def repair_rule(rules: Rules, finding: Finding, memory: Memory) -> Rule | None:
+    """The first matching rule that has a repair, unless an earlier one ignores the finding."""
+    deciding = (rule for rule in rules.rules if (rule.repair or rule.ignore) and applies(rule, finding, memory))
+    rule = next(deciding, None)
+    return None if rule is None or rule.ignore else rule
+
+
+def repair_due(rules: Rules, finding: Finding, memory: Memory) -> float:
+    """Once the finding fires and `after` has passed since it was first seen. Infinity if no rule repairs it."""
+    rule = repair_rule(rules, finding, memory)
+    if rule is None or rule.repair is None:
+        return math.inf
+    due = finding.first_seen + rule.repair.after
+    return max(due, fires_at(rules, finding, memory)) if finding.state == "waiting" else due
+
+
+def wants_backup(rules: Rules, memory: Memory) -> bool:
+    restoring = (rule.match for rule in rules.rules if rule.repair and rule.repair.action is Action.RESTORE)
+    implied = (match.model_copy(update=_ABOUT_FINDINGS) for match in restoring if match)
+    return any(matches(matcher, memory) for matcher in (*rules.backup, *implied))
