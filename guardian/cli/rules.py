@@ -10,7 +10,7 @@ from guardian.model.text import counted, printable
 
 @click.group("rules")
 def command() -> None:
-    """Check rules files, or print their schema."""
+    """Check or test rules files, or print their schema."""
 
 
 @command.command()
@@ -31,6 +31,32 @@ def lint(path: Path) -> None:
     if lines:
         counts.append(counted(len(lines), "warning"))
     click.echo(printable(f"{path}: valid; {', '.join(counts)}"))
+
+
+@command.command()
+@click.argument("cases", type=click.Path(path_type=Path, readable=False))
+@click.option(
+    "--rules",
+    "rules_path",
+    envvar="GUARDIAN_RULES",
+    type=click.Path(path_type=Path, readable=False),
+    help="A file or a folder. [default: the built-in rules alone]",
+)
+def test(cases: Path, rules_path: Path | None) -> None:
+    """Hold the rules against CASES, a file or a folder.
+
+    Exits 0 if all pass, 1 if a case fails, and 2 on a mistake in the cases or the rules.
+    """
+    from guardian.rules.cases import load_trial
+    from guardian.rules.trial import failures
+
+    rules, written = load_trial(cases, rules_path)
+    failed = [lines for case, node in written if (lines := failures(rules, case, node))]
+    for lines in failed:
+        click.echo("\n".join(map(str, lines)))
+    verdict = f"{len(failed)} failed" if failed else "passed"
+    click.echo(printable(f"{cases}: {counted(len(written), 'case')} against {rules_path or 'the defaults'}; {verdict}"))
+    click.get_current_context().exit(1 if failed else 0)
 
 
 @command.command()

@@ -9,7 +9,7 @@ from guardian.rules.load import default_rules
 from guardian.rules.match import matches
 from guardian.rules.schema import Rule, Rules
 
-__all__ = ["applies", "decide", "deciding_rule", "fires_at", "matches"]
+__all__ = ["applies", "decide", "deciding_rule", "fires_at", "matches", "receivers_of"]
 
 
 def decide(rules: Rules, finding: Finding, memory: Memory, now: float) -> Finding | None:
@@ -44,6 +44,11 @@ def fires_at(rules: Rules, finding: Finding, memory: Memory) -> float:
     """Infinity if it is ignored."""
     rule = deciding_rule(rules, finding, memory)
     return math.inf if rule.ignore else finding.since + (rule.for_ or 0)
+
+
+def receivers_of(rules: Rules, rule: Rule) -> tuple[str, ...]:
+    """Who is told of what this rule decides, Kubernetes Events aside."""
+    return tuple(receiver.name for receiver in rules.receivers if rule.notify is None or receiver.name in rule.notify)
 
 
 def applies(rule: Rule, finding: Finding, memory: Memory) -> bool:

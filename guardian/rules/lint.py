@@ -1,7 +1,7 @@
 """Rules that are valid but cannot do what they say. Only what is certain is reported."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from guardian.model.finding import WORKLOAD_CHECKS, Check
 from guardian.model.selector import parse_selector
@@ -11,7 +11,7 @@ from guardian.rules.mistakes import Place, quoted, suggestion
 from guardian.rules.schema import Matcher, Rule, Rules
 
 VANISHING_CAUSES = ("uninstalled", "namespace-deleted", "never-seen", "unknown")
-_ON_OBJECTS = WORKLOAD_CHECKS | {
+ON_OBJECTS = WORKLOAD_CHECKS | {
     Check.OBJECT_MISSING,
     Check.OBJECT_RECREATED,
     Check.OBJECT_TERMINATING,
@@ -19,17 +19,20 @@ _ON_OBJECTS = WORKLOAD_CHECKS | {
 }
 _GLOB_KEYS = ("namespace", "release", "target_namespace", "chart", "kind", "name", "cause")
 _EVERYTHING = Matcher.model_construct()
+_LEFT_AT_DRY_RUN = "repairs, but the mode is left at dry-run; write 'repairs: {mode: enforce}', or 'dry-run' if meant"
 _MOST_COMPARED = 500  # each rule is held against every earlier one
 
 
 def warnings(rules: Rules, places: Sequence[Place] = ()) -> list[str]:
     """One line each, starting with the rule's place if places are given."""
     lines = []
+    # Whoever writes `mode: dry-run` means it.
+    unarmed = None if "mode" in rules.repairs.model_fields_set else next((r for r in rules.rules if r.repair), None)
     for index, rule in enumerate(rules.rules):
         where = f"{places[index]}: " if places else ""
         earlier = rules.rules[:index] if index <= _MOST_COMPARED else ()
-        for doubt in _doubts(rule, earlier, expects=bool(rules.expect)):
-            lines.append(printable(f"{where}warning: rule {rule.name!r} {doubt}"))
+        doubts = [*_doubts(rule, earlier, expects=bool(rules.expect)), *([_LEFT_AT_DRY_RUN] if rule is unarmed else [])]
+        lines += [printable(f"{where}warning: rule {rule.name!r} {doubt}") for doubt in doubts]
     return lines
 
 
@@ -46,14 +49,13 @@ def _doubts(rule: Rule, earlier: Sequence[Rule], *, expects: bool) -> Iterator[s
     for key, selector in (("releaseSelector", match.release_selector), ("namespaceSelector", match.namespace_selector)):
         if selector and _contradicts_itself(selector):
             yield f"can never apply: no labels satisfy its {key}"
-    if shadows := _shadows(rule, possible, earlier, expects=expects):
-        yield f"can never apply: all that it matches is decided earlier, by {some(map(repr, shadows))}"
+    yield from _shadowing(rule, possible, earlier, expects=expects)
     if rule.ignore and (rule.for_ is not None or rule.severity):
         yield "ignores what it matches, so its 'for' and 'severity' do nothing"
 
 
 def _why_never(check: Check, match: Matcher) -> str:
-    if (match.kind or match.name) and check not in _ON_OBJECTS:
+    if (match.kind or match.name) and check not in ON_OBJECTS:
         return f"{check} is about a whole release, so it has no 'kind' or 'name' (did you mean 'release'?)"
     if match.cause and check is Check.RELEASE_VANISHED:
         problems = _unknown_causes(match)
@@ -82,20 +84,38 @@ def _contradicts_itself(selector: str) -> bool:
     return False
 
 
-def _shadows(rule: Rule, checks: Sequence[Check], earlier: Sequence[Rule], *, expects: bool) -> list[str]:
+def _shadowing(rule: Rule, checks: Sequence[Check], earlier: Sequence[Rule], *, expects: bool) -> Iterator[str]:
+    """Deciding and repairing each go to the first rule that fits, and that need not be the same one."""
+
+    def decides(other: Rule, check: Check) -> bool:
+        return not (other.ignore and expects and check is Check.RELEASE_VANISHED and not rule.ignore)
+
+    deciders = _shadows(rule, checks, earlier, decides)
+    repairers = (
+        _shadows(rule, checks, earlier, lambda other, _: bool(other.repair or other.ignore)) if rule.repair else []
+    )
+    if deciders and (repairers or not rule.repair):
+        names = dict.fromkeys([*deciders, *repairers])
+        yield f"can never apply: all that it matches is decided earlier, by {some(map(repr, names))}"
+    elif repairers:
+        yield f"can never repair: all that it matches is ignored or repaired earlier, by {some(map(repr, repairers))}"
+
+
+def _shadows(
+    rule: Rule, checks: Sequence[Check], earlier: Sequence[Rule], takes: Callable[[Rule, Check], bool]
+) -> list[str]:
     """The earlier rules that between them take all of this one's findings, or none if some finding gets through."""
     match = rule.match or _EVERYTHING
     wider = [other for other in earlier if _covers(other.match or _EVERYTHING, match)]
     names: dict[str, None] = {}
     for check in checks:
-        passes_ignore = expects and check is Check.RELEASE_VANISHED and not rule.ignore
         for down in (True, False) if match.down is None else (match.down,):
             takers = (
                 other
                 for other in wider
                 if check in (other.check or Check)
                 and (other.match or _EVERYTHING).down in (None, down)
-                and not (other.ignore and passes_ignore)
+                and takes(other, check)
             )
             if (first := next(takers, None)) is None:
                 return []

@@ -57,7 +57,7 @@ def parse_rules(sources: Sequence[Source]) -> Rules:
     room = MAX_BYTES
     for source in sources:
         if (room := room - len(source.text)) < 0:
-            raise RulesError([Mistake(Place(source.name, 1, 1), TOO_LARGE)])
+            raise RulesError([Mistake(Place(source.name, 1, 1), TOO_LARGE.format("rules"))])
     return _parse(sources, []).rules
 
 
@@ -69,7 +69,7 @@ def default_rules() -> tuple[Rule, ...]:
 
 def _parse(sources: Sequence[Source], mistakes: list[Mistake]) -> Placed:
     written = [document for source in sources for document in documents(source, mistakes)]
-    parts = [part for document in written if (part := validate(document, mistakes))]
+    parts = [part for document in written if (part := validate(Rules, document, mistakes))]
     mistakes.extend(cross_check(written))
     if mistakes:
         raise RulesError(mistakes)

@@ -10,7 +10,7 @@ from guardian.rules.mistakes import Mistake, Place, RulesError
 
 MAX_BYTES = 1 << 20  # for all the files together, since they must also fit in a ConfigMap
 SUFFIXES = (".yaml", ".yml", ".json")
-TOO_LARGE = f"the rules are larger than {MAX_BYTES >> 20} MiB"
+TOO_LARGE = f"the {{}} are larger than {MAX_BYTES >> 20} MiB"
 
 
 class Source(NamedTuple):
@@ -26,25 +26,25 @@ def read_sources(path: Path) -> list[Source]:
     return sources
 
 
-def readable_sources(path: Path, mistakes: list[Mistake]) -> list[Source]:
+def readable_sources(path: Path, mistakes: list[Mistake], what: str = "rules") -> list[Source]:
     try:
         files = _files_in(path) if path.is_dir() else [path]
     except OSError as error:
-        mistakes.append(_unreadable(path, error.strerror))
+        mistakes.append(_unreadable(what, path, error.strerror))
         return []
     sources, room = [], MAX_BYTES
     for file in files:
         try:
             if not stat.S_ISREG(file.stat().st_mode):
-                mistakes.append(_unreadable(file, "not a regular file"))  # opening a pipe can wait for ever
+                mistakes.append(_unreadable(what, file, "not a regular file"))  # opening a pipe can wait for ever
                 continue
             with file.open("rb") as stream:
                 data = stream.read(room + 1)
         except OSError as error:
-            mistakes.append(_unreadable(file, error.strerror))
+            mistakes.append(_unreadable(what, file, error.strerror))
             continue
         if (room := room - len(data)) < 0:
-            mistakes.append(Mistake(Place(str(file), 1, 1), TOO_LARGE))
+            mistakes.append(Mistake(Place(str(file), 1, 1), TOO_LARGE.format(what)))
             break
         sources.append(Source(str(file), _decode(data)))
     return sources
@@ -56,8 +56,8 @@ def _files_in(folder: Path) -> list[Path]:
     return sorted(file for file in named if not file.is_dir())
 
 
-def _unreadable(path: Path, reason: str | None) -> Mistake:
-    return Mistake(Place(str(path)), f"cannot read the rules: {(reason or 'unknown error').lower()}")
+def _unreadable(what: str, path: Path, reason: str | None) -> Mistake:
+    return Mistake(Place(str(path)), f"cannot read the {what}: {(reason or 'unknown error').lower()}")
 
 
 def _decode(data: bytes) -> str:

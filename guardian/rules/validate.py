@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -10,34 +10,37 @@ from pydantic_core import ErrorDetails
 from guardian.model.ids import API_VERSION
 from guardian.rules.document import Node
 from guardian.rules.mistakes import MOST_SHOWN, Mistake, nearest, quoted, suggestion
-from guardian.rules.schema import Rules, Section
+from guardian.rules.schema import Section
+
+S = TypeVar("S", bound=Section)
 
 
-def validate(document: Node, mistakes: list[Mistake]) -> Rules | None:
+def validate(root: type[S], document: Node, mistakes: list[Mistake]) -> S | None:
     try:
-        return Rules.model_validate(document.plain())
+        return root.model_validate(document.plain())
     except ValidationError as failure:
         for error in failure.errors(include_url=False, include_input=False):
-            mistakes.extend(_explain(error, document, advise=len(mistakes) < 2 * MOST_SHOWN))
+            mistakes.extend(_explain(error, root, document, advise=len(mistakes) < 2 * MOST_SHOWN))
         return None
 
 
-def _explain(error: ErrorDetails, document: Node, *, advise: bool) -> Iterator[Mistake]:
+def _explain(error: ErrorDetails, root: type[Section], document: Node, *, advise: bool) -> Iterator[Mistake]:
     path = error["loc"]
     node = document.closest(path)
     key = next((step for step in reversed(path) if isinstance(step, str)), "")
     if error["type"] == "extra_forbidden":
-        advice = f"; {_key_advice(key, _section_at(path[:-1]))}" if advise else ""
+        advice = f"; {_key_advice(key, _section_at(root, path[:-1]))}" if advise else ""
         yield Mistake(node.key_place or node.place, f"unknown key{quoted(key)}{advice}")
     elif error["type"] == "missing":
-        keys = tuple(_keys(_section_at(path[:-1])))
+        keys = tuple(_keys(_section_at(root, path[:-1])))
         written = node.value if advise and isinstance(node.value, dict) else {}
         if not any(nearest(other, keys) == key for other in written if other not in keys):  # else it is misspelt
             example = f"; start with 'apiVersion: {API_VERSION}'" if key == "apiVersion" else ""
             yield Mistake(node.place, f"{key!r} is missing{example}")
     elif error["type"] == "model_type":
         subject = f"each entry of {key!r}" if path and isinstance(path[-1], int) else repr(key) if key else "the file"
-        yield Mistake(node.place, f"{subject} must be a mapping, with keys from: {', '.join(_keys(_section_at(path)))}")
+        known = ", ".join(_keys(_section_at(root, path)))
+        yield Mistake(node.place, f"{subject} must be a mapping, with keys from: {known}")
     else:
         message = error["msg"].removeprefix("Value error, ")
         yield Mistake(node.place, f"{key!r} {message}" if message.startswith(("must ", "needs ")) else message)
@@ -53,8 +56,7 @@ def _key_advice(key: str, section: type[Section]) -> str:
     return suggestion(key, tuple(_keys(section)))
 
 
-def _section_at(path: Sequence[str | int]) -> type[Section]:
-    section: type[Section] = Rules
+def _section_at(section: type[Section], path: Sequence[str | int]) -> type[Section]:
     for step in path:
         if isinstance(step, str):
             section = _keys(section).get(step) or section

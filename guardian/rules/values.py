@@ -176,6 +176,9 @@ Mode = Annotated[str, _word("mode", _MODES), WithJsonSchema({"enum": list(_MODES
 ActionName = Annotated[
     Action, _word("action", Action), _AS_TEXT, WithJsonSchema({"enum": ["unlock", "rollback", "restore"]})
 ]
+ActionOrNone = Annotated[str, _word("repair", (*(a for a in Action if a is not Action.FINISH_UNINSTALL), "none"))]
+StateName = Annotated[str, _word("state", ("waiting", "firing", "ignored"))]
+LabelValue = Annotated[str, PlainValidator(lambda value: value if value == "" else _text(value, "text"))]
 Selector = Annotated[str, PlainValidator(_selector), WithJsonSchema({"type": "string", "minLength": 1})]
 
 _NAME, _NAMESPACE_GLOB, _WORD_GLOB = r".{1,253}", r"[-a-z0-9*?!\[\]]{1,253}", r"[-\w.*?!\[\]]{1,253}"

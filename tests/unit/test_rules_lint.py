@@ -69,6 +69,30 @@ def test_a_rule_after_an_ignore_still_applies_to_an_expected_release():
     assert not warned(rules, "expect: {namespace: a, release: b}")
 
 
+UNLOCK = "{check: ReleasePending, match: {namespace: a}, repair: {action: unlock}}"
+ENFORCE = "repairs: {mode: enforce}\n"
+
+
+def test_a_repair_is_shadowed_only_by_an_ignore_or_another_repair():
+    assert warned(f"{{severity: info}}, {UNLOCK}", ENFORCE) == []
+    for earlier in "{ignore: true}", UNLOCK:
+        (line,) = warned(f"{earlier}, {UNLOCK}", ENFORCE)
+        assert "decided earlier, by 'rule-1'" in line
+
+
+def test_an_ignore_stops_the_restore_of_an_expected_release_though_not_its_alert():
+    restore = "{check: ReleaseVanished, match: {namespace: a}, repair: {action: restore}}"
+    (line,) = warned(f"{{ignore: true}}, {restore}", ENFORCE + "expect: {namespace: a, release: b}")
+    assert "can never repair" in line
+
+
+def test_a_mode_left_at_dry_run_is_warned_of_once_and_a_chosen_one_is_not():
+    rules = f"{UNLOCK}, {UNLOCK.replace(': a}', ': b}')}"
+    (line,) = warned(rules, "repairs: {haltAbove: 3}")
+    assert "left at dry-run" in line
+    assert warned(rules, "repairs: {mode: dry-run}") == []
+
+
 def test_lint_passes_the_defaults_in_silence():
     result = CliRunner().invoke(command, ["lint", str(ROOT / "rules/default.yaml")])
     assert (result.exit_code, result.stderr) == (0, "")
@@ -117,8 +141,10 @@ def test_an_editor_and_the_loader_agree(body, valid):
             parse_rules([Source("r", HEAD + body)])
 
 
-def test_the_manuals_examples_are_valid():
-    examples = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/rules.md").read_text(), re.DOTALL)
+@pytest.mark.parametrize("page", ["rules.md", "repairs.md", "operate.md"])
+def test_the_manuals_examples_are_valid(page):
+    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    examples = [block for block in blocks if "\ncases:" not in block]
     assert examples
     for example in examples:
         assert warnings(parse_rules([Source("example", example)])) == []
