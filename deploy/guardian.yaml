@@ -181,6 +181,8 @@ spec:
             - --listen=0.0.0.0:9813
             - --interval=1m
             - --rules=/etc/guardian/rules
+            - --own-release=helm-guardian/helm-guardian
+            - --backup-budget=100Mi
           env:
             - name: MALLOC_ARENA_MAX
               value: "1"

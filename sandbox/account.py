@@ -58,6 +58,13 @@ class Installation:
         answer = self.client().create(reviews, {"spec": {"resourceAttributes": asked | {"namespace": namespace}}})
         return bool(answer["status"]["allowed"])
 
+    def verbs(self, namespace: str) -> set[str]:
+        """All that it may do to anything there, but for asking about itself, which everyone may."""
+        reviews = path("selfsubjectrulesreviews", api_version="authorization.k8s.io/v1")
+        rules = self.client().create(reviews, {"spec": {"namespace": namespace}})["status"]["resourceRules"]
+        granted = (rule for rule in rules if not all(name.startswith("selfsubject") for name in rule["resources"]))
+        return {verb for rule in granted for verb in rule["verbs"]}
+
     def arguments(self) -> list[str]:
         """The container's, but for the address that it opens to the network."""
         return [argument for argument in self.pod()["containers"][0]["args"] if not argument.startswith("--listen=")]
@@ -74,11 +81,12 @@ class Installation:
                     (folder / name).write_bytes(_rooted(base64.b64decode(data).decode(), root).encode())
 
     def daemon(self, root: Path) -> Daemon:
-        """Not yet started. It is told its store, which a real pod finds by itself."""
+        """Not yet started. It is told its store and its Helm, which a real pod finds by itself."""
         self.mount(root)
         command, *arguments = (_rooted(argument, root) for argument in self.arguments())
         assert command == "run"
         variables = {entry["name"]: entry["value"] for entry in self.pod()["containers"][0]["env"] if "value" in entry}
+        variables["GUARDIAN_HELM"] = str(self.helm.program)
         kubeconfig = self.helm.plane.kubeconfig(token=self.token())
         return Daemon(root, kubeconfig, *arguments, self.state, variables=variables)
 

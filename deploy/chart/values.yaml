@@ -22,6 +22,23 @@ rulesText: ""
 # An existing Secret to mount at /etc/guardian/secrets, for the receivers' urlFile.
 receiverSecret: ""
 
+# The rights that repairs need (docs/install.md). What is repaired is up to the rules, whose `repairs.mode` must be enforce.
+repairs:
+  enabled: false
+  # May write every kind in these, by a Role in each. They must exist.
+  namespaces: []
+  # May write in every namespace, and cluster-scoped objects. Needed to undo a namespace's deletion.
+  clusterWide: false
+  # With clusterWide: the API groups of your custom resources. The usual built-in ones are covered.
+  apiGroups: []
+  # `bind` and `escalate` wherever it may write, for charts whose roles hold rights that the guardian lacks.
+  escalate: false
+backups:
+  # May keep Secrets in its own namespace. Implied by repairs.enabled, and by rules that back up or restore.
+  enabled: false
+  # For all backups together.
+  budget: 100Mi
+
 rbac:
   create: true
   # With `namespaces`, still read the whole cluster: then cluster-scoped objects and deleted namespaces are seen too.

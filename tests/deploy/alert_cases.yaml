@@ -77,6 +77,9 @@ tests:
       - {series: 'guardian_notifications_total{job="g", instance="1", receiver="chat", result="sent"}', values: 0+1x30}
       - {series: 'guardian_rules_reload_success{job="g", instance="1"}', values: 1x30}
       - {series: 'guardian_store_unsaved{job="g", instance="1"}', values: 0x30}
+      - {series: 'guardian_repairs_total{job="g", instance="1", action="restore", result="done"}', values: 0+1x30}
+      - {series: 'guardian_repairs_total{job="g", instance="1", action="restore", result="failed"}', values: 0x30}
+      - {series: 'guardian_backups_missing{job="g", instance="1"}', values: 0x25 1x4}
     promql_expr_test:
       - {expr: &firing 'count by (alertname, receiver) (ALERTS{alertstate="firing"})', eval_time: 30m}
 
@@ -100,6 +103,7 @@ tests:
       - {series: 'guardian_notifications_total{job="g", receiver="hook", result="rejected"}', values: 0 1x14}
       - {series: 'guardian_rules_reload_success{job="g"}', values: 0x15}
       - {series: 'guardian_store_unsaved{job="g"}', values: 3x15}
+      - {series: 'guardian_backups_missing{job="g"}', values: 1x15}
     promql_expr_test:
       - expr: *firing
         eval_time: 10m
@@ -111,3 +115,21 @@ tests:
           - {labels: '{alertname="GuardianNoticesRejected", receiver="hook"}', value: 1}
           - {labels: '{alertname="GuardianRulesRefused"}', value: 1}
           - {labels: '{alertname="GuardianStoreFailing"}', value: 1}
+          - {labels: '{alertname="GuardianBackupsMissing"}', value: 1}
+
+  - name: one failed repair alerts for half an hour
+    interval: 1m
+    input_series:
+      - {series: 'guardian_repairs_total{job="g", action="rollback", result="failed"}', values: 0 0 1x40}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: GuardianRepairFailed, exp_alerts: []}
+      - eval_time: 2m
+        alertname: GuardianRepairFailed
+        exp_alerts: &failed
+          - exp_labels: {job: g, action: rollback, severity: warning}
+            exp_annotations:
+              summary: helm-guardian's rollback of a release has failed
+              description: guardian history --since 1h
+              runbook_url: docs/metrics.md#guardianrepairfailed
+      - {eval_time: 30m, alertname: GuardianRepairFailed, exp_alerts: *failed}
+      - {eval_time: 33m, alertname: GuardianRepairFailed, exp_alerts: []}

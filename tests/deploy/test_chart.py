@@ -65,8 +65,7 @@ def test_by_default_it_guards_the_whole_cluster_and_writes_only_at_home(
         assert "forbidden" not in daemon.log.lower()
 
     assert installation.may("watch", "anything", elsewhere, group="example.com")
-    for verb, resource in ("get", "nodes/proxy"), ("get", "pods/exec"), ("create", "events"), ("update", "configmaps"):
-        assert not installation.may(verb, resource, elsewhere), (verb, resource)
+    assert installation.verbs(elsewhere) == {"list", "watch"}
     assert not installation.may("update", "secrets", home)
     assert not installation.may("update", "leases", home, group="coordination.k8s.io", name="another")
 

@@ -35,6 +35,13 @@ def rendered(values: Json, release: str = "guardian") -> dict[str, Json]:
         ({"rules": {"recievers": []}}, "recievers"),
         ({"rules": {"expect": []}, "rulesText": "apiVersion: guardian/v1"}, "not both"),
         ({"serviceAccount": {"create": False}}, "serviceAccount.name"),
+        ({"repairs": {"enabled": True}}, "say where"),
+        ({"repairs": {"mode": "enforce"}}, "mode"),
+        ({"repairs": {"apiGroups": ["*"]}}, "apiGroups"),
+        ({"repairs": {"apiGroups": [""]}}, "apiGroups"),
+        ({"namespaces": ["a"], "repairs": {"enabled": True, "namespaces": ["b"]}}, "add it to namespaces"),
+        ({"namespaces": ["a"], "repairs": {"enabled": True, "clusterWide": True}}, "rbac.clusterWide"),
+        ({"backups": {"budget": "1GB"}}, "budget"),
     ],
 )
 def test_a_mistake_in_the_values_is_refused_by_name(values: Json, complaint: str) -> None:
@@ -48,6 +55,31 @@ def test_a_receivers_url_lands_only_in_a_secret(as_text: bool) -> None:
     objects = rendered({"rulesText": yaml.safe_dump(rules)} if as_text else {"rules": rules})
     assert [kind for kind, obj in objects.items() if "hush" in json.dumps(obj)] == ["Secret"]
     assert yaml.safe_load(objects["Secret"]["stringData"]["rules.yaml"]) == rules
+
+
+@pytest.mark.parametrize(
+    ("values", "granted"),
+    [
+        ({"rules": {"backup": [], "rules": [{"name": "restore", "repair": {"action": "unlock"}}]}}, False),
+        ({"backups": {"enabled": True}}, True),
+        ({"rules": {"backup": [{"namespace": "edge"}]}}, True),
+        ({"rules": {"rules": [{"repair": {"action": "restore"}}]}}, True),
+        ({"rulesText": "---\n# none\n---\nrules: []\n---\nbackup: {namespace: edge}\n"}, True),
+    ],
+)
+def test_it_may_keep_secrets_at_home_only_when_backups_are_wanted(values: Json, granted: bool) -> None:
+    role = rendered(values)["Role"]
+    assert role["metadata"]["namespace"] == "ops"
+    assert any(rule["resources"] == ["secrets"] for rule in role["rules"]) is granted
+
+
+def test_no_value_under_repairs_grants_anything_until_they_are_enabled() -> None:
+    assert rendered({"repairs": {"namespaces": ["edge"], "clusterWide": True, "escalate": True}}) == rendered({})
+
+
+def test_the_daemon_is_told_its_own_release_and_its_budget() -> None:
+    [container] = rendered({"backups": {"budget": "1Gi"}})["Deployment"]["spec"]["template"]["spec"]["containers"]
+    assert {"--own-release=ops/guardian", "--backup-budget=1Gi"} <= set(container["args"])
 
 
 def test_the_schema_lets_through_every_section_of_the_rules() -> None:

@@ -265,3 +265,22 @@ groups:
         annotations:
           summary: "helm-guardian cannot save its memory"
           runbook_url: docs/metrics.md#guardianstorefailing
+
+      - alert: GuardianRepairFailed
+        expr: |
+          sum by (job, namespace, action) (increase(guardian_repairs_total{job!="", result="failed"}[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "helm-guardian's {{ $labels.action }} of a release has failed"
+          description: guardian history --since 1h
+          runbook_url: docs/metrics.md#guardianrepairfailed
+
+      - alert: GuardianBackupsMissing
+        expr: |
+          max by (job, namespace) (guardian_backups_missing{job!=""}) > 0
+        for: 10m
+        keep_firing_for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "helm-guardian lacks a current backup of a release that its rules select"
+          runbook_url: docs/metrics.md#guardianbackupsmissing

@@ -35,6 +35,11 @@ subjects:
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   verbs: [create]
+{{- if or .Values.backups.enabled .Values.repairs.enabled (include "guardian.rulesBackUp" .) }}
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [list, create, update, delete]
+{{- end }}
 {{ if .Values.events }}{{ include "guardian.rights.events" . }}{{ end }}
 {{- end }}
 
@@ -56,4 +61,48 @@ subjects:
 - apiGroups: [""]
   resources: [events]
   verbs: [create]
+{{- end }}
+
+{{/* Not empty if the rules select a release for backup. Their text may hold several documents. */}}
+{{- define "guardian.rulesBackUp" -}}
+{{- range regexSplit "(?m)^---" (.Values.rulesText | default (toYaml .Values.rules)) -1 }}
+{{- $document := fromYaml . | default dict }}
+{{- if or (get $document "backup") (get $document "rules" | toJson | lower | contains `"action":"restore"`) }}yes{{ end }}
+{{- end }}
+{{- end }}
+
+{{/* A restore creates and patches, an unlock updates, and Helm's rollback also gets and deletes. */}}
+{{- define "guardian.repairVerbs" -}}
+[get, create, update, patch, delete]
+{{- end }}
+
+{{- define "guardian.rights.repair" -}}
+# Only ever in a Role, which cannot reach nodes/proxy.
+- apiGroups: ["*"]
+  resources: ["*"]
+  verbs: {{ include "guardian.repairVerbs" . }}
+{{ include "guardian.rights.escalate" . }}
+{{- end }}
+
+{{- define "guardian.rights.repairEverywhere" -}}
+# By name, since a wildcard that takes in the core group would reach nodes/proxy.
+- apiGroups: [""]
+  resources: [configmaps, endpoints, limitranges, namespaces, persistentvolumeclaims, persistentvolumes, pods,
+    podtemplates, replicationcontrollers, resourcequotas, secrets, serviceaccounts, services]
+  verbs: {{ include "guardian.repairVerbs" . }}
+- apiGroups: [admissionregistration.k8s.io, apiextensions.k8s.io, apiregistration.k8s.io, apps, autoscaling, batch,
+    coordination.k8s.io, discovery.k8s.io, flowcontrol.apiserver.k8s.io, networking.k8s.io, node.k8s.io, policy,
+    rbac.authorization.k8s.io, resource.k8s.io, scheduling.k8s.io, storage.k8s.io
+    {{- range .Values.repairs.apiGroups }}, {{ quote . }}{{ end }}]
+  resources: ["*"]
+  verbs: {{ include "guardian.repairVerbs" . }}
+{{ include "guardian.rights.escalate" . }}
+{{- end }}
+
+{{- define "guardian.rights.escalate" -}}
+{{- if .Values.repairs.escalate -}}
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [roles, clusterroles]
+  verbs: [bind, escalate]
+{{- end }}
 {{- end }}

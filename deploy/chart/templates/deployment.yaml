@@ -52,6 +52,8 @@ spec:
             - --listen=0.0.0.0:9813
             - --interval={{ .Values.interval }}
             - --rules=/etc/guardian/rules
+            - --own-release={{ .Release.Namespace }}/{{ .Release.Name }}
+            - --backup-budget={{ .Values.backups.budget }}
             {{- range .Values.namespaces }}
             - --namespace={{ . }}
             {{- end }}
