@@ -11,7 +11,7 @@ from guardian.helm.codec import inflate
 from guardian.helm.objects import Whole, as_helm_sends, whole_objects
 from guardian.kube.api import NAMESPACES
 from guardian.model import ids
-from guardian.model.fields import Json, text
+from guardian.model.fields import Json, moment, text
 from guardian.model.ids import ObjectId, namespace_id
 from guardian.model.record import LEAVING, Record
 from guardian.model.snapshot import Live, is_gone
@@ -117,14 +117,17 @@ def _from_backup(job: Job) -> _Source:
     backup, last = job.backup(), job.memory.deployed_revision
     if backup is None:
         raise Cannot("its records are gone and there is no backup; only a release that the rules select has one")
-    outdated = backup.uid != job.memory.deployed_uid and backup.revision <= (last or 0)
+    release = inflate(backup.packed)
+    # A record that was restored from this backup has a new UID, and is still the same revision.
+    same = (backup.revision, moment(release, "info", "first_deployed")) == (last, job.memory.installed_at)
+    outdated = backup.uid != job.memory.deployed_uid and backup.revision <= (last or 0) and not same
     if outdated and not job.request.force:
         raise Cannot(
             f"its backup is of revision {backup.revision}, older than what last ran; by hand, --force takes it"
         )
     create = partial(create_record, job.api, job.view.release, backup, _RESTORED)
     step = Step(f"Create the record of revision {backup.revision} from its backup", create)
-    return _Source(backup.revision, inflate(backup.packed), (step,))
+    return _Source(backup.revision, release, (step,))
 
 
 def _from_uninstall(job: Job, newest: Record) -> _Source:
@@ -132,7 +135,7 @@ def _from_uninstall(job: Job, newest: Record) -> _Source:
     good, memory = job.view.good, job.memory
     outcomes = [entry.event for entry in memory.trail if entry.revision == newest.revision and entry.event in _OUTCOMES]
     had_failed = memory.told is not None and memory.told.uid == newest.uid and outcomes[-1:] == ["failed"]
-    chosen = good if good and (good.status == "deployed" or had_failed) else newest
+    chosen = good if good and (had_failed or _ran_until_uninstalled(job, good, newest)) else newest
     marks = [(chosen, "deployed", _RESTORED)] if chosen.status != "deployed" else []
     marks += [(newest, "failed", "Its uninstall was undone by helm-guardian")] if chosen is not newest else []
     steps = tuple(
@@ -140,6 +143,16 @@ def _from_uninstall(job: Job, newest: Record) -> _Source:
         for record, status, description in marks
     )
     return _Source(chosen.revision, open_record(job.api, chosen), steps)
+
+
+def _ran_until_uninstalled(job: Job, good: Record, newest: Record) -> bool:
+    """Helm 3 leaves such a record deployed. Helm 4 supersedes it, as the last write of the uninstall."""
+    if good.status == "deployed":
+        return True
+    deleted, versions = job.view.body and job.view.body.deleted, (good.resource_version, newest.resource_version)
+    if not deleted or job.memory.deployed_uid == newest.uid or not all(map(str.isdecimal, versions)):
+        return False
+    return (good.written or 0) >= int(deleted) and int(versions[0]) > int(versions[1])
 
 
 _OUTCOMES = ("installed", "upgraded", "rolled-back", "failed")

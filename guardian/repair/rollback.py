@@ -17,13 +17,11 @@ def plan(job: Job) -> Plan:
     view = job.view
     if view.status in (*LEAVING, "deployed", ""):
         raise Cannot(f"rollback is for a pending or failed release, and this one is {view.status or 'without records'}")
+    touches = reach(job, open_record(job.api, view.records[-1]))  # first, as a missing API is the deeper cause
     if view.good is None:
         raise Cannot("no revision that was deployed is left to go back to")
     target = open_record(job.api, view.good)
-    touches = [
-        *reach(job, open_record(job.api, view.records[-1])),
-        *reach(job, target, "pre-rollback", "post-rollback"),
-    ]
+    touches += reach(job, target, "pre-rollback", "post-rollback")
     for whole in whole_objects(text(target, "manifest")):
         obj = job.locate(whole.declared, view.release.namespace)[0]
         if is_gone(view.sighting(obj)) and (why := why_withheld(job, obj, whole.body)):
