@@ -1,4 +1,4 @@
-"""Breaks a gateway on a throwaway cluster, and shows what `guardian check` and then the daemon say."""
+"""Breaks a gateway on a throwaway cluster, and shows what `guardian check` and then the daemon do about it."""
 
 import os
 import shlex
@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import yaml
 from rich.console import Console
 
 from sandbox.client import path
@@ -20,6 +21,7 @@ from sandbox.receiver import Receiver
 from sandbox.waiting import wait_until
 
 NAMESPACE, RELEASE = "edge", "gateway"
+HOME = "helm-guardian"
 # By default a pending release gets 15 minutes, since its Helm may still be at work.
 _RULES = """\
 apiVersion: guardian/v1
@@ -119,7 +121,7 @@ def live(stage: Stage) -> None:
     stage.show("helm", "install", RELEASE, "./gateway", "--wait")
     stage.helm.install(RELEASE, "--wait")
     plane = stage.plane
-    arguments = "--state", f"cluster:{plane.create_namespace('helm-guardian')}", "--interval", "1h"
+    arguments = "--state", f"cluster:{plane.create_namespace(HOME)}", "--interval", "1h"
     stage.show("guardian", "run", *arguments)
     stage.note("In the background, with a webhook for a receiver. The next scan is an hour away.")
     with Receiver() as receiver:
@@ -134,6 +136,34 @@ def live(stage: Stage) -> None:
             began = time.monotonic()
             stage.helm.install(RELEASE)
             stage.hear(receiver, "resolved", began)
+            daemon.terminate()  # which hands the lease on to the next scene's daemon
+
+
+def restored(stage: Stage) -> None:
+    """With a rule, the gateway is back within seconds"""
+    plane, secret = stage.plane, path("secrets", NAMESPACE, RELEASE)
+    match, repair = {"namespace": NAMESPACE, "release": RELEASE}, {"action": "restore", "after": "0s"}
+    rule = {"name": "keep-the-gateway", "check": "ReleaseVanished", "match": match, "repair": repair}
+    rules = {"repairs": {"mode": "enforce"}, "rules": [rule]}
+    stage.show("cat", "rules.yaml")
+    stage.console.print(
+        yaml.safe_dump({"apiVersion": "guardian/v1", **rules}, sort_keys=False, default_flow_style=None)
+    )
+    arguments = "--state", f"cluster:{HOME}", "--interval", "1h"
+    stage.show("guardian", "run", "--rules", "rules.yaml", *arguments)
+    with Daemon(plane.folder, plane.kubeconfig(), *arguments, rules=rules) as daemon:
+        daemon.wait_ready()
+        password = plane.client.get(secret)["data"]
+        stage.show("helm", "uninstall", RELEASE)
+        began = time.monotonic()
+        stage.helm.uninstall(RELEASE)
+        done, *_ = wait_until(lambda: [entry for entry in daemon.trail() if entry["event"] == "repair-done"])
+        stage.note(f"{time.monotonic() - began:.1f} s after Helm was started, the trail says:")
+        stage.console.print(done["message"], style="green")
+    if plane.client.get(secret)["data"] == password:
+        stage.note("Its generated password is the same as before.")
+    stage.show("helm", "history", RELEASE)
+    stage.console.print(stage.helm.run("history", RELEASE), soft_wrap=True)
 
 
 # Played in order on one cluster. A scene's docstring is its title.
@@ -144,6 +174,7 @@ SCENES: list[Callable[[Stage], None]] = [
     killed_uninstall,
     clean_uninstall,
     live,
+    restored,
 ]
 
 

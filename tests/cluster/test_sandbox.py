@@ -51,6 +51,7 @@ def test_the_demo_shows_each_incident_and_leaves_nothing_behind(tmp_path: Path) 
         demo.output.index(c) for c in ("ReleasePending", "ObjectMissing", "ReleaseUninstalling", "ReleaseVanished")
     ]
     assert places == sorted(places)
+    assert "password is the same" in demo.output[demo.output.index("is restored") :]
     assert [*(tmp_path / "home").iterdir(), *(tmp_path / "tmp").iterdir()] == []
 
 
