@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http.client import HTTPException, HTTPResponse, HTTPSConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -25,6 +25,7 @@ class Request:
     method: str
     path: str
     query: dict[str, str]
+    body: bytes = field(default=b"", repr=False, compare=False)
 
     @property
     def watch(self) -> bool:
@@ -73,6 +74,19 @@ class Proxy(ThreadingHTTPServer):
             self.rules = [other for other in self.rules if other is not rule]
             rule.lifted.set()
 
+    @contextmanager
+    def overtaking(self, applies: Callable[[Request], bool], act: Callable[[], object]) -> Iterator[None]:
+        """Within the block, the first matching request waits for `act`, as if someone else had been quicker."""
+        waiting = [act]
+
+        def overtake(request: Request) -> bool:
+            if waiting and applies(request):
+                waiting.pop()()
+            return False
+
+        with self.breaking("stall", overtake):
+            yield
+
     def rule_for(self, request: Request) -> _Rule | None:
         return next((rule for rule in self.rules if rule.applies(request)), None)
 
@@ -91,9 +105,9 @@ class _Relay(BaseHTTPRequestHandler):
 
     def relay(self) -> None:
         url = urlsplit(self.path)
-        request = Request(self.command, url.path, dict(parse_qsl(url.query)))
-        self.server.requests.append(request)
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        request = Request(self.command, url.path, dict(parse_qsl(url.query)), body)
+        self.server.requests.append(request)
         rule = self.server.rule_for(request)
         if rule and isinstance(rule.fault, int):
             self._refuse(rule.fault)

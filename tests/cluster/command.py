@@ -78,6 +78,9 @@ class Guardian:
         file.write_text(json.dumps({"apiVersion": "guardian/v1", **document}))
         return self.with_variables(GUARDIAN_RULES=str(file))
 
+    def with_helm(self, helm: Helm) -> "Guardian":
+        return self.with_variables(GUARDIAN_HELM=str(helm.program))
+
     def impatient(self) -> "Guardian":
         """Fires at once where the default rules would wait."""
         checks = ["ReleasePending", "ReleaseUninstalling", "ObjectTerminating"]
@@ -89,12 +92,12 @@ class Guardian:
     def history(self, *arguments: str | Path) -> list[Json]:
         return list(self.run("history", "-o", "json", *arguments).json["entries"])
 
-    def run(self, *arguments: str | Path) -> Outcome:
+    def run(self, *arguments: str | Path, answer: str | None = None) -> Outcome:
         """In this process, which saves the imports. Only one thread may do so at a time."""
         from guardian.cli import main
 
         env = {**dict.fromkeys(os.environ), **self.environment()}
-        result = CliRunner().invoke(main, self.arguments(*arguments), env=env, catch_exceptions=False)
+        result = CliRunner().invoke(main, self.arguments(*arguments), answer, env=env, catch_exceptions=False)
         return Outcome(result.exit_code, result.stdout, result.stderr)
 
     def spawn(self, *arguments: str | Path, program: Path | None = None) -> Outcome:
@@ -121,10 +124,14 @@ class Guardian:
         }
 
 
-def paste_hint(helm: Helm, finding: Json) -> None:
+def paste_hint(helm: Helm, guardian: Guardian, finding: Json) -> None:
     program, *arguments = shlex.split(finding["hint"], comments=True)
-    assert program == "helm", finding["hint"]
-    helm.run(*arguments)
+    if program == "helm":
+        helm.run(*arguments)
+    else:
+        assert (program, arguments[0]) == ("guardian", "repair"), finding["hint"]
+        outcome = guardian.with_helm(helm).within().run(*arguments, "--yes")
+        assert outcome.code == 0, outcome
 
 
 def advice(finding: Json) -> str:

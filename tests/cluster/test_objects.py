@@ -21,7 +21,7 @@ def test_a_deployment_deleted_by_hand_is_missing_until_the_hint_puts_it_back(
     assert finding["object"] == {"group": "apps", "kind": "Deployment", "namespace": helm.namespace, "name": "ngf"}
     assert (outcome.code, finding["severity"], finding["down"]) == (1, "critical", True)
 
-    paste_hint(helm, finding)
+    paste_hint(helm, guardian, finding)
     guardian.check().assert_quiet()
 
 

@@ -25,7 +25,7 @@ def test_a_killed_upgrade_is_pending_until_it_is_rolled_back(helm: Helm, guardia
     without_memory = guardian.impatient().check("--state", "none")
     assert (without_memory.code, without_memory.only("ReleasePending")["state"]) == (1, "firing")
 
-    paste_hint(helm, finding)
+    paste_hint(helm, guardian, finding)
     guardian.check().assert_quiet()
 
 
@@ -115,5 +115,5 @@ def test_after_five_failed_upgrades_with_pruning_the_rollback_target_is_the_last
     assert re.search(r"rollback ngf 1\b", finding["hint"])
     assert guardian.check("--fail-on", "critical").code == 0
 
-    paste_hint(helm, finding)
+    paste_hint(helm, guardian, finding)
     guardian.check().assert_quiet()

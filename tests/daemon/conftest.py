@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from sandbox.control_plane import ControlPlane
+from sandbox.helm import Helm
 from sandbox.receiver import Receiver
 from tests.cluster.command import Guardian
 from tests.daemon.watchman import Watchman
@@ -46,10 +47,12 @@ def run(
         kubeconfig: Path | None = None,
         namespaces: Sequence[str] = (namespace,),
         ready: bool = True,
+        helm: Helm | None = None,
         **rules: object,
     ) -> Watchman:
         flags = "--interval=1h", f"--state={state}", *(f"--namespace={name}" for name in namespaces), *arguments
         daemon = Watchman(tmp_path, kubeconfig or plane.kubeconfig(), *flags, hook=hook, rules=rules)
+        daemon.environment |= {"GUARDIAN_HELM": str(helm.program)} if helm else {}
         started.append(daemon.start())
         return daemon.wait_ready() if ready else daemon
 

@@ -39,6 +39,19 @@ class Watchman(Daemon):
     def wait_logged(self, release: str, event: str, times: int = 1) -> None:
         wait_until(lambda: self.events(release).count(event) >= times, what=f"{event!r} in the trail of {release}")
 
+    def repairs(self, release: str) -> list[Json]:
+        """The outcomes that the webhook has heard, in order."""
+        return [b["repair"] for b in self.hook.bodies if "repair" in b and b["finding"]["release"] == release]
+
+    def wait_repair(self, release: str, result: str, saying: str = "", times: int = 1) -> str:
+        """Returns the outcome's message."""
+
+        def heard() -> list[str]:
+            messages = [repair["message"] for repair in self.repairs(release) if repair["result"] == result]
+            return [message for message in messages if saying in message][times - 1 :]
+
+        return wait_until(heard, 40, f"a repair of {release} that is {result}, saying {saying!r}")[0]
+
     def states(self) -> list[str]:
         """Such as 'waiting ObjectMissing web'."""
         return [f"{f['state']} {f['check']} {f['release']}" for f in self.report()["findings"]]

@@ -1,0 +1,121 @@
+"""Ways to break a release, and to tell that it is whole or untouched."""
+
+import base64
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sandbox.client import Client, Json, path
+from sandbox.helm import GATEWAY, Helm
+from sandbox.waiting import wait_until
+from tests.cluster.arrange import config_map
+from tests.cluster.command import Guardian, Outcome
+
+KINDS = "serviceaccounts", "secrets", "configmaps", "services", "deployments"  # the gateway's, in install order
+ABSENCES = ["ReleaseVanished", "ReleaseOrphaned", "ObjectMissing"]
+ENFORCE = {"mode": "enforce", "total": "100/1h", "haltAbove": 100}
+
+
+def rule(namespace: str, action: str, check: str | list[str], release: str = "*", **repair: object) -> Json:
+    match = {"namespace": namespace, "release": release}
+    return {"check": check, "match": match, "for": "0s", "repair": {"action": action, "after": "0s", **repair}}
+
+
+def backing_up(guardian: Guardian) -> Guardian:
+    return guardian.with_rules(backup=[{"namespace": list(guardian.namespaces)}])
+
+
+def repair(guardian: Guardian, *flags: str, release: str = "ngf") -> Outcome:
+    outcome = guardian.run("repair", release, "--yes", *flags)
+    assert outcome.code == 0, outcome.stdout + outcome.stderr
+    return outcome
+
+
+def refusal(guardian: Guardian, *flags: str, release: str = "ngf") -> str:
+    outcome = guardian.run("repair", release, "--yes", *flags)
+    assert outcome.code == 1, outcome.stdout + outcome.stderr
+    return " ".join(outcome.stdout.split())
+
+
+def settings(release: str = "ngf", **data: str) -> Json:
+    """Values that add a ConfigMap with this data."""
+    return {"extraObjects": [config_map(f"{release}-settings") | {"data": data}]}
+
+
+def cluster_role(name: str, **metadata: object) -> Json:
+    return {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": name, **metadata}}
+
+
+def kill_upgrade(helm: Helm, release: str = "ngf", values: Json | None = None) -> None:
+    """Once it has applied its objects, and waits for pods."""
+    flags, deployment = ("--wait", "--disable-openapi-validation"), path("deployments", helm.namespace, release)
+    with helm.start("upgrade", release, GATEWAY, *flags, values={**(values or {}), "holdPods": True}):
+        wait_until(
+            lambda: "sandbox/hold" in helm.plane.client.get(deployment)["spec"]["template"]["metadata"]["labels"]
+        )
+
+
+def fail_upgrade(helm: Helm, release: str = "ngf", *flags: str, values: Json | None = None) -> None:
+    flags = "--set=replicas=-1", "--disable-openapi-validation", *flags
+    helm.run("upgrade", release, GATEWAY, *flags, values=values, check=False)
+    assert helm.status(release) == "failed"
+
+
+def kill_in_hook(helm: Helm, event: str, command: str, release: str, *arguments: object) -> str:
+    """Returns the path of the hook's pod, which runs on."""
+    pod = path("pods", helm.namespace, f"{release}-{event}")
+    with helm.start(command, release, *map(str, arguments)):
+        wait_until(lambda: helm.plane.client.find(pod))
+    return pod
+
+
+def history(helm: Helm, release: str = "ngf") -> list[str]:
+    return [revision["status"] for revision in json.loads(helm.run("history", release, "-o", "json"))]
+
+
+def password(helm: Helm, release: str = "ngf") -> str:
+    secret = helm.plane.client.get(path("secrets", helm.namespace, release))
+    return base64.b64decode(secret["data"]["PASSWORD"]).decode()
+
+
+def assert_secret(secret: str, *outputs: object) -> None:
+    for form in (secret, base64.b64encode(secret.encode()).decode()):
+        assert form not in repr(outputs)
+
+
+def uids(helm: Helm, release: str = "ngf") -> dict[str, str]:
+    found = {kind: helm.plane.client.find(path(kind, helm.namespace, release)) for kind in KINDS}
+    return {kind: obj["metadata"]["uid"] for kind, obj in found.items() if obj}
+
+
+def assert_whole(helm: Helm, release: str = "ngf") -> None:
+    assert (tuple(uids(helm, release)), helm.status(release)) == (KINDS, "deployed")
+
+
+def assert_upgrades_cleanly(helm: Helm, release: str = "ngf") -> None:
+    """Changes fields, which conflicts if another manager owns them, and drops others, which would then stay."""
+    client, image = helm.plane.client, f"example.invalid/gateway:after-{len(helm.records(release))}"
+    helm.upgrade(release, values={"image": image, **settings(release, only=image)})
+    pod = client.get(path("deployments", helm.namespace, release))["spec"]["template"]
+    assert (pod["spec"]["containers"][0]["image"], pod["metadata"]["labels"]) == (image, {"app": release})
+    assert client.get(path("configmaps", helm.namespace, f"{release}-settings"))["data"] == {"only": image}
+    *older, newest = history(helm, release)
+    assert newest == "deployed"
+    assert set(older) <= {"superseded", "failed"}
+
+
+@contextmanager
+def untouched(client: Client, namespace: str) -> Iterator[None]:
+    before = versions(client, namespace)
+    yield
+    assert versions(client, namespace) == before
+
+
+def versions(client: Client, namespace: str) -> dict[tuple[str, str], object]:
+    """A Deployment goes by its generation, since its controller writes to it too."""
+    found = ((kind, obj["metadata"]) for kind in KINDS for obj in client.items(path(kind, namespace)))
+    return {
+        (kind, metadata["name"]): (metadata["uid"], metadata.get("generation") or metadata["resourceVersion"])
+        for kind, metadata in found
+        if metadata["name"] != "kube-root-ca.crt"
+    }

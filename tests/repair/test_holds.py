@@ -1,0 +1,158 @@
+"""Each reason to hold a rule's repair leaves the cluster as it was."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from sandbox.client import Client, path
+from sandbox.helm import GATEWAY, Helm
+from sandbox.proxy import Proxy
+from sandbox.waiting import wait_until
+from tests.cluster.arrange import config_map, edit_record
+from tests.cluster.command import Guardian
+from tests.daemon.watchman import Watchman
+from tests.repair.incidents import (
+    ABSENCES,
+    ENFORCE,
+    assert_whole,
+    cluster_role,
+    fail_upgrade,
+    kill_in_hook,
+    kill_upgrade,
+    rule,
+    uids,
+    untouched,
+)
+
+
+def reconfigure(daemon: Watchman, **rules: object) -> None:
+    daemon.write_rules(rules)
+    daemon.settle()
+
+
+def test_a_release_that_is_someone_elses_business_or_reaches_outside_its_namespace_is_held(
+    helm: Helm, run: Callable[..., Watchman], client: Client, new_namespace: Callable[[], str]
+) -> None:
+    namespace, elsewhere = helm.namespace, new_namespace()
+    flux = {"extraObjects": [config_map("marked", labels={"helm.toolkit.fluxcd.io/name": "flux"})]}
+    hook = cluster_role(f"{namespace}-hook", annotations={"helm.sh/hook": "pre-rollback"})
+    extras = {
+        "flux": flux,
+        "object": {"extraObjects": [cluster_role(namespace)]},
+        "old-manifest": {"extraObjects": [config_map("old", namespace=elsewhere)]},
+        "outside-hook": {"extraObjects": [hook]},
+    }
+    reasons = {
+        "flux": "managed by Flux",
+        "fleet": "managed by Fleet",
+        "k3s": "managed by k3s",
+        "operator": "managed by an operator",
+        "own": "the guardian's own release",
+        "busy": "busy-pre-upgrade is still running",
+        "object": f"ClusterRole {namespace}",
+        "old-manifest": f"{elsewhere}/old",
+        "new-manifest": f"{elsewhere}/new",
+        "outside-hook": f"ClusterRole {namespace}-hook",
+    }
+    for release in reasons:
+        helm.install(release, values=extras.get(release))
+    fleet = {"fleet.cattle.io/bundle-id": "fleet", "fleet.cattle.io/agent-namespace": "fleet-system"}
+    edit_record(helm, "fleet", 1, lambda body: body["chart"]["metadata"].update(annotations=fleet))
+    client.patch(helm.record_path("k3s", 1), {"metadata": {"labels": {"helmcharts.helm.cattle.io/configHash": "1"}}})
+    uid = client.create(path("configmaps", namespace), config_map("owner"))["metadata"]["uid"]
+    owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": uid, "controller": True}
+    client.patch(helm.record_path("operator", 1), {"metadata": {"ownerReferences": [owner]}})
+    for release in ("fleet", "k3s", "operator", "own"):
+        client.delete(path("services", namespace, release))
+    client.delete(role := path("clusterroles", name=namespace))
+    kill_upgrade(helm, "flux", flux)
+    kill_in_hook(helm, "pre-upgrade", "upgrade", "busy", GATEWAY, "--set=hooks.pre-upgrade=hold")
+    fail_upgrade(helm, "old-manifest")
+    fail_upgrade(helm, "new-manifest", values={"extraObjects": [config_map("new", namespace=elsewhere)]})
+    fail_upgrade(helm, "outside-hook")
+    rules = [rule(namespace, "restore", ABSENCES), rule(namespace, "rollback", ["ReleasePending", "ReleaseFailed"])]
+
+    with untouched(client, namespace), untouched(client, elsewhere):
+        daemon = run(f"--own-release={namespace}/own", helm=helm, repairs=ENFORCE, rules=rules)
+        for release, reason in reasons.items():
+            daemon.wait_repair(release, "held", reason)
+        daemon.settle()
+    assert not client.find(role)
+    assert not client.find(f"{role}-hook")
+    assert {release: len(daemon.repairs(release)) for release in reasons} == dict.fromkeys(reasons, 1)
+    assert "firing ReleasePending flux" in daemon.told()
+
+    permitted = rule(namespace, "restore", ABSENCES, "object", outsideNamespace=True)
+    reconfigure(daemon, repairs=ENFORCE, rules=[permitted, *rules])
+    daemon.wait_repair("object", "done")
+    assert client.find(role)
+
+
+def test_a_restore_waits_for_the_mode_the_leader_a_calm_cluster_a_full_look_and_the_end_of_a_silence(
+    any_helm: Helm, run: Callable[..., Watchman], client: Client, laptop: Guardian, proxy: Proxy
+) -> None:
+    helm, namespace = any_helm, any_helm.namespace
+    role = cluster_role("unread") | {"kind": "Role"}
+    for release in ("ngf", "silenced", "meant", "unread"):
+        helm.install(release, values={"extraObjects": [role]} if release == "unread" else None)
+    rules = [rule(namespace, "restore", ABSENCES)]
+    daemon = run(kubeconfig=proxy.kubeconfig(), repairs={"mode": "disabled"}, rules=rules)
+    for flags in (["silenced"], ["meant", "--allow-removal"]):
+        assert laptop.run("silence", *flags).code == 0
+    for release in ("ngf", "silenced", "meant"):
+        helm.uninstall(release)
+    client.delete(path("services", namespace, "unread"))
+    daemon.wait_logged("meant", "accepted")
+    assert laptop.run("silence", "meant", "--lift").code == 0
+
+    with untouched(client, namespace):
+        daemon.wait_repair("ngf", "held", "repairs are disabled")
+        standby = run(repairs=ENFORCE, rules=rules)
+        reconfigure(daemon, rules=rules)
+        assert "Create Deployment" in daemon.wait_repair("ngf", "planned")
+        reconfigure(daemon, repairs=ENFORCE | {"haltAbove": 1}, rules=rules)
+        for release in ("ngf", "unread"):
+            daemon.wait_repair(release, "held", "haltAbove")
+        assert not standby.leads
+        standby.kill()
+
+    with proxy.breaking(500, lambda request: request.path.endswith("/roles") and not request.watch):
+        daemon.write_rules({"repairs": ENFORCE, "rules": rules})
+        daemon.wait_repair("ngf", "done")
+        daemon.wait_repair("unread", "held", "incomplete")
+        assert "services" not in uids(helm, "unread")
+    daemon.settle()
+    daemon.wait_repair("unread", "done")
+
+    assert any("it is silenced" in entry["message"] for entry in daemon.trail() if entry["release"] == "silenced")
+    assert uids(helm, "silenced") == {}
+    assert laptop.run("silence", "silenced", "--lift").code == 0
+    daemon.wait_repair("silenced", "done")
+    assert (uids(helm, "meant"), helm.records("meant")) == ({}, [])
+
+
+def test_something_that_keeps_deleting_a_release_is_fought_only_up_to_the_limits_even_over_a_restart(
+    helm: Helm, run: Callable[..., Watchman], client: Client, state: str, tmp_path: Path
+) -> None:
+    for release in ("ngf", "second", "third"):
+        helm.install(release)
+    store = state if helm.major == 4 else tmp_path / "state.db"
+    limits = {"mode": "enforce", "perRelease": "2/24h", "total": "3/1h"}
+    daemon = run(f"--state={store}", repairs=limits, rules=[rule(helm.namespace, "restore", ABSENCES)])
+
+    for times in (1, 2):
+        helm.uninstall("ngf")
+        daemon.wait_repair("ngf", "done", times=times)
+        assert_whole(helm)
+    helm.uninstall("ngf")
+    daemon.wait_repair("ngf", "held", "'perRelease' is spent")
+    helm.uninstall("second")
+    daemon.wait_repair("second", "done")
+    daemon.wait_delivered()
+    daemon.kill()
+    helm.uninstall("third")
+
+    with untouched(client, helm.namespace):
+        daemon.start().wait_ready().wait_repair("third", "held", "'total' is spent")
+        daemon.settle()
+    assert (uids(helm), helm.records("ngf")) == ({}, [])
+    wait_until(lambda: sorted(daemon.states()) == ["firing ReleaseVanished ngf", "firing ReleaseVanished third"])
