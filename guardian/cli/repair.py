@@ -36,7 +36,7 @@ REFUSED = 1
 @options.option("-y", "--yes", is_flag=True, help="Do not ask.")
 @options.option("--force", is_flag=True, help="Go on despite another manager, a running hook or an older backup.")
 @options.option("--outside-namespace", is_flag=True, help="Also touch objects outside the release's namespace.")
-@options.option("--volumes", is_flag=True, help="Also create claims again, with empty volumes.")
+@options.option("--volumes", is_flag=True, help="Also create claims again, empty; or let a rollback delete them.")
 @options.option("--no-hooks", is_flag=True, help="For finish-uninstall: leave out the chart's hooks.")
 @options.shared
 def command(session: Session, release: str, action: str | None, dry_run: bool, yes: bool, **permits: bool) -> None:
@@ -79,7 +79,7 @@ def _fitting(view: ReleaseView) -> list[Action]:
         return [Action.RESTORE, Action.FINISH_UNINSTALL]
     if view.status in PENDING:
         return [Action.ROLLBACK if view.good else Action.UNLOCK]
-    return [Action.ROLLBACK if view.status in ("failed", "unknown", "superseded") else Action.RESTORE]
+    return [Action.ROLLBACK if view.status in ("failed", "unknown") else Action.RESTORE]
 
 
 def _situation(view: ReleaseView) -> str:

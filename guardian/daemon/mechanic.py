@@ -2,23 +2,24 @@
 
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from guardian.daemon.agenda import Agenda
 from guardian.daemon.loops import keep_running, surviving
 from guardian.engine import holds
-from guardian.engine.gate import Gate
+from guardian.engine.gate import Gate, Proposal
 from guardian.engine.guard import Guard
-from guardian.model.finding import Check, Finding
+from guardian.model.finding import Finding
 from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
 from guardian.model.repair import Action, Intent, Outcome, Request
 from guardian.model.times import MINUTE
 from guardian.rules.repairs import repair_due, repair_rule
+from guardian.rules.schema import Rule
 
 _AFTER_A_FAILURE = MINUTE  # or one fault would spend the whole limit at once
-_ABANDONED = 10 * MINUTE  # longer than any repair takes
 
 
 class Mechanic:
@@ -46,54 +47,59 @@ class Mechanic:
     def _attend(self, memory: Memory) -> None:
         if memory.repair and self._take_over(memory, memory.repair):
             return
-        wanted = self._wanted(memory)
-        if wanted is None:
+        wanted, held = self._wanted(memory), None
+        if wanted and (reasons := self._policy(memory)):  # spares the cluster a plan that cannot be used
+            self._gate.hold(wanted[0][0], wanted[0][1], *reasons)
             return
-        finding, request = wanted
-        if reasons := self._policy(memory):  # spares the cluster a plan that cannot be used
-            self._gate.hold(finding, request, *reasons)
-            return
-        proposal = self._gate.propose(self._guard.views[memory.release], request)
-        still = self._wanted(self._guard.ledger.get(memory.release))
-        if still is None or still[1] != request:
-            self._looks.add([memory.release])  # the fresh look found something else
-        elif self._guard.rules.repairs.mode != "enforce":
-            self._gate.rehearse(replace(proposal, finding=finding))
-        elif self._leading() and self._gate.carry_out(replace(proposal, finding=finding)).result != "held":
-            self._looks.add([memory.release])
+        for finding, request in wanted:
+            proposal = replace(self._gate.propose(self._guard.views[memory.release], request), finding=finding)
+            if request not in [still for _, still in self._wanted(self._guard.ledger.get(memory.release))]:
+                self._looks.add([memory.release])  # the fresh look found something else
+                return
+            if not proposal.holds:
+                self._act(proposal)
+                return
+            held = held or proposal  # which must not keep another rule from its repair
+        if held:
+            self._gate.hold(held.finding, held.request, *held.holds)
 
-    def _wanted(self, memory: Memory) -> tuple[Finding, Request] | None:
-        """The repair that is due now. One that is due later goes on the agenda."""
+    def _act(self, proposal: Proposal) -> None:
+        if self._guard.rules.repairs.mode != "enforce":
+            self._gate.rehearse(proposal)
+        elif self._leading():
+            self._gate.carry_out(proposal)
+            self._looks.add([proposal.view.release])
+
+    def _wanted(self, memory: Memory) -> list[tuple[Finding, Request]]:
+        """The repairs that are due now, the release's before its objects'. One due later goes on the agenda."""
         rules, now, last = self._guard.rules, time.time(), memory.last_outcome
         ruled = [(finding, rule) for finding in memory.findings if (rule := repair_rule(rules, finding, memory))]
-        if not ruled:
-            if last:
-                self._guard.ledger.update(memory.release, lambda memory: replace(memory, last_outcome=None))
-            return None
-        # The release as a whole comes before its objects.
-        ruled.sort(key=lambda pair: (max(repair_due(rules, pair[0], memory), now), pair[0].object is not None))
-        finding, rule = ruled[0]
+        if last and not ruled:
+            self._guard.ledger.update(memory.release, lambda memory: replace(memory, last_outcome=None))
         rest = memory.repaired[-1] + _AFTER_A_FAILURE if last and last.result == "failed" and memory.repaired else 0
-        if (wait := max(repair_due(rules, finding, memory), rest) - now) > 0:
-            self._agenda.add([memory.release], wait)
-        if wait > 0 or finding.state == "waiting":
-            return None
-        assert rule.repair
-        only = None
-        if finding.check is Check.OBJECT_MISSING:
-            only = tuple(
-                f.object for f, other in ruled if f.object and other.name == rule.name and f.state != "waiting"
+        due: dict[Request, list[Finding]] = defaultdict(list)
+        for finding, rule in sorted(ruled, key=lambda pair: pair[0].object is not None):
+            if (wait := max(repair_due(rules, finding, memory), rest) - now) > 0:
+                self._agenda.add([memory.release], wait)
+            elif finding.state != "waiting":
+                due[_request(rule)].append(finding)
+        return [
+            (
+                findings[0],
+                replace(request, only=tuple(f.object for f in findings if f.object) if findings[0].object else None),
             )
-        repair = rule.repair
-        return finding, Request(repair.action, rule.name, repair.outside_namespace, repair.volumes, only=only)
+            for request, findings in due.items()
+        ]
 
     def _take_over(self, memory: Memory, intent: Intent) -> bool:
         """Deals with a repair that has no outcome. This is the only thread that repairs, so a rule's was cut off."""
         request, finding = intent.request, self._gate.finding_for(memory, intent.request)
-        fresh, why = time.time() - intent.began < _ABANDONED, ""
+        fresh, why = time.time() - intent.began < holds.ABANDONED, ""
         if request.rule is None and fresh:
             return False  # a person is at it
-        if request.rule and request.action is Action.RESTORE and self._guard.rules.repairs.mode == "enforce":
+        rules = self._guard.rules
+        granted = replace(request, only=None) in [_request(rule) for rule in rules.rules if rule.repair]
+        if granted and request.action is Action.RESTORE and rules.repairs.mode == "enforce":
             proposal = self._gate.propose(self._guard.views[memory.release], request)
             if not proposal.holds:
                 self._gate.carry_out(proposal)
@@ -112,3 +118,8 @@ class Mechanic:
         resuming = memory.repair is not None and memory.repair.request.rule is not None
         everyone = guard.ledger.memories().values()
         return list(holds.by_policy(memory, everyone, guard.rules, time.time(), own=own, resuming=resuming))
+
+
+def _request(rule: Rule) -> Request:
+    assert rule.repair
+    return Request(rule.repair.action, rule.name, rule.repair.outside_namespace, rule.repair.volumes)

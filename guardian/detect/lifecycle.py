@@ -31,6 +31,8 @@ def observe(memory: Memory, view: ReleaseView, now: float, *, expected: bool) ->
         if view.good and view.good_body and not view.good_body.problem and view.status not in LEAVING:
             objects = _remember_objects(before, view, now)
             memory = replace(memory, deployed_revision=view.good.revision, deployed_uid=view.good.uid, objects=objects)
+    if _records(memory) != _records(before):
+        memory = replace(memory, records_changed=now)
     if not (memory.seen_deployed or expected):
         return replace(memory, removal=None) if memory.removal else memory
     if not memory.removal and (cause := _cause_of_removal(memory, view, before.status)):
@@ -62,6 +64,10 @@ def has_expired(memory: Memory, view: ReleaseView, now: float) -> bool:
         return False
     last = memory.accepted or (memory.removal and memory.removal.time) or (memory.trail and memory.trail[-1].time)
     return not last or now - last >= EXPIRES_AFTER
+
+
+def _records(memory: Memory) -> object:
+    return memory.has_records, memory.record_uid, memory.status
 
 
 def _stands(view: ReleaseView) -> bool:

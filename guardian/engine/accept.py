@@ -23,7 +23,10 @@ def forget(memory: Memory, now: float, actor: Actor | None = None) -> Memory:
     if memory.accepted:
         return memory
     if not was_removed(memory):
-        raise GuardianError(f"{memory.release} has not vanished, so there is no removal to accept")
+        raise GuardianError(
+            f"{memory.release} has not vanished, so there is no removal to accept;"
+            " to announce one, use 'guardian silence --allow-removal'"
+        )
     gone = memory.removal or memory.finding(Check.RELEASE_ORPHANED)  # or else it is back, and guarded as before
     memory = replace(accept(memory, now, actor), accepted=now if gone else None, reinstalled_at=None)
     return track(memory, tuple(finding for finding in memory.findings if finding.check not in _ABSENCES), now)

@@ -7,7 +7,7 @@ from guardian.model.ids import ObjectId
 from guardian.model.memory import Memory
 from guardian.model.notice import EVENTS, UNROUTED, Notice
 from guardian.model.record import record_name
-from guardian.rules.decide import deciding_rule
+from guardian.rules.decide import deciding_rule, receivers_of
 from guardian.rules.schema import Rules
 from guardian.store.base import Store
 from guardian.store.cluster import ClusterStore, object_name
@@ -45,8 +45,7 @@ def announce(memory: Memory, rules: Rules, now: float) -> Memory:
 
 def notice_of(status: str, finding: Finding, memory: Memory, rules: Rules, now: float) -> Notice:
     rule = deciding_rule(rules, finding, memory)
-    names = [receiver.name for receiver in rules.receivers if rule.notify is None or receiver.name in rule.notify]
-    return Notice(status, finding, now, (*names, EVENTS), dict(rule.labels or {}))
+    return Notice(status, finding, now, (*receivers_of(rules, rule), EVENTS), dict(rule.labels or {}))
 
 
 def _routed(notice: Notice, memory: Memory, rules: Rules) -> Notice:

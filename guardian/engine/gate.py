@@ -22,6 +22,7 @@ from guardian.model.snapshot import ReleaseView
 from guardian.model.text import printable, some
 from guardian.repair import restore, rollback, uninstall, unlock
 from guardian.repair.plan import Cannot, Failed, Job, Plan
+from guardian.repair.records import record_uids
 
 _PLANNERS: dict[Action, Callable[[Job], Plan]] = {
     Action.UNLOCK: unlock.plan,
@@ -61,12 +62,13 @@ class Gate:
         guard, release = self._guard, judged.release
         view = guard.look([release]).views.get(release) or ReleaseView(release)
         memory = guard.ledger.get(release)
-        reasons = [*self._policy(memory), *holds.by_state(request, memory, view)]
+        reasons = [*self._policy(memory), *holds.by_state(request, memory, view, time.time())]
         if view.known and view.records[-1:] != judged.records[-1:]:
             reasons.append("the record changed since it was judged")
         plan = None
         if view.complete:
-            job = Job(guard.collector.api, request, view, memory, partial(guard.ledger.store.read_backup, release))
+            backup = partial(guard.ledger.store.read_backup, release)
+            job = Job(guard.collector.api, request, view, memory, backup, partial(self._go_on, request, view))
             try:
                 plan = _PLANNERS[request.action](job)
                 reasons += holds.by_plan(request, view, plan)
@@ -85,8 +87,7 @@ class Gate:
         self._guard.ledger.update(release, partial(self._begin, proposal, time.time()), surely=True)
         try:
             for step in plan.steps:
-                if not self._leading():
-                    raise Interrupted("this replica no longer leads")
+                self._go_on(request, proposal.view)
                 progress(step.description)
                 step.act()
             plan.verify()
@@ -143,6 +144,21 @@ class Gate:
         message = f"The {request.action} {'goes on after an interruption' if resuming else 'begins'}."
         memory = replace(memory, repair=Intent(request, now))
         return self._guard.announced(self._noting(memory, now, "started", message, request.action, request.rule), now)
+
+    def _go_on(self, request: Request, view: ReleaseView) -> None:
+        """A restore takes many steps, and a person may act between any two."""
+        if not self._leading():
+            raise Interrupted("this replica no longer leads")
+        if request.action is not Action.RESTORE:
+            return
+        release, ledger = view.release, self._guard.ledger
+        memory = stored.memory if (stored := ledger.store.read(release)) else ledger.get(release)
+        if memory.accepted and memory.repair and memory.accepted > memory.repair.began:
+            raise Cannot("its removal was accepted meanwhile")
+        if request.rule and memory.silenced(time.time()):
+            raise Cannot("it was silenced meanwhile")
+        if record_uids(self._guard.collector.api, release, memory.driver or "secret") - {r.uid for r in view.records}:
+            raise Cannot("someone has installed or upgraded it meanwhile")
 
     def _noting(self, memory: Memory, now: float, result: str, text: str, action: Action, rule: str | None) -> Memory:
         message = f"{text} ({f'Rule {rule}' if rule else 'By hand'}.)"

@@ -8,9 +8,12 @@ from guardian.model.memory import Memory
 from guardian.model.repair import Request
 from guardian.model.snapshot import ReleaseView
 from guardian.model.text import some
+from guardian.model.times import MINUTE
 from guardian.repair.plan import Plan
 from guardian.rules.repairs import repair_rule
 from guardian.rules.schema import Rules
+
+ABANDONED = 10 * MINUTE  # longer than any repair takes
 
 
 def by_policy(
@@ -38,7 +41,7 @@ def by_policy(
             yield f"the limit '{name}' is spent"
 
 
-def by_state(request: Request, memory: Memory, view: ReleaseView) -> Iterator[str]:
+def by_state(request: Request, memory: Memory, view: ReleaseView, now: float) -> Iterator[str]:
     if not view.complete:
         yield "the look at it was incomplete"
     if request.rule and not memory.seen_deployed and (not view.records or view.status == "uninstalling"):
@@ -46,6 +49,9 @@ def by_state(request: Request, memory: Memory, view: ReleaseView) -> Iterator[st
     if request.force:
         return
     override = "" if request.rule else "; --force overrides that"
+    # The same repair twice is harmless, and is how one that was cut off is finished.
+    if memory.repair and memory.repair.request.action is not request.action and now - memory.repair.began < ABANDONED:
+        yield f"a {memory.repair.request.action} of it is under way{override}"
     if manager := view.manager or memory.manager:
         yield f"it is managed by {manager}{override}"
     elif view.manager is None and view.body and not view.body.problem:

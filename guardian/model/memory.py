@@ -82,6 +82,7 @@ class Memory:
     manager: str = ""
     record_uid: str = ""  # of the newest record
     has_records: bool = False
+    records_changed: float = 0  # when Helm, or anyone, was last seen at work on them
 
     seen_deployed: bool = False
     deployed_revision: int | None = None

@@ -93,4 +93,5 @@ class Creator:
                 raise Failed(f"waited {PATIENCE}s for {what}")
             time.sleep(0.25)
             self._waited += 0.25
+            self._job.go_on()
         return value

@@ -48,6 +48,7 @@ class Job:
     view: ReleaseView
     memory: Memory
     backup: Callable[[], Backup | None]
+    go_on: Callable[[], None]  # raises if the repair must stop; for a step that waits
 
     @cached_property
     def discovery(self) -> Discovery:

@@ -22,6 +22,11 @@ def read_record(api: Api, record: Record) -> Json:
     raise Cannot("the record changed since it was judged")
 
 
+def record_uids(api: Api, release: ReleaseId, driver: Driver) -> set[str]:
+    found = api.items(RECORDS[driver], release.namespace, labels=f"owner=helm,name={release.name}")
+    return {text(obj, "metadata", "uid") for obj in found}
+
+
 def copy_record(api: Api, record: Record) -> Backup:
     obj = read_record(api, record)
     labels = mapping(obj, "metadata", "labels")

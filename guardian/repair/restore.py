@@ -102,9 +102,12 @@ def _lost_namespaces(job: Job, names: set[str], going: list[ObjectId]) -> list[O
 
 
 def _source(job: Job) -> _Source:
-    view, note = job.view, job.memory.backup
-    newest_deleted = view.status == "superseded" and note is not None and note.revision > view.records[-1].revision
-    if not view.records or is_gone(view.namespace) or newest_deleted:
+    view = job.view
+    if view.status == "superseded" and (
+        job.memory.backup is None or job.memory.backup.revision <= view.records[-1].revision
+    ):
+        raise Cannot("the record of the revision that runs is gone, and there is no backup of it")
+    if not view.records or is_gone(view.namespace) or view.status == "superseded":
         return _from_backup(job)
     if view.status in LEAVING:
         return _from_uninstall(job, view.records[-1])
@@ -119,8 +122,8 @@ def _from_backup(job: Job) -> _Source:
         raise Cannot("its records are gone and there is no backup; only a release that the rules select has one")
     release = inflate(backup.packed)
     # A record that was restored from this backup has a new UID, and is still the same revision.
-    same = (backup.revision, moment(release, "info", "first_deployed")) == (last, job.memory.installed_at)
-    outdated = backup.uid != job.memory.deployed_uid and backup.revision <= (last or 0) and not same
+    same_installation = moment(release, "info", "first_deployed") == job.memory.installed_at
+    outdated = backup.uid != job.memory.deployed_uid and not (same_installation and backup.revision >= (last or 0))
     if outdated and not job.request.force:
         raise Cannot(
             f"its backup is of revision {backup.revision}, older than what last ran; by hand, --force takes it"
@@ -131,11 +134,7 @@ def _from_backup(job: Job) -> _Source:
 
 
 def _from_uninstall(job: Job, newest: Record) -> _Source:
-    """An uninstall overwrites the newest record's status, so whether that one had failed is told by the others."""
-    good, memory = job.view.good, job.memory
-    outcomes = [entry.event for entry in memory.trail if entry.revision == newest.revision and entry.event in _OUTCOMES]
-    had_failed = memory.told is not None and memory.told.uid == newest.uid and outcomes[-1:] == ["failed"]
-    chosen = good if good and (had_failed or _ran_until_uninstalled(job, good, newest)) else newest
+    chosen = _last_to_run(job, newest)
     marks = [(chosen, "deployed", _RESTORED)] if chosen.status != "deployed" else []
     marks += [(newest, "failed", "Its uninstall was undone by helm-guardian")] if chosen is not newest else []
     steps = tuple(
@@ -143,6 +142,22 @@ def _from_uninstall(job: Job, newest: Record) -> _Source:
         for record, status, description in marks
     )
     return _Source(chosen.revision, open_record(job.api, chosen), steps)
+
+
+def _last_to_run(job: Job, newest: Record) -> Record:
+    """An uninstall overwrites the newest record's status, so whether that one was ever deployed takes other proof."""
+    view, memory = job.view, job.memory
+    if view.good and _ran_until_uninstalled(job, view.good, newest):
+        return view.good
+    outcomes = [entry.event for entry in memory.trail if entry.revision == newest.revision and entry.event in _OUTCOMES]
+    had_failed = memory.told is not None and memory.told.uid == newest.uid and outcomes[-1:] == ["failed"]
+    if view.good and had_failed:
+        return view.good
+    # Only a revision that was deployed supersedes the one before it.
+    succeeded = not had_failed and view.good is not None and view.good is not newest
+    if memory.deployed_uid == newest.uid or succeeded or not (memory.seen_deployed or had_failed):
+        return newest  # with no memory, it is for the person who reads the plan to know
+    raise Cannot(f"revision {newest.revision}, which was being uninstalled, was never seen deployed")
 
 
 def _ran_until_uninstalled(job: Job, good: Record, newest: Record) -> bool:

@@ -6,11 +6,14 @@ from guardian.helm.objects import whole_objects
 from guardian.model.fields import text
 from guardian.model.record import LEAVING, PENDING, Record
 from guardian.model.snapshot import is_gone
+from guardian.model.text import some
 from guardian.repair import unlock
 from guardian.repair.helm import HOOK_TIMEOUT, Helm, reach
 from guardian.repair.plan import Cannot, Failed, Job, Plan, Step
 from guardian.repair.records import open_record, read_record
 from guardian.repair.withheld import why_withheld
+
+_HOLD_DATA = ("PersistentVolumeClaim", "PersistentVolume", "Namespace", "CustomResourceDefinition")
 
 
 def plan(job: Job) -> Plan:
@@ -20,15 +23,26 @@ def plan(job: Job) -> Plan:
     touches = reach(job, open_record(job.api, view.records[-1]))  # first, as a missing API is the deeper cause
     if view.good is None:
         raise Cannot("no revision that was deployed is left to go back to")
+    if view.status == "superseded" and not (job.request.force and job.request.rule is None):
+        raise Cannot(
+            "the record of the revision that runs is gone, so this would go back to an older one; by hand, --force does"
+        )
     target = open_record(job.api, view.good)
     touches += reach(job, target, "pre-rollback", "post-rollback")
     for whole in whole_objects(text(target, "manifest")):
         obj = job.locate(whole.declared, view.release.namespace)[0]
         if is_gone(view.sighting(obj)) and (why := why_withheld(job, obj, whole.body)):
             raise Cannot(f"Helm would create {obj} again, and {why}")
-    roll_back = Step(
-        f"Run helm rollback {view.release.name} {view.good.revision}", partial(_run, job, Helm(job), view.good)
-    )
+    dropped = [
+        o for o, d in view.declared.items() if not (o in view.good_declared or d.kept or is_gone(view.sighting(o)))
+    ]
+    if (precious := [obj for obj in dropped if obj.kind in _HOLD_DATA]) and not job.request.volumes:
+        raise Cannot(
+            f"Helm would delete {some(precious)}, and the data there (allow it with --volumes, or 'volumes: true')"
+        )
+    deleting = f", which deletes {some(dropped, 10)}" if dropped else ""
+    description = f"Run helm rollback {view.release.name} {view.good.revision}{deleting}"
+    roll_back = Step(description, partial(_run, job, Helm(job), view.good))
     steps = (*(unlock.plan(job).steps if view.status in PENDING else ()), roll_back)
     return Plan(steps, f"It is rolled back to revision {view.good.revision}.", tuple(dict.fromkeys(touches)))
 

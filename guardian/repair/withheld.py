@@ -17,11 +17,11 @@ def why_withheld(job: Job, obj: ObjectId, body: Json) -> str:
         return ""
     if obj.type in (ids.CLAIM, Kind("", "PersistentVolume")):
         return _EMPTY
-    if obj.type == ids.STATEFUL_SET and number(body, "spec", "replicas") != 0:
-        first = number(body, "spec", "ordinals", "start") or 0
-        for template in mappings(body, "spec", "volumeClaimTemplates"):
-            name = f"{text(template, 'metadata', 'name')}-{obj.name}-{first}"
-            claim = job.find(_CLAIMS, ObjectId(*ids.CLAIM, obj.namespace, name))
-            if claim is None or text(claim, "metadata", "deletionTimestamp"):
-                return f"its claims are gone: {_EMPTY}"
+    if obj.type == ids.STATEFUL_SET and (templates := mappings(body, "spec", "volumeClaimTemplates")):
+        first, replicas = number(body, "spec", "ordinals", "start") or 0, number(body, "spec", "replicas")
+        claims = [claim["metadata"] for claim in job.api.items(_CLAIMS, obj.namespace)]
+        there = {text(claim, "name") for claim in claims if not text(claim, "deletionTimestamp")}
+        ordinals = range(first, first + (1 if replicas is None else replicas))
+        if any(f"{text(t, 'metadata', 'name')}-{obj.name}-{n}" not in there for n in ordinals for t in templates):
+            return f"its claims are gone: {_EMPTY}"
     return ""

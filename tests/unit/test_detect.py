@@ -10,6 +10,7 @@ from guardian.model.memory import Memory
 from guardian.model.record import Declared, Hook
 from guardian.model.snapshot import Live, ReleaseView, Unseen
 from guardian.model.times import DAY, HOUR, MINUTE
+from guardian.rules.repairs import repair_due
 from tests.unit.scenes import APP, CONFIG, GONE, RELEASE, RUNNING, T0, Story, rules, view
 
 EXPECT = "expect: [{namespace: edge, release: ngf}]"
@@ -168,3 +169,12 @@ def test_an_ignored_finding_is_not_called_resolved():
     story.see(failed)
     story.rules = rules("rules: [{ignore: true}]")
     assert (story.see(failed), story.events[-1]) == ({}, "ignored")
+
+
+def test_each_try_at_installing_it_again_puts_off_a_rules_restore():
+    story = Story("rules: [{check: ReleaseVanished, match: {release: ngf}, repair: {action: restore, after: 1m}}]")
+    story.see(view("deployed"))
+    story.see(view(objects=GONE))
+    story.see(view("pending-install", objects=GONE, installed=story.now), after=50)
+    story.see(view(objects=GONE), after=50)
+    assert repair_due(story.rules, story.finding, story.memory) == story.now + MINUTE
