@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from pathlib import Path
 from typing import Any
 
 import click
@@ -11,6 +12,8 @@ from guardian.cli import options
 from guardian.cli.session import Session
 from guardian.model.ids import ReleaseId
 from guardian.model.times import parse_duration
+
+_FILE = click.Path(path_type=Path)
 
 
 def address(text: str) -> tuple[str, int]:
@@ -52,12 +55,22 @@ def _release(text: str) -> ReleaseId:
     metavar="NAMESPACE/NAME",
     help="The guardian's; no rule repairs it.",
 )
+@options.option(
+    "--webhook-listen", callback=options.checked(address), metavar="HOST:PORT", help="For the admission webhook."
+)
+@options.option("--webhook-cert", type=_FILE, help="Its certificate, in PEM.")
+@options.option("--webhook-key", type=_FILE, help="That certificate's key.")
+@options.option("--webhook-token-file", type=_FILE, help="Holds the TOKEN of its path, /admit/TOKEN.")
 @options.shared
 def command(session: Session, **settings: Any) -> None:
     """Watch the cluster until stopped: alert, repair, keep the trail, and serve metrics."""
-    from guardian.daemon.config import Config
+    from guardian.daemon.config import Config, WebhookConfig
     from guardian.daemon.main import run
 
+    parts = [settings.pop(f"webhook_{part}") for part in ("listen", "cert", "key", "token_file")]
+    if any(parts) and not all(parts):
+        raise click.UsageError("--webhook-listen, --webhook-cert, --webhook-key and --webhook-token-file go together")
+    settings["webhook"] = WebhookConfig(*parts) if all(parts) else None
     config = Config(session.namespaces, session.rules_path, session.state, session.hints, **settings)
     run(session.api, config)
     sys.stdout.flush()

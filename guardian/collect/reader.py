@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from typing import TypeVar
 
-from guardian.kube.api import Api, Resource
+from guardian.kube.api import READ_TIMEOUT, Api, Resource
 from guardian.kube.errors import ApiError, Forbidden, Unauthorized, Unreachable
 from guardian.model.fields import Json
 from guardian.model.snapshot import Gap, Scope, Unseen
@@ -17,7 +17,10 @@ _PATIENCE = 2  # timeouts or broken connections, before the scan stops asking
 
 
 class Reader:
-    def __init__(self, api: Api, scope: Scope, progress: Callable[[str], None] = lambda what: None) -> None:
+    def __init__(
+        self, api: Api, scope: Scope, progress: Callable[[str], None] = lambda what: None, timeout: float = READ_TIMEOUT
+    ) -> None:
+        self._timeout = timeout
         self.api, self.scope, self._progress = api, scope, progress
         self.unknown: dict[str, Gap] = {}
         self.skipped: dict[str, Gap] = {}
@@ -47,7 +50,9 @@ class Reader:
         outside = bool(self.scope.namespaces) and namespace not in self.scope.namespaces
 
         def request() -> list[T]:
-            items = self.api.items(resource, namespace, labels=labels, fields=fields, whole=whole, cached=cached)
+            items = self.api.items(
+                resource, namespace, labels=labels, fields=fields, whole=whole, cached=cached, timeout=self._timeout
+            )
             return [digested for item in items if (digested := digest(item)) is not None]
 
         return self.attempt(what, request, outside=outside)

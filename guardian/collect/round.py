@@ -12,6 +12,7 @@ from guardian.collect.records import Bodies, RecordIndex, last_deployed, list_re
 from guardian.kube.api import Resource
 from guardian.kube.discovery import Discovery
 from guardian.model import ids
+from guardian.model.attempt import Act
 from guardian.model.finding import Check
 from guardian.model.ids import Kind, ObjectId, ReleaseId
 from guardian.model.memory import Memory
@@ -100,6 +101,10 @@ class Round:
         if view.status != "deployed":
             wanted.update(obj for obj, hook in hooks.items() if hook.started and obj.name)
         memory = self._memory(release)
+        namespaces = (attempt.object for attempt in memory.attempts if attempt.act is Act.DELETE_NAMESPACE)
+        for namespace in (namespace for namespace in namespaces if namespace.name != release.namespace):
+            objects.resource(ids.NAMESPACE)
+            wanted.add(namespace)
         # Looking for what is known to be gone is worth its requests only when someone asks about this release.
         if view.good is None and (not memory.removal or self._reader.scope.name):
             for remembered in memory.objects:

@@ -8,6 +8,14 @@ from guardian.model.ids import ReleaseId
 
 
 @dataclass(frozen=True, slots=True)
+class WebhookConfig:
+    listen: tuple[str, int]
+    cert: Path
+    key: Path
+    token_file: Path
+
+
+@dataclass(frozen=True, slots=True)
 class Config:
     namespaces: tuple[str, ...]
     rules: Path | None
@@ -18,3 +26,4 @@ class Config:
     events: bool
     backup_budget: int
     own_release: ReleaseId | None
+    webhook: WebhookConfig | None

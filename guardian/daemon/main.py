@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import ssl
 import threading
 import time
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 from aiohttp import web
 
 from guardian import __version__
+from guardian.admission.desk import Desk
 from guardian.daemon import logs
 from guardian.daemon.config import Config
 from guardian.daemon.logs import log
@@ -18,6 +20,7 @@ from guardian.daemon.loops import Backoff
 from guardian.daemon.replica import Replica
 from guardian.daemon.routes import application
 from guardian.daemon.rulebook import Rulebook
+from guardian.daemon.webhook import Webhook
 from guardian.kube.api import Api
 from guardian.kube.errors import ApiError, Forbidden
 from guardian.model.errors import GuardianError
@@ -35,7 +38,8 @@ def run(api: Api, config: Config) -> None:
 class _Daemon:
     def __init__(self, api: Api, config: Config) -> None:
         self._api, self._config = api, config
-        self._rulebook = Rulebook(config.rules)
+        self._rulebook = Rulebook(config.rules, has_webhook=config.webhook is not None)
+        self._webhook = Webhook(config.webhook, self._desk) if config.webhook else None
         self._replica: Replica | None = None
 
     async def serve(self) -> None:
@@ -43,7 +47,9 @@ class _Daemon:
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, ending.set)
         loop.add_signal_handler(signal.SIGHUP, lambda: self._replica.reload_rules() if self._replica else None)
-        port = await _listen(application(lambda: self._replica), self._config.listen)
+        port = await _listen(application(lambda: self._replica, self._webhook), self._config.listen)
+        if self._webhook and self._config.webhook:
+            await _listen(self._webhook.application, self._config.webhook.listen, self._webhook.credentials.tls)
         log("info", f"helm-guardian {__version__} listens on {self._config.listen[0]}:{port}")
         starting, ended = _in_background(lambda: self._start(port)), asyncio.ensure_future(ending.wait())
         either: list[asyncio.Future[Any]] = [starting, ended]
@@ -71,13 +77,18 @@ class _Daemon:
         scope = ", ".join(self._config.namespaces) or "all namespaces"
         log("info", f"guarding {scope} of {self._api.server}; memory: {self._replica.store.name}")
         self._replica.start()
+        if self._webhook:
+            self._replica.every(1, "the webhook's certificate", self._webhook.credentials.reload)
+
+    def _desk(self) -> Desk | None:
+        return self._replica.desk if self._replica else None
 
 
-async def _listen(app: web.Application, address: tuple[str, int]) -> int:
+async def _listen(app: web.Application, address: tuple[str, int], tls: ssl.SSLContext | None = None) -> int:
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
     try:
-        await web.TCPSite(runner, address[0] or None, address[1]).start()
+        await web.TCPSite(runner, address[0] or None, address[1], ssl_context=tls).start()
     except OSError as error:
         raise GuardianError(f"cannot listen on {address[0]}:{address[1]}: {error.strerror}") from None
     port: int = runner.addresses[0][1]

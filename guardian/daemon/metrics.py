@@ -12,10 +12,10 @@ from guardian.model.report import finding_labels
 Samples = Iterable[tuple[Mapping[str, str], float]]
 
 
-def registry_for(current: Callable[[], Replica | None]) -> CollectorRegistry:
+def registry_for(current: Callable[[], Replica | None], admissions: Mapping[str, int]) -> CollectorRegistry:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    registry.register(_Metrics(current))
+    registry.register(_Metrics(current, admissions))
     return registry
 
 
@@ -28,14 +28,16 @@ def _metric(name: str, meaning: str, samples: Samples | float) -> Metric:
 
 
 class _Metrics(Collector):
-    def __init__(self, current: Callable[[], Replica | None]) -> None:
-        self._current = current
+    def __init__(self, current: Callable[[], Replica | None], admissions: Mapping[str, int]) -> None:
+        self._current, self._admissions = current, admissions
 
     def collect(self) -> Iterator[Metric]:
         replica = self._current()
         leading = bool(replica and replica.leading)
         yield _metric("build_info", "The version that runs.", [({"version": __version__}, 1)])
         yield _metric("leader", "1 on the replica that scans, notifies and exports findings.", leading)
+        results = [({"result": result}, n) for result, n in self._admissions.items()]
+        yield _metric("admission_requests_total", "Requests to the admission webhook.", results)
         if replica is None:
             return
         yield _metric("rules_reload_success", "0 while the rules on disk are refused.", replica.rulebook.sound)

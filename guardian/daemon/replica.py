@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from guardian.admission.desk import Desk
 from guardian.collect.scan import Collector
 from guardian.daemon.config import Config
 from guardian.daemon.couriers import Couriers
@@ -33,6 +34,7 @@ from guardian.store.file import FileStore
 from guardian.store.ledger import Ledger
 
 _TICK = 0.5
+_NOTED = 0.25  # a request is noted before it takes effect
 
 
 class Replica:
@@ -50,6 +52,7 @@ class Replica:
             {(action, result): 0 for action in Action for result in RESULTS}
         )
         self.patrol = Patrol(self.guard, config, lambda: self.leading, self.pulses)
+        self.desk = Desk(self.guard, store.namespace if isinstance(store, ClusterStore) else api.login.pod_namespace)
         self.couriers = Couriers(api, config, self.ledger, lambda: self.leading)
         self.couriers.configure(rulebook.rules)
         # No two live processes share a host and a port, so a container that restarts takes its own lease straight back.
@@ -74,16 +77,18 @@ class Replica:
         if isinstance(self.store, ClusterStore):
             subject = Subject(CONFIG_MAPS, self.store.namespace, f"{ROLE} in (memory,store)", role="memory")
             Watch(self.store.api, subject, self._on_memory, self._reload_memory)
-            self._every(RENEW_EVERY, "the lease", self._renew)
+            self.every(RENEW_EVERY, "the lease", self._renew)
         elif isinstance(self.store, FileStore):
-            self._every(_TICK, "the state file", partial(self._poll_file, self.store))
-        self._every(_TICK / 2, "taking office", self._mind_office)
-        self._every(_TICK, "the rules", self._mind_rules)
+            self.every(_TICK, "the state file", partial(self._poll_file, self.store))
+        self.every(_TICK / 2, "taking office", self._mind_office)
+        self.every(_TICK, "the rules", self._mind_rules)
+        keep_running("noting who acts", lambda: self.patrol.agenda.add(self.desk.write_notes(1), _NOTED), self._stopped)
         self.patrol.start(self._stopped)
 
     def stop(self) -> None:
         self._stopped.set()
         with surviving("stopping"):
+            self.desk.write_notes(0)
             self.ledger.flush()
         if self._lease:
             with surviving("giving up the lease"):
@@ -99,7 +104,7 @@ class Replica:
     def reload_rules(self) -> None:
         self._reload_asked = True
 
-    def _every(self, seconds: float, name: str, job: Callable[[], None]) -> None:
+    def every(self, seconds: float, name: str, job: Callable[[], None]) -> None:
         def step() -> None:
             with self.pulses.working(name):
                 job()
@@ -165,7 +170,7 @@ class Replica:
         release = release_of(obj)
         version = None if event == "DELETED" else text(obj, "metadata", "resourceVersion")
         if self.guard.scope.covers(release) and self.ledger.refresh(release, version):
-            self.patrol.agenda.add([release])
+            self.patrol.agenda.add([release], _NOTED)
 
     def _reload_memory(self) -> None:
         self.patrol.agenda.add(self.ledger.reload())

@@ -10,12 +10,13 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from guardian.daemon.metrics import registry_for
 from guardian.daemon.replica import Replica
+from guardian.daemon.webhook import Webhook
 from guardian.model.report import report_json
 
 
-def application(current: Callable[[], Replica | None]) -> web.Application:
+def application(current: Callable[[], Replica | None], webhook: Webhook | None) -> web.Application:
     """`current` gives None until the store could be opened."""
-    registry = registry_for(current)
+    registry = registry_for(current, webhook.results if webhook else {})
 
     def started() -> Replica:
         if replica := current():

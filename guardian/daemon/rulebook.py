@@ -12,8 +12,8 @@ from guardian.rules.schema import Rules
 
 
 class Rulebook:
-    def __init__(self, path: Path | None) -> None:
-        self._path = path
+    def __init__(self, path: Path | None, *, has_webhook: bool) -> None:
+        self._path, self._has_webhook = path, has_webhook
         self._loaded = self._seen = self._sources()
         self.rules = self._load()
         self.sound, self.reloads = True, 0
@@ -43,6 +43,8 @@ class Rulebook:
         require_senders(rules)
         for warning in warnings(rules):
             log("warning", warning)
+        if rules.protect and not self._has_webhook:
+            log("warning", "the rules have 'protect', which protects nothing without the admission webhook")
         return rules
 
     def _sources(self) -> list[Source] | None:

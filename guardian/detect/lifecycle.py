@@ -58,7 +58,7 @@ def has_expired(memory: Memory, view: ReleaseView, now: float) -> bool:
     """Whether nothing is left to remember. An accepted removal must outlast its orphans, or they would alarm anew."""
     if not view.known or view.records or memory.findings or memory.announced or memory.outbox:
         return False
-    if memory.silence or memory.backup or memory.repair:
+    if memory.silence or memory.backup or memory.repair or memory.attempts:
         return False
     if memory.accepted and (orphans(memory, view) or not view.searched):
         return False
@@ -100,6 +100,7 @@ def _describe(memory: Memory, view: ReleaseView) -> Memory:
         record_uid=newest.uid,
         labels=dict(newest.labels or {}),
         manager=memory.manager if view.manager is None else view.manager,
+        pre_delete=tuple(obj for obj, hook in view.hooks.items() if "pre-delete" in hook.events),
         chart=body.chart if body else memory.chart,
         chart_version=body.chart_version if body else memory.chart_version,
         target_namespace=body.namespace if body else memory.target_namespace,

@@ -31,7 +31,7 @@ def announce(memory: Memory, rules: Rules, now: float) -> Memory:
         elif old is None or old.status == "withdrawn":
             announced.append(new)
             news.append(new)
-        elif _headline(old) != _headline(new):
+        elif _headline(old) != _headline(new) or (finding.actor and not old.finding.actor):
             announced.append(replace(new, to=tuple(dict.fromkeys(new.to + _stateless(old.to, rules)))))
             news += [replace(old, status="withdrawn", time=now), new]
         else:

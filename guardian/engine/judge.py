@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 
+from guardian.detect.actors import TAKES_EFFECT, Evidence
 from guardian.detect.case import Case
 from guardian.detect.findings import find, track
 from guardian.detect.glimpses import Glimpse, recall
@@ -24,10 +25,14 @@ def judge(
     observed = observe(recall(memory, view, glimpses, now), view, now, expected=expected)
     if view.known and observed.silence:
         observed = apply_silence(memory, observed, orphaned=not view.records and bool(orphans(observed, view)), now=now)
+    evidence = Evidence(memory, view, now) if view.known else None
+    observed = evidence.into_memory(memory, observed) if evidence else observed
     case = Case(observed, view, now, hints, expected)
     find(case)
     findings, ignored = [], set()
     for key, finding in (case.carried | case.found).items():
+        if evidence and key in case.found:
+            finding = evidence.into_finding(finding, observed)
         if decided := decide(rules, finding, case.memory, now):
             # Time alone must not open a finding that could not be looked at.
             unproved = key not in case.found and finding.state == "waiting"
@@ -35,6 +40,7 @@ def judge(
         else:
             ignored.add(key)
     after = track(case.memory, tuple(sorted(findings, key=lambda finding: str(finding.key))), now, ignored)
+    after = evidence.into_trail(after) if evidence else after
     if not expected and has_expired(after, view, now):
         return None
     return memory if after == memory else replace(after, looks=memory.looks + 1)
@@ -44,4 +50,5 @@ def next_change(memory: Memory, rules: Rules, now: float) -> float:
     """When time alone will next change a verdict, to the second. Infinity if never."""
     times = [fires_at(rules, finding, memory) for finding in memory.findings if finding.state == "waiting"]
     times += [memory.silence.until] if memory.silence else []
+    times += [attempt.time + TAKES_EFFECT for attempt in memory.attempts]
     return min((time for time in times if time > now), default=math.inf)

@@ -86,6 +86,13 @@ class Finding:
         return self.check, self.object
 
     @property
+    def told(self) -> str:
+        """The message for a person, with who did it."""
+        if self.actor is None:
+            return self.message
+        return f"By {self.actor.user}{f' (pod {self.actor.pod})' if self.actor.pod else ''}: {self.message}"
+
+    @property
     def urgency(self) -> tuple[bool, int, bool, float, ReleaseId, str]:
         """Sorts the worst first."""
         return self.state != "firing", -self.severity.rank, not self.down, self.since, self.release, str(self.key)

@@ -6,6 +6,7 @@ These classes are the stored format. A new field needs a default; any other chan
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
+from guardian.model.attempt import Attempt, Refusing
 from guardian.model.finding import Actor, Check, Finding
 from guardian.model.ids import ObjectId, ReleaseId
 from guardian.model.notice import Notice
@@ -94,6 +95,11 @@ class Memory:
     accepted: float | None = None  # when someone said that the removal was meant
     reinstalls: int = 0
     reinstalled_at: float | None = None
+    reinstalled_by: Actor | None = None  # who removed it the last time
+
+    pre_delete: tuple[ObjectId, ...] = ()  # hooks carry no mark of their release
+    attempts: tuple[Attempt, ...] = ()
+    refusing: Refusing | None = None
 
     findings: tuple[Finding, ...] = ()
     told: Told | None = None

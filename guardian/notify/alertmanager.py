@@ -31,7 +31,7 @@ def _alert(notice: Notice) -> Json:
     finding, now = notice.finding, time.time()
     annotations = {
         "summary": f"{finding.check}: {finding.release}",
-        "description": finding.message,
+        "description": finding.told,
         "hint": finding.hint,
     }
     annotations |= {"cause": finding.cause or "", "actor": finding.actor.user if finding.actor else ""}

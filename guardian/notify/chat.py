@@ -87,7 +87,7 @@ def _detail(notice: Notice) -> str:
     finding = notice.finding
     if notice.repair:
         return notice.repair.message
-    return f"It was: {finding.message}" if notice.status == "resolved" else f"{finding.message}\n{finding.hint}"
+    return f"It was: {finding.message}" if notice.status == "resolved" else f"{finding.told}\n{finding.hint}"
 
 
 def _inert(text: str) -> str:

@@ -23,7 +23,7 @@ class Events(Receiver):
     def _post(self, notice: Notice) -> None:
         finding, firing = notice.finding, notice.status == "firing"
         reason = finding.check + ("" if firing else "Resolved")
-        message = f"{finding.release}: {'' if firing else 'It was: '}{finding.message}"
+        message = f"{finding.release}: {'' if firing else 'It was: '}{finding.told}"
         warning = firing and finding.severity is not Severity.INFO
         if outcome := notice.repair:
             reason, message = f"Repair{outcome.result.title()}", f"{finding.release}: {outcome.message}"

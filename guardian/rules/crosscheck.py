@@ -29,8 +29,9 @@ def cross_check(documents: Sequence[Node]) -> Iterator[Mistake]:
     settings = [node for document in documents if (node := document.get("repairs"))]
     for node in settings[1:]:
         yield Mistake(node.key_place or node.place, f"'repairs' is given twice, first at {settings[0].place}")
-    for matcher in (entry for document in documents for entry in document.each("backup")):
-        yield from _on_a_release(matcher, "backup")
+    for section in ("backup", "protect"):
+        for matcher in (entry for document in documents for entry in document.each(section)):
+            yield from _on_a_release(matcher, section)
 
 
 def _on_a_release(matcher: Node, section: str) -> Iterator[Mistake]:

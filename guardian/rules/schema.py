@@ -144,6 +144,7 @@ class Rules(Section):
 
     api_version: ApiVersion = Field(alias="apiVersion")
     expect: Many[Expectation] = Field((), description="Releases that must exist, even with no memory of them.")
+    protect: Many[Matcher] = Field((), description="Releases whose removal is refused. Needs the admission webhook.")
     backup: Many[Matcher] = Field(
         (), description="Releases whose last deployed record is kept. A restore rule implies it."
     )

@@ -1,0 +1,129 @@
+"""Answers requests, and writes down who asked. The writing comes after the answer, so that it delays no one."""
+
+import queue
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial, reduce
+
+from guardian.admission.protection import Protection, is_controller
+from guardian.admission.request import Asked
+from guardian.engine.guard import Guard
+from guardian.model.attempt import Act, Attempt, Refusing
+from guardian.model.ids import ReleaseId
+from guardian.model.memory import Memory
+from guardian.rules.match import matches
+
+_MOST_ATTEMPTS = 500
+_MOST_WAITING = 10_000
+_ONE_COMMAND = 5  # seconds between the requests of one command
+_DOING = {Act.UNINSTALL: "An uninstall", Act.PRE_DELETE: "An uninstall"}
+
+Note = Callable[[Memory], Memory]
+
+
+class Desk:
+    def __init__(self, guard: Guard, home: str) -> None:
+        """`home` is the guardian's own namespace, which it leaves alone."""
+        self._guard, self._home = guard, home
+        self._protection = Protection(guard.collector.api, guard.scope)
+        self._notes: queue.Queue[tuple[ReleaseId, Note]] = queue.Queue(_MOST_WAITING)
+
+    def concerned(self, asked: Asked) -> list[Memory]:
+        """From memory alone."""
+        obj, ledger = asked.object, self._guard.ledger
+        if self._home == (obj.name if asked.act is Act.DELETE_NAMESPACE else obj.namespace) and self._home:
+            return []
+        if asked.record:
+            found = [ledger.get(asked.record.release)]
+        elif asked.act is Act.DELETE_OBJECT:
+            found = self._marked(asked.marked) if asked.marked and asked.marked.valid else []
+        elif asked.act is Act.PRE_DELETE:
+            found = [memory for memory in ledger.memories().values() if obj in memory.pre_delete]
+        else:
+            found = [m for m in ledger.memories().values() if m.has_records and _lives_in(m, obj.name)]
+        return [m for m in found if self._guard.scope.covers(m.release) and m.release.namespace != self._home]
+
+    def protected(self, asked: Asked, memories: list[Memory]) -> list[Memory]:
+        if asked.act is Act.REVISE or is_controller(asked.actor.user):
+            return []
+        matchers = self._guard.rules.protect
+        return [memory for memory in memories if any(matches(matcher, memory) for matcher in matchers)]
+
+    def refusal(self, asked: Asked, protected: list[Memory]) -> Memory | None:
+        """The release that must not go. Reads afresh, so that a silence counts as soon as its command has returned."""
+        for memory in protected:
+            stored = self._guard.ledger.store.read(memory.release)
+            memory = stored.memory if stored else memory
+            allowed = memory.silenced(time.time()) and memory.silence and memory.silence.allow_removal
+            if not allowed and self._protection.refuses(asked, memory):
+                return memory
+        return None
+
+    def explanation(self, memory: Memory) -> str:
+        """For someone who is using another kubeconfig than the daemon's."""
+        hints = replace(self._guard.hints, context="", kubeconfig="")
+        way = hints.guardian("silence", memory.release, "--allow-removal")
+        return f"helm-guardian protects {memory.release}. To remove it on purpose, first run: {way}"
+
+    def let_through(self, asked: Asked, memories: list[Memory], at: float) -> None:
+        if asked.act is not Act.PRE_DELETE and not asked.actor.user.endswith(":namespace-controller"):
+            attempt = Attempt(at, asked.act, asked.actor, asked.object, asked.uid)
+            for memory in memories:
+                self._note(asked, memory, partial(_with_attempt, attempt))
+
+    def turned_away(self, asked: Asked, memory: Memory, at: float) -> None:
+        self._note(asked, memory, partial(_with_refusal, asked, at))
+
+    def write_notes(self, patience: float) -> list[ReleaseId]:
+        """Saves all that is waiting, with one write a release."""
+        notes: dict[ReleaseId, list[Note]] = defaultdict(list)
+        try:
+            while True:
+                release, note = self._notes.get(timeout=patience, block=not notes)
+                notes[release].append(note)
+        except queue.Empty:
+            pass
+        for release, changes in notes.items():
+            self._guard.ledger.update(release, partial(reduce, lambda memory, note: note(memory), changes))
+        return list(notes)
+
+    def _note(self, asked: Asked, memory: Memory, note: Note) -> None:
+        if not asked.dry_run and not self._notes.full():
+            self._notes.put_nowait((memory.release, note))
+
+    def _marked(self, marked: ReleaseId) -> list[Memory]:
+        """The annotations name the target namespace, and the records may be in another."""
+        memory = self._guard.ledger.get(marked)
+        if memory.has_records:
+            return [memory]
+        others = self._guard.ledger.memories().values()
+        return [m for m in others if (m.target_namespace, m.release.name) == marked] or [memory]
+
+
+def _lives_in(memory: Memory, namespace: str) -> bool:
+    places = (obj.id.name if obj.id.kind == "Namespace" else obj.id.namespace for obj in memory.objects)
+    return namespace == memory.release.namespace or namespace in places
+
+
+def _with_attempt(attempt: Attempt, memory: Memory) -> Memory:
+    attempts = (*memory.attempts, attempt)
+    if len(attempts) > _MOST_ATTEMPTS:  # a large release's objects must not push out its uninstall
+        attempts = tuple(sorted(attempts, key=lambda a: (a.act is not Act.DELETE_OBJECT, a.time))[-_MOST_ATTEMPTS:])
+    return replace(memory, attempts=attempts)
+
+
+def _with_refusal(asked: Asked, at: float, memory: Memory) -> Memory:
+    """One entry for one command. An uninstall asks once for each object, so a repeat is another command."""
+    run, user = memory.refusing, asked.actor.user
+    if run and run.user == user and at - run.time < _ONE_COMMAND and asked.uid not in run.uids:
+        # Helm gets as far as the records only if it had no object to delete.
+        purge = asked.act is Act.DELETE_RECORD and (asked.collection or not run.uids)
+        own_namespace = asked.act is Act.DELETE_NAMESPACE and any(obj.id == asked.object for obj in memory.objects)
+        if purge or own_namespace or asked.act is Act.DELETE_OBJECT:
+            return replace(memory, refusing=Refusing(user, at, (*run.uids, asked.uid)[-_MOST_ATTEMPTS:]))
+    goes_on = asked.act is Act.UNINSTALL or asked.collection
+    memory = replace(memory, refusing=Refusing(user, at, (asked.uid,) * asked.collection) if goes_on else None)
+    what = _DOING.get(asked.act) or f"Deleting {asked.object}"
+    return memory.noting(at, "refused", f"{what} was refused, as the release is protected.", actor=asked.actor)

@@ -1,0 +1,78 @@
+"""Reads an AdmissionReview into what it means for Helm. Only metadata is kept."""
+
+from dataclasses import dataclass
+
+from guardian.collect.objects import annotated_release
+from guardian.helm.codec import read_header
+from guardian.model import ids
+from guardian.model.attempt import Act
+from guardian.model.fields import Json, mapping, mappings, text
+from guardian.model.finding import Actor, actor_of
+from guardian.model.ids import ObjectId, ReleaseId
+from guardian.model.record import LEAVING, Driver, Record, record_name
+
+_DRIVERS: dict[str, Driver] = {"Secret": "secret", "ConfigMap": "configmap"}
+
+
+@dataclass(frozen=True, slots=True)
+class Asked:
+    act: Act
+    object: ObjectId
+    uid: str
+    actor: Actor
+    dry_run: bool
+    collection: bool  # one of the objects of a deletecollection
+    record: Record | None = None
+    marked: ReleaseId | None = None  # by Helm's annotations, which name the target namespace
+    owned: bool = False
+
+
+def read_request(request: Json) -> Asked | None:
+    """None if it is of no concern."""
+    operation, old = text(request, "operation"), mapping(request, "oldObject")
+    subject = old if operation == "DELETE" else mapping(request, "object")
+    metadata, actor = mapping(subject, "metadata"), actor_of(mapping(request, "userInfo"), "admission")
+    if actor is None or text(request, "subResource") or text(old, "metadata", "deletionTimestamp"):
+        return None
+    kind = text(request, "kind", "group"), text(request, "kind", "kind")
+    generated = operation == "CREATE" and text(metadata, "generateName")  # a record knows such a hook by no name
+    obj = ObjectId(*kind, text(metadata, "namespace"), "" if generated else text(metadata, "name"))
+    record = _record(subject, obj)
+    if act := _act_on_record(operation, record, old) if record else _act_on_object(operation, obj, subject):
+        return Asked(
+            act,
+            obj,
+            text(metadata, "uid"),
+            actor,
+            request.get("dryRun") is True,
+            operation == "DELETE" and not text(request, "name"),
+            record,
+            annotated_release(subject),
+            bool(mappings(metadata, "ownerReferences")),
+        )
+    return None
+
+
+def _record(subject: Json, obj: ObjectId) -> Record | None:
+    if obj.group or obj.kind not in _DRIVERS or not (obj.name and obj.namespace):
+        return None
+    record = read_header(subject, _DRIVERS[obj.kind])
+    genuine = record and record.release.valid and record.name == record_name(record.release, record.revision)
+    return record if genuine else None
+
+
+def _act_on_record(operation: str, record: Record, old: Json) -> Act | None:
+    if operation == "CREATE":
+        return Act.REVISE
+    if operation == "DELETE":
+        return Act.DELETE_RECORD if record.status == "deployed" else None  # the rest is pruning, or an uninstall's end
+    leaves = record.status in LEAVING and text(old, "metadata", "labels", "status") not in LEAVING
+    return Act.UNINSTALL if leaves else None
+
+
+def _act_on_object(operation: str, obj: ObjectId, subject: Json) -> Act | None:
+    if operation == "CREATE":
+        return Act.PRE_DELETE if "pre-delete" in text(subject, "metadata", "annotations", ids.HOOK) else None
+    if operation != "DELETE":
+        return None
+    return Act.DELETE_NAMESPACE if obj.type == ids.NAMESPACE else Act.DELETE_OBJECT

@@ -1,0 +1,123 @@
+"""The admission webhook's own TLS port. Whatever goes wrong, the request is allowed."""
+
+import asyncio
+import hmac
+import json
+import re
+import ssl
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from aiohttp import web
+
+from guardian.admission.desk import Desk
+from guardian.admission.request import read_request
+from guardian.daemon.config import WebhookConfig
+from guardian.daemon.logs import log
+from guardian.daemon.loops import surviving
+from guardian.model.errors import GuardianError
+from guardian.model.fields import Json, mapping, text
+
+MAX_BODY = 8 << 20  # an update of a full record carries it twice, in base64
+_BUDGET = 2.3  # seconds, of the 3 that the API server waits
+_TOKEN = re.compile(rb"[\w.~-]{16,200}")
+
+
+class Credentials:
+    """Follows its files, so that a renewed certificate needs no restart."""
+
+    def __init__(self, config: WebhookConfig) -> None:
+        self._config, self.tls = config, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self._seen: list[bytes] = []
+        self.token = b""
+        self.reload()
+
+    def reload(self) -> None:
+        config = self._config
+        found = [_read(path) for path in (config.cert, config.key, config.token_file)]
+        if found == self._seen:
+            return
+        renewal, self._seen, token = bool(self._seen), found, found[2].strip()
+        if not _TOKEN.fullmatch(token):
+            raise GuardianError(
+                f"the token in {config.token_file} must be 16 to 200 letters, digits, '-', '_', '.' or '~'"
+            )
+        try:
+            for context in (
+                ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER),
+                self.tls,
+            ):  # a failed load would spoil the one in use
+                context.load_cert_chain(config.cert, config.key, password=b"")
+        except OSError:
+            raise GuardianError(f"{config.cert} and {config.key} are not a certificate and its key, in PEM") from None
+        self.token = token
+        if renewal:
+            log("info", "the webhook's certificate and token were reloaded")
+
+
+def _read(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(1 << 20)
+    except OSError as error:
+        raise GuardianError(f"cannot read {path}: {error.strerror}") from None
+
+
+class Webhook:
+    def __init__(self, config: WebhookConfig, desk: Callable[[], Desk | None]) -> None:
+        self.credentials, self._desk = Credentials(config), desk
+        self._readers = ThreadPoolExecutor(16, "admission")
+        self.results: Counter[str] = Counter(allowed=0, refused=0, doubted=0, rejected=0)
+        self.application = web.Application(client_max_size=MAX_BODY)
+        self.application.router.add_post("/admit/{token}", self._admit)
+
+    async def _admit(self, request: web.Request) -> web.Response:
+        try:
+            review = await self._review(request)
+        except web.HTTPException:
+            self.results["rejected"] += 1
+            raise
+        result, refusal = "doubted", None
+        with surviving("allowing a request unjudged"):
+            result, refusal = await self._judge(review)
+        self.results[result] += 1
+        answer: Json = {"uid": text(review, "uid"), "allowed": refusal is None}
+        if refusal:  # Helm hides a refusal's text, and prints a warning
+            answer |= {"status": {"code": 403, "message": refusal}, "warnings": [refusal]}
+        return web.json_response({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": answer})
+
+    async def _review(self, request: web.Request) -> Json:
+        if not hmac.compare_digest(request.match_info["token"].encode(errors="replace"), self.credentials.token):
+            raise web.HTTPForbidden(text="wrong token\n")
+        if (request.content_length or 0) > MAX_BODY:
+            raise web.HTTPRequestEntityTooLarge(MAX_BODY, request.content_length or 0)
+        try:
+            review = mapping(json.loads(await request.read()), "request")
+        except (ValueError, RecursionError):
+            review = {}
+        if not text(review, "uid"):
+            raise web.HTTPBadRequest(text="not an AdmissionReview\n")
+        return review
+
+    async def _judge(self, review: Json) -> tuple[str, str | None]:
+        desk, asked, at = self._desk(), read_request(review), time.time()
+        if desk is None or asked is None:
+            return "allowed" if desk else "doubted", None
+        memories, result = desk.concerned(asked), "allowed"
+        if protected := desk.protected(asked, memories):
+            result = "doubted"
+            with surviving(f"allowing a request on {protected[0].release} unjudged"):
+                reading = asyncio.get_running_loop().run_in_executor(self._readers, desk.refusal, asked, protected)
+                try:
+                    refused = await asyncio.wait_for(reading, _BUDGET)
+                except TimeoutError:
+                    raise GuardianError("its records could not be read in time") from None
+                if refused:
+                    desk.turned_away(asked, refused, at)
+                    return "refused", desk.explanation(refused)
+                result = "allowed"
+        desk.let_through(asked, memories, at)
+        return result, None

@@ -1,0 +1,132 @@
+"""Names who did it, once a look shows that what they attempted has happened. Without evidence it names no one."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from guardian.model.attempt import Act, Attempt
+from guardian.model.finding import Actor, Check, Finding
+from guardian.model.ids import ObjectId, namespace_id
+from guardian.model.memory import Entry, Memory
+from guardian.model.record import LEAVING, record_name
+from guardian.model.snapshot import Live, ReleaseView, Sighting, is_gone
+from guardian.model.times import MINUTE
+
+TAKES_EFFECT = 3  # seconds; an attempt that a later look does not bear out was refused by something else
+_KEPT = 2 * MINUTE  # outlasts a failover
+_AT_ONCE = 0.05
+_REVISION_EVENTS = ("installed", "upgraded", "rolled-back", "failed")
+
+
+class Evidence:
+    def __init__(self, memory: Memory, view: ReleaseView, now: float) -> None:
+        self._view, self._now = view, now
+        newest = view.records[-1].uid if view.records else ""
+        self._current = [a for a in memory.attempts if now - a.time < _KEPT or (a.uid == newest and self._happened(a))]
+        self._proved = [attempt for attempt in self._current if self._happened(attempt)]
+
+    def into_memory(self, before: Memory, memory: Memory) -> Memory:
+        """`before` is as the last look left it."""
+        if memory.reinstalled_at != before.reinstalled_at:
+            remover = before.removal.actor if before.removal else None
+            memory = replace(memory, reinstalled_by=remover or self._last(Act.UNINSTALL))
+        if memory.removal and not memory.removal.actor:
+            memory = replace(memory, removal=replace(memory.removal, actor=self._remover(memory.removal.cause)))
+        return replace(memory, attempts=tuple(filter(self._is_of_use, self._current))) if memory.attempts else memory
+
+    def into_finding(self, finding: Finding, memory: Memory) -> Finding:
+        previous = memory.finding(*finding.key)
+        same = previous and previous.first_seen == finding.first_seen and finding.check is not Check.RELEASE_REINSTALLED
+        return replace(finding, actor=self._behind(finding, memory) or (previous.actor if previous and same else None))
+
+    def into_trail(self, memory: Memory) -> Memory:
+        """Also into entries written a moment ago: word from another replica can come after the look."""
+        if not self._proved:
+            return memory
+        since = min(attempt.time for attempt in self._proved) - TAKES_EFFECT
+        latest = {(entry.event, entry.revision, entry.check, entry.object): entry for entry in memory.trail}.values()
+        named = {e.number: self._author(e, memory) for e in latest if e.time >= since and e.actor is None}
+        trail = tuple(replace(e, actor=actor) if (actor := named.get(e.number)) else e for e in memory.trail)
+        return replace(memory, trail=trail)
+
+    def _author(self, entry: Entry, memory: Memory) -> Actor | None:
+        if entry.event in _REVISION_EVENTS:
+            return self._reviser(entry.revision)
+        if entry.event == "firing" and entry.check:
+            finding = memory.finding(entry.check, entry.object)
+            return finding.actor if finding else None
+        return {
+            "uninstalling": self._last(Act.UNINSTALL),
+            "removed": memory.removal.actor if memory.removal else None,
+            "reinstalled": memory.reinstalled_by,
+        }.get(entry.event)
+
+    def _behind(self, finding: Finding, memory: Memory) -> Actor | None:
+        match finding.check:
+            case Check.RELEASE_PENDING | Check.RELEASE_FAILED:
+                return self._reviser(finding.revision) if self._view.status != "superseded" else None
+            case Check.RELEASE_UNINSTALLING:
+                return self._last(Act.UNINSTALL)
+            case Check.RELEASE_VANISHED:
+                return memory.removal.actor if memory.removal else None
+            case Check.RELEASE_ORPHANED:
+                return self._last(Act.UNINSTALL) or self._last(Act.DELETE_RECORD)
+            case Check.RELEASE_REINSTALLED:
+                return memory.reinstalled_by
+            case Check.OBJECT_MISSING | Check.OBJECT_TERMINATING | Check.OBJECT_RECREATED if finding.object:
+                return self._deleter(finding, finding.object, memory)
+        return None
+
+    def _deleter(self, finding: Finding, obj: ObjectId, memory: Memory) -> Actor | None:
+        # The controller that empties a namespace does so for whoever deleted it.
+        if person := self._last(Act.DELETE_NAMESPACE, obj if obj.kind == "Namespace" else namespace_id(obj.namespace)):
+            return person
+        uid = next((remembered.uid for remembered in memory.objects if remembered.id == obj), None)
+        of_this_one = finding.check is not Check.OBJECT_RECREATED and uid
+        return _latest(a for a in self._proved if a.object == obj and (not of_this_one or a.uid == uid))
+
+    def _remover(self, cause: str) -> Actor | None:
+        if cause == "namespace-deleted":
+            return self._last(Act.DELETE_NAMESPACE, namespace_id(self._view.release.namespace))
+        if uninstaller := self._last(Act.UNINSTALL):
+            return uninstaller
+        by_hand = [attempt for attempt in self._proved if attempt.act in (Act.DELETE_RECORD, Act.DELETE_OBJECT)]
+        alone = len({attempt.actor.user for attempt in by_hand}) == 1
+        return self._last(Act.DELETE_RECORD) if alone and cause == "unknown" else None
+
+    def _reviser(self, revision: int | None) -> Actor | None:
+        name = record_name(self._view.release, revision or 0)
+        return _latest(a for a in self._proved if a.act is Act.REVISE and a.object.name == name)
+
+    def _last(self, act: Act, obj: ObjectId | None = None) -> Actor | None:
+        return _latest(attempt for attempt in self._proved if attempt.act is act and obj in (None, attempt.object))
+
+    def _happened(self, attempt: Attempt) -> bool:
+        view = self._view
+        record = next((record for record in view.records if record.uid == attempt.uid), None)
+        match attempt.act:
+            case Act.REVISE:
+                return record is not None
+            case Act.UNINSTALL:
+                return record is None or record.status in LEAVING
+            case Act.DELETE_RECORD:
+                return record is None
+            case Act.DELETE_NAMESPACE if attempt.object.name == view.release.namespace:
+                return _went(view.namespace, attempt.uid)
+        return _went(view.sighting(attempt.object), attempt.uid)
+
+    def _is_of_use(self, attempt: Attempt) -> bool:
+        if not self._happened(attempt):
+            return self._now - attempt.time < TAKES_EFFECT
+        # Once the release is back, its last removal says nothing about its next.
+        return self._view.status != "deployed" or attempt.act not in (Act.UNINSTALL, Act.DELETE_RECORD)
+
+
+def _went(seen: Sighting, uid: str) -> bool:
+    return is_gone(seen) or (isinstance(seen, Live) and seen.uid != uid)
+
+
+def _latest(attempts: Iterable[Attempt]) -> Actor | None:
+    """An earlier attempt on the same thing must have failed. Of two at once, there is no telling."""
+    ordered = sorted(attempts, key=lambda attempt: attempt.time)
+    users = {attempt.actor.user for attempt in ordered if ordered[-1].time - attempt.time < _AT_ONCE}
+    return ordered[-1].actor if len(users) == 1 else None

@@ -1,0 +1,36 @@
+"""What the admission webhook was asked. Part of the stored format."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from guardian.model.finding import Actor
+from guardian.model.ids import ObjectId
+
+
+class Act(StrEnum):
+    REVISE = "revise"  # creates a record: an install, upgrade or rollback
+    UNINSTALL = "uninstall"
+    PRE_DELETE = "pre-delete"  # creates a hook that an uninstall runs first
+    DELETE_RECORD = "delete-record"
+    DELETE_OBJECT = "delete-object"
+    DELETE_NAMESPACE = "delete-namespace"
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """Someone was let through. Whether it then happened, only a look can tell."""
+
+    time: float
+    act: Act
+    actor: Actor
+    object: ObjectId
+    uid: str
+
+
+@dataclass(frozen=True, slots=True)
+class Refusing:
+    """A command that goes on to other requests after its first was refused, as `helm uninstall` does."""
+
+    user: str
+    time: float
+    uids: tuple[str, ...] = ()
