@@ -1,16 +1,28 @@
 """The guardian's own chart in the sandbox, and a daemon that has only what the chart gives its pods."""
 
 import base64
+import json
+import shutil
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from sandbox.client import Client, Json, path
 from sandbox.daemon import Daemon
 from sandbox.helm import Helm
+from sandbox.process import free_ports
 
 CHART = Path(__file__).parent.parent / "deploy" / "chart"
 RESTRICTED = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
 NAME = "guardian"
+_INERT = """
+{{- define "guardian.webhook.configuration" -}}
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: inert-webhook}
+data: {configuration: {{ include "inert" . | fromYaml | toJson | quote }}}
+{{- end }}
+"""
 
 
 @dataclass(frozen=True)
@@ -34,8 +46,14 @@ class Installation:
         return f"--state=cluster:{self.namespace}"
 
     def install(self, values: Json | None = None) -> str:
-        """Or upgrade."""
-        return self.helm.upgrade(NAME, "--install", "--reset-values", chart=CHART, values=values)
+        """Or upgrade. The webhook's configuration is never live: see `configuration`, and `sandbox.admission`."""
+        chart = _with_inert_webhook(self.helm.plane.folder) if "webhook" in (values or {}) else CHART
+        return self.helm.upgrade(NAME, "--install", "--reset-values", chart=chart, values=values)
+
+    def configuration(self) -> Json:
+        """The ValidatingWebhookConfiguration that the last install would have made."""
+        configuration: Json = json.loads(self._get("configmaps", "inert-webhook")["data"]["configuration"])
+        return configuration
 
     def uninstall(self) -> None:
         self.helm.uninstall(NAME, "--ignore-not-found")
@@ -66,8 +84,10 @@ class Installation:
         return {verb for rule in granted for verb in rule["verbs"]}
 
     def arguments(self) -> list[str]:
-        """The container's, but for the address that it opens to the network."""
-        return [argument for argument in self.pod()["containers"][0]["args"] if not argument.startswith("--listen=")]
+        """The container's, but for the addresses that it opens to the network. The webhook's moves to loopback."""
+        kept = (argument for argument in self.pod()["containers"][0]["args"] if not argument.startswith("--listen="))
+        listen = "--webhook-listen="
+        return [f"{listen}127.0.0.1:{free_ports(1)[0]}" if a.startswith(listen) else a for a in kept]
 
     def mount(self, root: Path) -> None:
         """Writes the pod's Secret volumes under `root`, as the kubelet would. Call it again after an upgrade."""
@@ -92,6 +112,16 @@ class Installation:
 
     def _get(self, plural: str, name: str) -> Json:
         return self.helm.plane.client.get(path(plural, self.namespace, name))
+
+
+def _with_inert_webhook(parent: Path) -> Path:
+    """A copy of the chart that puts the configuration in a ConfigMap, as the API server must never dial a Service."""
+    chart = Path(tempfile.mkdtemp(prefix="chart-", dir=parent))
+    shutil.copytree(CHART, chart, dirs_exist_ok=True)
+    template = chart / "templates" / "_webhook.tpl"
+    before, after = template.read_text().split('define "guardian.webhook.configuration"')
+    template.write_text(f'{before}define "inert"{after}{_INERT}')
+    return chart
 
 
 def _rooted(text: str, root: Path) -> str:

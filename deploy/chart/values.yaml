@@ -22,6 +22,17 @@ rulesText: ""
 # An existing Secret to mount at /etc/guardian/secrets, for the receivers' urlFile.
 receiverSecret: ""
 
+# The admission webhook (docs/admission.md): names who acts on a release, and enforces the rules' `protect`.
+webhook:
+  enabled: false
+  # On the pods. The API server must be able to reach it.
+  port: 9814
+  certManager:
+    # Otherwise the chart makes a certificate, and keeps it across upgrades.
+    enabled: false
+    # Such as {kind: ClusterIssuer, name: internal}. Default: an authority of its own.
+    issuerRef: {}
+
 # The rights that repairs need (docs/install.md). What is repaired is up to the rules, whose `repairs.mode` must be enforce.
 repairs:
   enabled: false

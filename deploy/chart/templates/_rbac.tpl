@@ -71,6 +71,13 @@ subjects:
 {{- end }}
 {{- end }}
 
+{{/* Not empty if the rules protect a release. */}}
+{{- define "guardian.rulesProtect" -}}
+{{- range regexSplit "(?m)^---" (.Values.rulesText | default (toYaml .Values.rules)) -1 }}
+{{- if get (fromYaml . | default dict) "protect" }}yes{{ end }}
+{{- end }}
+{{- end }}
+
 {{/* A restore creates and patches, an unlock updates, and Helm's rollback also gets and deletes. */}}
 {{- define "guardian.repairVerbs" -}}
 [get, create, update, patch, delete]

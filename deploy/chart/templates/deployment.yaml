@@ -1,3 +1,5 @@
+{{- $certManager := and .Values.webhook.enabled .Values.webhook.certManager.enabled | default false }}
+{{- $webhookSecrets := compact (list (.Values.webhook.enabled | ternary "webhook" "") ($certManager | ternary "webhook-tls" "")) -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -60,6 +62,13 @@ spec:
             {{- if not .Values.events }}
             - --no-events
             {{- end }}
+            {{- if .Values.webhook.enabled }}
+            {{- $tls := $certManager | ternary "webhook-tls" "webhook" }}
+            - --webhook-listen=0.0.0.0:{{ .Values.webhook.port }}
+            - --webhook-cert=/etc/guardian/{{ $tls }}/tls.crt
+            - --webhook-key=/etc/guardian/{{ $tls }}/tls.key
+            - --webhook-token-file=/etc/guardian/webhook/token
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -72,6 +81,10 @@ spec:
           ports:
             - name: http
               containerPort: 9813
+            {{- if .Values.webhook.enabled }}
+            - name: webhook
+              containerPort: {{ .Values.webhook.port }}
+            {{- end }}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2
@@ -97,6 +110,9 @@ spec:
             {{- if .Values.receiverSecret }}
             - {name: secrets, mountPath: /etc/guardian/secrets, readOnly: true}
             {{- end }}
+            {{- range $webhookSecrets }}
+            - {name: {{ . }}, mountPath: /etc/guardian/{{ . }}, readOnly: true}
+            {{- end }}
             - {name: tmp, mountPath: /tmp}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
@@ -109,6 +125,11 @@ spec:
         - name: secrets
           secret:
             secretName: {{ quote . }}
+        {{- end }}
+        {{- range $webhookSecrets }}
+        - name: {{ . }}
+          secret:
+            secretName: {{ include "guardian.name" $ }}-{{ . }}
         {{- end }}
         - name: tmp
           emptyDir:

@@ -9,3 +9,8 @@ spec:
     - name: http
       port: 9813
       targetPort: http
+    {{- if .Values.webhook.enabled }}
+    - name: webhook
+      port: 443
+      targetPort: webhook
+    {{- end }}

@@ -1,0 +1,91 @@
+{{/* Takes the root, the token and the caBundle. No request matches two of its webhooks. */}}
+{{- define "guardian.webhook.configuration" -}}
+{{- $name := include "guardian.name" .root }}
+{{- $home := .root.Release.Namespace -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  {{- include "guardian.metadata" (dict "root" .root "name" (printf "%s.%s" $name $home) "clusterScoped" true) | nindent 2 }}
+  {{- if .root.Values.webhook.certManager.enabled }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ $home }}/{{ $name }}-webhook
+  {{- end }}
+webhooks:
+  - name: records.helm-guardian.internal
+    {{- include "guardian.webhook.common" . | nindent 4 }}
+    rules:
+      - {operations: [CREATE, UPDATE, DELETE], apiGroups: [""], apiVersions: [v1], resources: [secrets, configmaps]}
+    objectSelector:
+      matchLabels: {owner: helm}
+  - name: objects.helm-guardian.internal
+    {{- include "guardian.webhook.common" . | nindent 4 }}
+    rules:
+      - {operations: [DELETE], apiGroups: ["*"], apiVersions: ["*"], resources: ["*"]}
+    objectSelector:
+      matchLabels: {app.kubernetes.io/managed-by: Helm}
+    matchConditions:
+      - name: of-a-release
+        expression: >-
+          has(oldObject.metadata.annotations) && 'meta.helm.sh/release-name' in oldObject.metadata.annotations
+      - name: not-a-namespace
+        expression: >-
+          request.resource.group != '' || request.resource.resource != 'namespaces'
+      - name: not-a-record
+        expression: {{ include "guardian.webhook.notRecord" "oldObject" | quote }}
+      # A namespaceSelector lets every cluster-scoped object through.
+      - name: in-scope
+        expression: >-
+          has(oldObject.metadata.namespace) ||
+          has(oldObject.metadata.annotations) && 'meta.helm.sh/release-namespace' in oldObject.metadata.annotations &&
+          oldObject.metadata.annotations['meta.helm.sh/release-namespace'] != '{{ $home }}'
+          {{- with include "guardian.webhook.only" .root }} &&
+          oldObject.metadata.annotations['meta.helm.sh/release-namespace'] in {{ . }}
+          {{- end }}
+  - name: namespaces.helm-guardian.internal
+    {{- include "guardian.webhook.common" . | nindent 4 }}
+    rules:
+      - {operations: [DELETE], apiGroups: [""], apiVersions: [v1], resources: [namespaces]}
+  - name: hooks.helm-guardian.internal
+    {{- include "guardian.webhook.common" . | nindent 4 }}
+    rules:
+      - {operations: [CREATE], apiGroups: ["*"], apiVersions: ["*"], resources: ["*"]}
+    matchConditions:
+      - name: a-pre-delete-hook
+        expression: >-
+          has(object.metadata) && has(object.metadata.annotations) && 'helm.sh/hook' in object.metadata.annotations &&
+          object.metadata.annotations['helm.sh/hook'].contains('pre-delete')
+      - name: not-a-record
+        expression: {{ include "guardian.webhook.notRecord" "object" | quote }}
+{{- end }}
+
+{{- define "guardian.webhook.common" -}}
+admissionReviewVersions: [v1]
+failurePolicy: Ignore
+timeoutSeconds: 3
+sideEffects: NoneOnDryRun
+clientConfig:
+  service:
+    name: {{ include "guardian.name" .root | quote }}
+    namespace: {{ .root.Release.Namespace | quote }}
+    port: 443
+    path: /admit/{{ .token }}
+  {{- with .caBundle }}
+  caBundle: {{ . }}
+  {{- end }}
+namespaceSelector:
+  matchExpressions:
+    - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ .root.Release.Namespace | quote }}]}
+    {{- with include "guardian.webhook.only" .root }}
+    - {key: kubernetes.io/metadata.name, operator: In, values: {{ . }}}
+    {{- end }}
+{{- end }}
+
+{{/* The only namespaces that the guardian may read, as JSON. Empty if it may read all. */}}
+{{- define "guardian.webhook.only" -}}
+{{- if and .Values.namespaces (not .Values.rbac.clusterWide) }}{{ toJson .Values.namespaces }}{{ end }}
+{{- end }}
+
+{{/* CEL. Takes the name of the variable that holds the object. */}}
+{{- define "guardian.webhook.notRecord" -}}
+!(request.resource.group == '' && request.resource.resource in ['secrets', 'configmaps'] && has({{ . }}.metadata.labels) && 'owner' in {{ . }}.metadata.labels && {{ . }}.metadata.labels.owner == 'helm')
+{{- end }}
