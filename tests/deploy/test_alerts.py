@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from guardian.model.finding import Check
+from sandbox.admission import Admission
 from sandbox.control_plane import ControlPlane
 from sandbox.daemon import Daemon
 from sandbox.helm import Helm
@@ -48,7 +49,9 @@ def test_an_uninstall_alerts_directly_and_through_prometheus_holds_through_a_res
             "receivers": [{"name": "pager", "alertmanager": {"url": direct.url}}],
             "rules": [{"check": "ReleaseVanished", "labels": {"team": "edge"}}],
         }
-        daemon = Daemon(tmp_path, plane.kubeconfig(), "-n", namespace, f"--state={tmp_path / 'state.db'}", rules=rules)
+        webhook = Admission(plane, tmp_path).arguments()  # never connected: it is here for its metric
+        state = f"--state={tmp_path / 'state.db'}"
+        daemon = Daemon(tmp_path, plane.kubeconfig(), "-n", namespace, state, *webhook, rules=rules)
         with daemon, Prometheus(tmp_path, [daemon.address], scraped) as prometheus:
             any_helm.install("bystander")
             any_helm.install("ngf")

@@ -42,6 +42,8 @@ def rendered(values: Json, release: str = "guardian") -> dict[str, Json]:
         ({"namespaces": ["a"], "repairs": {"enabled": True, "namespaces": ["b"]}}, "add it to namespaces"),
         ({"namespaces": ["a"], "repairs": {"enabled": True, "clusterWide": True}}, "rbac.clusterWide"),
         ({"backups": {"budget": "1GB"}}, "budget"),
+        ({"webhook": {"port": 9813}}, "port"),
+        ({"webhook": {"certManager": {"issuerRef": {"kind": "ClusterIssuer"}}}}, "issuerRef"),
     ],
 )
 def test_a_mistake_in_the_values_is_refused_by_name(values: Json, complaint: str) -> None:
@@ -85,6 +87,43 @@ def test_the_daemon_is_told_its_own_release_and_its_budget() -> None:
 def test_the_schema_lets_through_every_section_of_the_rules() -> None:
     allowed = json.loads((CHART / "values.schema.json").read_text())["properties"]["rules"]["propertyNames"]["enum"]
     assert set(allowed) == {field.alias or name for name, field in Rules.model_fields.items()}
+
+
+@pytest.mark.parametrize("issuer", [{}, {"kind": "ClusterIssuer", "name": "internal"}], ids=["own", "given"])
+def test_with_cert_manager_the_pods_and_the_configuration_use_its_certificate(issuer: Json) -> None:
+    done = template({"webhook": {"enabled": True, "certManager": {"enabled": True, "issuerRef": issuer}}})
+    assert done.returncode == 0, done.stderr
+    objects = {(obj["kind"], obj["metadata"]["name"]): obj for obj in yaml.safe_load_all(done.stdout) if obj}
+
+    configuration = objects["ValidatingWebhookConfiguration", "guardian.ops"]
+    assert configuration["metadata"]["annotations"] == {"cert-manager.io/inject-ca-from": "ops/guardian-webhook"}
+    assert not any("caBundle" in webhook["clientConfig"] for webhook in configuration["webhooks"])
+    certificate = objects["Certificate", "guardian-webhook"]["spec"]
+    assert certificate["dnsNames"] == ["guardian.ops.svc"]
+    if issuer:
+        assert certificate["issuerRef"] == issuer and "Issuer" not in {kind for kind, _ in objects}
+    else:
+        authority = objects["Issuer", certificate["issuerRef"]["name"]]["spec"]["ca"]["secretName"]
+        assert objects["Certificate", authority]["spec"]["secretName"] == authority
+    assert list(objects["Secret", "guardian-webhook"]["data"]) == ["token"]
+
+    pod = objects["Deployment", "guardian"]["spec"]["template"]["spec"]
+    [volume] = (v["name"] for v in pod["volumes"] if v.get("secret") == {"secretName": certificate["secretName"]})
+    [folder] = (mount["mountPath"] for mount in pod["containers"][0]["volumeMounts"] if mount["name"] == volume)
+    assert {f"--webhook-cert={folder}/tls.crt", f"--webhook-key={folder}/tls.key"} <= set(pod["containers"][0]["args"])
+
+
+def test_the_webhook_fails_open_and_its_service_reaches_the_port_that_the_daemon_opens() -> None:
+    objects = rendered({"webhook": {"enabled": True, "port": 10250}})
+    [container] = objects["Deployment"]["spec"]["template"]["spec"]["containers"]
+    targets = {port["port"]: port["targetPort"] for port in objects["Service"]["spec"]["ports"]}
+    assert "--webhook-listen=0.0.0.0:10250" in container["args"]
+    for webhook in objects["ValidatingWebhookConfiguration"]["webhooks"]:
+        assert (webhook["failurePolicy"], webhook["timeoutSeconds"]) == ("Ignore", 3)
+        assert webhook["sideEffects"] == "NoneOnDryRun"
+        assert {"name": targets[webhook["clientConfig"]["service"]["port"]], "containerPort": 10250} in container[
+            "ports"
+        ]
 
 
 def test_the_default_image_tag_is_this_version() -> None:
