@@ -1,10 +1,13 @@
 """One release's story, as `explain` tells it."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Literal, NamedTuple
 
 from guardian.model.fields import Json
-from guardian.model.ids import ObjectId
+from guardian.model.finding import Actor
+from guardian.model.ids import ObjectId, ReleaseId
 from guardian.model.memory import Memory
 from guardian.model.report import Report, entry_json, object_json, report_json
 from guardian.model.times import format_time
@@ -32,6 +35,113 @@ class Story:
     revisions: tuple[Revision, ...]
     objects: tuple[ObjectState, ...]
     steps: tuple[str, ...]
+
+
+class Target(NamedTuple):
+    """An object as an audit log names it: by resource, not by kind. A collection has no name."""
+
+    group: str
+    resource: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        resource = f"{self.resource}.{self.group}" if self.group else self.resource
+        return f"{resource} {f'{self.namespace}/' if self.namespace else ''}{self.name or '*'}"
+
+    @staticmethod
+    def of_namespace(name: str) -> "Target":
+        return Target("", "namespaces", "", name)
+
+    @property
+    def is_namespace(self) -> bool:
+        return self[:2] == ("", "namespaces")
+
+
+class Caller(NamedTuple):
+    user: str  # who logged in
+    impersonated: str
+    addresses: tuple[str, ...]
+    agent: str
+
+    @property
+    def who(self) -> str:
+        return f"{self.user} (as {self.impersonated})" if self.impersonated else self.user
+
+    @property
+    def is_helm(self) -> bool:
+        return "helm" in self.agent.partition("/")[0].lower()
+
+    @property
+    def empties_namespaces(self) -> bool:
+        """Without an account for each controller, only the agent tells."""
+        by_agent = self.agent.startswith("kube-controller-manager/") and self.agent.endswith("namespace-controller")
+        return by_agent or self.user == "system:serviceaccount:kube-system:namespace-controller"
+
+
+class Result(StrEnum):
+    DONE = "done"
+    REFUSED = "refused"
+    NOT_FOUND = "not-found"
+    DRY_RUN = "dry-run"
+    UNCONFIRMED = "unconfirmed"  # accepted, but it may have been a dry run
+    UNKNOWN = "unknown"  # no answer was logged, or the server failed
+
+
+class Request(NamedTuple):
+    time: float
+    audit_id: str
+    verb: str
+    target: Target
+    caller: Caller
+    actor: Actor
+    code: int | None
+    result: Result
+    selectors: tuple[str, ...]  # of labels, and of fields
+    inferred: bool = False  # taken for the release's only because it was deleted in the course of its uninstall
+
+
+class Removed(NamedTuple):
+    how: Literal["uninstalled", "namespace-deleted", "records-deleted"]
+    request: Request
+    back: bool = False
+
+
+class LogFile(NamedTuple):
+    name: str
+    events: int
+    bad_lines: int
+    long_lines: int
+    cut_off: bool
+    first: float
+    last: float
+
+
+@dataclass(frozen=True, slots=True)
+class Known:
+    """What the cluster and memory say of a release, in an audit log's terms."""
+
+    seen: bool = False
+    objects: Mapping[Target, ObjectId] = field(default_factory=dict)
+    gone: frozenset[Target] = frozenset()
+    records: Mapping[Target, float] = field(default_factory=dict)  # those that are there, and when they were created
+    no_records: bool = False
+    leaving: bool = False
+    installed_at: float = 0
+
+    def is_gone(self, target: Target) -> bool:
+        return target in self.gone or (self.no_records and target.name.startswith("sh.helm.release.v1."))
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    """What audit logs show of a release."""
+
+    release: ReleaseId
+    requests: tuple[Request, ...]  # oldest first
+    removed: Removed | None
+    files: tuple[LogFile, ...]
+    dropped: int  # requests that there was no room to keep
 
 
 def story_json(story: Story) -> Json:

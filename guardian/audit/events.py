@@ -1,0 +1,89 @@
+"""Reads one line of a log. Of a request's or response's body, only whether it was a dry run is kept."""
+
+import json
+import re
+from urllib.parse import parse_qs
+
+from guardian.model.fields import Json, dig, mapping, mappings, moment, number, text, texts
+from guardian.model.finding import actor_of
+from guardian.model.story import Caller, Request, Result, Target
+from guardian.model.text import printable
+
+SOURCE = "audit-log"
+RECORD_RESOURCES = ("secrets", "configmaps")
+_WRITES = ("create", "update", "patch", "delete", "deletecollection")
+_RECORD = re.compile(r"sh\.helm\.release\.v1\.(.+)\.v([0-9]{1,9})")
+
+
+def events_on(line: str) -> list[Json] | None:
+    """None if the line is neither an audit event nor a list of them."""
+    try:
+        document = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    if text(document, "kind") != "EventList":
+        return [document] if _is_event(document) else None
+    items = mappings(document, "items")
+    events = list(filter(_is_event, items))
+    return None if items and not events else events
+
+
+def _is_event(document: object) -> bool:
+    return bool(text(document, "verb") and isinstance(dig(document, "user"), dict) and time_of(document))
+
+
+def time_of(event: object) -> float:
+    return moment(event, "requestReceivedTimestamp") or moment(event, "stageTimestamp") or 0
+
+
+def request_of(event: Json) -> Request | None:
+    """None for anything but a write to an object, or to a collection, by someone with a name."""
+    verb, ref = text(event, "verb"), mapping(event, "objectRef")
+    if verb not in _WRITES or text(ref, "subresource") or not (actor := actor_of(mapping(event, "user"), SOURCE)):
+        return None
+    target = Target(*(printable(text(ref, key), 300) for key in ("apiGroup", "resource", "namespace", "name")))
+    if target[:2] == ("", "namespaces"):
+        target = target._replace(namespace="")
+    caller = Caller(
+        actor.user,
+        printable(text(event, "impersonatedUser", "username"), 250),
+        tuple(printable(address, 60) for address in texts(event, "sourceIPs")[-10:]),
+        printable(text(event, "userAgent"), 250),
+    )
+    uri = text(event, "requestURI")[:10_000]
+    query = parse_qs(uri.partition("?")[2]) if "?" in uri else {}
+    selectors = (printable(query.get(key, [""])[0], 500) for key in ("labelSelector", "fieldSelector"))
+    code = _code(mapping(event, "responseStatus"))
+    result = _result(event, code, "dryRun" in query)
+    audit_id = printable(text(event, "auditID"), 100)
+    return Request(time_of(event), audit_id, verb, target, caller, actor, code, result, tuple(selectors))
+
+
+def _code(status: Json) -> int | None:
+    """Some log pipelines write every number as a float."""
+    code = status.get("code")
+    return int(code) if isinstance(code, float) and code.is_integer() else number(status, "code")
+
+
+def _result(event: Json, code: int | None, dry_by_uri: bool) -> Result:
+    deleting, options = text(event, "verb").startswith("delete"), mapping(event, "requestObject")
+    if code is not None and 400 <= code < 500:
+        return Result.NOT_FOUND if code == 404 else Result.REFUSED
+    # A delete that has a body takes its options from there alone.
+    if options.get("dryRun") if deleting and options else dry_by_uri:
+        return Result.DRY_RUN
+    if code is None or not 200 <= code < 300:
+        return Result.UNKNOWN  # a request that timed out may still have been carried out
+    options_logged = options or text(event, "level") in ("Request", "RequestResponse")
+    return Result.UNCONFIRMED if deleting and not options_logged else Result.DONE
+
+
+def record_of(target: Target) -> tuple[str, int] | None:
+    """The release's name and the revision, if this is a Helm record."""
+    found = not target.group and target.resource in RECORD_RESOURCES and _RECORD.fullmatch(target.name)
+    return (found[1], int(found[2])) if found else None
+
+
+def revision_of(request: Request) -> int:
+    record = record_of(request.target)
+    return record[1] if record else 0
