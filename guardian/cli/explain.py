@@ -2,7 +2,7 @@
 
 import click
 
-from guardian.cli import ERROR, options, render
+from guardian.cli import ERROR, audit_log, options, render
 from guardian.cli.session import Session
 from guardian.engine.story import tell
 from guardian.model.story import Story, story_json
@@ -13,9 +13,20 @@ from guardian.model.times import format_time
 @click.command("explain")
 @options.release
 @options.output
+@options.option(
+    "--audit-log",
+    "logs",
+    multiple=True,
+    type=click.Path(allow_dash=True, readable=False),
+    metavar="FILE",
+    help="A Kubernetes audit log, to show who did what: JSON lines, plain or gzip. Repeatable; - is stdin.",
+)
 @options.shared
-def command(session: Session, release: str, output: str) -> None:
+def command(session: Session, release: str, output: str, logs: tuple[str, ...]) -> None:
     """Tell one release's story: revisions, objects, findings, timeline and what to do next."""
+    if logs:
+        _with_logs(session, release, output, logs)
+        return
     with render.progress() as progress:
         guard = session.guard(release, progress=progress)
         snapshot = guard.look()
@@ -27,6 +38,18 @@ def command(session: Session, release: str, output: str) -> None:
     else:
         render.dump(story_json(story), output)
     click.get_current_context().exit(ERROR if story.report.unknown else 0)
+
+
+def _with_logs(session: Session, release: str, output: str, logs: tuple[str, ...]) -> None:
+    with render.progress() as progress:
+        inquiry = audit_log.inquire(session, release, logs, progress)
+    if output != "table":
+        render.dump(audit_log.inquiry_json(inquiry), output)
+    elif story := inquiry.story:
+        heading = render.heading(story.report, session.api.server)
+        render.say(*audit_log.lead(inquiry), *heading, *_lines(story), "", *audit_log.lines(inquiry))
+    else:
+        render.say(*audit_log.lead(inquiry), *audit_log.lines(inquiry))
 
 
 def _lines(story: Story) -> list[str]:

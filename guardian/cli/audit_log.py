@@ -1,0 +1,200 @@
+"""guardian explain --audit-log: reads the logs against whatever the cluster can still tell, and shows the result."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import click
+
+from guardian.audit.account import give_account, with_actor
+from guardian.audit.lines import CHUNK, MAX_LINE
+from guardian.audit.sieve import Sieve
+from guardian.cli import render
+from guardian.cli.session import Session
+from guardian.engine.story import known_of, tell
+from guardian.model.errors import GuardianError
+from guardian.model.fields import Json
+from guardian.model.ids import ReleaseId
+from guardian.model.memory import Memory
+from guardian.model.report import Report, actor_json
+from guardian.model.snapshot import Gap
+from guardian.model.story import Account, Known, LogFile, Request, Result, Story, story_json
+from guardian.model.text import counted, printable
+from guardian.model.times import format_time
+
+_DEEDS = {
+    "uninstalled": "uninstalled {}",
+    "namespace-deleted": "deleted the namespace of {}",
+    "records-deleted": "deleted the records of {}",
+}
+
+
+class Inquiry(NamedTuple):
+    account: Account
+    story: Story | None  # None if neither the cluster nor memory knows the release
+    report: Report
+
+
+def inquire(session: Session, name: str, logs: Sequence[str], progress: Callable[[str], None]) -> Inquiry:
+    try:
+        report, stories = _ask_cluster(session, name, progress)
+    except GuardianError as error:
+        report, stories = Report("", time.time(), "none", unknown=(Gap("the cluster", str(error)),)), {}
+    sieve = Sieve(name, [target for _, known in stories.values() for target in known.objects])
+    for log in dict.fromkeys(logs):
+        label = "stdin" if log == "-" else printable(log)
+        progress(label)
+        sieve.read(label, _chunks(log))
+    candidates = {r for r in (*stories, *sieve.releases) if not session.namespaces or r.namespace in session.namespaces}
+    if not candidates and len(session.namespaces) == 1:
+        # The log may begin after the release's last write, and still show its namespace go.
+        named = ReleaseId(session.namespaces[0], name)
+        candidates = {named} if give_account(named, sieve, Known()).requests else set()
+    if not candidates:
+        span = _span(min(file.first for file in sieve.files), max(file.last for file in sieve.files))
+        cluster = "the cluster could not be read" if report.unknown else "the cluster knows none"
+        raise GuardianError(f"no release named {name} in {session.scope_name} is in the audit log ({span}); {cluster}")
+    release = session.the_one(name, candidates)
+    story, known = stories.get(release, (None, Known(no_records=not report.unknown)))
+    account = give_account(release, sieve, known)
+    if story:
+        findings = tuple(with_actor(finding, account, known) for finding in story.report.findings)
+        story = replace(story, report=replace(story.report, findings=findings))
+    return Inquiry(account, story, report)
+
+
+def _ask_cluster(
+    session: Session, name: str, progress: Callable[[str], None]
+) -> tuple[Report, dict[ReleaseId, tuple[Story, Known]]]:
+    guard = session.guard(name, progress=progress)
+    guard.look()
+    report, stories = guard.report(), {}
+    plurals = {kind: resource.plural for kind, resource in guard.collector.resources.items()}
+    for release in filter(guard.scope.covers, guard.known()):
+        memory, view = guard.ledger.get(release), guard.views[release]
+        story = tell(report, memory, view, guard.hints, guard.collector.recent_bodies(view))
+        stories[release] = story, known_of(memory, view, plurals)
+    return report, stories
+
+
+def _chunks(log: str) -> Iterator[bytes]:
+    try:
+        with click.open_file(log, "rb") as file:
+            yield from iter(partial(file.read, CHUNK), b"")
+    except OSError as error:
+        raise GuardianError(f"cannot read the audit log {printable(log)}: {error.strerror}") from None
+
+
+def _span(first: float, last: float) -> str:
+    return f"{format_time(first)} to {format_time(last)}"
+
+
+def _sentence(account: Account) -> str | None:
+    if account.removed is None:
+        return None
+    how, request, back = account.removed
+    caller = request.caller
+    origin = f" from {', '.join(caller.addresses)}" * bool(caller.addresses)
+    agent = f" with {caller.agent}" * bool(caller.agent)
+    deed = _DEEDS[how].format(account.release)
+    return f"{caller.who} {deed} at {format_time(request.time)}{origin}{agent}.{' It has come back since.' * back}"
+
+
+def lead(inquiry: Inquiry) -> list[str]:
+    if sentence := _sentence(inquiry.account):
+        return [render.bold(sentence), ""]
+    return [f"The audit log does not prove that anyone removed {inquiry.account.release}.", ""]
+
+
+def lines(inquiry: Inquiry) -> list[str]:
+    account = inquiry.account
+    headings = "TIME", "USER", "VERB", "OBJECT", "RESULT", "FROM", "AGENT"
+    said = ["No request in the audit log concerns this release."]
+    if account.requests:
+        said = [*render.table(headings, [_row(request) for request in account.requests]), ""]
+    if any(request.inferred for request in account.requests):
+        said.append("inferred: deleted by the same user, address and Helm in the course of the uninstall.")
+    if any(request.result is Result.UNCONFIRMED for request in account.requests):
+        said.append("unconfirmed: accepted, but at the log's level a dry run looks the same.")
+    said += map(_file_line, account.files)
+    if account.dropped:
+        said.append(f"Left out {counted(account.dropped, 'request')} for lack of room; give a shorter stretch of log.")
+    if inquiry.story:
+        return said
+    gaps = render.gap_lines(inquiry.report)
+    return [*said, *gaps, "This is from the audit log alone; neither the cluster nor memory told of the release."]
+
+
+def _row(request: Request) -> tuple[str, ...]:
+    caller, selectors = request.caller, ",".join(filter(None, request.selectors))
+    return (
+        format_time(request.time),
+        caller.who,
+        request.verb,
+        f"{request.target}{f' ({selectors})' * bool(selectors)}{' (inferred)' * request.inferred}",
+        f"{request.result} ({request.code})" if request.code else request.result,
+        ",".join(caller.addresses) or "-",
+        caller.agent or "-",
+    )
+
+
+def _file_line(file: LogFile) -> str:
+    said = [f"Read {counted(file.events, 'event')} from {file.name}, {_span(file.first, file.last)}."]
+    if file.bad_lines:
+        said.append(f"Skipped {counted(file.bad_lines, 'bad line')}.")
+    if file.long_lines:
+        said.append(f"Skipped {counted(file.long_lines, 'line')} over {MAX_LINE >> 20} MiB.")
+    if file.cut_off:
+        said.append("Its gzip is cut off or damaged; the rest is lost.")
+    return " ".join(said)
+
+
+def inquiry_json(inquiry: Inquiry) -> Json:
+    account, removed = inquiry.account, inquiry.account.removed
+    unseen = Story(inquiry.report, Memory(account.release), "unknown", (), (), ())
+    removal = removed and {
+        "how": removed.how,
+        "back": removed.back,
+        "actor": actor_json(removed.request.actor),
+        **_request_json(removed.request),
+    }
+    return story_json(inquiry.story or unseen) | {
+        "audit": {
+            "summary": _sentence(account),
+            "removal": removal,
+            "events": [_request_json(request) for request in account.requests],
+            "files": [_file_json(file) for file in account.files],
+            "dropped": account.dropped,
+        }
+    }
+
+
+def _request_json(request: Request) -> Json:
+    return {
+        "time": format_time(request.time),
+        "auditID": request.audit_id,
+        "verb": request.verb,
+        "object": request.target._asdict(),
+        "selector": ",".join(filter(None, request.selectors)) or None,
+        "inferred": request.inferred,
+        "user": request.caller.user,
+        "impersonated": request.caller.impersonated or None,
+        "sourceIPs": list(request.caller.addresses),
+        "userAgent": request.caller.agent,
+        "result": request.result.value,
+        "code": request.code,
+    }
+
+
+def _file_json(file: LogFile) -> Json:
+    return {
+        "name": file.name,
+        "events": file.events,
+        "badLines": file.bad_lines,
+        "longLines": file.long_lines,
+        "cutOff": file.cut_off,
+        "first": format_time(file.first),
+        "last": format_time(file.last),
+    }
