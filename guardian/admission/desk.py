@@ -86,7 +86,9 @@ class Desk:
         except queue.Empty:
             pass
         for release, changes in notes.items():
-            self._guard.ledger.update(release, partial(reduce, lambda memory, note: note(memory), changes))
+            change = partial(reduce, lambda memory, note: note(memory), changes)
+            # The write may take in the leader's, whose entries a standby would then log a second time.
+            self._guard.ledger.update(release, change, quietly=True)
         return list(notes)
 
     def _note(self, asked: Asked, memory: Memory, note: Note) -> None:
@@ -118,6 +120,8 @@ def _with_refusal(asked: Asked, at: float, memory: Memory) -> Memory:
     """One entry for one command. An uninstall asks once for each object, so a repeat is another command."""
     run, user = memory.refusing, asked.actor.user
     if run and run.user == user and at - run.time < _ONE_COMMAND and asked.uid not in run.uids:
+        if asked.act is Act.PRE_DELETE and not run.uids:  # Helm gives up at a hook that it cannot create
+            return replace(memory, refusing=None)
         # Helm gets as far as the records only if it had no object to delete.
         purge = asked.act is Act.DELETE_RECORD and (asked.collection or not run.uids)
         own_namespace = asked.act is Act.DELETE_NAMESPACE and any(obj.id == asked.object for obj in memory.objects)

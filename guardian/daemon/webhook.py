@@ -86,7 +86,7 @@ class Webhook:
         self.results[result] += 1
         answer: Json = {"uid": text(review, "uid"), "allowed": refusal is None}
         if refusal:  # Helm hides a refusal's text, and prints a warning
-            answer |= {"status": {"code": 403, "message": refusal}, "warnings": [refusal]}
+            answer |= {"status": {"code": 403, "reason": "Forbidden", "message": refusal}, "warnings": [refusal]}
         return web.json_response({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": answer})
 
     async def _review(self, request: web.Request) -> Json:

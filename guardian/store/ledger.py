@@ -40,13 +40,13 @@ class Ledger:
         stored = self._held.get(release)
         return stored.memory if stored else Memory(release)
 
-    def update(self, release: ReleaseId, change: Change, *, surely: bool = False) -> Memory:
-        """With `surely`, the change is either saved or not made."""
+    def update(self, release: ReleaseId, change: Change, *, surely: bool = False, quietly: bool = False) -> Memory:
+        """With `surely`, the change is either saved or not made. With `quietly`, `on_change` is not called."""
         with self.store.lock(release):
             before = self.get(release)
             self._write(release, change, None if surely else self.on_failure)
             after = self.get(release)
-            if after is not before:
+            if after is not before and not quietly:
                 self.on_change(before, after)
             return after
 
