@@ -1,0 +1,98 @@
+"""What `protect` must let through."""
+
+from sandbox.client import path
+from sandbox.helm import GATEWAY, kubectl
+from sandbox.waiting import wait_until
+from tests.admission.evidence import answered, refusals, way_out
+from tests.cluster.arrange import config_map
+from tests.repair.incidents import ENFORCE, assert_whole, fail_upgrade, history, kill_upgrade, rule
+
+HOOKS = dict.fromkeys(("pre-install", "pre-upgrade", "pre-rollback", "pre-delete"), "run")
+_POD = {"restartPolicy": "Never", "containers": [{"name": "job", "image": "example.invalid/job:1"}]}
+TTL_JOB = {
+    "apiVersion": "batch/v1",
+    "kind": "Job",
+    "metadata": {"name": "once"},
+    "spec": {"ttlSecondsAfterFinished": 0, "template": {"spec": _POD}},
+}
+
+
+def test_helms_ordinary_work_on_a_protected_release_is_never_refused(helm, client, namespace, guard):
+    daemon, extra = guard(protect=[{"namespace": namespace}]), path("configmaps", namespace, "web-extra")
+    shared_hook = config_map("shared", annotations={"helm.sh/hook": "pre-upgrade,pre-delete"})
+
+    broken = "--set=replicas=-1", "--set=hooks.pre-delete=run", "--disable-openapi-validation"
+    helm.run("install", "web", GATEWAY, helm.atomic, *broken, check=False)
+    assert (helm.records("web"), client.find(path("services", namespace, "web"))) == ([], None)
+    helm.run("install", "web", GATEWAY, *broken, check=False)
+    assert helm.status("web") == "failed"
+    helm.uninstall("web")
+
+    helm.install("web", values={"hooks": HOOKS, "extraConfigMap": True, "extraObjects": [TTL_JOB, shared_hook]})
+    wait_until(lambda: not client.find(path("jobs", namespace, "once")), what="the Job to remove itself")
+    daemon.wait_logged("web", "installed")
+    helm.upgrade("web", values={"hooks": HOOKS, "extraObjects": [shared_hook]})
+    assert not client.find(extra)
+    helm.upgrade("web", "--history-max=2", values={"hooks": HOOKS, "extraConfigMap": True})
+    helm.run("rollback", "web", "2", "--history-max=2")
+    assert (history(helm, "web"), client.find(extra)) == (["superseded", "deployed"], None)
+    fail_upgrade(helm, "web", "--cleanup-on-fail", values={"extraConfigMap": True})
+    assert not client.find(extra)
+    helm.upgrade("web", "--history-max=1", values={"replicas": 1})
+    helm.run("upgrade", "web", GATEWAY, helm.atomic, "--set=extraConfigMap=true", *broken, check=False)
+    assert (history(helm, "web")[-2:], client.find(extra)) == (["failed", "deployed"], None)
+
+    assert (answered(daemon, "refused"), answered(daemon, "doubted"), refusals(daemon)) == (0, 0, [])
+    assert way_out(namespace, "web") in helm.run("uninstall", "web", check=False)
+    assert_whole(helm, "web")
+
+
+def test_the_guardians_own_repairs_are_never_refused(helm, client, namespace, laptop, guard):
+    helm.install("web")
+    helm.install("shop")
+    helm.install("half", values={"hooks": {"pre-delete": "hold"}})
+    kill_upgrade(helm, "web", {"extraConfigMap": True})
+    client.delete(path("services", namespace, "shop"))
+    helm.kill_at("uninstalling", "uninstall", "half")
+    rules = [rule(namespace, "rollback", "ReleasePending"), rule(namespace, "restore", "ObjectMissing")]
+    daemon = guard(protect=[{"namespace": namespace}], helm=helm)
+    daemon.write_rules({"protect": [{"namespace": namespace}], "repairs": ENFORCE, "rules": rules})
+
+    daemon.wait_repair("web", "done")
+    daemon.wait_repair("shop", "done")
+    finish = laptop.with_helm(helm).run("repair", "half", "--action=restore", "--force", "--yes")
+
+    assert finish.code == 0, finish
+    for release in ("web", "shop", "half"):
+        assert_whole(helm, release)
+    assert not client.find(path("configmaps", namespace, "web-extra"))
+    assert answered(daemon, "refused") == 0
+
+
+def test_a_namespace_that_is_already_terminating_is_let_go(any_helm, plane, client, namespace, guard):
+    any_helm.install("web")
+    held = path("configmaps", namespace, "web")
+    client.patch(held, {"metadata": {"finalizers": ["sandbox/hold"]}})
+    daemon = guard()
+    client.delete(path("namespaces", name=namespace))
+    daemon.write_rules({"protect": [{"namespace": namespace}]})
+    daemon.settle()
+
+    kubectl(plane, "delete", "deployment,service", "web", "--namespace", namespace, "--ignore-not-found")
+    kubectl(plane, "delete", "namespace", namespace, "--wait=false")
+    client.patch(held, {"metadata": {"finalizers": None}})
+
+    wait_until(lambda: not any_helm.records("web") and not client.find(held), what="the namespace to be emptied")
+    assert answered(daemon, "refused") == 0
+
+
+def test_the_guardians_own_namespace_is_left_alone(any_helm, namespace, home, guard):
+    at_home = any_helm.within(home)
+    at_home.install("web")
+    any_helm.install("web")
+    daemon = guard(namespaces=(namespace, home), protect=[{"namespace": "*"}])
+
+    at_home.uninstall("web")
+
+    assert daemon.wait_told("firing ReleaseVanished web")["actor"] is None
+    assert way_out(namespace, "web") in any_helm.run("uninstall", "web", check=False)

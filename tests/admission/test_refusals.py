@@ -1,0 +1,107 @@
+"""What `protect` refuses."""
+
+import re
+import shlex
+from dataclasses import replace
+
+from sandbox.client import path
+from sandbox.helm import kubectl
+from sandbox.waiting import wait_until
+from tests.admission.evidence import refusals, way_out, who
+from tests.repair.incidents import assert_whole, cluster_role, kill_upgrade, untouched
+
+
+def test_every_form_of_uninstall_is_refused_once_until_removal_is_allowed(helm, client, namespace, laptop, guard):
+    alice, expected = replace(helm, user="alice"), []
+    helm.install("web")
+    helm.install("hooked", values={"hooks": {"pre-delete": "run"}})
+    replace(helm, driver="configmap").install("mapped")
+    helm.install("stuck")
+    kill_upgrade(helm, "stuck")
+    daemon = guard(protect=[{"namespace": namespace}])
+
+    def refused(release, *flags, helm=alice):
+        with untouched(client, namespace):
+            output = helm.run("uninstall", release, *flags, check=False)
+        assert way_out(namespace, release) in output
+        expected.append(f"{helm.user} {release} An uninstall")
+        wait_until(lambda: len(refusals(daemon)) >= len(expected), 20)
+        assert refusals(daemon) == expected
+        return output
+
+    refused("web")
+    refused("web", "--keep-history")
+    refused("web", "--cascade=foreground", "--wait")
+    refused("hooked")
+    refused("hooked")
+    refused("hooked", "--keep-history")
+    refused("hooked", "--no-hooks")
+    assert not client.find(path("pods", namespace, "hooked-pre-delete"))
+    refused("mapped", helm=replace(alice, driver="configmap"))
+    refused("stuck")
+    assert helm.status("stuck") == "pending-upgrade"
+    assert laptop.run("silence", "hooked").code == 0
+    output = refused("hooked", helm=replace(helm, user="bob"))
+    assert_whole(helm, "web")
+    assert_whole(helm, "hooked")
+
+    command = re.search(r"first run: guardian (.*?--allow-removal[^\"\n]*)", output)[1]
+    assert laptop.within().run(*shlex.split(command)).code == 0
+    alice.uninstall("hooked")
+    assert helm.records("hooked") == []
+    refused("web")
+    daemon.settle()
+    assert (refusals(daemon), daemon.told()) == (expected, [])
+    assert [who(entry) for entry in laptop.history("hooked") if entry["event"] == "refused"] == [*["alice"] * 4, "bob"]
+
+
+def test_deleting_an_object_the_record_or_a_namespace_is_refused_once(
+    helm, plane, client, namespace, new_namespace, guard
+):
+    elsewhere, expected = new_namespace(), []
+    outpost = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "outpost", "namespace": elsewhere}}
+    helm.install("web", values={"extraObjects": [cluster_role(namespace), outpost]})
+    helm.upgrade("web", "--reuse-values")
+    helm.install("free")
+    daemon = guard(protect=[{"namespace": namespace, "release": "web"}])
+
+    def delete(*what, user="alice"):
+        with untouched(client, namespace):
+            output = kubectl(plane, "delete", *what, "--namespace", namespace, "--wait=false", user=user, check=False)
+        assert way_out(namespace, "web") in output
+        assert "Forbidden" in output
+
+    def refused(kind, name, user="alice"):
+        delete(kind, name, user=user)
+        expected.append((user, kind, name))
+        wait_until(lambda: len(refusals(daemon)) >= len(expected), 20)
+
+    refused("Deployment", "web")
+    refused("Deployment", "web")
+    delete("Service", "web", "--dry-run=server")
+    refused("Secret", "sh.helm.release.v1.web.v2")
+    refused("ClusterRole", namespace)
+    refused("Namespace", namespace, user="bob")
+    refused("Namespace", elsewhere)
+    kubectl(plane, "delete", "secret", "sh.helm.release.v1.web.v1", "--namespace", namespace)
+    helm.uninstall("free")
+    refused("Service", "web")
+
+    for entry, (user, kind, name) in zip(refusals(daemon), expected, strict=True):
+        assert entry.startswith(f"{user} web Deleting {kind}")
+        assert entry.endswith(name)
+    assert_whole(helm, "web")
+    assert {client.get(path("namespaces", name=n))["status"]["phase"] for n in (namespace, elsewhere)} == {"Active"}
+
+
+def test_deleting_a_whole_collection_spares_the_protected_release(any_helm, plane, namespace, guard):
+    any_helm.install("web")
+    daemon = guard(protect=[{"namespace": namespace}])
+
+    output = kubectl(plane, "delete", "--raw", path("secrets", namespace), user="alice", check=False)
+    kubectl(plane, "delete", "service", "web", "--namespace", namespace, user="bob", check=False)
+
+    assert way_out(namespace, "web") in output
+    assert_whole(any_helm, "web")
+    wait_until(lambda: any(entry.startswith("bob") for entry in refusals(daemon)))
+    assert [entry.split()[0] for entry in refusals(daemon)] == ["alice", "bob"]
