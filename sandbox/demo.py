@@ -7,12 +7,13 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import yaml
 from rich.console import Console
 
-from sandbox.client import path
+from sandbox.admission import Admission
+from sandbox.client import Json, path
 from sandbox.control_plane import ControlPlane
 from sandbox.daemon import Daemon
 from sandbox.helm import GATEWAY, Helm, kubectl, private_environment
@@ -42,6 +43,11 @@ class Stage:
     def note(self, text: str) -> None:
         self.console.print(f"# {text}", style="dim")
 
+    def rules(self, rules: Json) -> None:
+        self.show("cat", "rules.yaml")
+        document = {"apiVersion": "guardian/v1", **rules}
+        self.console.print(yaml.safe_dump(document, sort_keys=False, default_flow_style=None))
+
     def guardian(self, *arguments: str) -> None:
         self.show("guardian", *arguments)
         rules = self.plane.folder / "rules.yaml"
@@ -63,13 +69,14 @@ class Stage:
         post, *_ = wait_until(
             lambda: [post for post in receiver.posts if (post.body["status"], post.body["finding"]["check"]) == wanted]
         )
-        self.note(f"{post.arrived - since:.1f} s after Helm was started, the webhook got:")
+        self.note(f"{post.arrived - since:.1f} s after Helm was started, the receiver got:")
         finding, firing = post.body["finding"], status == "firing"
         self.console.print(
             f"{status.upper()} {finding['check']} {NAMESPACE}/{RELEASE}", style="red" if firing else "green"
         )
         if firing:
             self.console.print(finding["message"])
+            self.console.print(f"Who: {finding['actor']['user'] if finding['actor'] else 'not known'}", style="bold")
 
 
 def healthy(stage: Stage) -> None:
@@ -117,26 +124,43 @@ def clean_uninstall(stage: Stage) -> None:
 
 
 def live(stage: Stage) -> None:
-    """The daemon catches the same incident as it happens"""
+    """The daemon catches the same incident as it happens, names who did it, and refuses the next"""
     stage.show("helm", "install", RELEASE, "./gateway", "--wait")
     stage.helm.install(RELEASE, "--wait")
     plane = stage.plane
     arguments = "--state", f"cluster:{plane.create_namespace(HOME)}", "--interval", "1h"
     stage.show("guardian", "run", *arguments)
-    stage.note("In the background, with a webhook for a receiver. The next scan is an hour away.")
-    with Receiver() as receiver:
+    stage.note("In the background, with its admission webhook on and one receiver. The next scan is an hour away.")
+    with Receiver() as receiver, Admission(plane, plane.folder, HOME) as admission:
         rules = {"receivers": [{"name": "hook", "webhook": {"url": receiver.url}}]}
-        with Daemon(plane.folder, plane.kubeconfig(), *arguments, rules=rules) as daemon:
-            daemon.wait_ready()
+        with Daemon(plane.folder, plane.kubeconfig(), *arguments, *admission.arguments(), rules=rules) as daemon:
+            admission.connect(daemon)
+            stage.note("As alice:")
             stage.show("helm", "uninstall", RELEASE)
             began = time.monotonic()
-            stage.helm.uninstall(RELEASE)
+            replace(stage.helm, user="alice").uninstall(RELEASE)
             stage.hear(receiver, "firing", began)
             stage.show("helm", "install", RELEASE, "./gateway")
             began = time.monotonic()
             stage.helm.install(RELEASE)
             stage.hear(receiver, "resolved", began)
+            _second_attempt(stage, daemon)
             daemon.terminate()  # which hands the lease on to the next scene's daemon
+
+
+def _second_attempt(stage: Stage, daemon: Daemon) -> None:
+    rules, reloads = {"protect": [{"namespace": NAMESPACE}]}, daemon.metric("guardian_rules_reloads_total")
+    stage.rules(rules)
+    daemon.write_rules(rules)
+    wait_until(lambda: daemon.metric("guardian_rules_reloads_total") != reloads, what="the new rules")
+    stage.note("The daemon has reloaded them. As alice again:")
+    stage.show("helm", "uninstall", RELEASE)
+    output = replace(stage.helm, user="alice").run("uninstall", RELEASE, check=False)
+    lines = output.splitlines()
+    stage.console.print(next(line for line in lines if "helm-guardian protects" in line), lines[-1], sep="\n")
+    refused, *_ = wait_until(lambda: [entry for entry in daemon.trail() if entry["event"] == "refused"])
+    stage.note(f"The release is still {stage.helm.status(RELEASE)}, and the trail says:")
+    stage.console.print(f"{refused['actor']['user']}: {refused['message']}", style="green")
 
 
 def restored(stage: Stage) -> None:
@@ -145,10 +169,7 @@ def restored(stage: Stage) -> None:
     match, repair = {"namespace": NAMESPACE, "release": RELEASE}, {"action": "restore", "after": "0s"}
     rule = {"name": "keep-the-gateway", "check": "ReleaseVanished", "match": match, "repair": repair}
     rules = {"repairs": {"mode": "enforce"}, "rules": [rule]}
-    stage.show("cat", "rules.yaml")
-    stage.console.print(
-        yaml.safe_dump({"apiVersion": "guardian/v1", **rules}, sort_keys=False, default_flow_style=None)
-    )
+    stage.rules(rules)
     arguments = "--state", f"cluster:{HOME}", "--interval", "1h"
     stage.show("guardian", "run", "--rules", "rules.yaml", *arguments)
     with Daemon(plane.folder, plane.kubeconfig(), *arguments, rules=rules) as daemon:
