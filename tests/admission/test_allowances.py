@@ -5,7 +5,7 @@ from sandbox.helm import GATEWAY, kubectl
 from sandbox.waiting import wait_until
 from tests.admission.evidence import answered, refusals, way_out
 from tests.cluster.arrange import config_map
-from tests.repair.incidents import ENFORCE, assert_whole, fail_upgrade, history, kill_upgrade, rule
+from tests.repair.incidents import ENFORCE, assert_whole, fail_upgrade, history, kill_upgrade, repair, rule
 
 HOOKS = dict.fromkeys(("pre-install", "pre-upgrade", "pre-rollback", "pre-delete"), "run")
 _POD = {"restartPolicy": "Never", "containers": [{"name": "job", "image": "example.invalid/job:1"}]}
@@ -50,19 +50,21 @@ def test_helms_ordinary_work_on_a_protected_release_is_never_refused(helm, clien
 def test_the_guardians_own_repairs_are_never_refused(helm, client, namespace, laptop, guard):
     helm.install("web")
     helm.install("shop")
-    helm.install("half", values={"hooks": {"pre-delete": "hold"}})
+    for release in ("half", "going"):
+        helm.install(release, values={"hooks": {"pre-delete": "hold"}})
+        helm.kill_at("uninstalling", "uninstall", release)
     kill_upgrade(helm, "web", {"extraConfigMap": True})
     client.delete(path("services", namespace, "shop"))
-    helm.kill_at("uninstalling", "uninstall", "half")
     rules = [rule(namespace, "rollback", "ReleasePending"), rule(namespace, "restore", "ObjectMissing")]
     daemon = guard(protect=[{"namespace": namespace}], helm=helm)
     daemon.write_rules({"protect": [{"namespace": namespace}], "repairs": ENFORCE, "rules": rules})
 
     daemon.wait_repair("web", "done")
     daemon.wait_repair("shop", "done")
-    finish = laptop.with_helm(helm).run("repair", "half", "--action=restore", "--force", "--yes")
+    repair(laptop, "--action=restore", "--force", release="half")
+    helm.uninstall("going", "--no-hooks")  # past saving, and a refusal would only leave it stuck
 
-    assert finish.code == 0, finish
+    assert helm.records("going") == []
     for release in ("web", "shop", "half"):
         assert_whole(helm, release)
     assert not client.find(path("configmaps", namespace, "web-extra"))

@@ -8,7 +8,7 @@ from sandbox.client import path
 from sandbox.helm import kubectl
 from sandbox.waiting import wait_until
 from tests.admission.evidence import refusals, way_out, who
-from tests.repair.incidents import assert_whole, cluster_role, kill_upgrade, untouched
+from tests.repair.incidents import assert_whole, cluster_role, fail_upgrade, kill_upgrade, untouched
 
 
 def test_every_form_of_uninstall_is_refused_once_until_removal_is_allowed(helm, client, namespace, laptop, guard):
@@ -17,7 +17,7 @@ def test_every_form_of_uninstall_is_refused_once_until_removal_is_allowed(helm, 
     helm.install("hooked", values={"hooks": {"pre-delete": "run"}})
     replace(helm, driver="configmap").install("mapped")
     helm.install("stuck")
-    kill_upgrade(helm, "stuck")
+    kill_upgrade(helm, "stuck", {"hooks": {"pre-delete": "run"}})
     daemon = guard(protect=[{"namespace": namespace}])
 
     def refused(release, *flags, helm=alice):
@@ -39,6 +39,7 @@ def test_every_form_of_uninstall_is_refused_once_until_removal_is_allowed(helm, 
     assert not client.find(path("pods", namespace, "hooked-pre-delete"))
     refused("mapped", helm=replace(alice, driver="configmap"))
     refused("stuck")
+    refused("stuck", "--no-hooks")
     assert helm.status("stuck") == "pending-upgrade"
     assert laptop.run("silence", "hooked").code == 0
     output = refused("hooked", helm=replace(helm, user="bob"))
@@ -49,9 +50,11 @@ def test_every_form_of_uninstall_is_refused_once_until_removal_is_allowed(helm, 
     assert laptop.within().run(*shlex.split(command)).code == 0
     alice.uninstall("hooked")
     assert helm.records("hooked") == []
+    fail_upgrade(helm, "web")
     refused("web")
     daemon.settle()
-    assert (refusals(daemon), daemon.told()) == (expected, [])
+    assert refusals(daemon) == expected
+    assert not any("hooked" in told for told in daemon.told())
     assert [who(entry) for entry in laptop.history("hooked") if entry["event"] == "refused"] == [*["alice"] * 4, "bob"]
 
 
