@@ -1,7 +1,6 @@
 """Answers requests, and writes down who asked. The writing comes after the answer, so that it delays no one."""
 
 import queue
-import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,6 +17,7 @@ from guardian.rules.match import matches
 _MOST_ATTEMPTS = 500
 _MOST_WAITING = 10_000
 _ONE_COMMAND = 5  # seconds between the requests of one command
+_LONGEST_COMMAND = 60
 _DOING = {Act.UNINSTALL: "An uninstall", Act.PRE_DELETE: "An uninstall"}
 
 Note = Callable[[Memory], Memory]
@@ -27,7 +27,8 @@ class Desk:
     def __init__(self, guard: Guard, home: str) -> None:
         """`home` is the guardian's own namespace, which it leaves alone."""
         self._guard, self._home = guard, home
-        self._protection = Protection(guard.collector.api, guard.scope)
+        self._protection = Protection(guard.collector.api, guard.scope, guard.ledger.store)
+        self._runs: dict[ReleaseId, Refusing] = {}  # as memory will have it, once the notes are written
         self._notes: queue.Queue[tuple[ReleaseId, Note]] = queue.Queue(_MOST_WAITING)
 
     def concerned(self, asked: Asked) -> list[Memory]:
@@ -51,15 +52,21 @@ class Desk:
         matchers = self._guard.rules.protect
         return [memory for memory in memories if any(matches(matcher, memory) for matcher in matchers)]
 
-    def refusal(self, asked: Asked, protected: list[Memory]) -> Memory | None:
-        """The release that must not go. Reads afresh, so that a silence counts as soon as its command has returned."""
-        for memory in protected:
-            stored = self._guard.ledger.store.read(memory.release)
-            memory = stored.memory if stored else memory
-            allowed = memory.silenced(time.time()) and memory.silence and memory.silence.allow_removal
-            if not allowed and self._protection.refuses(asked, memory):
+    def refused_already(self, asked: Asked, protected: list[Memory], at: float) -> Memory | None:
+        """Helm goes on to delete everything after its uninstall was refused, all at once. That takes no reading."""
+        for memory in protected if asked.act is not Act.UNINSTALL else ():
+            run = max(
+                filter(None, [self._runs.get(memory.release), memory.refusing]), key=lambda r: r.time, default=None
+            )
+            if not (run and run.uninstall and run.user == asked.actor.user) or memory.removal_allowed(at):
+                continue
+            if at - run.time < _ONE_COMMAND and at - run.uninstall < _LONGEST_COMMAND:
                 return memory
         return None
+
+    def refusal(self, asked: Asked, protected: list[Memory], arrived: float) -> Memory | None:
+        """The release that must not go."""
+        return next((memory for memory in protected if self._protection.refuses(asked, memory, arrived)), None)
 
     def explanation(self, memory: Memory) -> str:
         """For someone who is using another kubeconfig than the daemon's."""
@@ -71,9 +78,16 @@ class Desk:
         if asked.act is not Act.PRE_DELETE and not asked.actor.user.endswith(":namespace-controller"):
             attempt = Attempt(at, asked.act, asked.actor, asked.object, asked.uid)
             for memory in memories:
+                if asked.act in (Act.REVISE, Act.UNINSTALL) and (memory.refusing or memory.release in self._runs):
+                    self._runs[memory.release] = Refusing("", at)  # another command has begun
                 self._note(asked, memory, partial(_with_attempt, attempt))
 
     def turned_away(self, asked: Asked, memory: Memory, at: float) -> None:
+        run = self._runs.get(memory.release)
+        if asked.act is Act.UNINSTALL and not asked.dry_run:
+            self._runs[memory.release] = Refusing(asked.actor.user, at, uninstall=at)
+        elif run and run.user == asked.actor.user and at - run.time < _ONE_COMMAND:
+            self._runs[memory.release] = replace(run, time=at)
         self._note(asked, memory, partial(_with_refusal, asked, at))
 
     def write_notes(self, patience: float) -> list[ReleaseId]:
@@ -113,7 +127,8 @@ def _with_attempt(attempt: Attempt, memory: Memory) -> Memory:
     attempts = (*memory.attempts, attempt)
     if len(attempts) > _MOST_ATTEMPTS:  # a large release's objects must not push out its uninstall
         attempts = tuple(sorted(attempts, key=lambda a: (a.act is not Act.DELETE_OBJECT, a.time))[-_MOST_ATTEMPTS:])
-    return replace(memory, attempts=attempts)
+    begins_anew = attempt.act in (Act.REVISE, Act.UNINSTALL)
+    return replace(memory, attempts=attempts, refusing=None if begins_anew else memory.refusing)
 
 
 def _with_refusal(asked: Asked, at: float, memory: Memory) -> Memory:
@@ -126,8 +141,8 @@ def _with_refusal(asked: Asked, at: float, memory: Memory) -> Memory:
         purge = asked.act is Act.DELETE_RECORD and (asked.collection or not run.uids)
         own_namespace = asked.act is Act.DELETE_NAMESPACE and any(obj.id == asked.object for obj in memory.objects)
         if purge or own_namespace or asked.act is Act.DELETE_OBJECT:
-            return replace(memory, refusing=Refusing(user, at, (*run.uids, asked.uid)[-_MOST_ATTEMPTS:]))
-    goes_on = asked.act is Act.UNINSTALL or asked.collection
-    memory = replace(memory, refusing=Refusing(user, at, (asked.uid,) * asked.collection) if goes_on else None)
+            return replace(memory, refusing=replace(run, time=at, uids=(*run.uids, asked.uid)[-_MOST_ATTEMPTS:]))
+    run = Refusing(user, at, (asked.uid,) * asked.collection, at if asked.act is Act.UNINSTALL else None)
+    memory = replace(memory, refusing=run if run.uninstall or asked.collection else None)
     what = _DOING.get(asked.act) or f"Deleting {asked.object}"
     return memory.noting(at, "refused", f"{what} was refused, as the release is protected.", actor=asked.actor)

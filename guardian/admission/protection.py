@@ -4,6 +4,8 @@ Refusing only the record's update is worse than nothing: Helm ignores that error
 set is refused, and nothing that an upgrade, a rollback or pruning does is in it.
 """
 
+import threading
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -13,10 +15,11 @@ from guardian.collect.reader import Reader
 from guardian.collect.records import Bodies, list_records
 from guardian.kube.api import Api
 from guardian.model.attempt import Act
-from guardian.model.ids import ObjectId, group_of, namespace_id
+from guardian.model.ids import ObjectId, ReleaseId, group_of, namespace_id
 from guardian.model.memory import Memory
 from guardian.model.record import LEAVING, PENDING, Body, Declared, Record
 from guardian.model.snapshot import Scope, Unseen, is_gone
+from guardian.store.base import Store
 
 _READ_TIMEOUT = 2
 _CONTROLLERS = (
@@ -40,22 +43,31 @@ class _Standing:
     newest: Record
     body: Body
     good: Record
-    good_body: Body
+    lasting: set[ObjectId]  # what neither the deployed revision nor the newest would delete
 
 
 class Protection:
-    def __init__(self, api: Api, scope: Scope) -> None:
-        self._api, self._scope, self._bodies = api, scope, Bodies()
+    def __init__(self, api: Api, scope: Scope, store: Store) -> None:
+        self._api, self._scope, self._store, self._bodies = api, scope, store, Bodies()
+        self._locks: dict[ReleaseId, threading.Lock] = {}
+        self._last: dict[ReleaseId, tuple[float, _Standing | None]] = {}
 
-    def refuses(self, asked: Asked, memory: Memory) -> bool:
-        """False on any doubt."""
-        reader = Reader(self._api, self._scope, timeout=_READ_TIMEOUT)
-        standing = self._read(reader, memory)
+    def refuses(self, asked: Asked, memory: Memory, arrived: float) -> bool:
+        """False on any doubt. `arrived` is by the monotonic clock."""
+        release, reader = memory.release, Reader(self._api, self._scope, timeout=_READ_TIMEOUT)
+        # Requests come in bursts. One read serves all that arrived before it began, and none that came later.
+        with self._locks.setdefault(release, threading.Lock()):
+            began, standing = self._last.get(release, (0, None))
+            if began < arrived:
+                began = time.monotonic()
+                stored = self._store.read(release)  # a silence counts as soon as its command has returned
+                memory = stored.memory if stored else memory
+                guarded = not memory.removal_allowed(time.time()) and _is_staying(reader, release.namespace)
+                standing = self._read(reader, memory) if guarded else None
+                self._last[release] = began, standing
         if standing is None or not _removes(asked, standing):
             return False
-        names = {memory.release.namespace, asked.object.namespace} - {""}
-        sightings = [seen for seen, _ in read_namespaces(reader, names).values()]
-        return not any(is_gone(seen) or seen is Unseen.UNKNOWN for seen in sightings)
+        return asked.object.namespace in ("", release.namespace) or _is_staying(reader, asked.object.namespace)
 
     def _read(self, reader: Reader, memory: Memory) -> _Standing | None:
         release = memory.release
@@ -71,7 +83,12 @@ class Protection:
         body, good_body = self._bodies.of(records[-1]), self._bodies.of(good[-1])
         if not (body and good_body) or body.problem or good_body.problem:
             return None
-        return _Standing(records[-1], body, good[-1], good_body)
+        return _Standing(records[-1], body, good[-1], _staying(body) & _staying(good_body))
+
+
+def _is_staying(reader: Reader, namespace: str) -> bool:
+    seen, _ = read_namespaces(reader, [namespace])[namespace]
+    return not is_gone(seen) and seen is not Unseen.UNKNOWN
 
 
 def _removes(asked: Asked, standing: _Standing) -> bool:
@@ -88,25 +105,21 @@ def _removes(asked: Asked, standing: _Standing) -> bool:
             others = serves - {"pre-delete", "post-delete"}
             return "pre-delete" in serves and not (others and pending) and not any("test" in event for event in others)
         case Act.DELETE_NAMESPACE:
-            lasting = _lasting(standing)
+            lasting = standing.lasting
             inside = any(other.namespace == obj.name for other in lasting)
             return obj.name == standing.newest.release.namespace or inside or namespace_id(obj.name) in lasting
         case Act.DELETE_OBJECT:
             # An upgrade's hook may delete what Helm cannot change in place.
             own_account = asked.actor.user.startswith(f"system:serviceaccount:{standing.body.namespace}:")
-            by_hook = pending and own_account and any(hook.started for hook in standing.body.hooks)
-            return obj in _lasting(standing) and not (asked.owned or by_hook)
+            by_hook = own_account and asked.actor.pod and any(hook.started for hook in standing.body.hooks)
+            is_hook = any(obj in _readings(hook.object, standing.body) for hook in standing.body.hooks)
+            return obj in standing.lasting and not (asked.owned or (pending and (by_hook or is_hook)))
     return False
 
 
-def _lasting(standing: _Standing) -> set[ObjectId]:
-    """What neither the deployed revision nor the newest would delete."""
-
-    def of(body: Body) -> set[ObjectId]:
-        staying = (declared for declared in body.objects if not (declared.transient or declared.account))
-        return {obj for declared in staying for obj in _readings(declared, body)}
-
-    return of(standing.body) & of(standing.good_body)
+def _staying(body: Body) -> set[ObjectId]:
+    staying = (declared for declared in body.objects if not (declared.transient or declared.account))
+    return {obj for declared in staying for obj in _readings(declared, body)}
 
 
 def _readings(declared: Declared, body: Body) -> Iterator[ObjectId]:

@@ -88,7 +88,7 @@ async def _listen(app: web.Application, address: tuple[str, int], tls: ssl.SSLCo
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
     try:
-        await web.TCPSite(runner, address[0] or None, address[1], ssl_context=tls).start()
+        await web.TCPSite(runner, address[0] or None, address[1], ssl_context=tls, backlog=1024).start()
     except OSError as error:
         raise GuardianError(f"cannot listen on {address[0]}:{address[1]}: {error.strerror}") from None
     port: int = runner.addresses[0][1]

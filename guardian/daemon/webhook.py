@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from aiohttp import web
@@ -20,6 +21,7 @@ from guardian.daemon.logs import log
 from guardian.daemon.loops import surviving
 from guardian.model.errors import GuardianError
 from guardian.model.fields import Json, mapping, text
+from guardian.model.memory import Memory
 
 MAX_BODY = 8 << 20  # an update of a full record carries it twice, in base64
 _BUDGET = 2.3  # seconds, of the 3 that the API server waits
@@ -107,17 +109,20 @@ class Webhook:
         if desk is None or asked is None:
             return "allowed" if desk else "doubted", None
         memories, result = desk.concerned(asked), "allowed"
-        if protected := desk.protected(asked, memories):
+        protected = desk.protected(asked, memories)
+        refused = desk.refused_already(asked, protected, at)
+        if protected and not refused:
             result = "doubted"
             with surviving(f"allowing a request on {protected[0].release} unjudged"):
-                reading = asyncio.get_running_loop().run_in_executor(self._readers, desk.refusal, asked, protected)
-                try:
-                    refused = await asyncio.wait_for(reading, _BUDGET)
-                except TimeoutError:
-                    raise GuardianError("its records could not be read in time") from None
-                if refused:
-                    desk.turned_away(asked, refused, at)
-                    return "refused", desk.explanation(refused)
-                result = "allowed"
+                refused, result = await self._read(partial(desk.refusal, asked, protected, time.monotonic())), "allowed"
+        if refused:
+            desk.turned_away(asked, refused, at)
+            return "refused", desk.explanation(refused)
         desk.let_through(asked, memories, at)
         return result, None
+
+    async def _read(self, refusal: Callable[[], Memory | None]) -> Memory | None:
+        try:
+            return await asyncio.wait_for(asyncio.get_running_loop().run_in_executor(self._readers, refusal), _BUDGET)
+        except TimeoutError:
+            raise GuardianError("its records could not be read in time") from None

@@ -110,8 +110,9 @@ class Evidence:
                 return record is None or record.status in LEAVING
             case Act.DELETE_RECORD:
                 return record is None
-            case Act.DELETE_NAMESPACE if attempt.object.name == view.release.namespace:
-                return _went(view.namespace, attempt.uid)
+            case Act.DELETE_NAMESPACE:  # once it is back, what goes from it is someone else's doing
+                own = attempt.object.name == view.release.namespace
+                return is_gone(view.namespace if own else view.sighting(attempt.object))
         return _went(view.sighting(attempt.object), attempt.uid)
 
     def _is_of_use(self, attempt: Attempt) -> bool:

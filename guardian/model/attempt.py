@@ -34,3 +34,4 @@ class Refusing:
     user: str
     time: float
     uids: tuple[str, ...] = ()
+    uninstall: float | None = None  # when it began, if it is one

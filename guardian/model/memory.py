@@ -132,6 +132,9 @@ class Memory:
     def silenced(self, now: float) -> bool:
         return self.silence is not None and now < self.silence.until
 
+    def removal_allowed(self, now: float) -> bool:
+        return self.silence is not None and self.silence.allow_removal and self.silenced(now)
+
     def posting(self, *notices: Notice) -> Self:
         return replace(self, outbox=(*self.outbox, *notices)[-OUTBOX_LENGTH:])
 

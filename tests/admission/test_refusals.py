@@ -8,6 +8,7 @@ from sandbox.client import path
 from sandbox.helm import kubectl
 from sandbox.waiting import wait_until
 from tests.admission.evidence import refusals, way_out, who
+from tests.cluster.arrange import config_map
 from tests.repair.incidents import assert_whole, cluster_role, fail_upgrade, kill_upgrade, untouched
 
 
@@ -108,3 +109,21 @@ def test_deleting_a_whole_collection_spares_the_protected_release(any_helm, plan
     assert_whole(any_helm, "web")
     wait_until(lambda: any(entry.startswith("bob") for entry in refusals(daemon)))
     assert [entry.split()[0] for entry in refusals(daemon)] == ["alice", "bob"]
+
+
+def test_a_refused_uninstall_deletes_nothing_however_large_or_odd_the_release(helm, client, namespace, guard):
+    many = [config_map(f"many-{number}") for number in range(300)]
+    account = {"kubernetes.io/service-account.name": "odd"}
+    token = config_map("token", annotations=account) | {"kind": "Secret", "type": "kubernetes.io/service-account-token"}
+    helm.install("large", values={"extraObjects": many})
+    helm.install("odd", values={"extraObjects": [token]})
+    fail_upgrade(helm, "odd", values={"extraObjects": [token, config_map("only-in-the-failed-revision")]})
+    wait_until(lambda: client.get(path("secrets", namespace, "token")).get("data"))
+    daemon = guard(protect=[{"namespace": namespace}])
+    with untouched(client, namespace):
+        for release in ("large", "odd"):
+            replace(helm, user="alice").run("uninstall", release, check=False)
+    wait_until(lambda: len(refusals(daemon)) >= 2)
+    assert refusals(daemon) == ["alice large An uninstall", "alice odd An uninstall"]
+    replace(helm, user="alice").upgrade("odd")
+    assert not client.find(path("secrets", namespace, "token"))
