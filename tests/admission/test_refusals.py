@@ -125,5 +125,5 @@ def test_a_refused_uninstall_deletes_nothing_however_large_or_odd_the_release(he
             replace(helm, user="alice").run("uninstall", release, check=False)
     wait_until(lambda: len(refusals(daemon)) >= 2)
     assert refusals(daemon) == ["alice large An uninstall", "alice odd An uninstall"]
-    replace(helm, user="alice").upgrade("odd")
+    replace(helm, user="alice").upgrade("odd", "--reset-values")
     assert not client.find(path("secrets", namespace, "token"))
