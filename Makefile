@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 WORKERS ?= 3
 
-.PHONY: env test lint demo manifest image-test
+.PHONY: env test lint demo bench soak manifest image-test
 
 env: .venv/installed
 
@@ -23,6 +23,12 @@ lint: env
 
 demo: env
 	@$(BIN)/python -m sandbox.demo
+
+bench: env
+	$(BIN)/python -m sandbox.bench $(ARGS)
+
+soak: env
+	$(BIN)/python -m sandbox.soak $(ARGS)
 
 manifest: env
 	$(BIN)/python -m deploy.manifest

@@ -1,11 +1,13 @@
 """Helm's records: JSON, gzip, base64, and in a Secret base64 again."""
 
 import base64
-import binascii
 import gzip
 import json
-import zlib
 from sys import intern
+
+# Decoding is most of a first scan, and these two are several times faster than the standard library.
+import pybase64
+from isal import isal_zlib
 
 from guardian.helm.document import BadManifest
 from guardian.helm.manifest import declared_objects
@@ -65,9 +67,16 @@ def unwrap(obj: Json, driver: Driver) -> bytes:
     if not stored:
         raise BadRecord("it has no 'release' key")
     try:
-        return binascii.a2b_base64(binascii.a2b_base64(stored) if driver == "secret" else stored)
+        return _decoded(_decoded(stored) if driver == "secret" else stored)
     except ValueError:
         raise BadRecord("it is not valid base64") from None
+
+
+def _decoded(data: str | bytes) -> bytes:
+    try:
+        return pybase64.b64decode(data, validate=True)  # only the strict form is fast
+    except ValueError:
+        return base64.b64decode(data)  # Helm lets line breaks pass
 
 
 def wrap(packed: bytes, driver: Driver) -> str:
@@ -88,10 +97,10 @@ def _without_repeats(pairs: list[tuple[str, object]]) -> Json:
 def inflate(packed: bytes, *, strict: bool = False) -> Json:
     """The whole release, values and all."""
     if packed.startswith(b"\x1f\x8b"):  # Helm still reads the uncompressed records of its early versions
-        stream = zlib.decompressobj(wbits=31)
+        stream = isal_zlib.decompressobj(wbits=31)
         try:
             packed = stream.decompress(packed, MAX_INFLATED + 1)
-        except zlib.error:
+        except isal_zlib.error:  # type: ignore[misc]  # its stub calls the class an instance
             raise BadRecord("its compressed data is damaged") from None
         if len(packed) > MAX_INFLATED:
             raise BadRecord(f"it inflates past {MAX_INFLATED >> 20} MiB")

@@ -1,0 +1,1 @@
+"""`make bench`: whole processes, measured on a synthetic fleet in a real control plane."""

@@ -1,0 +1,51 @@
+"""What the admission webhook adds to a request."""
+
+import statistics
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from sandbox.admission import Admission, calls
+from sandbox.client import Client, Refused, path
+from sandbox.control_plane import ControlPlane
+from sandbox.daemon import Daemon
+from sandbox.helm import Helm
+
+REQUESTS = 200
+
+
+class Latency(NamedTuple):
+    median: float  # milliseconds
+    p95: float
+
+    def __str__(self) -> str:
+        return f"{self.median:.1f} ms, p95 {self.p95:.1f} ms"
+
+
+def deletions(plane: ControlPlane, home: str) -> dict[str, Latency]:
+    helm = Helm(plane, 4, plane.create_namespace("admitted"))
+    for release in ("plain", "protected"):
+        helm.install(release, values={"replicas": 0})
+    rules = {"protect": [{"release": "protected"}]}
+    results = {"no webhook": _time(plane.client, "plain")}
+    with Admission(plane, plane.folder, home) as admission:
+        arguments = "--interval=1h", f"--state=cluster:{home}", *admission.arguments()
+        with Daemon(plane.folder, plane.kubeconfig(), *arguments, rules=rules) as daemon:
+            before = calls(admission.connect(daemon.wait_ready(600)))
+            time.sleep(10)  # the scan that follows the opening of its watches
+            results |= {"unprotected": _time(plane.client, "plain"), "protected": _time(plane.client, "protected")}
+            refused = daemon.metric("guardian_admission_requests_total", result="refused")
+            if (calls(daemon) - before, refused) != (2 * REQUESTS, REQUESTS):
+                raise RuntimeError("the webhook was not asked, or did not refuse, each time")
+    return results
+
+
+def _time(client: Client, release: str) -> Latency:
+    """A dry run passes admission like any deletion, and can be repeated."""
+    times = []
+    for _ in range(REQUESTS):
+        began = time.perf_counter()
+        with suppress(Refused):
+            client.delete(path("configmaps", "admitted", release) + "?dryRun=All")
+        times.append((time.perf_counter() - began) * 1000)
+    return Latency(statistics.median(times), statistics.quantiles(times, n=20)[-1])

@@ -1,0 +1,131 @@
+"""What the daemon costs, and how soon it tells."""
+
+import os
+import signal
+import statistics
+import time
+import timeit
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from urllib3.exceptions import HTTPError
+
+from sandbox.bench import fleet
+from sandbox.bench.check import RUNS
+from sandbox.client import Client, path
+from sandbox.control_plane import ControlPlane
+from sandbox.daemon import Daemon
+from sandbox.helm import Helm
+from sandbox.proxy import Proxy, Request
+from sandbox.receiver import Receiver
+from sandbox.waiting import wait_until
+
+_AS_IN_THE_IMAGE = {"MALLOC_ARENA_MAX": "1"}
+_WARM_UP = 5
+
+
+class Scans(NamedTuple):
+    first_cpu: float
+    quiet_cpu: float
+    bodies: int  # requests for records' bodies, in all the quiet scans
+
+
+class Churn(NamedTuple):
+    p95: float
+    before: float  # megabytes
+    after: float
+    peak: float
+    page: float  # seconds to serve the status page
+
+
+def scans(plane: ControlPlane, state: str) -> Scans:
+    with Proxy(plane) as proxy, _daemon(plane, proxy.kubeconfig(), state) as daemon:
+        wait_until(lambda: _is_listening(daemon))
+        imports = _cpu(daemon)
+        daemon.wait_ready(600)
+        first = _cpu(daemon) - imports
+        _idle_cpu(daemon)
+        proxy.requests.clear()
+        quiet = []
+        for _ in range(RUNS):
+            done, before = _scans_done(daemon), _idle_cpu(daemon)
+            daemon.process.signal(signal.SIGHUP)  # a reload is followed by a full scan
+            quiet.append(_idle_cpu(daemon) - before)
+            if _scans_done(daemon) != done + 1:
+                raise RuntimeError("what was measured is not one scan")
+        return Scans(first, statistics.median(quiet), sum(map(_fetches_bodies, proxy.requests)))
+
+
+def churn(plane: ControlPlane, state: str, rounds: int) -> Churn:
+    """Each round is a full scan, the deletion and return of one object, and a real `helm upgrade`."""
+    helm, delays, before = Helm(plane, 4, plane.create_namespace("churn")), [], 0.0
+    helm.install("web", values={"replicas": 0})
+    with Receiver() as hook, _daemon(plane, plane.kubeconfig(), state, hook.url) as daemon:
+        daemon.wait_ready(600)
+        _idle_cpu(daemon)
+        for number in range(_WARM_UP + rounds):
+            before = _megabytes(daemon, "VmRSS") if number == _WARM_UP else before
+            done = _scans_done(daemon)
+            daemon.process.signal(signal.SIGHUP)
+            helm.upgrade("web", "--history-max=10", values={"replicas": 0, "extraConfigMap": number % 2 == 0})
+            time.sleep(number % 10 / 8)  # so that deletions meet every part of a scan
+            delays.append(_delete_and_put_back(plane.client, hook, *fleet.release_name(number)))
+            while _scans_done(daemon) == done:
+                time.sleep(0.5)  # a scrape at this size costs the daemon a good part of a scan
+        _idle_cpu(daemon)
+        memory = before, _megabytes(daemon, "VmRSS"), _megabytes(daemon, "VmHWM")
+        page = statistics.median(timeit.repeat(lambda: daemon.get("/"), number=1, repeat=RUNS))
+    helm.uninstall("web")
+    return Churn(statistics.quantiles(delays[_WARM_UP:], n=20, method="inclusive")[-1], *memory, page)
+
+
+def _delete_and_put_back(client: Client, hook: Receiver, namespace: str, name: str) -> float:
+    obj, began = client.get(path("configmaps", namespace, name)), time.monotonic()
+    client.delete(path("configmaps", namespace, name))
+    told = wait_until(lambda: [post for post in hook.posts if post.body["finding"]["release"] == name])
+    obj["metadata"] = {key: obj["metadata"][key] for key in ("name", "labels", "annotations")}
+    client.create(path("configmaps", namespace), obj)
+    return told[0].arrived - began
+
+
+def _daemon(plane: ControlPlane, kubeconfig: Path, state: str, hook: str = "") -> Daemon:
+    rules = {"receivers": [{"name": "hook", "webhook": {"url": hook}}] if hook else []}
+    return Daemon(
+        plane.folder, kubeconfig, "--interval=1h", f"--state={state}", rules=rules, variables=_AS_IN_THE_IMAGE
+    )
+
+
+def _is_listening(daemon: Daemon) -> bool:
+    with suppress(HTTPError):
+        return daemon.get("/healthz").status == 200
+    return False
+
+
+def _scans_done(daemon: Daemon) -> float:
+    lines = daemon.get("/metrics").data.decode().splitlines()
+    return sum(float(line.split()[-1]) for line in lines if line.startswith("guardian_scans_total"))
+
+
+def _fetches_bodies(request: Request) -> bool:
+    selectors = request.query.get("labelSelector", "") + request.query.get("fieldSelector", "")
+    return "status!=superseded" in selectors or "sh.helm.release" in selectors
+
+
+def _cpu(daemon: Daemon) -> float:
+    fields = Path(f"/proc/{daemon.process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def _idle_cpu(daemon: Daemon) -> float:
+    """Its CPU time once it has gone quiet. Asking it whether it is done would cost it more."""
+    while True:
+        before = _cpu(daemon)
+        time.sleep(3)
+        if _cpu(daemon) - before < 0.06:
+            return _cpu(daemon)
+
+
+def _megabytes(daemon: Daemon, field: str) -> float:
+    lines = Path(f"/proc/{daemon.process.pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
