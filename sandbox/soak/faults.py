@@ -1,0 +1,59 @@
+"""Breaks the guardian's surroundings, one fault at a time, with a pause after each."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from random import Random
+
+from sandbox.proxy import Fault
+from sandbox.soak.oracle import Span
+from sandbox.soak.stage import Stage
+
+_OF_THE_PROXY: dict[str, Fault] = {"stall": "stall", "cut": "cut", "429": 429, "500": 500}
+KINDS = ("leader restarted", "leader lost", "API restarted", *_OF_THE_PROXY)
+
+
+def inflict(stage: Stage, random: Random, done: threading.Event) -> None:
+    while True:
+        for kind in random.sample(KINDS, len(KINDS)):
+            if done.wait(random.uniform(3, 8)):
+                return
+            if kind == "API restarted":
+                with stage.api_to_itself(), _noted(stage, kind):
+                    stage.plane.stop_api()
+                    stage.plane.start_api()
+            elif kind in _OF_THE_PROXY:
+                _disturb(stage, kind, random, done)
+            else:
+                _kill_leader(stage, kind)
+
+
+@contextmanager
+def _noted(stage: Stage, kind: str) -> Iterator[None]:
+    span = Span(kind, time.time())
+    stage.journal.faults.append(span)
+    try:
+        yield
+    finally:
+        span.ended = time.time()
+
+
+def _kill_leader(stage: Stage, kind: str) -> None:
+    leader = stage.leader()
+    with _noted(stage, kind):
+        leader.kill()
+        if kind == "leader lost":
+            stage.leader(but=leader)
+        leader.start().wait_ready()
+
+
+def _disturb(stage: Stage, kind: str, random: Random, done: threading.Event) -> None:
+    """All requests or a share of them, of the leader or of both replicas. A long stall outlasts the lease."""
+    seconds = random.choice((2, 5, 18) if kind == "stall" else (2, 4, 6))
+    share, both, dice = random.choice((0.3, 1)), random.random() < 0.5, Random(random.random())
+    proxies = list(stage.replicas.values()) if both else [stage.replicas[stage.leader()]]
+    with _noted(stage, kind), ExitStack() as stack:
+        for proxy in proxies:
+            stack.enter_context(proxy.breaking(_OF_THE_PROXY[kind], lambda request: dice.random() < share))
+        done.wait(seconds)

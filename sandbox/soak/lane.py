@@ -1,0 +1,179 @@
+"""One namespace with one Helm and one set of rules, and the steps that operations on it are made of."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from random import Random
+
+from sandbox.client import Json
+from sandbox.helm import GATEWAY, Helm
+from sandbox.soak.oracle import NOTICE_WITHIN, REPAIR_WITHIN, Incident, Operation
+from sandbox.soak.release import Release
+from sandbox.soak.stage import Stage
+
+PENDING_FOR = 10
+_ABSENCES = dict.fromkeys(("ReleaseVanished", "ReleaseOrphaned", "ObjectMissing"), "restore")
+_POLICIES: tuple[dict[str, str], ...] = (
+    {},
+    _ABSENCES | {"ReleasePending": "unlock"},
+    _ABSENCES | {"ReleasePending": "rollback", "ReleaseFailed": "rollback"},
+)
+
+
+class Abandoned(Exception):
+    """The release is in no known state, and the operation has noted why."""
+
+
+def rules(lanes: int) -> Json:
+    repairing = [
+        {
+            "check": check,
+            "match": {"namespace": f"soak-{number}"},
+            "repair": {"action": action, "after": "1s", "outsideNamespace": action == "restore"},
+        }
+        for number in range(lanes)
+        for check, action in _POLICIES[number % len(_POLICIES)].items()
+    ]
+    return {
+        "backup": [{"namespace": "soak-*"}],
+        "repairs": {"mode": "enforce", "perRelease": "999/1h", "total": "999/1h", "haltAbove": 999},
+        "rules": [{"check": "ReleasePending", "for": f"{PENDING_FOR}s"}, *repairing],
+    }
+
+
+class Lane:
+    operation: Operation
+    release: Release
+
+    def __init__(self, stage: Stage, number: int, random: Random) -> None:
+        self.stage, self.random, self.client = stage, random, stage.plane.client
+        self.namespace = stage.plane.create_namespace(f"soak-{number}")
+        self.helm = Helm(stage.plane, 3 + number % 2, self.namespace)
+        self.policy = _POLICIES[number % len(_POLICIES)]
+        self.gone: list[tuple[Release, Operation]] = []
+        self.installed, self._serial = False, count(1)
+
+    def new_name(self) -> str:
+        return f"app-{next(self._serial)}"
+
+    def new_values(self, **changes: object) -> Json:
+        extra = self.release.values["extraConfigMap"] if self.release.deployed else True
+        return {"password": f"change-{next(self._serial)}", "extraConfigMap": extra, **changes}
+
+    def command(self, verb: str, *arguments: str) -> list[str]:
+        chart = [str(GATEWAY), "--disable-openapi-validation"] if verb in ("install", "upgrade") else []
+        # Scaling takes a field from Helm 4.
+        force = ["--server-side=true", "--force-conflicts"] if self.helm.major == 4 and verb != "uninstall" else []
+        return [verb, self.operation.release, *chart, *arguments, *force]
+
+    @contextmanager
+    def at_work(self) -> Iterator[None]:
+        """For work that an API restart waits for."""
+        with self.stage.helm_slots, self.stage.steady(), self._timed():
+            yield
+
+    def run(self, verb: str, *arguments: str, values: Json | None = None, check: bool = True) -> None:
+        with self.at_work():
+            self.helm.run(*self.command(verb, *arguments), values=values, check=check)
+
+    def deploy(self, values: Json, verb: str, *arguments: str) -> None:
+        self.run(verb, *arguments, values=None if verb == "rollback" else values)
+        self.release.deployed[self.stage.read(self.release.newest)[0]] = values
+
+    def deploy_exposed(self, values: Json, verb: str, *arguments: str) -> None:
+        """An API restart does not wait for this. If it breaks the command before that has written a record, the
+        command is run again; a record that it leaves pending or failed is an incident like any other."""
+        release = self.release
+        with self.stage.helm_slots, self._timed():
+            with self.stage.steady():
+                restarts = self.stage.restarts
+            given = None if verb == "rollback" else values
+            output = self.helm.run(*self.command(verb, *arguments), values=given, check=False)
+        revision, status = self.stage.read(release.newest)
+        if revision > release.revision and status == "deployed":
+            release.deployed[revision] = values
+        elif restarts == self.stage.restarts:
+            raise RuntimeError(f"{self.namespace}: {verb} left {release.name} {status}:\n{output}")
+        elif revision == release.revision:
+            self.deploy(values, verb, *arguments)
+        else:
+            self.operation.kind = "broken by the API"
+            self.stuck("ReleaseFailed" if status == "failed" else "ReleasePending")
+
+    def stuck(self, check: str) -> None:
+        """Sees a pending or failed revision through to a deployed one."""
+        release, operation = self.release, self.operation
+        if self.policy.get(check) == "rollback":
+            # It unlocks first, and its own Helm can meet a fault.
+            operation.tolerated |= {"ReleasePending", "ReleaseFailed"}
+        self.reported(check)
+        if operation.repair:
+            self.repaired()
+        if operation.repair == "rollback":
+            if (revision := self.stage.read(release.newest)[0]) > release.revision:
+                release.deployed[revision] = release.values
+            return
+        if operation.repair == "unlock":
+            if (status := self.stage.read(release.newest)[1]) != "failed":
+                operation.damage.append(f"it is {status} after an unlock")
+            self.reported("ReleaseFailed")
+        self.deploy(release.values, "rollback", str(release.revision))
+
+    def reported(self, check: str, obj: str = "") -> None:
+        """Notes an incident, and leaves it in place until the receiver has heard of it."""
+        operation = self.operation
+        incident = Incident(check, time.time() + PENDING_FOR * (check == "ReleasePending"), obj)
+        operation.incidents.append(incident)
+        operation.repair = operation.repair or self.policy.get(check, "")
+        self.expect(check, lambda: operation.told(self.stage.notices(), "firing", incident), since=incident.due)
+
+    def repaired(self) -> None:
+        """A repair that a fault cut off is told as failed, and may have done its work all the same."""
+        operation, wanted = self.operation, "failed" if self.operation.repair == "unlock" else "deployed"
+
+        def over() -> bool:
+            notices = self.stage.notices()
+            results = {n.result for n in notices if operation.concerns(n) and n.made >= int(operation.began)}
+            if "done" in results or "failed" not in results:
+                return "done" in results
+            resolved = operation.told(notices, "resolved", operation.incidents[0])
+            return bool(resolved) and self.stage.read(self.release.newest)[1] == wanted
+
+        self.expect(f"the {operation.repair}", over, REPAIR_WITHIN)
+
+    def resolved(self) -> None:
+        """Or the next incident of the kind would be the same finding still, and rightly not be told."""
+
+        def quiet() -> bool:
+            notices = (n for n in self.stage.notices() if self.operation.concerns(n) and n.status != "repair")
+            return "firing" not in {(n.check, n.object): n.status for n in notices}.values()
+
+        self.expect("the findings to resolve", quiet)
+
+    def known(self) -> None:
+        """No one can report the loss of what they never saw, or restore a revision that they have no copy of."""
+        self.expect("a backup", lambda: self.stage.read(self.release.is_backed_up))
+
+    def inspect(self) -> None:
+        self.operation.damage += self.stage.read(self.release.flaws)
+        if self.operation.damage:
+            raise Abandoned
+
+    def leave_gone(self) -> None:
+        self.gone.append((self.release, self.operation))
+        self.installed = False
+
+    def expect(
+        self, what: str, condition: Callable[[], object], seconds: float = NOTICE_WITHIN, since: float = 0
+    ) -> None:
+        if not self.stage.within(seconds, since or time.time(), condition):
+            self.operation.unmet.append(f"waited in vain for {what}")
+            raise Abandoned
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
+        began = time.time()
+        yield
+        if time.time() - began > PENDING_FOR - 1:  # a slow Helm looks exactly like a dead one
+            self.operation.tolerated.add("ReleasePending")

@@ -1,0 +1,174 @@
+"""What people and pipelines do to a release. Each operation leaves it whole, or gone for good."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+
+from sandbox.client import path
+from sandbox.helm import private_environment
+from sandbox.soak.lane import Abandoned, Lane
+from sandbox.soak.oracle import REPAIR_WITHIN, Operation
+from sandbox.soak.release import KINDS, Release
+from sandbox.soak.stage import HOME
+from sandbox.waiting import wait_until
+
+
+def install(lane: Lane) -> None:
+    lane.deploy(lane.new_values(), "install")
+    lane.installed = True
+
+
+def upgrade(lane: Lane) -> None:
+    lane.deploy_exposed(lane.new_values(extraConfigMap=True), "upgrade")
+
+
+def drop_resource(lane: Lane) -> None:
+    if not lane.release.values["extraConfigMap"]:
+        lane.deploy(lane.new_values(extraConfigMap=True), "upgrade")
+    lane.deploy(lane.new_values(extraConfigMap=False), "upgrade")
+
+
+def rollback(lane: Lane) -> None:
+    release = lane.release
+    kept = sorted(release.deployed.keys() & lane.stage.read(release.statuses).keys())
+    revision = kept[int(lane.random.random() * len(kept))]
+    lane.deploy(release.deployed[revision], "rollback", str(revision))
+
+
+def prune(lane: Lane) -> None:
+    lane.deploy_exposed(lane.new_values(), "upgrade", "--history-max=2")
+
+
+def hooks(lane: Lane) -> None:
+    lane.deploy(lane.new_values(hooks={"pre-upgrade": "run"}), "upgrade")
+
+
+def failed_atomic_install(lane: Lane) -> None:
+    lane.operation.release = lane.new_name()
+    lane.run("install", lane.helm.atomic, values={"replicas": -1}, check=False)
+    lane.gone.append((Release(lane.helm, lane.operation.release), lane.operation))
+
+
+def scale(lane: Lane) -> None:
+    change = {"spec": {"replicas": lane.random.randrange(4)}}
+    lane.stage.read(lambda: lane.client.patch(lane.release.path("Deployment"), change))
+
+
+def allowed_uninstall(lane: Lane) -> None:
+    silence = (
+        "silence",
+        lane.release.name,
+        "--allow-removal",
+        f"--namespace={lane.namespace}",
+        f"--state=cluster:{HOME}",
+    )
+    with lane.at_work():
+        environment = private_environment(lane.stage.plane)
+        subprocess.run([sys.executable, "-m", "guardian", *silence], env=environment, check=True, capture_output=True)
+    lane.run("uninstall")
+    lane.leave_gone()
+
+
+def uninstall(lane: Lane) -> None:
+    lane.known()
+    lane.run("uninstall", *lane.random.choice(([], [], ["--keep-history"] if lane.policy else [])))
+    _vanished(lane)
+
+
+def delete_namespace(lane: Lane) -> None:
+    lane.known()
+    namespace = path("namespaces", name=lane.namespace)
+    with lane.stage.steady():
+        lane.client.delete(namespace)
+    _vanished(lane)
+    if not lane.policy:
+        lane.expect(
+            "the namespace to go", lambda: not lane.stage.read(lambda: lane.client.find(namespace)), REPAIR_WITHIN
+        )
+        lane.stage.read(lambda: lane.client.create(path("namespaces"), {"metadata": {"name": lane.namespace}}))
+    account = path("serviceaccounts", lane.namespace, "default")
+    wait_until(lambda: lane.stage.read(lambda: lane.client.find(account)), 120, "the account that hooks run as")
+
+
+def _vanished(lane: Lane) -> None:
+    lane.reported("ReleaseVanished")
+    if lane.operation.repair:
+        lane.repaired()
+    else:
+        lane.leave_gone()
+
+
+def delete_object(lane: Lane) -> None:
+    kind = lane.random.choice(KINDS)
+    with lane.stage.steady():
+        lane.client.delete(lane.release.path(kind))
+    lane.reported("ObjectMissing", f"{kind}/{lane.release.name}")
+    if lane.operation.repair:
+        lane.repaired()
+    else:
+        lane.deploy(lane.new_values(), "upgrade")
+
+
+def delete_records(lane: Lane) -> None:
+    release = lane.release
+    lane.known()
+    with lane.stage.steady():
+        for revision in release.statuses():
+            lane.client.delete(lane.helm.record_path(release.name, revision))
+    lane.reported("ReleaseOrphaned")
+    if lane.operation.repair:
+        lane.repaired()
+    else:
+        values, release.deployed = release.values, {}
+        lane.deploy(values, "install")
+
+
+def killed_upgrade(lane: Lane) -> None:
+    values, deployment = lane.new_values(holdPods=True), lane.release.path("Deployment")
+    with lane.at_work(), lane.helm.start(*lane.command("upgrade", "--wait"), values=values) as process:
+
+        def applied() -> bool:
+            process.require_running()
+            return "sandbox/hold" in lane.client.get(deployment)["spec"]["template"]["metadata"]["labels"]
+
+        wait_until(applied, what="the upgrade to apply its objects")
+    lane.stuck("ReleasePending")
+
+
+def failed_upgrade(lane: Lane) -> None:
+    lane.run("upgrade", values=lane.new_values(replicas=-1), check=False)
+    lane.stuck("ReleaseFailed")
+
+
+_HARMLESS = {upgrade: 14, drop_resource: 7, rollback: 10, prune: 9, hooks: 7, failed_atomic_install: 5, scale: 9}
+_HARMFUL = {uninstall: 6, delete_object: 9, delete_records: 5, killed_upgrade: 5, failed_upgrade: 6}
+_WEIGHTS: dict[Callable[[Lane], None], int] = {**_HARMLESS, allowed_uninstall: 4, **_HARMFUL, delete_namespace: 3}
+
+
+def perform_one(lane: Lane) -> bool:
+    """False if the lane cannot go on."""
+    if lane.installed:
+        [act] = lane.random.choices(list(_WEIGHTS), list(_WEIGHTS.values()))
+    else:
+        act, lane.release = install, Release(lane.helm, lane.new_name())
+    kind = act.__name__.replace("_", " ")
+    operation = lane.operation = Operation(kind, time.time(), namespace=lane.namespace, release=lane.release.name)
+    lane.stage.journal.operations.append(operation)
+    try:
+        act(lane)
+        if lane.installed:
+            lane.inspect()
+            lane.resolved()
+    except Abandoned:
+        return False
+    if lane.installed or not operation.incidents:
+        operation.ended = time.time()
+    return True
+
+
+def inspect_at_the_end(lane: Lane) -> None:
+    for release, operation in lane.gone:
+        operation.damage += lane.stage.read(release.remains)
+    if lane.installed and lane.operation.ended < time.time():
+        lane.operation.damage += lane.stage.read(lane.release.flaws)

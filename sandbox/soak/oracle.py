@@ -1,0 +1,156 @@
+"""Judges what the guardian said and wrote against the soak's own record. Pure; times are seconds since the epoch."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from sandbox.client import Json
+
+NOTICE_WITHIN = 30.0  # seconds without a fault, from when the finding is due
+REPAIR_WITHIN = 90.0  # a repair that a fault broke is tried again only after a minute
+
+
+@dataclass
+class Span:
+    kind: str
+    began: float
+    ended: float = math.inf
+
+    def covers(self, time: float) -> bool:
+        return self.began <= time <= self.ended
+
+
+@dataclass(frozen=True)
+class Notice:
+    arrived: float
+    made: float  # as it says itself, in whole seconds
+    status: str
+    check: str
+    namespace: str
+    release: str
+    object: str = ""  # Kind/name
+    action: str = ""
+    result: str = ""
+    body: Json = field(default_factory=dict, compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Write:
+    """A request of a daemon's that would change something in a lane's namespace."""
+
+    time: float
+    namespace: str
+    request: str
+
+
+@dataclass(frozen=True)
+class Incident:
+    check: str
+    due: float
+    object: str = ""
+
+
+@dataclass
+class Operation(Span):
+    """It lasts until its incidents have been reported and mended, and for ever if the release is left gone."""
+
+    namespace: str = ""
+    release: str = ""
+    incidents: list[Incident] = field(default_factory=list)
+    tolerated: set[str] = field(default_factory=set)  # checks that are true for a moment, and may go unseen
+    repair: str = ""  # the action that a rule calls for
+    unmet: list[str] = field(default_factory=list)  # what it waited for in vain
+    damage: list[str] = field(default_factory=list)  # how the release differed from what it should be
+
+    def concerns(self, notice: Notice) -> bool:
+        return (notice.namespace, notice.release) == (self.namespace, self.release) and self.covers(notice.arrived)
+
+    def told(self, notices: Sequence[Notice], status: str, incident: Incident) -> Notice | None:
+        """A repeat of an earlier operation's notice does not count."""
+        wanted = status, incident.check, incident.object
+        fresh = (n for n in notices if self.concerns(n) and n.made >= math.floor(self.began))
+        return next((n for n in fresh if (n.status, n.check, n.object) == wanted), None)
+
+    def explains(self, notice: Notice) -> bool:
+        caused = any((notice.check, notice.object) == (i.check, i.object) for i in self.incidents)
+        return self.concerns(notice) and (caused or notice.check in self.tolerated)
+
+
+@dataclass
+class Journal:
+    operations: list[Operation] = field(default_factory=list)
+    faults: list[Span] = field(default_factory=list)
+    writes: list[Write] = field(default_factory=list)
+
+    def calm(self, start: float, end: float) -> float:
+        """How much of that time had no fault. Faults never overlap."""
+        return max(end - start, 0) - sum(max(min(f.ended, end) - max(f.began, start), 0) for f in self.faults)
+
+
+@dataclass(frozen=True)
+class Mistake:
+    time: float
+    operation: Operation | None
+    text: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    missed: list[Mistake]
+    false_alarms: list[Mistake]
+    wrong_repairs: list[Mistake]
+
+    @property
+    def counts(self) -> tuple[int, int, int]:
+        return len(self.missed), len(self.false_alarms), len(self.wrong_repairs)
+
+
+def judge(journal: Journal, notices: Sequence[Notice]) -> Verdict:
+    news = _without_repeats(notices)
+    return Verdict(
+        list(_missed(journal, notices)), list(_false_alarms(journal, news)), list(_wrong_repairs(journal, news))
+    )
+
+
+def _without_repeats(notices: Sequence[Notice]) -> list[Notice]:
+    """Delivery is at least once, so a failover may send the very same notice again, however late."""
+    first: dict[object, Notice] = {}
+    for n in notices:
+        first.setdefault((n.made, n.status, n.check, n.namespace, n.release, n.object, n.action, n.result), n)
+    return list(first.values())
+
+
+def _missed(journal: Journal, notices: Sequence[Notice]) -> Iterator[Mistake]:
+    for operation in journal.operations:
+        untold = [
+            f"no {incident.check} {incident.object} in time"
+            for incident in operation.incidents
+            if not (notice := operation.told(notices, "firing", incident))
+            or journal.calm(incident.due, notice.arrived) > NOTICE_WITHIN
+        ]
+        for text in untold or operation.unmet:
+            yield Mistake(operation.began, operation, text)
+
+
+def _false_alarms(journal: Journal, notices: Sequence[Notice]) -> Iterator[Mistake]:
+    for notice in notices:
+        if notice.status == "firing" and not any(operation.explains(notice) for operation in journal.operations):
+            yield Mistake(notice.arrived, _latest(journal, notice.namespace, notice.arrived), str(notice))
+
+
+def _wrong_repairs(journal: Journal, notices: Sequence[Notice]) -> Iterator[Mistake]:
+    called_for = [operation for operation in journal.operations if operation.repair]
+    for notice in notices:
+        acted = notice.result in ("done", "failed")
+        if acted and not any(o.concerns(notice) and o.repair == notice.action for o in called_for):
+            yield Mistake(notice.arrived, _latest(journal, notice.namespace, notice.arrived), str(notice))
+    for write in journal.writes:
+        if not any(o.namespace == write.namespace and o.covers(write.time) for o in called_for):
+            yield Mistake(write.time, _latest(journal, write.namespace, write.time), f"uncalled for: {write.request}")
+    for operation in journal.operations:
+        if operation.damage:
+            yield Mistake(operation.began, operation, "; ".join(operation.damage))
+
+
+def _latest(journal: Journal, namespace: str, time: float) -> Operation | None:
+    return next((o for o in reversed(journal.operations) if o.namespace == namespace and o.began <= time), None)

@@ -1,0 +1,71 @@
+"""One soak, from an empty cluster to the last notice."""
+
+import json
+import shutil
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from random import Random
+
+from sandbox.control_plane import ControlPlane
+from sandbox.kubelet import Kubelet
+from sandbox.soak import faults
+from sandbox.soak.lane import Lane, rules
+from sandbox.soak.operations import inspect_at_the_end, perform_one
+from sandbox.soak.oracle import Journal, Notice
+from sandbox.soak.stage import Stage
+from sandbox.waiting import wait_until
+
+
+def soak(operations: int, seed: int, width: int, keep: Path | None = None) -> tuple[Journal, list[Notice]]:
+    """The seed fixes each lane's choices and the faults, but not how they interleave."""
+    with ControlPlane() as plane, Kubelet(plane.client), ExitStack() as stack:
+        stage = Stage(plane, rules(width), stack)
+        if keep:
+            stack.callback(_keep, stage, keep)
+        lanes = [Lane(stage, number, Random(f"{seed} lane {number}")) for number in range(width)]
+        budget, done = threading.Semaphore(operations), threading.Event()
+
+        def drive(lane: Lane) -> None:
+            try:
+                while not done.is_set() and budget.acquire(blocking=False):
+                    if not perform_one(lane):
+                        return
+            except BaseException:
+                done.set()
+                raise
+            done.set()
+
+        with ThreadPoolExecutor(width + 1) as pool:
+            trouble = pool.submit(faults.inflict, stage, Random(f"{seed} faults"), done)
+            trouble.add_done_callback(lambda _: done.set())
+            try:
+                list(pool.map(drive, lanes))
+            finally:
+                done.set()
+            trouble.result()
+        _hear_it_out(stage)
+        for lane in lanes:
+            inspect_at_the_end(lane)
+        return stage.journal, stage.notices()
+
+
+def _hear_it_out(stage: Stage) -> None:
+    """A last full scan, so that a false alarm over the last operations is heard too."""
+    leader = stage.leader()
+    scans = leader.metric("guardian_scans_total", result="complete")
+    leader.process.signal(signal.SIGHUP)
+    wait_until(lambda: leader.metric("guardian_scans_total", result="complete") != scans, what="a last scan")
+    wait_until(lambda: not leader.metric("guardian_notifications_pending"), what="the last notices")
+
+
+def _keep(stage: Stage, folder: Path) -> None:
+    for number, daemon in enumerate(stage.replicas):
+        shutil.copytree(daemon.folder, folder / f"replica-{number}", dirs_exist_ok=True)
+    journal, notices = stage.journal, stage.notices()
+    lines = [(span.began, repr(span)) for span in (*journal.operations, *journal.faults)]
+    lines += [(write.time, repr(write)) for write in journal.writes]
+    lines += [(notice.arrived, json.dumps(notice.body)) for notice in notices]
+    (folder / "journal").write_text("".join(f"{time:.2f} {line}\n" for time, line in sorted(lines)))

@@ -1,0 +1,126 @@
+"""What a soak runs on: two replicas, each behind its own proxy, their receiver, and the record of it all."""
+
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime
+from typing import TypeVar
+
+from urllib3.exceptions import HTTPError
+
+from sandbox.client import Json, Refused
+from sandbox.control_plane import ControlPlane
+from sandbox.daemon import Daemon
+from sandbox.proxy import Proxy, Request
+from sandbox.receiver import Post, Receiver
+from sandbox.soak.oracle import Journal, Notice, Write
+from sandbox.waiting import wait_until
+
+T = TypeVar("T")
+HOME = "helm-guardian"
+_IN_A_LANE = re.compile(r"/namespaces/(soak-\d+)(?!\d|/events)")
+
+
+class Stage:
+    def __init__(self, plane: ControlPlane, rules: Json, stack: ExitStack) -> None:
+        self.plane, self.journal = plane, Journal()
+        self._receiver = stack.enter_context(Receiver())
+        self._epoch = time.time() - time.monotonic()
+        self._notices: list[Notice] = []
+        self._turn, self._holders, self._restarting = threading.Condition(), 0, False
+        self.restarts = 0
+        self.helm_slots = threading.Semaphore(3)  # more at once would be slow enough to pass for stuck
+        plane.create_namespace(HOME)
+        rules = {**rules, "receivers": [{"name": "hook", "webhook": {"url": self._receiver.url}}]}
+        self.replicas: dict[Daemon, Proxy] = {}
+        for helm in plane.tools.helm.values():
+            proxy = stack.enter_context(Proxy(plane))
+            stack.enter_context(proxy.breaking("stall", self._note_write))
+            flags, variables = (f"--state=cluster:{HOME}", "--interval=1m"), {"GUARDIAN_HELM": str(helm)}
+            daemon = Daemon(plane.folder, proxy.kubeconfig(), *flags, rules=rules, variables=variables)
+            self.replicas[stack.enter_context(daemon)] = proxy
+        for daemon in self.replicas:
+            daemon.wait_ready()
+
+    def notices(self) -> list[Notice]:
+        with self._turn:
+            self._notices += map(self._read, self._receiver.posts[len(self._notices) :])
+            return list(self._notices)
+
+    def leader(self, but: Daemon | None = None) -> Daemon:
+        def leading() -> Daemon | None:
+            for daemon in self.replicas.keys() - {but}:
+                daemon.process.require_running()
+                with suppress(HTTPError):
+                    if daemon.metric("guardian_leader") == 1:
+                        return daemon
+            return None
+
+        return wait_until(leading, 90, "a replica to lead")
+
+    def within(self, seconds: float, since: float, condition: Callable[[], object]) -> bool:
+        """Whether it comes true before that many seconds without a fault have passed."""
+
+        def outcome() -> list[bool] | None:
+            if condition():
+                return [True]
+            return [False] if self.journal.calm(since, time.time()) > seconds else None
+
+        return wait_until(outcome, 20 * seconds)[0]
+
+    @contextmanager
+    def steady(self) -> Iterator[None]:
+        """Within the block, the API server is up and is not restarted. Not to be nested."""
+        with self._turn:
+            self._turn.wait_for(lambda: not self._restarting)
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._turn:
+                self._holders -= 1
+                self._turn.notify_all()
+
+    def read(self, reading: Callable[[], T]) -> T:
+        def attempt() -> list[T] | None:
+            with self.steady(), suppress(HTTPError, Refused):  # a pooled connection may be the old server's
+                return [reading()]
+            return None
+
+        return wait_until(attempt, what="the API server to answer")[0]
+
+    @contextmanager
+    def api_to_itself(self) -> Iterator[None]:
+        with self._turn:
+            self._restarting = True
+            self._turn.wait_for(lambda: not self._holders)
+            self.restarts += 1
+        try:
+            yield
+        finally:
+            with self._turn:
+                self._restarting = False
+                self._turn.notify_all()
+
+    def _note_write(self, request: Request) -> bool:
+        if request.method != "GET" and "dryRun" not in request.query and (lane := _IN_A_LANE.search(request.path)):
+            self.journal.writes.append(Write(time.time(), lane[1], f"{request.method} {request.path}"))
+        return False
+
+    def _read(self, post: Post) -> Notice:
+        body = post.body
+        finding, repair = body["finding"], body.get("repair", {})
+        return Notice(
+            self._epoch + post.arrived,
+            datetime.fromisoformat(body["time"]).timestamp(),
+            body["status"],
+            finding["check"],
+            finding["namespace"],
+            finding["release"],
+            "{kind}/{name}".format(**finding["object"]) if finding["object"] else "",
+            repair.get("action", ""),
+            repair.get("result", ""),
+            body,
+        )

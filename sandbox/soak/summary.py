@@ -1,0 +1,45 @@
+"""The counts, by kind of operation and of fault."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from statistics import median
+
+from sandbox.soak.oracle import Journal, Mistake, Notice, Span, Verdict
+
+_HEADINGS = "missed", "false alarms", "wrong repairs"
+
+
+def summary(journal: Journal, notices: Sequence[Notice], verdict: Verdict) -> Iterator[str]:
+    columns = verdict.missed, verdict.false_alarms, verdict.wrong_repairs
+
+    def table(title: str, spans: Sequence[Span], kind_of: Callable[[Mistake], str]) -> Iterator[str]:
+        counts = [Counter(span.kind for span in spans), *(Counter(map(kind_of, column)) for column in columns)]
+        yield _row(title, "times", *_HEADINGS)
+        for kind in sorted(set().union(*counts)):
+            yield _row(kind, *(count[kind] for count in counts))
+        yield _row("all", len(spans), *verdict.counts)
+        yield ""
+
+    def last_fault(mistake: Mistake) -> str:
+        return next((fault.kind for fault in reversed(journal.faults) if fault.began <= mistake.time), "none")
+
+    yield from table("operation", journal.operations, lambda m: m.operation.kind if m.operation else "none")
+    yield from table("latest fault", journal.faults, last_fault)
+    delays = [
+        max(notice.arrived - incident.due, 0)
+        for operation in journal.operations
+        for incident in operation.incidents
+        if (notice := operation.told(notices, "firing", incident))
+    ]
+    if delays:
+        yield f"{len(delays)} incidents told after {median(delays):.1f}s (median), {max(delays):.1f}s (longest)"
+    repairs = Counter(f"{notice.action} {notice.result}" for notice in notices if notice.action)
+    yield f"repair notices: {', '.join(f'{times} {what}' for what, times in sorted(repairs.items())) or 'none'}"
+    for heading, column in zip(_HEADINGS, columns, strict=True):
+        for mistake in column:
+            where = f"{o.kind} of {o.namespace}/{o.release}" if (o := mistake.operation) else "no operation"
+            yield f"{heading}: at {mistake.time:.2f}, {where}: {mistake.text}"
+
+
+def _row(name: str, *cells: object) -> str:
+    return f"{name:24}" + "".join(f"{cell!s:>15}" for cell in cells)

@@ -1,0 +1,69 @@
+"""The soak's three zeros mean something only if each count can go up."""
+
+from dataclasses import replace
+
+import pytest
+
+from sandbox.soak.oracle import Incident, Journal, Notice, Operation, Span, Write, judge
+from sandbox.soak.summary import summary
+
+FIRING = Notice(101, 101, "firing", "ObjectMissing", "soak-1", "web", "Service/web")
+RESTORED = replace(FIRING, arrived=103, made=103, status="repair", action="restore", result="done")
+
+
+def journal(*, faults=(), writes=(), **changes) -> Journal:
+    incidents = [Incident("ObjectMissing", 100, "Service/web")]
+    deletion = Operation("delete object", 100, 200, "soak-1", "web", incidents, repair="restore")
+    upgrade = Operation("upgrade", 200, 300, "soak-1", "web")
+    return Journal([replace(deletion, **changes), upgrade], list(faults), [Write(102, "soak-1", "PATCH"), *writes])
+
+
+def test_an_incident_that_is_told_and_repaired_counts_for_nothing():
+    assert judge(journal(), [FIRING, RESTORED]).counts == (0, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("notices", "counts"),
+    [
+        pytest.param([], (1, 0, 0), id="silence"),
+        pytest.param([replace(FIRING, arrived=131)], (1, 0, 0), id="late"),
+        pytest.param([replace(FIRING, made=50)], (1, 0, 0), id="a repeat of an older notice"),
+        pytest.param([replace(FIRING, status="resolved")], (1, 0, 0), id="not firing"),
+        pytest.param([replace(FIRING, check="ReleaseVanished")], (1, 1, 0), id="another check"),
+        pytest.param([replace(FIRING, object="Secret/web")], (1, 1, 0), id="another object"),
+        pytest.param([FIRING, replace(FIRING, namespace="soak-2")], (0, 1, 0), id="another namespace too"),
+        pytest.param([FIRING, replace(FIRING, arrived=201, made=201)], (0, 1, 0), id="during harmless work"),
+        pytest.param([FIRING, replace(FIRING, arrived=201)], (0, 0, 0), id="delivered twice"),
+        pytest.param([FIRING, replace(RESTORED, action="rollback")], (0, 0, 1), id="another action"),
+        pytest.param([FIRING, replace(RESTORED, release="shop")], (0, 0, 1), id="another release repaired"),
+        pytest.param([FIRING, replace(RESTORED, arrived=201, result="failed")], (0, 0, 1), id="tried afterwards"),
+    ],
+)
+def test_what_the_receiver_hears_is_judged(notices, counts):
+    assert judge(journal(), notices).counts == counts
+
+
+def test_only_the_time_of_a_fault_is_excused():
+    outage = journal(faults=[Span("stall", 90, 120)])
+    assert judge(outage, [replace(FIRING, arrived=149)]).counts == (0, 0, 0)
+    assert judge(outage, [replace(FIRING, arrived=151)]).counts == (1, 0, 0)
+
+
+def test_a_repair_that_never_comes_is_missed():
+    assert judge(journal(unmet=["waited in vain for the restore"]), [FIRING]).counts == (1, 0, 0)
+
+
+def test_a_repair_without_a_rule_is_wrong_both_as_told_and_as_written():
+    assert judge(journal(repair=""), [FIRING, RESTORED]).counts == (0, 0, 2)
+
+
+@pytest.mark.parametrize("write", [Write(201, "soak-1", "PUT"), Write(102, "soak-2", "PUT")])
+def test_a_write_that_nothing_called_for_is_wrong_though_never_told(write):
+    assert judge(journal(writes=[write]), [FIRING, RESTORED]).counts == (0, 0, 1)
+
+
+def test_a_release_left_damaged_is_counted_under_its_operation_and_fault():
+    damaged, notices = journal(damage=["its Service is missing"], faults=[Span("cut", 90, 95)]), [FIRING, RESTORED]
+    lines = [" ".join(line.split()) for line in summary(damaged, notices, judge(damaged, notices))]
+    assert {"delete object 1 0 0 1", "upgrade 1 0 0 0", "cut 1 0 0 1"} <= set(lines)
+    assert lines[-1].endswith("delete object of soak-1/web: its Service is missing")
