@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from guardian.cli import completion
 from guardian.cli.session import Session
 from guardian.model.ids import NAMESPACE_FORM, RELEASE_FORM
 from guardian.model.selector import parse_selector
@@ -65,11 +66,18 @@ output = option(
 _SHARED = (
     option("-n", "--namespace", multiple=True, callback=checked(_namespaces), help="Repeatable. [default: all]"),
     option("-A", "--all-namespaces", is_flag=True, help="All namespaces, whatever -n says."),
-    option("--kubeconfig", metavar="FILE", help="[default: as kubectl finds it]"),
-    option("--context", "--kube-context", metavar="NAME", help="The kubeconfig's context."),
+    option("--kubeconfig", type=click.Path(readable=False), metavar="FILE", help="[default: as kubectl finds it]"),
+    option(
+        "--context",
+        "--kube-context",
+        metavar="NAME",
+        shell_complete=completion.contexts,
+        help="The kubeconfig's context.",
+    ),
     option("--rules", type=click.Path(path_type=Path), help="A rules file, or a folder of them."),
     option(
         "--state",
+        type=click.Path(readable=False),
         default="auto",
         metavar="WHERE",
         help="Where memory lives: cluster:NAMESPACE, a file's path, none or auto.",
