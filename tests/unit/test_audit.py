@@ -178,3 +178,17 @@ BENT = st.builds(dict.__or__, st.sampled_from(EVENTS), st.dictionaries(FIELDS, A
 @given(st.lists(st.binary(max_size=20) | BENT.map(lambda event: json.dumps(event).encode()), max_size=5))
 def test_no_line_crashes_the_reader(lines):
     assert account(LOG.encode() + b"\n".join(lines), 500).files[0].events >= 5
+
+
+@settings(max_examples=50, derandomize=True, deadline=None, database=None)
+@given(
+    st.permutations(EVENTS + EVENTS[-2:]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be"]),
+    st.sampled_from(["\n", "\r\n"]),
+    st.booleans(),
+    st.integers(1, 300),
+)
+def test_order_repeats_packing_and_chunks_never_change_the_account(events, encoding, ending, packed, size):
+    data = log(events).replace("\n", ending).encode(encoding)
+    found, plain = account(gzip.compress(data) if packed else data, size), account(LOG.encode())
+    assert (found.requests, found.removed) == (plain.requests, plain.removed)

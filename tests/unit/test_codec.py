@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guardian.helm.codec import MAX_INFLATED, digest, read_body, read_header
+from guardian.helm.codec import MAX_INFLATED, digest, inflate, pack, read_body, read_header, unwrap, wrap
 from guardian.model.ids import ReleaseId
 from guardian.model.record import DRIVERS, Declared
 
@@ -106,3 +106,27 @@ def test_a_secret_that_only_resembles_a_record_is_passed_over(labels):
 
 def test_a_status_that_helm_never_writes_is_unknown():
     assert read_header(record(status="odd"), "secret").status == "unknown"
+
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(max_size=8),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=4), inner, max_size=3),
+    max_leaves=8,
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=60, database=None)
+@given(st.dictionaries(st.text(max_size=6), VALUES, max_size=4), st.sampled_from(DRIVERS))
+def test_a_written_record_reads_back_whole_with_fields_that_we_do_not_know(unknown, driver):
+    release = unknown | RELEASE
+    obj = {"data": {"release": wrap(pack(release), driver)}}
+    assert obj == stored(pack(release), driver)
+    assert json.loads(gzip.decompress(unwrap(obj, driver))) == release
+    assert inflate(unwrap(obj, driver), strict=True) == release
+
+
+@settings(derandomize=True, deadline=None, max_examples=100, database=None)
+@given(st.integers(0, len(PACKED) - 1), st.integers(0, 7))
+def test_a_flipped_bit_never_passes_for_another_release(at, bit):
+    body = read_body(stored(PACKED[:at] + bytes([PACKED[at] ^ 1 << bit]) + PACKED[at + 1 :]), "secret")
+    assert body.problem or body == read_body(stored(PACKED), "secret")

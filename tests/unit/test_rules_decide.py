@@ -2,6 +2,8 @@ import math
 from dataclasses import replace
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from guardian.model.finding import Check, Finding, Severity
 from guardian.model.ids import ObjectId, ReleaseId
@@ -126,3 +128,26 @@ def test_namespace_labels_that_were_never_read_are_not_taken_as_empty():
 
 def test_the_target_namespace_is_the_storage_namespace_until_known():
     assert matches(matcher("targetNamespace: edge"), Memory(NGF))
+
+
+GLOBS = {"edge": True, "e*": True, "[!e]*": False, "edg": False}
+DRAFTS = st.tuples(
+    st.sampled_from([PENDING.check, VANISHED.check]), st.sampled_from(list(GLOBS)), st.sampled_from([True, False])
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=80, database=None)
+@given(st.lists(DRAFTS, max_size=4), st.sampled_from([PENDING, VANISHED]), st.booleans())
+def test_the_first_matching_rule_decides_but_never_hides_an_expected_release(drafts, found, expected):
+    written = [
+        f"{{name: r{n}, check: {check}, match: {{namespace: '{glob}'}}, {'ignore: true' if ignore else 'for: 1m'}}}"
+        for n, (check, glob, ignore) in enumerate(drafts)
+    ]
+    verdicts = [
+        None if ignore else f"r{n}"
+        for n, (check, glob, ignore) in enumerate(drafts)
+        if check is found.check and GLOBS[glob] and not (ignore and expected and found is VANISHED)
+    ]
+    verdicts.append(decide(rules(), found, MEMORY, SINCE).rule)
+    decided = decide(rules(*written, extra=EXPECT * expected), found, MEMORY, SINCE)
+    assert (decided and decided.rule) == verdicts[0]

@@ -42,3 +42,23 @@ def test_whatever_parses_can_be_evaluated(selector):
     with suppress(ValueError):
         requirements = parse_selector(selector)
     assert all(requirement.holds(LABELS) in (True, False) for requirement in requirements)
+
+
+KEYS, VALUES = st.sampled_from(["env", "in", "example.com/tier"]), st.sampled_from(["a", "b", "notin", "1"])
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.dictionaries(KEYS, VALUES), KEYS, VALUES, VALUES, KEYS)
+def test_each_operator_means_what_it_says_and_a_comma_means_and(labels, key, one, other, second):
+    found = labels.get(key)
+    meanings = {
+        key: found is not None,
+        f"!{key}": found is None,
+        f"{key}={one}": found == one,
+        f"{key}!={one}": found != one,
+        f"{key} in ({one},{other})": found in (one, other),
+        f"{key} notin ({one},{other})": found not in (one, other),
+    }
+    for selector, holds in meanings.items():
+        assert selects(selector, labels) == holds
+        assert selects(f"{selector},{second}", labels) == (holds and second in labels)
