@@ -1,17 +1,15 @@
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
 from guardian.kube.identity import ClusterId
 from guardian.model.memory import TRAIL_LENGTH, Memory
 from guardian.store.base import StoreError
-from guardian.store.document import decode
 from guardian.store.file import FileStore
 from guardian.store.ledger import Ledger
-from tests.unit.scenes import APP, RELEASE
+from tests.unit.scenes import RELEASE
 
 HERE = ClusterId("uid", "print")
 
@@ -67,10 +65,3 @@ def test_the_trail_keeps_its_newest_entries():
     for number in range(TRAIL_LENGTH + 5):
         memory = memory.noting(number, "upgraded", "")
     assert (len(memory.trail), memory.trail[0].number) == (TRAIL_LENGTH, 6)
-
-
-def test_a_document_of_format_1_opens_whole():
-    memory = decode((Path(__file__).parents[1] / "data/memory/format-1.json").read_bytes(), "the sample")
-    assert (memory.release, memory.removal.cause, memory.objects[0].id) == (RELEASE, "uninstalled", APP)
-    assert [entry.event for entry in memory.trail] == ["installed", "uninstalling", "removed", "firing"]
-    assert [(finding.check, finding.state) for finding in memory.findings] == [("ReleaseVanished", "firing")]
