@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from collections.abc import Callable
+from urllib.parse import urlsplit
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
@@ -11,12 +12,18 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from guardian.daemon.metrics import registry_for
 from guardian.daemon.replica import Replica
 from guardian.daemon.webhook import Webhook
+from guardian.model.ids import ReleaseId
 from guardian.model.report import report_json
+from guardian.page.board import Board
+from guardian.page.overview import overview
+from guardian.page.release import no_such_release, release_page
+from guardian.page.render import HEADERS
 
 
 def application(current: Callable[[], Replica | None], webhook: Webhook | None) -> web.Application:
     """`current` gives None until the store could be opened."""
     registry = registry_for(current, webhook.results if webhook else {})
+    drawing = asyncio.Lock()  # one page at a time, so that readers cannot take the threads that /metrics needs
 
     def started() -> Replica:
         if replica := current():
@@ -41,7 +48,38 @@ def application(current: Callable[[], Replica | None], webhook: Webhook | None) 
         replica = started()
         return web.json_response(text=await asyncio.to_thread(lambda: json.dumps(report_json(replica.report()))))
 
+    async def page(request: web.Request) -> web.Response:
+        replica = started()
+        async with drawing:
+            status, html = await asyncio.to_thread(_page, replica, request)
+        return web.Response(status=status, text=html, content_type="text/html", headers=HEADERS)
+
     app = web.Application()
     routes = {"/metrics": metrics, "/healthz": health, "/readyz": readiness, "/api/v1/report": report}
+    routes |= {"/": page, "/releases/{namespace}/{name}": page}
     app.add_routes(web.get(path, handler) for path, handler in routes.items())
     return app
+
+
+def _page(replica: Replica, request: web.Request) -> tuple[int, str]:
+    board = _board(replica)
+    if not request.match_info:
+        return 200, overview(board, request.query)
+    release = ReleaseId(**request.match_info)
+    html = release_page(board, release, request.query)
+    return (200, html) if html else (404, no_such_release(board, release))
+
+
+def _board(replica: Replica) -> Board:
+    guard = replica.guard
+    return Board(
+        report=replica.report(),
+        memories={r: memory for r, memory in replica.ledger.memories().items() if guard.scope.covers(r)},
+        views=guard.views,
+        hints=guard.hints,
+        server=urlsplit(guard.collector.api.server).netloc.rpartition("@")[2],
+        namespaces=guard.scope.namespaces,
+        last_scan_at=replica.patrol.last_scan_at,
+        interval=replica.config.interval,
+        standby=not replica.leading,
+    )

@@ -1,0 +1,84 @@
+"""What a page is made from."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from guardian.detect.hints import Hints
+from guardian.model.finding import Check, Finding, Severity
+from guardian.model.ids import ReleaseId
+from guardian.model.memory import Memory
+from guardian.model.report import Report
+from guardian.model.snapshot import ReleaseView
+
+T = TypeVar("T")
+FINDINGS_A_PAGE = 50
+
+
+@dataclass(frozen=True, slots=True)
+class Board:
+    report: Report
+    memories: Mapping[ReleaseId, Memory]
+    views: Mapping[ReleaseId, ReleaseView]  # none on a standby
+    hints: Hints
+    server: str
+    namespaces: tuple[str, ...]
+    last_scan_at: float | None
+    interval: float
+    standby: bool
+
+    @property
+    def overdue(self) -> bool:
+        """A long scan must not look like a stopped one, hence the extra minute."""
+        if self.standby or self.last_scan_at is None:
+            return False
+        return self.report.time - self.last_scan_at > 3 * self.interval + 60
+
+    @property
+    def complete(self) -> bool:
+        return not self.report.unknown and not self.overdue
+
+    def memory(self, release: ReleaseId) -> Memory:
+        return self.memories.get(release) or Memory(release)
+
+
+@dataclass(frozen=True, slots=True)
+class Leaf(Generic[T]):
+    """One page of a long list."""
+
+    items: Sequence[T]
+    number: int
+    before: int
+    total: int
+
+    @property
+    def through(self) -> int:
+        return self.before + len(self.items)
+
+
+def leaf(items: Sequence[T], asked: str, size: int) -> Leaf[T]:
+    """A page past the end gives the last one, since a list can shrink under its reader."""
+    number = int(asked) if asked.isdecimal() and len(asked) < 10 else 1
+    number = max(1, min(number, -(-len(items) // size)))
+    before = (number - 1) * size
+    return Leaf(items[before : before + size], number, before, len(items))
+
+
+def level(finding: Finding) -> str:
+    """Its severity if it fires, or else why it does not."""
+    return finding.severity.value if finding.state == "firing" else finding.state
+
+
+def tally(findings: Sequence[Finding]) -> dict[str, int]:
+    """How many there are at each level, worst first."""
+    counts = Counter(map(level, findings))
+    return {name: counts[name] for name in (*map(str, reversed(Severity)), "waiting", "silenced") if counts[name]}
+
+
+def remembered_status(memory: Memory) -> str:
+    if memory.has_records:
+        return memory.status
+    if memory.finding(Check.RELEASE_ORPHANED):
+        return "orphaned"
+    return "vanished" if memory.removal and not memory.accepted else "removed"

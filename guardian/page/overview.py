@@ -1,0 +1,58 @@
+"""The front page: findings, then releases."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from guardian.model.finding import Finding
+from guardian.model.ids import ReleaseId
+from guardian.model.report import Summary
+from guardian.page.board import FINDINGS_A_PAGE, Board, leaf, remembered_status, tally
+from guardian.page.render import render
+
+RELEASES_A_PAGE = 100
+
+
+class Row(NamedTuple):
+    summary: Summary
+    findings: list[Finding]  # worst first
+
+    def matches(self, words: list[str]) -> bool:
+        about = self.summary
+        levels = (f"{finding.check} {finding.severity} {finding.state}" for finding in self.findings)
+        text = " ".join((str(about.release), about.status, about.chart, about.chart_version, *levels)).casefold()
+        return all(word in text for word in words)
+
+
+def overview(board: Board, query: Mapping[str, str]) -> str:
+    rows, findings = _rows(board), board.report.findings
+    asked = " ".join(query.get("q", "")[:200].split())
+    shown = [row for row in rows if row.matches(asked.casefold().split())] if asked else rows
+    releases = {row.summary.release for row in shown}
+    return render(
+        "overview.html",
+        board,
+        root="./",
+        q=asked,
+        tally=tally(findings),
+        all_releases=len(rows),
+        findings=leaf([f for f in findings if f.release in releases], query.get("findings", ""), FINDINGS_A_PAGE),
+        releases=leaf(shown, query.get("releases", ""), RELEASES_A_PAGE),
+    )
+
+
+def _rows(board: Board) -> list[Row]:
+    """Those with findings come first, in the order of their worst. Those that are gone are there too."""
+    findings: dict[ReleaseId, list[Finding]] = defaultdict(list)
+    for finding in board.report.findings:
+        findings[finding.release].append(finding)
+    summaries = {summary.release: summary for summary in board.report.releases}
+    gone = (release for release, memory in board.memories.items() if memory.revision)
+    order = dict.fromkeys([*findings, *sorted({*summaries, *gone})])
+    return [Row(summaries.get(release) or _remembered(board, release), findings[release]) for release in order]
+
+
+def _remembered(board: Board, release: ReleaseId) -> Summary:
+    memory = board.memory(release)
+    status = remembered_status(memory)
+    return Summary(release, memory.revision or 0, status, memory.chart, memory.chart_version, len(memory.objects))

@@ -1,0 +1,147 @@
+"""Lays out the drawn timeline.
+
+Each step gets a column of one width, however much time lies between: an incident takes a second and its history a
+month, and no scale shows both. Pauses are drawn as breaks that say how long they were.
+"""
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from guardian.model.finding import Check
+from guardian.model.memory import Entry
+from guardian.model.story import Revision
+from guardian.model.times import MINUTE, format_duration, format_time
+
+MOST_STEPS = 40
+COLUMN, LANE, AXIS, WHO = 104, 54, 46, 30
+_LETTERS = 15  # that fit in a column
+_PAUSE = 10 * MINUTE
+
+LANES = REVISIONS, DELETIONS, FINDINGS, REPAIRS, SILENCES = "Revisions", "Deletions", "Findings", "Repairs", "Silences"
+_EVENTS = {
+    "created": (REVISIONS, "quiet"),
+    "installed": (REVISIONS, "good"),
+    "upgraded": (REVISIONS, "good"),
+    "rolled-back": (REVISIONS, "warning"),
+    "failed": (REVISIONS, "critical"),
+    "reinstalled": (REVISIONS, "warning"),
+    "uninstalling": (DELETIONS, "critical"),
+    "removed": (DELETIONS, "critical"),
+    "refused": (DELETIONS, "warning"),
+    "accepted": (DELETIONS, "quiet"),
+    "firing": (FINDINGS, "warning"),
+    "resolved": (FINDINGS, "good"),
+    "repair-started": (REPAIRS, "info"),
+    "repair-planned": (REPAIRS, "quiet"),
+    "repair-held": (REPAIRS, "warning"),
+    "repair-done": (REPAIRS, "good"),
+    "repair-failed": (REPAIRS, "critical"),
+    "silenced": (SILENCES, "info"),
+    "unsilenced": (SILENCES, "quiet"),
+}
+_DELETED = (Check.OBJECT_MISSING, Check.OBJECT_TERMINATING, Check.OBJECT_RECREATED)
+
+
+class Step(NamedTuple):
+    entry: Entry  # the last, of several alike
+    times: int
+    x: int
+    y: int
+    lane: str
+    tone: str
+    label: str
+    detail: str
+    who: str
+    clock: str
+    day: str
+    new_day: bool
+    pause: str
+
+
+class Drawing(NamedTuple):
+    steps: list[Step]
+    lanes: dict[str, int]  # the top of each
+    left_out: int
+    width: int
+    floor: int  # where the lanes end, and the actors' row begins
+    height: int
+    column: int = COLUMN
+    lane: int = LANE
+
+
+def in_order(entries: Iterable[Entry]) -> list[Entry]:
+    """The cluster's times are whole seconds, so within one the order of writing is the better guide."""
+    return sorted(entries, key=lambda entry: (int(entry.time), entry.number))
+
+
+def draw(trail: Sequence[Entry], revisions: Sequence[Revision]) -> Drawing:
+    runs = [list(run) for _, run in groupby(in_order([*_untold(trail, revisions), *trail]), _likeness)]
+    earlier, runs = runs[:-MOST_STEPS], runs[-MOST_STEPS:]
+    used = {_place(run[-1])[0] for run in runs} | {REVISIONS, DELETIONS, REPAIRS}
+    lanes = {name: AXIS + row * LANE for row, name in enumerate(name for name in LANES if name in used)}
+    steps: list[Step] = []
+    for run in runs:
+        steps.append(_step(run, steps[-1] if steps else None, lanes))
+    floor = AXIS + len(lanes) * LANE
+    return Drawing(steps, lanes, sum(map(len, earlier)), len(steps) * COLUMN, floor, floor + WHO)
+
+
+def _untold(trail: Sequence[Entry], revisions: Sequence[Revision]) -> list[Entry]:
+    """Revisions from before the trail began, and one whose outcome is not known yet."""
+    told = {entry.revision for entry in trail if _place(entry)[0] == REVISIONS}
+    return [
+        Entry(0, revision.created, "created", f"Revision {revision.revision} is {revision.status}.", revision.revision)
+        for revision in revisions
+        if revision.revision not in told
+    ]
+
+
+def _likeness(entry: Entry) -> object:
+    """Twenty objects that go in one second are one step."""
+    return int(entry.time), entry.event, entry.revision, entry.check, entry.action, entry.actor and entry.actor.user
+
+
+def _place(entry: Entry) -> tuple[str, str]:
+    if entry.event == "firing" and entry.check in _DELETED:
+        return DELETIONS, "critical"
+    return _EVENTS.get(entry.event, (FINDINGS, "quiet"))
+
+
+def _step(run: list[Entry], before: Step | None, lanes: dict[str, int]) -> Step:
+    entry = run[-1]
+    lane, tone = _place(entry)
+    label, detail = entry.event.removeprefix("repair-"), entry.action.value if entry.action else ""
+    if lane == REVISIONS:
+        detail = f"revision {entry.revision}" if entry.revision else ""
+    elif entry.check:
+        detail = entry.check.removeprefix("Release")
+        if lane == DELETIONS:
+            kinds = {each.object.kind for each in run if each.object}
+            label, detail = entry.check.removeprefix("Object").lower(), kinds.pop() if len(kinds) == 1 else "objects"
+    moment, last = format_time(entry.time), format_time(before.entry.time) if before else ""
+    waited = entry.time - before.entry.time if before else 0
+    return Step(
+        entry,
+        len(run),
+        before.x + COLUMN if before else COLUMN // 2,
+        lanes[lane] + 14,
+        lane,
+        tone,
+        _fitted(f"{len(run)} {label}" if len(run) > 1 else label),
+        _fitted(detail),
+        _fitted(_short_name(entry.actor.user)) if entry.actor else "",
+        moment[11:19],
+        moment[:10],
+        moment[:10] != last[:10],
+        format_duration(waited) if waited >= _PAUSE else "",
+    )
+
+
+def _short_name(user: str) -> str:
+    """Every service account's name begins alike. The whole name is in the tooltip and in the table."""
+    return user.rpartition(":")[2] if user.startswith("system:") else user
+
+
+def _fitted(text: str) -> str:
+    return text if len(text) <= _LETTERS else f"{text[: _LETTERS - 1]}…"
