@@ -1,7 +1,9 @@
-"""Exits 1 unless no incident was missed, no alarm was false and no repair was wrong."""
+"""Exits 1 unless no incident was missed, no alarm was false and no repair was wrong. SIGTERM ends it early."""
 
 import argparse
+import signal
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -17,7 +19,9 @@ def main() -> int:
     parser.add_argument("--lanes", type=int, default=18, help="namespaces worked on at once; 6 cover every variant")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="save the journal and the replicas' logs there")
     options, began = parser.parse_args(), time.monotonic()
-    journal, notices = soak(options.operations, options.seed, options.lanes, options.keep)
+    done = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: done.set())
+    journal, notices = soak(options.operations, options.seed, options.lanes, options.keep, done)
     verdict = judge(journal, notices)
     print(*summary(journal, notices, verdict), sep="\n")
     print(
@@ -25,7 +29,7 @@ def main() -> int:
         f" in {time.monotonic() - began:.0f}s;",
         "{} missed incidents, {} false alarms, {} wrong repairs".format(*verdict.counts),
     )
-    return int(any(verdict.counts))
+    return int(any(verdict.counts) or len(journal.operations) < options.operations)
 
 
 if __name__ == "__main__":

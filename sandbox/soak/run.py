@@ -3,9 +3,11 @@
 import json
 import shutil
 import signal
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import count
 from pathlib import Path
 from random import Random
 
@@ -19,18 +21,23 @@ from sandbox.soak.stage import Stage
 from sandbox.waiting import wait_until
 
 
-def soak(operations: int, seed: int, width: int, keep: Path | None = None) -> tuple[Journal, list[Notice]]:
-    """The seed fixes each lane's choices and the faults, but not how they interleave."""
+def soak(
+    operations: int, seed: int, width: int, keep: Path | None = None, done: threading.Event | None = None
+) -> tuple[Journal, list[Notice]]:
+    """The seed fixes each lane's choices and the faults, but not how they interleave. Set `done` to end early."""
+    done = done or threading.Event()
     with ControlPlane() as plane, Kubelet(plane.client), ExitStack() as stack:
         stage = Stage(plane, rules(width), stack)
         if keep:
             stack.callback(_keep, stage, keep)
         lanes = [Lane(stage, number, Random(f"{seed} lane {number}")) for number in range(width)]
-        budget, done = threading.Semaphore(operations), threading.Event()
+        numbers = count(1)
 
         def drive(lane: Lane) -> None:
             try:
-                while not done.is_set() and budget.acquire(blocking=False):
+                while not done.is_set() and (number := next(numbers)) <= operations:
+                    if number % 50 == 0:
+                        print(f"operation {number} of {operations}", file=sys.stderr)
                     if not perform_one(lane):
                         return
             except BaseException:
