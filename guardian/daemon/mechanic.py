@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from guardian.daemon.agenda import Agenda
-from guardian.daemon.loops import keep_running, surviving
+from guardian.daemon.loops import Backoff, keep_running, surviving
 from guardian.engine import holds
 from guardian.engine.gate import Gate, Proposal
 from guardian.engine.guard import Guard
@@ -26,6 +26,8 @@ class Mechanic:
     def __init__(self, guard: Guard, leading: Callable[[], bool], own: ReleaseId | None, looks: Agenda) -> None:
         self._guard, self._leading, self._own, self._looks = guard, leading, own, looks
         self._agenda = Agenda()
+        self._retries: dict[ReleaseId, Backoff] = {}
+        self._unread = False  # whether a read failed for the release in hand
         self._gate = Gate(guard, leading=leading, policy=self._policy)
 
     def start(self, stopped: threading.Event) -> None:
@@ -41,8 +43,22 @@ class Mechanic:
         with self._agenda.taking(1) as due:
             for release in sorted(due):
                 if self._leading() and release in self._guard.views:
-                    with surviving(f"repairing {release}"):
-                        self._attend(self._guard.ledger.get(release))
+                    self._try(release)
+
+    def _try(self, release: ReleaseId) -> None:
+        """After a request that failed, no event need come to bring the release back here."""
+        self._unread = False
+        with surviving(f"repairing {release}"):
+            self._attend(self._guard.ledger.get(release))
+            if not self._unread:
+                self._retries.pop(release, None)
+                return
+        self._agenda.add([release], self._retries.setdefault(release, Backoff(1, MINUTE)).fail())
+
+    def _propose(self, release: ReleaseId, request: Request) -> Proposal:
+        proposal = self._gate.propose(self._guard.views[release], request)
+        self._unread |= proposal.unread
+        return proposal
 
     def _attend(self, memory: Memory) -> None:
         if memory.repair and self._take_over(memory, memory.repair):
@@ -52,7 +68,7 @@ class Mechanic:
             self._gate.hold(wanted[0][0], wanted[0][1], *reasons)
             return
         for finding, request in wanted:
-            proposal = replace(self._gate.propose(self._guard.views[memory.release], request), finding=finding)
+            proposal = replace(self._propose(memory.release, request), finding=finding)
             if request not in [still for _, still in self._wanted(self._guard.ledger.get(memory.release))]:
                 self._looks.add([memory.release])  # the fresh look found something else
                 return
@@ -100,7 +116,7 @@ class Mechanic:
         rules = self._guard.rules
         granted = replace(request, only=None) in [_request(rule) for rule in rules.rules if rule.repair]
         if granted and request.action is Action.RESTORE and rules.repairs.mode == "enforce":
-            proposal = self._gate.propose(self._guard.views[memory.release], request)
+            proposal = self._propose(memory.release, request)
             if not proposal.holds:
                 self._gate.carry_out(proposal)
                 self._looks.add([memory.release])

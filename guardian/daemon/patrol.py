@@ -87,10 +87,17 @@ class Patrol:
             # The next scan comes before any later time, and then it is worked out again.
             if (wait := next_change(self.guard.ledger.get(release), self.guard.rules, now) - now) < 2 * self._interval:
                 self.agenda.add([release], wait)
-        self._retry(snapshot.views, () if whole and not snapshot.listed else snapshot.unsettled)
         self._mechanic.consider(snapshot.views)
+        unread = {release for release, view in snapshot.views.items() if not view.complete}
+        unsettled = {*snapshot.unsettled, *unread, *self._keep_backups(snapshot.views)}
+        self._retry(snapshot.views, () if whole and not snapshot.listed else unsettled)
+
+    def _keep_backups(self, releases: Collection[ReleaseId]) -> list[ReleaseId]:
+        """Returns those that a failure has left without one."""
         with surviving("keeping backups"):
-            self.backups.keep(snapshot.views)
+            self.backups.keep(releases)
+            return []
+        return self.backups.lacking()
 
     def _retry(self, looked_at: Collection[ReleaseId], unsettled: Collection[ReleaseId]) -> None:
         for release in looked_at:

@@ -44,6 +44,7 @@ class Proposal:
     finding: Finding
     plan: Plan | None
     holds: tuple[str, ...]
+    unread: bool = False  # a read failed, so another try may find no hold
 
 
 class Gate:
@@ -65,7 +66,7 @@ class Gate:
         reasons = [*self._policy(memory), *holds.by_state(request, memory, view, time.time())]
         if view.known and view.records[-1:] != judged.records[-1:]:
             reasons.append("the record changed since it was judged")
-        plan = None
+        plan, unread = None, not view.complete
         if view.complete:
             backup = partial(guard.ledger.store.read_backup, release)
             job = Job(guard.collector.api, request, view, memory, backup, partial(self._go_on, request, view))
@@ -78,7 +79,8 @@ class Gate:
                 reasons.append(f"a record cannot be used: {error}")
             except (Cannot, ApiError) as error:
                 reasons.append(str(error))
-        return Proposal(request, view, self.finding_for(memory, request), plan, tuple(map(printable, reasons)))
+                unread = isinstance(error, ApiError)
+        return Proposal(request, view, self.finding_for(memory, request), plan, tuple(map(printable, reasons)), unread)
 
     def carry_out(self, proposal: Proposal, progress: Callable[[str], None] = lambda step: None) -> Outcome:
         request, plan, release = proposal.request, proposal.plan, proposal.view.release

@@ -1,0 +1,61 @@
+"""Work that met a passing fault is tried again, though no event follows and the next scan is an hour away."""
+
+import signal
+
+from sandbox.client import path
+from sandbox.waiting import wait_until
+from tests.repair.incidents import ABSENCES, ENFORCE, assert_whole, rule
+
+
+def test_a_repair_whose_look_failed(any_helm, client, namespace, proxy, run):
+    any_helm.install("ngf")
+    rules = [rule(namespace, "restore", ABSENCES, after="3s")]
+    daemon = run(kubeconfig=proxy.kubeconfig(), repairs=ENFORCE, rules=rules)
+    daemon.settle()
+    client.delete(path("services", namespace, "ngf"))
+    daemon.wait_told("firing ObjectMissing ngf")
+
+    with proxy.breaking(500, lambda request: not request.watch and namespace in request.path):
+        daemon.wait_repair("ngf", "held")
+
+    daemon.wait_repair("ngf", "done")
+    assert_whole(any_helm)
+
+
+def test_a_repair_whose_intent_could_not_be_saved(any_helm, client, namespace, proxy, run):
+    any_helm.install("ngf")
+    rules = [rule(namespace, "restore", ABSENCES, after="3s")]
+    daemon = run(kubeconfig=proxy.kubeconfig(), repairs=ENFORCE, rules=rules)
+    daemon.settle()
+
+    with proxy.breaking(500, lambda request: b"repair-started" in request.body):
+        client.delete(path("services", namespace, "ngf"))
+        wait_until(lambda: f"repairing {namespace}/ngf" in daemon.log)
+
+    daemon.wait_repair("ngf", "done")
+    assert_whole(any_helm)
+
+
+def test_a_backup_that_could_not_be_saved(any_helm, client, home, namespace, proxy, run):
+    any_helm.install("ngf")
+    daemon = run(kubeconfig=proxy.kubeconfig())
+    daemon.settle()
+
+    with proxy.breaking(500, lambda request: request.method != "GET" and f"{home}/secrets" in request.path):
+        daemon.write_rules({"backup": [{"namespace": namespace}]})
+        wait_until(lambda: "keeping backups" in daemon.log)
+
+    wait_until(lambda: client.items(path("secrets", home)), 30, "the backup")
+
+
+def test_a_scan_that_could_not_read_one_kind(any_helm, client, namespace, proxy, run):
+    any_helm.install("ngf")
+    daemon = run(kubeconfig=proxy.kubeconfig())
+    daemon.settle()
+
+    with proxy.breaking("stall", lambda request: request.watch and "services" in request.path):
+        client.delete(path("services", namespace, "ngf"))
+        with proxy.breaking(500, lambda request: "services" in request.path):
+            daemon.process.signal(signal.SIGHUP)
+            wait_until(lambda: daemon.metric("guardian_scans_total", result="incomplete"))
+        daemon.wait_told("firing ObjectMissing ngf", timeout=30)
