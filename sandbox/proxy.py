@@ -1,6 +1,7 @@
 """A TLS proxy in front of the API server that logs requests, and breaks the chosen ones."""
 
 import json
+import select
 import ssl
 import sys
 import threading
@@ -100,6 +101,11 @@ class _Relay(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
     server: Proxy
 
+    def handle(self) -> None:
+        self._api = HTTPSConnection("127.0.0.1", self.server.plane.port, context=self.server.upstream_tls)
+        with closing(self._api):
+            super().handle()
+
     def log_message(self, format: str, *arguments: object) -> None:
         pass
 
@@ -115,9 +121,10 @@ class _Relay(BaseHTTPRequestHandler):
             self._hang_up(rule)
         else:
             headers = {name: value for name, value in self.headers.items() if name.lower() not in _HOP_BY_HOP}
-            with closing(HTTPSConnection("127.0.0.1", self.server.plane.port, context=self.server.upstream_tls)) as api:
-                api.request(self.command, self.path, body or None, headers)
-                self._pass_on(request, api.getresponse(), rule)
+            if self._api.sock and select.select([self._api.sock], [], [], 0)[0]:  # the server has hung up
+                self._api.close()
+            self._api.request(self.command, self.path, body or None, headers)
+            self._pass_on(request, self._api.getresponse(), rule)
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = relay
 
@@ -135,6 +142,7 @@ class _Relay(BaseHTTPRequestHandler):
                 self._hang_up(rule)
                 return
             self._write(data)
+        response.close()
         self._write(b"")
 
     def _write(self, chunk: bytes) -> None:
