@@ -41,9 +41,13 @@ class Mechanic:
 
     def _work(self) -> None:
         with self._agenda.taking(1) as due:
-            for release in sorted(due):
+            for release in sorted(due, key=self._place_in_line):
                 if self._leading() and release in self._guard.views:
                     self._try(release)
+
+    def _place_in_line(self, release: ReleaseId) -> tuple[float, ReleaseId]:
+        """The longest wait first. By name alone, each new leader would serve the same few, and the last never."""
+        return min((finding.first_seen for finding in self._guard.ledger.get(release).findings), default=0), release
 
     def _try(self, release: ReleaseId) -> None:
         """After a request that failed, no event need come to bring the release back here."""

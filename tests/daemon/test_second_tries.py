@@ -59,3 +59,19 @@ def test_a_scan_that_could_not_read_one_kind(any_helm, client, namespace, proxy,
             daemon.process.signal(signal.SIGHUP)
             wait_until(lambda: daemon.metric("guardian_scans_total", result="incomplete"))
         daemon.wait_told("firing ObjectMissing ngf", timeout=30)
+
+
+def test_a_new_leader_repairs_first_what_has_waited_longest(any_helm, client, namespace, run):
+    for release in ("ant", "zebra"):
+        any_helm.install(release)
+    daemon = run()
+    for release in ("zebra", "ant"):
+        client.delete(path("services", namespace, release))
+        daemon.wait_told(f"firing ObjectMissing {release}")
+    daemon.wait_delivered()
+    daemon.kill()
+
+    daemon.write_rules({"repairs": ENFORCE, "rules": [rule(namespace, "restore", ABSENCES)]})
+    daemon.start().wait_repair("ant", "done")
+
+    assert [entry["release"] for entry in daemon.trail() if entry["event"] == "repair-started"] == ["zebra", "ant"]
