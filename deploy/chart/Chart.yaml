@@ -1,6 +1,6 @@
 apiVersion: v2
 name: helm-guardian
-description: Finds stuck, vanished and damaged Helm releases, and alerts.
+description: Finds stuck, vanished and damaged Helm releases, then alerts or repairs.
 type: application
 version: 0.1.0
 appVersion: 0.1.0

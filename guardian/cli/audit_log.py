@@ -9,11 +9,12 @@ from typing import NamedTuple
 import click
 
 from guardian.audit.account import give_account, with_actor
+from guardian.audit.known import known_of
 from guardian.audit.lines import CHUNK, MAX_LINE
 from guardian.audit.sieve import Sieve
 from guardian.cli import render
 from guardian.cli.session import Session
-from guardian.engine.story import known_of, tell
+from guardian.engine.story import tell
 from guardian.model.errors import GuardianError
 from guardian.model.fields import Json
 from guardian.model.ids import ReleaseId

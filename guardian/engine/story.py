@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from guardian.detect.hints import Hints
 from guardian.health.verdict import describe, judge_workload
 from guardian.model.finding import Check, Finding
-from guardian.model.ids import Kind, ObjectId
+from guardian.model.ids import ObjectId
 from guardian.model.memory import Memory
-from guardian.model.record import LEAVING, Body
+from guardian.model.record import Body
 from guardian.model.report import Report
-from guardian.model.snapshot import ReleaseView, Unseen, is_gone
-from guardian.model.story import Known, ObjectState, Revision, Story, Target
+from guardian.model.snapshot import ReleaseView, Unseen
+from guardian.model.story import ObjectState, Revision, Story
 from guardian.model.text import printable, some
 
 _UNWELL = {
@@ -41,40 +41,11 @@ def tell(
     return Story(
         report,
         memory,
-        view.status or _without_records(memory, view),
+        view.status or (memory.standing if view.known else "unknown"),
         tuple(revisions),
         tuple(_state(obj, view, report.time) for obj in objects),
         tuple(dict.fromkeys(step for finding in report.findings for step in _steps(finding, hints))),
     )
-
-
-def known_of(memory: Memory, view: ReleaseView, plurals: Mapping[Kind, str]) -> Known:
-    """What an audit log is read against."""
-    ids = (*(obj.id for obj in memory.objects), *view.good_declared, *view.declared, *view.objects)
-    objects = {
-        Target(obj.group, plurals.get(obj.type) or _plural(obj.kind), obj.namespace, obj.name): obj
-        for obj in ids
-        if obj not in view.hooks
-    }
-    namespace = view.release.namespace
-    gone = {target for target, obj in objects.items() if is_gone(view.sighting(obj))}
-    return Known(
-        seen=bool(view.records or memory.revision),
-        objects=objects,
-        gone=frozenset(gone | ({Target.of_namespace(namespace)} if is_gone(view.namespace) else set())),
-        records={Target("", f"{r.driver}s", namespace, r.name): r.created for r in view.records},
-        no_records=view.known and not view.records,
-        leaving=view.status in LEAVING,
-        installed_at=memory.installed_at or 0,
-    )
-
-
-def _plural(kind: str) -> str:
-    """For a kind that the cluster no longer serves, or cannot be asked about."""
-    word = kind.lower()
-    if word.endswith("y") and word[-2:-1] not in "aeiou":
-        return f"{word[:-1]}ies"
-    return word if word == "endpoints" else f"{word}es" if word.endswith(("s", "x", "ch", "sh")) else f"{word}s"
 
 
 def _steps(finding: Finding, hints: Hints) -> list[str]:
@@ -84,14 +55,6 @@ def _steps(finding: Finding, hints: Hints) -> list[str]:
     if finding.check is Check.RELEASE_VANISHED and finding.confirmed:
         steps.append(hints.guardian("forget", finding.release))
     return steps
-
-
-def _without_records(memory: Memory, view: ReleaseView) -> str:
-    if not view.known:
-        return "unknown"
-    if memory.finding(Check.RELEASE_ORPHANED):
-        return "orphaned"
-    return "vanished" if memory.removal and not memory.accepted else "removed"
 
 
 def _state(obj: ObjectId, view: ReleaseView, now: float) -> ObjectState:

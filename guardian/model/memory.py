@@ -122,6 +122,15 @@ class Memory:
         return self.trail[-1].number if self.trail else 0
 
     @property
+    def standing(self) -> str:
+        """Its newest record's status, or what became of it."""
+        if self.has_records:
+            return self.status
+        if self.finding(Check.RELEASE_ORPHANED):
+            return "orphaned"
+        return "vanished" if self.removal and not self.accepted else "removed"
+
+    @property
     def restoring(self) -> bool:
         """Then new objects and a new record are the guardian's own doing."""
         return self.repair is not None and self.repair.request.action is Action.RESTORE

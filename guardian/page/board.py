@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from guardian.detect.hints import Hints
-from guardian.model.finding import Check, Finding, Severity
+from guardian.model.finding import Finding, Severity
 from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
 from guardian.model.report import Report
@@ -74,11 +74,3 @@ def tally(findings: Sequence[Finding]) -> dict[str, int]:
     """How many there are at each level, worst first."""
     counts = Counter(map(level, findings))
     return {name: counts[name] for name in (*map(str, reversed(Severity)), "waiting", "silenced") if counts[name]}
-
-
-def remembered_status(memory: Memory) -> str:
-    if memory.has_records:
-        return memory.status
-    if memory.finding(Check.RELEASE_ORPHANED):
-        return "orphaned"
-    return "vanished" if memory.removal and not memory.accepted else "removed"

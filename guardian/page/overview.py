@@ -7,7 +7,7 @@ from typing import NamedTuple
 from guardian.model.finding import Finding
 from guardian.model.ids import ReleaseId
 from guardian.model.report import Summary
-from guardian.page.board import FINDINGS_A_PAGE, Board, leaf, remembered_status, tally
+from guardian.page.board import FINDINGS_A_PAGE, Board, leaf, tally
 from guardian.page.render import render
 
 RELEASES_A_PAGE = 100
@@ -54,5 +54,5 @@ def _rows(board: Board) -> list[Row]:
 
 def _remembered(board: Board, release: ReleaseId) -> Summary:
     memory = board.memory(release)
-    status = remembered_status(memory)
+    status = memory.standing
     return Summary(release, memory.revision or 0, status, memory.chart, memory.chart_version, len(memory.objects))

@@ -7,7 +7,7 @@ from guardian.engine.story import tell
 from guardian.model.ids import ReleaseId
 from guardian.model.snapshot import ReleaseView
 from guardian.model.story import ObjectState, Story
-from guardian.page.board import FINDINGS_A_PAGE, Board, leaf, remembered_status, tally
+from guardian.page.board import FINDINGS_A_PAGE, Board, leaf, tally
 from guardian.page.render import render
 from guardian.page.timeline import draw, in_order
 
@@ -55,4 +55,4 @@ def _story(board: Board, release: ReleaseId, view: ReleaseView | None) -> Story:
     if view is not None:
         return tell(report, memory, view, board.hints)
     objects = tuple(ObjectState(obj.id, "remembered", "") for obj in memory.objects)
-    return Story(report, memory, remembered_status(memory), (), objects, ())
+    return Story(report, memory, memory.standing, (), objects, ())

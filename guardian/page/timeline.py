@@ -67,7 +67,6 @@ class Drawing(NamedTuple):
     floor: int  # where the lanes end, and the actors' row begins
     height: int
     column: int = COLUMN
-    lane: int = LANE
 
 
 def in_order(entries: Iterable[Entry]) -> list[Entry]:

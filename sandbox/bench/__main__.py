@@ -1,12 +1,17 @@
 """Prints each figure beside its target. It takes about ten minutes and 10 GB."""
 
 import argparse
+import sys
 
 from sandbox.bench import admission, check, daemon, fleet
 from sandbox.control_plane import ControlPlane
 
+missed: list[str] = []
+
 
 def row(what: str, value: float, target: float, detail: str = "") -> None:
+    if value > target:
+        missed.append(what)
     print(
         f"{what:<44} {value:>8.3g}  target {target:<6g} {'met' if value <= target else 'MISSED':<7}{detail}", flush=True
     )
@@ -44,11 +49,11 @@ def the_daemon(plane: ControlPlane, rounds: int) -> None:
     print("\nThe daemon, on that fleet")
     scans = daemon.scans(plane, f"cluster:{home}")
     row("quiet scans: requests for bodies", scans.bodies, 0)
-    detail = f"{scans.quiet_cpu:.2f} s of {scans.first_cpu:.2f} s"
+    detail = f"{scans.quiet_cpu:.2f} s of {scans.first_cpu:.2f} s; filling the store, {scans.filling_cpu:.2f} s"
     row("quiet scan: CPU, as a share of the first's", scans.quiet_cpu / scans.first_cpu, 0.25, detail)
     churn = daemon.churn(plane, f"cluster:{home}", rounds)
     row("deletion to webhook, p95 (s)", churn.p95, 2)
-    row("peak memory (MB)", churn.peak, 150)
+    row("peak memory (MB)", max(scans.peak, churn.peak), 150)
     detail = f"{churn.before:.1f} to {churn.after:.1f} MB"
     row(f"memory growth over {rounds} scans (%)", 100 * (churn.after / churn.before - 1), 5, detail)
     print(f"the status page: {churn.page * 1000:.0f} ms")
@@ -56,11 +61,17 @@ def the_daemon(plane: ControlPlane, rounds: int) -> None:
         print(f"a deletion, {name}: {latency}", flush=True)
 
 
-parser = argparse.ArgumentParser(prog="sandbox.bench", description=__doc__)
-parser.add_argument("--only", choices=["shallow", "deep"], help="one revision a release, or ten")
-parser.add_argument("--scans", type=int, default=100, help="rounds of churn, from 2 to 900")
-arguments = parser.parse_args()
-if arguments.only != "deep":
-    shallow()
-if arguments.only != "shallow":
-    deep(arguments.scans)
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="sandbox.bench", description=__doc__)
+    parser.add_argument("--only", choices=["shallow", "deep"], help="one revision a release, or ten")
+    parser.add_argument("--scans", type=int, default=100, help="rounds of churn, from 2 to 900")
+    arguments = parser.parse_args()
+    if arguments.only != "deep":
+        shallow()
+    if arguments.only != "shallow":
+        deep(arguments.scans)
+    return 1 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -11,7 +11,7 @@ from sandbox.control_plane import ControlPlane
 from sandbox.daemon import Daemon
 from sandbox.helm import Helm
 
-REQUESTS = 200
+REQUESTS = 100
 
 
 class Latency(NamedTuple):
@@ -32,7 +32,7 @@ def deletions(plane: ControlPlane, home: str) -> dict[str, Latency]:
         arguments = "--interval=1h", f"--state=cluster:{home}", *admission.arguments()
         with Daemon(plane.folder, plane.kubeconfig(), *arguments, rules=rules) as daemon:
             before = calls(admission.connect(daemon.wait_ready(600)))
-            time.sleep(10)  # the scan that follows the opening of its watches
+            time.sleep(5)  # the scan that follows the opening of its watches
             results |= {"unprotected": _time(plane.client, "plain"), "protected": _time(plane.client, "protected")}
             refused = daemon.metric("guardian_admission_requests_total", result="refused")
             if (calls(daemon) - before, refused) != (2 * REQUESTS, REQUESTS):
@@ -41,11 +41,15 @@ def deletions(plane: ControlPlane, home: str) -> dict[str, Latency]:
 
 
 def _time(client: Client, release: str) -> Latency:
-    """A dry run passes admission like any deletion, and can be repeated."""
-    times = []
+    """Real deletions of one of the release's objects, which is put back whenever it goes."""
+    times, obj = [], client.get(path("configmaps", "admitted", release))
+    obj["metadata"] = {key: obj["metadata"][key] for key in ("name", "labels", "annotations")}
     for _ in range(REQUESTS):
         began = time.perf_counter()
         with suppress(Refused):
-            client.delete(path("configmaps", "admitted", release) + "?dryRun=All")
+            client.delete(path("configmaps", "admitted", release))
         times.append((time.perf_counter() - began) * 1000)
+        with suppress(Refused):
+            client.create(path("configmaps", "admitted"), obj)
+        time.sleep(0.05)  # one user's requests, and not a load test
     return Latency(statistics.median(times), statistics.quantiles(times, n=20)[-1])

@@ -26,9 +26,11 @@ _WARM_UP = 5
 
 
 class Scans(NamedTuple):
+    filling_cpu: float
     first_cpu: float
     quiet_cpu: float
     bodies: int  # requests for records' bodies, in all the quiet scans
+    peak: float  # megabytes
 
 
 class Churn(NamedTuple):
@@ -40,25 +42,33 @@ class Churn(NamedTuple):
 
 
 def scans(plane: ControlPlane, state: str) -> Scans:
+    """The first start fills the store. The others find it filled, and so have the cheaper first scan."""
+    starts = [_start(plane, state) for _ in range(1 + RUNS)]
+    first, quiet = (statistics.median(start[field] for start in starts[1:]) for field in (0, 1))
+    bodies, peak = sum(start[2] for start in starts), max(start[3] for start in starts)
+    return Scans(starts[0][0], first, quiet, bodies, peak)
+
+
+def _start(plane: ControlPlane, state: str) -> tuple[float, float, int, float]:
     with Proxy(plane) as proxy, _daemon(plane, proxy.kubeconfig(), state) as daemon:
         wait_until(lambda: _is_listening(daemon))
         imports = _cpu(daemon)
         daemon.wait_ready(600)
         first = _cpu(daemon) - imports
         _idle_cpu(daemon)
+        if not any(map(_fetches_bodies, proxy.requests)):
+            raise RuntimeError("a request for bodies is not recognised")
         proxy.requests.clear()
-        quiet = []
-        for _ in range(RUNS):
-            done, before = _scans_done(daemon), _idle_cpu(daemon)
-            daemon.process.signal(signal.SIGHUP)  # a reload is followed by a full scan
-            quiet.append(_idle_cpu(daemon) - before)
-            if _scans_done(daemon) != done + 1:
-                raise RuntimeError("what was measured is not one scan")
-        return Scans(first, statistics.median(quiet), sum(map(_fetches_bodies, proxy.requests)))
+        done, before = _scans_done(daemon), _cpu(daemon)
+        daemon.process.signal(signal.SIGHUP)  # a reload is followed by a full scan
+        quiet = _idle_cpu(daemon) - before
+        if _scans_done(daemon) != done + 1:
+            raise RuntimeError("what was measured is not one scan")
+        return first, quiet, sum(map(_fetches_bodies, proxy.requests)), _megabytes(daemon, "VmHWM")
 
 
 def churn(plane: ControlPlane, state: str, rounds: int) -> Churn:
-    """Each round is a full scan, the deletion and return of one object, and a real `helm upgrade`."""
+    """Each round is a full scan, the deletion and return of one object, and real Helm work."""
     helm, delays, before = Helm(plane, 4, plane.create_namespace("churn")), [], 0.0
     helm.install("web", values={"replicas": 0})
     with Receiver() as hook, _daemon(plane, plane.kubeconfig(), state, hook.url) as daemon:
@@ -69,13 +79,17 @@ def churn(plane: ControlPlane, state: str, rounds: int) -> Churn:
             done = _scans_done(daemon)
             daemon.process.signal(signal.SIGHUP)
             helm.upgrade("web", "--history-max=10", values={"replicas": 0, "extraConfigMap": number % 2 == 0})
-            time.sleep(number % 10 / 8)  # so that deletions meet every part of a scan
+            if number % 5 == 0:
+                helm.install(f"brief-{number}", values={"replicas": 0})
+                helm.uninstall(f"brief-{number}")
+            time.sleep(number % 8 / 8)  # so that deletions meet every part of a scan
             delays.append(_delete_and_put_back(plane.client, hook, *fleet.release_name(number)))
             while _scans_done(daemon) == done:
                 time.sleep(0.5)  # a scrape at this size costs the daemon a good part of a scan
         _idle_cpu(daemon)
-        memory = before, _megabytes(daemon, "VmRSS"), _megabytes(daemon, "VmHWM")
+        after = _megabytes(daemon, "VmRSS")
         page = statistics.median(timeit.repeat(lambda: daemon.get("/"), number=1, repeat=RUNS))
+        memory = before, after, _megabytes(daemon, "VmHWM")
     helm.uninstall("web")
     return Churn(statistics.quantiles(delays[_WARM_UP:], n=20, method="inclusive")[-1], *memory, page)
 
@@ -121,8 +135,8 @@ def _idle_cpu(daemon: Daemon) -> float:
     """Its CPU time once it has gone quiet. Asking it whether it is done would cost it more."""
     while True:
         before = _cpu(daemon)
-        time.sleep(3)
-        if _cpu(daemon) - before < 0.06:
+        time.sleep(2)
+        if _cpu(daemon) - before < 0.04:
             return _cpu(daemon)
 
 
