@@ -75,3 +75,24 @@ def test_a_new_leader_repairs_first_what_has_waited_longest(any_helm, client, na
     daemon.start().wait_repair("ant", "done")
 
     assert [entry["release"] for entry in daemon.trail() if entry["event"] == "repair-started"] == ["zebra", "ant"]
+
+
+def test_a_restore_whose_last_look_failed_is_no_reinstall(any_helm, namespace, proxy, run):
+    any_helm.install("ngf")
+    daemon = run(kubeconfig=proxy.kubeconfig(), repairs=ENFORCE, rules=[rule(namespace, "restore", ABSENCES)])
+    daemon.settle()
+    secrets, created = path("secrets", namespace), []
+
+    def reads_records_afterwards(request):
+        if (request.method, request.path) == ("POST", secrets):
+            created.append(request)
+        return bool(created) and not request.watch and "owner=helm" in request.query.get("labelSelector", "")
+
+    with proxy.breaking(500, reads_records_afterwards):
+        any_helm.uninstall("ngf")
+        daemon.wait_repair("ngf", "done")
+
+    daemon.wait_told("resolved ReleaseVanished ngf")
+    daemon.settle()
+    assert [told for told in daemon.told() if told.startswith("firing")] == ["firing ReleaseVanished ngf"]
+    assert_whole(any_helm)
