@@ -134,9 +134,14 @@ class Lane:
 
         def over() -> bool:
             notices = self.stage.notices()
-            results = {n.result for n in notices if operation.concerns(n) and n.made >= int(operation.began)}
-            if "done" in results or "failed" not in results:
-                return "done" in results
+            fresh = (n for n in notices if operation.concerns(n) and n.made >= int(operation.began))
+            outcomes = {n.result: n.arrived for n in fresh if n.action == operation.repair}
+            if "done" in outcomes or "failed" not in outcomes:
+                return "done" in outcomes
+            journal = self.stage.journal
+            wrote = max((write.time for write in journal.writes if write.namespace == self.namespace), default=0)
+            if wrote > outcomes["failed"] and journal.calm(wrote, time.time()) < NOTICE_WITHIN:
+                return False  # another try, whose outcome is still to come
             resolved = operation.told(notices, "resolved", operation.incidents[0])
             return bool(resolved) and self.stage.read(self.release.newest)[1] == wanted
 
