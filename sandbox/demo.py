@@ -201,7 +201,7 @@ SCENES: list[Callable[[Stage], None]] = [
 
 def main() -> int:
     console = Console(highlight=False, markup=False)
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     try:
         console.print("Starting a throwaway control plane. Your own kubeconfig and state are not used.")

@@ -133,7 +133,14 @@ class Objects:
         cached: bool = False,
     ) -> dict[ObjectId, Live] | Unseen:
         found = self._reader.read(
-            resource, place, partial(see, kind), labels=labels, fields=fields, whole=has_health(kind), cached=cached
+            resource,
+            place,
+            partial(see, kind),
+            labels=labels,
+            fields=fields,
+            whole=has_health(kind),
+            cached=cached,
+            reusable=cached,
         )
         return found if isinstance(found, Unseen) else dict(found)
 

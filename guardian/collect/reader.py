@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from typing import TypeVar
 
+from guardian.collect.digests import Digests
 from guardian.kube.api import READ_TIMEOUT, Api, Resource
 from guardian.kube.errors import ApiError, Forbidden, Unauthorized, Unreachable
 from guardian.model.fields import Json
@@ -18,9 +19,14 @@ _PATIENCE = 2  # timeouts or broken connections, before the scan stops asking
 
 class Reader:
     def __init__(
-        self, api: Api, scope: Scope, progress: Callable[[str], None] = lambda what: None, timeout: float = READ_TIMEOUT
+        self,
+        api: Api,
+        scope: Scope,
+        progress: Callable[[str], None] = lambda what: None,
+        timeout: float = READ_TIMEOUT,
+        digests: Digests | None = None,
     ) -> None:
-        self._timeout = timeout
+        self._timeout, self._digests = timeout, digests
         self.api, self.scope, self._progress = api, scope, progress
         self.unknown: dict[str, Gap] = {}
         self.skipped: dict[str, Gap] = {}
@@ -44,10 +50,13 @@ class Reader:
         fields: str = "",
         whole: bool = False,
         cached: bool = False,
+        reusable: bool = False,
     ) -> list[T] | Unseen:
         namespace = namespace if resource.namespaced else None
         what = (what or str(resource)) + (f" in {namespace}" if namespace else "")
         outside = bool(self.scope.namespaces) and namespace not in self.scope.namespaces
+        if reusable and self._digests:  # the digest depends on the object alone
+            digest = self._digests.reusing((resource, namespace, labels), digest)
 
         def request() -> list[T]:
             items = self.api.items(

@@ -43,6 +43,7 @@ def list_records(reader: Reader, only: Collection[ReleaseId] | None, *, cached: 
                 what=f"Helm's records ({RECORDS[driver]})",
                 labels=_selector(reader, only),
                 cached=cached,
+                reusable=cached,
             )
             if isinstance(headers, Unseen):
                 index.failed.add((driver, place))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 
+from guardian.collect.digests import Digests
 from guardian.collect.reader import Reader
 from guardian.collect.records import Bodies
 from guardian.collect.round import Round
@@ -21,6 +22,7 @@ class Collector:
     def __init__(self, api: Api, scope: Scope, progress: Callable[[str], None] = lambda what: None) -> None:
         self.api, self.scope, self._progress = api, scope, progress
         self._bodies = Bodies()
+        self.digests: Digests | None = None  # worth their memory only to someone who scans again
         self._discovery: Discovery | None = None
         self.resources: dict[Kind, Resource] = {}  # of the kinds that were looked at
 
@@ -31,7 +33,7 @@ class Collector:
         only: Collection[ReleaseId] | None = None,
     ) -> Snapshot:
         """The whole scope, or `only` these releases."""
-        reader = Reader(self.api, self.scope, self._progress)
+        reader = Reader(self.api, self.scope, self._progress, digests=self.digests)
         first = Round(reader, self._bodies, memories, only)
         first.run(expected, partial(self._discover, reader, reuse=only is not None))
         self.resources.update(first.resources)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from guardian.admission.desk import Desk
+from guardian.collect.digests import Digests
 from guardian.collect.scan import Collector
 from guardian.daemon.config import Config
 from guardian.daemon.couriers import Couriers
@@ -45,6 +46,7 @@ class Replica:
         self.ledger.on_change, self.ledger.on_failure = self._on_change, partial(log, "warning")
         self.ledger.on_merge, self.ledger.on_loss = log_their_entries, self._on_loss
         collector = Collector(api, Scope(config.namespaces), self.pulses.beat)
+        collector.digests = Digests()
         elsewhere = isinstance(store, ClusterStore) and store.namespace != HOME  # than a command looks by itself
         hints = replace(config.hints, state=store.name) if elsewhere else config.hints
         self.guard = Guard(collector, self.ledger, rulebook.rules, hints, announcing=True)

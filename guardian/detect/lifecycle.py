@@ -25,6 +25,8 @@ def observe(memory: Memory, view: ReleaseView, now: float, *, expected: bool) ->
         memory = replace(memory, namespace_labels=dict(view.namespace_labels))
     if view.records:
         memory = note_revisions(memory, view, now)
+        if memory.finding(Check.RELEASE_ORPHANED):  # an install that adopts them removes nothing, however long it takes
+            memory = replace(memory, installed_at=None)
         if _stands(view):
             memory = _standing(memory, view, now)
         memory = _describe(memory, view)
@@ -78,9 +80,10 @@ def _stands(view: ReleaseView) -> bool:
 
 def _standing(memory: Memory, view: ReleaseView, now: float) -> Memory:
     installed_at = (view.good_body and view.good_body.first_deployed) or memory.installed_at
-    adopted = memory.finding(Check.RELEASE_ORPHANED)
-    again = memory.removal or (memory.installed_at not in (None, installed_at) and not adopted)
-    if again and memory.seen_deployed and not (memory.accepted or memory.restoring):
+    again = memory.removal or memory.installed_at not in (None, installed_at)
+    # The record tells a restore even when a fault has kept its outcome from being seen.
+    restored = memory.restoring or (view.good_body and view.good_body.restored)
+    if again and memory.seen_deployed and not (memory.accepted or restored):
         recent = memory.reinstalled_at is not None and now - memory.reinstalled_at < HELD_FOR
         memory = replace(memory, reinstalls=memory.reinstalls + 1 if recent else 1, reinstalled_at=now)
         memory = memory.noting(now, "reinstalled", "It was removed and installed again.", revision=view.revision)

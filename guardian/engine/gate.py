@@ -97,7 +97,7 @@ class Gate:
         except (Cannot, Failed, ApiError, BadRecord) as error:
             result, message = "failed", f"The {request.action} failed: {error}."
             self.private = error.private if isinstance(error, Failed) else ""
-        self._settle(release, restored=request.action is Action.RESTORE and result == "done")
+        self._settle(release)
         return self.conclude(proposal.finding, Outcome(request.action, result, message, request.rule), ends=True)
 
     def hold(self, finding: Finding, request: Request, *reasons: str) -> Outcome:
@@ -166,19 +166,18 @@ class Gate:
         message = f"{text} ({f'Rule {rule}' if rule else 'By hand'}.)"
         return memory.noting(now, f"repair-{result}", message, actor=self._actor, action=action)
 
-    def _settle(self, release: ReleaseId, *, restored: bool) -> None:
+    def _settle(self, release: ReleaseId) -> None:
         """Memory takes in the new objects while the intent stands, or they would pass for someone else's doing."""
         for _ in range(3):
             with suppress(GuardianError):
                 if release not in self._guard.look([release]).unsettled:
                     return
-        self._guard.ledger.update(release, partial(_unobserved, restored))
+        self._guard.ledger.update(release, _unobserved)
 
 
-def _unobserved(restored: bool, memory: Memory) -> Memory:
-    """Without the old UIDs and the removal, the next look finds nothing re-created or reinstalled."""
-    objects = tuple(obj._replace(uid=None) for obj in memory.objects)
-    return replace(memory, objects=objects, removal=None if restored else memory.removal)
+def _unobserved(memory: Memory) -> Memory:
+    """Without the old UIDs, the next look finds nothing re-created."""
+    return replace(memory, objects=tuple(obj._replace(uid=None) for obj in memory.objects))
 
 
 def _left(plan: Plan) -> str:

@@ -11,7 +11,7 @@ from guardian.collect.scan import Collector
 from guardian.detect.glimpses import Glimpse
 from guardian.detect.hints import Hints
 from guardian.engine.announce import announce
-from guardian.engine.judge import judge
+from guardian.engine.judge import is_at_rest, judge
 from guardian.model.finding import Finding
 from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
@@ -33,6 +33,7 @@ class Guard:
         self._blind: frozenset[ReleaseId] = frozenset()
         self._began: dict[ReleaseId, float] = {}  # when the last look that proved something began
         self._glimpses: dict[ReleaseId, list[Glimpse]] = defaultdict(list)
+        self._at_rest: dict[ReleaseId, tuple[Memory, ReleaseView, Rules]] = {}
         self._lock = threading.Lock()
 
     def glimpse(self, glimpse: Glimpse) -> None:
@@ -51,7 +52,16 @@ class Guard:
                         continue  # a later look has overtaken this one
                     looks = memories[release].looks if release in memories else 0
                     glimpses = self._take_glimpses(view) if self.ledger.get(release).looks == looks else []
-                    self.ledger.update(release, partial(self._judge, view, looks, glimpses, crossed, time.time()))
+                    if glimpses or not self._is_as_it_was(view):
+                        rules = self.rules
+                        judging = partial(self._judge, view, looks, glimpses, crossed, time.time())
+                        after = self.ledger.update(release, judging)
+                        if is_at_rest(after, view) and release not in crossed:
+                            self._at_rest[release] = after, view, rules
+                        else:
+                            self._at_rest.pop(release, None)
+                    else:
+                        view = self._at_rest[release][1]  # one copy is enough
                     views[release] = view
                     if view.known and release not in crossed:
                         self._began[release] = began
@@ -62,6 +72,11 @@ class Guard:
         if only is None:
             self.last_scan = replace(snapshot, views={})
         return snapshot
+
+    def _is_as_it_was(self, view: ReleaseView) -> bool:
+        """Then judging it again would give the same, and most of a quiet scan is saved."""
+        memory, last, rules = self._at_rest.get(view.release, (None, None, None))
+        return memory is self.ledger.get(view.release) and rules == self.rules and view == last
 
     def _judge(
         self,

@@ -12,7 +12,7 @@ from guardian.detect.hints import Hints
 from guardian.detect.lifecycle import has_expired, observe, orphans
 from guardian.engine.silence import apply_silence
 from guardian.model.memory import Memory
-from guardian.model.snapshot import ReleaseView
+from guardian.model.snapshot import Live, ReleaseView
 from guardian.rules.decide import decide, fires_at
 from guardian.rules.schema import Rules
 
@@ -52,3 +52,11 @@ def next_change(memory: Memory, rules: Rules, now: float) -> float:
     times += [memory.silence.until] if memory.silence else []
     times += [attempt.time + TAKES_EFFECT for attempt in memory.attempts]
     return min((time for time in times if time > now), default=math.inf)
+
+
+def is_at_rest(memory: Memory, view: ReleaseView) -> bool:
+    """Whether time alone can change nothing about it."""
+    if view.status != "deployed" or memory.findings or memory.silence or memory.attempts or memory.repair:
+        return False
+    healths = (seen.health for seen in view.objects.values() if isinstance(seen, Live))
+    return not any(health and (health.rolling or health.diagnoses) for health in healths)

@@ -13,7 +13,7 @@ from guardian.helm.document import BadManifest
 from guardian.helm.manifest import declared_objects
 from guardian.model.fields import Json, controller, last_written, mapping, mappings, moment, number, text, texts
 from guardian.model.ids import NAMESPACE_FORM, ReleaseId
-from guardian.model.record import STATUSES, Body, Driver, Hook, Record
+from guardian.model.record import RESTORED, STATUSES, Body, Driver, Hook, Record
 from guardian.model.text import printable
 
 MAX_INFLATED = 64 << 20
@@ -127,6 +127,7 @@ def digest(release: Json, size: int = 0) -> Body:
         first_deployed=moment(info, "first_deployed"),
         deleted=moment(info, "deleted"),
         rollback=text(info, "description").startswith("Rollback "),
+        restored=text(info, "description") == RESTORED,
         server_side=text(release, "apply_method") == "ssa",
         fleet=mapping(chart, "annotations").keys() >= _FLEET_MARKS,
         objects=tuple(obj for obj in declared_objects(text(release, "manifest")) if obj.name),

@@ -9,6 +9,8 @@ from guardian.model.ids import ReleaseId
 Driver = Literal["secret", "configmap"]
 DRIVERS: tuple[Driver, ...] = ("secret", "configmap")
 
+RESTORED = "Restored by helm-guardian"  # a record's description
+
 PENDING = frozenset({"pending-install", "pending-upgrade", "pending-rollback"})
 LEAVING = frozenset({"uninstalling", "uninstalled"})
 STATUSES = PENDING | LEAVING | {"deployed", "superseded", "failed", "unknown"}
@@ -61,6 +63,7 @@ class Body:
     first_deployed: float | None = None  # the same in every revision of one installation
     deleted: float | None = None
     rollback: bool = False
+    restored: bool = False  # by the guardian
     server_side: bool = False  # applied as Helm 4 does by default
     fleet: bool = False
     objects: tuple[Declared, ...] = ()

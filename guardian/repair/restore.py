@@ -13,15 +13,13 @@ from guardian.kube.api import NAMESPACES
 from guardian.model import ids
 from guardian.model.fields import Json, moment, text
 from guardian.model.ids import ObjectId, namespace_id
-from guardian.model.record import LEAVING, Record
+from guardian.model.record import LEAVING, RESTORED, Record
 from guardian.model.snapshot import Live, is_gone
 from guardian.model.text import counted
 from guardian.repair.create import Creator
 from guardian.repair.plan import Cannot, Job, Plan, Step
 from guardian.repair.records import create_record, mark_record, open_record
 from guardian.repair.withheld import why_withheld
-
-_RESTORED = "Restored by helm-guardian"
 
 
 class _Source(NamedTuple):
@@ -128,14 +126,14 @@ def _from_backup(job: Job) -> _Source:
         raise Cannot(
             f"its backup is of revision {backup.revision}, older than what last ran; by hand, --force takes it"
         )
-    create = partial(create_record, job.api, job.view.release, backup, _RESTORED)
+    create = partial(create_record, job.api, job.view.release, backup, RESTORED)
     step = Step(f"Create the record of revision {backup.revision} from its backup", create)
     return _Source(backup.revision, release, (step,))
 
 
 def _from_uninstall(job: Job, newest: Record) -> _Source:
     chosen = _last_to_run(job, newest)
-    marks = [(chosen, "deployed", _RESTORED)] if chosen.status != "deployed" else []
+    marks = [(chosen, "deployed", RESTORED)] if chosen.status != "deployed" else []
     marks += [(newest, "failed", "Its uninstall was undone by helm-guardian")] if chosen is not newest else []
     steps = tuple(
         Step(f"Mark revision {record.revision} {status}", partial(mark_record, job.api, record, status, description))

@@ -63,13 +63,19 @@ def the_daemon(plane: ControlPlane, rounds: int) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="sandbox.bench", description=__doc__)
-    parser.add_argument("--only", choices=["shallow", "deep"], help="one revision a release, or ten")
+    parser.add_argument(
+        "--only", choices=["shallow", "deep", "daemon"], help="one revision a release; ten; or just the daemon"
+    )
     parser.add_argument("--scans", type=int, default=100, help="rounds of churn, from 2 to 900")
     arguments = parser.parse_args()
-    if arguments.only != "deep":
+    if arguments.only in (None, "shallow"):
         shallow()
-    if arguments.only != "shallow":
+    if arguments.only in (None, "deep"):
         deep(arguments.scans)
+    if arguments.only == "daemon":
+        with ControlPlane() as plane:
+            fleet.load(plane.client, range(1000), 10)
+            the_daemon(plane, arguments.scans)
     return 1 if missed else 0
 
 

@@ -64,7 +64,9 @@ def _start(plane: ControlPlane, state: str) -> tuple[float, float, int, float]:
         quiet = _idle_cpu(daemon) - before
         if _scans_done(daemon) != done + 1:
             raise RuntimeError("what was measured is not one scan")
-        return first, quiet, sum(map(_fetches_bodies, proxy.requests)), _megabytes(daemon, "VmHWM")
+        peak = _megabytes(daemon, "VmHWM")
+        daemon.terminate()  # hands the lease to the next
+        return first, quiet, sum(map(_fetches_bodies, proxy.requests)), peak
 
 
 def churn(plane: ControlPlane, state: str, rounds: int) -> Churn:
@@ -90,6 +92,7 @@ def churn(plane: ControlPlane, state: str, rounds: int) -> Churn:
         after = _megabytes(daemon, "VmRSS")
         page = statistics.median(timeit.repeat(lambda: daemon.get("/"), number=1, repeat=RUNS))
         memory = before, after, _megabytes(daemon, "VmHWM")
+        daemon.terminate()
     helm.uninstall("web")
     return Churn(statistics.quantiles(delays[_WARM_UP:], n=20, method="inclusive")[-1], *memory, page)
 

@@ -128,6 +128,11 @@ def _missed(journal: Journal, notices: Sequence[Notice]) -> Iterator[Mistake]:
             if not (notice := operation.told(notices, "firing", incident))
             or journal.calm(incident.due, notice.arrived) > NOTICE_WITHIN
         ]
+        if operation.ended == math.inf and not operation.unmet:  # the release was left gone
+            resolved = (
+                i for i in operation.incidents if not operation.repair and operation.told(notices, "resolved", i)
+            )
+            untold += [f"{incident.check} was called resolved" for incident in resolved]
         for text in untold or operation.unmet:
             yield Mistake(operation.began, operation, text)
 
@@ -148,6 +153,9 @@ def _wrong_repairs(journal: Journal, notices: Sequence[Notice]) -> Iterator[Mist
         if not any(o.namespace == write.namespace and o.covers(write.time) for o in called_for):
             yield Mistake(write.time, _latest(journal, write.namespace, write.time), f"uncalled for: {write.request}")
     for operation in journal.operations:
+        done = [n for n in notices if operation.concerns(n) and n.result == "done" and n.made >= int(operation.began)]
+        if len(done) > 1 and operation.repair in ("unlock", "rollback"):  # a slow deletion can need a second restore
+            yield Mistake(operation.began, operation, f"the {operation.repair} was done twice")
         if operation.damage:
             yield Mistake(operation.began, operation, "; ".join(operation.damage))
 

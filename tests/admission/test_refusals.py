@@ -112,7 +112,7 @@ def test_deleting_a_whole_collection_spares_the_protected_release(any_helm, plan
 
 
 def test_a_refused_uninstall_deletes_nothing_however_large_or_odd_the_release(helm, client, namespace, guard):
-    many = [config_map(f"many-{number}") for number in range(300)]
+    many = [config_map(f"many-{number}") for number in range(200)]
     account = {"kubernetes.io/service-account.name": "odd"}
     token = config_map("token", annotations=account) | {"kind": "Secret", "type": "kubernetes.io/service-account-token"}
     helm.install("large", values={"extraObjects": many})

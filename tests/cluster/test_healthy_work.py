@@ -36,8 +36,7 @@ def test_healthy_work_raises_nothing_after_it_or_in_checks_looping_during_it(hel
     assert len(helm.records("ngf")) == 2
     seen = {(finding["check"], finding["state"]) for outcome in during for finding in outcome.findings}
     assert ("ReleasePending", "waiting") in seen
-    passing = ("ReleasePending", "ReleaseUninstalling", "WorkloadUnavailable", "RolloutStalled")
-    assert seen <= {(check, "waiting") for check in passing}
+    assert seen <= {("ReleasePending", "waiting"), ("ReleaseUninstalling", "waiting")}
     assert [outcome.stdout for outcome in during if outcome.code] == []
 
 

@@ -154,7 +154,9 @@ def test_adopting_orphans_is_no_reinstall():
     story = Story()
     story.see(view("deployed"))
     story.see(view())
-    assert story.see(view("deployed", installed=story.now)) == {}
+    began = story.now
+    story.see(view("pending-install", installed=began))
+    assert story.see(view("deployed", installed=began)) == {}
 
 
 def test_a_hook_may_delete_what_its_upgrade_will_create_anew():

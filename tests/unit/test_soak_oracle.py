@@ -67,3 +67,15 @@ def test_a_release_left_damaged_is_counted_under_its_operation_and_fault():
     lines = [" ".join(line.split()) for line in summary(damaged, notices, judge(damaged, notices))]
     assert {"delete object 1 0 0 1", "upgrade 1 0 0 0", "cut 1 0 0 1"} <= set(lines)
     assert lines[-1].endswith("delete object of soak-1/web: its Service is missing")
+
+
+def test_calling_a_release_that_is_still_gone_resolved_is_a_miss():
+    resolved = replace(FIRING, arrived=150, made=150, status="resolved")
+    left_gone = Journal([replace(journal().operations[0], ended=float("inf"), repair="")])
+    assert judge(left_gone, [FIRING]).counts == (0, 0, 0)
+    assert judge(left_gone, [FIRING, resolved]).counts == (1, 0, 0)
+
+
+def test_a_rollback_that_is_done_twice_is_wrong():
+    once = replace(RESTORED, action="rollback")
+    assert judge(journal(repair="rollback"), [FIRING, once, replace(once, made=110)]).counts == (0, 0, 1)
