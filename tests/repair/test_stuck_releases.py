@@ -42,7 +42,9 @@ def test_a_killed_upgrade_is_unlocked_without_helm_and_the_next_is_rolled_back_w
     kill_upgrade(helm, values={"extraConfigMap": True})
     assert "helm rollback ngf 4" in repair(guardian.with_helm(helm)).stdout
 
-    assert history(helm)[3:] == ["superseded", "failed", "deployed"]
+    # Killed before it had deleted what it drops, the upgrade makes Helm 3's first rollback fail, and the second work.
+    second_try = [["superseded", "superseded", "failed", "deployed"]] if helm.major == 3 else []
+    assert history(helm)[3:] in [["superseded", "failed", "deployed"], *second_try]
     assert not client.find(path("configmaps", helm.namespace, "ngf-extra"))
     assert client.get(path("configmaps", helm.namespace, "ngf-settings"))["data"] == {"old": "1"}
     guardian.check().assert_quiet()
