@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 
-from guardian.collect.objects import annotated_release
 from guardian.helm.codec import read_header
 from guardian.model import ids
 from guardian.model.attempt import Act
 from guardian.model.fields import Json, mapping, mappings, text
 from guardian.model.finding import Actor, actor_of
-from guardian.model.ids import ObjectId, ReleaseId
+from guardian.model.ids import ObjectId, ReleaseId, annotated_release
 from guardian.model.record import LEAVING, Driver, Record, record_name
 
 _DRIVERS: dict[str, Driver] = {"Secret": "secret", "ConfigMap": "configmap"}

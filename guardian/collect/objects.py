@@ -11,17 +11,10 @@ from guardian.kube.discovery import Discovery
 from guardian.kube.errors import Forbidden, NotFound
 from guardian.model import ids
 from guardian.model.fields import Json, mapping, moment, texts
-from guardian.model.ids import Kind, ObjectId, ReleaseId, group_of
+from guardian.model.ids import Kind, ObjectId, annotated_release, group_of
 from guardian.model.snapshot import Live, Sighting, Unseen
 
 HELMS_OBJECTS = f"{ids.HELM_LABEL}=Helm"
-
-
-def annotated_release(obj: Json) -> ReleaseId | None:
-    """The name and target namespace that Helm wrote on the object."""
-    annotations = mapping(obj, "metadata", "annotations")
-    name, namespace = annotations.get(ids.RELEASE_NAME), annotations.get(ids.RELEASE_NAMESPACE)
-    return ReleaseId(namespace, name) if isinstance(name, str) and isinstance(namespace, str) else None
 
 
 def see(kind: Kind, obj: Json) -> tuple[ObjectId, Live]:

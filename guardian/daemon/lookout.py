@@ -4,7 +4,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from guardian.collect.objects import HELMS_OBJECTS, annotated_release
+from guardian.collect.objects import HELMS_OBJECTS
 from guardian.daemon.agenda import Agenda
 from guardian.daemon.watches import Watches
 from guardian.detect.glimpses import Glimpse
@@ -14,7 +14,7 @@ from guardian.helm.codec import read_header
 from guardian.kube.api import NAMESPACES, RECORDS, named
 from guardian.kube.watch import Subject
 from guardian.model.fields import Json, text
-from guardian.model.ids import Kind, ObjectId, ReleaseId, group_of
+from guardian.model.ids import Kind, ObjectId, ReleaseId, annotated_release, group_of
 from guardian.model.record import DRIVERS
 from guardian.model.snapshot import ReleaseView
 

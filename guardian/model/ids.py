@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from guardian.model.fields import Json, mapping
+
 API_VERSION = "guardian/v1"
 
 HELM_LABEL = "app.kubernetes.io/managed-by"
@@ -85,3 +87,10 @@ def namespace_id(name: str) -> ObjectId:
 
 def group_of(api_version: str) -> str:
     return api_version.rpartition("/")[0]
+
+
+def annotated_release(obj: Json) -> ReleaseId | None:
+    """The name and target namespace that Helm wrote on the object."""
+    annotations = mapping(obj, "metadata", "annotations")
+    name, namespace = annotations.get(RELEASE_NAME), annotations.get(RELEASE_NAMESPACE)
+    return ReleaseId(namespace, name) if isinstance(name, str) and isinstance(namespace, str) else None

@@ -50,9 +50,22 @@ def create_record(api: Api, release: ReleaseId, backup: Backup, description: str
     if text(body, "name") != release.name:
         raise BadRecord("it is of another release")
     obj: Json = {"metadata": {"name": record_name(release, backup.revision), "labels": backup.labels}}
-    obj |= {"type": "helm.sh/release.v1"} if backup.driver == "secret" else {}
     _fill(obj, backup.driver, body, "deployed", description)
-    api.send("POST", RECORDS[backup.driver].path(release.namespace), obj, query={"fieldManager": "helm"})
+    _create(api, release, backup.driver, obj)
+
+
+def append_failed(api: Api, newest: Record, body: Json, description: str) -> None:
+    """As the next revision. That fails if a Helm has begun one meanwhile."""
+    release, revision = newest.release, newest.revision + 1
+    labels = {**(newest.labels or {}), "owner": "helm", "name": release.name, "version": str(revision)}
+    obj: Json = {"metadata": {"name": record_name(release, revision), "labels": labels}}
+    _fill(obj, newest.driver, body | {"version": revision}, "failed", description)
+    _create(api, release, newest.driver, obj)
+
+
+def _create(api: Api, release: ReleaseId, driver: Driver, obj: Json) -> None:
+    obj |= {"type": "helm.sh/release.v1"} if driver == "secret" else {}
+    api.send("POST", RECORDS[driver].path(release.namespace), obj, query={"fieldManager": "helm"})
 
 
 def _fill(obj: Json, driver: Driver, release: Json, status: str, description: str) -> None:

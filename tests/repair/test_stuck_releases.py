@@ -39,14 +39,20 @@ def test_a_killed_upgrade_is_unlocked_without_helm_and_the_next_is_rolled_back_w
     assert history(helm) == ["superseded", "failed", "deployed"]
 
     helm.upgrade("ngf", values=settings(old="1"))
+    dropped = path("configmaps", helm.namespace, "ngf-settings")
+    # As if the upgrade were killed before it could delete what it drops.
+    client.patch(dropped, {"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}}})
     kill_upgrade(helm, values={"extraConfigMap": True})
+    client.patch(dropped, {"metadata": {"annotations": {"meta.helm.sh/release-name": "another"}}})
+    with untouched(client, helm.namespace):
+        assert "no longer owns" in refusal(guardian.with_helm(helm), "--action=rollback")
+    client.patch(dropped, {"metadata": {"annotations": {"meta.helm.sh/release-name": "ngf"}}})
+
     assert "helm rollback ngf 4" in repair(guardian.with_helm(helm)).stdout
 
-    # Killed before it had deleted what it drops, the upgrade makes Helm 3's first rollback fail, and the second work.
-    second_try = [["superseded", "superseded", "failed", "deployed"]] if helm.major == 3 else []
-    assert history(helm)[3:] in [["superseded", "failed", "deployed"], *second_try]
+    assert history(helm)[3:] == ["superseded", "failed", "failed", "deployed"]
     assert not client.find(path("configmaps", helm.namespace, "ngf-extra"))
-    assert client.get(path("configmaps", helm.namespace, "ngf-settings"))["data"] == {"old": "1"}
+    assert client.get(dropped)["data"] == {"old": "1"}
     guardian.check().assert_quiet()
     assert_upgrades_cleanly(helm)
     assert password(helm) == secret
