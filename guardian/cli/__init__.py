@@ -1,5 +1,6 @@
 """The `guardian` command. Each subcommand is a module, imported only when it is used."""
 
+import gc
 import importlib
 import os
 import sys
@@ -29,6 +30,7 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         """Exit 1 means a finding, so nothing else may end that way."""
+        gc.set_threshold(20_000)  # imports and scans make a great many objects, and next to no cycles
         try:
             return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit):
@@ -48,3 +50,4 @@ class _Commands(click.Group):
 @click.version_option(__version__, prog_name="guardian")
 def main() -> None:
     """Finds stuck, vanished and damaged Helm releases."""
+    gc.freeze()  # the command is imported by now, and stays for good

@@ -1,6 +1,5 @@
 """guardian check"""
 
-import gc
 import time
 from collections import Counter
 from contextlib import suppress
@@ -36,7 +35,6 @@ def command(
 
     Exits 1 if a finding is firing; else 2 if anything could not be looked at; else 0.
     """
-    gc.set_threshold(100_000)  # a scan makes a great many objects, and next to no cycles
     try:
         with render.progress() as progress:
             guard = session.guard(release or "", selector or "", progress)

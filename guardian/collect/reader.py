@@ -1,11 +1,13 @@
 """The reads of one scan. A read that fails gives no items at all, and is written down."""
 
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import TypeVar
 
 from guardian.collect.digests import Digests
 from guardian.kube.api import READ_TIMEOUT, Api, Resource
 from guardian.kube.errors import ApiError, Forbidden, Unauthorized, Unreachable
+from guardian.kube.stream import Text
 from guardian.model.fields import Json
 from guardian.model.snapshot import Gap, Scope, Unseen
 from guardian.model.text import printable
@@ -55,14 +57,16 @@ class Reader:
         namespace = namespace if resource.namespaced else None
         what = (what or str(resource)) + (f" in {namespace}" if namespace else "")
         outside = bool(self.scope.namespaces) and namespace not in self.scope.namespaces
-        if reusable and self._digests:  # the digest depends on the object alone
-            digest = self._digests.reusing((resource, namespace, labels), digest)
+
+        def afresh(text: Text) -> T | None:
+            return digest(text.item())
+
+        # Reusable means that the digest depends on the object alone.
+        each = self._digests.reusing((resource, namespace, labels), digest) if reusable and self._digests else afresh
+        items = partial(self.api.items, labels=labels, fields=fields, whole=whole, cached=cached, timeout=self._timeout)
 
         def request() -> list[T]:
-            items = self.api.items(
-                resource, namespace, labels=labels, fields=fields, whole=whole, cached=cached, timeout=self._timeout
-            )
-            return [digested for item in items if (digested := digest(item)) is not None]
+            return [digested for digested in items(resource, namespace, each=each) if digested is not None]
 
         return self.attempt(what, request, outside=outside)
 

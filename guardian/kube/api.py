@@ -4,7 +4,7 @@ import json
 import ssl
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
@@ -16,7 +16,7 @@ from urllib3 import exceptions as transport
 from guardian import __version__
 from guardian.kube.errors import ApiError, Unauthorized, Unreachable, refusal
 from guardian.kube.login import Login
-from guardian.kube.stream import stream_items
+from guardian.kube.stream import Text, stream_items
 from guardian.model.fields import Json
 
 CONNECT_TIMEOUT = 5.0
@@ -105,7 +105,8 @@ class Api:
         limit: int = 0,
         rest: Json | None = None,
         timeout: float = READ_TIMEOUT,
-    ) -> Iterator[Json]:
+        each: Callable[[Text], Any] = Text.item,
+    ) -> Iterator[Any]:
         """One list, item by item; metadata only, unless `whole`. A `cached` list is cheap, and may be stale."""
         query = {"labelSelector": labels, "fieldSelector": fields, "resourceVersion": "0" if cached else ""}
         query["limit"] = str(limit or "")
@@ -113,7 +114,7 @@ class Api:
         if not (whole and resource in (SECRETS, CONFIG_MAPS)):  # record bodies are compressed already
             headers["Accept-Encoding"] = "gzip"
         with self.open("GET", resource.path(namespace), query, headers, timeout=timeout) as response:
-            yield from stream_items(response.read, {} if rest is None else rest)
+            yield from stream_items(response.read, {} if rest is None else rest, each)
             response.drain_conn()
 
     @contextmanager

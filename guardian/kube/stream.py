@@ -13,17 +13,29 @@ _decode = json.JSONDecoder().raw_decode
 _skip = re.compile(r"[\s,:]*").match
 
 
-class _Text:
+class Text:
     def __init__(self, read: Callable[[int], bytes]) -> None:
         self._read, self._decoder = read, codecs.getincrementaldecoder("utf-8")("replace")
-        self._text, self._at = "", 0
+        self._text, self._began, self._at = "", 0, 0
 
-    def _fill(self) -> None:
+    def _more(self) -> bool:
         rest = self._text[self._at :]
         data = self._read(max(_CHUNK, len(rest)))  # doubling keeps a huge item from being parsed many times
-        if not data:
-            raise ValueError("the list is cut short")
         self._text, self._at = rest + self._decoder.decode(data), 0
+        return bool(data)
+
+    def _fill(self) -> None:
+        if not self._more():
+            raise ValueError("the list is cut short")
+
+    def ahead(self, length: int) -> str:
+        while len(self._text) - self._at < length and self._more():
+            pass
+        return self._text[self._at : self._at + length]
+
+    def skip(self, length: int) -> None:
+        """Over what `ahead` has shown."""
+        self._at += length
 
     def take(self, mark: str) -> bool:
         while True:
@@ -36,32 +48,39 @@ class _Text:
         return found
 
     def value(self) -> Any:
-        self.take("")
         while True:
             try:
+                self._began = self._at
                 value, self._at = _decode(self._text, self._at)
             except ValueError:
                 self._fill()
             else:
                 return value
 
+    def item(self) -> Json:
+        if not isinstance(item := self.value(), dict):
+            raise ValueError("an item is not a JSON object")
+        return item
 
-def stream_items(read: Callable[[int], bytes], rest: Json) -> Iterator[Json]:
+    def source(self) -> str:
+        """Of the value just read."""
+        return self._text[self._began : self._at]
+
+
+def stream_items(read: Callable[[int], bytes], rest: Json, each: Callable[[Text], Any] = Text.item) -> Iterator[Any]:
     """Yields the items, and puts the list's other fields into `rest`. Raises ValueError unless the list is whole."""
-    text, listed = _Text(read), False
+    text, listed = Text(read), False
     if not text.take("{"):
         raise ValueError("not a JSON object")
     while not text.take("}"):
         key = str(text.value())
         if key != "items":
+            text.take("")
             rest[key] = text.value()
         elif text.take("["):
             listed = True
             while not text.take("]"):
-                item = text.value()
-                if not isinstance(item, dict):
-                    raise ValueError("an item is not a JSON object")
-                yield item
+                yield each(text)
         else:
             listed = text.value() is None
     if not listed:

@@ -13,7 +13,9 @@ from guardian.repair.plan import Cannot
 
 def read_record(api: Api, record: Record) -> Json:
     """Its Secret or ConfigMap, exactly as it was when it was judged."""
-    for obj in list(api.items(RECORDS[record.driver], record.release.namespace, fields=named(record.name), whole=True)):
+    resource, namespace = RECORDS[record.driver], record.release.namespace
+    found: list[Json] = list(api.items(resource, namespace, fields=named(record.name), whole=True))
+    for obj in found:
         if (text(obj, "metadata", "uid"), text(obj, "metadata", "resourceVersion")) == (
             record.uid,
             record.resource_version,
