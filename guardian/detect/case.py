@@ -65,7 +65,9 @@ class Case:
         body = self.view.good_body
         if self.memory.manager or self.view.unserved or (revision is None and self.view.status not in PENDING):
             return self.hints.helm(self.memory, "history")
-        if revision is None:
+        # Helm 3 stops halfway at an object that the newest revision dropped and did not get to delete.
+        dropped = self.view.good_declared.keys() - self.view.declared.keys()
+        if revision is None or not all(is_gone(self.view.sighting(obj)) for obj in dropped):
             return self.hints.guardian("repair", self.memory.release)
         # Without the flag Helm 4 stops halfway at a field that an autoscaler owns, and then no revision is deployed.
         flags = ["--force-conflicts"] if body and body.server_side else []

@@ -8,6 +8,7 @@ from guardian.model.fields import Json, mapping, text
 from guardian.model.ids import ReleaseId
 from guardian.model.record import Driver, Record, record_name
 from guardian.model.repair import Backup
+from guardian.model.times import format_time
 from guardian.repair.plan import Cannot
 
 
@@ -61,7 +62,8 @@ def append_failed(api: Api, newest: Record, body: Json, description: str) -> Non
     release, revision = newest.release, newest.revision + 1
     labels = {**(newest.labels or {}), "owner": "helm", "name": release.name, "version": str(revision)}
     obj: Json = {"metadata": {"name": record_name(release, revision), "labels": labels}}
-    _fill(obj, newest.driver, body | {"version": revision}, "failed", description)
+    info = mapping(body, "info") | {"last_deployed": format_time(time.time())}
+    _fill(obj, newest.driver, body | {"version": revision, "info": info}, "failed", description)
     _create(api, release, newest.driver, obj)
 
 

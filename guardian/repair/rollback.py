@@ -2,15 +2,14 @@
 
 from functools import partial
 
-from guardian.helm.manifest import declared_objects, split
 from guardian.helm.objects import whole_objects
-from guardian.model.fields import Json, text
-from guardian.model.ids import ObjectId, annotated_release
+from guardian.model.fields import text
 from guardian.model.record import LEAVING, PENDING, Record
 from guardian.model.snapshot import is_gone
 from guardian.model.text import some
 from guardian.repair import unlock
 from guardian.repair.helm import HOOK_TIMEOUT, Helm, reach
+from guardian.repair.leftovers import Leftovers, find_leftovers
 from guardian.repair.plan import Cannot, Job, Plan, Step
 from guardian.repair.records import append_failed, open_record, read_record
 from guardian.repair.withheld import why_withheld
@@ -39,47 +38,26 @@ def plan(job: Job) -> Plan:
     dropped = [
         o for o, d in view.declared.items() if not (o in view.good_declared or d.kept or is_gone(view.sighting(o)))
     ]
+    if left := find_leftovers(job, newest, target, view.good.revision):
+        touches += reach(job, left.release)
+        dropped += left.doomed
     if (precious := [obj for obj in dropped if obj.kind in _HOLD_DATA]) and not job.request.volumes:
         raise Cannot(
             f"Helm would delete {some(precious)}, and the data there (allow it with --volumes, or 'volumes: true')"
         )
     deleting = f", which deletes {some(dropped, 10)}" if dropped else ""
     description = f"Run helm rollback {view.release.name} {view.good.revision}{deleting}"
-    if left := _left_behind(job):
-        description += f", after adding a failed revision that lists {some(left, 10)} too"
-    as_it_stands = _with_objects(job, newest, target, left) if left else None
-    roll_back = Step(description, partial(_run, job, Helm(job), view.good, as_it_stands))
+    summary = f"It is rolled back to revision {view.good.revision}"
+    if left:
+        added = view.records[-1].revision + 1
+        description += f"; first add a failed revision {added} that lists {some(left.objects, 10)}"
+        summary += f", from a failed revision {added} that was added for that"
+    roll_back = Step(description, partial(_run, job, Helm(job), view.good, left))
     steps = (*(unlock.plan(job).steps if view.status in PENDING else ()), roll_back)
-    return Plan(steps, f"It is rolled back to revision {view.good.revision}.", tuple(dict.fromkeys(touches)))
+    return Plan(steps, f"{summary}.", tuple(dict.fromkeys(touches)))
 
 
-def _left_behind(job: Job) -> list[ObjectId]:
-    """What the dead revision dropped, and did not get to delete.
-
-    Helm 3 and early Helm 4 stop halfway at such an object. A second try passes, but starts from the first one's
-    manifest, so it leaves the objects and fields that the dead revision added.
-    """
-    view, left = job.view, {}
-    for obj, declared in view.good_declared.items():
-        resource = job.locate(declared, view.release.namespace)[1]
-        if obj not in view.declared and resource and (live := job.find(resource, obj)):
-            left[obj] = annotated_release(live)
-    if taken := [obj for obj, owner in left.items() if owner != view.release]:
-        raise Cannot(f"Helm would take over {some(taken)}, which this release no longer owns")
-    return list(left)
-
-
-def _with_objects(job: Job, release: Json, source: Json, objects: list[ObjectId]) -> Json:
-    """The release, with those documents of the source's manifest added that hold the objects."""
-    documents = [
-        document
-        for document in split(text(source, "manifest"))
-        if any(job.locate(obj, job.view.release.namespace)[0] in objects for obj in declared_objects(document))
-    ]
-    return release | {"manifest": "\n---".join([text(release, "manifest"), *documents])}
-
-
-def _run(job: Job, helm: Helm, good: Record, as_it_stands: Json | None) -> None:
+def _run(job: Job, helm: Helm, good: Record, left: Leftovers | None) -> None:
     view = job.view
     arguments = [view.release.name, str(good.revision), "--history-max=0", f"--timeout={HOOK_TIMEOUT}s"]
     if view.good_body and view.good_body.server_side and not helm.is_version_3():
@@ -87,6 +65,6 @@ def _run(job: Job, helm: Helm, good: Record, as_it_stands: Json | None) -> None:
     # Helm reads the records for itself, so see that they are still those of the plan.
     for record in {good.uid: good, **({} if view.status in PENDING else {"": view.records[-1]})}.values():
         read_record(job.api, record)
-    if as_it_stands:
-        append_failed(job.api, view.records[-1], as_it_stands, "Added by helm-guardian, to roll back from")
+    if left:
+        append_failed(job.api, view.records[-1], left.release, "Added by helm-guardian, to roll back from")
     helm.run("rollback", *arguments)

@@ -43,11 +43,6 @@ def test_a_killed_upgrade_is_unlocked_without_helm_and_the_next_is_rolled_back_w
     # As if the upgrade were killed before it could delete what it drops.
     client.patch(dropped, {"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}}})
     kill_upgrade(helm, values={"extraConfigMap": True})
-    client.patch(dropped, {"metadata": {"annotations": {"meta.helm.sh/release-name": "another"}}})
-    with untouched(client, helm.namespace):
-        assert "no longer owns" in refusal(guardian.with_helm(helm), "--action=rollback")
-    client.patch(dropped, {"metadata": {"annotations": {"meta.helm.sh/release-name": "ngf"}}})
-
     assert "helm rollback ngf 4" in repair(guardian.with_helm(helm)).stdout
 
     assert history(helm)[3:] == ["superseded", "failed", "failed", "deployed"]

@@ -1,0 +1,69 @@
+"""What failed revisions left in the cluster, and the newest manifest does not tell.
+
+Helm rolls back from that manifest alone. It leaves what an earlier failed revision added or changed, and Helm 3 and
+early Helm 4 stop halfway at an object that the newest revision dropped but did not get to delete.
+"""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+from guardian.helm.codec import BadRecord
+from guardian.helm.document import BadManifest
+from guardian.helm.manifest import declared_objects, split
+from guardian.kube.api import Resource
+from guardian.model.fields import Json, text
+from guardian.model.ids import ObjectId, annotated_release
+from guardian.model.text import some
+from guardian.repair.plan import Cannot, Job
+from guardian.repair.records import open_record
+
+
+class Leftovers(NamedTuple):
+    objects: list[ObjectId]
+    doomed: list[ObjectId]  # those that the rollback will delete
+    release: Json  # the newest, with a manifest that lists them
+
+
+class _Listed(NamedTuple):
+    document: str
+    resource: Resource
+    kept: bool
+
+
+def find_leftovers(job: Job, newest: Json, target: Json, since: int) -> Leftovers | None:
+    """`since` is the target's revision."""
+    view, told, wanted = job.view, _listed(job, text(newest, "manifest")), _listed(job, text(target, "manifest"))
+    untold = {obj: listed for obj, listed in wanted.items() if obj not in told}
+    for record in (record for record in view.records[:-1] if record.revision > since):
+        with suppress(BadRecord, BadManifest):  # Helm needs none of these
+            for obj, listed in _listed(job, text(open_record(job.api, record), "manifest")).items():
+                if listed != wanted.get(obj) and told.get(obj) in (None, wanted.get(obj)):
+                    untold[obj] = listed
+
+    chosen = {
+        obj: listed
+        for obj, listed in untold.items()
+        if (live := job.find(listed.resource, obj))
+        and (obj in wanted or (annotated_release(live) == view.release and not listed.kept))
+    }
+    if not chosen:
+        return None
+    # A list brings its other items along, and of two documents for one object Helm reads the first.
+    ordered = {obj: chosen[obj] for obj in chosen if obj in told} | told | chosen
+    manifest = "".join(f"---\n{document}\n" for document in dict.fromkeys(item.document for item in ordered.values()))
+    listing = _listed(job, manifest).items()
+    there = {obj: live for obj, listed in listing if obj not in told and (live := job.find(listed.resource, obj))}
+    taken = [obj for obj, live in there.items() if annotated_release(live) != view.release and obj not in view.hooks]
+    if taken and not job.request.force:
+        raise Cannot(f"Helm would take over {some(taken)}, which this release no longer owns; by hand, --force does")
+    return Leftovers([*(chosen | there)], [obj for obj in there if obj not in wanted], newest | {"manifest": manifest})
+
+
+def _listed(job: Job, manifest: str) -> dict[ObjectId, _Listed]:
+    found: dict[ObjectId, _Listed] = {}
+    for document in split(manifest):
+        for declared in declared_objects(document):
+            obj, resource = job.locate(declared, job.view.release.namespace)
+            if resource and declared.name and job.discovery.serves(declared.api_version, declared.kind):
+                found.setdefault(obj, _Listed(document.strip("\n"), resource, declared.kept))
+    return found
