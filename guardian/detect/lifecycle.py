@@ -27,7 +27,7 @@ def observe(memory: Memory, view: ReleaseView, now: float, *, expected: bool) ->
         memory = note_revisions(memory, view, now)
         if memory.finding(Check.RELEASE_ORPHANED):  # an install that adopts them removes nothing, however long it takes
             memory = replace(memory, installed_at=None)
-        if _stands(view):
+        if _stands(view) and not _may_be_doomed(memory, view):
             memory = _standing(memory, view, now)
         memory = _describe(memory, view)
         if view.good and view.good_body and not view.good_body.problem and view.status not in LEAVING:
@@ -76,6 +76,13 @@ def _stands(view: ReleaseView) -> bool:
     if is_gone(view.namespace) or view.status in (*LEAVING, "pending-install"):
         return False
     return view.status == "deployed" or any(record.status == "deployed" for record in view.records[:-1])
+
+
+def _may_be_doomed(memory: Memory, view: ReleaseView) -> bool:
+    """A terminating namespace keeps its records for a while, so they prove no return when it could not be read."""
+    went_with_it = memory.removal is not None and memory.removal.cause == "namespace-deleted"
+    same_record = view.good is not None and view.good.uid == memory.deployed_uid
+    return went_with_it and same_record and not isinstance(view.namespace, Live)
 
 
 def _standing(memory: Memory, view: ReleaseView, now: float) -> Memory:

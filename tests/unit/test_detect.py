@@ -150,6 +150,15 @@ def test_objects_that_may_not_be_read_are_not_taken_for_gone():
     assert story.see(view(objects=dict.fromkeys(RUNNING, Unseen.SKIPPED))) == {"ReleaseOrphaned": "firing"}
 
 
+@pytest.mark.parametrize("unread", [Unseen.UNKNOWN, Unseen.SKIPPED])
+def test_a_terminating_namespace_that_could_not_be_read_has_not_come_back(unread):
+    story = Story()
+    story.see(view("deployed"))
+    story.see(view("deployed", namespace=Live("ns", deleting=T0)))
+    assert story.see(view("deployed", namespace=unread)) == {"ReleaseVanished": "firing"}
+    assert story.see(view("deployed", namespace=unread, installed=story.now)) == {"ReleaseReinstalled": "firing"}
+
+
 def test_adopting_orphans_is_no_reinstall():
     story = Story()
     story.see(view("deployed"))
