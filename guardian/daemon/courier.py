@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -41,7 +41,9 @@ class Courier:
         self._backoff.succeed()
 
     def waiting(self) -> list[Notice]:
-        memories = self._ledger.memories().values()
+        return self._addressed(self._ledger.memories().values())
+
+    def _addressed(self, memories: Iterable[Memory]) -> list[Notice]:
         return sorted((n for m in memories for n in m.outbox if self.name in n.to), key=lambda notice: notice.time)
 
     def _step(self) -> None:
@@ -54,7 +56,7 @@ class Courier:
             give_up = time.monotonic() + _LONGEST_GATHERING
             while self._news.wait(quiet) and time.monotonic() < give_up:
                 self._news.clear()
-        if not self._deliver(self.waiting(), self._mark) or not receiver.repeats:
+        if not self._deliver(self._addressed(self._ledger.trusted()), self._mark) or not receiver.repeats:
             return
         if time.monotonic() >= self._repeat_at and self._deliver(self._still_firing(), lambda notices: None):
             self._repeat_at = time.monotonic() + receiver.repeats
@@ -62,7 +64,7 @@ class Courier:
     def _still_firing(self) -> list[Notice]:
         return [
             replace(notice, finding=memory.finding(*notice.finding.key) or notice.finding)
-            for memory in self._ledger.memories().values()
+            for memory in self._ledger.trusted()
             for notice in memory.announced
             if notice.status == "firing" and self.name in notice.to
         ]

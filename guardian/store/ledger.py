@@ -13,6 +13,7 @@ Change = Callable[[Memory], Memory | None]
 _TRIES = 10
 _MOST_UNSAVED = 50  # changes to one release that can be made again, if someone else's write comes between
 _REST = 2  # seconds without writes after one has failed, so that an outage does not cost a timeout for each release
+_DOUBT = 15  # seconds, which is time for two more writes that hang
 
 
 class Ledger:
@@ -20,13 +21,14 @@ class Ledger:
         self.store, self._namespaces, self.saving = store, namespaces, saving
         self._held = store.load(namespaces)
         self._unsaved: dict[ReleaseId, list[Change]] = {}
+        self._unsaved_since: dict[ReleaseId, float] = {}
         self._rest_until = 0.0
         self.on_change: Callable[[Memory, Memory], None] = lambda before, after: None
         # Called with ours and theirs, before unsaved changes are made again on top of what someone else has written.
         self.on_merge: Callable[[Memory, Memory], None] = lambda ours, theirs: None
         # Asked when someone has deleted a document: whether to write back what is held.
         self.on_loss: Callable[[ReleaseId], bool] = lambda release: False
-        # If set, a change that cannot be saved is kept and saved later: an alert must not wait for the store.
+        # If set, a change that cannot be saved is kept and saved later: a store that is down must not cost an alert.
         self.on_failure: Callable[[StoreError], None] | None = None
 
     @property
@@ -35,6 +37,11 @@ class Ledger:
 
     def memories(self) -> dict[ReleaseId, Memory]:
         return {release: stored.memory for release, stored in self._held.copy().items()}
+
+    def trusted(self) -> list[Memory]:
+        """Without those whose write has just failed: it would have brought in a silence that no watch has yet."""
+        memories, since, now = self.memories(), self._unsaved_since.copy(), time.monotonic()
+        return [memory for release, memory in memories.items() if release not in since or now - since[release] > _DOUBT]
 
     def get(self, release: ReleaseId) -> Memory:
         stored = self._held.get(release)
@@ -105,6 +112,7 @@ class Ledger:
         else:
             raise StoreError(f"the memory of {release} in {self.store.name} keeps changing; try again")
         if after is not None and after != before:
+            self._unsaved_since.setdefault(release, time.monotonic())
             self._held[release] = Stored(after, version)
             self._unsaved[release] = [*self._unsaved.get(release, ()), change][-_MOST_UNSAVED:]
 
@@ -120,6 +128,7 @@ class Ledger:
             self._rebase(release, self.store.read(release))
             return False
         self._unsaved.pop(release, None)
+        self._unsaved_since.pop(release, None)
         return True
 
     def _refill(self, release: ReleaseId) -> None:

@@ -53,14 +53,30 @@ def test_a_watch_that_goes_silent_is_given_up_and_what_it_hid_is_found(any_helm,
     assert len(daemon.told()) == 1
 
 
-def test_an_alert_does_not_wait_for_a_store_that_refuses_writes(any_helm, home, laptop, proxy, run):
+def test_a_passing_fault_of_the_store_does_not_hide_a_silence(any_helm, home, laptop, proxy, run):
+    any_helm.install("web")
+    daemon = run(kubeconfig=proxy.kubeconfig())
+    daemon.settle()
+
+    with proxy.breaking("stall", lambda request: request.watch and f"{home}/configmaps" in request.path):
+        laptop.run("silence", "web", "--allow-removal")
+        with proxy.breaking(500, lambda request: request.method != "GET" and f"{home}/configmaps" in request.path):
+            any_helm.uninstall("web")
+            wait_until(lambda: daemon.states() == ["firing ReleaseVanished web"])
+        wait_until(lambda: daemon.states() == [] and daemon.metric("guardian_store_unsaved") == 0)
+    daemon.wait_delivered()
+
+    assert daemon.told() == []
+
+
+def test_an_alert_still_goes_out_when_the_store_keeps_refusing_writes(any_helm, home, laptop, proxy, run):
     any_helm.install("web")
     daemon = run(kubeconfig=proxy.kubeconfig())
     daemon.wait_watching()
 
     with proxy.breaking(500, lambda request: request.method != "GET" and f"{home}/configmaps" in request.path):
         any_helm.uninstall("web")
-        daemon.wait_told("firing ReleaseVanished web")
+        daemon.wait_told("firing ReleaseVanished web", timeout=60)
         assert daemon.metric("guardian_store_unsaved") == 1
         laptop.run("silence", "web")
         wait_until(lambda: daemon.states() == ["silenced ReleaseVanished web"])
