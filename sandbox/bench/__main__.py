@@ -1,4 +1,4 @@
-"""Prints each figure beside its target. It takes about twelve minutes and 10 GB."""
+"""Prints each figure beside its target. It takes about ten minutes and 10 GB."""
 
 import argparse
 import sys
