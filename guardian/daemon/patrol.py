@@ -58,8 +58,7 @@ class Patrol:
             return
         began, gaps = time.monotonic(), self.guard.last_scan.unknown
         with self._pulses.working("the scan"):
-            snapshot = self.guard.look()
-            self._after(snapshot, whole=True)
+            snapshot = self._look()
         for gap in snapshot.unknown:
             if gap not in gaps:
                 log("warning", f"cannot read {gap.what}: {gap.reason}")
@@ -74,18 +73,23 @@ class Patrol:
     def _follow_up(self) -> None:
         with self.agenda.taking(1) as due, self._pulses.working("a look after an event"):
             if due and self._leading():
-                self._after(self.guard.look(due), whole=False)
+                self._look(due)
             self.guard.ledger.flush()
 
-    def _after(self, snapshot: Snapshot, *, whole: bool) -> None:
-        if not self._leading():
-            return
+    def _look(self, only: Collection[ReleaseId] | None = None) -> Snapshot:
+        began, snapshot = time.time(), self.guard.look(only)
+        if self._leading():
+            self._after(snapshot, began, whole=only is None)
+        return snapshot
+
+    def _after(self, snapshot: Snapshot, began: float, *, whole: bool) -> None:
         sure = whole and snapshot.listed
         self.lookout.follow((self.guard.views if sure else snapshot.views).values(), only=sure)
         now = time.time()
         for release in snapshot.views:
-            # The next scan comes before any later time, and then it is worked out again.
-            if (wait := next_change(self.guard.ledger.get(release), self.guard.rules, now) - now) < 2 * self._interval:
+            # A timer may have run out during the look. One past the next scan is worked out again then.
+            wait = next_change(self.guard.ledger.get(release), self.guard.rules, began) - now
+            if wait < 2 * self._interval:
                 self.agenda.add([release], wait)
         self._mechanic.consider(snapshot.views)
         unread = {release for release, view in snapshot.views.items() if not view.complete}

@@ -61,6 +61,18 @@ def test_a_scan_that_could_not_read_one_kind(any_helm, client, namespace, proxy,
         daemon.wait_told("firing ObjectMissing ngf", timeout=30)
 
 
+def test_a_timer_that_ran_out_while_its_look_was_being_saved(any_helm, client, namespace, proxy, run):
+    any_helm.install("ngf")
+    daemon = run(kubeconfig=proxy.kubeconfig(), rules=[{"check": "ObjectMissing", "for": "3s"}])
+    daemon.settle()
+
+    with proxy.breaking("stall", lambda request: request.method == "PUT" and b"ObjectMissing" in request.body):
+        client.delete(path("services", namespace, "ngf"))
+        wait_until(lambda: daemon.metric("guardian_store_unsaved"))
+
+    daemon.wait_told("firing ObjectMissing ngf", timeout=30)
+
+
 def test_a_new_leader_repairs_first_what_has_waited_longest(any_helm, client, namespace, run):
     for release in ("ant", "zebra"):
         any_helm.install(release)
