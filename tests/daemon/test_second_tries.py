@@ -15,7 +15,7 @@ def test_a_repair_whose_look_failed(any_helm, client, namespace, proxy, run):
     client.delete(path("services", namespace, "ngf"))
     daemon.wait_told("firing ObjectMissing ngf")
 
-    with proxy.breaking(500, lambda request: not request.watch and namespace in request.path):
+    with proxy.breaking(500, lambda request: not request.watch and f"/{namespace}/" in request.path):
         daemon.wait_repair("ngf", "held")
 
     daemon.wait_repair("ngf", "done")
