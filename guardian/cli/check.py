@@ -70,7 +70,7 @@ def command(
 def _lines(report: Report) -> list[str]:
     lines = [line for finding in report.findings for line in render.finding_lines(finding, report.time)]
     lines += render.gap_lines(report)
-    tally = Counter(f.severity.value if f.state == "firing" else f.state for f in report.findings)
+    tally = Counter(finding.level for finding in report.findings)
     verdict = ", ".join(f"{count} {word}" for word, count in tally.items()) or "no findings"
     if report.unknown:
         verdict += "; the scan is incomplete"

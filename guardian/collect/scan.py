@@ -49,8 +49,8 @@ class Collector:
         if reader.unknown:
             self._discovery = None  # a kind may have gone
         gaps = tuple(reader.unknown.values()), tuple(reader.skipped.values())
-        unsettled = moving if only is None else {release for release, view in views.items() if not view.complete}
-        return Snapshot(views, *gaps, first.index.listed, frozenset(unsettled))
+        unsettled = frozenset(release for release, view in views.items() if not view.complete)
+        return Snapshot(views, *gaps, first.index.listed, unsettled)
 
     def recent_bodies(self, view: ReleaseView) -> dict[int, Body]:
         """Of its newest records, by revision."""

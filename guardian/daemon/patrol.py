@@ -92,8 +92,7 @@ class Patrol:
             if wait < 2 * self._interval:
                 self.agenda.add([release], wait)
         self._mechanic.consider(snapshot.views)
-        unread = {release for release, view in snapshot.views.items() if not view.complete}
-        unsettled = {*snapshot.unsettled, *unread, *self._keep_backups(snapshot.views)}
+        unsettled = {*snapshot.unsettled, *self._keep_backups(snapshot.views)}
         self._retry(snapshot.views, () if whole and not snapshot.listed else unsettled)
 
     def _keep_backups(self, releases: Collection[ReleaseId]) -> list[ReleaseId]:

@@ -93,6 +93,11 @@ class Finding:
         return f"By {self.actor.user}{f' (pod {self.actor.pod})' if self.actor.pod else ''}: {self.message}"
 
     @property
+    def level(self) -> str:
+        """Its severity if it fires, or else why it does not."""
+        return self.severity.value if self.state == "firing" else self.state
+
+    @property
     def urgency(self) -> tuple[bool, int, bool, float, ReleaseId, str]:
         """Sorts the worst first."""
         return self.state != "firing", -self.severity.rank, not self.down, self.since, self.release, str(self.key)

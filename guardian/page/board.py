@@ -65,12 +65,7 @@ def leaf(items: Sequence[T], asked: str, size: int) -> Leaf[T]:
     return Leaf(items[before : before + size], number, before, len(items))
 
 
-def level(finding: Finding) -> str:
-    """Its severity if it fires, or else why it does not."""
-    return finding.severity.value if finding.state == "firing" else finding.state
-
-
 def tally(findings: Sequence[Finding]) -> dict[str, int]:
     """How many there are at each level, worst first."""
-    counts = Counter(map(level, findings))
+    counts = Counter(finding.level for finding in findings)
     return {name: counts[name] for name in (*map(str, reversed(Severity)), "waiting", "silenced") if counts[name]}

@@ -12,7 +12,7 @@ from guardian import __version__
 from guardian.model.ids import ReleaseId
 from guardian.model.text import counted, printable
 from guardian.model.times import format_duration, format_time
-from guardian.page.board import Board, level
+from guardian.page.board import Board
 
 _STYLE = (files("guardian.page") / "templates" / "style.css").read_text("utf-8")
 _POLICY = (
@@ -64,7 +64,6 @@ _environment.filters |= {
     "address": _address,
     "counted": counted,
     "duration": format_duration,
-    "level": level,
     "moment": lambda seconds: format_time(seconds).replace("T", " ").removesuffix("Z"),
     "tone": lambda status: _TONES.get(status, "warning"),
 }

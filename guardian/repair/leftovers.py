@@ -5,6 +5,7 @@ early Helm 4 stop halfway at an object that the newest revision dropped but did 
 """
 
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 from guardian.helm.codec import BadRecord
@@ -40,10 +41,11 @@ def find_leftovers(job: Job, newest: Json, target: Json, since: int) -> Leftover
                 if listed != wanted.get(obj) and told.get(obj) in (None, wanted.get(obj)):
                     untold[obj] = listed
 
+    find = cache(job.find)
     chosen = {
         obj: listed
         for obj, listed in untold.items()
-        if (live := job.find(listed.resource, obj))
+        if (live := find(listed.resource, obj))
         and (obj in wanted or (annotated_release(live) == view.release and not listed.kept))
     }
     if not chosen:
@@ -52,7 +54,7 @@ def find_leftovers(job: Job, newest: Json, target: Json, since: int) -> Leftover
     ordered = {obj: chosen[obj] for obj in chosen if obj in told} | told | chosen
     manifest = "".join(f"---\n{document}\n" for document in dict.fromkeys(item.document for item in ordered.values()))
     listing = _listed(job, manifest).items()
-    there = {obj: live for obj, listed in listing if obj not in told and (live := job.find(listed.resource, obj))}
+    there = {obj: live for obj, listed in listing if obj not in told and (live := find(listed.resource, obj))}
     taken = [obj for obj, live in there.items() if annotated_release(live) != view.release and obj not in view.hooks]
     if taken and not job.request.force:
         raise Cannot(f"Helm would take over {some(taken)}, which this release no longer owns; by hand, --force does")
