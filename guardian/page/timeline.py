@@ -45,7 +45,6 @@ _DELETED = (Check.OBJECT_MISSING, Check.OBJECT_TERMINATING, Check.OBJECT_RECREAT
 
 class Step(NamedTuple):
     entry: Entry  # the last, of several alike
-    times: int
     x: int
     y: int
     lane: str
@@ -122,7 +121,6 @@ def _step(run: list[Entry], before: Step | None, lanes: dict[str, int]) -> Step:
     waited = entry.time - before.entry.time if before else 0
     return Step(
         entry,
-        len(run),
         before.x + COLUMN if before else COLUMN // 2,
         lanes[lane] + 14,
         lane,
