@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from guardian.detect.hints import Hints
 from guardian.model.finding import Check, Finding, Key
-from guardian.model.ids import WORKLOADS, ObjectId
+from guardian.model.ids import HOLD_DATA, WORKLOADS, ObjectId
 from guardian.model.memory import Memory
 from guardian.model.record import PENDING
 from guardian.model.snapshot import Live, ReleaseView, is_gone
@@ -68,6 +68,10 @@ class Case:
         # Helm 3 stops halfway at an object that the newest revision dropped and did not get to delete.
         dropped = self.view.good_declared.keys() - self.view.declared.keys()
         if revision is None or not all(is_gone(self.view.sighting(obj)) for obj in dropped):
+            return self.hints.guardian("repair", self.memory.release)
+        # Helm would delete these without asking. The guardian's plan names them first.
+        added = self.view.declared.keys() - self.view.good_declared.keys()
+        if any(obj.type in HOLD_DATA and not is_gone(self.view.sighting(obj)) for obj in added):
             return self.hints.guardian("repair", self.memory.release)
         # Without the flag Helm 4 stops halfway at a field that an autoscaler owns, and then no revision is deployed.
         flags = ["--force-conflicts"] if body and body.server_side else []

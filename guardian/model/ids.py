@@ -63,6 +63,10 @@ ROLLOUT = Kind("argoproj.io", "Rollout")
 
 # The kinds that keep pods running, so that losing one is an outage.
 WORKLOADS = frozenset({DEPLOYMENT, STATEFUL_SET, DAEMON_SET, REPLICA_SET, POD, ROLLOUT})
+# The kinds whose deletion destroys data that no manifest can bring back.
+HOLD_DATA = frozenset(
+    {CLAIM, NAMESPACE, Kind("", "PersistentVolume"), Kind("apiextensions.k8s.io", "CustomResourceDefinition")}
+)
 
 
 class ObjectId(NamedTuple):
@@ -87,6 +91,14 @@ def namespace_id(name: str) -> ObjectId:
 
 def group_of(api_version: str) -> str:
     return api_version.rpartition("/")[0]
+
+
+def survives_rollback(live: Json) -> bool:
+    """Whether a rollback or an upgrade spares this object when the manifest drops it.
+
+    Helm reads the policy from the live object, and only the exact word counts. An uninstall is less strict.
+    """
+    return mapping(live, "metadata", "annotations").get(RESOURCE_POLICY) == "keep"
 
 
 def annotated_release(obj: Json) -> ReleaseId | None:

@@ -13,7 +13,7 @@ from guardian.helm.document import BadManifest
 from guardian.helm.manifest import declared_objects, split
 from guardian.kube.api import Resource
 from guardian.model.fields import Json, text
-from guardian.model.ids import ObjectId, annotated_release
+from guardian.model.ids import ObjectId, annotated_release, survives_rollback
 from guardian.model.text import some
 from guardian.repair.plan import Cannot, Job
 from guardian.repair.records import open_record
@@ -28,7 +28,6 @@ class Leftovers(NamedTuple):
 class _Listed(NamedTuple):
     document: str
     resource: Resource
-    kept: bool
 
 
 def find_leftovers(job: Job, newest: Json, target: Json, since: int) -> Leftovers | None:
@@ -46,7 +45,7 @@ def find_leftovers(job: Job, newest: Json, target: Json, since: int) -> Leftover
         obj: listed
         for obj, listed in untold.items()
         if (live := find(listed.resource, obj))
-        and (obj in wanted or (annotated_release(live) == view.release and not listed.kept))
+        and (obj in wanted or (annotated_release(live) == view.release and not survives_rollback(live)))
     }
     if not chosen:
         return None
@@ -58,7 +57,8 @@ def find_leftovers(job: Job, newest: Json, target: Json, since: int) -> Leftover
     taken = [obj for obj, live in there.items() if annotated_release(live) != view.release and obj not in view.hooks]
     if taken and not job.request.force:
         raise Cannot(f"Helm would take over {some(taken)}, which this release no longer owns; by hand, --force does")
-    return Leftovers([*(chosen | there)], [obj for obj in there if obj not in wanted], newest | {"manifest": manifest})
+    doomed = [obj for obj, live in there.items() if obj not in wanted and not survives_rollback(live)]
+    return Leftovers([*(chosen | there)], doomed, newest | {"manifest": manifest})
 
 
 def _listed(job: Job, manifest: str) -> dict[ObjectId, _Listed]:
@@ -67,5 +67,5 @@ def _listed(job: Job, manifest: str) -> dict[ObjectId, _Listed]:
         for declared in declared_objects(document):
             obj, resource = job.locate(declared, job.view.release.namespace)
             if resource and declared.name and job.discovery.serves(declared.api_version, declared.kind):
-                found.setdefault(obj, _Listed(document.strip("\n"), resource, declared.kept))
+                found.setdefault(obj, _Listed(document.strip("\n"), resource))
     return found

@@ -4,6 +4,7 @@ from functools import partial
 
 from guardian.helm.objects import whole_objects
 from guardian.model.fields import text
+from guardian.model.ids import HOLD_DATA, ObjectId, survives_rollback
 from guardian.model.record import LEAVING, PENDING, Record
 from guardian.model.snapshot import is_gone
 from guardian.model.text import some
@@ -13,8 +14,6 @@ from guardian.repair.leftovers import Leftovers, find_leftovers
 from guardian.repair.plan import Cannot, Job, Plan, Step
 from guardian.repair.records import append_failed, open_record, read_record
 from guardian.repair.withheld import why_withheld
-
-_HOLD_DATA = ("PersistentVolumeClaim", "PersistentVolume", "Namespace", "CustomResourceDefinition")
 
 
 def plan(job: Job) -> Plan:
@@ -35,13 +34,11 @@ def plan(job: Job) -> Plan:
         obj = job.locate(whole.declared, view.release.namespace)[0]
         if is_gone(view.sighting(obj)) and (why := why_withheld(job, obj, whole.body)):
             raise Cannot(f"Helm would create {obj} again, and {why}")
-    dropped = [
-        o for o, d in view.declared.items() if not (o in view.good_declared or d.kept or is_gone(view.sighting(o)))
-    ]
+    dropped = [obj for obj in view.declared if obj not in view.good_declared and _would_be_deleted(job, obj)]
     if left := find_leftovers(job, newest, target, view.good.revision):
         touches += reach(job, left.release)
         dropped += left.doomed
-    if (precious := [obj for obj in dropped if obj.kind in _HOLD_DATA]) and not job.request.volumes:
+    if (precious := [obj for obj in dropped if obj.type in HOLD_DATA]) and not job.request.volumes:
         raise Cannot(
             f"Helm would delete {some(precious)}, and the data there (allow it with --volumes, or 'volumes: true')"
         )
@@ -55,6 +52,13 @@ def plan(job: Job) -> Plan:
     roll_back = Step(description, partial(_run, job, Helm(job), view.good, left))
     steps = (*(unlock.plan(job).steps if view.status in PENDING else ()), roll_back)
     return Plan(steps, f"{summary}.", tuple(dict.fromkeys(touches)))
+
+
+def _would_be_deleted(job: Job, obj: ObjectId) -> bool:
+    """Whether Helm deletes this object, which the target revision does not have."""
+    resource = job.locate(job.view.declared[obj], job.view.release.namespace)[1]
+    live = job.find(resource, obj) if resource and not is_gone(job.view.sighting(obj)) else None
+    return live is not None and not survives_rollback(live)
 
 
 def _run(job: Job, helm: Helm, good: Record, left: Leftovers | None) -> None:

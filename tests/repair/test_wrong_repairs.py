@@ -1,5 +1,7 @@
 """Repairs that would do harm."""
 
+import pytest
+
 from sandbox.client import path
 from sandbox.helm import GATEWAY
 from sandbox.process import Process
@@ -64,6 +66,38 @@ def test_a_rollback_neither_deletes_a_claim_unasked_nor_undoes_a_revision_whose_
     client.delete(any_helm.record_path("ngf", 4))
     assert "an older one" in refusal(guardian, "--action=rollback")
     assert "Create the record of revision 4" in repair(guardian).stdout
+
+
+def claim_with_policy(policy):
+    return CLAIM | {"metadata": {"name": "data", "annotations": {"helm.sh/resource-policy": policy}}}
+
+
+@pytest.mark.parametrize(("declared", "live"), [("", ""), ("delete", "delete"), ("Keep", "Keep"), ("keep", None)])
+def test_a_rollback_is_held_unless_the_live_claim_says_exactly_keep(helm, guardian, client, declared, live):
+    claim = path("persistentvolumeclaims", helm.namespace, "data")
+    helm.install("ngf")
+    fail_upgrade(helm, values={"extraObjects": [claim_with_policy(declared)]})
+    client.patch(claim, {"metadata": {"annotations": {"helm.sh/resource-policy": live}}})
+
+    assert guardian.check().only("ReleaseFailed")["hint"].startswith("guardian repair")
+    assert "Helm would delete PersistentVolumeClaim" in refusal(guardian.with_helm(helm))
+    assert "deletionTimestamp" not in client.get(claim)["metadata"]
+
+    repair(guardian.with_helm(helm), "--volumes")
+    wait_until(lambda: not client.find(claim), what="Helm to delete the claim, as the hold said it would")
+
+
+@pytest.mark.parametrize("failures", [1, 2])
+def test_a_claim_that_someone_marked_keep_does_not_hold_a_rollback_and_survives_it(helm, guardian, client, failures):
+    claim = path("persistentvolumeclaims", helm.namespace, "data")
+    helm.install("ngf")
+    fail_upgrade(helm, values={"extraObjects": [CLAIM]})
+    client.patch(claim, {"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}}})
+    if failures == 2:
+        fail_upgrade(helm)
+
+    assert "which deletes" not in repair(guardian.with_helm(helm)).stdout
+    assert "deletionTimestamp" not in client.get(claim)["metadata"]
 
 
 def test_a_restore_stops_when_someone_installs_the_release_meanwhile(any_helm, guardian, client, tmp_path):
