@@ -18,7 +18,7 @@ from sandbox.control_plane import ControlPlane
 from sandbox.daemon import Daemon
 from sandbox.helm import GATEWAY, Helm, kubectl, private_environment
 from sandbox.kubelet import Kubelet
-from sandbox.receiver import Receiver
+from sandbox.receiver import RecordingReceiver
 from sandbox.waiting import wait_until
 
 NAMESPACE, RELEASE = "edge", "gateway"
@@ -32,7 +32,7 @@ rules:
 
 
 @dataclass
-class Stage:
+class Demo:
     plane: ControlPlane
     helm: Helm
     console: Console
@@ -64,7 +64,7 @@ class Stage:
         if code not in (0, 1):
             raise SystemExit(code)
 
-    def hear(self, receiver: Receiver, status: str, since: float) -> None:
+    def hear(self, receiver: RecordingReceiver, status: str, since: float) -> None:
         wanted = status, "ReleaseVanished"
         post, *_ = wait_until(
             lambda: [post for post in receiver.posts if (post.body["status"], post.body["finding"]["check"]) == wanted]
@@ -79,116 +79,116 @@ class Stage:
             self.console.print(f"Who: {finding['actor']['user'] if finding['actor'] else 'not known'}", style="bold")
 
 
-def healthy(stage: Stage) -> None:
+def healthy(demo: Demo) -> None:
     """A healthy gateway"""
-    stage.show("helm", "install", RELEASE, "./gateway", "--wait")
-    stage.helm.install(RELEASE, "--wait")
-    stage.guardian("check")
+    demo.show("helm", "install", RELEASE, "./gateway", "--wait")
+    demo.helm.install(RELEASE, "--wait")
+    demo.guardian("check")
 
 
-def killed_upgrade(stage: Stage) -> None:
+def killed_upgrade(demo: Demo) -> None:
     """The CI runner dies in the middle of an upgrade"""
-    stage.show("helm", "upgrade", RELEASE, "./gateway", "--wait")
-    stage.helm.kill_at("pending-upgrade", "upgrade", RELEASE, GATEWAY, "--wait", values={"holdPods": True})
-    stage.note("kill -9. A rule of this demo reports it at once; the default waits 15 minutes.")
-    stage.guardian("check")
-    stage.show("helm", "rollback", RELEASE, "1")
-    stage.helm.run("rollback", RELEASE, "1")
+    demo.show("helm", "upgrade", RELEASE, "./gateway", "--wait")
+    demo.helm.kill_at("pending-upgrade", "upgrade", RELEASE, GATEWAY, "--wait", values={"holdPods": True})
+    demo.note("kill -9. A rule of this demo reports it at once; the default waits 15 minutes.")
+    demo.guardian("check")
+    demo.show("helm", "rollback", RELEASE, "1")
+    demo.helm.run("rollback", RELEASE, "1")
 
 
-def deleted_deployment(stage: Stage) -> None:
+def deleted_deployment(demo: Demo) -> None:
     """Someone deletes the Deployment, and Helm still says deployed"""
-    stage.show("kubectl", "delete", "deployment", RELEASE)
-    kubectl(stage.plane, "delete", "deployment", RELEASE, "--namespace", NAMESPACE)
-    stage.guardian("check")
-    stage.show("helm", "upgrade", RELEASE, "./gateway", "--set", "hooks.pre-delete=hold")
-    stage.helm.upgrade(RELEASE, "--wait", values={"hooks": {"pre-delete": "hold"}})
+    demo.show("kubectl", "delete", "deployment", RELEASE)
+    kubectl(demo.plane, "delete", "deployment", RELEASE, "--namespace", NAMESPACE)
+    demo.guardian("check")
+    demo.show("helm", "upgrade", RELEASE, "./gateway", "--set", "hooks.pre-delete=hold")
+    demo.helm.upgrade(RELEASE, "--wait", values={"hooks": {"pre-delete": "hold"}})
 
 
-def killed_uninstall(stage: Stage) -> None:
+def killed_uninstall(demo: Demo) -> None:
     """An uninstall is killed while its hook runs"""
-    stage.show("helm", "uninstall", RELEASE)
-    with stage.helm.start("uninstall", RELEASE) as process:
-        stage.helm.wait_for(RELEASE, "uninstalling", process)
-        wait_until(lambda: stage.plane.client.find(path("pods", NAMESPACE, f"{RELEASE}-pre-delete")))
-    stage.note("kill -9")
-    stage.guardian("check")
+    demo.show("helm", "uninstall", RELEASE)
+    with demo.helm.start("uninstall", RELEASE) as process:
+        demo.helm.wait_for(RELEASE, "uninstalling", process)
+        wait_until(lambda: demo.plane.client.find(path("pods", NAMESPACE, f"{RELEASE}-pre-delete")))
+    demo.note("kill -9")
+    demo.guardian("check")
 
 
-def clean_uninstall(stage: Stage) -> None:
+def clean_uninstall(demo: Demo) -> None:
     """A clean uninstall leaves no trace in Helm"""
-    stage.show("helm", "uninstall", RELEASE, "--no-hooks")
-    stage.helm.uninstall(RELEASE, "--no-hooks")
-    stage.guardian("check")
-    stage.guardian("history")
+    demo.show("helm", "uninstall", RELEASE, "--no-hooks")
+    demo.helm.uninstall(RELEASE, "--no-hooks")
+    demo.guardian("check")
+    demo.guardian("history")
 
 
-def live(stage: Stage) -> None:
+def live(demo: Demo) -> None:
     """The daemon catches the same incident as it happens, names who did it, and refuses the next"""
-    stage.show("helm", "install", RELEASE, "./gateway", "--wait")
-    stage.helm.install(RELEASE, "--wait")
-    plane = stage.plane
+    demo.show("helm", "install", RELEASE, "./gateway", "--wait")
+    demo.helm.install(RELEASE, "--wait")
+    plane = demo.plane
     arguments = "--state", f"cluster:{plane.create_namespace(HOME)}", "--interval", "1h"
-    stage.show("guardian", "run", *arguments)
-    stage.note("In the background, with its admission webhook on and one receiver. The next scan is an hour away.")
-    with Receiver() as receiver, Admission(plane, plane.folder, HOME) as admission:
+    demo.show("guardian", "run", *arguments)
+    demo.note("In the background, with its admission webhook on and one receiver. The next scan is an hour away.")
+    with RecordingReceiver() as receiver, Admission(plane, plane.folder, HOME) as admission:
         rules = {"receivers": [{"name": "hook", "webhook": {"url": receiver.url}}]}
         with Daemon(plane.folder, plane.kubeconfig(), *arguments, *admission.arguments(), rules=rules) as daemon:
             admission.connect(daemon)
-            stage.note("As alice:")
-            stage.show("helm", "uninstall", RELEASE)
+            demo.note("As alice:")
+            demo.show("helm", "uninstall", RELEASE)
             began = time.monotonic()
-            replace(stage.helm, user="alice").uninstall(RELEASE)
-            stage.hear(receiver, "firing", began)
-            stage.show("helm", "install", RELEASE, "./gateway")
+            replace(demo.helm, user="alice").uninstall(RELEASE)
+            demo.hear(receiver, "firing", began)
+            demo.show("helm", "install", RELEASE, "./gateway")
             began = time.monotonic()
-            stage.helm.install(RELEASE)
-            stage.hear(receiver, "resolved", began)
-            _second_attempt(stage, daemon)
+            demo.helm.install(RELEASE)
+            demo.hear(receiver, "resolved", began)
+            _second_attempt(demo, daemon)
             daemon.terminate()  # which hands the lease on to the next scene's daemon
 
 
-def _second_attempt(stage: Stage, daemon: Daemon) -> None:
+def _second_attempt(demo: Demo, daemon: Daemon) -> None:
     rules, reloads = {"protect": [{"namespace": NAMESPACE}]}, daemon.metric("guardian_rules_reloads_total")
-    stage.rules(rules)
+    demo.rules(rules)
     daemon.write_rules(rules)
     wait_until(lambda: daemon.metric("guardian_rules_reloads_total") != reloads, what="the new rules")
-    stage.note("The daemon has reloaded them. As alice again:")
-    stage.show("helm", "uninstall", RELEASE)
-    output = replace(stage.helm, user="alice").run("uninstall", RELEASE, check=False)
+    demo.note("The daemon has reloaded them. As alice again:")
+    demo.show("helm", "uninstall", RELEASE)
+    output = replace(demo.helm, user="alice").run("uninstall", RELEASE, check=False)
     lines = output.splitlines()
-    stage.console.print(next(line for line in lines if "helm-guardian protects" in line), lines[-1], sep="\n")
+    demo.console.print(next(line for line in lines if "helm-guardian protects" in line), lines[-1], sep="\n")
     refused, *_ = wait_until(lambda: [entry for entry in daemon.trail() if entry["event"] == "refused"])
-    stage.note(f"The release is still {stage.helm.status(RELEASE)}, and the trail says:")
-    stage.console.print(f"{refused['actor']['user']}: {refused['message']}", style="green")
+    demo.note(f"The release is still {demo.helm.status(RELEASE)}, and the trail says:")
+    demo.console.print(f"{refused['actor']['user']}: {refused['message']}", style="green")
 
 
-def restored(stage: Stage) -> None:
+def restored(demo: Demo) -> None:
     """With a rule, the gateway is back within seconds"""
-    plane, secret = stage.plane, path("secrets", NAMESPACE, RELEASE)
+    plane, secret = demo.plane, path("secrets", NAMESPACE, RELEASE)
     match, repair = {"namespace": NAMESPACE, "release": RELEASE}, {"action": "restore", "after": "0s"}
     rule = {"name": "keep-the-gateway", "check": "ReleaseVanished", "match": match, "repair": repair}
     rules = {"repairs": {"mode": "enforce"}, "rules": [rule]}
-    stage.rules(rules)
+    demo.rules(rules)
     arguments = "--state", f"cluster:{HOME}", "--interval", "1h"
-    stage.show("guardian", "run", "--rules", "rules.yaml", *arguments)
+    demo.show("guardian", "run", "--rules", "rules.yaml", *arguments)
     with Daemon(plane.folder, plane.kubeconfig(), *arguments, rules=rules) as daemon:
         daemon.wait_ready()
         password = plane.client.get(secret)["data"]
-        stage.show("helm", "uninstall", RELEASE)
+        demo.show("helm", "uninstall", RELEASE)
         began = time.monotonic()
-        stage.helm.uninstall(RELEASE)
+        demo.helm.uninstall(RELEASE)
         done, *_ = wait_until(lambda: [entry for entry in daemon.trail() if entry["event"] == "repair-done"])
-        stage.note(f"{time.monotonic() - began:.1f} s after Helm was started, the trail says:")
-        stage.console.print(done["message"], style="green")
+        demo.note(f"{time.monotonic() - began:.1f} s after Helm was started, the trail says:")
+        demo.console.print(done["message"], style="green")
     if plane.client.get(secret)["data"] == password:
-        stage.note("Its generated password is the same as before.")
-    stage.show("helm", "history", RELEASE)
-    stage.console.print(stage.helm.run("history", RELEASE), soft_wrap=True)
+        demo.note("Its generated password is the same as before.")
+    demo.show("helm", "history", RELEASE)
+    demo.console.print(demo.helm.run("history", RELEASE), soft_wrap=True)
 
 
 # Played in order on one cluster. A scene's docstring is its title.
-SCENES: list[Callable[[Stage], None]] = [
+SCENES: list[Callable[[Demo], None]] = [
     healthy,
     killed_upgrade,
     deleted_deployment,
@@ -206,11 +206,11 @@ def main() -> int:
     try:
         console.print("Starting a throwaway control plane. Your own kubeconfig and state are not used.")
         with ControlPlane() as plane, Kubelet(plane.client):
-            stage = Stage(plane, Helm(plane, 3, plane.create_namespace(NAMESPACE)), console)
+            demo = Demo(plane, Helm(plane, 3, plane.create_namespace(NAMESPACE)), console)
             for position, scene in enumerate(SCENES, 1):
                 console.print()
                 console.rule(f"{position}. {scene.__doc__}", align="left")
-                scene(stage)
+                scene(demo)
     except KeyboardInterrupt:
         console.print("\nInterrupted. The control plane is gone.")
         return 130

@@ -22,7 +22,7 @@ class Post:
     body: Any
 
 
-class Receiver(ThreadingHTTPServer):
+class RecordingReceiver(ThreadingHTTPServer):
     """A context manager. `posts` are those that it took, and `refused` those that met a fault."""
 
     def __init__(self) -> None:
@@ -33,7 +33,7 @@ class Receiver(ThreadingHTTPServer):
         self.refused: list[Post] = []
         self.fault: tuple[Fault, threading.Event] | None = None
 
-    def __enter__(self) -> "Receiver":
+    def __enter__(self) -> "RecordingReceiver":
         threading.Thread(target=self.serve_forever, args=(0.02,), name="sandbox-receiver", daemon=True).start()
         return self
 
@@ -61,7 +61,7 @@ class Receiver(ThreadingHTTPServer):
 
 
 class _Recorder(BaseHTTPRequestHandler):
-    server: Receiver
+    server: RecordingReceiver
 
     def log_message(self, format: str, *arguments: object) -> None:
         pass

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from guardian.admission.request import Asked
+from guardian.admission.request import AdmissionRequest
 from guardian.collect.objects import read_namespaces
 from guardian.collect.reader import Reader
 from guardian.collect.records import Bodies, list_records
@@ -17,7 +17,7 @@ from guardian.kube.api import Api
 from guardian.model.attempt import Act
 from guardian.model.ids import ObjectId, ReleaseId, group_of, namespace_id
 from guardian.model.memory import Memory
-from guardian.model.record import LEAVING, PENDING, Body, Declared, Record
+from guardian.model.record import LEAVING, PENDING, Body, DeclaredObject, Record
 from guardian.model.snapshot import Scope, Unseen, is_gone
 from guardian.store.base import Store
 
@@ -39,10 +39,10 @@ def is_controller(user: str) -> bool:
 
 
 @dataclass(frozen=True, slots=True)
-class _Standing:
+class _DeployedRelease:
     newest: Record
     body: Body
-    good: Record
+    last_deployed: Record
     lasting: set[ObjectId]  # what neither the deployed revision nor the newest would delete
 
 
@@ -50,40 +50,44 @@ class Protection:
     def __init__(self, api: Api, scope: Scope, store: Store) -> None:
         self._api, self._scope, self._store, self._bodies = api, scope, store, Bodies()
         self._locks: dict[ReleaseId, threading.Lock] = {}
-        self._last: dict[ReleaseId, tuple[float, _Standing | None]] = {}
+        self._last: dict[ReleaseId, tuple[float, _DeployedRelease | None]] = {}
 
-    def refuses(self, asked: Asked, memory: Memory, arrived: float) -> bool:
+    def refuses(self, request: AdmissionRequest, memory: Memory, arrived: float) -> bool:
         """False on any doubt. `arrived` is by the monotonic clock."""
         release, reader = memory.release, Reader(self._api, self._scope, timeout=_READ_TIMEOUT)
         # Requests come in bursts. One read serves all that arrived before it began, and none that came later.
         with self._locks.setdefault(release, threading.Lock()):
-            began, standing = self._last.get(release, (0, None))
+            began, deployed_release = self._last.get(release, (0, None))
             if began < arrived:
                 began = time.monotonic()
                 stored = self._store.read(release)  # a silence counts as soon as its command has returned
                 memory = stored.memory if stored else memory
                 guarded = not memory.removal_allowed(time.time()) and _is_staying(reader, release.namespace)
-                standing = self._read(reader, memory) if guarded else None
-                self._last[release] = began, standing
-        if standing is None or not _removes(asked, standing):
+                deployed_release = self._read(reader, memory) if guarded else None
+                self._last[release] = began, deployed_release
+        if deployed_release is None or not _removes(request, deployed_release):
             return False
-        return asked.object.namespace in ("", release.namespace) or _is_staying(reader, asked.object.namespace)
+        return request.object.namespace in ("", release.namespace) or _is_staying(reader, request.object.namespace)
 
-    def _read(self, reader: Reader, memory: Memory) -> _Standing | None:
+    def _read(self, reader: Reader, memory: Memory) -> _DeployedRelease | None:
         release = memory.release
         records = list_records(reader, [release], cached=False).of(release)
         if not records or records[-1].status in (*LEAVING, "pending-install"):
             return None
         deployed = [record for record in records if record.status == "deployed"]
         # For a moment in each upgrade, and after a failed rollback, no record says deployed.
-        good = deployed or [record for record in records if record.uid == memory.deployed_uid and memory.seen_deployed]
-        if not good or (memory.removal and good[-1].uid == memory.deployed_uid):  # Helm 3 can leave one from before
+        last_deployed = deployed or [
+            record for record in records if record.uid == memory.deployed_uid and memory.seen_deployed
+        ]
+        if not last_deployed or (
+            memory.removal and last_deployed[-1].uid == memory.deployed_uid
+        ):  # Helm 3 can leave one from before
             return None
-        self._bodies.fetch(reader, [records[-1], good[-1]], cached=False)
-        body, good_body = self._bodies.of(records[-1]), self._bodies.of(good[-1])
-        if not (body and good_body) or body.problem or good_body.problem:
+        self._bodies.fetch(reader, [records[-1], last_deployed[-1]], cached=False)
+        body, last_deployed_body = self._bodies.of(records[-1]), self._bodies.of(last_deployed[-1])
+        if not (body and last_deployed_body) or body.problem or last_deployed_body.problem:
             return None
-        return _Standing(records[-1], body, good[-1], _staying(body) & _staying(good_body))
+        return _DeployedRelease(records[-1], body, last_deployed[-1], _staying(body) & _staying(last_deployed_body))
 
 
 def _is_staying(reader: Reader, namespace: str) -> bool:
@@ -91,29 +95,31 @@ def _is_staying(reader: Reader, namespace: str) -> bool:
     return not is_gone(seen) and seen is not Unseen.UNKNOWN
 
 
-def _removes(asked: Asked, standing: _Standing) -> bool:
-    obj, pending = asked.object, standing.newest.status in PENDING
-    match asked.act:
+def _removes(request: AdmissionRequest, deployed_release: _DeployedRelease) -> bool:
+    obj, pending = request.object, deployed_release.newest.status in PENDING
+    match request.act:
         case Act.UNINSTALL:
             return True
         case Act.DELETE_RECORD:
-            return asked.uid == standing.good.uid
+            return request.uid == deployed_release.last_deployed.uid
         case Act.PRE_DELETE:
-            hooks = [hook for hook in standing.body.hooks if obj in _readings(hook.object, standing.body)]
+            hooks = [
+                hook for hook in deployed_release.body.hooks if obj in _readings(hook.object, deployed_release.body)
+            ]
             # A hook that serves an upgrade or a test too may be running for that.
             serves = {event for hook in hooks for event in hook.events}
             others = serves - {"pre-delete", "post-delete"}
             return "pre-delete" in serves and not (others and pending) and not any("test" in event for event in others)
         case Act.DELETE_NAMESPACE:
-            lasting = standing.lasting
+            lasting = deployed_release.lasting
             inside = any(other.namespace == obj.name for other in lasting)
-            return obj.name == standing.newest.release.namespace or inside or namespace_id(obj.name) in lasting
+            return obj.name == deployed_release.newest.release.namespace or inside or namespace_id(obj.name) in lasting
         case Act.DELETE_OBJECT:
             # An upgrade's hook may delete what Helm cannot change in place.
-            own_account = asked.actor.user.startswith(f"system:serviceaccount:{standing.body.namespace}:")
-            by_hook = own_account and asked.actor.pod and any(hook.started for hook in standing.body.hooks)
-            is_hook = any(obj in _readings(hook.object, standing.body) for hook in standing.body.hooks)
-            return obj in standing.lasting and not (asked.owned or (pending and (by_hook or is_hook)))
+            own_account = request.actor.user.startswith(f"system:serviceaccount:{deployed_release.body.namespace}:")
+            by_hook = own_account and request.actor.pod and any(hook.started for hook in deployed_release.body.hooks)
+            is_hook = any(obj in _readings(hook.object, deployed_release.body) for hook in deployed_release.body.hooks)
+            return obj in deployed_release.lasting and not (request.owned or (pending and (by_hook or is_hook)))
     return False
 
 
@@ -122,7 +128,7 @@ def _staying(body: Body) -> set[ObjectId]:
     return {obj for declared in staying for obj in _readings(declared, body)}
 
 
-def _readings(declared: Declared, body: Body) -> Iterator[ObjectId]:
+def _readings(declared: DeclaredObject, body: Body) -> Iterator[ObjectId]:
     """As a namespaced and as a cluster-scoped object. A request can be for only one, so discovery is not needed."""
     for namespace in (declared.namespace or body.namespace, ""):
         yield ObjectId(group_of(declared.api_version), declared.kind, namespace, declared.name)

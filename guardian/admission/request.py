@@ -14,7 +14,7 @@ _DRIVERS: dict[str, Driver] = {"Secret": "secret", "ConfigMap": "configmap"}
 
 
 @dataclass(frozen=True, slots=True)
-class Asked:
+class AdmissionRequest:
     act: Act
     object: ObjectId
     uid: str
@@ -26,7 +26,7 @@ class Asked:
     owned: bool = False
 
 
-def read_request(request: Json) -> Asked | None:
+def read_request(request: Json) -> AdmissionRequest | None:
     """None if it is of no concern."""
     operation, old = text(request, "operation"), mapping(request, "oldObject")
     subject = old if operation == "DELETE" else mapping(request, "object")
@@ -38,7 +38,7 @@ def read_request(request: Json) -> Asked | None:
     obj = ObjectId(*kind, text(metadata, "namespace"), "" if generated else text(metadata, "name"))
     record = _record(subject, obj)
     if act := _act_on_record(operation, record, old) if record else _act_on_object(operation, obj, subject):
-        return Asked(
+        return AdmissionRequest(
             act,
             obj,
             text(metadata, "uid"),

@@ -3,23 +3,25 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from guardian.model.story import Known, Request, Result, Target
+from guardian.model.explanation import AuditRequest, KnownRelease, RequestResult, Target
 from guardian.model.times import MINUTE
 
 _SWEPT_WITHIN = MINUTE  # the controller begins to empty a namespace five seconds after its deletion
-_ACCEPTED = (Result.DONE, Result.UNCONFIRMED, Result.DRY_RUN)
+_ACCEPTED = (RequestResult.DONE, RequestResult.UNCONFIRMED, RequestResult.DRY_RUN)
 
 
-def confirm(requests: Sequence[Request], by_uninstall: Collection[Request], known: Known) -> list[Request]:
+def confirm(
+    requests: Sequence[AuditRequest], by_uninstall: Collection[AuditRequest], known: KnownRelease
+) -> list[AuditRequest]:
     """Helm's own dry run sends no writes, so what an uninstall sent was real."""
-    later: dict[Target, list[Request]] = defaultdict(list)
+    later: dict[Target, list[AuditRequest]] = defaultdict(list)
     sweeps = [request for request in requests if request.caller.empties_namespaces]
     settled = []
     for request in reversed(requests):
         result, following = request.result, later[request.target]
-        if result is Result.UNCONFIRMED:
+        if result is RequestResult.UNCONFIRMED:
             if request in by_uninstall or request.caller.empties_namespaces:
-                result = Result.DONE
+                result = RequestResult.DONE
             elif request.target.is_namespace:
                 result = _of_namespace(request, requests, sweeps, known)
             elif request.verb == "delete":
@@ -29,31 +31,39 @@ def confirm(requests: Sequence[Request], by_uninstall: Collection[Request], know
     return settled[::-1]
 
 
-def _of_object(request: Request, following: Sequence[Request], known: Known) -> Result:
+def _of_object(request: AuditRequest, following: Sequence[AuditRequest], known: KnownRelease) -> RequestResult:
     for then in reversed(following):
-        if then.verb == "create" and then.result is Result.DONE:
-            return Result.DONE
-        if then.result is Result.NOT_FOUND and then.verb != "create":
-            return Result.DONE
+        if then.verb == "create" and then.result is RequestResult.DONE:
+            return RequestResult.DONE
+        if then.result is RequestResult.NOT_FOUND and then.verb != "create":
+            return RequestResult.DONE
         if then.result in _ACCEPTED:
-            return Result.UNCONFIRMED  # it was still there: a dry run, or held by a finalizer
+            return RequestResult.UNCONFIRMED  # it was still there: a dry run, or held by a finalizer
     if known.records.get(request.target, request.time) < request.time - 1:
-        return Result.DRY_RUN
-    return Result.DONE if known.is_gone(request.target) else Result.UNCONFIRMED
+        return RequestResult.DRY_RUN
+    return RequestResult.DONE if known.is_gone(request.target) else RequestResult.UNCONFIRMED
 
 
-def _of_namespace(request: Request, requests: Sequence[Request], sweeps: Sequence[Request], known: Known) -> Result:
+def _of_namespace(
+    request: AuditRequest, requests: Sequence[AuditRequest], sweeps: Sequence[AuditRequest], known: KnownRelease
+) -> RequestResult:
     name = request.target.name
     sweep = next((s.time for s in sweeps if s.target.namespace == name and s.time > request.time), None)
-    rivals = [r for r in requests if r.target == request.target and r.result in (Result.DONE, Result.UNCONFIRMED)]
+    rivals = [
+        r
+        for r in requests
+        if r.target == request.target and r.result in (RequestResult.DONE, RequestResult.UNCONFIRMED)
+    ]
     for then in requests:
-        created = then.verb == "create" and then.result is Result.DONE and then.target.namespace == name
+        created = then.verb == "create" and then.result is RequestResult.DONE and then.target.namespace == name
         if created and request.time < then.time < (sweep or 0):
-            return Result.DRY_RUN  # nothing can be created in a namespace that is going
+            return RequestResult.DRY_RUN  # nothing can be created in a namespace that is going
     if sweep is None:
         proved = known.is_gone(request.target)
     else:
         rivals = [rival for rival in rivals if 0 < sweep - rival.time <= _SWEPT_WITHIN]
         under_way = any(s.target.namespace == name and 0 < request.time - s.time <= _SWEPT_WITHIN for s in sweeps)
         proved = request in rivals and not under_way
-    return Result.DONE if proved and len({rival.caller.who for rival in rivals}) == 1 else Result.UNCONFIRMED
+    return (
+        RequestResult.DONE if proved and len({rival.caller.who for rival in rivals}) == 1 else RequestResult.UNCONFIRMED
+    )

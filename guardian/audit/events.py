@@ -4,9 +4,9 @@ import json
 import re
 from urllib.parse import parse_qs
 
+from guardian.model.explanation import AuditRequest, Caller, RequestResult, Target
 from guardian.model.fields import Json, dig, mapping, mappings, moment, number, text, texts
 from guardian.model.finding import actor_of
-from guardian.model.story import Caller, Request, Result, Target
 from guardian.model.text import printable
 
 SOURCE = "audit-log"
@@ -36,7 +36,7 @@ def time_of(event: object) -> float:
     return moment(event, "requestReceivedTimestamp") or moment(event, "stageTimestamp") or 0
 
 
-def request_of(event: Json) -> Request | None:
+def request_of(event: Json) -> AuditRequest | None:
     """None for anything but a write to an object, or to a collection, by someone with a name."""
     verb, ref = text(event, "verb"), mapping(event, "objectRef")
     if verb not in _WRITES or text(ref, "subresource") or not (actor := actor_of(mapping(event, "user"), SOURCE)):
@@ -56,7 +56,7 @@ def request_of(event: Json) -> Request | None:
     code = _code(mapping(event, "responseStatus"))
     result = _result(event, code, "dryRun" in query)
     audit_id = printable(text(event, "auditID"), 100)
-    return Request(time_of(event), audit_id, verb, target, caller, actor, code, result, tuple(selectors))
+    return AuditRequest(time_of(event), audit_id, verb, target, caller, actor, code, result, tuple(selectors))
 
 
 def _code(status: Json) -> int | None:
@@ -65,17 +65,17 @@ def _code(status: Json) -> int | None:
     return int(code) if isinstance(code, float) and code.is_integer() else number(status, "code")
 
 
-def _result(event: Json, code: int | None, dry_by_uri: bool) -> Result:
+def _result(event: Json, code: int | None, dry_by_uri: bool) -> RequestResult:
     deleting, options = text(event, "verb").startswith("delete"), mapping(event, "requestObject")
     if code is not None and 400 <= code < 500:
-        return Result.NOT_FOUND if code == 404 else Result.REFUSED
+        return RequestResult.NOT_FOUND if code == 404 else RequestResult.REFUSED
     # A delete that has a body takes its options from there alone.
     if options.get("dryRun") if deleting and options else dry_by_uri:
-        return Result.DRY_RUN
+        return RequestResult.DRY_RUN
     if code is None or not 200 <= code < 300:
-        return Result.UNKNOWN  # a request that timed out may still have been carried out
+        return RequestResult.UNKNOWN  # a request that timed out may still have been carried out
     options_logged = options or text(event, "level") in ("Request", "RequestResponse")
-    return Result.UNCONFIRMED if deleting and not options_logged else Result.DONE
+    return RequestResult.UNCONFIRMED if deleting and not options_logged else RequestResult.DONE
 
 
 def record_of(target: Target) -> tuple[str, int] | None:
@@ -84,6 +84,6 @@ def record_of(target: Target) -> tuple[str, int] | None:
     return (found[1], int(found[2])) if found else None
 
 
-def revision_of(request: Request) -> int:
+def revision_of(request: AuditRequest) -> int:
     record = record_of(request.target)
     return record[1] if record else 0

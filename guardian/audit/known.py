@@ -2,23 +2,23 @@
 
 from collections.abc import Mapping
 
+from guardian.model.explanation import KnownRelease, Target
 from guardian.model.ids import Kind
 from guardian.model.memory import Memory
 from guardian.model.record import LEAVING
 from guardian.model.snapshot import ReleaseView, is_gone
-from guardian.model.story import Known, Target
 
 
-def known_of(memory: Memory, view: ReleaseView, plurals: Mapping[Kind, str]) -> Known:
-    ids = (*(obj.id for obj in memory.objects), *view.good_declared, *view.declared, *view.objects)
+def known_of(memory: Memory, view: ReleaseView, plurals: Mapping[Kind, str]) -> KnownRelease:
+    ids = (*(obj.id for obj in memory.objects), *view.last_deployed_declared, *view.declared, *view.objects)
     objects = {
         Target(obj.group, plurals.get(obj.type) or _plural(obj.kind), obj.namespace, obj.name): obj
         for obj in ids
         if obj not in view.hooks
     }
     namespace = view.release.namespace
-    gone = {target for target, obj in objects.items() if is_gone(view.sighting(obj))}
-    return Known(
+    gone = {target for target, obj in objects.items() if is_gone(view.lookup(obj))}
+    return KnownRelease(
         seen=bool(view.records or memory.revision),
         objects=objects,
         gone=frozenset(gone | ({Target.of_namespace(namespace)} if is_gone(view.namespace) else set())),

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise, zip_longest
 
 from guardian.audit.events import record_of, revision_of
-from guardian.model.story import Known, Request, Result
+from guardian.model.explanation import AuditRequest, KnownRelease, RequestResult
 from guardian.model.times import HOUR
 
 _LONGEST_PAUSE = HOUR  # between two writes of one operation, which may wait on a hook or a finalizer
@@ -19,23 +19,25 @@ _LONG_RUNNING = ("deployments", "statefulsets", "daemonsets")
 
 @dataclass
 class Uninstall:
-    began: Request
-    deletions: list[Request]  # of objects, in its course
-    purge: list[Request]  # of records
+    began: AuditRequest
+    deletions: list[AuditRequest]  # of objects, in its course
+    purge: list[AuditRequest]  # of records
 
 
 @dataclass
 class _Run:
     """One caller's writes to the newest record, with no one else's between them."""
 
-    writes: list[Request]
-    purge: list[Request] = field(default_factory=list)
+    writes: list[AuditRequest]
+    purge: list[AuditRequest] = field(default_factory=list)
 
 
-def find_uninstalls(records: Sequence[Request], requests: Sequence[Request], known: Known) -> Iterator[Uninstall]:
+def find_uninstalls(
+    records: Sequence[AuditRequest], requests: Sequence[AuditRequest], known: KnownRelease
+) -> Iterator[Uninstall]:
     """`records` are the requests on this release's records, and `requests` all that were kept."""
     runs, own = _runs(records), set(records)
-    created: dict[int, Request] = {}
+    created: dict[int, AuditRequest] = {}
     for run, after in zip_longest(runs, runs[1:]):
         first, newest = run.writes[0], revision_of(run.writes[0])
         # Whoever created the record also updated it, at the end of that operation.
@@ -61,11 +63,11 @@ def find_uninstalls(records: Sequence[Request], requests: Sequence[Request], kno
         yield Uninstall(began, deletions, run.purge if purged else [])
 
 
-def _runs(records: Sequence[Request]) -> list[_Run]:
+def _runs(records: Sequence[AuditRequest]) -> list[_Run]:
     runs: list[_Run] = []
     newest, last = 0, None
     for request in records:
-        if request.result not in (Result.DONE, Result.UNCONFIRMED) or request.verb == "patch":
+        if request.result not in (RequestResult.DONE, RequestResult.UNCONFIRMED) or request.verb == "patch":
             continue
         revision = revision_of(request)
         newest = revision if request.verb == "create" else max(newest, revision)
@@ -82,7 +84,9 @@ def _runs(records: Sequence[Request]) -> list[_Run]:
     return runs
 
 
-def _deletions(start: Request, end: float, requests: Sequence[Request], own: set[Request]) -> list[Request]:
+def _deletions(
+    start: AuditRequest, end: float, requests: Sequence[AuditRequest], own: set[AuditRequest]
+) -> list[AuditRequest]:
     """Empty if the caller was at work on another release meanwhile, as there is no telling whose they were."""
     if not start.caller.is_helm:
         return []

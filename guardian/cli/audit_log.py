@@ -8,20 +8,28 @@ from typing import NamedTuple
 
 import click
 
-from guardian.audit.account import give_account, with_actor
+from guardian.audit.filter import AuditFilter
 from guardian.audit.known import known_of
 from guardian.audit.lines import CHUNK, MAX_LINE
-from guardian.audit.sieve import Sieve
+from guardian.audit.report import build_report, with_actor
 from guardian.cli import render
 from guardian.cli.session import Session
-from guardian.engine.story import tell
+from guardian.engine.explain import explain
 from guardian.model.errors import GuardianError
+from guardian.model.explanation import (
+    AuditReport,
+    AuditRequest,
+    Explanation,
+    KnownRelease,
+    LogFile,
+    RequestResult,
+    explanation_json,
+)
 from guardian.model.fields import Json
 from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
 from guardian.model.report import Report, actor_json
 from guardian.model.snapshot import Gap
-from guardian.model.story import Account, Known, LogFile, Request, Result, Story, story_json
 from guardian.model.text import counted, printable
 from guardian.model.times import format_time
 
@@ -32,52 +40,56 @@ _DEEDS = {
 }
 
 
-class Inquiry(NamedTuple):
-    account: Account
-    story: Story | None  # None if neither the cluster nor memory knows the release
+class AuditResult(NamedTuple):
+    account: AuditReport
+    explanation: Explanation | None  # None if neither the cluster nor memory knows the release
     report: Report
 
 
-def inquire(session: Session, name: str, logs: Sequence[str], progress: Callable[[str], None]) -> Inquiry:
+def read_audit_logs(session: Session, name: str, logs: Sequence[str], progress: Callable[[str], None]) -> AuditResult:
     try:
-        report, stories = _ask_cluster(session, name, progress)
+        report, explanations = _ask_cluster(session, name, progress)
     except GuardianError as error:
-        report, stories = Report("", time.time(), "none", unknown=(Gap("the cluster", str(error)),)), {}
-    sieve = Sieve(name, [target for _, known in stories.values() for target in known.objects])
+        report, explanations = Report("", time.time(), "none", unknown=(Gap("the cluster", str(error)),)), {}
+    audit_filter = AuditFilter(name, [target for _, known in explanations.values() for target in known.objects])
     for log in dict.fromkeys(logs):
         label = "stdin" if log == "-" else printable(log)
         progress(label)
-        sieve.read(label, _chunks(log))
-    candidates = {r for r in (*stories, *sieve.releases) if not session.namespaces or r.namespace in session.namespaces}
+        audit_filter.read(label, _chunks(log))
+    candidates = {
+        r
+        for r in (*explanations, *audit_filter.releases)
+        if not session.namespaces or r.namespace in session.namespaces
+    }
     if not candidates and len(session.namespaces) == 1:
         # The log may begin after the release's last write, and still show its namespace go.
         named = ReleaseId(session.namespaces[0], name)
-        candidates = {named} if give_account(named, sieve, Known()).requests else set()
+        candidates = {named} if build_report(named, audit_filter, KnownRelease()).requests else set()
     if not candidates:
-        span = _span(min(file.first for file in sieve.files), max(file.last for file in sieve.files))
+        span = _span(min(file.first for file in audit_filter.files), max(file.last for file in audit_filter.files))
         cluster = "the cluster could not be read" if report.unknown else "the cluster knows none"
         raise GuardianError(f"no release named {name} in {session.scope_name} is in the audit log ({span}); {cluster}")
     release = session.the_one(name, candidates)
-    story, known = stories.get(release, (None, Known(no_records=not report.unknown)))
-    account = give_account(release, sieve, known)
-    if story:
-        findings = tuple(with_actor(finding, account, known) for finding in story.report.findings)
-        story = replace(story, report=replace(story.report, findings=findings))
-    return Inquiry(account, story, report)
+    explanation, known = explanations.get(release, (None, KnownRelease(no_records=not report.unknown)))
+    account = build_report(release, audit_filter, known)
+    if explanation:
+        findings = tuple(with_actor(finding, account, known) for finding in explanation.report.findings)
+        explanation = replace(explanation, report=replace(explanation.report, findings=findings))
+    return AuditResult(account, explanation, report)
 
 
 def _ask_cluster(
     session: Session, name: str, progress: Callable[[str], None]
-) -> tuple[Report, dict[ReleaseId, tuple[Story, Known]]]:
-    guard = session.guard(name, progress=progress)
-    guard.look()
-    report, stories = guard.report(), {}
-    plurals = {kind: resource.plural for kind, resource in guard.collector.resources.items()}
-    for release in filter(guard.scope.covers, guard.known()):
-        memory, view = guard.ledger.get(release), guard.views[release]
-        story = tell(report, memory, view, guard.hints, guard.collector.recent_bodies(view))
-        stories[release] = story, known_of(memory, view, plurals)
-    return report, stories
+) -> tuple[Report, dict[ReleaseId, tuple[Explanation, KnownRelease]]]:
+    reconciler = session.reconciler(name, progress=progress)
+    reconciler.reconcile()
+    report, explanations = reconciler.report(), {}
+    plurals = {kind: resource.plural for kind, resource in reconciler.collector.resources.items()}
+    for release in filter(reconciler.scope.covers, reconciler.known()):
+        memory, view = reconciler.cache.get(release), reconciler.views[release]
+        explanation = explain(report, memory, view, reconciler.hints, reconciler.collector.recent_bodies(view))
+        explanations[release] = explanation, known_of(memory, view, plurals)
+    return report, explanations
 
 
 def _chunks(log: str) -> Iterator[bytes]:
@@ -92,7 +104,7 @@ def _span(first: float, last: float) -> str:
     return f"{format_time(first)} to {format_time(last)}"
 
 
-def _sentence(account: Account) -> str | None:
+def _sentence(account: AuditReport) -> str | None:
     if account.removed is None:
         return None
     how, request, back = account.removed
@@ -103,32 +115,32 @@ def _sentence(account: Account) -> str | None:
     return f"{caller.who} {deed} at {format_time(request.time)}{origin}{agent}.{' It has come back since.' * back}"
 
 
-def lead(inquiry: Inquiry) -> list[str]:
-    if sentence := _sentence(inquiry.account):
+def lead(result: AuditResult) -> list[str]:
+    if sentence := _sentence(result.account):
         return [render.bold(sentence), ""]
-    return [f"The audit log does not prove that anyone removed {inquiry.account.release}.", ""]
+    return [f"The audit log does not prove that anyone removed {result.account.release}.", ""]
 
 
-def lines(inquiry: Inquiry) -> list[str]:
-    account = inquiry.account
+def lines(result: AuditResult) -> list[str]:
+    account = result.account
     headings = "TIME", "USER", "VERB", "OBJECT", "RESULT", "FROM", "AGENT"
     said = ["No request in the audit log concerns this release."]
     if account.requests:
         said = [*render.table(headings, [_row(request) for request in account.requests]), ""]
     if any(request.inferred for request in account.requests):
         said.append("inferred: deleted by the same user, address and Helm in the course of the uninstall.")
-    if any(request.result is Result.UNCONFIRMED for request in account.requests):
+    if any(request.result is RequestResult.UNCONFIRMED for request in account.requests):
         said.append("unconfirmed: accepted, but at the log's level a dry run looks the same.")
     said += map(_file_line, account.files)
     if account.dropped:
         said.append(f"Left out {counted(account.dropped, 'request')} for lack of room; give a shorter stretch of log.")
-    if inquiry.story:
+    if result.explanation:
         return said
-    gaps = render.gap_lines(inquiry.report)
+    gaps = render.gap_lines(result.report)
     return [*said, *gaps, "This is from the audit log alone; neither the cluster nor memory told of the release."]
 
 
-def _row(request: Request) -> tuple[str, ...]:
+def _row(request: AuditRequest) -> tuple[str, ...]:
     caller, selectors = request.caller, ",".join(filter(None, request.selectors))
     return (
         format_time(request.time),
@@ -152,16 +164,16 @@ def _file_line(file: LogFile) -> str:
     return " ".join(said)
 
 
-def inquiry_json(inquiry: Inquiry) -> Json:
-    account, removed = inquiry.account, inquiry.account.removed
-    unseen = Story(inquiry.report, Memory(account.release), "unknown", (), (), ())
+def audit_json(result: AuditResult) -> Json:
+    account, removed = result.account, result.account.removed
+    unseen = Explanation(result.report, Memory(account.release), "unknown", (), (), ())
     removal = removed and {
         "how": removed.how,
         "back": removed.back,
         "actor": actor_json(removed.request.actor),
         **_request_json(removed.request),
     }
-    return story_json(inquiry.story or unseen) | {
+    return explanation_json(result.explanation or unseen) | {
         "audit": {
             "summary": _sentence(account),
             "removal": removal,
@@ -172,7 +184,7 @@ def inquiry_json(inquiry: Inquiry) -> Json:
     }
 
 
-def _request_json(request: Request) -> Json:
+def _request_json(request: AuditRequest) -> Json:
     return {
         "time": format_time(request.time),
         "auditID": request.audit_id,

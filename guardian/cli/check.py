@@ -37,24 +37,24 @@ def command(
     """
     try:
         with render.progress() as progress:
-            guard = session.guard(release or "", selector or "", progress)
-            snapshot = guard.look()
+            reconciler = session.reconciler(release or "", selector or "", progress)
+            snapshot = reconciler.reconcile()
             if (
-                guard.rules.backup or guard.rules.rules
+                reconciler.rules.backup or reconciler.rules.rules
             ):  # the repair code is not imported for a check that has no use for it
                 from guardian.engine.backups import Backups
 
                 with suppress(ApiError):  # the next check tries again
-                    Backups(guard).keep(snapshot.views)
+                    Backups(reconciler).keep(snapshot.views)
     except (ApiError, StoreUnreachable) as error:
         if output != "table":
             blind = Report(session.api.login.context, time.time(), "none", unknown=(Gap("the cluster", str(error)),))
             render.dump(report_json(blind), output)
         raise
-    report = guard.report()
+    report = reconciler.report()
     if release and snapshot.listed:
         present = [summary.release for summary in report.releases] + [finding.release for finding in report.findings]
-        session.the_one(release, present or guard.views, report.unknown)
+        session.the_one(release, present or reconciler.views, report.unknown)
     if output != "table":
         render.dump(report_json(report), output)
     if not snapshot.listed and not report.releases:

@@ -4,8 +4,8 @@ import click
 
 from guardian.cli import ERROR, audit_log, options, render
 from guardian.cli.session import Session
-from guardian.engine.story import tell
-from guardian.model.story import Story, story_json
+from guardian.engine.explain import explain
+from guardian.model.explanation import Explanation, explanation_json
 from guardian.model.text import printable
 from guardian.model.times import format_time
 
@@ -28,33 +28,43 @@ def command(session: Session, release: str, output: str, logs: tuple[str, ...]) 
         _with_logs(session, release, output, logs)
         return
     with render.progress() as progress:
-        guard = session.guard(release, progress=progress)
-        snapshot = guard.look()
-        found = session.the_one(release, guard.known(), snapshot.unknown)
-        view = guard.views[found]
-        story = tell(guard.report(), guard.ledger.get(found), view, guard.hints, guard.collector.recent_bodies(view))
+        reconciler = session.reconciler(release, progress=progress)
+        snapshot = reconciler.reconcile()
+        found = session.the_one(release, reconciler.known(), snapshot.unknown)
+        view = reconciler.views[found]
+        explanation = explain(
+            reconciler.report(),
+            reconciler.cache.get(found),
+            view,
+            reconciler.hints,
+            reconciler.collector.recent_bodies(view),
+        )
     if output == "table":
-        render.say(*render.heading(story.report, session.api.server), *_lines(story))
+        render.say(*render.heading(explanation.report, session.api.server), *_lines(explanation))
     else:
-        render.dump(story_json(story), output)
-    click.get_current_context().exit(ERROR if story.report.unknown else 0)
+        render.dump(explanation_json(explanation), output)
+    click.get_current_context().exit(ERROR if explanation.report.unknown else 0)
 
 
 def _with_logs(session: Session, release: str, output: str, logs: tuple[str, ...]) -> None:
     with render.progress() as progress:
-        inquiry = audit_log.inquire(session, release, logs, progress)
+        result = audit_log.read_audit_logs(session, release, logs, progress)
     if output != "table":
-        render.dump(audit_log.inquiry_json(inquiry), output)
-    elif story := inquiry.story:
-        heading = render.heading(story.report, session.api.server)
-        render.say(*audit_log.lead(inquiry), *heading, *_lines(story), "", *audit_log.lines(inquiry))
+        render.dump(audit_log.audit_json(result), output)
+    elif explanation := result.explanation:
+        heading = render.heading(explanation.report, session.api.server)
+        render.say(*audit_log.lead(result), *heading, *_lines(explanation), "", *audit_log.lines(result))
     else:
-        render.say(*audit_log.lead(inquiry), *audit_log.lines(inquiry))
+        render.say(*audit_log.lead(result), *audit_log.lines(result))
 
 
-def _lines(story: Story) -> list[str]:
-    memory, report = story.memory, story.report
-    facts = [story.status, memory.revision and f"revision {memory.revision}", f"{memory.chart} {memory.chart_version}"]
+def _lines(explanation: Explanation) -> list[str]:
+    memory, report = explanation.memory, explanation.report
+    facts = [
+        explanation.status,
+        memory.revision and f"revision {memory.revision}",
+        f"{memory.chart} {memory.chart_version}",
+    ]
     lines = [
         f"Release: {render.bold(str(memory.release))} {printable(', '.join(str(f) for f in facts if f and f != ' '))}",
         printable(f"Managed by: {memory.manager or 'Helm alone, as far as can be told'}"),
@@ -62,14 +72,17 @@ def _lines(story: Story) -> list[str]:
     ]
     for finding in report.findings:
         lines += render.finding_lines(finding, report.time)
-    if story.revisions:
-        rows = [(r.revision, r.status, format_time(r.created), f"{r.chart} {r.chart_version}") for r in story.revisions]
+    if explanation.revisions:
+        rows = [
+            (r.revision, r.status, format_time(r.created), f"{r.chart} {r.chart_version}")
+            for r in explanation.revisions
+        ]
         lines += [*render.table(("REVISION", "STATUS", "CREATED", "CHART"), rows), ""]
-    if story.objects:
-        lines += [*render.table(("OBJECT", "STATE", "DETAIL"), story.objects), ""]
+    if explanation.objects:
+        lines += [*render.table(("OBJECT", "STATE", "DETAIL"), explanation.objects), ""]
     if memory.trail:
         lines += [*render.trail([(memory.release, entry) for entry in memory.trail]), ""]
     lines += render.gap_lines(report)
-    if not story.steps:
+    if not explanation.steps:
         return lines if report.findings or report.unknown else [*lines, "Nothing needs doing."]
-    return [*lines, render.bold("Next, whichever applies:"), *(f"  {printable(step)}" for step in story.steps)]
+    return [*lines, render.bold("Next, whichever applies:"), *(f"  {printable(step)}" for step in explanation.steps)]

@@ -20,13 +20,13 @@ from guardian.store.choose import Use
 @options.shared
 def command(session: Session, release: str, drop_backup: bool) -> None:
     """Accept that a release was removed, which resolves its finding."""
-    guard = session.guard(release, use=Use.AMEND)
-    found, actor = session.remembered(guard, was_removed), who_am_i(session.api)
-    memory = guard.ledger.update(found, lambda memory: forget(memory, time.time(), actor))
+    reconciler = session.reconciler(release, use=Use.AMEND)
+    found, actor = session.remembered(reconciler, was_removed), who_am_i(session.api)
+    memory = reconciler.cache.update(found, lambda memory: forget(memory, time.time(), actor))
     line = f"Accepted the removal of {found}."
     if drop_backup:
-        backups.drop_backup(guard.ledger, found)
+        backups.drop_backup(reconciler.cache, found)
         line += " It has no backup now."
     elif memory.backup and memory.accepted:
         line += f" Its backup stays until {format_time(memory.accepted + backups.AFTER_ACCEPTANCE)}."
-    render.say(printable(line), printable(f"Memory: {guard.ledger.store.name}"))
+    render.say(printable(line), printable(f"Memory: {reconciler.cache.store.name}"))

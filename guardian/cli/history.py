@@ -30,12 +30,12 @@ def _moment(text: str) -> float:
 @options.shared
 def command(session: Session, release: str | None, since: float | None, output: str) -> None:
     """Show the audit trail, oldest first."""
-    ledger = session.ledger(Use.READ)
-    memories = ledger.memories()
+    cache = session.cache(Use.READ)
+    memories = cache.memories()
     scope = Scope(session.namespaces, release or "")
-    unreadable = [Gap(f"the memory of {r}", why) for r, why in ledger.store.unreadable.items() if scope.covers(r)]
+    unreadable = [Gap(f"the memory of {r}", why) for r, why in cache.store.unreadable.items() if scope.covers(r)]
     releases = [session.the_one(release, memories, unreadable)] if release else filter(scope.covers, memories)
-    click.echo(printable(f"Memory: {ledger.store.name}"), err=True)
+    click.echo(printable(f"Memory: {cache.store.name}"), err=True)
     entries = [(r, entry) for r in releases for entry in memories[r].trail if entry.time >= (since or 0)]
     entries.sort(key=lambda pair: (int(pair[1].time), pair[0], pair[1].number))
     if output != "table":

@@ -10,16 +10,16 @@ from guardian.cli import options, render
 from guardian.cli.session import Session
 from guardian.engine.announce import event_subjects
 from guardian.engine.gate import Gate, Proposal
-from guardian.engine.guard import Guard
+from guardian.engine.reconciler import Reconciler
 from guardian.kube.identity import who_am_i
 from guardian.model.errors import GuardianError
 from guardian.model.notice import Notice
 from guardian.model.record import PENDING
-from guardian.model.repair import Action, Outcome, Request
+from guardian.model.repair import Action, Outcome, RepairRequest
 from guardian.model.snapshot import ReleaseView
 from guardian.model.text import printable
 from guardian.model.times import format_duration
-from guardian.notify.events import Events
+from guardian.notify.events import EventNotifier
 from guardian.store.choose import Use
 
 REFUSED = 1
@@ -46,20 +46,22 @@ def command(session: Session, release: str, action: str | None, dry_run: bool, y
     """
     # A daemon that did not learn of an accepted removal might restore the release.
     accepts = action == Action.FINISH_UNINSTALL and session.state != "none"
-    guard = session.guard(release, use=Use.CHECK if dry_run else Use.AMEND if accepts else Use.REPAIR)
-    snapshot = guard.look()
-    view = guard.views[session.the_one(release, guard.known(), snapshot.unknown)]
+    reconciler = session.reconciler(release, use=Use.CHECK if dry_run else Use.AMEND if accepts else Use.REPAIR)
+    snapshot = reconciler.reconcile()
+    view = reconciler.views[session.the_one(release, reconciler.known(), snapshot.unknown)]
     if not view.complete and snapshot.unknown:
         raise session.blind(snapshot.unknown[0])
-    render.say(*render.heading(guard.report(), session.api.server), _situation(view))
-    gate = Gate(guard, None if dry_run else who_am_i(session.api))
+    render.say(*render.heading(reconciler.report(), session.api.server), _situation(view))
+    gate = Gate(reconciler, None if dry_run else who_am_i(session.api))
     actions = [Action(action)] if action else _fitting(view)
-    proposals = [gate.propose(view, Request(each, rule=None, only=None, **permits)) for each in actions]
+    proposals = [gate.propose(view, RepairRequest(each, rule=None, only=None, **permits)) for each in actions]
     for proposal in proposals:
         render.say(*_lines(proposal))
     if len(proposals) > 1:
         raise _refusal("Only you know whether the uninstall was meant. Choose with --action.")
-    idle = proposal.plan and not (proposal.plan.steps or proposal.plan.left or guard.ledger.get(view.release).repair)
+    idle = proposal.plan and not (
+        proposal.plan.steps or proposal.plan.left or reconciler.cache.get(view.release).repair
+    )
     if idle and action is None:
         raise _refusal("There is nothing to repair.")
     if dry_run:
@@ -67,7 +69,7 @@ def command(session: Session, release: str, action: str | None, dry_run: bool, y
     if not (proposal.holds or yes):
         proposal = _confirmed(gate, proposal)
     outcome = gate.carry_out(proposal, lambda step: click.echo(printable(f"{step} ..."), err=True))
-    _leave_an_event(guard, proposal, outcome)
+    _leave_an_event(reconciler, proposal, outcome)
     if gate.private and sys.stderr.isatty():
         click.echo("\n".join(map(printable, gate.private.splitlines())), err=True)
     render.say(render.bold(outcome.message, "green" if outcome.result == "done" else "red"))
@@ -78,7 +80,7 @@ def _fitting(view: ReleaseView) -> list[Action]:
     if view.status == "uninstalling":
         return [Action.RESTORE, Action.FINISH_UNINSTALL]
     if view.status in PENDING:
-        return [Action.ROLLBACK if view.good else Action.UNLOCK]
+        return [Action.ROLLBACK if view.last_deployed else Action.UNLOCK]
     return [Action.ROLLBACK if view.status in ("failed", "unknown") else Action.RESTORE]
 
 
@@ -119,10 +121,12 @@ def _refusal(message: str) -> click.exceptions.Exit:
     return click.exceptions.Exit(REFUSED)
 
 
-def _leave_an_event(guard: Guard, proposal: Proposal, outcome: Outcome) -> None:
+def _leave_an_event(reconciler: Reconciler, proposal: Proposal, outcome: Outcome) -> None:
     """Where a daemon uses the store, it tells the receivers and writes the Event."""
-    ledger = guard.ledger
-    if ledger.store.settings is None:
-        events = Events(guard.collector.api, lambda release: event_subjects(ledger.store, ledger.get(release)))
+    cache = reconciler.cache
+    if cache.store.settings is None:
+        events = EventNotifier(
+            reconciler.collector.api, lambda release: event_subjects(cache.store, cache.get(release))
+        )
         with suppress(GuardianError):
             events.send([Notice("repair", proposal.finding, time.time(), (), repair=outcome)])

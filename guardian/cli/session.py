@@ -7,7 +7,7 @@ from pathlib import Path
 
 from guardian.collect.scan import Collector
 from guardian.detect.hints import Hints
-from guardian.engine.guard import Guard
+from guardian.engine.reconciler import Reconciler
 from guardian.kube.api import Api
 from guardian.kube.login import log_in
 from guardian.model.errors import GuardianError
@@ -16,9 +16,9 @@ from guardian.model.memory import Memory
 from guardian.model.snapshot import Gap, Scope
 from guardian.rules.load import load_rules, saved_rules
 from guardian.store.base import Store
+from guardian.store.cache import MemoryCache
 from guardian.store.choose import Use, open_store
 from guardian.store.cluster import ClusterStore
-from guardian.store.ledger import Ledger
 
 
 @dataclass
@@ -39,36 +39,38 @@ class Session:
         context = self.api.login.context if self.api.login.kubeconfig else ""
         return Hints(context, self.kubeconfig or "", "" if self.state in ("auto", "none") else self.state)
 
-    def ledger(self, use: Use) -> Ledger:
+    def cache(self, use: Use) -> MemoryCache:
         store = open_store(self.state, lambda: self.api, use)
         self._stores.append(store)
-        return Ledger(store, self.namespaces, saving=not (use is Use.CHECK and isinstance(store, ClusterStore)))
+        return MemoryCache(store, self.namespaces, saving=not (use is Use.CHECK and isinstance(store, ClusterStore)))
 
-    def guard(
+    def reconciler(
         self,
         name: str = "",
         selector: str = "",
         progress: Callable[[str], None] = lambda what: None,
         use: Use = Use.CHECK,
-    ) -> Guard:
+    ) -> Reconciler:
         rules = load_rules(self.rules_path)
         collector = Collector(self.api, Scope(self.namespaces, name, selector), progress)
-        ledger = self.ledger(use)
-        if self.rules_path is None and (settings := ledger.store.settings):
-            rules = saved_rules(settings.rules, ledger.store.name)
-        return Guard(collector, ledger, rules, self.hints)
+        cache = self.cache(use)
+        if self.rules_path is None and (settings := cache.store.settings):
+            rules = saved_rules(settings.rules, cache.store.name)
+        return Reconciler(collector, cache, rules, self.hints)
 
-    def remembered(self, guard: Guard, suffices: Callable[[Memory], bool]) -> ReleaseId:
+    def remembered(self, reconciler: Reconciler, suffices: Callable[[Memory], bool]) -> ReleaseId:
         """The one release of the guard's scope. It looks only if memory does not suffice, as these rules may differ."""
-        memories = {release: m for release, m in guard.ledger.memories().items() if guard.scope.covers(release)}
-        store = guard.ledger.store
+        memories = {
+            release: m for release, m in reconciler.cache.memories().items() if reconciler.scope.covers(release)
+        }
+        store = reconciler.cache.store
         guarded = store.settings.namespaces if store.settings else ()
         if guarded and not set(self.namespaces) <= set(guarded):
             raise GuardianError(
                 f"the daemon of {store.name} guards only {', '.join(guarded)}; choose another with --state"
             )
-        unknown = () if any(map(suffices, memories.values())) else guard.look().unknown
-        found = self.the_one(guard.scope.name, [*memories, *guard.known()], unknown)
+        unknown = () if any(map(suffices, memories.values())) else reconciler.reconcile().unknown
+        found = self.the_one(reconciler.scope.name, [*memories, *reconciler.known()], unknown)
         if found in store.unreadable:
             raise GuardianError(store.unreadable[found])
         return found
@@ -76,8 +78,8 @@ class Session:
     def the_one(self, name: str, candidates: Iterable[ReleaseId], unknown: Iterable[Gap] = ()) -> ReleaseId:
         found = sorted({release for release in candidates if Scope(self.namespaces, name).covers(release)})
         if len(found) > 1:
-            places = ", ".join(release.namespace for release in found)
-            raise GuardianError(f"several namespaces hold a release named {name}: {places}; choose one with -n")
+            namespaces = ", ".join(release.namespace for release in found)
+            raise GuardianError(f"several namespaces hold a release named {name}: {namespaces}; choose one with -n")
         if found:
             return found[0]
         for gap in unknown:

@@ -12,17 +12,17 @@ from guardian.kube.errors import Forbidden, NotFound
 from guardian.model import ids
 from guardian.model.fields import Json, mapping, moment, texts
 from guardian.model.ids import Kind, ObjectId, annotated_release, group_of
-from guardian.model.snapshot import Live, Sighting, Unseen
+from guardian.model.snapshot import LiveObject, Lookup, Unseen
 
 HELMS_OBJECTS = f"{ids.HELM_LABEL}=Helm"
 
 
-def see(kind: Kind, obj: Json) -> tuple[ObjectId, Live]:
+def see(kind: Kind, obj: Json) -> tuple[ObjectId, LiveObject]:
     metadata = obj["metadata"]
     annotations = metadata.get("annotations") or {}
     # ReplicaSets copy their Deployment's annotations; hooks and kept objects outlive a release by design.
     free = not (metadata.get("ownerReferences") or ids.RESOURCE_POLICY in annotations or ids.HOOK in annotations)
-    return ObjectId(*kind, metadata.get("namespace", ""), metadata.get("name", "")), Live(
+    return ObjectId(*kind, metadata.get("namespace", ""), metadata.get("name", "")), LiveObject(
         metadata.get("uid", ""),
         moment(metadata, "deletionTimestamp"),
         texts(metadata, "finalizers"),
@@ -39,14 +39,14 @@ class Objects:
         self._reader, self._discovery = reader, discovery
         self._resources: dict[Kind, Resource | Unseen] = {}
         self._served: dict[tuple[str, str], bool | Unseen] = {}
-        self._places: dict[tuple[Kind, str | None], Unseen] = {}  # what not being in `live` means there
+        self._listed: dict[tuple[Kind, str | None], Unseen] = {}  # what not being in `live` means there
         self._verdicts: dict[ObjectId, Unseen] = {}
-        self.live: dict[ObjectId, Live] = {}
+        self.live: dict[ObjectId, LiveObject] = {}
 
     @property
     def searched(self) -> bool:
         """Whether every list of the survey succeeded, so that finding no orphan means something."""
-        return self._discovery is not None and Unseen.UNKNOWN not in self._places.values()
+        return self._discovery is not None and Unseen.UNKNOWN not in self._listed.values()
 
     @property
     def resources(self) -> dict[Kind, Resource]:
@@ -74,22 +74,22 @@ class Objects:
         resource = self.resource(Kind(group, kind), api_version)
         return ObjectId(group, kind, namespace if isinstance(resource, Unseen) or resource.namespaced else "", name)
 
-    def sighting(self, obj: ObjectId) -> Sighting:
+    def lookup(self, obj: ObjectId) -> Lookup:
         if found := self.live.get(obj) or self._verdicts.get(obj):
             return found
         kind = obj.type
         if isinstance(resource := self._resources.get(kind, Unseen.UNKNOWN), Unseen):
             return resource
-        return self._places.get((kind, obj.namespace)) or self._places.get((kind, None), Unseen.UNKNOWN)
+        return self._listed.get((kind, obj.namespace)) or self._listed.get((kind, None), Unseen.UNKNOWN)
 
-    def survey(self, kind: Kind, places: Iterable[str | None], *, cached: bool) -> None:
+    def survey(self, kind: Kind, namespaces: Iterable[str | None], *, cached: bool) -> None:
         """Lists what carries Helm's label. It cannot prove an absence: the label may be gone, or the cache stale."""
         resource = self.resource(kind)
         if isinstance(resource, Unseen):
             return
-        for place in places if resource.namespaced else [None]:
-            found = self._list(resource, kind, place, labels=HELMS_OBJECTS, cached=cached)
-            self._places[kind, place] = found if isinstance(found, Unseen) else Unseen.ABSENT
+        for namespace in namespaces if resource.namespaced else [None]:
+            found = self._list(resource, kind, namespace, labels=HELMS_OBJECTS, cached=cached)
+            self._listed[kind, namespace] = found if isinstance(found, Unseen) else Unseen.ABSENT
             self.live.update(() if isinstance(found, Unseen) else found)
 
     def confirm(self, doubted: Collection[ObjectId]) -> None:
@@ -105,10 +105,12 @@ class Objects:
                 for obj in objects:
                     self._settle([obj], self._list(resource, kind, obj.namespace, fields=named(obj.name)))
                 continue
-            for place in self._reader.places({obj.namespace for obj in objects}):
-                self._settle([o for o in objects if place in (None, o.namespace)], self._list(resource, kind, place))
+            for namespace in self._reader.namespaces_to_list({obj.namespace for obj in objects}):
+                self._settle(
+                    [o for o in objects if namespace in (None, o.namespace)], self._list(resource, kind, namespace)
+                )
 
-    def _settle(self, objects: Iterable[ObjectId], found: dict[ObjectId, Live] | Unseen) -> None:
+    def _settle(self, objects: Iterable[ObjectId], found: dict[ObjectId, LiveObject] | Unseen) -> None:
         for obj in objects:
             if not isinstance(found, Unseen) and obj in found:
                 self.live[obj] = found[obj]
@@ -120,14 +122,14 @@ class Objects:
         self,
         resource: Resource,
         kind: Kind,
-        place: str | None,
+        namespace: str | None,
         labels: str = "",
         fields: str = "",
         cached: bool = False,
-    ) -> dict[ObjectId, Live] | Unseen:
+    ) -> dict[ObjectId, LiveObject] | Unseen:
         found = self._reader.read(
             resource,
-            place,
+            namespace,
             partial(see, kind),
             labels=labels,
             fields=fields,
@@ -138,14 +140,14 @@ class Objects:
         return found if isinstance(found, Unseen) else dict(found)
 
 
-NamespaceSighting = tuple[Sighting, dict[str, str] | None]
+NamespaceLookup = tuple[Lookup, dict[str, str] | None]
 
 
-def read_namespaces(reader: Reader, names: Collection[str]) -> dict[str, NamespaceSighting]:
-    def digest(obj: Json) -> tuple[str, NamespaceSighting]:
+def read_namespaces(reader: Reader, names: Collection[str]) -> dict[str, NamespaceLookup]:
+    def digest(obj: Json) -> tuple[str, NamespaceLookup]:
         return obj["metadata"]["name"], (see(ids.NAMESPACE, obj)[1], mapping(obj, "metadata", "labels"))
 
-    def one(name: str) -> list[tuple[str, NamespaceSighting]]:
+    def one(name: str) -> list[tuple[str, NamespaceLookup]]:
         try:
             return [digest(obj) for obj in reader.api.items(NAMESPACES, fields=named(name))]
         except Forbidden:
@@ -154,12 +156,14 @@ def read_namespaces(reader: Reader, names: Collection[str]) -> dict[str, Namespa
             except NotFound:
                 return []
 
-    result: dict[str, NamespaceSighting] = {}
-    for place in reader.places(names):
-        if place is None:
+    result: dict[str, NamespaceLookup] = {}
+    for namespace in reader.namespaces_to_list(names):
+        if namespace is None:
             found = reader.read(NAMESPACES, None, digest)
         else:
-            found = reader.attempt(f"the namespace {place}", partial(one, place), outside=bool(reader.scope.namespaces))
+            found = reader.attempt(
+                f"the namespace {namespace}", partial(one, namespace), outside=bool(reader.scope.namespaces)
+            )
         seen, otherwise = ({}, found) if isinstance(found, Unseen) else (dict(found), Unseen.ABSENT)
-        result.update({name: seen.get(name, (otherwise, None)) for name in ([place] if place else names)})
+        result.update({name: seen.get(name, (otherwise, None)) for name in ([namespace] if namespace else names)})
     return result

@@ -15,7 +15,7 @@ from guardian.model.fields import Json, controller, dig, mapping, text
 from guardian.model.health import Diagnosis, Health
 from guardian.model.ids import ObjectId
 from guardian.model.selector import parse_selector, selects
-from guardian.model.snapshot import Live, Unseen
+from guardian.model.snapshot import LiveObject, Unseen
 from guardian.model.times import MINUTE
 
 PODS = Resource("v1", "Pod", "pods")
@@ -33,7 +33,7 @@ def looks_unhealthy(obj: ObjectId, health: Health, *, was_failing: bool) -> bool
     return health.short or health.suspect or health.failed or surging or flapped or was_failing
 
 
-def examine(reader: Reader, workloads: Mapping[ObjectId, Live]) -> dict[ObjectId, Live]:
+def examine(reader: Reader, workloads: Mapping[ObjectId, LiveObject]) -> dict[ObjectId, LiveObject]:
     """The same workloads, with what their pods and Events say."""
     pods = _read_pods(reader, workloads)
     unwell = {obj: [pod for pod in found if unready_since(pod) or diagnose_pod(pod, ())] for obj, found in pods.items()}
@@ -63,7 +63,7 @@ def examine(reader: Reader, workloads: Mapping[ObjectId, Live]) -> dict[ObjectId
     return examined
 
 
-def _read_pods(reader: Reader, workloads: Mapping[ObjectId, Live]) -> dict[ObjectId, list[Json]]:
+def _read_pods(reader: Reader, workloads: Mapping[ObjectId, LiveObject]) -> dict[ObjectId, list[Json]]:
     """Leaves out a workload whose pods could not be read."""
     pods: dict[ObjectId, list[Json]] = {obj: [] for obj in workloads}
     selectors = {obj: _selector(live) for obj, live in workloads.items() if obj.type == ids.POD or _selector(live)}
@@ -71,14 +71,14 @@ def _read_pods(reader: Reader, workloads: Mapping[ObjectId, Live]) -> dict[Objec
     for obj in selectors:
         by_namespace[obj.namespace].append(obj)
 
-    def read(among: Collection[ObjectId], place: str | None, labels: str = "", fields: str = "") -> None:
+    def read(among: Collection[ObjectId], namespace: str | None, labels: str = "", fields: str = "") -> None:
         def sort(pod: Json) -> None:
             for obj in by_namespace.get(text(pod, "metadata", "namespace"), ()):
                 if obj in among and _belongs(pod, obj, selectors[obj]) and counts(pod):
                     pod["metadata"].pop("managedFields", None)
                     pods[obj].append(pod)
 
-        if isinstance(reader.read(PODS, place, sort, labels=labels, fields=fields, whole=True), Unseen):
+        if isinstance(reader.read(PODS, namespace, sort, labels=labels, fields=fields, whole=True), Unseen):
             for obj in among:
                 del pods[obj]
 
@@ -86,12 +86,12 @@ def _read_pods(reader: Reader, workloads: Mapping[ObjectId, Live]) -> dict[Objec
         for obj, selector in selectors.items():
             read([obj], obj.namespace, selector, "" if selector else named(obj.name))
     else:
-        for place in reader.places(by_namespace):
-            read({obj for obj in selectors if place in (None, obj.namespace)}, place)
+        for namespace in reader.namespaces_to_list(by_namespace):
+            read({obj for obj in selectors if namespace in (None, obj.namespace)}, namespace)
     return pods
 
 
-def _selector(live: Live) -> str:
+def _selector(live: LiveObject) -> str:
     try:
         return live.health.selector if live.health and parse_selector(live.health.selector) else ""
     except ValueError:
@@ -112,7 +112,7 @@ def _belongs(pod: Json, obj: ObjectId, selector: str) -> bool:
     return owned and selects(selector, mapping(pod, "metadata", "labels"))
 
 
-def _lacks_pods(obj: ObjectId, live: Live, pods: list[Json]) -> bool:
+def _lacks_pods(obj: ObjectId, live: LiveObject, pods: list[Json]) -> bool:
     """Deployments and ReplicaSets say in their status that pods are refused. Others say it only in Events."""
     if live.health is None or live.health.finished:
         return False
@@ -139,9 +139,11 @@ def _read_events(reader: Reader, subjects: Collection[tuple[str, str]]) -> dict[
             found.setdefault(uid, []).append(read_event(event))
 
     lists: list[tuple[str | None, str]] = [(namespace, f"involvedObject.uid={uid}") for namespace, uid in subjects]
-    for place, fields in lists if len(lists) <= FEW else [(place, "") for place in reader.places(events)]:
-        if isinstance(reader.read(EVENTS, place, sort, fields=fields, whole=True), Unseen):
-            events.update({namespace: None for namespace in events if place in (None, namespace)})
+    for namespace, fields in (
+        lists if len(lists) <= FEW else [(namespace, "") for namespace in reader.namespaces_to_list(events)]
+    ):
+        if isinstance(reader.read(EVENTS, namespace, sort, fields=fields, whole=True), Unseen):
+            events.update({name: None for name in events if namespace in (None, name)})
     return events
 
 

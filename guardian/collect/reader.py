@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 # Up to this many things are read one by one. Past it one wider list is cheaper, and keeps the requests bounded.
 FEW = 4
-_PATIENCE = 2  # timeouts or broken connections, before the scan stops asking
+_MOST_FAILURES = 2  # timeouts or broken connections, before the scan stops asking
 
 
 class Reader:
@@ -35,7 +35,7 @@ class Reader:
         self._strikes = 0
         self._last_error: ApiError | None = None
 
-    def places(self, namespaces: Collection[str] | None = None) -> list[str | None]:
+    def namespaces_to_list(self, namespaces: Collection[str] | None = None) -> list[str | None]:
         """Where to list, to cover these namespaces or the whole scope. None is the whole cluster."""
         if namespaces is None:
             return list(self.scope.namespaces) or [None]
@@ -73,7 +73,7 @@ class Reader:
     def attempt(self, what: str, request: Callable[[], T], *, outside: bool = False) -> T | Unseen:
         self._progress(what)
         try:
-            if self._last_error and self._strikes >= _PATIENCE:
+            if self._last_error and self._strikes >= _MOST_FAILURES:
                 raise self._last_error.with_traceback(None)
             return request()
         except ApiError as error:

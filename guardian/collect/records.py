@@ -28,17 +28,21 @@ class RecordIndex:
         if release in self.found:
             return self.found[release]
         drivers = [driver] if driver else DRIVERS
-        return None if any((d, place) in self.failed for d in drivers for place in (None, release.namespace)) else ()
+        return (
+            None
+            if any((d, namespace) in self.failed for d in drivers for namespace in (None, release.namespace))
+            else ()
+        )
 
 
 def list_records(reader: Reader, only: Collection[ReleaseId] | None, *, cached: bool) -> RecordIndex:
     index = RecordIndex()
     for driver in DRIVERS:
         grouped: dict[ReleaseId, list[Record]] = defaultdict(list)
-        for place in reader.places(None if only is None else {release.namespace for release in only}):
+        for namespace in reader.namespaces_to_list(None if only is None else {release.namespace for release in only}):
             headers = reader.read(
                 RECORDS[driver],
-                place,
+                namespace,
                 partial(read_header, driver=driver, brief=cached),
                 what=f"Helm's records ({RECORDS[driver]})",
                 labels=_selector(reader, only),
@@ -46,7 +50,7 @@ def list_records(reader: Reader, only: Collection[ReleaseId] | None, *, cached: 
                 reusable=cached,
             )
             if isinstance(headers, Unseen):
-                index.failed.add((driver, place))
+                index.failed.add((driver, namespace))
                 continue
             index.listed |= driver == "secret"
             for header in headers:
@@ -59,7 +63,7 @@ def list_records(reader: Reader, only: Collection[ReleaseId] | None, *, cached: 
     return index
 
 
-def last_deployed(records: tuple[Record, ...], memory: Memory | None) -> Record | None:
+def find_last_deployed(records: tuple[Record, ...], memory: Memory | None) -> Record | None:
     """In mid-upgrade and after a failed rollback no record says `deployed`; then memory or `superseded` tells."""
     remembered = memory.deployed_uid if memory else ""
     for fits in (
@@ -106,9 +110,9 @@ class Bodies:
             bulk = {r.release for r in wanted.values() if r.driver == driver and r.status != "superseded"}
             if len(bulk) > FEW:
                 labels = _selector(reader, bulk) + ",status!=superseded"
-                for place in reader.places({release.namespace for release in bulk}):
-                    if isinstance(read(place, labels=labels, cached=cached), Unseen):
-                        failed.update(r.release for r in wanted.values() if place in (None, r.release.namespace))
+                for namespace in reader.namespaces_to_list({release.namespace for release in bulk}):
+                    if isinstance(read(namespace, labels=labels, cached=cached), Unseen):
+                        failed.update(r.release for r in wanted.values() if namespace in (None, r.release.namespace))
             for record in [r for r in wanted.values() if r.driver == driver and r.release not in failed]:
                 if isinstance(read(record.release.namespace, fields=named(record.name)), Unseen):
                     failed.add(record.release)

@@ -8,7 +8,7 @@ from guardian.collect.managers import k3s_releases, manager_of
 from guardian.collect.objects import Objects, read_namespaces
 from guardian.collect.pods import examine, looks_unhealthy
 from guardian.collect.reader import Reader
-from guardian.collect.records import Bodies, RecordIndex, last_deployed, list_records
+from guardian.collect.records import Bodies, RecordIndex, find_last_deployed, list_records
 from guardian.kube.api import Resource
 from guardian.kube.discovery import Discovery
 from guardian.model import ids
@@ -16,8 +16,8 @@ from guardian.model.attempt import Act
 from guardian.model.finding import Check
 from guardian.model.ids import Kind, ObjectId, ReleaseId
 from guardian.model.memory import Memory
-from guardian.model.record import LEAVING, Body, Declared, Record
-from guardian.model.snapshot import Live, ReleaseView, Unseen
+from guardian.model.record import LEAVING, Body, DeclaredObject, Record
+from guardian.model.snapshot import LiveObject, ReleaseView, Unseen
 
 _ORPHAN_KINDS = (ids.DEPLOYMENT, ids.STATEFUL_SET, ids.DAEMON_SET, ids.CRON_JOB, ids.SERVICE)
 
@@ -69,34 +69,36 @@ class Round:
             memory = self._memories.get(release)
             records = self.index.of(release, memory.driver if memory else None)
             if records:
-                speaking[release] = records[-1], last_deployed(records, memory)
+                speaking[release] = records[-1], find_last_deployed(records, memory)
             elif records is not None:
                 self.views[release] = ReleaseView(release, known=True)
         wanted = [record for pair in speaking.values() for record in pair if record]
         failed = self._bodies.fetch(self._reader, wanted, cached=self._cached)
-        for release, (newest, good) in speaking.items():
-            body, good_body = self._bodies.of(newest), self._bodies.of(good)
-            known = body is not None and (good is None or good_body is not None)
+        for release, (newest, last_deployed) in speaking.items():
+            body, last_deployed_body = self._bodies.of(newest), self._bodies.of(last_deployed)
+            known = body is not None and (last_deployed is None or last_deployed_body is not None)
             if release not in failed and (not known or newest.labels is None):
                 self.moving.add(release)
-            self.views[release] = ReleaseView(release, known, self.index.found[release], body, good, good_body)
+            self.views[release] = ReleaseView(
+                release, known, self.index.found[release], body, last_deployed, last_deployed_body
+            )
 
     def _declare(self, view: ReleaseView, k3s: set[ReleaseId] | None) -> None:
         release, objects = view.release, self._objects
 
-        def identify(obj: Declared, body: Body) -> ObjectId:
+        def identify(obj: DeclaredObject, body: Body) -> ObjectId:
             namespace = obj.namespace or body.namespace or release.namespace
             return objects.identify(obj.api_version, obj.kind, namespace, obj.name)
 
-        def declared(body: Body | None) -> dict[ObjectId, Declared]:
+        def declared(body: Body | None) -> dict[ObjectId, DeclaredObject]:
             return {identify(obj, body): obj for obj in body.objects} if body else {}
 
         newest = declared(view.body)
-        good = newest if view.good_body is view.body else declared(view.good_body)
+        last_deployed = newest if view.last_deployed_body is view.body else declared(view.last_deployed_body)
         hooks = {identify(hook.object, view.body): hook for hook in view.body.hooks} if view.body else {}
         apis = {api: objects.unserved(*api) for api in {(obj.api_version, obj.kind) for obj in newest.values()}}
         wanted = self._wanted[release]
-        wanted.update(newest, good)
+        wanted.update(newest, last_deployed)
         wanted.update(ObjectId(*ids.SERVICE_ACCOUNT, o.namespace, d.account) for o, d in newest.items() if d.account)
         if view.status != "deployed":
             wanted.update(obj for obj, hook in hooks.items() if hook.started and obj.name)
@@ -106,14 +108,14 @@ class Round:
             objects.resource(ids.NAMESPACE)
             wanted.add(namespace)
         # Looking for what is known to be gone is worth its requests only when someone asks about this release.
-        if view.good is None and (not memory.removal or self._reader.scope.name):
+        if view.last_deployed is None and (not memory.removal or self._reader.scope.name):
             for remembered in memory.objects:
                 objects.resource(remembered.id.type, remembered.api_version)
                 wanted.add(remembered.id)
         self.views[release] = replace(
             view,
             declared=newest,
-            good_declared=good,
+            last_deployed_declared=last_deployed,
             hooks=hooks,
             unserved={api: unserved for api, unserved in apis.items() if unserved is not False},
             manager=manager_of(release, view.records[-1] if view.records else None, view.body, k3s),
@@ -131,8 +133,8 @@ class Round:
             for kind in {*_ORPHAN_KINDS, *namespaces}:
                 namespaces[kind] |= searched
         for kind, names in namespaces.items():
-            places = self._reader.places(None if self._cached and not scope.namespaces else names - {""})
-            self._objects.survey(kind, places, cached=self._cached)
+            to_list = self._reader.namespaces_to_list(None if self._cached and not scope.namespaces else names - {""})
+            self._objects.survey(kind, to_list, cached=self._cached)
 
     def _recordless(self) -> list[ReleaseView]:
         return [view for view in self._known() if not view.records]
@@ -170,9 +172,9 @@ class Round:
             odd = [
                 obj
                 for obj in self._wanted[view.release]
-                if (seen := objects.sighting(obj)) is Unseen.ABSENT
+                if (seen := objects.lookup(obj)) is Unseen.ABSENT
                 or obj in missed  # a stale cache would bring it back
-                or (isinstance(seen, Live) and (seen.deleting or (uids.get(obj) or seen.uid) != seen.uid))
+                or (isinstance(seen, LiveObject) and (seen.deleting or (uids.get(obj) or seen.uid) != seen.uid))
             ]
             doubted.update(odd)
             if odd or view.unserved or self._surprises(view, memory):
@@ -186,16 +188,19 @@ class Round:
         objects.confirm([o for v in self._recordless() for o in self._wanted[v.release] if o in objects.live])
         for view in self._known():
             namespace, labels = namespaces[view.release.namespace]
-            sightings = {obj: objects.sighting(obj) for obj in self._wanted[view.release]}
+            lookups = {obj: objects.lookup(obj) for obj in self._wanted[view.release]}
             self.views[view.release] = replace(
-                view, objects=sightings, namespace=namespace, namespace_labels=labels, searched=objects.searched
+                view, objects=lookups, namespace=namespace, namespace_labels=labels, searched=objects.searched
             )
 
-    def _unhealthy(self) -> dict[ObjectId, Live]:
+    def _unhealthy(self) -> dict[ObjectId, LiveObject]:
         unhealthy = {}
         for view in self._known():
             memory = self._memories.get(view.release)
-            for obj in (*view.hooks, *(() if view.status in LEAVING else {**view.good_declared, **view.declared})):
+            for obj in (
+                *view.hooks,
+                *(() if view.status in LEAVING else {**view.last_deployed_declared, **view.declared}),
+            ):
                 seen = self._objects.live.get(obj) if obj in self._wanted[view.release] else None
                 if seen and seen.health and not seen.deleting:
                     was_failing = bool(memory and memory.finding(Check.WORKLOAD_FAILING, obj))

@@ -61,7 +61,7 @@ class Backoff:
         self._next = self._until = 0.0
 
 
-class Pulses:
+class Heartbeats:
     def __init__(self) -> None:
         self._last: dict[int, tuple[str, float]] = {}
 

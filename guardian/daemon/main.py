@@ -12,15 +12,15 @@ from typing import Any, TypeVar
 from aiohttp import web
 
 from guardian import __version__
-from guardian.admission.desk import Desk
+from guardian.admission.handler import AdmissionHandler
 from guardian.daemon import logs
 from guardian.daemon.config import Config
 from guardian.daemon.logs import log
 from guardian.daemon.loops import Backoff
 from guardian.daemon.replica import Replica
 from guardian.daemon.routes import application
-from guardian.daemon.rulebook import Rulebook
-from guardian.daemon.webhook import Webhook
+from guardian.daemon.rules_file import RulesFile
+from guardian.daemon.webhook import AdmissionServer
 from guardian.kube.api import Api
 from guardian.kube.errors import ApiError, Forbidden
 from guardian.model.errors import GuardianError
@@ -38,8 +38,8 @@ def run(api: Api, config: Config) -> None:
 class _Daemon:
     def __init__(self, api: Api, config: Config) -> None:
         self._api, self._config = api, config
-        self._rulebook = Rulebook(config.rules, has_webhook=config.webhook is not None)
-        self._webhook = Webhook(config.webhook, self._desk) if config.webhook else None
+        self._rules_file = RulesFile(config.rules, has_webhook=config.webhook is not None)
+        self._webhook = AdmissionServer(config.webhook, self._handler) if config.webhook else None
         self._replica: Replica | None = None
 
     async def serve(self) -> None:
@@ -67,7 +67,7 @@ class _Daemon:
         while self._replica is None:
             try:
                 store = open_store(self._config.state, lambda: self._api, Use.RUN)
-                self._replica = Replica(self._api, self._config, self._rulebook, store, port)
+                self._replica = Replica(self._api, self._config, self._rules_file, store, port)
             except GuardianError as error:
                 cause = error if isinstance(error, ApiError) else error.__context__
                 if not isinstance(cause, ApiError) or isinstance(cause, Forbidden) or cause.status == 404:
@@ -80,8 +80,8 @@ class _Daemon:
         if self._webhook:
             self._replica.every(1, "the webhook's certificate", self._webhook.credentials.reload)
 
-    def _desk(self) -> Desk | None:
-        return self._replica.desk if self._replica else None
+    def _handler(self) -> AdmissionHandler | None:
+        return self._replica.handler if self._replica else None
 
 
 async def _listen(app: web.Application, address: tuple[str, int], tls: ssl.SSLContext | None = None) -> int:

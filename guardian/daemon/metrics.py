@@ -40,19 +40,19 @@ class _Metrics(Collector):
         yield _metric("admission_requests_total", "Requests to the admission webhook.", results)
         if replica is None:
             return
-        yield _metric("rules_reload_success", "0 while the rules on disk are refused.", replica.rulebook.sound)
-        yield _metric("rules_reloads_total", "Reloads of the rules that succeeded.", replica.rulebook.reloads)
-        yield _metric("store_unsaved", "Releases whose memory could not be saved.", replica.ledger.unsaved)
+        yield _metric("rules_reload_success", "0 while the rules on disk are refused.", replica.rules_file.sound)
+        yield _metric("rules_reloads_total", "Reloads of the rules that succeeded.", replica.rules_file.reloads)
+        yield _metric("store_unsaved", "Releases whose memory could not be saved.", replica.cache.unsaved)
         if leading:
             yield from _releases(replica)
-            yield from _patrol(replica)
+            yield from _scans(replica)
             yield from _receivers(replica)
             yield from _repairs(replica)
 
 
 def _releases(replica: Replica) -> Iterator[Metric]:
     findings, statuses, revisions = [], [], []
-    for release, memory in replica.ledger.memories().items():
+    for release, memory in replica.cache.memories().items():
         extra = {notice.finding.key: notice.labels for notice in memory.announced}
         findings += [(extra.get(f.key, {}) | finding_labels(f), 1) for f in memory.findings if f.state == "firing"]
         if memory.has_records:
@@ -65,20 +65,20 @@ def _releases(replica: Replica) -> Iterator[Metric]:
     yield _metric("release_revision", "A release's newest revision.", revisions)
 
 
-def _patrol(replica: Replica) -> Iterator[Metric]:
-    patrol = replica.patrol
-    if patrol.last_scan_at:
+def _scans(replica: Replica) -> Iterator[Metric]:
+    controller = replica.controller
+    if controller.last_scan_at:
         yield _metric(
-            "last_scan_timestamp_seconds", "The end of the last scan that listed the records.", patrol.last_scan_at
+            "last_scan_timestamp_seconds", "The end of the last scan that listed the records.", controller.last_scan_at
         )
-        yield _metric("scan_duration_seconds", "How long that scan took.", patrol.scan_seconds)
+        yield _metric("scan_duration_seconds", "How long that scan took.", controller.scan_seconds)
     yield _metric("scan_interval_seconds", "The time between full scans.", replica.config.interval)
-    yield _metric("scan_unknown", "What the last scan could not read.", len(replica.guard.last_scan.unknown))
-    yield _metric("scans_total", "Full scans.", [({"result": result}, n) for result, n in patrol.scans.items()])
+    yield _metric("scan_unknown", "What the last scan could not read.", len(replica.reconciler.last_scan.unknown))
+    yield _metric("scans_total", "Full scans.", [({"result": result}, n) for result, n in controller.scans.items()])
     # Under -n, a forbidden watch outside those namespaces is as expected as a skipped read.
     scope = replica.config.namespaces
     watches = [
-        w for w in patrol.lookout.watches.all() if not (w.forbidden and scope and w.subject.namespace not in scope)
+        w for w in controller.triggers.watches.all() if not (w.forbidden and scope and w.subject.namespace not in scope)
     ]
     labelled = [({"watch": watch.name}, watch) for watch in watches]
     yield _metric("watch_up", "1 while a watch is open.", [(labels, watch.up) for labels, watch in labelled])
@@ -86,17 +86,15 @@ def _patrol(replica: Replica) -> Iterator[Metric]:
 
 
 def _receivers(replica: Replica) -> Iterator[Metric]:
-    couriers = [({"receiver": name}, courier) for name, courier in replica.couriers.by_name.items()]
-    yield _metric(
-        "receiver_up", "0 while a receiver's last try has failed.", [(labels, c.up) for labels, c in couriers]
-    )
-    yield _metric("notifications_pending", "Notices not yet delivered.", [(k, len(c.waiting())) for k, c in couriers])
-    results = [(labels | {"result": result}, n) for labels, c in couriers for result, n in c.results.items()]
+    senders = [({"receiver": name}, sender) for name, sender in replica.senders.by_name.items()]
+    yield _metric("receiver_up", "0 while a receiver's last try has failed.", [(labels, c.up) for labels, c in senders])
+    yield _metric("notifications_pending", "Notices not yet delivered.", [(k, len(c.waiting())) for k, c in senders])
+    results = [(labels | {"result": result}, n) for labels, c in senders for result, n in c.results.items()]
     yield _metric("notifications_total", "Notices sent or rejected, and tries that failed.", results)
 
 
 def _repairs(replica: Replica) -> Iterator[Metric]:
-    backups = replica.patrol.backups
+    backups = replica.controller.backups
     repairs = [({"action": str(action), "result": result}, n) for (action, result), n in replica.repairs.items()]
     yield _metric("repairs_total", "Repairs, by rule or by hand.", repairs)
     yield _metric("backup_bytes", "The size of all backups.", backups.size)

@@ -11,16 +11,16 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from guardian.daemon.metrics import registry_for
 from guardian.daemon.replica import Replica
-from guardian.daemon.webhook import Webhook
+from guardian.daemon.webhook import AdmissionServer
 from guardian.model.ids import ReleaseId
 from guardian.model.report import report_json
-from guardian.page.board import Board
+from guardian.page.data import PageData
 from guardian.page.overview import overview
 from guardian.page.release import no_such_release, release_page
 from guardian.page.render import HEADERS
 
 
-def application(current: Callable[[], Replica | None], webhook: Webhook | None) -> web.Application:
+def application(current: Callable[[], Replica | None], webhook: AdmissionServer | None) -> web.Application:
     """`current` gives None until the store could be opened."""
     registry = registry_for(current, webhook.results if webhook else {})
     drawing = asyncio.Lock()  # one page at a time, so that readers cannot take the threads that /metrics needs
@@ -36,7 +36,7 @@ def application(current: Callable[[], Replica | None], webhook: Webhook | None) 
 
     async def health(request: web.Request) -> web.Response:
         replica = current()
-        if hung := replica and replica.pulses.hung(time.monotonic()):
+        if hung := replica and replica.heartbeats.hung(time.monotonic()):
             return web.Response(status=503, text=f"hung: {', '.join(hung)}\n")
         return web.Response(text="ok\n")
 
@@ -62,24 +62,24 @@ def application(current: Callable[[], Replica | None], webhook: Webhook | None) 
 
 
 def _page(replica: Replica, request: web.Request) -> tuple[int, str]:
-    board = _board(replica)
+    data = _page_data(replica)
     if not request.match_info:
-        return 200, overview(board, request.query)
+        return 200, overview(data, request.query)
     release = ReleaseId(**request.match_info)
-    html = release_page(board, release, request.query)
-    return (200, html) if html else (404, no_such_release(board, release))
+    html = release_page(data, release, request.query)
+    return (200, html) if html else (404, no_such_release(data, release))
 
 
-def _board(replica: Replica) -> Board:
-    guard = replica.guard
-    return Board(
+def _page_data(replica: Replica) -> PageData:
+    reconciler = replica.reconciler
+    return PageData(
         report=replica.report(),
-        memories={r: memory for r, memory in replica.ledger.memories().items() if guard.scope.covers(r)},
-        views=guard.views,
-        hints=guard.hints,
-        server=urlsplit(guard.collector.api.server).netloc.rpartition("@")[2],
-        namespaces=guard.scope.namespaces,
-        last_scan_at=replica.patrol.last_scan_at,
+        memories={r: memory for r, memory in replica.cache.memories().items() if reconciler.scope.covers(r)},
+        views=reconciler.views,
+        hints=reconciler.hints,
+        server=urlsplit(reconciler.collector.api.server).netloc.rpartition("@")[2],
+        namespaces=reconciler.scope.namespaces,
+        last_scan_at=replica.controller.last_scan_at,
         interval=replica.config.interval,
         standby=not replica.leading,
     )

@@ -8,22 +8,22 @@ from guardian.daemon.logs import log
 from guardian.daemon.loops import Backoff, keep_running
 from guardian.kube.api import Api
 from guardian.kube.errors import ApiError, Expired, Forbidden
-from guardian.kube.watch import Subject, current_version, watch
+from guardian.kube.watch import WatchTarget, current_version, watch
 from guardian.model.fields import Json, text
 from guardian.model.times import MINUTE
 
-OnEvent = Callable[[Subject, str, Json], None]
+OnEvent = Callable[[WatchTarget, str, Json], None]
 
 
 class Watch:
-    def __init__(self, api: Api, subject: Subject, on_event: OnEvent, on_gap: Callable[[], object]) -> None:
+    def __init__(self, api: Api, subject: WatchTarget, on_event: OnEvent, on_gap: Callable[[], object]) -> None:
         """`on_gap` is called once the watch is open, whenever something may have happened unseen before that."""
         self._api, self.subject, self._on_event, self._on_gap = api, subject, on_event, on_gap
         self._version, self._gap, self._was_allowed = "", True, False
         self._backoff, self._stopped = Backoff(0.5, 10), threading.Event()
         self.up, self.forbidden, self.failures = False, False, 0
-        place = subject.namespace and f"in {subject.namespace}"
-        self.name = " ".join(filter(None, [str(subject.resource), subject.role and f"({subject.role})", place]))
+        where = subject.namespace and f"in {subject.namespace}"
+        self.name = " ".join(filter(None, [str(subject.resource), subject.role and f"({subject.role})", where]))
         keep_running(f"the watch on {self.name}", self._follow, self._stopped)
 
     def stop(self) -> None:
@@ -70,19 +70,19 @@ class Watch:
 class Watches:
     def __init__(self, api: Api, on_event: OnEvent, on_gap: Callable[[], object]) -> None:
         self._api, self._on_event, self._on_gap = api, on_event, on_gap
-        self._open: dict[Subject, Watch] = {}
+        self._open: dict[WatchTarget, Watch] = {}
         self._lock = threading.Lock()
 
     def all(self) -> list[Watch]:
         return list(self._open.copy().values())
 
-    def add(self, subjects: Collection[Subject]) -> None:
+    def add(self, subjects: Collection[WatchTarget]) -> None:
         with self._lock:
             for subject in subjects:
                 if subject not in self._open:
                     self._open[subject] = Watch(self._api, subject, self._on_event, self._on_gap)
 
-    def keep_only(self, subjects: Collection[Subject]) -> None:
+    def keep_only(self, subjects: Collection[WatchTarget]) -> None:
         with self._lock:
             for subject in self._open.keys() - set(subjects):
                 self._open.pop(subject).stop()

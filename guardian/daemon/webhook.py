@@ -14,7 +14,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from guardian.admission.desk import Desk
+from guardian.admission.handler import AdmissionHandler
 from guardian.admission.request import read_request
 from guardian.daemon.config import WebhookConfig
 from guardian.daemon.logs import log
@@ -68,9 +68,9 @@ def _read(path: Path) -> bytes:
         raise GuardianError(f"cannot read {path}: {error.strerror}") from None
 
 
-class Webhook:
-    def __init__(self, config: WebhookConfig, desk: Callable[[], Desk | None]) -> None:
-        self.credentials, self._desk = Credentials(config), desk
+class AdmissionServer:
+    def __init__(self, config: WebhookConfig, handler: Callable[[], AdmissionHandler | None]) -> None:
+        self.credentials, self._handler = Credentials(config), handler
         self._readers = ThreadPoolExecutor(16, "admission")
         self.results: Counter[str] = Counter(allowed=0, refused=0, doubted=0, rejected=0)
         self.application = web.Application(client_max_size=MAX_BODY)
@@ -105,20 +105,23 @@ class Webhook:
         return review
 
     async def _judge(self, review: Json) -> tuple[str, str | None]:
-        desk, asked, at = self._desk(), read_request(review), time.time()
-        if desk is None or asked is None:
-            return "allowed" if desk else "doubted", None
-        memories, result = desk.concerned(asked), "allowed"
-        protected = desk.protected(asked, memories)
-        refused = desk.refused_already(asked, protected, at)
+        handler, asked, at = self._handler(), read_request(review), time.time()
+        if handler is None or asked is None:
+            return "allowed" if handler else "doubted", None
+        memories, result = handler.concerned(asked), "allowed"
+        protected = handler.protected(asked, memories)
+        refused = handler.refused_already(asked, protected, at)
         if protected and not refused:
             result = "doubted"
             with surviving(f"allowing a request on {protected[0].release} unjudged"):
-                refused, result = await self._read(partial(desk.refusal, asked, protected, time.monotonic())), "allowed"
+                refused, result = (
+                    await self._read(partial(handler.refusal, asked, protected, time.monotonic())),
+                    "allowed",
+                )
         if refused:
-            desk.turned_away(asked, refused, at)
-            return "refused", desk.explanation(refused)
-        desk.let_through(asked, memories, at)
+            handler.note_denied(asked, refused, at)
+            return "refused", handler.explanation(refused)
+        handler.note_allowed(asked, memories, at)
         return result, None
 
     async def _read(self, refusal: Callable[[], Memory | None]) -> Memory | None:

@@ -8,7 +8,7 @@ from guardian.model.finding import Actor, Check, Finding
 from guardian.model.ids import ObjectId, namespace_id
 from guardian.model.memory import Entry, Memory
 from guardian.model.record import LEAVING, record_name
-from guardian.model.snapshot import Live, ReleaseView, Sighting, is_gone
+from guardian.model.snapshot import LiveObject, Lookup, ReleaseView, is_gone
 from guardian.model.times import MINUTE
 
 TAKES_EFFECT = 3  # seconds; an attempt that a later look does not bear out was refused by something else
@@ -112,8 +112,8 @@ class Evidence:
                 return record is None
             case Act.DELETE_NAMESPACE:  # once it is back, what goes from it is someone else's doing
                 own = attempt.object.name == view.release.namespace
-                return is_gone(view.namespace if own else view.sighting(attempt.object))
-        return _went(view.sighting(attempt.object), attempt.uid)
+                return is_gone(view.namespace if own else view.lookup(attempt.object))
+        return _went(view.lookup(attempt.object), attempt.uid)
 
     def _is_of_use(self, attempt: Attempt) -> bool:
         if not self._happened(attempt):
@@ -122,8 +122,8 @@ class Evidence:
         return self._view.status != "deployed" or attempt.act not in (Act.UNINSTALL, Act.DELETE_RECORD)
 
 
-def _went(seen: Sighting, uid: str) -> bool:
-    return is_gone(seen) or (isinstance(seen, Live) and seen.uid != uid)
+def _went(seen: Lookup, uid: str) -> bool:
+    return is_gone(seen) or (isinstance(seen, LiveObject) and seen.uid != uid)
 
 
 def _latest(attempts: Iterable[Attempt]) -> Actor | None:

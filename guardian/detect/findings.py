@@ -4,27 +4,27 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from guardian.detect import objects, presence, records, workloads
-from guardian.detect.case import Case
+from guardian.detect.context import CheckContext
 from guardian.model.finding import Check, Finding, Key
 from guardian.model.memory import Memory
 from guardian.model.record import LEAVING
 
 
-def find(case: Case) -> None:
-    view = case.view
+def find(context: CheckContext) -> None:
+    view = context.view
     if not view.known:
-        case.carry(lambda finding: True)
+        context.carry(lambda finding: True)
         return
-    presence.check(case)
-    gone = case.memory.removal is not None
+    presence.check(context)
+    gone = context.memory.removal is not None
     if not view.records or view.status == "uninstalled" or (gone and view.status == "deployed"):
         return
-    records.check(case)
+    records.check(context)
     if view.body is None or view.body.problem:
-        case.carry(lambda finding: finding.object is not None)
+        context.carry(lambda finding: finding.object is not None)
     elif not gone and view.status not in LEAVING:
-        objects.check(case)
-        workloads.check(case)
+        objects.check(context)
+        workloads.check(context)
 
 
 def track(memory: Memory, findings: tuple[Finding, ...], now: float, ignored: Collection[Key] = ()) -> Memory:
@@ -37,12 +37,12 @@ def track(memory: Memory, findings: tuple[Finding, ...], now: float, ignored: Co
             old = was.pop(finding.key, None)
             if old is None or old.severity != finding.severity:
                 message = f"{finding.check} ({finding.severity}): {finding.message}"
-                memory = memory.noting(now, "firing", message, about=finding, actor=finding.actor)
+                memory = memory.with_entry(now, "firing", message, about=finding, actor=finding.actor)
     for finding in was.values():
         subject = f" on {finding.object}" if finding.object else ""
         event = "ignored" if finding.key in ignored else "resolved"
         how = f"gives way to {successor}" if (successor := gave_way_to(finding, findings)) else f"is {event}"
-        memory = memory.noting(now, event, f"{finding.check}{subject} {how}.", about=finding)
+        memory = memory.with_entry(now, event, f"{finding.check}{subject} {how}.", about=finding)
     return replace(memory, findings=findings)
 
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 from guardian.detect.revisions import note_revisions
 from guardian.model.finding import Check
 from guardian.model.ids import WORKLOADS, ObjectId, ReleaseId
-from guardian.model.memory import EXPIRES_AFTER, HELD_FOR, Memory, Remembered, Removal
+from guardian.model.memory import EXPIRES_AFTER, HELD_FOR, Memory, Removal, TrackedObject
 from guardian.model.record import LEAVING
-from guardian.model.snapshot import Live, ReleaseView, Unseen, is_gone
+from guardian.model.snapshot import LiveObject, ReleaseView, Unseen, is_gone
 
 HOW_IT_WENT = {
     "uninstalled": "The release was uninstalled",
@@ -30,9 +30,19 @@ def observe(memory: Memory, view: ReleaseView, now: float, *, expected: bool) ->
         if _stands(view) and not _may_be_doomed(memory, view):
             memory = _standing(memory, view, now)
         memory = _describe(memory, view)
-        if view.good and view.good_body and not view.good_body.problem and view.status not in LEAVING:
+        if (
+            view.last_deployed
+            and view.last_deployed_body
+            and not view.last_deployed_body.problem
+            and view.status not in LEAVING
+        ):
             objects = _remember_objects(before, view, now)
-            memory = replace(memory, deployed_revision=view.good.revision, deployed_uid=view.good.uid, objects=objects)
+            memory = replace(
+                memory,
+                deployed_revision=view.last_deployed.revision,
+                deployed_uid=view.last_deployed.uid,
+                objects=objects,
+            )
     if _records(memory) != _records(before):
         memory = replace(memory, records_changed=now)
     if not (memory.seen_deployed or expected):
@@ -40,7 +50,7 @@ def observe(memory: Memory, view: ReleaseView, now: float, *, expected: bool) ->
     if not memory.removal and (cause := _cause_of_removal(memory, view, before.status)):
         memory = replace(memory, removal=Removal(_time_of_removal(view, now), cause))
         if cause != "never-seen":
-            memory = memory.noting(now, "removed", f"{HOW_IT_WENT[cause]}.")
+            memory = memory.with_entry(now, "removed", f"{HOW_IT_WENT[cause]}.")
     return memory
 
 
@@ -51,7 +61,7 @@ def orphans(memory: Memory, view: ReleaseView) -> list[ObjectId]:
     found = (
         obj
         for obj, seen in view.objects.items()
-        if isinstance(seen, Live) and not seen.deleting and (obj in lasting or seen.owner == target)
+        if isinstance(seen, LiveObject) and not seen.deleting and (obj in lasting or seen.owner == target)
     )
     return sorted(found, key=lambda obj: (obj.type not in WORKLOADS, obj))
 
@@ -81,19 +91,19 @@ def _stands(view: ReleaseView) -> bool:
 def _may_be_doomed(memory: Memory, view: ReleaseView) -> bool:
     """A terminating namespace keeps its records for a while, so they prove no return when it could not be read."""
     went_with_it = memory.removal is not None and memory.removal.cause == "namespace-deleted"
-    same_record = view.good is not None and view.good.uid == memory.deployed_uid
-    return went_with_it and same_record and not isinstance(view.namespace, Live)
+    same_record = view.last_deployed is not None and view.last_deployed.uid == memory.deployed_uid
+    return went_with_it and same_record and not isinstance(view.namespace, LiveObject)
 
 
 def _standing(memory: Memory, view: ReleaseView, now: float) -> Memory:
-    installed_at = (view.good_body and view.good_body.first_deployed) or memory.installed_at
+    installed_at = (view.last_deployed_body and view.last_deployed_body.first_deployed) or memory.installed_at
     again = memory.removal or memory.installed_at not in (None, installed_at)
     # The record tells a restore even when a fault has kept its outcome from being seen.
-    restored = memory.restoring or (view.good_body and view.good_body.restored)
+    restored = memory.restoring or (view.last_deployed_body and view.last_deployed_body.restored)
     if again and memory.seen_deployed and not (memory.accepted or restored):
         recent = memory.reinstalled_at is not None and now - memory.reinstalled_at < HELD_FOR
         memory = replace(memory, reinstalls=memory.reinstalls + 1 if recent else 1, reinstalled_at=now)
-        memory = memory.noting(now, "reinstalled", "It was removed and installed again.", revision=view.revision)
+        memory = memory.with_entry(now, "reinstalled", "It was removed and installed again.", revision=view.revision)
     if memory.removal or memory.accepted or installed_at != memory.installed_at:
         memory = replace(memory, removal=None, accepted=None, installed_at=installed_at)
     return memory
@@ -118,20 +128,20 @@ def _describe(memory: Memory, view: ReleaseView) -> Memory:
     )
 
 
-def _remember_objects(before: Memory, view: ReleaseView, now: float) -> tuple[Remembered, ...]:
+def _remember_objects(before: Memory, view: ReleaseView, now: float) -> tuple[TrackedObject, ...]:
     # Helm itself may replace an object, so a new UID means something only while the records have held still.
     still = (before.record_uid, before.status) == (view.records[-1].uid, view.status)
     still = still and view.status in ("deployed", "failed") and not before.repair
     known = {obj.id: obj for obj in before.objects}
     objects = []
-    for obj, declared in view.good_declared.items():
-        old, seen = known.get(obj), view.sighting(obj)
+    for obj, declared in view.last_deployed_declared.items():
+        old, seen = known.get(obj), view.lookup(obj)
         uid = old.uid if old and still else None
         recreated = old.recreated if old and old.recreated and now - old.recreated < HELD_FOR else None
-        if isinstance(seen, Live):
+        if isinstance(seen, LiveObject):
             uid, recreated = seen.uid, now if uid not in (None, seen.uid) else recreated
         lasting = not (declared.kept or declared.transient)
-        objects.append(Remembered(obj, declared.api_version, lasting, uid, recreated))
+        objects.append(TrackedObject(obj, declared.api_version, lasting, uid, recreated))
     return tuple(objects)
 
 
@@ -150,13 +160,13 @@ def _cause_of_removal(memory: Memory, view: ReleaseView, last_status: str) -> st
 def _began_anew(memory: Memory, view: ReleaseView) -> bool:
     """The records are those of another installation, which has yet to succeed."""
     began = view.body.first_deployed if view.body else None
-    return view.good is None and None not in (began, memory.installed_at) and began != memory.installed_at
+    return view.last_deployed is None and None not in (began, memory.installed_at) and began != memory.installed_at
 
 
 def _emptied(memory: Memory, view: ReleaseView) -> bool:
     if not memory.objects:
         return view.searched and not orphans(memory, view)
-    lasting = {obj.id: view.sighting(obj.id) for obj in memory.objects if obj.lasting}
+    lasting = {obj.id: view.lookup(obj.id) for obj in memory.objects if obj.lasting}
     if any(obj.type in WORKLOADS and is_gone(seen) for obj, seen in lasting.items()):
         return True
     telling = [seen for obj, seen in lasting.items() if obj.namespace] or list(lasting.values())
@@ -167,4 +177,4 @@ def _emptied(memory: Memory, view: ReleaseView) -> bool:
 def _time_of_removal(view: ReleaseView, now: float) -> float:
     if view.status == "uninstalled" and view.body and view.body.deleted:
         return min(view.body.deleted, now)
-    return (view.namespace.deleting if isinstance(view.namespace, Live) else None) or now
+    return (view.namespace.deleting if isinstance(view.namespace, LiveObject) else None) or now

@@ -1,84 +1,89 @@
 """Checks on what the newest record says: stuck, failed, unreadable, nearly too large."""
 
-from guardian.detect.case import Case
-from guardian.detect.workloads import what_they_do
+from guardian.detect.context import CheckContext
+from guardian.detect.workloads import describe_workloads
 from guardian.health.verdict import main_diagnosis
 from guardian.helm.codec import MAX_STORED
 from guardian.model.finding import Check
 from guardian.model.ids import ObjectId
 from guardian.model.record import PENDING, Record
-from guardian.model.snapshot import Live, ReleaseView, Unseen
+from guardian.model.snapshot import LiveObject, ReleaseView, Unseen
 from guardian.model.text import counted, some
 
 _NEAR_LIMIT = 0.9
 
 
-def check(case: Case) -> None:
-    view, newest = case.view, case.view.records[-1]
+def check(context: CheckContext) -> None:
+    view, newest = context.view, context.view.records[-1]
     if view.status in PENDING:
-        _pending(case, newest)
+        _pending(context, newest)
     elif view.status == "uninstalling":
-        _uninstalling(case, newest)
+        _uninstalling(context, newest)
     elif view.status != "deployed":
-        _failed(case, newest)
+        _failed(context, newest)
     record = ObjectId("", "Secret" if newest.driver == "secret" else "ConfigMap", newest.release.namespace, newest.name)
     if view.body and view.body.problem:
-        case.report(
+        context.report(
             Check.RECORD_UNREADABLE,
             f"The record of revision {newest.revision} cannot be read: {view.body.problem}. Its objects go unchecked.",
-            case.hints.kubectl("describe", record),
+            context.hints.kubectl("describe", record),
             since=newest.written,
         )
     elif view.body and view.body.size > _NEAR_LIMIT * MAX_STORED:
-        case.report(
+        context.report(
             Check.RECORD_NEAR_LIMIT,
             f"The record of revision {newest.revision} fills {view.body.size / MAX_STORED:.0%} of its 1 MiB."
             " Past that, upgrades fail; list what the chart need not carry in .helmignore.",
-            case.hints.kubectl("describe", record),
+            context.hints.kubectl("describe", record),
             since=newest.created,
         )
 
 
-def _pending(case: Case, newest: Record) -> None:
-    view = case.view
+def _pending(context: CheckContext, newest: Record) -> None:
+    view = context.view
     sentences = [f"Revision {newest.revision} is {view.status}, and Helm refuses other upgrades until that ends."]
-    sentences += [_last_good(view) if view.good else _what_exists(view), "Before you act, see that no Helm still runs."]
-    case.report(
+    sentences += [
+        _last_good(view) if view.last_deployed else _what_exists(view),
+        "Before you act, see that no Helm still runs.",
+    ]
+    context.report(
         Check.RELEASE_PENDING,
-        _with_reasons(case, sentences),
-        case.way_back(view.good.revision if view.good else None),
+        _with_reasons(context, sentences),
+        context.rollback_hint(view.last_deployed.revision if view.last_deployed else None),
         since=newest.created,
-        down=case.is_down(_running(view)),
+        down=context.is_down(_running(view)),
     )
 
 
-def _failed(case: Case, newest: Record) -> None:
-    view = case.view
+def _failed(context: CheckContext, newest: Record) -> None:
+    view = context.view
     how = {"failed": "failed", "superseded": "is superseded, with nothing newer"}.get(
         view.status, "has no known status"
     )
-    case.report(
+    context.report(
         Check.RELEASE_FAILED,
-        _with_reasons(case, [f"Revision {newest.revision} {how}.", _last_good(view)]),
-        case.way_back(view.good.revision if view.good else None),
+        _with_reasons(context, [f"Revision {newest.revision} {how}.", _last_good(view)]),
+        context.rollback_hint(view.last_deployed.revision if view.last_deployed else None),
         since=newest.written or newest.created,
-        down=case.is_down(_running(view)),
+        down=context.is_down(_running(view)),
     )
 
 
-def _uninstalling(case: Case, newest: Record) -> None:
-    view = case.view
+def _uninstalling(context: CheckContext, newest: Record) -> None:
+    view = context.view
     sentences = ["An uninstall began and has not ended.", _what_exists(view)]
-    held = [(obj, seen) for obj in view.declared if isinstance(seen := view.sighting(obj), Live) and seen.deleting]
+    held = [(obj, seen) for obj in view.declared if isinstance(seen := view.lookup(obj), LiveObject) and seen.deleting]
     if held := [(obj, seen) for obj, seen in held if seen.finalizers]:
         sentences.append(f"Finalizers hold {some(f'{obj} ({some(seen.finalizers)})' for obj, seen in held)}.")
     blocker = next(iter([*running_hooks(view), *(obj for obj, _ in held)]), None)
-    case.report(
+    context.report(
         Check.RELEASE_UNINSTALLING,
-        _with_reasons(case, sentences),
-        case.hints.kubectl("describe", blocker) if blocker else case.restoring(case.hints.helm(case.memory, "history")),
+        _with_reasons(context, sentences),
+        context.hints.kubectl("describe", blocker)
+        if blocker
+        else context.restoring(context.hints.helm(context.memory, "history")),
         since=(view.body and view.body.deleted) or newest.written or newest.created,
-        down=case.is_down(view.declared),
+        down=context.is_down(view.declared),
     )
 
 
@@ -90,44 +95,46 @@ def _hook_states(view: ReleaseView) -> dict[ObjectId, str]:
     """The record goes on saying Running after a hook has ended, so the hook's own Job or Pod is asked."""
     states = {}
     for obj, hook in view.hooks.items():
-        seen = view.sighting(obj)
-        if hook.started and isinstance(seen, Live) and seen.health:
+        seen = view.lookup(obj)
+        if hook.started and isinstance(seen, LiveObject) and seen.health:
             ended = "has failed" if seen.health.failed else "has finished"
             states[obj] = ended if seen.health.finished else "is still running"
     return states
 
 
-def _with_reasons(case: Case, sentences: list[str]) -> str:
-    view = case.view
+def _with_reasons(context: CheckContext, sentences: list[str]) -> str:
+    view = context.view
     if view.status != "uninstalling":
-        sentences.append(what_they_do(case))
+        sentences.append(describe_workloads(context))
     for obj, state in _hook_states(view).items():
-        seen = view.sighting(obj)
-        why = main_diagnosis(seen.health, case.now) if isinstance(seen, Live) and seen.health else None
+        seen = view.lookup(obj)
+        why = main_diagnosis(seen.health, context.now) if isinstance(seen, LiveObject) and seen.health else None
         sentences.append(f"The {'/'.join(view.hooks[obj].events)} hook {obj} {state}{f': {why.text}' if why else ''}.")
     if missing := sorted(f"{kind} ({version})" for (version, kind), unserved in view.unserved.items() if unserved):
         sentences.append(f"The cluster does not serve {some(missing)}, which Helm needs to go on.")
-    if case.memory.manager:
-        sentences.append(f"It is managed by {case.memory.manager}: mend it there.")
+    if context.memory.manager:
+        sentences.append(f"It is managed by {context.memory.manager}: mend it there.")
     return " ".join(filter(None, sentences))
 
 
 def _what_exists(view: ReleaseView) -> str:
-    sightings = {obj: view.sighting(obj) for obj in view.declared}
-    if not sightings or Unseen.UNKNOWN in sightings.values():
+    lookups = {obj: view.lookup(obj) for obj in view.declared}
+    if not lookups or Unseen.UNKNOWN in lookups.values():
         return ""
-    left = [obj for obj, seen in sightings.items() if isinstance(seen, Live)]
-    if len(left) == len(sightings):
+    left = [obj for obj, seen in lookups.items() if isinstance(seen, LiveObject)]
+    if len(left) == len(lookups):
         return f"All its objects exist ({len(left)})."
-    return f"{len(left)} of its {counted(len(sightings), 'object')} exist" + (f": {some(left)}." if left else ".")
+    return f"{len(left)} of its {counted(len(lookups), 'object')} exist" + (f": {some(left)}." if left else ".")
 
 
 def _last_good(view: ReleaseView) -> str:
-    if view.good and view.good is not view.records[-1]:
-        return f"The last good revision is {view.good.revision}."
+    if view.last_deployed and view.last_deployed is not view.records[-1]:
+        return f"The last good revision is {view.last_deployed.revision}."
     return "No good revision is left to go back to."
 
 
 def _running(view: ReleaseView) -> list[ObjectId]:
     """What should be running now. An object that a stuck revision never got to create was not lost."""
-    return [obj for obj in view.declared if obj in view.good_declared or isinstance(view.sighting(obj), Live)]
+    return [
+        obj for obj in view.declared if obj in view.last_deployed_declared or isinstance(view.lookup(obj), LiveObject)
+    ]

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from guardian.model.memory import Memory, Told
+from guardian.model.memory import LoggedRevision, Memory
 from guardian.model.record import Record
 from guardian.model.snapshot import ReleaseView
 
@@ -15,23 +15,25 @@ def note_revisions(memory: Memory, view: ReleaseView, now: float) -> Memory:
     for record in _untold(memory, view):
         status = view.status if record is newest else record.status
         if status in _ENDED:
-            event, message = _story(memory, view, record, status)
+            event, message = _describe_revision(memory, view, record, status)
             time = min((record.written if record is newest else None) or record.created, now)
-            memory = memory if memory.restoring else memory.noting(time, event, message, revision=record.revision)
-            memory = replace(memory, told=Told(record.created, record.revision, record.uid))
+            memory = memory if memory.restoring else memory.with_entry(time, event, message, revision=record.revision)
+            memory = replace(memory, told=LoggedRevision(record.created, record.revision, record.uid))
     if view.status == "uninstalling" and memory.status != "uninstalling":
         memory = note_uninstall(memory, min((view.body and view.body.deleted) or now, now), newest.revision)
     return memory
 
 
 def note_uninstall(memory: Memory, time: float, revision: int | None = None) -> Memory:
-    return memory.noting(time, "uninstalling", "An uninstall began.", revision=revision)
+    return memory.with_entry(time, "uninstalling", "An uninstall began.", revision=revision)
 
 
 def _untold(memory: Memory, view: ReleaseView) -> list[Record]:
     told, newest = memory.told, view.records[-1]
     if told is None:
-        return [record for record in view.records if record in (view.good, newest)]  # the rest is before our time
+        return [
+            record for record in view.records if record in (view.last_deployed, newest)
+        ]  # the rest is before our time
     if newest.uid == told.uid:  # a Helm that was taken for dead can still finish
         return [newest] if (memory.status, view.status) == ("failed", "deployed") else []
     later = [record for record in view.records if (record.created, record.revision) > (told.created, told.revision)]
@@ -39,8 +41,10 @@ def _untold(memory: Memory, view: ReleaseView) -> list[Record]:
     return later or ([newest] if newest.created >= told.created else [])
 
 
-def _story(memory: Memory, view: ReleaseView, record: Record, status: str) -> tuple[str, str]:
-    body = view.body if record is view.records[-1] else view.good_body if record is view.good else None
+def _describe_revision(memory: Memory, view: ReleaseView, record: Record, status: str) -> tuple[str, str]:
+    body = (
+        view.body if record is view.records[-1] else view.last_deployed_body if record is view.last_deployed else None
+    )
     what = f"Revision {record.revision}" + (f" ({body.chart} {body.chart_version})" if body and body.chart else "")
     was = memory.status if memory.record_uid == record.uid else ""
     if status == "failed":

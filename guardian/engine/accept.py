@@ -16,7 +16,7 @@ def was_removed(memory: Memory) -> bool:
 
 def accept(memory: Memory, now: float, actor: Actor | None) -> Memory:
     memory = replace(memory, accepted=now, looks=memory.looks + 1)
-    return memory.noting(now, "accepted", "The removal was accepted.", actor=actor)
+    return memory.with_entry(now, "accepted", "The removal was accepted.", actor=actor)
 
 
 def forget(memory: Memory, now: float, actor: Actor | None = None) -> Memory:

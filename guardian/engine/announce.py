@@ -40,7 +40,7 @@ def announce(memory: Memory, rules: Rules, now: float) -> Memory:
     news += [replace(old, status="resolved", time=now) for old in before.values()]
     outbox = tuple(_routed(notice, memory, rules) if UNROUTED in notice.to else notice for notice in memory.outbox)
     memory = replace(memory, announced=tuple(announced), outbox=outbox, logged=memory.entries)
-    return _only_for(memory.posting(*(notice for notice in news if notice.to)), rules)
+    return _only_for(memory.with_notices(*(notice for notice in news if notice.to)), rules)
 
 
 def notice_of(status: str, finding: Finding, memory: Memory, rules: Rules, now: float) -> Notice:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from guardian.detect.records import running_hooks
 from guardian.model.finding import Finding
 from guardian.model.memory import Memory
-from guardian.model.repair import Request
+from guardian.model.repair import RepairRequest
 from guardian.model.snapshot import ReleaseView
 from guardian.model.text import some
 from guardian.model.times import MINUTE
@@ -41,7 +41,7 @@ def by_policy(
             yield f"the limit '{name}' is spent"
 
 
-def by_state(request: Request, memory: Memory, view: ReleaseView, now: float) -> Iterator[str]:
+def by_state(request: RepairRequest, memory: Memory, view: ReleaseView, now: float) -> Iterator[str]:
     if not view.complete:
         yield "the look at it was incomplete"
     if request.rule and not memory.seen_deployed and (not view.records or view.status == "uninstalling"):
@@ -60,7 +60,7 @@ def by_state(request: Request, memory: Memory, view: ReleaseView, now: float) ->
         yield f"the hook {some(hooks)} is still running{override}"
 
 
-def by_plan(request: Request, view: ReleaseView, plan: Plan) -> Iterator[str]:
+def by_plan(request: RepairRequest, view: ReleaseView, plan: Plan) -> Iterator[str]:
     """Whoever can write a Secret in a namespace can forge a record there, and must not gain our rights elsewhere."""
     outside = [obj for obj in plan.touches if obj.namespace != view.release.namespace]
     if outside and not request.outside_namespace:

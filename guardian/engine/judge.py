@@ -5,29 +5,29 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from guardian.detect.actors import TAKES_EFFECT, Evidence
-from guardian.detect.case import Case
+from guardian.detect.context import CheckContext
 from guardian.detect.findings import find, track
-from guardian.detect.glimpses import Glimpse, recall
 from guardian.detect.hints import Hints
 from guardian.detect.lifecycle import has_expired, observe, orphans
+from guardian.detect.tombstones import Tombstone, recall
 from guardian.engine.silence import apply_silence
 from guardian.model.memory import Memory
-from guardian.model.snapshot import Live, ReleaseView
+from guardian.model.snapshot import LiveObject, ReleaseView
 from guardian.rules.decide import decide, fires_at
 from guardian.rules.schema import Rules
 
 
 def judge(
-    memory: Memory, view: ReleaseView, rules: Rules, hints: Hints, now: float, glimpses: Iterable[Glimpse] = ()
+    memory: Memory, view: ReleaseView, rules: Rules, hints: Hints, now: float, tombstones: Iterable[Tombstone] = ()
 ) -> Memory | None:
     """None once there is nothing left to remember."""
     expected = memory.release in rules.expected
-    observed = observe(recall(memory, view, glimpses, now), view, now, expected=expected)
+    observed = observe(recall(memory, view, tombstones, now), view, now, expected=expected)
     if view.known and observed.silence:
         observed = apply_silence(memory, observed, orphaned=not view.records and bool(orphans(observed, view)), now=now)
     evidence = Evidence(memory, view, now) if view.known else None
     observed = evidence.into_memory(memory, observed) if evidence else observed
-    case = Case(observed, view, now, hints, expected)
+    case = CheckContext(observed, view, now, hints, expected)
     find(case)
     findings, ignored = [], set()
     for key, finding in (case.carried | case.found).items():
@@ -58,5 +58,5 @@ def is_at_rest(memory: Memory, view: ReleaseView) -> bool:
     """Whether time alone can change nothing about it."""
     if view.status != "deployed" or memory.findings or memory.silence or memory.attempts or memory.repair:
         return False
-    healths = (seen.health for seen in view.objects.values() if isinstance(seen, Live))
+    healths = (seen.health for seen in view.objects.values() if isinstance(seen, LiveObject))
     return not any(health and (health.rolling or health.diagnoses) for health in healths)

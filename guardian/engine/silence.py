@@ -11,13 +11,13 @@ from guardian.model.times import format_time
 def silence(memory: Memory, wish: Silence, actor: Actor | None, now: float) -> Memory:
     leave = ", and its removal is allowed" if wish.allow_removal else ""
     message = f"Silenced until {format_time(wish.until)}{leave}." + (f" Reason: {wish.reason}" if wish.reason else "")
-    return replace(memory, silence=wish).noting(now, "silenced", message, actor=actor)
+    return replace(memory, silence=wish).with_entry(now, "silenced", message, actor=actor)
 
 
 def lift(memory: Memory, actor: Actor | None, now: float) -> Memory:
     if not memory.silenced(now):
         raise GuardianError(f"{memory.release} is not silenced")
-    return replace(memory, silence=None).noting(now, "unsilenced", "The silence was lifted.", actor=actor)
+    return replace(memory, silence=None).with_entry(now, "unsilenced", "The silence was lifted.", actor=actor)
 
 
 def apply_silence(before: Memory, memory: Memory, *, orphaned: bool, now: float) -> Memory:
@@ -30,7 +30,7 @@ def apply_silence(before: Memory, memory: Memory, *, orphaned: bool, now: float)
     if wish.allow_removal and in_time:
         memory = replace(memory, reinstalls=before.reinstalls, reinstalled_at=before.reinstalled_at)
         if (memory.removal or orphaned) and not memory.accepted:
-            memory = replace(memory, accepted=now).noting(now, "accepted", "The removal was allowed by a silence.")
+            memory = replace(memory, accepted=now).with_entry(now, "accepted", "The removal was allowed by a silence.")
     if now >= wish.until:
-        memory = replace(memory, silence=None).noting(wish.until, "unsilenced", "The silence ran out.")
+        memory = replace(memory, silence=None).with_entry(wish.until, "unsilenced", "The silence ran out.")
     return memory

@@ -57,7 +57,7 @@ def describe(health: Health, now: float) -> str:
 
 def main_diagnosis(health: Health, now: float) -> Diagnosis | None:
     """The worst cause, and of equals the one that most pods share."""
-    live = [d for d in health.diagnoses or () if d.running is None or now - d.running < d.patience]
+    live = [d for d in health.diagnoses or () if d.running is None or now - d.running < d.recovery_time]
     if not live:
         return None
     pods = Counter((d.fatal, d.cause) for d in live)

@@ -7,7 +7,7 @@ from sys import intern
 from guardian.helm.document import BadManifest, read_as_text
 from guardian.model.fields import Json, dig, mapping, mappings, text
 from guardian.model.ids import FLUX_LABEL, RESOURCE_POLICY
-from guardian.model.record import Declared
+from guardian.model.record import DeclaredObject
 
 _ACCOUNT = "kubernetes.io/service-account.name"
 _TOKEN_TYPE = "kubernetes.io/service-account-token"
@@ -24,10 +24,10 @@ def split(manifest: str) -> list[str]:
     return [*(document + "\n" for document in closed), last]
 
 
-def declared_objects(manifest: str, *, quick: bool = True) -> tuple[Declared, ...]:
+def declared_objects(manifest: str, *, quick: bool = True) -> tuple[DeclaredObject, ...]:
     if quick and ("\r" in manifest or not manifest.isascii()):
         quick = not _OTHER_BREAKS.search(manifest)
-    found: list[Declared] = []
+    found: list[DeclaredObject] = []
     for source in split(manifest):
         document = (quick and _heading(source)) or read_as_text(source)
         found.extend(declare(obj, document) for obj in objects_in(document))
@@ -47,13 +47,13 @@ def objects_in(document: object) -> Iterator[Json]:
         yield document
 
 
-def declare(obj: Json, document: Json) -> Declared:
+def declare(obj: Json, document: Json) -> DeclaredObject:
     api_version, kind = text(obj, "apiVersion"), text(obj, "kind")
     if not api_version or not kind:
         raise BadManifest("its manifest has an object with no apiVersion or kind")
     metadata = mapping(obj, "metadata")
     token = kind == "Secret" and text(obj, "type") == _TOKEN_TYPE
-    return Declared(
+    return DeclaredObject(
         intern(api_version),
         intern(kind),
         text(metadata, "namespace"),

@@ -9,7 +9,7 @@ from guardian.helm.document import read_typed
 from guardian.helm.manifest import SEPARATOR, declare, objects_in, split
 from guardian.model.fields import Json, mapping, mappings, text, texts
 from guardian.model.ids import HELM_LABEL, RELEASE_NAME, RELEASE_NAMESPACE
-from guardian.model.record import Declared
+from guardian.model.record import DeclaredObject
 
 _INSTALL_ORDER = (
     *("PriorityClass", "Namespace", "NetworkPolicy", "ResourceQuota", "LimitRange", "PodSecurityPolicy"),
@@ -21,20 +21,20 @@ _INSTALL_ORDER = (
 )
 
 
-class Whole(NamedTuple):
-    declared: Declared
+class ManifestObject(NamedTuple):
+    declared: DeclaredObject
     body: Json
 
     def __repr__(self) -> str:
         return repr(self.declared)
 
 
-def whole_objects(manifest: str) -> list[Whole]:
+def manifest_objects(manifest: str) -> list[ManifestObject]:
     """In Helm's install order; kinds that it does not know come last."""
     documents = map(read_typed, split(manifest))
-    found = [Whole(declare(obj, document), obj) for document in documents for obj in objects_in(document)]
+    found = [ManifestObject(declare(obj, document), obj) for document in documents for obj in objects_in(document)]
     rank = {kind: position for position, kind in enumerate(_INSTALL_ORDER)}
-    return sorted(found, key=lambda whole: rank.get(whole.declared.kind, len(rank)))
+    return sorted(found, key=lambda item: rank.get(item.declared.kind, len(rank)))
 
 
 def hook_manifests(release: Json, *events: str) -> list[str]:

@@ -14,7 +14,7 @@ _GRACE = 5
 _METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
 
 
-class Subject(NamedTuple):
+class WatchTarget(NamedTuple):
     resource: Resource
     namespace: str | None = None
     labels: str = ""
@@ -22,14 +22,14 @@ class Subject(NamedTuple):
     role: str = ""  # tells it from another watch on the same kind and place
 
 
-def current_version(api: Api, subject: Subject) -> str:
+def current_version(api: Api, subject: WatchTarget) -> str:
     rest: Json = {}
     for _ in api.items(subject.resource, subject.namespace, fields=subject.fields, rest=rest, limit=1):
         pass
     return text(rest, "metadata", "resourceVersion")
 
 
-def watch(api: Api, subject: Subject, version: str) -> Iterator[tuple[str, Json]]:
+def watch(api: Api, subject: WatchTarget, version: str) -> Iterator[tuple[str, Json]]:
     """Yields OPENED, then each event's type and object, until the server ends the watch."""
     query = {
         "watch": "1",

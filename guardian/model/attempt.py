@@ -28,7 +28,7 @@ class Attempt:
 
 
 @dataclass(frozen=True, slots=True)
-class Refusing:
+class DeniedCommand:
     """A command that goes on to other requests after its first was refused, as `helm uninstall` does."""
 
     user: str

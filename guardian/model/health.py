@@ -13,7 +13,7 @@ class Diagnosis(NamedTuple):
     pod: str = ""
     container: str = ""  # set if its log will tell more
     running: float | None = None  # when a crash looper that is up for now was started
-    patience: float = 0  # how long it must stay up to count as recovered
+    recovery_time: float = 0  # how long it must stay up to count as recovered
 
 
 @dataclass(frozen=True, slots=True)

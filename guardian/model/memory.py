@@ -6,7 +6,7 @@ These classes are the stored format. A new field needs a default; any other chan
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
-from guardian.model.attempt import Attempt, Refusing
+from guardian.model.attempt import Attempt, DeniedCommand
 from guardian.model.finding import Actor, Check, Finding
 from guardian.model.ids import ObjectId, ReleaseId
 from guardian.model.notice import Notice
@@ -22,7 +22,7 @@ TRAIL_LENGTH = 200
 OUTBOX_LENGTH = 1000
 
 
-class Remembered(NamedTuple):
+class TrackedObject(NamedTuple):
     """An object of the last deployed revision."""
 
     id: ObjectId
@@ -59,7 +59,7 @@ class Silence:
     allow_removal: bool = False
 
 
-class Told(NamedTuple):
+class LoggedRevision(NamedTuple):
     """The newest revision that the trail has an entry for."""
 
     created: float
@@ -89,7 +89,7 @@ class Memory:
     deployed_revision: int | None = None
     deployed_uid: str = ""
     installed_at: float | None = None
-    objects: tuple[Remembered, ...] = ()
+    objects: tuple[TrackedObject, ...] = ()
 
     removal: Removal | None = None
     accepted: float | None = None  # when someone said that the removal was meant
@@ -99,10 +99,10 @@ class Memory:
 
     pre_delete: tuple[ObjectId, ...] = ()  # hooks carry no mark of their release
     attempts: tuple[Attempt, ...] = ()
-    refusing: Refusing | None = None
+    refusing: DeniedCommand | None = None
 
     findings: tuple[Finding, ...] = ()
-    told: Told | None = None
+    told: LoggedRevision | None = None
     trail: tuple[Entry, ...] = ()
     silence: Silence | None = None
 
@@ -144,10 +144,10 @@ class Memory:
     def removal_allowed(self, now: float) -> bool:
         return self.silence is not None and self.silence.allow_removal and self.silenced(now)
 
-    def posting(self, *notices: Notice) -> Self:
+    def with_notices(self, *notices: Notice) -> Self:
         return replace(self, outbox=(*self.outbox, *notices)[-OUTBOX_LENGTH:])
 
-    def noting(
+    def with_entry(
         self,
         time: float,
         event: str,

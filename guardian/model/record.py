@@ -33,7 +33,7 @@ class Record(NamedTuple):
     owner: str = ""  # the kind of its controller, if an operator made it
 
 
-class Declared(NamedTuple):
+class DeclaredObject(NamedTuple):
     """An object as a manifest names it."""
 
     api_version: str
@@ -47,7 +47,7 @@ class Declared(NamedTuple):
 
 
 class Hook(NamedTuple):
-    object: Declared
+    object: DeclaredObject
     events: tuple[str, ...]
     started: bool  # the record says Running, which it still does after the hook has failed
 
@@ -66,7 +66,7 @@ class Body:
     restored: bool = False  # by the guardian
     server_side: bool = False  # applied as Helm 4 does by default
     fleet: bool = False
-    objects: tuple[Declared, ...] = ()
+    objects: tuple[DeclaredObject, ...] = ()
     hooks: tuple[Hook, ...] = ()
 
 

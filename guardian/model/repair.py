@@ -27,7 +27,7 @@ RESULTS = ("done", "failed", "held", "planned")
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class RepairRequest:
     action: Action
     rule: str | None = None  # None by hand
     outside_namespace: bool = False
@@ -41,7 +41,7 @@ class Request:
 class Intent:
     """Saved before a repair acts, and dropped with its outcome. One that is found at a start was interrupted."""
 
-    request: Request
+    request: RepairRequest
     began: float
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from guardian.model.health import Health
 from guardian.model.ids import ObjectId, ReleaseId
-from guardian.model.record import Body, Declared, Hook, Record
+from guardian.model.record import Body, DeclaredObject, Hook, Record
 
 
 class Unseen(Enum):
@@ -17,7 +17,7 @@ class Unseen(Enum):
     SKIPPED = "skipped"  # forbidden, and outside the namespaces asked for
 
 
-class Live(NamedTuple):
+class LiveObject(NamedTuple):
     uid: str
     deleting: float | None = None
     finalizers: tuple[str, ...] = ()
@@ -26,12 +26,12 @@ class Live(NamedTuple):
     health: Health | None = None
 
 
-Sighting = Live | Unseen
+Lookup = LiveObject | Unseen
 
 
-def is_gone(sighting: Sighting) -> bool:
+def is_gone(lookup: Lookup) -> bool:
     """Proved absent, or on its way out."""
-    return sighting in (Unseen.ABSENT, Unseen.NO_API) or (isinstance(sighting, Live) and sighting.deleting is not None)
+    return lookup in (Unseen.ABSENT, Unseen.NO_API) or (isinstance(lookup, LiveObject) and lookup.deleting is not None)
 
 
 class Gap(NamedTuple):
@@ -55,16 +55,16 @@ class ReleaseView:
     known: bool = False  # the records were read, and held still. If not, the view proves nothing
     records: tuple[Record, ...] = ()  # oldest first
     body: Body | None = None  # of the newest
-    good: Record | None = None  # the last revision that was deployed
-    good_body: Body | None = None
-    declared: Mapping[ObjectId, Declared] = field(default_factory=dict)  # by the newest
-    good_declared: Mapping[ObjectId, Declared] = field(default_factory=dict)
+    last_deployed: Record | None = None  # the last revision that was deployed
+    last_deployed_body: Body | None = None
+    declared: Mapping[ObjectId, DeclaredObject] = field(default_factory=dict)  # by the newest
+    last_deployed_declared: Mapping[ObjectId, DeclaredObject] = field(default_factory=dict)
     hooks: Mapping[ObjectId, Hook] = field(default_factory=dict)
-    objects: Mapping[ObjectId, Sighting] = field(default_factory=dict)
+    objects: Mapping[ObjectId, Lookup] = field(default_factory=dict)
     searched: bool = False  # for orphans, without a failure
     # By apiVersion and kind: True if the cluster does not serve it, None if that could not be told.
     unserved: Mapping[tuple[str, str], bool | None] = field(default_factory=dict)
-    namespace: Sighting = Unseen.UNKNOWN
+    namespace: Lookup = Unseen.UNKNOWN
     namespace_labels: Mapping[str, str] | None = None
     manager: str | None = None  # empty for plain Helm; None if it could not be told
 
@@ -83,7 +83,7 @@ class ReleaseView:
     def complete(self) -> bool:
         return self.known and Unseen.UNKNOWN not in (self.namespace, *self.objects.values())
 
-    def sighting(self, obj: ObjectId) -> Sighting:
+    def lookup(self, obj: ObjectId) -> Lookup:
         return self.objects.get(obj, Unseen.UNKNOWN)
 
 

@@ -8,13 +8,13 @@ from guardian.model.notice import Notice
 from guardian.model.repair import Outcome
 from guardian.model.report import finding_labels
 from guardian.model.times import MINUTE, format_time
-from guardian.notify.receiver import Receiver, post, url_of
+from guardian.notify.notifier import Notifier, post, url_of
 from guardian.rules.schema import Endpoint
 
 _LASTS = 60 * MINUTE  # no replica leads while the API is down, and that must not resolve an alert
 
 
-class Alertmanager(Receiver):
+class AlertmanagerNotifier(Notifier):
     batch = 200
     repeats = MINUTE
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from guardian.model.finding import Severity
 from guardian.model.notice import Notice
 from guardian.model.text import counted
-from guardian.notify.receiver import Receiver, Undelivered, url_of
+from guardian.notify.notifier import Notifier, Undelivered, url_of
 from guardian.rules.schema import Endpoint
 
 _ONE_BY_ONE = 3
@@ -19,7 +19,7 @@ _BURST, _REFILL = 5, 30
 _TYPES = {Severity.CRITICAL: "failure", Severity.WARNING: "warning", Severity.INFO: "info"}
 
 
-class Chat(Receiver):
+class ChatNotifier(Notifier):
     batch = 100_000
 
     def __init__(self, endpoint: Endpoint, cluster: str) -> None:

@@ -8,10 +8,10 @@ from guardian.kube.events import post_event
 from guardian.model.finding import Severity
 from guardian.model.ids import ObjectId, ReleaseId
 from guardian.model.notice import Notice
-from guardian.notify.receiver import Receiver, Rejected, Undelivered
+from guardian.notify.notifier import Notifier, Rejected, Undelivered
 
 
-class Events(Receiver):
+class EventNotifier(Notifier):
     def __init__(self, api: Api, subjects: Callable[[ReleaseId], Sequence[ObjectId]]) -> None:
         """`subjects` gives what an Event may be about, the preferred first. With none, nothing is written."""
         self._api, self._subjects = api, subjects

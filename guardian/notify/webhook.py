@@ -8,11 +8,11 @@ from guardian.model.ids import API_VERSION
 from guardian.model.notice import Notice
 from guardian.model.report import finding_json
 from guardian.model.times import format_time
-from guardian.notify.receiver import Receiver, post, url_of
+from guardian.notify.notifier import Notifier, post, url_of
 from guardian.rules.schema import Endpoint
 
 
-class Webhook(Receiver):
+class WebhookNotifier(Notifier):
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from guardian.model.finding import Finding
 from guardian.model.ids import ReleaseId
 from guardian.model.report import Summary
-from guardian.page.board import FINDINGS_A_PAGE, Board, leaf, tally
+from guardian.page.data import FINDINGS_A_PAGE, PageData, paginate, tally
 from guardian.page.render import render
 
 RELEASES_A_PAGE = 100
@@ -24,35 +24,35 @@ class Row(NamedTuple):
         return all(word in text for word in words)
 
 
-def overview(board: Board, query: Mapping[str, str]) -> str:
-    rows, findings = _rows(board), board.report.findings
+def overview(data: PageData, query: Mapping[str, str]) -> str:
+    rows, findings = _rows(data), data.report.findings
     asked = " ".join(query.get("q", "")[:200].split())
     shown = [row for row in rows if row.matches(asked.casefold().split())] if asked else rows
     releases = {row.summary.release for row in shown}
     return render(
         "overview.html",
-        board,
+        data,
         root="./",
         q=asked,
         tally=tally(findings),
         all_releases=len(rows),
-        findings=leaf([f for f in findings if f.release in releases], query.get("findings", ""), FINDINGS_A_PAGE),
-        releases=leaf(shown, query.get("releases", ""), RELEASES_A_PAGE),
+        findings=paginate([f for f in findings if f.release in releases], query.get("findings", ""), FINDINGS_A_PAGE),
+        releases=paginate(shown, query.get("releases", ""), RELEASES_A_PAGE),
     )
 
 
-def _rows(board: Board) -> list[Row]:
+def _rows(data: PageData) -> list[Row]:
     """Those with findings come first, in the order of their worst. Those that are gone are there too."""
     findings: dict[ReleaseId, list[Finding]] = defaultdict(list)
-    for finding in board.report.findings:
+    for finding in data.report.findings:
         findings[finding.release].append(finding)
-    summaries = {summary.release: summary for summary in board.report.releases}
-    gone = (release for release, memory in board.memories.items() if memory.revision)
+    summaries = {summary.release: summary for summary in data.report.releases}
+    gone = (release for release, memory in data.memories.items() if memory.revision)
     order = dict.fromkeys([*findings, *sorted({*summaries, *gone})])
-    return [Row(summaries.get(release) or _remembered(board, release), findings[release]) for release in order]
+    return [Row(summaries.get(release) or _remembered(data, release), findings[release]) for release in order]
 
 
-def _remembered(board: Board, release: ReleaseId) -> Summary:
-    memory = board.memory(release)
+def _remembered(data: PageData, release: ReleaseId) -> Summary:
+    memory = data.memory(release)
     status = memory.standing
     return Summary(release, memory.revision or 0, status, memory.chart, memory.chart_version, len(memory.objects))

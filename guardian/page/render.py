@@ -12,7 +12,7 @@ from guardian import __version__
 from guardian.model.ids import ReleaseId
 from guardian.model.text import counted, printable
 from guardian.model.times import format_duration, format_time
-from guardian.page.board import Board
+from guardian.page.data import PageData
 
 _STYLE = (files("guardian.page") / "templates" / "style.css").read_text("utf-8")
 _POLICY = (
@@ -69,5 +69,5 @@ _environment.filters |= {
 }
 
 
-def render(template: str, board: Board, **names: object) -> str:
-    return _environment.get_template(template).render(board=board, now=board.report.time, **names)
+def render(template: str, data: PageData, **names: object) -> str:
+    return _environment.get_template(template).render(data=data, now=data.report.time, **names)

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from guardian.model.explanation import Revision
 from guardian.model.finding import Check
 from guardian.model.memory import Entry
-from guardian.model.story import Revision
 from guardian.model.times import MINUTE, format_duration, format_time
 
 MOST_STEPS = 40
@@ -43,7 +43,7 @@ _EVENTS = {
 _DELETED = (Check.OBJECT_MISSING, Check.OBJECT_TERMINATING, Check.OBJECT_RECREATED)
 
 
-class Step(NamedTuple):
+class TimelineStep(NamedTuple):
     entry: Entry  # the last, of several alike
     x: int
     y: int
@@ -59,7 +59,7 @@ class Step(NamedTuple):
 
 
 class Drawing(NamedTuple):
-    steps: list[Step]
+    steps: list[TimelineStep]
     lanes: dict[str, int]  # the top of each
     left_out: int
     width: int
@@ -78,7 +78,7 @@ def draw(trail: Sequence[Entry], revisions: Sequence[Revision]) -> Drawing:
     earlier, runs = runs[:-MOST_STEPS], runs[-MOST_STEPS:]
     used = {_place(run[-1])[0] for run in runs} | {REVISIONS, DELETIONS, REPAIRS}
     lanes = {name: AXIS + row * LANE for row, name in enumerate(name for name in LANES if name in used)}
-    steps: list[Step] = []
+    steps: list[TimelineStep] = []
     for run in runs:
         steps.append(_step(run, steps[-1] if steps else None, lanes))
     floor = AXIS + len(lanes) * LANE
@@ -106,7 +106,7 @@ def _place(entry: Entry) -> tuple[str, str]:
     return _EVENTS.get(entry.event, (FINDINGS, "quiet"))
 
 
-def _step(run: list[Entry], before: Step | None, lanes: dict[str, int]) -> Step:
+def _step(run: list[Entry], before: TimelineStep | None, lanes: dict[str, int]) -> TimelineStep:
     entry = run[-1]
     lane, tone = _place(entry)
     label, detail = entry.event.removeprefix("repair-"), entry.action.value if entry.action else ""
@@ -119,7 +119,7 @@ def _step(run: list[Entry], before: Step | None, lanes: dict[str, int]) -> Step:
             label, detail = entry.check.removeprefix("Object").lower(), kinds.pop() if len(kinds) == 1 else "objects"
     moment, last = format_time(entry.time), format_time(before.entry.time) if before else ""
     waited = entry.time - before.entry.time if before else 0
-    return Step(
+    return TimelineStep(
         entry,
         before.x + COLUMN if before else COLUMN // 2,
         lanes[lane] + 14,

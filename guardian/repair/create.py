@@ -12,50 +12,50 @@ from guardian.model.fields import Json, text
 from guardian.model.ids import ObjectId
 from guardian.model.text import some
 from guardian.model.times import MINUTE
-from guardian.repair.plan import Failed, Job
+from guardian.repair.plan import RepairContext, RepairFailed
 
 T = TypeVar("T")
-PATIENCE = 2 * MINUTE  # for all the waiting of one restore
+TIMEOUT = 2 * MINUTE  # for all the waiting of one restore
 _AS_HELM = {"fieldManager": "helm"}  # under another name, a later upgrade by Helm 4 would conflict
 
 
 class Creator:
     ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
 
-    def __init__(self, job: Job, *, server_side: bool) -> None:
-        self._job, self._server_side = job, server_side
+    def __init__(self, context: RepairContext, *, server_side: bool) -> None:
+        self._context, self._server_side = context, server_side
         self._made: dict[ObjectId, Resource] = {}
         self._waited = 0.0
 
     def namespace(self, obj: ObjectId, labels: dict[str, str]) -> None:
         if self._is_free(NAMESPACES, obj):
             with suppress(Conflict):
-                self._job.api.send("POST", NAMESPACES.path(), {"metadata": {"name": obj.name, "labels": labels}})
+                self._context.api.send("POST", NAMESPACES.path(), {"metadata": {"name": obj.name, "labels": labels}})
         account = ObjectId("", "ServiceAccount", obj.name, "default")  # a Pod is refused until a controller has made it
         with suppress(Forbidden):
-            self._wait(lambda: self._job.find(self.ACCOUNTS, account), f"{obj} to be ready")
+            self._wait(lambda: self._context.find(self.ACCOUNTS, account), f"{obj} to be ready")
 
     def create(self, obj: ObjectId, body: Json) -> None:
         resource = self._resource(obj, text(body, "apiVersion"))
         if not resource.namespaced:  # its kind may not have been served when the plan was made
-            if obj.namespace and not self._job.request.outside_namespace:
-                raise Failed(f"{obj.kind} has turned out to be cluster-scoped")
+            if obj.namespace and not self._context.request.outside_namespace:
+                raise RepairFailed(f"{obj.kind} has turned out to be cluster-scoped")
             obj, body = obj._replace(namespace=""), body | {"metadata": body["metadata"] | {"namespace": None}}
         try:
             if self._is_free(resource, obj):
                 with suppress(Conflict):  # someone has put it back meanwhile, and theirs stands
                     self._send(resource, obj, body)
         except ApiError as error:
-            raise Failed(f"cannot create {obj}: {error}") from None
+            raise RepairFailed(f"cannot create {obj}: {error}") from None
         self._made[obj] = resource
 
     def verify(self) -> None:
-        found = {obj: self._job.find(resource, obj) for obj, resource in self._made.items()}
+        found = {obj: self._context.find(resource, obj) for obj, resource in self._made.items()}
         if lost := [obj for obj, live in found.items() if not live or text(live, "metadata", "deletionTimestamp")]:
-            raise Failed(f"something has deleted {some(lost)} again")
+            raise RepairFailed(f"something has deleted {some(lost)} again")
 
     def _send(self, resource: Resource, obj: ObjectId, body: Json) -> None:
-        api = self._job.api
+        api = self._context.api
         # No object has resourceVersion 1, so this apply can create and cannot overwrite.
         only_new = body | {"metadata": body["metadata"] | {"resourceVersion": "1"}}
         try:
@@ -71,27 +71,29 @@ class Creator:
         """Waits out a deletion: an apply onto an object that is going succeeds, and then the object goes."""
 
         def settled() -> tuple[Json | None] | None:
-            live = self._job.find(resource, obj)
+            live = self._context.find(resource, obj)
             return None if text(live, "metadata", "deletionTimestamp") else (live,)
 
         return self._wait(settled, f"the old {obj} to go")[0] is None
 
     def _resource(self, obj: ObjectId, api_version: str) -> Resource:
-        job = self._job
+        context = self._context
 
         def served() -> Resource | None:
-            if job.discovery.serves(api_version, obj.kind) and (found := job.discovery.resource(obj.type, api_version)):
+            if context.discovery.serves(api_version, obj.kind) and (
+                found := context.discovery.resource(obj.type, api_version)
+            ):
                 return found._replace(api_version=api_version)
-            job.discovery = Discovery(job.api)  # its CRD may have just been restored
+            context.discovery = Discovery(context.api)  # its CRD may have just been restored
             return None
 
         return self._wait(served, f"the cluster to serve {obj.kind}")
 
     def _wait(self, condition: Callable[[], T | None], what: str) -> T:
         while not (value := condition()):
-            if self._waited >= PATIENCE:
-                raise Failed(f"waited {PATIENCE}s for {what}")
+            if self._waited >= TIMEOUT:
+                raise RepairFailed(f"waited {TIMEOUT}s for {what}")
             time.sleep(0.25)
             self._waited += 0.25
-            self._job.go_on()
+            self._context.go_on()
         return value

@@ -4,27 +4,27 @@ import os
 import shutil
 import subprocess
 
-from guardian.helm.objects import hook_manifests, require_one_reading, whole_objects
+from guardian.helm.objects import hook_manifests, manifest_objects, require_one_reading
 from guardian.model.fields import Json, text
 from guardian.model.ids import ObjectId
 from guardian.model.text import some
 from guardian.model.times import MINUTE
-from guardian.repair.plan import Cannot, Failed, Job
+from guardian.repair.plan import CannotRepair, RepairContext, RepairFailed
 
 HOOK_TIMEOUT = 2 * MINUTE
 TIMEOUT = 4 * MINUTE
 
 
-class Helm:
-    def __init__(self, job: Job) -> None:
+class HelmRunner:
+    def __init__(self, context: RepairContext) -> None:
         wanted = os.environ.get("GUARDIAN_HELM") or "helm"
         program = shutil.which(wanted)
         if program is None:
-            raise Cannot(f"it runs Helm, and {wanted!r} is not found; put it on PATH or set GUARDIAN_HELM")
-        login, self._program = job.api.login, program
+            raise CannotRepair(f"it runs Helm, and {wanted!r} is not found; put it on PATH or set GUARDIAN_HELM")
+        login, self._program = context.api.login, program
         # These would point Helm at another server or user.
         self._env = {name: value for name, value in os.environ.items() if not name.startswith("HELM_KUBE")}
-        self._env |= {"HELM_DRIVER": job.view.records[-1].driver, "HELM_NAMESPACE": job.view.release.namespace}
+        self._env |= {"HELM_DRIVER": context.view.records[-1].driver, "HELM_NAMESPACE": context.view.release.namespace}
         self._env |= {"KUBECONFIG": login.kubeconfig, "HELM_NO_PLUGINS": "1"}
         self._env |= {"HELM_KUBECONTEXT": login.context} if login.kubeconfig else {}
 
@@ -38,25 +38,25 @@ class Helm:
                 command, env=self._env, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=TIMEOUT
             )
         except subprocess.TimeoutExpired:
-            raise Failed(f"helm {verb} was stopped after {TIMEOUT}s") from None
+            raise RepairFailed(f"helm {verb} was stopped after {TIMEOUT}s") from None
         except OSError as error:
-            raise Failed(f"cannot run {self._program}: {error.strerror}") from None
+            raise RepairFailed(f"cannot run {self._program}: {error.strerror}") from None
         if done.returncode:
             why = ": this user lacks a right" if "is forbidden" in done.stderr else ""
-            raise Failed(f"helm {verb} exited with {done.returncode}{why}", done.stderr)
+            raise RepairFailed(f"helm {verb} exited with {done.returncode}{why}", done.stderr)
         return done.stdout
 
 
-def reach(job: Job, release: Json, *hook_events: str) -> list[ObjectId]:
+def reach(context: RepairContext, release: Json, *hook_events: str) -> list[ObjectId]:
     """Every object that Helm may write or delete for this record. Refuses a record that Helm would fail on."""
-    home = job.view.release.namespace
-    if text(release, "namespace") not in ("", home) or text(release, "name") != job.view.release.name:
-        raise Cannot("its record names another namespace or release, which Helm's command cannot work with")
-    if not job.request.outside_namespace:
+    home = context.view.release.namespace
+    if text(release, "namespace") not in ("", home) or text(release, "name") != context.view.release.name:
+        raise CannotRepair("its record names another namespace or release, which Helm's command cannot work with")
+    if not context.request.outside_namespace:
         require_one_reading(release)
     manifests = [text(release, "manifest"), *hook_manifests(release, *hook_events)]
-    objects = [whole.declared for manifest in manifests for whole in whole_objects(manifest)]
-    unserved = {f"{o.kind} ({o.api_version})" for o in objects if not job.discovery.serves(o.api_version, o.kind)}
+    objects = [item.declared for manifest in manifests for item in manifest_objects(manifest)]
+    unserved = {f"{o.kind} ({o.api_version})" for o in objects if not context.discovery.serves(o.api_version, o.kind)}
     if unserved:
-        raise Cannot(f"the cluster does not serve {some(sorted(unserved))}, so Helm would stop halfway")
-    return [job.locate(obj, home)[0] for obj in objects]
+        raise CannotRepair(f"the cluster does not serve {some(sorted(unserved))}, so Helm would stop halfway")
+    return [context.locate(obj, home)[0] for obj in objects]

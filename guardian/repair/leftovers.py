@@ -15,7 +15,7 @@ from guardian.kube.api import Resource
 from guardian.model.fields import Json, text
 from guardian.model.ids import ObjectId, annotated_release, survives_rollback
 from guardian.model.text import some
-from guardian.repair.plan import Cannot, Job
+from guardian.repair.plan import CannotRepair, RepairContext
 from guardian.repair.records import open_record
 
 
@@ -30,17 +30,21 @@ class _Listed(NamedTuple):
     resource: Resource
 
 
-def find_leftovers(job: Job, newest: Json, target: Json, since: int) -> Leftovers | None:
+def find_leftovers(context: RepairContext, newest: Json, target: Json, since: int) -> Leftovers | None:
     """`since` is the target's revision."""
-    view, told, wanted = job.view, _listed(job, text(newest, "manifest")), _listed(job, text(target, "manifest"))
+    view, told, wanted = (
+        context.view,
+        _listed(context, text(newest, "manifest")),
+        _listed(context, text(target, "manifest")),
+    )
     untold = {obj: listed for obj, listed in wanted.items() if obj not in told}
     for record in (record for record in view.records[:-1] if record.revision > since):
         with suppress(BadRecord, BadManifest):  # Helm needs none of these
-            for obj, listed in _listed(job, text(open_record(job.api, record), "manifest")).items():
+            for obj, listed in _listed(context, text(open_record(context.api, record), "manifest")).items():
                 if listed != wanted.get(obj) and told.get(obj) in (None, wanted.get(obj)):
                     untold[obj] = listed
 
-    find = cache(job.find)
+    find = cache(context.find)
     chosen = {
         obj: listed
         for obj, listed in untold.items()
@@ -52,20 +56,22 @@ def find_leftovers(job: Job, newest: Json, target: Json, since: int) -> Leftover
     # A list brings its other items along, and of two documents for one object Helm reads the first.
     ordered = {obj: chosen[obj] for obj in chosen if obj in told} | told | chosen
     manifest = "".join(f"---\n{document}\n" for document in dict.fromkeys(item.document for item in ordered.values()))
-    listing = _listed(job, manifest).items()
+    listing = _listed(context, manifest).items()
     there = {obj: live for obj, listed in listing if obj not in told and (live := find(listed.resource, obj))}
     taken = [obj for obj, live in there.items() if annotated_release(live) != view.release and obj not in view.hooks]
-    if taken and not job.request.force:
-        raise Cannot(f"Helm would take over {some(taken)}, which this release no longer owns; by hand, --force does")
+    if taken and not context.request.force:
+        raise CannotRepair(
+            f"Helm would take over {some(taken)}, which this release no longer owns; by hand, --force does"
+        )
     doomed = [obj for obj, live in there.items() if obj not in wanted and not survives_rollback(live)]
     return Leftovers([*(chosen | there)], doomed, newest | {"manifest": manifest})
 
 
-def _listed(job: Job, manifest: str) -> dict[ObjectId, _Listed]:
+def _listed(context: RepairContext, manifest: str) -> dict[ObjectId, _Listed]:
     found: dict[ObjectId, _Listed] = {}
     for document in split(manifest):
         for declared in declared_objects(document):
-            obj, resource = job.locate(declared, job.view.release.namespace)
-            if resource and declared.name and job.discovery.serves(declared.api_version, declared.kind):
+            obj, resource = context.locate(declared, context.view.release.namespace)
+            if resource and declared.name and context.discovery.serves(declared.api_version, declared.kind):
                 found.setdefault(obj, _Listed(document.strip("\n"), resource))
     return found

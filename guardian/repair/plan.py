@@ -10,16 +10,16 @@ from guardian.model.errors import GuardianError
 from guardian.model.fields import Json
 from guardian.model.ids import Kind, ObjectId, group_of
 from guardian.model.memory import Memory
-from guardian.model.record import Declared
-from guardian.model.repair import Backup, Request
+from guardian.model.record import DeclaredObject
+from guardian.model.repair import Backup, RepairRequest
 from guardian.model.snapshot import ReleaseView
 
 
-class Cannot(GuardianError):
+class CannotRepair(GuardianError):
     """The repair does not fit the release as it is. Nothing has been changed."""
 
 
-class Failed(GuardianError):
+class RepairFailed(GuardianError):
     def __init__(self, message: str, private: str = "") -> None:
         super().__init__(message)
         self.private = private  # can quote values, so it is only for the caller's own terminal
@@ -42,9 +42,9 @@ class Plan:
 
 
 @dataclass
-class Job:
+class RepairContext:
     api: Api
-    request: Request
+    request: RepairRequest
     view: ReleaseView
     memory: Memory
     backup: Callable[[], Backup | None]
@@ -54,7 +54,7 @@ class Job:
     def discovery(self) -> Discovery:
         return Discovery(self.api)
 
-    def locate(self, declared: Declared, default_namespace: str) -> tuple[ObjectId, Resource | None]:
+    def locate(self, declared: DeclaredObject, default_namespace: str) -> tuple[ObjectId, Resource | None]:
         """The resource is of any served version, and None if the kind is not served."""
         kind = Kind(group_of(declared.api_version), declared.kind)
         resource = self.discovery.resource(kind, declared.api_version)

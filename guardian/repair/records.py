@@ -9,7 +9,7 @@ from guardian.model.ids import ReleaseId
 from guardian.model.record import Driver, Record, record_name
 from guardian.model.repair import Backup
 from guardian.model.times import format_time
-from guardian.repair.plan import Cannot
+from guardian.repair.plan import CannotRepair
 
 
 def read_record(api: Api, record: Record) -> Json:
@@ -22,7 +22,7 @@ def read_record(api: Api, record: Record) -> Json:
             record.resource_version,
         ):
             return obj
-    raise Cannot("the record changed since it was judged")
+    raise CannotRepair("the record changed since it was judged")
 
 
 def record_uids(api: Api, release: ReleaseId, driver: Driver) -> set[str]:

@@ -3,17 +3,17 @@
 from functools import partial
 
 from guardian.model.record import PENDING
-from guardian.repair.plan import Cannot, Job, Plan, Step
+from guardian.repair.plan import CannotRepair, Plan, RepairContext, Step
 from guardian.repair.records import mark_record
 
 
-def plan(job: Job) -> Plan:
-    view = job.view
+def plan(context: RepairContext) -> Plan:
+    view = context.view
     if view.status not in PENDING:
-        raise Cannot(f"unlock is for a pending release, and this one is {view.status or 'without records'}")
+        raise CannotRepair(f"unlock is for a pending release, and this one is {view.status or 'without records'}")
     if view.body is None or view.body.problem:
-        raise Cannot("its newest record cannot be read")
+        raise CannotRepair("its newest record cannot be read")
     newest = view.records[-1]
-    mark = partial(mark_record, job.api, newest, "failed", f"Unlocked by helm-guardian; it was {view.status}")
+    mark = partial(mark_record, context.api, newest, "failed", f"Unlocked by helm-guardian; it was {view.status}")
     step = Step(f"Mark revision {newest.revision} failed; it is {view.status}", mark)
     return Plan((step,), f"Revision {newest.revision} is marked failed, so Helm runs again.")

@@ -4,22 +4,22 @@ from guardian.kube.api import Resource
 from guardian.model import ids
 from guardian.model.fields import Json, mappings, number, text
 from guardian.model.ids import Kind, ObjectId
-from guardian.repair.plan import Job
+from guardian.repair.plan import RepairContext
 
 _CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 _EMPTY = "an empty volume can pass for the data (allow it with --volumes, or 'volumes: true')"
 
 
-def why_withheld(job: Job, obj: ObjectId, body: Json) -> str:
+def why_withheld(context: RepairContext, obj: ObjectId, body: Json) -> str:
     if obj.type == ids.JOB or (obj.type == ids.POD and text(body, "spec", "restartPolicy") in ("Never", "OnFailure")):
         return "no repair runs a Job a second time"
-    if job.request.volumes:
+    if context.request.volumes:
         return ""
     if obj.type in (ids.CLAIM, Kind("", "PersistentVolume")):
         return _EMPTY
     if obj.type == ids.STATEFUL_SET and (templates := mappings(body, "spec", "volumeClaimTemplates")):
         first, replicas = number(body, "spec", "ordinals", "start") or 0, number(body, "spec", "replicas")
-        claims = [claim["metadata"] for claim in job.api.items(_CLAIMS, obj.namespace)]
+        claims = [claim["metadata"] for claim in context.api.items(_CLAIMS, obj.namespace)]
         there = {text(claim, "name") for claim in claims if not text(claim, "deletionTimestamp")}
         ordinals = range(first, first + (1 if replicas is None else replicas))
         if any(f"{text(t, 'metadata', 'name')}-{obj.name}-{n}" not in there for n in ordinals for t in templates):

@@ -21,7 +21,7 @@ class StoreUnreachable(StoreError):
     """A request for it failed, which says nothing about what it holds."""
 
 
-class Stale(Exception):
+class WriteConflict(Exception):
     """Someone else wrote first."""
 
 

@@ -19,7 +19,7 @@ from guardian.model.memory import Memory
 from guardian.model.repair import Backup
 from guardian.model.times import format_time
 from guardian.store.backup import decode_backup, describe_backup
-from guardian.store.base import Settings, Stale, Store, Stored, StoreError, StoreUnreachable
+from guardian.store.base import Settings, Store, Stored, StoreError, StoreUnreachable, WriteConflict
 from guardian.store.document import FORMAT, damaged, decode, decode_settings, encode, encode_settings, require_format
 
 ABOUT = "guardian-store"
@@ -147,7 +147,7 @@ class ClusterStore(Store):
                 return self.api.send(method, CONFIG_MAPS.path(self.namespace, name), body, timeout=_WRITE_TIMEOUT)
             except (Conflict, NotFound) as error:
                 if name or isinstance(error, Conflict):  # for a POST it is the namespace that is not found
-                    raise Stale from None
+                    raise WriteConflict from None
                 raise
 
     def _stored(self, item: Json) -> Stored | None:

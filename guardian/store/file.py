@@ -14,7 +14,7 @@ from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
 from guardian.model.repair import Backup
 from guardian.store.backup import decode_backup, describe_backup
-from guardian.store.base import Settings, Stale, Store, Stored, StoreError
+from guardian.store.base import Settings, Store, Stored, StoreError, WriteConflict
 from guardian.store.document import FORMAT, damaged, decode, decode_settings, encode, encode_settings, require_format
 
 _APPLICATION = int.from_bytes(b"hgrd")
@@ -136,7 +136,7 @@ class FileStore(Store):
     def _swap(self, statement: str, *values: object) -> None:
         with self._explained():
             if not self._db.execute(statement, values).rowcount:
-                raise Stale
+                raise WriteConflict
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

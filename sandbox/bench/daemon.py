@@ -18,7 +18,7 @@ from sandbox.control_plane import ControlPlane
 from sandbox.daemon import Daemon
 from sandbox.helm import Helm
 from sandbox.proxy import Proxy, Request
-from sandbox.receiver import Receiver
+from sandbox.receiver import RecordingReceiver
 from sandbox.waiting import wait_until
 
 _AS_IN_THE_IMAGE = {"MALLOC_ARENA_MAX": "1"}
@@ -73,7 +73,7 @@ def churn(plane: ControlPlane, state: str, rounds: int) -> Churn:
     """Each round is a full scan, the deletion and return of one object, and real Helm work."""
     helm, delays, before = Helm(plane, 4, plane.create_namespace("churn")), [], 0.0
     helm.install("web", values={"replicas": 0})
-    with Receiver() as hook, _daemon(plane, plane.kubeconfig(), state, hook.url) as daemon:
+    with RecordingReceiver() as hook, _daemon(plane, plane.kubeconfig(), state, hook.url) as daemon:
         daemon.wait_ready(600)
         _idle_cpu(daemon)
         for number in range(_WARM_UP + rounds):
@@ -97,7 +97,7 @@ def churn(plane: ControlPlane, state: str, rounds: int) -> Churn:
     return Churn(statistics.quantiles(delays[_WARM_UP:], n=20, method="inclusive")[-1], *memory, page)
 
 
-def _delete_and_put_back(client: Client, hook: Receiver, namespace: str, name: str) -> float:
+def _delete_and_put_back(client: Client, hook: RecordingReceiver, namespace: str, name: str) -> float:
     obj, began = client.get(path("configmaps", namespace, name)), time.monotonic()
     client.delete(path("configmaps", namespace, name))
     told = wait_until(lambda: [post for post in hook.posts if post.body["finding"]["release"] == name])

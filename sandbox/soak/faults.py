@@ -7,53 +7,53 @@ from contextlib import ExitStack, contextmanager
 from random import Random
 
 from sandbox.proxy import Fault
+from sandbox.soak.cluster import SoakCluster
 from sandbox.soak.oracle import Span
-from sandbox.soak.stage import Stage
 
 _OF_THE_PROXY: dict[str, Fault] = {"stall": "stall", "cut": "cut", "429": 429, "500": 500}
 KINDS = ("leader restarted", "leader lost", "API restarted", *_OF_THE_PROXY)
 
 
-def inflict(stage: Stage, random: Random, done: threading.Event) -> None:
+def inflict(cluster: SoakCluster, random: Random, done: threading.Event) -> None:
     while True:
         for kind in random.sample(KINDS, len(KINDS)):
             if done.wait(random.uniform(3, 8)):
                 return
             if kind == "API restarted":
-                with stage.api_to_itself(), _noted(stage, kind):
-                    stage.plane.stop_api()
-                    stage.plane.start_api()
+                with cluster.api_to_itself(), _noted(cluster, kind):
+                    cluster.plane.stop_api()
+                    cluster.plane.start_api()
             elif kind in _OF_THE_PROXY:
-                _disturb(stage, kind, random, done)
+                _disturb(cluster, kind, random, done)
             else:
-                _kill_leader(stage, kind)
+                _kill_leader(cluster, kind)
 
 
 @contextmanager
-def _noted(stage: Stage, kind: str) -> Iterator[None]:
+def _noted(cluster: SoakCluster, kind: str) -> Iterator[None]:
     span = Span(kind, time.time())
-    stage.journal.faults.append(span)
+    cluster.journal.faults.append(span)
     try:
         yield
     finally:
         span.ended = time.time()
 
 
-def _kill_leader(stage: Stage, kind: str) -> None:
-    leader = stage.leader()
-    with _noted(stage, kind):
+def _kill_leader(cluster: SoakCluster, kind: str) -> None:
+    leader = cluster.leader()
+    with _noted(cluster, kind):
         leader.kill()
         if kind == "leader lost":
-            stage.leader(but=leader)
+            cluster.leader(but=leader)
         leader.start().wait_ready()
 
 
-def _disturb(stage: Stage, kind: str, random: Random, done: threading.Event) -> None:
+def _disturb(cluster: SoakCluster, kind: str, random: Random, done: threading.Event) -> None:
     """All requests or a share of them, of the leader or of both replicas. A long stall outlasts the lease."""
     seconds = random.choice((2, 5, 18) if kind == "stall" else (2, 4, 6))
     share, both, dice = random.choice((0.3, 1)), random.random() < 0.5, Random(random.random())
-    proxies = list(stage.replicas.values()) if both else [stage.replicas[stage.leader()]]
-    with _noted(stage, kind), ExitStack() as stack:
+    proxies = list(cluster.replicas.values()) if both else [cluster.replicas[cluster.leader()]]
+    with _noted(cluster, kind), ExitStack() as stack:
         for proxy in proxies:
             stack.enter_context(proxy.breaking(_OF_THE_PROXY[kind], lambda request: dice.random() < share))
         done.wait(seconds)

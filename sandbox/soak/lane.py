@@ -8,9 +8,9 @@ from random import Random
 
 from sandbox.client import Json
 from sandbox.helm import GATEWAY, Helm
+from sandbox.soak.cluster import SoakCluster
 from sandbox.soak.oracle import NOTICE_WITHIN, REPAIR_WITHIN, Incident, Operation
 from sandbox.soak.release import Release
-from sandbox.soak.stage import Stage
 
 PENDING_FOR = 10
 _ABSENCES = dict.fromkeys(("ReleaseVanished", "ReleaseOrphaned", "ObjectMissing"), "restore")
@@ -46,10 +46,10 @@ class Lane:
     operation: Operation
     release: Release
 
-    def __init__(self, stage: Stage, number: int, random: Random) -> None:
-        self.stage, self.random, self.client = stage, random, stage.plane.client
-        self.namespace = stage.plane.create_namespace(f"soak-{number}")
-        self.helm = Helm(stage.plane, 3 + number % 2, self.namespace)
+    def __init__(self, cluster: SoakCluster, number: int, random: Random) -> None:
+        self.cluster, self.random, self.client = cluster, random, cluster.plane.client
+        self.namespace = cluster.plane.create_namespace(f"soak-{number}")
+        self.helm = Helm(cluster.plane, 3 + number % 2, self.namespace)
         self.policy = _POLICIES[number % len(_POLICIES)]
         self.gone: list[tuple[Release, Operation]] = []
         self.installed, self._serial = False, count(1)
@@ -70,7 +70,7 @@ class Lane:
     @contextmanager
     def at_work(self) -> Iterator[None]:
         """For work that an API restart waits for."""
-        with self.stage.helm_slots, self.stage.steady(), self._timed():
+        with self.cluster.helm_slots, self.cluster.steady(), self._timed():
             yield
 
     def run(self, verb: str, *arguments: str, values: Json | None = None, check: bool = True) -> None:
@@ -79,21 +79,21 @@ class Lane:
 
     def deploy(self, values: Json, verb: str, *arguments: str) -> None:
         self.run(verb, *arguments, values=None if verb == "rollback" else values)
-        self.release.deployed[self.stage.read(self.release.newest)[0]] = values
+        self.release.deployed[self.cluster.read(self.release.newest)[0]] = values
 
     def deploy_exposed(self, values: Json, verb: str, *arguments: str) -> None:
         """An API restart does not wait for this. If it breaks the command before that has written a record, the
         command is run again; a record that it leaves pending or failed is an incident like any other."""
         release = self.release
-        with self.stage.helm_slots, self._timed():
-            with self.stage.steady():
-                restarts = self.stage.restarts
+        with self.cluster.helm_slots, self._timed():
+            with self.cluster.steady():
+                restarts = self.cluster.restarts
             given = None if verb == "rollback" else values
             output = self.helm.run(*self.command(verb, *arguments), values=given, check=False)
-        revision, status = self.stage.read(release.newest)
+        revision, status = self.cluster.read(release.newest)
         if revision > release.revision and status == "deployed":
             release.deployed[revision] = values
-        elif restarts == self.stage.restarts:
+        elif restarts == self.cluster.restarts:
             raise RuntimeError(f"{self.namespace}: {verb} left {release.name} {status}:\n{output}")
         elif revision == release.revision:
             self.deploy(values, verb, *arguments)
@@ -111,11 +111,11 @@ class Lane:
         if operation.repair:
             self.repaired()
         if operation.repair == "rollback":
-            if (revision := self.stage.read(release.newest)[0]) > release.revision:
+            if (revision := self.cluster.read(release.newest)[0]) > release.revision:
                 release.deployed[revision] = release.values
             return
         if operation.repair == "unlock":
-            if (status := self.stage.read(release.newest)[1]) != "failed":
+            if (status := self.cluster.read(release.newest)[1]) != "failed":
                 operation.damage.append(f"it is {status} after an unlock")
             self.reported("ReleaseFailed")
         self.deploy(release.values, "rollback", str(release.revision))
@@ -126,24 +126,24 @@ class Lane:
         incident = Incident(check, time.time() + PENDING_FOR * (check == "ReleasePending"), obj)
         operation.incidents.append(incident)
         operation.repair = operation.repair or self.policy.get(check, "")
-        self.expect(check, lambda: operation.told(self.stage.notices(), "firing", incident), since=incident.due)
+        self.expect(check, lambda: operation.told(self.cluster.notices(), "firing", incident), since=incident.due)
 
     def repaired(self) -> None:
         """A repair that a fault cut off is told as failed, and may have done its work all the same."""
         operation, wanted = self.operation, "failed" if self.operation.repair == "unlock" else "deployed"
 
         def over() -> bool:
-            notices = self.stage.notices()
+            notices = self.cluster.notices()
             fresh = (n for n in notices if operation.concerns(n) and n.made >= int(operation.began))
             outcomes = {n.result: n.arrived for n in fresh if n.action == operation.repair}
             if "done" in outcomes or "failed" not in outcomes:
                 return "done" in outcomes
-            journal = self.stage.journal
+            journal = self.cluster.journal
             wrote = max((write.time for write in journal.writes if write.namespace == self.namespace), default=0)
             if wrote > outcomes["failed"] and journal.calm(wrote, time.time()) < NOTICE_WITHIN:
                 return False  # another try, whose outcome is still to come
             resolved = operation.told(notices, "resolved", operation.incidents[0])
-            return bool(resolved) and self.stage.read(self.release.newest)[1] == wanted
+            return bool(resolved) and self.cluster.read(self.release.newest)[1] == wanted
 
         self.expect(f"the {operation.repair}", over, REPAIR_WITHIN)
 
@@ -151,17 +151,17 @@ class Lane:
         """Or the next incident of the kind would be the same finding still, and rightly not be told."""
 
         def quiet() -> bool:
-            notices = (n for n in self.stage.notices() if self.operation.concerns(n) and n.status != "repair")
+            notices = (n for n in self.cluster.notices() if self.operation.concerns(n) and n.status != "repair")
             return "firing" not in {(n.check, n.object): n.status for n in notices}.values()
 
         self.expect("the findings to resolve", quiet)
 
     def known(self) -> None:
         """No one can report the loss of what they never saw, or restore a revision that they have no copy of."""
-        self.expect("a backup", lambda: self.stage.read(self.release.is_backed_up))
+        self.expect("a backup", lambda: self.cluster.read(self.release.is_backed_up))
 
     def inspect(self) -> None:
-        self.operation.damage += self.stage.read(self.release.flaws)
+        self.operation.damage += self.cluster.read(self.release.flaws)
         if self.operation.damage:
             raise Abandoned
 
@@ -172,7 +172,7 @@ class Lane:
     def expect(
         self, what: str, condition: Callable[[], object], seconds: float = NOTICE_WITHIN, since: float = 0
     ) -> None:
-        if not self.stage.within(seconds, since or time.time(), condition):
+        if not self.cluster.within(seconds, since or time.time(), condition):
             self.operation.unmet.append(f"waited in vain for {what}")
             raise Abandoned
 

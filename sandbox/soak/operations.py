@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 from sandbox.client import path
 from sandbox.helm import private_environment
+from sandbox.soak.cluster import HOME
 from sandbox.soak.lane import Abandoned, Lane
 from sandbox.soak.oracle import REPAIR_WITHIN, Operation
 from sandbox.soak.release import KINDS, Release
-from sandbox.soak.stage import HOME
 from sandbox.waiting import wait_until
 
 
@@ -31,7 +31,7 @@ def drop_resource(lane: Lane) -> None:
 
 def rollback(lane: Lane) -> None:
     release = lane.release
-    kept = sorted(release.deployed.keys() & lane.stage.read(release.statuses).keys())
+    kept = sorted(release.deployed.keys() & lane.cluster.read(release.statuses).keys())
     revision = kept[int(lane.random.random() * len(kept))]
     lane.deploy(release.deployed[revision], "rollback", str(revision))
 
@@ -52,7 +52,7 @@ def failed_atomic_install(lane: Lane) -> None:
 
 def scale(lane: Lane) -> None:
     change = {"spec": {"replicas": lane.random.randrange(4)}}
-    lane.stage.read(lambda: lane.client.patch(lane.release.path("Deployment"), change))
+    lane.cluster.read(lambda: lane.client.patch(lane.release.path("Deployment"), change))
 
 
 def allowed_uninstall(lane: Lane) -> None:
@@ -64,7 +64,7 @@ def allowed_uninstall(lane: Lane) -> None:
         f"--state=cluster:{HOME}",
     )
     with lane.at_work():
-        environment = private_environment(lane.stage.plane)
+        environment = private_environment(lane.cluster.plane)
         subprocess.run([sys.executable, "-m", "guardian", *silence], env=environment, check=True, capture_output=True)
     lane.run("uninstall")
     lane.leave_gone()
@@ -79,16 +79,16 @@ def uninstall(lane: Lane) -> None:
 def delete_namespace(lane: Lane) -> None:
     lane.known()
     namespace = path("namespaces", name=lane.namespace)
-    with lane.stage.steady():
+    with lane.cluster.steady():
         lane.client.delete(namespace)
     _vanished(lane)
     if not lane.policy:
         lane.expect(
-            "the namespace to go", lambda: not lane.stage.read(lambda: lane.client.find(namespace)), REPAIR_WITHIN
+            "the namespace to go", lambda: not lane.cluster.read(lambda: lane.client.find(namespace)), REPAIR_WITHIN
         )
-        lane.stage.read(lambda: lane.client.create(path("namespaces"), {"metadata": {"name": lane.namespace}}))
+        lane.cluster.read(lambda: lane.client.create(path("namespaces"), {"metadata": {"name": lane.namespace}}))
     account = path("serviceaccounts", lane.namespace, "default")
-    wait_until(lambda: lane.stage.read(lambda: lane.client.find(account)), 120, "the account that hooks run as")
+    wait_until(lambda: lane.cluster.read(lambda: lane.client.find(account)), 120, "the account that hooks run as")
 
 
 def _vanished(lane: Lane) -> None:
@@ -101,7 +101,7 @@ def _vanished(lane: Lane) -> None:
 
 def delete_object(lane: Lane) -> None:
     kind = lane.random.choice(KINDS)
-    with lane.stage.steady():
+    with lane.cluster.steady():
         lane.client.delete(lane.release.path(kind))
     lane.reported("ObjectMissing", f"{kind}/{lane.release.name}")
     if lane.operation.repair:
@@ -113,7 +113,7 @@ def delete_object(lane: Lane) -> None:
 def delete_records(lane: Lane) -> None:
     release = lane.release
     lane.known()
-    with lane.stage.steady():
+    with lane.cluster.steady():
         for revision in release.statuses():
             lane.client.delete(lane.helm.record_path(release.name, revision))
     lane.reported("ReleaseOrphaned")
@@ -154,7 +154,7 @@ def perform_one(lane: Lane) -> bool:
         act, lane.release = install, Release(lane.helm, lane.new_name())
     kind = act.__name__.replace("_", " ")
     operation = lane.operation = Operation(kind, time.time(), namespace=lane.namespace, release=lane.release.name)
-    lane.stage.journal.operations.append(operation)
+    lane.cluster.journal.operations.append(operation)
     try:
         act(lane)
         if lane.installed:
@@ -169,6 +169,6 @@ def perform_one(lane: Lane) -> bool:
 
 def inspect_at_the_end(lane: Lane) -> None:
     for release, operation in lane.gone:
-        operation.damage += lane.stage.read(release.remains)
+        operation.damage += lane.cluster.read(release.remains)
     if lane.installed and lane.operation.ended < time.time():
-        lane.operation.damage += lane.stage.read(lane.release.flaws)
+        lane.operation.damage += lane.cluster.read(lane.release.flaws)

@@ -21,7 +21,7 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Notice:
+class ReceivedNotice:
     arrived: float
     made: float  # as it says itself, in whole seconds
     status: str
@@ -62,16 +62,16 @@ class Operation(Span):
     unmet: list[str] = field(default_factory=list)  # what it waited for in vain
     damage: list[str] = field(default_factory=list)  # how the release differed from what it should be
 
-    def concerns(self, notice: Notice) -> bool:
+    def concerns(self, notice: ReceivedNotice) -> bool:
         return (notice.namespace, notice.release) == (self.namespace, self.release) and self.covers(notice.arrived)
 
-    def told(self, notices: Sequence[Notice], status: str, incident: Incident) -> Notice | None:
+    def told(self, notices: Sequence[ReceivedNotice], status: str, incident: Incident) -> ReceivedNotice | None:
         """A repeat of an earlier operation's notice does not count."""
         wanted = status, incident.check, incident.object
         fresh = (n for n in notices if self.concerns(n) and n.made >= math.floor(self.began))
         return next((n for n in fresh if (n.status, n.check, n.object) == wanted), None)
 
-    def explains(self, notice: Notice) -> bool:
+    def explains(self, notice: ReceivedNotice) -> bool:
         caused = any((notice.check, notice.object) == (i.check, i.object) for i in self.incidents)
         return self.concerns(notice) and (caused or notice.check in self.tolerated)
 
@@ -88,39 +88,39 @@ class Journal:
 
 
 @dataclass(frozen=True)
-class Mistake:
+class SoakError:
     time: float
     operation: Operation | None
     text: str
 
 
 @dataclass(frozen=True)
-class Verdict:
-    missed: list[Mistake]
-    false_alarms: list[Mistake]
-    wrong_repairs: list[Mistake]
+class SoakResult:
+    missed: list[SoakError]
+    false_alarms: list[SoakError]
+    wrong_repairs: list[SoakError]
 
     @property
     def counts(self) -> tuple[int, int, int]:
         return len(self.missed), len(self.false_alarms), len(self.wrong_repairs)
 
 
-def judge(journal: Journal, notices: Sequence[Notice]) -> Verdict:
+def judge(journal: Journal, notices: Sequence[ReceivedNotice]) -> SoakResult:
     news = _without_repeats(notices)
-    return Verdict(
+    return SoakResult(
         list(_missed(journal, notices)), list(_false_alarms(journal, news)), list(_wrong_repairs(journal, news))
     )
 
 
-def _without_repeats(notices: Sequence[Notice]) -> list[Notice]:
+def _without_repeats(notices: Sequence[ReceivedNotice]) -> list[ReceivedNotice]:
     """Delivery is at least once, so a failover may send the very same notice again, however late."""
-    first: dict[object, Notice] = {}
+    first: dict[object, ReceivedNotice] = {}
     for n in notices:
         first.setdefault((n.made, n.status, n.check, n.namespace, n.release, n.object, n.action, n.result), n)
     return list(first.values())
 
 
-def _missed(journal: Journal, notices: Sequence[Notice]) -> Iterator[Mistake]:
+def _missed(journal: Journal, notices: Sequence[ReceivedNotice]) -> Iterator[SoakError]:
     for operation in journal.operations:
         untold = [
             f"no {incident.check} {incident.object} in time"
@@ -134,30 +134,30 @@ def _missed(journal: Journal, notices: Sequence[Notice]) -> Iterator[Mistake]:
             )
             untold += [f"{incident.check} was called resolved" for incident in resolved]
         for text in untold or operation.unmet:
-            yield Mistake(operation.began, operation, text)
+            yield SoakError(operation.began, operation, text)
 
 
-def _false_alarms(journal: Journal, notices: Sequence[Notice]) -> Iterator[Mistake]:
+def _false_alarms(journal: Journal, notices: Sequence[ReceivedNotice]) -> Iterator[SoakError]:
     for notice in notices:
         if notice.status == "firing" and not any(operation.explains(notice) for operation in journal.operations):
-            yield Mistake(notice.arrived, _latest(journal, notice.namespace, notice.arrived), str(notice))
+            yield SoakError(notice.arrived, _latest(journal, notice.namespace, notice.arrived), str(notice))
 
 
-def _wrong_repairs(journal: Journal, notices: Sequence[Notice]) -> Iterator[Mistake]:
+def _wrong_repairs(journal: Journal, notices: Sequence[ReceivedNotice]) -> Iterator[SoakError]:
     called_for = [operation for operation in journal.operations if operation.repair]
     for notice in notices:
         acted = notice.result in ("done", "failed")
         if acted and not any(o.concerns(notice) and o.repair == notice.action for o in called_for):
-            yield Mistake(notice.arrived, _latest(journal, notice.namespace, notice.arrived), str(notice))
+            yield SoakError(notice.arrived, _latest(journal, notice.namespace, notice.arrived), str(notice))
     for write in journal.writes:
         if not any(o.namespace == write.namespace and o.covers(write.time) for o in called_for):
-            yield Mistake(write.time, _latest(journal, write.namespace, write.time), f"uncalled for: {write.request}")
+            yield SoakError(write.time, _latest(journal, write.namespace, write.time), f"uncalled for: {write.request}")
     for operation in journal.operations:
         done = [n for n in notices if operation.concerns(n) and n.result == "done" and n.made >= int(operation.began)]
         if len(done) > 1 and operation.repair in ("unlock", "rollback"):  # a slow deletion can need a second restore
-            yield Mistake(operation.began, operation, f"the {operation.repair} was done twice")
+            yield SoakError(operation.began, operation, f"the {operation.repair} was done twice")
         if operation.damage:
-            yield Mistake(operation.began, operation, "; ".join(operation.damage))
+            yield SoakError(operation.began, operation, "; ".join(operation.damage))
 
 
 def _latest(journal: Journal, namespace: str, time: float) -> Operation | None:

@@ -7,7 +7,7 @@ from guardian.model.ids import ReleaseId
 from guardian.store.cluster import object_name
 from sandbox.client import Json, path
 from sandbox.helm import Helm
-from sandbox.soak.stage import HOME
+from sandbox.soak.cluster import HOME
 
 KINDS = "ServiceAccount", "Secret", "ConfigMap", "Service", "Deployment"
 

@@ -14,23 +14,23 @@ from random import Random
 from sandbox.control_plane import ControlPlane
 from sandbox.kubelet import Kubelet
 from sandbox.soak import faults
+from sandbox.soak.cluster import SoakCluster
 from sandbox.soak.lane import Lane, rules
 from sandbox.soak.operations import inspect_at_the_end, perform_one
-from sandbox.soak.oracle import Journal, Notice
-from sandbox.soak.stage import Stage
+from sandbox.soak.oracle import Journal, ReceivedNotice
 from sandbox.waiting import wait_until
 
 
 def soak(
     operations: int, seed: int, width: int, keep: Path | None = None, done: threading.Event | None = None
-) -> tuple[Journal, list[Notice]]:
+) -> tuple[Journal, list[ReceivedNotice]]:
     """The seed fixes each lane's choices and the faults, but not how they interleave. Set `done` to end early."""
     done = done or threading.Event()
     with ControlPlane() as plane, Kubelet(plane.client), ExitStack() as stack:
-        stage = Stage(plane, rules(width), stack)
+        cluster = SoakCluster(plane, rules(width), stack)
         if keep:
-            stack.callback(_keep, stage, keep)
-        lanes = [Lane(stage, number, Random(f"{seed} lane {number}")) for number in range(width)]
+            stack.callback(_keep, cluster, keep)
+        lanes = [Lane(cluster, number, Random(f"{seed} lane {number}")) for number in range(width)]
         numbers = count(1)
 
         def drive(lane: Lane) -> None:
@@ -46,32 +46,32 @@ def soak(
             done.set()
 
         with ThreadPoolExecutor(width + 1) as pool:
-            trouble = pool.submit(faults.inflict, stage, Random(f"{seed} faults"), done)
+            trouble = pool.submit(faults.inflict, cluster, Random(f"{seed} faults"), done)
             trouble.add_done_callback(lambda _: done.set())
             try:
                 list(pool.map(drive, lanes))
             finally:
                 done.set()
             trouble.result()
-        _hear_it_out(stage)
+        _hear_it_out(cluster)
         for lane in lanes:
             inspect_at_the_end(lane)
-        return stage.journal, stage.notices()
+        return cluster.journal, cluster.notices()
 
 
-def _hear_it_out(stage: Stage) -> None:
+def _hear_it_out(cluster: SoakCluster) -> None:
     """A last full scan, so that a false alarm over the last operations is heard too."""
-    leader = stage.leader()
+    leader = cluster.leader()
     scans = leader.metric("guardian_scans_total", result="complete")
     leader.process.signal(signal.SIGHUP)
     wait_until(lambda: leader.metric("guardian_scans_total", result="complete") != scans, what="a last scan")
     wait_until(lambda: not leader.metric("guardian_notifications_pending"), what="the last notices")
 
 
-def _keep(stage: Stage, folder: Path) -> None:
-    for number, daemon in enumerate(stage.replicas):
+def _keep(cluster: SoakCluster, folder: Path) -> None:
+    for number, daemon in enumerate(cluster.replicas):
         shutil.copytree(daemon.folder, folder / f"replica-{number}", dirs_exist_ok=True)
-    journal, notices = stage.journal, stage.notices()
+    journal, notices = cluster.journal, cluster.notices()
     lines = [(span.began, repr(span)) for span in (*journal.operations, *journal.faults)]
     lines += [(write.time, repr(write)) for write in journal.writes]
     lines += [(notice.arrived, json.dumps(notice.body)) for notice in notices]

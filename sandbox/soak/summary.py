@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from statistics import median
 
-from sandbox.soak.oracle import Journal, Mistake, Notice, Span, Verdict
+from sandbox.soak.oracle import Journal, ReceivedNotice, SoakError, SoakResult, Span
 
 _HEADINGS = "missed", "false alarms", "wrong repairs"
 
 
-def summary(journal: Journal, notices: Sequence[Notice], verdict: Verdict) -> Iterator[str]:
+def summary(journal: Journal, notices: Sequence[ReceivedNotice], verdict: SoakResult) -> Iterator[str]:
     columns = verdict.missed, verdict.false_alarms, verdict.wrong_repairs
 
-    def table(title: str, spans: Sequence[Span], kind_of: Callable[[Mistake], str]) -> Iterator[str]:
+    def table(title: str, spans: Sequence[Span], kind_of: Callable[[SoakError], str]) -> Iterator[str]:
         counts = [Counter(span.kind for span in spans), *(Counter(map(kind_of, column)) for column in columns)]
         yield _row(title, "times", *_HEADINGS)
         for kind in sorted(set().union(*counts)):
@@ -20,7 +20,7 @@ def summary(journal: Journal, notices: Sequence[Notice], verdict: Verdict) -> It
         yield _row("all", len(spans), *verdict.counts)
         yield ""
 
-    def last_fault(mistake: Mistake) -> str:
+    def last_fault(mistake: SoakError) -> str:
         return next((fault.kind for fault in reversed(journal.faults) if fault.began <= mistake.time), "none")
 
     yield from table("operation", journal.operations, lambda m: m.operation.kind if m.operation else "none")

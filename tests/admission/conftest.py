@@ -8,7 +8,7 @@ import pytest
 from sandbox.admission import Admission
 from sandbox.control_plane import ControlPlane
 from tests.daemon.conftest import home, laptop, new_receiver, run, state
-from tests.daemon.watchman import Watchman
+from tests.daemon.fixture import DaemonFixture
 
 __all__ = ["home", "laptop", "new_receiver", "run", "state"]
 
@@ -20,10 +20,10 @@ def admission(plane: ControlPlane, home: str, tmp_path: Path) -> Iterator[Admiss
 
 
 @pytest.fixture
-def guard(run: Callable[..., Watchman], admission: Admission) -> Callable[..., Watchman]:
+def guard(run: Callable[..., DaemonFixture], admission: Admission) -> Callable[..., DaemonFixture]:
     """As `run`, with a webhook. The API server calls the last one that is `served`."""
 
-    def start(*, served: bool = True, **settings: object) -> Watchman:
+    def start(*, served: bool = True, **settings: object) -> DaemonFixture:
         daemon = run(*admission.arguments(), **settings)
         if served:
             admission.connect(daemon)

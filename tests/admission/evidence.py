@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from sandbox.client import Json
 from sandbox.waiting import wait_until
 from tests.cluster.command import Guardian
-from tests.daemon.watchman import Watchman
+from tests.daemon.fixture import DaemonFixture
 
 
 def who(item: Json) -> str | None:
@@ -17,7 +17,7 @@ def named(entries: Iterable[Json], *events: str) -> list[str]:
     return [f"{entry['event']} {who(entry)}" for entry in entries if entry["event"] in events]
 
 
-def refusals(daemon: Watchman) -> list[str]:
+def refusals(daemon: DaemonFixture) -> list[str]:
     """Such as 'alice web An uninstall'."""
     entries = (entry for entry in daemon.trail() if entry["event"] == "refused")
     return [f"{who(e)} {e['release']} {e['message'].partition(' was refused')[0]}" for e in entries]
@@ -30,7 +30,7 @@ def wait_named(laptop: Guardian, release: str, entry: str) -> None:
     wait_until(found, 20, f"{entry!r} in the history of {release}")
 
 
-def answered(daemon: Watchman, result: str) -> float:
+def answered(daemon: DaemonFixture, result: str) -> float:
     return daemon.metric("guardian_admission_requests_total", result=result) or 0
 
 

@@ -18,7 +18,7 @@ _FOREIGN = ("GUARDIAN_", "HELM_", "KUBE", "HTTP_PROXY", "HTTPS_PROXY", "NO_COLOR
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CommandResult:
     code: int
     stdout: str
     stderr: str
@@ -88,27 +88,27 @@ class Guardian:
         checks = ["ReleasePending", "ReleaseUninstalling", "ObjectTerminating"]
         return self.with_rules(rules=[{"name": "at-once", "check": checks, "for": "0s"}])
 
-    def check(self, *arguments: str | Path) -> Outcome:
+    def check(self, *arguments: str | Path) -> CommandResult:
         return self.run("check", "-o", "json", *arguments)
 
     def history(self, *arguments: str | Path) -> list[Json]:
         return list(self.run("history", "-o", "json", *arguments).json["entries"])
 
-    def run(self, *arguments: str | Path, answer: str | None = None) -> Outcome:
+    def run(self, *arguments: str | Path, answer: str | None = None) -> CommandResult:
         """In this process, which saves the imports. Only one thread may do so at a time."""
         from guardian.cli import main
 
         env = {**dict.fromkeys(os.environ), **self.environment()}
         result = CliRunner().invoke(main, self.arguments(*arguments), answer, env=env, catch_exceptions=False)
-        return Outcome(result.exit_code, result.stdout, result.stderr)
+        return CommandResult(result.exit_code, result.stdout, result.stderr)
 
-    def spawn(self, *arguments: str | Path, program: Path | None = None) -> Outcome:
+    def spawn(self, *arguments: str | Path, program: Path | None = None) -> CommandResult:
         """As a real process, outside the checkout."""
         command = self.command(*arguments, program=program)
         done = subprocess.run(
             command, env=self.environment(), cwd=self.home, capture_output=True, text=True, timeout=120
         )
-        return Outcome(done.returncode, done.stdout, done.stderr)
+        return CommandResult(done.returncode, done.stdout, done.stderr)
 
     def command(self, *arguments: str | Path, program: Path | None = None) -> list[str]:
         return [str(program or Path(sys.executable).with_name("guardian")), *self.arguments(*arguments)]

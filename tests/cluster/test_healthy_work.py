@@ -4,7 +4,7 @@ from pathlib import Path
 from sandbox.client import Client, path
 from sandbox.helm import GATEWAY, Helm
 from sandbox.waiting import wait_until
-from tests.cluster.command import Guardian, Outcome
+from tests.cluster.command import CommandResult, Guardian
 
 ODDITIES = Path(__file__).parents[1] / "data" / "oddities"
 HOOKS = {"hooks": {"pre-install": "run", "pre-upgrade": "run", "pre-rollback": "run"}}
@@ -24,7 +24,7 @@ def test_healthy_work_raises_nothing_after_it_or_in_checks_looping_during_it(hel
         lambda: helm.upgrade("ngf", "--history-max=2", values={"extraConfigMap": False}),
         fail_an_atomic_install,
     )
-    during: list[Outcome] = []
+    during: list[CommandResult] = []
     with ThreadPoolExecutor(1) as pool:
         for step in steps:
             work = pool.submit(step)

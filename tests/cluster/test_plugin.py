@@ -14,7 +14,7 @@ from sandbox.client import path
 from sandbox.control_plane import ControlPlane
 from sandbox.helm import Helm
 from sandbox.process import free_ports
-from tests.cluster.command import Outcome
+from tests.cluster.command import CommandResult
 
 PLUGIN = Path(__file__).parents[2] / "deploy" / "plugin"
 
@@ -26,13 +26,13 @@ class Shell:
     program: Path
     home: Path
 
-    def helm(self, *arguments: str | Path, **variables: str) -> Outcome:
+    def helm(self, *arguments: str | Path, **variables: str) -> CommandResult:
         search = os.pathsep.join([str(Path(sys.executable).parent), os.defpath])
         env = {"PATH": search, "HOME": str(self.home), **variables}
         done = subprocess.run(
             [self.program, *arguments], env=env, cwd=self.home, capture_output=True, text=True, timeout=120
         )
-        return Outcome(done.returncode, done.stdout, done.stderr)
+        return CommandResult(done.returncode, done.stdout, done.stderr)
 
 
 @pytest.fixture

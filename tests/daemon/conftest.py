@@ -8,9 +8,9 @@ import pytest
 
 from sandbox.control_plane import ControlPlane
 from sandbox.helm import Helm
-from sandbox.receiver import Receiver
+from sandbox.receiver import RecordingReceiver
 from tests.cluster.command import Guardian
-from tests.daemon.watchman import Watchman
+from tests.daemon.fixture import DaemonFixture
 
 
 @pytest.fixture
@@ -30,15 +30,15 @@ def laptop(guardian: Guardian, state: str) -> Guardian:
 
 
 @pytest.fixture
-def new_receiver() -> Iterator[Callable[[], Receiver]]:
+def new_receiver() -> Iterator[Callable[[], RecordingReceiver]]:
     with ExitStack() as stack:
-        yield lambda: stack.enter_context(Receiver())
+        yield lambda: stack.enter_context(RecordingReceiver())
 
 
 @pytest.fixture
 def run(
-    plane: ControlPlane, namespace: str, state: str, new_receiver: Callable[[], Receiver], tmp_path: Path
-) -> Iterator[Callable[..., Watchman]]:
+    plane: ControlPlane, namespace: str, state: str, new_receiver: Callable[[], RecordingReceiver], tmp_path: Path
+) -> Iterator[Callable[..., DaemonFixture]]:
     """Starts a daemon. It scans once an hour, so that what it finds later is found by a watch or a timer."""
     hook, started = new_receiver(), []
 
@@ -49,9 +49,9 @@ def run(
         ready: bool = True,
         helm: Helm | None = None,
         **rules: object,
-    ) -> Watchman:
+    ) -> DaemonFixture:
         flags = "--interval=1h", f"--state={state}", *(f"--namespace={name}" for name in namespaces), *arguments
-        daemon = Watchman(tmp_path, kubeconfig or plane.kubeconfig(), *flags, hook=hook, rules=rules)
+        daemon = DaemonFixture(tmp_path, kubeconfig or plane.kubeconfig(), *flags, hook=hook, rules=rules)
         daemon.environment |= {"GUARDIAN_HELM": str(helm.program)} if helm else {}
         started.append(daemon.start())
         return daemon.wait_ready() if ready else daemon

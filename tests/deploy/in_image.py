@@ -18,7 +18,7 @@ from sandbox.control_plane import ControlPlane
 from sandbox.helm import Helm
 from sandbox.image import IMAGE, buildah
 from sandbox.process import Process, free_ports
-from sandbox.receiver import Receiver
+from sandbox.receiver import RecordingReceiver
 from sandbox.waiting import wait_until
 
 USER = "65532"
@@ -68,7 +68,7 @@ def test_run_reports_an_uninstall_with_only_what_a_pod_is_given(
     run: list[str], plane: ControlPlane, installation: Installation, any_helm: Helm, tmp_path: Path
 ) -> None:
     any_helm.install("edge")
-    with Receiver() as receiver:
+    with RecordingReceiver() as receiver:
         installation.install({"rules": {"receivers": [{"name": "hook", "webhook": {"url": receiver.url}}]}})
         installation.mount(tmp_path)
         (account := tmp_path / "account").mkdir()

@@ -10,7 +10,7 @@ from sandbox.client import Client, Json, path
 from sandbox.control_plane import ControlPlane
 from sandbox.daemon import Daemon
 from sandbox.helm import Helm, kubectl
-from sandbox.receiver import Receiver
+from sandbox.receiver import RecordingReceiver
 from sandbox.waiting import wait_until
 
 under_both_helms = pytest.mark.parametrize("installation", [3, 4], ids="helm{}".format, indirect=True)
@@ -77,7 +77,7 @@ def test_with_listed_namespaces_it_needs_only_roles_and_takes_new_rules_without_
     values = {"namespaces": [guarded], "rbac": {"eventsBesideReleases": True}, "receiverSecret": "receivers"}
     any_helm.install("edge")
 
-    with Receiver() as receiver:
+    with RecordingReceiver() as receiver:
         client.create(path("secrets", home), {"metadata": {"name": "receivers"}, "stringData": {"hook": receiver.url}})
         installation.install(values)
         pod = installation.pod()

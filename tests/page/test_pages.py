@@ -11,7 +11,7 @@ from guardian.model.memory import Memory, Removal
 from guardian.model.snapshot import Gap
 from guardian.page.overview import overview
 from guardian.page.release import release_page
-from tests.page.boards import NOW, board, fleet, missing, release
+from tests.page.samples import NOW, fleet, missing, page_data, release
 
 
 def links(page: str) -> list[str]:
@@ -19,7 +19,7 @@ def links(page: str) -> list[str]:
 
 
 def test_a_thousand_releases_come_a_page_at_a_time_and_the_filter_is_kept():
-    large, query, seen = board(fleet(1000, broken=500)), {"q": "web"}, []
+    large, query, seen = page_data(fleet(1000, broken=500)), {"q": "web"}, []
     while True:
         page = overview(large, query)
         assert (page.count("<article"), len(page) < 100_000) == (50, True)
@@ -35,25 +35,25 @@ def test_a_thousand_releases_come_a_page_at_a_time_and_the_filter_is_kept():
     ("asked", "shown"), [("99", "101 to 120"), *((odd, "1 to 50") for odd in ("0", "-1", "x", "²", "9" * 5000))]
 )
 def test_a_page_number_that_does_not_exist_still_gives_a_page(asked, shown):
-    assert f"{shown} of 120" in overview(board(fleet(120, broken=120)), {"findings": asked})
+    assert f"{shown} of 120" in overview(page_data(fleet(120, broken=120)), {"findings": asked})
 
 
 def test_all_is_well_only_after_a_recent_scan_that_read_everything():
-    assert "Nothing is wrong" in overview(board(fleet(2)), {})
-    blind = overview(board(fleet(2), unknown=(Gap("Deployments", "forbidden"),)), {})
+    assert "Nothing is wrong" in overview(page_data(fleet(2)), {})
+    blind = overview(page_data(fleet(2), unknown=(Gap("Deployments", "forbidden"),)), {})
     assert ("Nothing is wrong" in blind, "Deployments: forbidden" in blind) == (False, True)
-    stale = overview(board(fleet(2), scanned=NOW - 3600), {})
+    stale = overview(page_data(fleet(2), scanned=NOW - 3600), {})
     assert ("Nothing is wrong" in stale, "No scan has finished for 1h" in stale) == (False, True)
 
 
 def test_a_release_whose_removal_was_accepted_keeps_its_row_and_its_page():
-    gone = board([Memory(release(0), revision=3, removal=Removal(NOW, "uninstalled"), accepted=NOW)])
+    gone = page_data([Memory(release(0), revision=3, removal=Removal(NOW, "uninstalled"), accepted=NOW)])
     assert "releases/shop/web-0000" in links(overview(gone, {"q": "removed"}))
     assert ">removed<" in release_page(gone, release(0), {})
 
 
 def test_every_link_stays_under_a_path_prefix():
-    small, prefix = board(fleet(120, broken=120)), "https://ops.example/tools/guardian/"
+    small, prefix = page_data(fleet(120, broken=120)), "https://ops.example/tools/guardian/"
     pages = {"": overview(small, {"q": "web"}), "releases/shop/web-0000": release_page(small, release(0), {})}
     for address, page in pages.items():
         targets = {urljoin(prefix + address, link) for link in links(page)}
@@ -63,7 +63,7 @@ def test_every_link_stays_under_a_path_prefix():
 
 def test_control_characters_cannot_reverse_a_line_or_add_one_to_a_hint():
     finding = replace(missing(release(0), "a\u202eb\ud800"), hint="helm status web\nreboot")
-    page = overview(board([Memory(release(0), findings=(finding,))]), {})
+    page = overview(page_data([Memory(release(0), findings=(finding,))]), {})
     assert r"a\u202eb\ud800" in page
     assert r"helm status web\nreboot" in page
 
@@ -71,4 +71,4 @@ def test_control_characters_cannot_reverse_a_line_or_add_one_to_a_hint():
 def test_check_does_not_import_the_template_engine(guardian):
     command = [sys.executable, "-X", "importtime", "-m", "guardian", *guardian.arguments("check")]
     done = subprocess.run(command, env=guardian.environment(), capture_output=True, text=True, check=True)
-    assert ("guardian.engine.guard" in done.stderr, "jinja2" in done.stderr) == (True, False)
+    assert ("guardian.engine.reconciler" in done.stderr, "jinja2" in done.stderr) == (True, False)

@@ -1,12 +1,12 @@
 from itertools import pairwise
 
+from guardian.model.explanation import Revision
 from guardian.model.finding import Actor
 from guardian.model.memory import Memory
 from guardian.model.repair import Action
-from guardian.model.story import Revision
 from guardian.model.times import DAY
 from guardian.page.timeline import COLUMN, MOST_STEPS, draw
-from tests.page.boards import NOW, missing, release
+from tests.page.samples import NOW, missing, release
 
 WEB = Memory(release(0))
 
@@ -14,10 +14,10 @@ WEB = Memory(release(0))
 def test_a_second_of_incident_after_a_month_of_calm_gets_a_column_for_each_step():
     runner = Actor("system:serviceaccount:ci:runner", "admission")
     memory = (
-        WEB.noting(NOW - 30 * DAY, "installed", "", revision=1)
-        .noting(NOW + 0.1, "removed", "", actor=runner)
-        .noting(NOW + 0.2, "repair-done", "", action=Action.RESTORE)
-        .noting(NOW, "upgraded", "", revision=2)
+        WEB.with_entry(NOW - 30 * DAY, "installed", "", revision=1)
+        .with_entry(NOW + 0.1, "removed", "", actor=runner)
+        .with_entry(NOW + 0.2, "repair-done", "", action=Action.RESTORE)
+        .with_entry(NOW, "upgraded", "", revision=2)
     )
     steps = draw(memory.trail, ()).steps
     assert [(step.lane, step.label, step.detail, step.who, step.pause) for step in steps] == [
@@ -32,13 +32,15 @@ def test_a_second_of_incident_after_a_month_of_calm_gets_a_column_for_each_step(
 def test_objects_that_go_in_one_second_are_one_step_for_each_person():
     memory = WEB
     for number, user in enumerate(["alice"] * 20 + ["bob"]):
-        memory = memory.noting(NOW, "firing", "", about=missing(WEB.release, str(number)), actor=Actor(user, "audit"))
+        memory = memory.with_entry(
+            NOW, "firing", "", about=missing(WEB.release, str(number)), actor=Actor(user, "audit")
+        )
     steps = draw(memory.trail, ()).steps
     assert [(step.label, step.who) for step in steps] == [("20 missing", "alice"), ("missing", "bob")]
 
 
 def test_revisions_from_before_the_trail_are_drawn_once_and_only_the_newest_steps_are_kept():
     revisions = [Revision(number, "superseded", NOW + number, "", "") for number in range(1, 101)]
-    drawing = draw(WEB.noting(NOW + 100, "upgraded", "", revision=100).trail, revisions)
+    drawing = draw(WEB.with_entry(NOW + 100, "upgraded", "", revision=100).trail, revisions)
     assert (len(drawing.steps), drawing.left_out) == (MOST_STEPS, 100 - MOST_STEPS)
     assert [step.label for step in drawing.steps[-2:]] == ["created", "upgraded"]

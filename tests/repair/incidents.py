@@ -9,7 +9,7 @@ from sandbox.client import Client, Json, path
 from sandbox.helm import GATEWAY, Helm
 from sandbox.waiting import wait_until
 from tests.cluster.arrange import config_map
-from tests.cluster.command import Guardian, Outcome
+from tests.cluster.command import CommandResult, Guardian
 
 KINDS = "serviceaccounts", "secrets", "configmaps", "services", "deployments"  # the gateway's, in install order
 ABSENCES = ["ReleaseVanished", "ReleaseOrphaned", "ObjectMissing"]
@@ -25,7 +25,7 @@ def backing_up(guardian: Guardian) -> Guardian:
     return guardian.with_rules(backup=[{"namespace": list(guardian.namespaces)}])
 
 
-def repair(guardian: Guardian, *flags: str, release: str = "ngf") -> Outcome:
+def repair(guardian: Guardian, *flags: str, release: str = "ngf") -> CommandResult:
     outcome = guardian.run("repair", release, "--yes", *flags)
     assert outcome.code == 0, outcome.stdout + outcome.stderr
     return outcome

@@ -14,14 +14,14 @@ from sandbox.client import Client, path
 from sandbox.helm import Helm
 from sandbox.waiting import wait_until
 from tests.cluster.command import Guardian
-from tests.daemon.watchman import Watchman
+from tests.daemon.fixture import DaemonFixture
 from tests.repair.incidents import ABSENCES, backing_up, refusal, rule
 
 DAY = 24 * 3600
 
 
 def test_only_selected_releases_are_backed_up_out_of_helms_sight_and_within_the_budget(
-    any_helm: Helm, run: Callable[..., Watchman], client: Client, laptop: Guardian, home: str
+    any_helm: Helm, run: Callable[..., DaemonFixture], client: Client, laptop: Guardian, home: str
 ) -> None:
     helm, namespace = any_helm, any_helm.namespace
 

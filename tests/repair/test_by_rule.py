@@ -7,7 +7,7 @@ from sandbox.helm import Helm
 from sandbox.proxy import Proxy, Request
 from sandbox.waiting import wait_until
 from tests.cluster.command import Guardian
-from tests.daemon.watchman import Watchman
+from tests.daemon.fixture import DaemonFixture
 from tests.repair.incidents import (
     ABSENCES,
     ENFORCE,
@@ -28,7 +28,7 @@ from tests.repair.incidents import (
 
 
 def test_rules_unlock_roll_back_and_restore_and_every_outcome_is_told(
-    helm: Helm, run: Callable[..., Watchman], client: Client, laptop: Guardian, proxy: Proxy
+    helm: Helm, run: Callable[..., DaemonFixture], client: Client, laptop: Guardian, proxy: Proxy
 ) -> None:
     namespace = helm.namespace
     releases = "locked", "killed", "failed", "stuck", "ngf", "refused"
@@ -90,7 +90,7 @@ def test_rules_unlock_roll_back_and_restore_and_every_outcome_is_told(
 
 
 def test_a_rule_waits_for_a_deleted_namespace_to_go_and_then_brings_it_back(
-    any_helm: Helm, run: Callable[..., Watchman], client: Client
+    any_helm: Helm, run: Callable[..., DaemonFixture], client: Client
 ) -> None:
     helm = any_helm
     helm.install("ngf")
@@ -106,7 +106,7 @@ def test_a_rule_waits_for_a_deleted_namespace_to_go_and_then_brings_it_back(
 
 
 def test_a_restore_that_is_killed_at_every_step_ends_whole_with_nothing_done_twice(
-    helm: Helm, run: Callable[..., Watchman], proxy: Proxy
+    helm: Helm, run: Callable[..., DaemonFixture], proxy: Proxy
 ) -> None:
     helm.install("ngf", values={"hooks": {"pre-install": "run"}})
     secret = password(helm)

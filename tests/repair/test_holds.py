@@ -9,7 +9,7 @@ from sandbox.proxy import Proxy
 from sandbox.waiting import wait_until
 from tests.cluster.arrange import config_map, edit_record
 from tests.cluster.command import Guardian
-from tests.daemon.watchman import Watchman
+from tests.daemon.fixture import DaemonFixture
 from tests.repair.incidents import (
     ABSENCES,
     ENFORCE,
@@ -24,13 +24,13 @@ from tests.repair.incidents import (
 )
 
 
-def reconfigure(daemon: Watchman, **rules: object) -> None:
+def reconfigure(daemon: DaemonFixture, **rules: object) -> None:
     daemon.write_rules(rules)
     daemon.settle()
 
 
 def test_a_release_that_is_someone_elses_business_or_reaches_outside_its_namespace_is_held(
-    helm: Helm, run: Callable[..., Watchman], client: Client, new_namespace: Callable[[], str]
+    helm: Helm, run: Callable[..., DaemonFixture], client: Client, new_namespace: Callable[[], str]
 ) -> None:
     namespace, elsewhere = helm.namespace, new_namespace()
     flux = {"extraObjects": [config_map("marked", labels={"helm.toolkit.fluxcd.io/name": "flux"})]}
@@ -88,7 +88,7 @@ def test_a_release_that_is_someone_elses_business_or_reaches_outside_its_namespa
 
 
 def test_a_restore_waits_for_the_mode_the_leader_a_calm_cluster_a_full_look_and_the_end_of_a_silence(
-    any_helm: Helm, run: Callable[..., Watchman], client: Client, laptop: Guardian, proxy: Proxy
+    any_helm: Helm, run: Callable[..., DaemonFixture], client: Client, laptop: Guardian, proxy: Proxy
 ) -> None:
     helm, namespace = any_helm, any_helm.namespace
     role = cluster_role("unread") | {"kind": "Role"}
@@ -131,7 +131,7 @@ def test_a_restore_waits_for_the_mode_the_leader_a_calm_cluster_a_full_look_and_
 
 
 def test_something_that_keeps_deleting_a_release_is_fought_only_up_to_the_limits_even_over_a_restart(
-    helm: Helm, run: Callable[..., Watchman], client: Client, state: str, tmp_path: Path
+    helm: Helm, run: Callable[..., DaemonFixture], client: Client, state: str, tmp_path: Path
 ) -> None:
     for release in ("ngf", "second", "third"):
         helm.install(release)

@@ -13,7 +13,7 @@ from sandbox.proxy import Proxy
 from sandbox.waiting import wait_until
 from tests.cluster.arrange import config_map
 from tests.cluster.command import Guardian
-from tests.daemon.watchman import Watchman
+from tests.daemon.fixture import DaemonFixture
 from tests.repair.incidents import (
     assert_secret,
     assert_upgrades_cleanly,
@@ -44,7 +44,7 @@ def test_a_release_is_made_whole_after_each_kind_of_loss(
     store: str,
     guardian: Guardian,
     laptop: Guardian,
-    run: Callable[..., Watchman],
+    run: Callable[..., DaemonFixture],
     client: Client,
 ) -> None:
     helm, namespace = replace(helm, driver=driver), path("namespaces", name=helm.namespace)

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guardian.audit import sieve as sieving
-from guardian.audit.account import give_account
-from guardian.audit.sieve import Sieve
+from guardian.audit import filter as filtering
+from guardian.audit.filter import AuditFilter
+from guardian.audit.report import build_report
+from guardian.model.explanation import KnownRelease
 from guardian.model.ids import ReleaseId
-from guardian.model.story import Known
 from guardian.model.times import format_time
 from tests.cluster.command import Guardian
 
@@ -44,9 +44,9 @@ def log(events):
 
 
 def account(data, size=7):
-    sieve = Sieve("ngf")
+    sieve = AuditFilter("ngf")
     sieve.read("log", (data[at : at + size] for at in range(0, len(data), size)))
-    return give_account(ReleaseId("edge", "ngf"), sieve, Known())
+    return build_report(ReleaseId("edge", "ngf"), sieve, KnownRelease())
 
 
 INSTALL = event("alice", "create", 1), event("alice", "update", 1)
@@ -127,7 +127,7 @@ def test_what_others_delete_during_an_uninstall_is_not_taken_for_the_release(mea
 
 
 def test_an_endless_line_is_skipped_in_bounded_memory():
-    sieve = Sieve("ngf")
+    sieve = AuditFilter("ngf")
     tracemalloc.start()
     sieve.read("log", chain(repeat(b"x" * 65536, 1000), [b"\n" + LOG.encode()]))
     peak = tracemalloc.get_traced_memory()[1]
@@ -136,7 +136,7 @@ def test_an_endless_line_is_skipped_in_bounded_memory():
 
 
 def test_a_busy_log_does_not_crowd_the_release_out(monkeypatch):
-    monkeypatch.setattr(sieving, "MAX_KEPT", 20)
+    monkeypatch.setattr(filtering, "MAX_KEPT", 20)
     found = account(log(timed(*INSTALL, *UNINSTALL, *[event("ci", "delete", "pods/x")] * 100)).encode())
     assert (found.removed.how, found.dropped > 0) == ("uninstalled", True)
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from guardian.helm.codec import MAX_INFLATED, digest, inflate, pack, read_body, read_header, unwrap, wrap
 from guardian.model.ids import ReleaseId
-from guardian.model.record import DRIVERS, Declared
+from guardian.model.record import DRIVERS, DeclaredObject
 
 MANIFEST = "---\napiVersion: v1\nkind: Secret\nmetadata:\n  name: db\nstringData:\n  password: hunter2\n"
 RELEASE = {
@@ -38,7 +38,7 @@ def test_a_record_gives_its_identities_and_none_of_its_values(driver, packed):
     body = read_body(stored(packed, driver), driver)
     assert (body.problem, body.status, body.namespace, body.chart) == ("", "deployed", "web", "gateway")
     assert (body.first_deployed, body.deleted) == (1799143200, None)
-    assert body.objects == (Declared("v1", "Secret", "", "db"),)
+    assert body.objects == (DeclaredObject("v1", "Secret", "", "db"),)
     assert body.size == pytest.approx(len(base64.b64encode(packed)), abs=2)
     assert "hunter2" not in repr(body)
 

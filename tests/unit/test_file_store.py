@@ -7,9 +7,9 @@ import pytest
 from guardian.kube.identity import ClusterId
 from guardian.model.memory import TRAIL_LENGTH, Memory
 from guardian.store.base import StoreError
+from guardian.store.cache import MemoryCache
 from guardian.store.file import FileStore
-from guardian.store.ledger import Ledger
-from tests.unit.scenes import RELEASE
+from tests.unit.scenario import RELEASE
 
 HERE = ClusterId("uid", "print")
 
@@ -47,21 +47,23 @@ def test_a_file_that_cannot_be_trusted_is_refused_by_name_and_left_as_it_is(path
     damage(path)
     before = path.read_bytes()
     with pytest.raises(StoreError, match=said) as caught:
-        Ledger(FileStore(path, HERE))
+        MemoryCache(FileStore(path, HERE))
     assert str(path) in str(caught.value)
     assert path.read_bytes() == before
 
 
 def test_two_writers_lose_none_of_each_others_changes(path):
-    one, other = Ledger(FileStore(path, HERE)), Ledger(FileStore(path, HERE))
+    one, other = MemoryCache(FileStore(path, HERE)), MemoryCache(FileStore(path, HERE))
     one.update(RELEASE, lambda memory: replace(memory, chart="gateway"))
     other.update(RELEASE, lambda memory: replace(memory, status="failed"))
-    assert Ledger(FileStore(path, None)).get(RELEASE) == Memory(RELEASE, revision=3, chart="gateway", status="failed")
+    assert MemoryCache(FileStore(path, None)).get(RELEASE) == Memory(
+        RELEASE, revision=3, chart="gateway", status="failed"
+    )
     assert path.stat().st_mode & 0o077 == 0
 
 
 def test_the_trail_keeps_its_newest_entries():
     memory = Memory(RELEASE)
     for number in range(TRAIL_LENGTH + 5):
-        memory = memory.noting(number, "upgraded", "")
+        memory = memory.with_entry(number, "upgraded", "")
     assert (len(memory.trail), memory.trail[0].number) == (TRAIL_LENGTH, 6)

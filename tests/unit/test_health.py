@@ -11,9 +11,9 @@ from guardian.health.verdict import judge_workload
 from guardian.health.workloads import assess
 from guardian.model import ids
 from guardian.model.health import Diagnosis, Health
-from guardian.model.snapshot import Live
+from guardian.model.snapshot import LiveObject
 from guardian.model.times import MINUTE, format_time, parse_time
-from tests.unit.scenes import APP, RUNNING, T0, Story, view
+from tests.unit.scenario import APP, RUNNING, T0, Scenario, view
 
 STATES = Path(__file__).parents[1] / "data/pod-states"
 FAILING, UNAVAILABLE, STALLED = "WorkloadFailing", "WorkloadUnavailable", "RolloutStalled"
@@ -98,42 +98,42 @@ def test_what_the_cluster_did_to_a_pod_is_not_the_workloads_failure(edit):
 
 
 def seeing(health):
-    return view("deployed", objects=RUNNING | {APP: Live("app", health=health)})
+    return view("deployed", objects=RUNNING | {APP: LiveObject("app", health=health)})
 
 
 def test_a_finding_holds_steady_while_a_crash_looper_flickers_and_ends_once_it_stays_up():
-    story = Story()
-    story.now = CAPTURED
+    scenario = Scenario()
+    scenario.now = CAPTURED
     states = ["waiting-CrashLoopBackOff", "running-ready", "terminated-Error", "waiting-CrashLoopBackOff"]
     for state in states:
-        assert story.see(seeing(with_pod(load(f"crashloop.{state}")))) == {FAILING: "firing"}
-    assert story.see(seeing(with_pod(load("crashloop.running-ready"))), after=2 * MINUTE) == {}
-    assert story.events == ["installed", "firing", "resolved"]
+        assert scenario.see(seeing(with_pod(load(f"crashloop.{state}")))) == {FAILING: "firing"}
+    assert scenario.see(seeing(with_pod(load("crashloop.running-ready"))), after=2 * MINUTE) == {}
+    assert scenario.events == ["installed", "firing", "resolved"]
 
 
 def test_a_container_that_stumbles_and_recovers_never_fires():
-    story = Story()
-    crash = Diagnosis("crash-loop", "it crashes", fatal=True, since=story.now, patience=5 * MINUTE)
-    assert story.see(seeing(Health(1, 0, diagnoses=(crash,))), after=30) == {FAILING: "waiting"}
-    up = Health(1, 1, diagnoses=(crash._replace(running=story.now),))
-    assert story.see(seeing(up), after=4 * MINUTE) == {FAILING: "waiting"}
-    assert story.see(seeing(up), after=2 * MINUTE) == {}
+    scenario = Scenario()
+    crash = Diagnosis("crash-loop", "it crashes", fatal=True, since=scenario.now, recovery_time=5 * MINUTE)
+    assert scenario.see(seeing(Health(1, 0, diagnoses=(crash,))), after=30) == {FAILING: "waiting"}
+    up = Health(1, 1, diagnoses=(crash._replace(running=scenario.now),))
+    assert scenario.see(seeing(up), after=4 * MINUTE) == {FAILING: "waiting"}
+    assert scenario.see(seeing(up), after=2 * MINUTE) == {}
 
 
 def test_a_slow_rollout_is_no_alarm_until_it_stops():
-    story = Story()
+    scenario = Scenario()
     for step in range(6):
         rolling = Health(
-            9, 8, story.now, stage=str(step), rolling="some pods updated", progress=story.now, deadline=True
+            9, 8, scenario.now, stage=str(step), rolling="some pods updated", progress=scenario.now, deadline=True
         )
-        assert story.see(seeing(rolling), after=5 * MINUTE) == {UNAVAILABLE: "waiting"}
-    assert story.see(seeing(rolling), after=6 * MINUTE) == {UNAVAILABLE: "firing"}
+        assert scenario.see(seeing(rolling), after=5 * MINUTE) == {UNAVAILABLE: "waiting"}
+    assert scenario.see(seeing(rolling), after=6 * MINUTE) == {UNAVAILABLE: "firing"}
 
 
 def test_pods_that_could_not_be_read_leave_a_finding_as_it_was():
-    story, crash = Story(), Diagnosis("crash-loop", "it crashes", fatal=True, since=T0 - 600)
-    story.see(seeing(Health(1, 0, diagnoses=(crash,))))
-    assert story.see(seeing(Health(1, 1, diagnoses=None))) == {FAILING: "firing"}
+    scenario, crash = Scenario(), Diagnosis("crash-loop", "it crashes", fatal=True, since=T0 - 600)
+    scenario.see(seeing(Health(1, 0, diagnoses=(crash,))))
+    assert scenario.see(seeing(Health(1, 1, diagnoses=None))) == {FAILING: "firing"}
 
 
 def workload(spec, **status):
@@ -268,26 +268,28 @@ def test_a_claim_that_waits_for_its_first_consumer_is_well():
 
 
 def test_an_outage_that_gets_worse_goes_on_firing():
-    story = Story()
-    assert story.see(seeing(Health(1, 0, short_since=T0 - 3600))) == {UNAVAILABLE: "firing"}
-    crash = Diagnosis("crash-loop", "it crashes", fatal=True, since=story.now)
-    assert story.see(seeing(Health(1, 0, diagnoses=(crash,)))) == {FAILING: "firing"}
-    assert "gives way to WorkloadFailing" in story.memory.trail[-1].message
-    assert Story().see(seeing(Health(1, 0, short_since=T0 - 3600, diagnoses=(crash,)))) == {FAILING: "firing"}
+    scenario = Scenario()
+    assert scenario.see(seeing(Health(1, 0, short_since=T0 - 3600))) == {UNAVAILABLE: "firing"}
+    crash = Diagnosis("crash-loop", "it crashes", fatal=True, since=scenario.now)
+    assert scenario.see(seeing(Health(1, 0, diagnoses=(crash,)))) == {FAILING: "firing"}
+    assert "gives way to WorkloadFailing" in scenario.memory.trail[-1].message
+    assert Scenario().see(seeing(Health(1, 0, short_since=T0 - 3600, diagnoses=(crash,)))) == {FAILING: "firing"}
 
 
 def test_two_blips_do_not_add_up_to_an_alarm():
-    story = Story()
+    scenario = Scenario()
     for _ in range(2):
-        story.now += 3600
-        assert story.see(seeing(Health(1, 0, short_since=story.now, flapped=story.now))) == {UNAVAILABLE: "waiting"}
+        scenario.now += 3600
+        assert scenario.see(seeing(Health(1, 0, short_since=scenario.now, flapped=scenario.now))) == {
+            UNAVAILABLE: "waiting"
+        }
 
 
 def test_a_stuck_upgrade_names_the_new_pods_trouble_while_the_old_one_serves():
-    story, waiting = Story(), Diagnosis("unschedulable", "no node can take the pod")
+    scenario, waiting = Scenario(), Diagnosis("unschedulable", "no node can take the pod")
     health = Health(1, 1, rolling="1 of 1 pods updated", deadline=True, diagnoses=(waiting,))
-    story.see(view("deployed", "pending-upgrade", objects=RUNNING | {APP: Live("app", health=health)}))
-    assert "no node can take the pod" in story.finding.message
+    scenario.see(view("deployed", "pending-upgrade", objects=RUNNING | {APP: LiveObject("app", health=health)}))
+    assert "no node can take the pod" in scenario.finding.message
 
 
 def test_a_mount_that_has_worked_since_is_no_cause():

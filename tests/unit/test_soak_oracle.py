@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from sandbox.soak.oracle import Incident, Journal, Notice, Operation, Span, Write, judge
+from sandbox.soak.oracle import Incident, Journal, Operation, ReceivedNotice, Span, Write, judge
 from sandbox.soak.summary import summary
 
-FIRING = Notice(101, 101, "firing", "ObjectMissing", "soak-1", "web", "Service/web")
+FIRING = ReceivedNotice(101, 101, "firing", "ObjectMissing", "soak-1", "web", "Service/web")
 RESTORED = replace(FIRING, arrived=103, made=103, status="repair", action="restore", result="done")
 
 

@@ -12,7 +12,7 @@ from guardian.model.memory import Memory
 from guardian.rules.load import load_rules, saved_rules
 from guardian.store.document import decode, encode
 from guardian.store.file import FileStore
-from tests.unit.scenes import APP, RELEASE
+from tests.unit.scenario import APP, RELEASE
 
 SAMPLES = Path(__file__).parents[1] / "data/memory"
 FULL = (SAMPLES / "format-1-full.json").read_bytes()

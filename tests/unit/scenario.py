@@ -7,16 +7,19 @@ from guardian.engine.judge import judge
 from guardian.model.health import Health
 from guardian.model.ids import ObjectId, ReleaseId
 from guardian.model.memory import Memory
-from guardian.model.record import Body, Declared, Record
-from guardian.model.snapshot import Live, ReleaseView, Unseen
+from guardian.model.record import Body, DeclaredObject, Record
+from guardian.model.snapshot import LiveObject, ReleaseView, Unseen
 from guardian.rules.load import Source, parse_rules
 
 T0 = 1_800_000_000.0
 RELEASE = ReleaseId("edge", "ngf")
 APP = ObjectId("apps", "Deployment", "edge", "ngf")
 CONFIG = ObjectId("", "ConfigMap", "edge", "ngf")
-DECLARED = {APP: Declared("apps/v1", "Deployment", "", "ngf"), CONFIG: Declared("v1", "ConfigMap", "", "ngf")}
-RUNNING = {APP: Live("app", health=Health(1, 1)), CONFIG: Live("config")}
+DECLARED = {
+    APP: DeclaredObject("apps/v1", "Deployment", "", "ngf"),
+    CONFIG: DeclaredObject("v1", "ConfigMap", "", "ngf"),
+}
+RUNNING = {APP: LiveObject("app", health=Health(1, 1)), CONFIG: LiveObject("config")}
 GONE = dict.fromkeys(RUNNING, Unseen.ABSENT)
 
 
@@ -31,18 +34,29 @@ def view(*statuses, objects=RUNNING, installed=T0, **changes):
         for n, status in enumerate(statuses, 1)
     )
     result = ReleaseView(
-        RELEASE, True, records, objects=objects, searched=True, namespace=Live("ns"), namespace_labels={}, manager=""
+        RELEASE,
+        True,
+        records,
+        objects=objects,
+        searched=True,
+        namespace=LiveObject("ns"),
+        namespace_labels={},
+        manager="",
     )
     if records:
         body = Body(100, namespace="edge", chart="gateway", chart_version="1.0.0", first_deployed=installed)
-        good = next((record for record in reversed(records) if record.status in ("deployed", "superseded")), None)
+        last_deployed = next(
+            (record for record in reversed(records) if record.status in ("deployed", "superseded")), None
+        )
         result = replace(result, body=body, declared=DECLARED)
-        if good:
-            result = replace(result, good=good, good_body=body, good_declared=DECLARED)
+        if last_deployed:
+            result = replace(
+                result, last_deployed=last_deployed, last_deployed_body=body, last_deployed_declared=DECLARED
+            )
     return replace(result, **changes)
 
 
-class Story:
+class Scenario:
     def __init__(self, text=""):
         self.rules, self.memory, self.now = rules(text), Memory(RELEASE), T0 + 10
 

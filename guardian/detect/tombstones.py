@@ -10,13 +10,13 @@ from guardian.model.record import LEAVING, Record
 from guardian.model.snapshot import ReleaseView
 
 
-class Glimpse(NamedTuple):
+class Tombstone(NamedTuple):
     record: Record  # as it was when it was deleted
     was_deployed: bool
 
 
-def recall(memory: Memory, view: ReleaseView, glimpses: Iterable[Glimpse], now: float) -> Memory:
-    for record, was_deployed in glimpses:
+def recall(memory: Memory, view: ReleaseView, tombstones: Iterable[Tombstone], now: float) -> Memory:
+    for record, was_deployed in tombstones:
         if view.records and record.uid != memory.record_uid:
             continue  # pruning
         if was_deployed and not memory.seen_deployed and not view.records:

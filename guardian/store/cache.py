@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 
 from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
-from guardian.store.base import Stale, Store, Stored, StoreError
+from guardian.store.base import Store, Stored, StoreError, WriteConflict
 
 # Returns None to drop the memory. It runs again if someone else wrote first, so it has no side effects.
 Change = Callable[[Memory], Memory | None]
@@ -16,7 +16,7 @@ _REST = 2  # seconds without writes after one has failed, so that an outage does
 _DOUBT = 15  # seconds, which is time for two more writes that hang
 
 
-class Ledger:
+class MemoryCache:
     def __init__(self, store: Store, namespaces: Collection[str] = (), *, saving: bool = True) -> None:
         self.store, self._namespaces, self.saving = store, namespaces, saving
         self._held = store.load(namespaces)
@@ -47,11 +47,13 @@ class Ledger:
         stored = self._held.get(release)
         return stored.memory if stored else Memory(release)
 
-    def update(self, release: ReleaseId, change: Change, *, surely: bool = False, quietly: bool = False) -> Memory:
-        """With `surely`, the change is either saved or not made. With `quietly`, `on_change` is not called."""
+    def update(
+        self, release: ReleaseId, change: Change, *, must_persist: bool = False, quietly: bool = False
+    ) -> Memory:
+        """With `must_persist`, the change is either saved or not made. With `quietly`, `on_change` is not called."""
         with self.store.lock(release):
             before = self.get(release)
-            self._write(release, change, None if surely else self.on_failure)
+            self._write(release, change, None if must_persist else self.on_failure)
             after = self.get(release)
             if after is not before and not quietly:
                 self.on_change(before, after)
@@ -124,7 +126,7 @@ class Ledger:
                 self._held.pop(release, None)
             else:
                 self._held[release] = Stored(memory, self.store.write(memory, version) if self.saving else version)
-        except Stale:
+        except WriteConflict:
             self._rebase(release, self.store.read(release))
             return False
         self._unsaved.pop(release, None)

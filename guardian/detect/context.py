@@ -8,12 +8,12 @@ from guardian.model.finding import Check, Finding, Key
 from guardian.model.ids import HOLD_DATA, WORKLOADS, ObjectId
 from guardian.model.memory import Memory
 from guardian.model.record import PENDING
-from guardian.model.snapshot import Live, ReleaseView, is_gone
+from guardian.model.snapshot import LiveObject, ReleaseView, is_gone
 from guardian.model.text import printable
 
 
 @dataclass(slots=True)
-class Case:
+class CheckContext:
     memory: Memory  # already up to date with the view, but for its findings
     view: ReleaseView
     now: float
@@ -60,18 +60,18 @@ class Case:
         """Keeps what was just reported waiting, whatever the rules say."""
         self.carried[key] = self.found.pop(key)
 
-    def way_back(self, revision: int | None) -> str:
+    def rollback_hint(self, revision: int | None) -> str:
         """A rollback, unless it would fail or fight another manager."""
-        body = self.view.good_body
+        body = self.view.last_deployed_body
         if self.memory.manager or self.view.unserved or (revision is None and self.view.status not in PENDING):
             return self.hints.helm(self.memory, "history")
         # Helm 3 stops halfway at an object that the newest revision dropped and did not get to delete.
-        dropped = self.view.good_declared.keys() - self.view.declared.keys()
-        if revision is None or not all(is_gone(self.view.sighting(obj)) for obj in dropped):
+        dropped = self.view.last_deployed_declared.keys() - self.view.declared.keys()
+        if revision is None or not all(is_gone(self.view.lookup(obj)) for obj in dropped):
             return self.hints.guardian("repair", self.memory.release)
         # Helm would delete these without asking. The guardian's plan names them first.
-        added = self.view.declared.keys() - self.view.good_declared.keys()
-        if any(obj.type in HOLD_DATA and not is_gone(self.view.sighting(obj)) for obj in added):
+        added = self.view.declared.keys() - self.view.last_deployed_declared.keys()
+        if any(obj.type in HOLD_DATA and not is_gone(self.view.lookup(obj)) for obj in added):
             return self.hints.guardian("repair", self.memory.release)
         # Without the flag Helm 4 stops halfway at a field that an autoscaler owns, and then no revision is deployed.
         flags = ["--force-conflicts"] if body and body.server_side else []
@@ -83,8 +83,10 @@ class Case:
         return self.hints.guardian("repair", self.memory.release) if possible else otherwise
 
     def is_down(self, objects: Iterable[ObjectId]) -> bool:
-        sightings = (self.view.sighting(obj) for obj in objects if obj.type in WORKLOADS)
-        return any(is_gone(seen) or (isinstance(seen, Live) and seen.health and seen.health.down) for seen in sightings)
+        lookups = (self.view.lookup(obj) for obj in objects if obj.type in WORKLOADS)
+        return any(
+            is_gone(seen) or (isinstance(seen, LiveObject) and seen.health and seen.health.down) for seen in lookups
+        )
 
 
 def _is_another(previous: Finding, revision: int | None, since: float) -> bool:

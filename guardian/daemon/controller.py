@@ -7,15 +7,15 @@ from datetime import UTC, datetime
 
 from apscheduler.schedulers.background import BackgroundScheduler
 
-from guardian.daemon.agenda import Agenda
 from guardian.daemon.config import Config
 from guardian.daemon.logs import log
-from guardian.daemon.lookout import Lookout
-from guardian.daemon.loops import Backoff, Pulses, keep_running, surviving
-from guardian.daemon.mechanic import Mechanic
+from guardian.daemon.loops import Backoff, Heartbeats, keep_running, surviving
+from guardian.daemon.repairer import Repairer
+from guardian.daemon.triggers import Triggers
+from guardian.daemon.workqueue import WorkQueue
 from guardian.engine.backups import Backups
-from guardian.engine.guard import Guard
 from guardian.engine.judge import next_change
+from guardian.engine.reconciler import Reconciler
 from guardian.model.ids import ReleaseId
 from guardian.model.snapshot import Snapshot
 
@@ -24,15 +24,22 @@ _LOOKERS = 4  # so that a read which hangs for one release does not hold up the 
 _FIRST_RETRY = 1.0
 
 
-class Patrol:
-    def __init__(self, guard: Guard, config: Config, leading: Callable[[], bool], pulses: Pulses) -> None:
-        self.guard, self._interval, self._leading, self._pulses = guard, config.interval, leading, pulses
+class Controller:
+    def __init__(
+        self, reconciler: Reconciler, config: Config, leading: Callable[[], bool], heartbeats: Heartbeats
+    ) -> None:
+        self.reconciler, self._interval, self._leading, self._heartbeats = (
+            reconciler,
+            config.interval,
+            leading,
+            heartbeats,
+        )
         self._scan_wanted, self._scan_backoff = threading.Event(), Backoff(_FIRST_RETRY, min(config.interval, 15))
         self._retries: dict[ReleaseId, float] = {}
-        self.agenda = Agenda()
-        self.lookout = Lookout(guard, self.agenda, self.request_scan)
-        self.backups = Backups(guard, config.backup_budget, owns_the_store=True)
-        self._mechanic = Mechanic(guard, leading, config.own_release, self.agenda)
+        self.queue = WorkQueue()
+        self.triggers = Triggers(reconciler, self.queue, self.request_scan)
+        self.backups = Backups(reconciler, config.backup_budget, owns_the_store=True)
+        self._repairer = Repairer(reconciler, leading, config.own_release, self.queue)
         self.scans = {"complete": 0, "incomplete": 0, "failed": 0}
         self.last_scan_at: float | None = None
         self.scan_seconds = 0.0
@@ -42,7 +49,7 @@ class Patrol:
         scheduler = BackgroundScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None, "coalesce": True})
         scheduler.add_job(self.request_scan, "interval", seconds=self._interval, start_date=datetime.now(UTC))
         scheduler.start()
-        self._mechanic.start(stopped)
+        self._repairer.start(stopped)
         keep_running("the scan", lambda: self._scan(stopped), stopped)
         for _ in range(_LOOKERS):
             keep_running("a look after an event", self._follow_up, stopped)
@@ -56,9 +63,9 @@ class Patrol:
         self._scan_wanted.clear()
         if not self._leading():
             return
-        began, gaps = time.monotonic(), self.guard.last_scan.unknown
-        with self._pulses.working("the scan"):
-            snapshot = self._look()
+        began, gaps = time.monotonic(), self.reconciler.last_scan.unknown
+        with self._heartbeats.working("the scan"):
+            snapshot = self._reconcile()
         for gap in snapshot.unknown:
             if gap not in gaps:
                 log("warning", f"cannot read {gap.what}: {gap.reason}")
@@ -71,27 +78,27 @@ class Patrol:
             self.request_scan()
 
     def _follow_up(self) -> None:
-        with self.agenda.taking(1) as due, self._pulses.working("a look after an event"):
+        with self.queue.taking(1) as due, self._heartbeats.working("a look after an event"):
             if due and self._leading():
-                self._look(due)
-            self.guard.ledger.flush()
+                self._reconcile(due)
+            self.reconciler.cache.flush()
 
-    def _look(self, only: Collection[ReleaseId] | None = None) -> Snapshot:
-        began, snapshot = time.time(), self.guard.look(only)
+    def _reconcile(self, only: Collection[ReleaseId] | None = None) -> Snapshot:
+        began, snapshot = time.time(), self.reconciler.reconcile(only)
         if self._leading():
             self._after(snapshot, began, whole=only is None)
         return snapshot
 
     def _after(self, snapshot: Snapshot, began: float, *, whole: bool) -> None:
         sure = whole and snapshot.listed
-        self.lookout.follow((self.guard.views if sure else snapshot.views).values(), only=sure)
+        self.triggers.follow((self.reconciler.views if sure else snapshot.views).values(), only=sure)
         now = time.time()
         for release in snapshot.views:
             # A timer may have run out during the look. One past the next scan is worked out again then.
-            wait = next_change(self.guard.ledger.get(release), self.guard.rules, began) - now
+            wait = next_change(self.reconciler.cache.get(release), self.reconciler.rules, began) - now
             if wait < 2 * self._interval:
-                self.agenda.add([release], wait)
-        self._mechanic.consider(snapshot.views)
+                self.queue.add([release], wait)
+        self._repairer.consider(snapshot.views)
         unsettled = {*snapshot.unsettled, *self._keep_backups(snapshot.views)}
         self._retry(snapshot.views, () if whole and not snapshot.listed else unsettled)
 
@@ -108,4 +115,4 @@ class Patrol:
                 self._retries.pop(release, None)
             elif (delay := self._retries.get(release, _FIRST_RETRY / 4)) < self._interval:
                 self._retries[release] = delay * 2
-                self.agenda.add([release], delay)
+                self.queue.add([release], delay)

@@ -14,8 +14,8 @@ from sandbox.client import Json, Refused
 from sandbox.control_plane import ControlPlane
 from sandbox.daemon import Daemon
 from sandbox.proxy import Proxy, Request
-from sandbox.receiver import Post, Receiver
-from sandbox.soak.oracle import Journal, Notice, Write
+from sandbox.receiver import Post, RecordingReceiver
+from sandbox.soak.oracle import Journal, ReceivedNotice, Write
 from sandbox.waiting import wait_until
 
 T = TypeVar("T")
@@ -23,12 +23,12 @@ HOME = "helm-guardian"
 _IN_A_LANE = re.compile(r"/namespaces/(soak-\d+)(?!\d|/events)")
 
 
-class Stage:
+class SoakCluster:
     def __init__(self, plane: ControlPlane, rules: Json, stack: ExitStack) -> None:
         self.plane, self.journal = plane, Journal()
-        self._receiver = stack.enter_context(Receiver())
+        self._receiver = stack.enter_context(RecordingReceiver())
         self._epoch = time.time() - time.monotonic()
-        self._notices: list[Notice] = []
+        self._notices: list[ReceivedNotice] = []
         self._turn, self._holders, self._restarting = threading.Condition(), 0, False
         self.restarts = 0
         self.helm_slots = threading.Semaphore(3)  # more at once would be slow enough to pass for stuck
@@ -44,7 +44,7 @@ class Stage:
         for daemon in self.replicas:
             daemon.wait_ready()
 
-    def notices(self) -> list[Notice]:
+    def notices(self) -> list[ReceivedNotice]:
         with self._turn:
             self._notices += map(self._read, self._receiver.posts[len(self._notices) :])
             return list(self._notices)
@@ -109,10 +109,10 @@ class Stage:
             self.journal.writes.append(Write(time.time(), lane[1], f"{request.method} {request.path}"))
         return False
 
-    def _read(self, post: Post) -> Notice:
+    def _read(self, post: Post) -> ReceivedNotice:
         body = post.body
         finding, repair = body["finding"], body.get("repair", {})
-        return Notice(
+        return ReceivedNotice(
             self._epoch + post.arrived,
             datetime.fromisoformat(body["time"]).timestamp(),
             body["status"],

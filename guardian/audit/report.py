@@ -5,15 +5,15 @@ from dataclasses import replace
 
 from guardian.audit.confirm import confirm
 from guardian.audit.events import RECORD_RESOURCES, record_of, revision_of
-from guardian.audit.sieve import Sieve
+from guardian.audit.filter import AuditFilter
 from guardian.audit.uninstalls import Uninstall, find_uninstalls
+from guardian.model.explanation import AuditReport, AuditRequest, KnownRelease, Removed, RequestResult, Target
 from guardian.model.finding import Check, Finding
 from guardian.model.ids import ReleaseId
-from guardian.model.story import Account, Known, Removed, Request, Result, Target
 
 
-def give_account(release: ReleaseId, sieve: Sieve, known: Known) -> Account:
-    requests = sieve.requests
+def build_report(release: ReleaseId, audit_filter: AuditFilter, known: KnownRelease) -> AuditReport:
+    requests = audit_filter.requests
     records = [request for request in requests if _is_record(request.target, release)]
     uninstalls = list(find_uninstalls(records, requests, known))
     in_course = {request for uninstall in uninstalls for request in (*uninstall.deletions, *uninstall.purge)}
@@ -21,7 +21,7 @@ def give_account(release: ReleaseId, sieve: Sieve, known: Known) -> Account:
     stores = {target.resource for target in (*known.records, *(r.target for r in records))} or set(RECORD_RESOURCES)
     born = records[0].time if records and (records[0].verb, revision_of(records[0])) == ("create", 1) else 0
 
-    def concerns(request: Request) -> bool:
+    def concerns(request: AuditRequest) -> bool:
         target = request.target
         if _is_record(target, release) or target in known.objects:
             return True
@@ -38,14 +38,14 @@ def give_account(release: ReleaseId, sieve: Sieve, known: Known) -> Account:
     ]
     settled = confirm(shown, in_course | {request._replace(inferred=True) for request in in_course}, known)
     removed = _removal(release, settled, uninstalls, stores, known)
-    return Account(release, tuple(settled), removed, tuple(sieve.files), sieve.dropped)
+    return AuditReport(release, tuple(settled), removed, tuple(audit_filter.files), audit_filter.dropped)
 
 
 def _is_record(target: Target, release: ReleaseId) -> bool:
     return target.namespace == release.namespace and (record_of(target) or ("",))[0] == release.name
 
 
-def _may_hit(request: Request, release: ReleaseId, stores: set[str], known: Known) -> bool:
+def _may_hit(request: AuditRequest, release: ReleaseId, stores: set[str], known: KnownRelease) -> bool:
     labels, fields = (dict(_equalities(selector)) for selector in request.selectors)
     name, target = fields.get("metadata.name", ""), request.target
     if any(obj[:3] == target[:3] and name in ("", obj.name) for obj in known.objects):
@@ -64,14 +64,18 @@ def _equalities(selector: str) -> Iterable[tuple[str, str]]:
 
 
 def _removal(
-    release: ReleaseId, requests: Sequence[Request], uninstalls: Sequence[Uninstall], stores: set[str], known: Known
+    release: ReleaseId,
+    requests: Sequence[AuditRequest],
+    uninstalls: Sequence[Uninstall],
+    stores: set[str],
+    known: KnownRelease,
 ) -> Removed | None:
     """The first act that removed its last installation: what followed only cleared up."""
     began = {uninstall.began: uninstall for uninstall in uninstalls}
     removed: Removed | None = None
     left: set[int] = set()
     deleters: set[str] = set()
-    done = [request for request in requests if request.result is Result.DONE]
+    done = [request for request in requests if request.result is RequestResult.DONE]
     there = known.seen or any(_is_record(request.target, release) for request in done)
     last_deletion = next((r for r in reversed(done) if r.verb == "delete" and _is_record(r.target, release)), None)
     for request in done:
@@ -103,14 +107,14 @@ def _removal(
     return removed
 
 
-def with_actor(finding: Finding, account: Account, known: Known) -> Finding:
+def with_actor(finding: Finding, account: AuditReport, known: KnownRelease) -> Finding:
     request = None if finding.actor else _behind(finding, account, known)
     return replace(finding, actor=request.actor) if request else finding
 
 
-def _behind(finding: Finding, account: Account, known: Known) -> Request | None:
+def _behind(finding: Finding, account: AuditReport, known: KnownRelease) -> AuditRequest | None:
     removed = account.removed
-    done = [request for request in account.requests if request.result is Result.DONE]
+    done = [request for request in account.requests if request.result is RequestResult.DONE]
     if finding.check in (Check.RELEASE_PENDING, Check.RELEASE_FAILED):
         made = [r for r in done if r.verb == "create" and revision_of(r) == finding.revision]
         # An earlier installation had revisions of the same numbers.
@@ -133,7 +137,9 @@ def _behind(finding: Finding, account: Account, known: Known) -> Request | None:
     return removed.request if removed.how in blamed.get(finding.check, ()) else None
 
 
-def _deleter(target: Target, done: Sequence[Request], known: Known, *, recreated: bool) -> Request | None:
+def _deleter(
+    target: Target, done: Sequence[AuditRequest], known: KnownRelease, *, recreated: bool
+) -> AuditRequest | None:
     """Nobody if several deleted it: while a finalizer holds an object, every delete succeeds."""
     since = max(known.records.values(), default=known.installed_at)
     if not recreated:

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 from guardian.detect.hints import Hints
 from guardian.health.verdict import describe, judge_workload
+from guardian.model.explanation import Explanation, ObjectState, Revision
 from guardian.model.finding import Check, Finding
 from guardian.model.ids import ObjectId
 from guardian.model.memory import Memory
 from guardian.model.record import Body
 from guardian.model.report import Report
 from guardian.model.snapshot import ReleaseView, Unseen
-from guardian.model.story import ObjectState, Revision, Story
 from guardian.model.text import printable, some
 
 _UNWELL = {
@@ -26,11 +26,13 @@ _UNSEEN = {
 }
 
 
-def tell(
+def explain(
     report: Report, memory: Memory, view: ReleaseView, hints: Hints, bodies: Mapping[int, Body] | None = None
-) -> Story:
+) -> Explanation:
     """`bodies` has the records that were opened besides those in the view."""
-    opened = {record.revision: body for record, body in ((view.good, view.good_body),) if record and body}
+    opened = {
+        record.revision: body for record, body in ((view.last_deployed, view.last_deployed_body),) if record and body
+    }
     opened |= {view.revision: view.body} if view.revision and view.body else {}
     opened |= bodies or {}
     revisions = []
@@ -38,7 +40,7 @@ def tell(
         body = opened.get(record.revision) or Body(0)
         revisions.append(Revision(record.revision, record.status, record.created, body.chart, body.chart_version))
     objects = view.declared or dict.fromkeys([*(obj.id for obj in memory.objects), *view.objects])
-    return Story(
+    return Explanation(
         report,
         memory,
         view.status or (memory.standing if view.known else "unknown"),
@@ -58,7 +60,7 @@ def _steps(finding: Finding, hints: Hints) -> list[str]:
 
 
 def _state(obj: ObjectId, view: ReleaseView, now: float) -> ObjectState:
-    seen = view.sighting(obj)
+    seen = view.lookup(obj)
     if seen is Unseen.ABSENT and obj in view.declared and view.declared[obj].transient:
         return ObjectState(obj, "expired", "it removes itself when it has finished")
     if isinstance(seen, Unseen):

@@ -28,7 +28,7 @@ class ObjectState(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Story:
+class Explanation:
     report: Report  # on this release alone
     memory: Memory
     status: str  # its newest record's, or else vanished, orphaned, removed or unknown
@@ -79,7 +79,7 @@ class Caller(NamedTuple):
         return by_agent or self.user == "system:serviceaccount:kube-system:namespace-controller"
 
 
-class Result(StrEnum):
+class RequestResult(StrEnum):
     DONE = "done"
     REFUSED = "refused"
     NOT_FOUND = "not-found"
@@ -88,7 +88,7 @@ class Result(StrEnum):
     UNKNOWN = "unknown"  # no answer was logged, or the server failed
 
 
-class Request(NamedTuple):
+class AuditRequest(NamedTuple):
     time: float
     audit_id: str
     verb: str
@@ -96,14 +96,14 @@ class Request(NamedTuple):
     caller: Caller
     actor: Actor
     code: int | None
-    result: Result
+    result: RequestResult
     selectors: tuple[str, ...]  # of labels, and of fields
     inferred: bool = False  # taken for the release's only because it was deleted in the course of its uninstall
 
 
 class Removed(NamedTuple):
     how: Literal["uninstalled", "namespace-deleted", "records-deleted"]
-    request: Request
+    request: AuditRequest
     back: bool = False
 
 
@@ -118,7 +118,7 @@ class LogFile(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Known:
+class KnownRelease:
     """What the cluster and memory say of a release, in an audit log's terms."""
 
     seen: bool = False
@@ -134,23 +134,23 @@ class Known:
 
 
 @dataclass(frozen=True, slots=True)
-class Account:
+class AuditReport:
     """What audit logs show of a release."""
 
     release: ReleaseId
-    requests: tuple[Request, ...]  # oldest first
+    requests: tuple[AuditRequest, ...]  # oldest first
     removed: Removed | None
     files: tuple[LogFile, ...]
     dropped: int  # requests that there was no room to keep
 
 
-def story_json(story: Story) -> Json:
-    memory, report = story.memory, report_json(story.report)
+def explanation_json(explanation: Explanation) -> Json:
+    memory, report = explanation.memory, report_json(explanation.report)
     del report["releases"]
     return report | {
         "namespace": memory.release.namespace,
         "release": memory.release.name,
-        "status": story.status,
+        "status": explanation.status,
         "revision": memory.revision,
         "chart": memory.chart,
         "chartVersion": memory.chart_version,
@@ -164,9 +164,11 @@ def story_json(story: Story) -> Json:
                 "chart": revision.chart or None,
                 "chartVersion": revision.chart_version or None,
             }
-            for revision in story.revisions
+            for revision in explanation.revisions
         ],
-        "objects": [{**(object_json(o.object) or {}), "state": o.state, "detail": o.detail} for o in story.objects],
+        "objects": [
+            {**(object_json(o.object) or {}), "state": o.state, "detail": o.detail} for o in explanation.objects
+        ],
         "timeline": [entry_json(memory.release, entry) for entry in memory.trail],
-        "next": list(story.steps),
+        "next": list(explanation.steps),
     }

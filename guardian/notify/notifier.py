@@ -25,7 +25,7 @@ class Rejected(GuardianError):
     """The receiver will never take this message, and it must not hold up those behind it."""
 
 
-class Receiver:
+class Notifier:
     batch = 1  # notices for one `send`
     repeats: float | None = None  # how often it must hear again of what still fires
 

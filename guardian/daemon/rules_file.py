@@ -3,15 +3,15 @@
 from contextlib import suppress
 from pathlib import Path
 
-from guardian.daemon.couriers import require_senders
 from guardian.daemon.logs import log
+from guardian.daemon.senders import require_senders
 from guardian.model.errors import GuardianError
 from guardian.rules.lint import warnings
 from guardian.rules.load import Source, load_rules, read_sources
 from guardian.rules.schema import Rules
 
 
-class Rulebook:
+class RulesFile:
     def __init__(self, path: Path | None, *, has_webhook: bool) -> None:
         self._path, self._has_webhook = path, has_webhook
         self._loaded = self._seen = self._sources()

@@ -12,15 +12,15 @@ from guardian.daemon.loops import Backoff, keep_running
 from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
 from guardian.model.notice import Notice
-from guardian.notify.receiver import Receiver, Rejected, Undelivered
-from guardian.store.ledger import Ledger
+from guardian.notify.notifier import Notifier, Rejected, Undelivered
+from guardian.store.cache import MemoryCache
 
 _LONGEST_GATHERING = 30
 
 
-class Courier:
-    def __init__(self, name: str, receiver: Receiver, ledger: Ledger, leading: Callable[[], bool]) -> None:
-        self.name, self._receiver, self._ledger, self._leading = name, receiver, ledger, leading
+class Sender:
+    def __init__(self, name: str, receiver: Notifier, cache: MemoryCache, leading: Callable[[], bool]) -> None:
+        self.name, self._receiver, self._cache, self._leading = name, receiver, cache, leading
         self._news, self._stopped = threading.Event(), threading.Event()
         self._backoff, self._repeat_at = Backoff(1, 30), 0.0
         self.results: Counter[str] = Counter(sent=0, failed=0, rejected=0)
@@ -36,12 +36,12 @@ class Courier:
     def stop(self) -> None:
         self._stopped.set()
 
-    def replace_receiver(self, receiver: Receiver) -> None:
+    def replace_receiver(self, receiver: Notifier) -> None:
         self._receiver, self._repeat_at = receiver, 0
         self._backoff.succeed()
 
     def waiting(self) -> list[Notice]:
-        return self._addressed(self._ledger.memories().values())
+        return self._addressed(self._cache.memories().values())
 
     def _addressed(self, memories: Iterable[Memory]) -> list[Notice]:
         return sorted((n for m in memories for n in m.outbox if self.name in n.to), key=lambda notice: notice.time)
@@ -56,7 +56,7 @@ class Courier:
             give_up = time.monotonic() + _LONGEST_GATHERING
             while self._news.wait(quiet) and time.monotonic() < give_up:
                 self._news.clear()
-        if not self._deliver(self._addressed(self._ledger.trusted()), self._mark) or not receiver.repeats:
+        if not self._deliver(self._addressed(self._cache.trusted()), self._mark) or not receiver.repeats:
             return
         if time.monotonic() >= self._repeat_at and self._deliver(self._still_firing(), lambda notices: None):
             self._repeat_at = time.monotonic() + receiver.repeats
@@ -64,7 +64,7 @@ class Courier:
     def _still_firing(self) -> list[Notice]:
         return [
             replace(notice, finding=memory.finding(*notice.finding.key) or notice.finding)
-            for memory in self._ledger.trusted()
+            for memory in self._cache.trusted()
             for notice in memory.announced
             if notice.status == "firing" and self.name in notice.to
         ]
@@ -93,7 +93,7 @@ class Courier:
         for notice in delivered:
             by_release[notice.finding.release].append(notice)
         for release, notices in by_release.items():
-            self._ledger.update(release, partial(_delivered, self.name, notices))
+            self._cache.update(release, partial(_delivered, self.name, notices))
 
 
 def _delivered(name: str, notices: list[Notice], memory: Memory) -> Memory:

@@ -17,7 +17,7 @@ FINDINGS_A_PAGE = 50
 
 
 @dataclass(frozen=True, slots=True)
-class Board:
+class PageData:
     report: Report
     memories: Mapping[ReleaseId, Memory]
     views: Mapping[ReleaseId, ReleaseView]  # none on a standby
@@ -44,7 +44,7 @@ class Board:
 
 
 @dataclass(frozen=True, slots=True)
-class Leaf(Generic[T]):
+class Page(Generic[T]):
     """One page of a long list."""
 
     items: Sequence[T]
@@ -57,12 +57,12 @@ class Leaf(Generic[T]):
         return self.before + len(self.items)
 
 
-def leaf(items: Sequence[T], asked: str, size: int) -> Leaf[T]:
+def paginate(items: Sequence[T], asked: str, size: int) -> Page[T]:
     """A page past the end gives the last one, since a list can shrink under its reader."""
     number = int(asked) if asked.isdecimal() and len(asked) < 10 else 1
     number = max(1, min(number, -(-len(items) // size)))
     before = (number - 1) * size
-    return Leaf(items[before : before + size], number, before, len(items))
+    return Page(items[before : before + size], number, before, len(items))
 
 
 def tally(findings: Sequence[Finding]) -> dict[str, int]:

@@ -6,19 +6,19 @@ from typing import Literal
 from guardian.audit.events import RECORD_RESOURCES, events_on, record_of, request_of, time_of
 from guardian.audit.lines import MAX_LINE, Lines
 from guardian.model.errors import GuardianError
+from guardian.model.explanation import AuditRequest, LogFile, RequestResult, Target
 from guardian.model.ids import ReleaseId
-from guardian.model.story import LogFile, Request, Result, Target
 from guardian.model.text import counted
 from guardian.model.times import HOUR
 
 MAX_KEPT = 50_000
 
 
-class Sieve:
+class AuditFilter:
     def __init__(self, name: str, objects: Collection[Target] = ()) -> None:
         self._name, self._objects = name, frozenset(objects)
         self._collections = {target._replace(name="") for target in objects}
-        self._kept: dict[object, Request] = {}
+        self._kept: dict[object, AuditRequest] = {}
         self.files: list[LogFile] = []
         self.dropped = 0
 
@@ -46,20 +46,20 @@ class Sieve:
         self.files.append(LogFile(file, events, bad, long, lines.cut_off, first, last))
 
     @property
-    def requests(self) -> list[Request]:
+    def requests(self) -> list[AuditRequest]:
         return sorted(self._kept.values(), key=lambda request: request.time)
 
     @property
     def releases(self) -> set[ReleaseId]:
         """A failed request can name a release that never was, so those count only if there is no other."""
         own = [request for request in self._kept.values() if self._is_record(request.target)]
-        real = [request for request in own if request.result in (Result.DONE, Result.UNCONFIRMED)]
+        real = [request for request in own if request.result in (RequestResult.DONE, RequestResult.UNCONFIRMED)]
         return {ReleaseId(request.target.namespace, self._name) for request in real or own}
 
     def _is_record(self, target: Target) -> bool:
         return (record_of(target) or ("",))[0] == self._name
 
-    def _bearing(self, request: Request) -> Literal["own", "wide", "nearby"] | None:
+    def _bearing(self, request: AuditRequest) -> Literal["own", "wide", "nearby"] | None:
         target = request.target
         if self._is_record(target) or (target in self._objects and request.verb in ("create", "delete")):
             return "own"
@@ -69,7 +69,7 @@ class Sieve:
             return "wide"
         return "nearby" if request.caller.is_helm and (request.verb == "delete" or record_of(target)) else None
 
-    def _keep(self, request: Request) -> None:
+    def _keep(self, request: AuditRequest) -> None:
         # A client may choose its own audit ID, so that alone does not tell requests apart.
         key = request.audit_id, request.time, request.verb, request.target, request.caller
         if request.code is not None or key not in self._kept:
@@ -81,7 +81,7 @@ class Sieve:
         own = [request for request in self._kept.values() if self._bearing(request) == "own"]
         hours, namespaces = {r.time // HOUR for r in own}, {r.target.namespace for r in own}
 
-        def worth(request: Request) -> tuple[bool, bool, bool, float]:
+        def worth(request: AuditRequest) -> tuple[bool, bool, bool, float]:
             bearing, target = self._bearing(request), request.target
             here = bearing == "wide" and (target.namespace or target.name) in namespaces
             near = any(request.time // HOUR + step in hours for step in (-1, 0, 1))

@@ -5,14 +5,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from guardian.collect.objects import HELMS_OBJECTS
-from guardian.daemon.agenda import Agenda
 from guardian.daemon.watches import Watches
-from guardian.detect.glimpses import Glimpse
-from guardian.engine.guard import Guard
+from guardian.daemon.workqueue import WorkQueue
+from guardian.detect.tombstones import Tombstone
+from guardian.engine.reconciler import Reconciler
 from guardian.health.workloads import has_health
 from guardian.helm.codec import read_header
 from guardian.kube.api import NAMESPACES, RECORDS, named
-from guardian.kube.watch import Subject
+from guardian.kube.watch import WatchTarget
 from guardian.model.fields import Json, text
 from guardian.model.ids import Kind, ObjectId, ReleaseId, annotated_release, group_of
 from guardian.model.record import DRIVERS
@@ -23,19 +23,19 @@ _SOON = 0.25  # lets an uninstall, or the deletion of several objects, end befor
 _AT_LEISURE = 1.5  # for a workload's status, which changes all the time
 
 
-class Lookout:
-    def __init__(self, guard: Guard, agenda: Agenda, on_gap: Callable[[], object]) -> None:
-        self._guard, self._agenda = guard, agenda
-        self.watches = Watches(guard.collector.api, self._on_event, on_gap)
+class Triggers:
+    def __init__(self, reconciler: Reconciler, queue: WorkQueue, on_gap: Callable[[], object]) -> None:
+        self._reconciler, self._queue = reconciler, queue
+        self.watches = Watches(reconciler.collector.api, self._on_event, on_gap)
         self._owners: dict[ObjectId, tuple[ReleaseId, ...]] = {}
         self._deployed: set[str] = set()  # the UIDs of records that a watch saw deployed
         self._lock = threading.Lock()
-        places = guard.scope.namespaces or (None,)
+        places = reconciler.scope.namespaces or (None,)
         self._basics = {
-            Subject(RECORDS[driver], place, _RECORDS, role="records") for driver in DRIVERS for place in places
+            WatchTarget(RECORDS[driver], place, _RECORDS, role="records") for driver in DRIVERS for place in places
         }
         self._basics |= {
-            Subject(NAMESPACES, fields=named(place) if place else "", role=place or "all") for place in places
+            WatchTarget(NAMESPACES, fields=named(place) if place else "", role=place or "all") for place in places
         }
 
     def start(self) -> None:
@@ -57,38 +57,38 @@ class Lookout:
             self._owners = owners
         subjects = set(self._basics)
         for kind, namespaces in places.items():
-            if resource := self._guard.collector.resources.get(kind):
-                everywhere = not (resource.namespaced and self._guard.scope.namespaces)
-                subjects.update(Subject(resource, p, HELMS_OBJECTS) for p in ([None] if everywhere else namespaces))
+            if resource := self._reconciler.collector.resources.get(kind):
+                everywhere = not (resource.namespaced and self._reconciler.scope.namespaces)
+                subjects.update(WatchTarget(resource, p, HELMS_OBJECTS) for p in ([None] if everywhere else namespaces))
         self.watches.add(subjects)
         if only:
             self.watches.keep_only(subjects)
 
-    def _on_event(self, subject: Subject, event: str, obj: Json) -> None:
+    def _on_event(self, subject: WatchTarget, event: str, obj: Json) -> None:
         going = event == "DELETED" or bool(text(obj, "metadata", "deletionTimestamp"))
         name = text(obj, "metadata", "name")
         if subject.labels == _RECORDS:
             self._on_record(subject, event, obj)
         elif not subject.labels:
-            self._agenda.add([release for release in self._guard.views if release.namespace == name], _SOON)
+            self._queue.add([release for release in self._reconciler.views if release.namespace == name], _SOON)
         else:
             kind = Kind(group_of(subject.resource.api_version), subject.resource.kind)
             owners = self._owners.get(ObjectId(*kind, text(obj, "metadata", "namespace"), name), ())
-            if going and not owners and (marked := annotated_release(obj)) in self._guard.views:
+            if going and not owners and (marked := annotated_release(obj)) in self._reconciler.views:
                 owners = (marked,)  # the look that will tell us of it is still under way
             if going or event == "ADDED":
-                self._agenda.add(owners, _SOON)
+                self._queue.add(owners, _SOON)
             elif has_health(kind):
-                self._agenda.add(owners, _AT_LEISURE)
+                self._queue.add(owners, _AT_LEISURE)
 
-    def _on_record(self, subject: Subject, event: str, obj: Json) -> None:
+    def _on_record(self, subject: WatchTarget, event: str, obj: Json) -> None:
         record = read_header(obj, "secret" if subject.resource == RECORDS["secret"] else "configmap")
         if record is None or not record.release.valid:
             return
         if event == "DELETED":
-            self._guard.glimpse(Glimpse(record, record.status == "deployed" or record.uid in self._deployed))
+            self._reconciler.tombstone(Tombstone(record, record.status == "deployed" or record.uid in self._deployed))
         if event == "DELETED" or record.status == "superseded":
             self._deployed.discard(record.uid)
         elif record.status == "deployed":
             self._deployed.add(record.uid)
-        self._agenda.add([record.release], _SOON)
+        self._queue.add([record.release], _SOON)

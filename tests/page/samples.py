@@ -6,7 +6,7 @@ from guardian.model.ids import ObjectId, ReleaseId
 from guardian.model.memory import Memory
 from guardian.model.report import Report, Summary
 from guardian.model.snapshot import Gap
-from guardian.page.board import Board
+from guardian.page.data import PageData
 
 NOW = 1_800_000_000.0
 
@@ -32,8 +32,10 @@ def fleet(releases: int, broken: int = 0) -> list[Memory]:
     ]
 
 
-def board(memories: list[Memory], *, unknown: tuple[Gap, ...] = (), scanned: float = NOW) -> Board:
+def page_data(memories: list[Memory], *, unknown: tuple[Gap, ...] = (), scanned: float = NOW) -> PageData:
     summaries = tuple(Summary(m.release, 1, m.status, "web", "1.0.0", 5) for m in memories if m.has_records)
     findings = tuple(finding for memory in memories for finding in memory.findings)
     report = Report("prod", NOW, "none", None, summaries, findings, unknown)
-    return Board(report, {m.release: m for m in memories}, {}, Hints(), "api.example", (), scanned, 60, standby=False)
+    return PageData(
+        report, {m.release: m for m in memories}, {}, Hints(), "api.example", (), scanned, 60, standby=False
+    )

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from guardian.model.ids import ReleaseId
 
 
-class Agenda:
+class WorkQueue:
     def __init__(self) -> None:
         self._due: dict[ReleaseId, float] = {}
         self._taken: set[ReleaseId] = set()
@@ -23,9 +23,9 @@ class Agenda:
             self._changed.notify_all()
 
     @contextmanager
-    def taking(self, patience: float) -> Iterator[set[ReleaseId]]:
+    def taking(self, timeout: float) -> Iterator[set[ReleaseId]]:
         """Waits until something is due, or the patience runs out. No other thread gets the same releases meanwhile."""
-        give_up = time.monotonic() + patience
+        give_up = time.monotonic() + timeout
         with self._changed:
             while (wait := min([give_up, *self._free().values()]) - time.monotonic()) > 0:
                 self._changed.wait(wait)

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from sandbox.client import Json
 from sandbox.daemon import Daemon
-from sandbox.receiver import Receiver
+from sandbox.receiver import RecordingReceiver
 from sandbox.waiting import wait_until
 
 
-class Watchman(Daemon):
-    def __init__(self, parent: Path, kubeconfig: Path, *arguments: str, hook: Receiver, rules: Json) -> None:
+class DaemonFixture(Daemon):
+    def __init__(self, parent: Path, kubeconfig: Path, *arguments: str, hook: RecordingReceiver, rules: Json) -> None:
         self.hook = hook
         super().__init__(parent, kubeconfig, *arguments, rules=rules)
 

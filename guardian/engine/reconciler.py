@@ -8,8 +8,8 @@ from dataclasses import replace
 from functools import partial
 
 from guardian.collect.scan import Collector
-from guardian.detect.glimpses import Glimpse
 from guardian.detect.hints import Hints
+from guardian.detect.tombstones import Tombstone
 from guardian.engine.announce import announce
 from guardian.engine.judge import is_at_rest, judge
 from guardian.model.finding import Finding
@@ -19,43 +19,43 @@ from guardian.model.report import Report, Summary
 from guardian.model.selector import selects
 from guardian.model.snapshot import Gap, ReleaseView, Snapshot, Unseen
 from guardian.rules.schema import Rules
-from guardian.store.ledger import Ledger
+from guardian.store.cache import MemoryCache
 
 
-class Guard:
+class Reconciler:
     def __init__(
-        self, collector: Collector, ledger: Ledger, rules: Rules, hints: Hints, *, announcing: bool = False
+        self, collector: Collector, cache: MemoryCache, rules: Rules, hints: Hints, *, announcing: bool = False
     ) -> None:
-        self.collector, self.ledger, self.rules, self.hints = collector, ledger, rules, hints
+        self.collector, self.cache, self.rules, self.hints = collector, cache, rules, hints
         self.scope, self._announcing = collector.scope, announcing
         self.last_scan = Snapshot({})
         self.views: dict[ReleaseId, ReleaseView] = {}  # the last look at each release that proved something
         self._blind: frozenset[ReleaseId] = frozenset()
         self._began: dict[ReleaseId, float] = {}  # when the last look that proved something began
-        self._glimpses: dict[ReleaseId, list[Glimpse]] = defaultdict(list)
+        self._tombstones: dict[ReleaseId, list[Tombstone]] = defaultdict(list)
         self._at_rest: dict[ReleaseId, tuple[Memory, ReleaseView, Rules]] = {}
         self._lock = threading.Lock()
 
-    def glimpse(self, glimpse: Glimpse) -> None:
+    def tombstone(self, tombstone: Tombstone) -> None:
         with self._lock:
-            self._glimpses[glimpse.record.release].append(glimpse)
+            self._tombstones[tombstone.record.release].append(tombstone)
 
-    def look(self, only: Collection[ReleaseId] | None = None) -> Snapshot:
-        began, memories = time.monotonic(), self.ledger.memories()
+    def reconcile(self, only: Collection[ReleaseId] | None = None) -> Snapshot:
+        began, memories = time.monotonic(), self.cache.memories()
         snapshot = self.collector.collect(memories, self.rules.expected, only)
         views: dict[ReleaseId, ReleaseView] = {}
         crossed: set[ReleaseId] = set()
-        with self.ledger.store.batch():
+        with self.cache.store.batch():
             for release, view in snapshot.views.items():
-                with self.ledger.store.lock(release):
+                with self.cache.store.lock(release):
                     if self._began.get(release, 0) > began:
                         continue  # a later look has overtaken this one
                     looks = memories[release].looks if release in memories else 0
-                    glimpses = self._take_glimpses(view) if self.ledger.get(release).looks == looks else []
-                    if glimpses or not self._is_as_it_was(view):
+                    tombstones = self._take_tombstones(view) if self.cache.get(release).looks == looks else []
+                    if tombstones or not self._is_as_it_was(view):
                         rules = self.rules
-                        judging = partial(self._judge, view, looks, glimpses, crossed, time.time())
-                        after = self.ledger.update(release, judging)
+                        judging = partial(self._judge, view, looks, tombstones, crossed, time.time())
+                        after = self.cache.update(release, judging)
                         if is_at_rest(after, view) and release not in crossed:
                             self._at_rest[release] = after, view, rules
                         else:
@@ -65,7 +65,7 @@ class Guard:
                     views[release] = view
                     if view.known and release not in crossed:
                         self._began[release] = began
-        unreadable = self.ledger.store.unreadable.copy()
+        unreadable = self.cache.store.unreadable.copy()
         gaps = [Gap(f"the memory of {r}", why) for r, why in unreadable.items() if self.scope.covers(r)]
         snapshot = replace(snapshot, unknown=(*snapshot.unknown, *gaps), unsettled=snapshot.unsettled | crossed)
         self._keep(views, began if only is None and snapshot.listed else 0)
@@ -76,37 +76,37 @@ class Guard:
     def _is_as_it_was(self, view: ReleaseView) -> bool:
         """Then judging it again would give the same, and most of a quiet scan is saved."""
         memory, last, rules = self._at_rest.get(view.release, (None, None, None))
-        return memory is self.ledger.get(view.release) and rules == self.rules and view == last
+        return memory is self.cache.get(view.release) and rules == self.rules and view == last
 
     def _judge(
         self,
         view: ReleaseView,
         looks: int,
-        glimpses: list[Glimpse],
+        tombstones: list[Tombstone],
         crossed: set[ReleaseId],
         now: float,
         memory: Memory,
     ) -> Memory | None:
         if memory.looks != looks:  # someone saved another look meanwhile, which may be the later one
-            view, glimpses = ReleaseView(view.release), []
+            view, tombstones = ReleaseView(view.release), []
             crossed.add(view.release)
-        after = judge(memory, view, self.rules, self.hints, now, glimpses)
+        after = judge(memory, view, self.rules, self.hints, now, tombstones)
         return after and self.announced(after, now)
 
     def announced(self, memory: Memory, now: float) -> Memory:
         """Only a daemon knows the receivers."""
         return announce(memory, self.rules, now) if self._announcing else memory
 
-    def _take_glimpses(self, view: ReleaseView) -> list[Glimpse]:
+    def _take_tombstones(self, view: ReleaseView) -> list[Tombstone]:
         """A record that is still in the view was deleted after it, and is for the next look."""
-        if not view.known or view.release not in self._glimpses:
+        if not view.known or view.release not in self._tombstones:
             return []
         there = {record.uid for record in view.records}
         with self._lock:
-            glimpses = self._glimpses.pop(view.release, [])
-            if later := [glimpse for glimpse in glimpses if glimpse.record.uid in there]:
-                self._glimpses[view.release] = later
-        return [glimpse for glimpse in glimpses if glimpse.record.uid not in there]
+            tombstones = self._tombstones.pop(view.release, [])
+            if later := [tombstone for tombstone in tombstones if tombstone.record.uid in there]:
+                self._tombstones[view.release] = later
+        return [tombstone for tombstone in tombstones if tombstone.record.uid not in there]
 
     def _keep(self, views: dict[ReleaseId, ReleaseView], forget_before: float) -> None:
         with self._lock:
@@ -119,15 +119,15 @@ class Guard:
 
     def known(self) -> list[ReleaseId]:
         """The releases that are there, or that are remembered."""
-        memories = self.ledger.memories()
+        memories = self.cache.memories()
         return [release for release, view in self.views.items() if view.records or release in memories]
 
     def report(self) -> Report:
         releases: list[Summary] = []
         findings: list[Finding] = []
         views = self.views
-        for release in sorted(filter(self.scope.covers, views.keys() | self.ledger.memories().keys())):
-            memory, view = self.ledger.get(release), views.get(release)
+        for release in sorted(filter(self.scope.covers, views.keys() | self.cache.memories().keys())):
+            memory, view = self.cache.get(release), views.get(release)
             labels = (view.records[-1].labels if view and view.records else None) or memory.labels
             if not selects(self.scope.selector, {**labels, "name": release.name, "status": memory.status}):
                 continue
@@ -137,7 +137,7 @@ class Guard:
                 releases.append(Summary(release, view.revision, view.status, *chart, len(view.declared)))
             elif view is None and memory.has_records:
                 releases.append(Summary(release, memory.revision or 0, memory.status, *chart, len(memory.objects)))
-        store = self.ledger.store
+        store = self.cache.store
         return Report(
             self.collector.api.login.context,
             time.time(),
@@ -150,7 +150,7 @@ class Guard:
         )
 
     def _as_known(self, finding: Finding, view: ReleaseView | None) -> Finding:
-        unread = view is None or (finding.object is not None and view.sighting(finding.object) is Unseen.UNKNOWN)
+        unread = view is None or (finding.object is not None and view.lookup(finding.object) is Unseen.UNKNOWN)
         if finding.release not in self._blind and not unread:
             return finding
         # Its own hint could undo whatever has mended the release since.
