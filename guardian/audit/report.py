@@ -7,8 +7,9 @@ from guardian.audit.confirm import confirm
 from guardian.audit.events import RECORD_RESOURCES, record_of, revision_of
 from guardian.audit.filter import AuditFilter
 from guardian.audit.uninstalls import Uninstall, find_uninstalls
+from guardian.model.checks import Check
 from guardian.model.explanation import AuditReport, AuditRequest, KnownRelease, Removed, RequestResult, Target
-from guardian.model.finding import Check, Finding
+from guardian.model.finding import Finding
 from guardian.model.ids import ReleaseId
 
 
@@ -119,7 +120,7 @@ def _behind(finding: Finding, account: AuditReport, known: KnownRelease) -> Audi
         made = [r for r in done if r.verb == "create" and revision_of(r) == finding.revision]
         # An earlier installation had revisions of the same numbers.
         return next((r for r in made if abs(known.records.get(r.target, 0) - r.time) < 2), None)
-    if finding.check in (Check.OBJECT_MISSING, Check.OBJECT_TERMINATING, Check.OBJECT_RECREATED):
+    if finding.check.spec.deletion:
         target = next((target for target, obj in known.objects.items() if obj == finding.object), None)
         return target and _deleter(target, done, known, recreated=finding.check is Check.OBJECT_RECREATED)
     if removed is None or removed.back != (finding.check is Check.RELEASE_REINSTALLED):

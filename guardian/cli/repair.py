@@ -12,10 +12,11 @@ from guardian.engine.announce import event_subjects
 from guardian.engine.gate import Gate, Proposal
 from guardian.engine.reconciler import Reconciler
 from guardian.kube.identity import who_am_i
+from guardian.model.actions import Action
 from guardian.model.errors import GuardianError
 from guardian.model.notice import Notice
 from guardian.model.record import PENDING
-from guardian.model.repair import Action, Outcome, RepairRequest
+from guardian.model.repair import Outcome, RepairRequest
 from guardian.model.snapshot import ReleaseView
 from guardian.model.text import printable
 from guardian.model.times import format_duration
@@ -53,7 +54,7 @@ def command(session: Session, release: str, action: str | None, dry_run: bool, y
         raise session.blind(snapshot.unknown[0])
     render.say(*render.heading(reconciler.report(), session.api.server), _situation(view))
     gate = Gate(reconciler, None if dry_run else who_am_i(session.api))
-    actions = [Action(action)] if action else _fitting(view)
+    actions = [each for each in Action if each == action] if action else _fitting(view)
     proposals = [gate.propose(view, RepairRequest(each, rule=None, only=None, **permits)) for each in actions]
     for proposal in proposals:
         render.say(*_lines(proposal))

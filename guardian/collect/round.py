@@ -13,7 +13,7 @@ from guardian.kube.api import Resource
 from guardian.kube.discovery import Discovery
 from guardian.model import ids
 from guardian.model.attempt import Act
-from guardian.model.finding import Check
+from guardian.model.checks import Check
 from guardian.model.ids import Kind, ObjectId, ReleaseId
 from guardian.model.memory import Memory
 from guardian.model.record import LEAVING, Body, DeclaredObject, Record

@@ -11,10 +11,11 @@ from guardian.daemon.workqueue import WorkQueue
 from guardian.engine import holds
 from guardian.engine.gate import Gate, Proposal
 from guardian.engine.reconciler import Reconciler
+from guardian.model.actions import Action
 from guardian.model.finding import Finding
 from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
-from guardian.model.repair import Action, Intent, Outcome, RepairRequest
+from guardian.model.repair import Intent, Outcome, RepairRequest
 from guardian.model.times import MINUTE
 from guardian.rules.repairs import repair_due, repair_rule
 from guardian.rules.schema import Rule

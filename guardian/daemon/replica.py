@@ -22,10 +22,11 @@ from guardian.engine.reconciler import Reconciler
 from guardian.kube.api import CONFIG_MAPS, Api
 from guardian.kube.errors import ApiError
 from guardian.kube.watch import WatchTarget
+from guardian.model.actions import Action
 from guardian.model.fields import Json, text
 from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
-from guardian.model.repair import RESULTS, Action
+from guardian.model.repair import RESULTS
 from guardian.model.report import Report
 from guardian.model.snapshot import Gap, Scope
 from guardian.store.base import Settings, Store

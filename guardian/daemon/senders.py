@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from importlib.util import find_spec
+from pkgutil import resolve_name
 
 from guardian.daemon.config import Config
 from guardian.daemon.sender import Sender
@@ -10,20 +11,17 @@ from guardian.kube.api import Api
 from guardian.model.errors import GuardianError
 from guardian.model.memory import Memory
 from guardian.model.notice import EVENTS
-from guardian.notify.alertmanager import AlertmanagerNotifier
-from guardian.notify.chat import ChatNotifier
 from guardian.notify.events import EventNotifier
 from guardian.notify.notifier import Notifier
-from guardian.notify.webhook import WebhookNotifier
 from guardian.rules import schema
 from guardian.store.cache import MemoryCache
 
 
 def require_senders(rules: schema.Rules) -> None:
     for receiver in rules.receivers:
-        if receiver.apprise and not find_spec("apprise"):
+        if (extra := receiver.kind.extra) and not find_spec(extra):
             raise GuardianError(
-                f"the receiver {receiver.name} needs Apprise; install the guardian with its 'apprise' extra"
+                f"the receiver {receiver.name} needs {extra.title()}; install the guardian with its {extra!r} extra"
             )
 
 
@@ -53,9 +51,5 @@ class Senders:
                 sender.wake()
 
     def _receiver(self, settings: schema.Receiver) -> Notifier:
-        if settings.alertmanager:
-            return AlertmanagerNotifier(settings.alertmanager)
-        if settings.apprise:
-            return ChatNotifier(settings.apprise, self._cluster)
-        assert settings.webhook
-        return WebhookNotifier(settings.webhook)
+        notifier: Notifier = resolve_name(settings.kind.notifier)(settings.endpoint, self._cluster)
+        return notifier

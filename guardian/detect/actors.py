@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from guardian.model.attempt import Act, Attempt
-from guardian.model.finding import Actor, Check, Finding
+from guardian.model.checks import Check
+from guardian.model.finding import Actor, Finding
 from guardian.model.ids import ObjectId, namespace_id
 from guardian.model.memory import Entry, Memory
 from guardian.model.record import LEAVING, record_name
@@ -72,7 +73,7 @@ class Evidence:
                 return self._last(Act.UNINSTALL) or self._last(Act.DELETE_RECORD)
             case Check.RELEASE_REINSTALLED:
                 return memory.reinstalled_by
-            case Check.OBJECT_MISSING | Check.OBJECT_TERMINATING | Check.OBJECT_RECREATED if finding.object:
+            case check if check.spec.deletion and finding.object:
                 return self._deleter(finding, finding.object, memory)
         return None
 

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from guardian.detect.hints import Hints
-from guardian.model.finding import Check, Finding, Key
+from guardian.model.checks import Check
+from guardian.model.finding import Finding, Key
 from guardian.model.ids import HOLD_DATA, WORKLOADS, ObjectId
 from guardian.model.memory import Memory
 from guardian.model.record import PENDING

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from guardian.detect import objects, presence, records, workloads
 from guardian.detect.context import CheckContext
-from guardian.model.finding import Check, Finding, Key
+from guardian.model.checks import Check
+from guardian.model.finding import Finding, Key
 from guardian.model.memory import Memory
 from guardian.model.record import LEAVING
 
@@ -49,7 +50,7 @@ def track(memory: Memory, findings: tuple[Finding, ...], now: float, ignored: Co
 def gave_way_to(ended: Finding, findings: Collection[Finding]) -> Check | None:
     """The finding that stands for this one now, if it did not end well."""
     for finding in findings:
-        whole = finding.check in (Check.RELEASE_VANISHED, Check.RELEASE_UNINSTALLING)
+        whole = finding.check.spec.replaces_others
         worse = ended.object is not None and finding.object == ended.object and finding.state != "waiting"
         if finding.key != ended.key and (worse or (whole and ended.check is not Check.RELEASE_VANISHED)):
             return finding.check

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from guardian.detect.revisions import note_revisions
-from guardian.model.finding import Check
+from guardian.model.checks import Check
 from guardian.model.ids import WORKLOADS, ObjectId, ReleaseId
 from guardian.model.memory import EXPIRES_AFTER, HELD_FOR, Memory, Removal, TrackedObject
 from guardian.model.record import LEAVING

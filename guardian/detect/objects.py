@@ -1,7 +1,7 @@
 """Checks on the objects of a release's manifest: missing, re-created, held in deletion, or of a removed API."""
 
 from guardian.detect.context import CheckContext
-from guardian.model.finding import Check
+from guardian.model.checks import Check
 from guardian.model.ids import SERVICE_ACCOUNT, WORKLOADS, ObjectId, namespace_id
 from guardian.model.record import PENDING, DeclaredObject
 from guardian.model.snapshot import LiveObject, Unseen, is_gone

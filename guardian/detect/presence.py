@@ -2,7 +2,7 @@
 
 from guardian.detect.context import CheckContext
 from guardian.detect.lifecycle import HOW_IT_WENT, orphans
-from guardian.model.finding import Check
+from guardian.model.checks import Check
 from guardian.model.ids import WORKLOADS
 from guardian.model.memory import EXPIRES_AFTER, FADES_AFTER, HELD_FOR, Removal
 from guardian.model.snapshot import is_gone

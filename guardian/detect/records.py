@@ -4,7 +4,7 @@ from guardian.detect.context import CheckContext
 from guardian.detect.workloads import describe_workloads
 from guardian.health.verdict import main_diagnosis
 from guardian.helm.codec import MAX_STORED
-from guardian.model.finding import Check
+from guardian.model.checks import Check
 from guardian.model.ids import ObjectId
 from guardian.model.record import PENDING, Record
 from guardian.model.snapshot import LiveObject, ReleaseView, Unseen

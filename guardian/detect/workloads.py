@@ -2,7 +2,8 @@
 
 from guardian.detect.context import CheckContext
 from guardian.health.verdict import Verdict, describe, judge_workload, main_diagnosis
-from guardian.model.finding import WORKLOAD_CHECKS, Check, Finding
+from guardian.model.checks import WORKLOAD_CHECKS, Check
+from guardian.model.finding import Finding
 from guardian.model.health import Health
 from guardian.model.ids import POD, ObjectId
 from guardian.model.snapshot import LiveObject

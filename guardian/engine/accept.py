@@ -3,15 +3,14 @@
 from dataclasses import replace
 
 from guardian.detect.findings import track
+from guardian.model.checks import Check
 from guardian.model.errors import GuardianError
-from guardian.model.finding import Actor, Check
+from guardian.model.finding import Actor
 from guardian.model.memory import Memory
-
-_ABSENCES = (Check.RELEASE_VANISHED, Check.RELEASE_ORPHANED, Check.RELEASE_REINSTALLED)
 
 
 def was_removed(memory: Memory) -> bool:
-    return bool(memory.removal) or any(finding.check in _ABSENCES for finding in memory.findings)
+    return bool(memory.removal) or any(finding.check.spec.absence for finding in memory.findings)
 
 
 def accept(memory: Memory, now: float, actor: Actor | None) -> Memory:
@@ -29,4 +28,4 @@ def forget(memory: Memory, now: float, actor: Actor | None = None) -> Memory:
         )
     gone = memory.removal or memory.finding(Check.RELEASE_ORPHANED)  # or else it is back, and guarded as before
     memory = replace(accept(memory, now, actor), accepted=now if gone else None, reinstalled_at=None)
-    return track(memory, tuple(finding for finding in memory.findings if finding.check not in _ABSENCES), now)
+    return track(memory, tuple(finding for finding in memory.findings if not finding.check.spec.absence), now)

@@ -71,13 +71,13 @@ def _headline(notice: Notice) -> object:
 
 def _stateless(names: tuple[str, ...], rules: Rules) -> tuple[str, ...]:
     """Those that hear nothing of a withdrawal, and so are still owed a resolution."""
-    return tuple(name for name in names if not any(r.name == name and r.alertmanager for r in rules.receivers))
+    return tuple(name for name in names if not any(r.name == name and r.kind.stateful for r in rules.receivers))
 
 
 def _only_for(memory: Memory, rules: Rules) -> Memory:
     """Drops what waits for a receiver that the rules no longer have, or that has no use for it."""
     known = {EVENTS, *(receiver.name for receiver in rules.receivers)}
-    stateful = {receiver.name for receiver in rules.receivers if receiver.alertmanager}
+    stateful = {receiver.name for receiver in rules.receivers if receiver.kind.stateful}
     outbox = (
         replace(notice, to=tuple(n for n in notice.to if n in (stateful if notice.status == "withdrawn" else known)))
         for notice in memory.outbox

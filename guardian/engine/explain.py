@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from guardian.detect.hints import Hints
 from guardian.health.verdict import describe, judge_workload
 from guardian.model.explanation import Explanation, ObjectState, Revision
-from guardian.model.finding import Check, Finding
+from guardian.model.finding import Finding
 from guardian.model.ids import ObjectId
 from guardian.model.memory import Memory
 from guardian.model.record import Body
@@ -13,11 +13,6 @@ from guardian.model.report import Report
 from guardian.model.snapshot import ReleaseView, Unseen
 from guardian.model.text import printable, some
 
-_UNWELL = {
-    Check.WORKLOAD_FAILING: "failing",
-    Check.WORKLOAD_UNAVAILABLE: "unavailable",
-    Check.ROLLOUT_STALLED: "stalled",
-}
 _UNSEEN = {
     Unseen.ABSENT: ("missing", ""),
     Unseen.NO_API: ("missing", "the cluster does not serve its kind"),
@@ -52,10 +47,8 @@ def explain(
 
 def _steps(finding: Finding, hints: Hints) -> list[str]:
     steps = [] if finding.hint == hints.guardian("explain", finding.release) else [finding.hint]
-    if finding.check in (Check.RELEASE_PENDING, Check.RELEASE_UNINSTALLING) and finding.confirmed:
-        steps.append(hints.guardian("repair", finding.release))
-    if finding.check is Check.RELEASE_VANISHED and finding.confirmed:
-        steps.append(hints.guardian("forget", finding.release))
+    if finding.check.spec.next_command and finding.confirmed:
+        steps.append(hints.guardian(finding.check.spec.next_command, finding.release))
     return steps
 
 
@@ -70,5 +63,5 @@ def _state(obj: ObjectId, view: ReleaseView, now: float) -> ObjectState:
     if seen.health is None:
         return ObjectState(obj, "present", "")
     verdict = judge_workload(seen.health, now)
-    state = _UNWELL[verdict.check] if verdict else "unknown" if seen.health.diagnoses is None else "healthy"
+    state = verdict.check.spec.object_state if verdict else "unknown" if seen.health.diagnoses is None else "healthy"
     return ObjectState(obj, state, printable(describe(seen.health, now)))

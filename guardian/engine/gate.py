@@ -12,12 +12,13 @@ from guardian.engine.reconciler import Reconciler
 from guardian.helm.codec import BadRecord
 from guardian.helm.document import BadManifest
 from guardian.kube.errors import ApiError
+from guardian.model.actions import Action
 from guardian.model.errors import GuardianError
 from guardian.model.finding import Actor, Finding
 from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
 from guardian.model.notice import UNROUTED, Notice
-from guardian.model.repair import FITS, Action, Intent, Outcome, RepairRequest
+from guardian.model.repair import Intent, Outcome, RepairRequest
 from guardian.model.snapshot import ReleaseView
 from guardian.model.text import printable, some
 from guardian.repair import restore, rollback, uninstall, unlock
@@ -131,7 +132,7 @@ class Gate:
 
     def finding_for(self, memory: Memory, request: RepairRequest) -> Finding:
         """What the repair is about. By hand the rules may ignore that, and after a restart it may be over."""
-        checks, now = FITS[request.action], time.time()
+        checks, now = request.action.spec.checks, time.time()
         stand_in = Finding(checks[0], memory.release, "", "", now, now, memory.revision)
         return next((finding for finding in memory.findings if finding.check in checks), stand_in)
 

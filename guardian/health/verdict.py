@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
-from guardian.model.finding import Check
+from guardian.model.checks import Check
 from guardian.model.health import Diagnosis, Health
 from guardian.model.times import MINUTE
 

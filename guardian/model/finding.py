@@ -4,30 +4,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal
 
+from guardian.model.checks import Check
 from guardian.model.fields import Json, text, texts
 from guardian.model.ids import ObjectId, ReleaseId
 from guardian.model.text import printable
-
-
-class Check(StrEnum):
-    RELEASE_PENDING = "ReleasePending"
-    RELEASE_UNINSTALLING = "ReleaseUninstalling"
-    RELEASE_FAILED = "ReleaseFailed"
-    RELEASE_VANISHED = "ReleaseVanished"
-    RELEASE_ORPHANED = "ReleaseOrphaned"
-    RELEASE_REINSTALLED = "ReleaseReinstalled"
-    RECORD_UNREADABLE = "RecordUnreadable"
-    RECORD_NEAR_LIMIT = "RecordNearLimit"
-    OBJECT_MISSING = "ObjectMissing"
-    OBJECT_RECREATED = "ObjectRecreated"
-    OBJECT_TERMINATING = "ObjectTerminating"
-    API_REMOVED = "ApiRemoved"
-    WORKLOAD_FAILING = "WorkloadFailing"
-    WORKLOAD_UNAVAILABLE = "WorkloadUnavailable"
-    ROLLOUT_STALLED = "RolloutStalled"
-
-
-WORKLOAD_CHECKS = frozenset({Check.WORKLOAD_FAILING, Check.WORKLOAD_UNAVAILABLE, Check.ROLLOUT_STALLED})
 
 
 class Severity(StrEnum):

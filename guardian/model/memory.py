@@ -6,12 +6,14 @@ These classes are the stored format. A new field needs a default; any other chan
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
+from guardian.model.actions import Action
 from guardian.model.attempt import Attempt, DeniedCommand
-from guardian.model.finding import Actor, Check, Finding
+from guardian.model.checks import Check
+from guardian.model.finding import Actor, Finding
 from guardian.model.ids import ObjectId, ReleaseId
 from guardian.model.notice import Notice
 from guardian.model.record import Driver
-from guardian.model.repair import Action, BackupNote, Intent, Outcome
+from guardian.model.repair import BackupNote, Intent, Outcome
 from guardian.model.text import printable
 from guardian.model.times import DAY, HOUR
 

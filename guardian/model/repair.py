@@ -1,28 +1,12 @@
 """Repairs, as they are asked for and remembered. Part of the stored format."""
 
 from dataclasses import dataclass, field
-from enum import StrEnum
 from typing import NamedTuple
 
-from guardian.model.finding import Check
+from guardian.model.actions import Action
 from guardian.model.ids import ObjectId
 from guardian.model.record import Driver
 
-
-class Action(StrEnum):
-    UNLOCK = "unlock"
-    ROLLBACK = "rollback"
-    RESTORE = "restore"
-    FINISH_UNINSTALL = "finish-uninstall"
-
-
-# The findings that each action is for.
-FITS = {
-    Action.UNLOCK: (Check.RELEASE_PENDING,),
-    Action.ROLLBACK: (Check.RELEASE_PENDING, Check.RELEASE_FAILED),
-    Action.RESTORE: (Check.RELEASE_VANISHED, Check.RELEASE_ORPHANED, Check.RELEASE_UNINSTALLING, Check.OBJECT_MISSING),
-    Action.FINISH_UNINSTALL: (Check.RELEASE_UNINSTALLING,),
-}
 RESULTS = ("done", "failed", "held", "planned")
 
 

@@ -8,18 +8,14 @@ from guardian.model.notice import Notice
 from guardian.model.repair import Outcome
 from guardian.model.report import finding_labels
 from guardian.model.times import MINUTE, format_time
-from guardian.notify.notifier import Notifier, post, url_of
-from guardian.rules.schema import Endpoint
+from guardian.notify.notifier import EndpointNotifier, post, url_of
 
 _LASTS = 60 * MINUTE  # no replica leads while the API is down, and that must not resolve an alert
 
 
-class AlertmanagerNotifier(Notifier):
+class AlertmanagerNotifier(EndpointNotifier):
     batch = 200
     repeats = MINUTE
-
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
 
     def send(self, notices: Sequence[Notice]) -> None:
         base, mark, query = url_of(self._endpoint).partition("?")

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from guardian.model.finding import Severity
 from guardian.model.notice import Notice
 from guardian.model.text import counted
-from guardian.notify.notifier import Notifier, Undelivered, url_of
+from guardian.notify.notifier import EndpointNotifier, Undelivered, url_of
 from guardian.rules.schema import Endpoint
 
 _ONE_BY_ONE = 3
@@ -19,14 +19,15 @@ _BURST, _REFILL = 5, 30
 _TYPES = {Severity.CRITICAL: "failure", Severity.WARNING: "warning", Severity.INFO: "info"}
 
 
-class ChatNotifier(Notifier):
+class ChatNotifier(EndpointNotifier):
     batch = 100_000
 
     def __init__(self, endpoint: Endpoint, cluster: str) -> None:
         import apprise
 
         logging.getLogger("apprise").disabled = True  # it logs URLs
-        self._apprise, self._endpoint, self._cluster = apprise.Apprise, endpoint, cluster
+        super().__init__(endpoint, cluster)
+        self._apprise = apprise.Apprise
         self._full_at = 0.0
 
     def gathers(self) -> float:

@@ -41,6 +41,13 @@ class Notifier:
         return 0
 
 
+class EndpointNotifier(Notifier):
+    """A notifier for a receiver of the rules. `cluster` is the cluster's name, if it has one."""
+
+    def __init__(self, endpoint: Endpoint, cluster: str) -> None:
+        self._endpoint, self._cluster = endpoint, cluster
+
+
 def url_of(endpoint: Endpoint) -> str:
     """A file is read each time, so that a rotated Secret needs no restart."""
     if endpoint.url_file is None:

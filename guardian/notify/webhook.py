@@ -8,14 +8,10 @@ from guardian.model.ids import API_VERSION
 from guardian.model.notice import Notice
 from guardian.model.report import finding_json
 from guardian.model.times import format_time
-from guardian.notify.notifier import Notifier, post, url_of
-from guardian.rules.schema import Endpoint
+from guardian.notify.notifier import EndpointNotifier, post, url_of
 
 
-class WebhookNotifier(Notifier):
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
-
+class WebhookNotifier(EndpointNotifier):
     def send(self, notices: Sequence[Notice]) -> None:
         for notice in notices:
             document: Json = {

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from guardian.model.checks import DELETION_CHECKS
 from guardian.model.explanation import Revision
-from guardian.model.finding import Check
 from guardian.model.memory import Entry
 from guardian.model.times import MINUTE, format_duration, format_time
 
@@ -40,7 +40,6 @@ _EVENTS = {
     "silenced": (SILENCES, "info"),
     "unsilenced": (SILENCES, "quiet"),
 }
-_DELETED = (Check.OBJECT_MISSING, Check.OBJECT_TERMINATING, Check.OBJECT_RECREATED)
 
 
 class TimelineStep(NamedTuple):
@@ -101,7 +100,7 @@ def _likeness(entry: Entry) -> object:
 
 
 def _place(entry: Entry) -> tuple[str, str]:
-    if entry.event == "firing" and entry.check in _DELETED:
+    if entry.event == "firing" and entry.check in DELETION_CHECKS:
         return DELETIONS, "critical"
     return _EVENTS.get(entry.event, (FINDINGS, "quiet"))
 

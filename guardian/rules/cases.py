@@ -5,9 +5,8 @@ from pathlib import Path
 
 from pydantic import Field
 
-from guardian.model.finding import WORKLOAD_CHECKS, Check
+from guardian.model.checks import OBJECT_CHECKS, WORKLOAD_CHECKS
 from guardian.rules.document import Node, documents
-from guardian.rules.lint import ON_OBJECTS, VANISHING_CAUSES
 from guardian.rules.load import load_rules
 from guardian.rules.mistakes import Mistake, Place, RulesError, quoted, suggestion
 from guardian.rules.schema import Rules, Section
@@ -101,11 +100,11 @@ def _senseless(case: Case, node: Node) -> Iterator[Mistake]:
         keys = ", ".join(Expected.model_fields)
         yield Mistake(node.closest(["expect"]).place, f"this case expects nothing; give one of {keys}")
     check, cause = case.finding.check, case.finding.cause
-    for key in {"kind", "name"} & case.finding.model_fields_set if check not in ON_OBJECTS else ():
+    for key in {"kind", "name"} & case.finding.model_fields_set if check not in OBJECT_CHECKS else ():
         yield Mistake(node.closest(["finding", key]).place, f"{check} is about a whole release, so it has no {key!r}")
     place = node.closest(["finding", "cause"]).place
-    if cause and check is Check.RELEASE_VANISHED:
-        if cause.lower() not in VANISHING_CAUSES:
-            yield Mistake(place, f"unknown cause{quoted(cause)}; {suggestion(cause, VANISHING_CAUSES)}")
+    if cause and check.spec.causes:
+        if cause.lower() not in check.spec.causes:
+            yield Mistake(place, f"unknown cause{quoted(cause)}; {suggestion(cause, check.spec.causes)}")
     elif cause and check not in WORKLOAD_CHECKS:
         yield Mistake(place, f"{check} has no 'cause'")

@@ -6,12 +6,13 @@ These read the documents as written and not the models, so that they still run w
 import re
 from collections.abc import Iterator, Sequence
 
-from guardian.model.finding import Check
+from guardian.model.actions import Action
+from guardian.model.checks import Check
 from guardian.model.notice import EVENTS
-from guardian.model.repair import FITS, Action
 from guardian.model.report import FINDING_LABELS
 from guardian.rules.document import Node
 from guardian.rules.mistakes import Mistake, Place, quoted, suggestion
+from guardian.rules.schema import FINDING_KEYS, RECEIVER_KINDS, key_name
 from guardian.rules.values import is_true
 
 
@@ -35,7 +36,7 @@ def cross_check(documents: Sequence[Node]) -> Iterator[Mistake]:
 
 
 def _on_a_release(matcher: Node, section: str) -> Iterator[Mistake]:
-    for key in ("kind", "name", "cause", "down"):
+    for key in map(key_name, FINDING_KEYS):
         if node := matcher.get(key):
             advice = "; did you mean 'release'?" if key == "name" else ""
             yield Mistake(
@@ -50,12 +51,12 @@ def _repairing(rule: Node, repair: Node) -> Iterator[Mistake]:
     if is_true(_word(rule.get("ignore"))):
         yield Mistake(place, "a rule cannot both ignore and repair")
     action = next((action for action in Action if action == _word(repair.get("action")).strip().lower()), None)
-    if action is Action.FINISH_UNINSTALL:
-        yield Mistake(place, "finish-uninstall is by hand only: no rule may delete a release")
+    if action and action.spec.removes_release:
+        yield Mistake(place, f"{action} is by hand only: no rule may delete a release")
     for node in rule.each("check") if action else ():
         check = next((check for check in Check if check.lower() == _word(node).strip().lower()), None)
-        if action and check and check not in FITS[action]:
-            yield Mistake(node.place, f"{action} is not for {check}; it is for {', '.join(FITS[action])}")
+        if action and check and check not in action.spec.checks:
+            yield Mistake(node.place, f"{action} is not for {check}; it is for {', '.join(action.spec.checks)}")
     if (outside := repair.get("outsideNamespace")) and is_true(_word(outside)):
         namespaces = [_word(node) for node in match.each("namespace")] if match else []
         if not namespaces or any(re.search(r"[*?\[]", namespace) for namespace in namespaces):
@@ -76,15 +77,14 @@ def _one_of(entry: Node, noun: str, keys: Sequence[str]) -> Iterator[Mistake]:
 
 
 def _receiver(entry: Node) -> Iterator[Mistake]:
-    kinds = ("alertmanager", "webhook", "apprise")
-    yield from _one_of(entry, "a receiver", kinds)
+    yield from _one_of(entry, "a receiver", tuple(RECEIVER_KINDS))
     if (name := entry.get("name")) and name.value == EVENTS:
         yield Mistake(name.place, f"the name {EVENTS!r} is taken, by Kubernetes Events")
-    for kind in kinds:
-        if endpoint := entry.get(kind):
-            yield from _one_of(endpoint, repr(kind), ("url", "urlFile"))
+    for key, kind in RECEIVER_KINDS.items():
+        if endpoint := entry.get(key):
+            yield from _one_of(endpoint, repr(key), ("url", "urlFile"))
             url = endpoint.get("url")
-            if url and kind != "apprise" and "://" in _word(url) and not re.match("https?://", _word(url)):
+            if url and kind.http and "://" in _word(url) and not re.match("https?://", _word(url)):
                 yield Mistake(url.place, "'url' must start with http:// or https://")
 
 

@@ -3,7 +3,8 @@
 import math
 from dataclasses import replace
 
-from guardian.model.finding import Check, Finding, Severity
+from guardian.model.checks import Check
+from guardian.model.finding import Finding, Severity
 from guardian.model.memory import FADES_AFTER, Memory
 from guardian.rules.load import default_rules
 from guardian.rules.match import matches

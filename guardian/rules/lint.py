@@ -3,21 +3,13 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from guardian.model.finding import WORKLOAD_CHECKS, Check
+from guardian.model.checks import OBJECT_CHECKS, WORKLOAD_CHECKS, Check
 from guardian.model.selector import parse_selector
 from guardian.model.text import printable, some
-from guardian.rules.match import fits
+from guardian.rules.keys import GlobKey, SelectorKey, fits
 from guardian.rules.mistakes import Place, quoted, suggestion
-from guardian.rules.schema import Matcher, Rule, Rules
+from guardian.rules.schema import MATCH_KEYS, Matcher, Rule, Rules, key_name
 
-VANISHING_CAUSES = ("uninstalled", "namespace-deleted", "never-seen", "unknown")
-ON_OBJECTS = WORKLOAD_CHECKS | {
-    Check.OBJECT_MISSING,
-    Check.OBJECT_RECREATED,
-    Check.OBJECT_TERMINATING,
-    Check.API_REMOVED,
-}
-_GLOB_KEYS = ("namespace", "release", "target_namespace", "chart", "kind", "name", "cause")
 _EVERYTHING = Matcher.model_construct()
 _LEFT_AT_DRY_RUN = "repairs, but the mode is left at dry-run; write 'repairs: {mode: enforce}', or 'dry-run' if meant"
 _MOST_COMPARED = 500  # each rule is held against every earlier one
@@ -44,30 +36,30 @@ def _doubts(rule: Rule, earlier: Sequence[Rule], *, expects: bool) -> Iterator[s
         for check, reason in reasons.items():
             if reason:
                 yield f"can never apply{f' to {check}' if len(reasons) > 1 else ''}: {reason}"
-    if possible == [Check.RELEASE_VANISHED]:
-        yield from (f"has an {problem}" for problem in _unknown_causes(match))
-    for key, selector in (("releaseSelector", match.release_selector), ("namespaceSelector", match.namespace_selector)):
-        if selector and _contradicts_itself(selector):
-            yield f"can never apply: no labels satisfy its {key}"
+    if len(possible) == 1 and possible[0].spec.causes:
+        yield from (f"has an {problem}" for problem in _unknown_causes(possible[0], match))
+    for field, key in MATCH_KEYS.items():
+        if isinstance(key, SelectorKey) and (selector := getattr(match, field)) and _contradicts_itself(selector):
+            yield f"can never apply: no labels satisfy its {key_name(field)}"
     yield from _shadowing(rule, possible, earlier, expects=expects)
     if rule.ignore and (rule.for_ is not None or rule.severity):
         yield "ignores what it matches, so its 'for' and 'severity' do nothing"
 
 
 def _why_never(check: Check, match: Matcher) -> str:
-    if (match.kind or match.name) and check not in ON_OBJECTS:
+    if (match.kind or match.name) and check not in OBJECT_CHECKS:
         return f"{check} is about a whole release, so it has no 'kind' or 'name' (did you mean 'release'?)"
-    if match.cause and check is Check.RELEASE_VANISHED:
-        problems = _unknown_causes(match)
+    if match.cause and check.spec.causes:
+        problems = _unknown_causes(check, match)
         return problems[0] if len(problems) == len(match.cause) else ""
     return f"{check} has no 'cause'" if match.cause and check not in WORKLOAD_CHECKS else ""
 
 
-def _unknown_causes(match: Matcher) -> list[str]:
+def _unknown_causes(check: Check, match: Matcher) -> list[str]:
     return [
-        f"unknown cause{quoted(glob)}; {suggestion(glob, VANISHING_CAUSES)}"
+        f"unknown cause{quoted(glob)}; {suggestion(glob, check.spec.causes)}"
         for glob in match.cause or ()
-        if not any(fits((glob,), cause, any_case=True) for cause in VANISHING_CAUSES)
+        if not any(fits((glob,), cause, any_case=True) for cause in check.spec.causes)
     ]
 
 
@@ -124,24 +116,26 @@ def _shadows(
 
 
 def _covers(wide: Matcher, narrow: Matcher) -> bool:
-    """`down` aside."""
-    return (
-        all(_globs_cover(key, getattr(wide, key), getattr(narrow, key)) for key in _GLOB_KEYS)
-        and _selector_covers(wide.release_selector, narrow.release_selector)
-        and _selector_covers(wide.namespace_selector, narrow.namespace_selector)
-    )
+    """Whether the wide matcher takes all that the narrow one does. The caller compares `down`."""
+    for field, key in MATCH_KEYS.items():
+        values = getattr(wide, field), getattr(narrow, field)
+        if isinstance(key, GlobKey) and not _globs_cover(key, *values):
+            return False
+        if isinstance(key, SelectorKey) and not _selector_covers(*values):
+            return False
+    return True
 
 
-def _globs_cover(key: str, wide: tuple[str, ...] | None, narrow: tuple[str, ...] | None) -> bool:
+def _globs_cover(key: GlobKey, wide: tuple[str, ...] | None, narrow: tuple[str, ...] | None) -> bool:
     if wide is None:
         return True
     if narrow is None:
-        return "*" in wide and key not in ("kind", "name", "cause")  # a finding may have none of these
+        return "*" in wide and not key.of_finding  # a finding may have no object or cause
     # A star stands for whatever the narrower glob's stars do; `?` and `[...]` can only be held against plain text.
     starred = tuple(glob for glob in wide if "?" not in glob and "[" not in glob)
     return all(
         glob in wide
-        or fits(starred if re.search(r"[*?\[]", glob) else wide, re.sub(r"\[.*\]", "*", glob), any_case=key == "kind")
+        or fits(starred if re.search(r"[*?\[]", glob) else wide, re.sub(r"\[.*\]", "*", glob), any_case=key.any_case)
         for glob in narrow
     )
 

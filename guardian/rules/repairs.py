@@ -4,12 +4,11 @@ import math
 
 from guardian.model.finding import Finding
 from guardian.model.memory import Memory
-from guardian.model.repair import Action
 from guardian.rules.decide import applies, fires_at
 from guardian.rules.match import matches
-from guardian.rules.schema import Rule, Rules
+from guardian.rules.schema import FINDING_KEYS, Rule, Rules
 
-_ABOUT_FINDINGS = dict.fromkeys(("kind", "name", "cause", "down"))
+_ABOUT_FINDINGS = dict.fromkeys(FINDING_KEYS)
 
 
 def repair_rule(rules: Rules, finding: Finding, memory: Memory) -> Rule | None:
@@ -30,6 +29,6 @@ def repair_due(rules: Rules, finding: Finding, memory: Memory) -> float:
 
 
 def wants_backup(rules: Rules, memory: Memory) -> bool:
-    restoring = (rule.match for rule in rules.rules if rule.repair and rule.repair.action is Action.RESTORE)
+    restoring = (rule.match for rule in rules.rules if rule.repair and rule.repair.action.spec.creates_objects)
     implied = (match.model_copy(update=_ABOUT_FINDINGS) for match in restoring if match)
     return any(matches(matcher, memory) for matcher in (*rules.backup, *implied))

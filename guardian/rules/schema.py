@@ -1,7 +1,7 @@
 """The keys of a rules file. What concerns several entries at once is in crosscheck.py."""
 
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -15,6 +15,7 @@ from pydantic import (
 
 from guardian.model.ids import ReleaseId
 from guardian.model.times import DAY, HOUR, MINUTE
+from guardian.rules.keys import GlobKey, MatchKey, ReceiverKind, SelectorKey
 from guardian.rules.values import (
     NO_VALUE,
     ActionName,
@@ -41,6 +42,8 @@ from guardian.rules.values import (
     WordGlob,
 )
 
+T = TypeVar("T")
+
 
 class Section(BaseModel):
     # Building validators is put off because most checks run with no rules to validate.
@@ -62,20 +65,35 @@ class Section(BaseModel):
 class Matcher(Section):
     """Every key that is given must match. Of a list, any one item must."""
 
-    namespace: Some[NamespaceGlob] | None = Field(None, description="Where the release's records are stored.")
-    target_namespace: Some[NamespaceGlob] | None = Field(
-        None, alias="targetNamespace", description="Where the release's objects go by default."
+    # This is the table of matcher keys: each key's type, the fact that it is compared with, and its description.
+    namespace: Annotated[Some[NamespaceGlob] | None, GlobKey(lambda m: m.release.namespace)] = Field(
+        None, description="Where the release's records are stored."
     )
-    release: Some[ReleaseGlob] | None = Field(None, description="The release's name.")
-    chart: Some[WordGlob] | None = Field(None, description="The chart's name, without its version.")
-    kind: Some[WordGlob] | None = Field(None, description="The kind of the finding's object, in any letter case.")
-    name: Some[Name] | None = Field(None, description="The name of the finding's object.")
-    cause: Some[WordGlob] | None = Field(None, description="The finding's cause, in any letter case.")
-    down: Flag | None = Field(None, description="Whether a workload concerned is gone or has no replica ready.")
-    release_selector: Selector | None = Field(
+    target_namespace: Annotated[
+        Some[NamespaceGlob] | None, GlobKey(lambda m: m.target_namespace or m.release.namespace)
+    ] = Field(None, alias="targetNamespace", description="Where the release's objects go by default.")
+    release: Annotated[Some[ReleaseGlob] | None, GlobKey(lambda m: m.release.name)] = Field(
+        None, description="The release's name."
+    )
+    chart: Annotated[Some[WordGlob] | None, GlobKey(lambda m: m.chart)] = Field(
+        None, description="The chart's name, without its version."
+    )
+    kind: Annotated[Some[WordGlob] | None, GlobKey(of_finding=lambda f: f.object and f.object.kind, any_case=True)] = (
+        Field(None, description="The kind of the finding's object, in any letter case.")
+    )
+    name: Annotated[Some[Name] | None, GlobKey(of_finding=lambda f: f.object and f.object.name)] = Field(
+        None, description="The name of the finding's object."
+    )
+    cause: Annotated[Some[WordGlob] | None, GlobKey(of_finding=lambda f: f.cause, any_case=True)] = Field(
+        None, description="The finding's cause, in any letter case."
+    )
+    down: Annotated[Flag | None, MatchKey(of_finding=lambda f: f.down)] = Field(
+        None, description="Whether a workload concerned is gone or has no replica ready."
+    )
+    release_selector: Annotated[Selector | None, SelectorKey(lambda m: m.labels)] = Field(
         None, alias="releaseSelector", description="The release's labels, in kubectl's -l syntax."
     )
-    namespace_selector: Selector | None = Field(
+    namespace_selector: Annotated[Selector | None, SelectorKey(lambda m: m.namespace_labels)] = Field(
         None, alias="namespaceSelector", description="Its namespace's labels as last seen, in kubectl's -l syntax."
     )
 
@@ -98,9 +116,29 @@ class Receiver(Section):
     """Someone for the daemon to tell. Give one kind."""
 
     name: Word = Field(description="What 'notify' and the metrics call it.")
-    alertmanager: Endpoint | None = Field(None, description="An Alertmanager's base URL.")
-    webhook: Endpoint | None = Field(None, description="Gets a POST of JSON for each notice.")
-    apprise: Endpoint | None = Field(None, description="Slack, Teams, PagerDuty, mail and more, by Apprise URL.")
+    # This is the table of the kinds of receiver.
+    alertmanager: Annotated[
+        Endpoint | None, ReceiverKind("guardian.notify.alertmanager:AlertmanagerNotifier", stateful=True)
+    ] = Field(None, description="An Alertmanager's base URL.")
+    webhook: Annotated[Endpoint | None, ReceiverKind("guardian.notify.webhook:WebhookNotifier")] = Field(
+        None, description="Gets a POST of JSON for each notice."
+    )
+    apprise: Annotated[
+        Endpoint | None, ReceiverKind("guardian.notify.chat:ChatNotifier", http=False, extra="apprise")
+    ] = Field(None, description="Slack, Teams, PagerDuty, mail and more, by Apprise URL.")
+
+    @property
+    def kind(self) -> ReceiverKind:
+        return RECEIVER_KINDS[self._given]
+
+    @property
+    def endpoint(self) -> Endpoint:
+        endpoint: Endpoint = getattr(self, self._given)
+        return endpoint
+
+    @property
+    def _given(self) -> str:
+        return next(name for name in RECEIVER_KINDS if getattr(self, name))
 
 
 class Repairs(Section):
@@ -155,3 +193,18 @@ class Rules(Section):
     @cached_property
     def expected(self) -> frozenset[ReleaseId]:
         return frozenset(ReleaseId(entry.namespace, entry.release) for entry in self.expect)
+
+
+def _table(section: type[Section], row: type[T]) -> dict[str, T]:
+    fields = section.model_fields.items()
+    return {name: mark for name, field in fields for mark in field.metadata if isinstance(mark, row)}
+
+
+MATCH_KEYS = _table(Matcher, MatchKey)
+FINDING_KEYS = tuple(name for name, key in MATCH_KEYS.items() if key.of_finding)
+RECEIVER_KINDS = _table(Receiver, ReceiverKind)
+
+
+def key_name(field: str) -> str:
+    """Returns a matcher key as a rules file spells it."""
+    return Matcher.model_fields[field].alias or field

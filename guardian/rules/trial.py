@@ -1,12 +1,12 @@
 """Puts a user's case to the code that decides real findings."""
 
+from guardian.model.checks import OBJECT_CHECKS
 from guardian.model.finding import Finding
 from guardian.model.ids import ObjectId, ReleaseId
 from guardian.model.memory import Memory
 from guardian.rules.cases import Case, Given
 from guardian.rules.decide import decide, deciding_rule, receivers_of
 from guardian.rules.document import Node
-from guardian.rules.lint import ON_OBJECTS
 from guardian.rules.mistakes import Mistake
 from guardian.rules.repairs import repair_due, repair_rule
 from guardian.rules.schema import Rules
@@ -43,7 +43,7 @@ def _scene(given: Given) -> tuple[Finding, Memory]:
     """The finding began, and was first seen, at time 0."""
     release = ReleaseId(given.namespace, given.release)
     target = given.target_namespace or given.namespace
-    obj = ObjectId("", given.kind or "", target, given.name or "") if given.check in ON_OBJECTS else None
+    obj = ObjectId("", given.kind or "", target, given.name or "") if given.check in OBJECT_CHECKS else None
     memory = Memory(
         release,
         chart=given.chart or "",

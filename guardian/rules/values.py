@@ -9,10 +9,11 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from pydantic import BeforeValidator, PlainSerializer, PlainValidator, WithJsonSchema
 
-from guardian.model.finding import Check, Severity
+from guardian.model.actions import RULE_ACTIONS, Action
+from guardian.model.checks import Check
+from guardian.model.finding import Severity
 from guardian.model.ids import API_VERSION, NAMESPACE_FORM
 from guardian.model.memory import EXPIRES_AFTER
-from guardian.model.repair import Action
 from guardian.model.selector import parse_selector
 from guardian.model.times import DAY, DURATION_FORM, HOUR, MINUTE, parse_duration
 from guardian.rules.mistakes import quoted, suggestion
@@ -174,9 +175,9 @@ Rate = Annotated[
 ]
 Mode = Annotated[str, _word("mode", _MODES), WithJsonSchema({"enum": list(_MODES)})]
 ActionName = Annotated[
-    Action, _word("action", Action), _AS_TEXT, WithJsonSchema({"enum": ["unlock", "rollback", "restore"]})
+    Action, _word("action", Action), _AS_TEXT, WithJsonSchema({"enum": list(map(str, RULE_ACTIONS))})
 ]
-ActionOrNone = Annotated[str, _word("repair", (*(a for a in Action if a is not Action.FINISH_UNINSTALL), "none"))]
+ActionOrNone = Annotated[str, _word("repair", (*RULE_ACTIONS, "none"))]
 StateName = Annotated[str, _word("state", ("waiting", "firing", "ignored"))]
 LabelValue = Annotated[str, PlainValidator(lambda value: value if value == "" else _text(value, "text"))]
 Selector = Annotated[str, PlainValidator(_selector), WithJsonSchema({"type": "string", "minLength": 1})]

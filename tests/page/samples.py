@@ -1,7 +1,8 @@
 """What a daemon would hold, made up."""
 
 from guardian.detect.hints import Hints
-from guardian.model.finding import Check, Finding, Severity
+from guardian.model.checks import Check
+from guardian.model.finding import Finding, Severity
 from guardian.model.ids import ObjectId, ReleaseId
 from guardian.model.memory import Memory
 from guardian.model.report import Report, Summary

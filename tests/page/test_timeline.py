@@ -1,9 +1,9 @@
 from itertools import pairwise
 
+from guardian.model.actions import Action
 from guardian.model.explanation import Revision
 from guardian.model.finding import Actor
 from guardian.model.memory import Memory
-from guardian.model.repair import Action
 from guardian.model.times import DAY
 from guardian.page.timeline import COLUMN, MOST_STEPS, draw
 from tests.page.samples import NOW, missing, release

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guardian.model.finding import Check, Finding, Severity
+from guardian.model.checks import Check
+from guardian.model.finding import Finding, Severity
 from guardian.model.ids import ObjectId, ReleaseId
 from guardian.model.memory import FADES_AFTER, Memory
 from guardian.rules.decide import decide, deciding_rule, fires_at, matches

@@ -2,7 +2,8 @@ import math
 
 import pytest
 
-from guardian.model.finding import Check, Finding
+from guardian.model.checks import Check
+from guardian.model.finding import Finding
 from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
 from guardian.rules.load import RulesError, Source, parse_rules, saved_rules
