@@ -3,27 +3,69 @@
 import base64
 import gzip
 import json
-from sys import intern
+from collections.abc import Callable, Iterable, Iterator
+from sys import getsizeof, intern
+from typing import TypeVar
 
-# Decoding is most of a first scan, and these two are several times faster than the standard library.
+# Decoding is most of a first scan, and these libraries are several times faster than the standard library.
+import msgspec
 import pybase64
 from isal import isal_zlib
 
-from guardian.helm.document import BadManifest
-from guardian.helm.manifest import declared_objects
-from guardian.model.fields import Json, controller, last_written, mapping, mappings, moment, number, text, texts
+from guardian.helm import skim
+from guardian.helm.limits import (
+    MAX_INFLATED,
+    MAX_NODES,
+    MAX_REPAIR_RECORD,
+    SMALL,
+    BadManifest,
+    ManifestTooLarge,
+    memory_size,
+    run_in_turn,
+)
+from guardian.helm.limits import BadRecord as BadRecord
+from guardian.helm.manifest import ManifestReader
+from guardian.model.fields import Json, controller, last_written, mapping, moment, number, text
 from guardian.model.ids import NAMESPACE_FORM, ReleaseId
 from guardian.model.record import RESTORED, STATUSES, Body, Driver, Hook, Record
 from guardian.model.text import printable
 
-MAX_INFLATED = 64 << 20
+T = TypeVar("T")
+
 MAX_STORED = 1 << 20
 _HELMS_LABELS = frozenset({"owner", "name", "status", "version", "createdAt", "modifiedAt"})
 _FLEET_MARKS = {"fleet.cattle.io/bundle-id", "fleet.cattle.io/agent-namespace"}
+_TOO_LARGE_TO_REPAIR = f"the record takes more than {MAX_REPAIR_RECORD >> 20} MiB, too much for a repair"
 
-
-class BadRecord(ValueError):
-    """Its text never quotes the record."""
+# A scan decodes only these fields, so `digest` sees no others.
+_pick_digested_fields = skim.fields(
+    {
+        "namespace": skim.short_text,
+        "apply_method": skim.short_text,
+        "info": skim.fields(dict.fromkeys(["status", "description", "first_deployed", "deleted"], skim.short_text)),
+        "chart": skim.fields(
+            {
+                "metadata": skim.fields(
+                    {
+                        "name": skim.short_text,
+                        "version": skim.short_text,
+                        "annotations": skim.fields(dict.fromkeys(_FLEET_MARKS, skim.short_text)),
+                    }
+                )
+            }
+        ),
+        "manifest": skim.manifest_pieces,
+        "hooks": skim.items(
+            skim.fields(
+                {
+                    "manifest": skim.manifest_pieces,
+                    "events": skim.items(skim.short_text),
+                    "last_run": skim.fields({"phase": skim.short_text}),
+                }
+            )
+        ),
+    }
+)
 
 
 def read_header(obj: Json, driver: Driver, *, brief: bool = False) -> Record | None:
@@ -53,10 +95,11 @@ def read_header(obj: Json, driver: Driver, *, brief: bool = False) -> Record | N
 
 
 def read_body(obj: Json, driver: Driver) -> Body:
+    """Returns the digest of a record. If the record cannot be read, the digest says why."""
     stored = text(obj, "data", "release")
     size = len(stored) * 3 // 4 if driver == "secret" else len(stored)
     try:
-        return digest(inflate(unwrap(obj, driver)), size)
+        return _decode(unwrap(obj, driver), MAX_INFLATED, lambda data: digest(_skim(data), size))
     except (BadRecord, BadManifest) as error:
         return Body(size, problem=str(error))
 
@@ -95,27 +138,78 @@ def _without_repeats(pairs: list[tuple[str, object]]) -> Json:
 
 
 def inflate(packed: bytes, *, strict: bool = False) -> Json:
-    """The whole release, values and all."""
-    if packed.startswith(b"\x1f\x8b"):  # Helm still reads the uncompressed records of its early versions
-        stream = isal_zlib.decompressobj(wbits=31)
+    """Returns the whole release with its values, for a repair. With `strict`, a repeated key is an error."""
+    return _decode(packed, MAX_REPAIR_RECORD, lambda data: _parse_whole(data, strict=strict))
+
+
+def _decode(packed: bytes, limit: int, parse: Callable[[bytearray], T]) -> T:
+    """Returns what `parse` makes of the record's JSON. A large record waits for its turn before it is all inflated."""
+    chunks = _inflated_chunks(packed)
+    start = _join(b"", chunks, SMALL)
+
+    def finish() -> T:
+        data = _join(start, chunks, limit)
+        if len(data) > limit:
+            raise BadRecord(f"it inflates past {limit >> 20} MiB")
+        return parse(data)
+
+    return run_in_turn(len(start), finish)
+
+
+def _join(start: bytes | bytearray, chunks: Iterator[bytes], limit: int) -> bytearray:
+    """Returns `start` followed by the chunks, and stops as soon as the result is past the limit."""
+    data = bytearray(start)
+    while len(data) <= limit and (chunk := next(chunks, b"")):
+        data += chunk
+    return data
+
+
+def _inflated_chunks(packed: bytes) -> Iterator[bytes]:
+    if not packed.startswith(b"\x1f\x8b"):  # Helm still reads the uncompressed records of its early versions.
+        yield packed
+        return
+    stream = isal_zlib.decompressobj(wbits=31)
+    while not stream.eof:
         try:
-            packed = stream.decompress(packed, MAX_INFLATED + 1)
-        except isal_zlib.error:  # type: ignore[misc]  # its stub calls the class an instance
+            chunk = stream.decompress(packed, SMALL // 4)
+        except isal_zlib.error:  # type: ignore[misc]  # The stub calls the class an instance.
             raise BadRecord("its compressed data is damaged") from None
-        if len(packed) > MAX_INFLATED:
-            raise BadRecord(f"it inflates past {MAX_INFLATED >> 20} MiB")
-        if not stream.eof:
+        if not chunk and not stream.eof:
             raise BadRecord("it is cut short")
+        packed = stream.unconsumed_tail
+        yield chunk
+
+
+def _skim(data: bytearray) -> Json:
     try:
-        release = json.loads(packed.decode(errors="replace"), object_pairs_hook=_without_repeats if strict else None)
+        release: Json | None = _pick_digested_fields(msgspec.Raw(data))
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        release = None
+    if release is not None:
+        return release
+    if len(data) > SMALL:
+        raise BadRecord("it is not valid JSON")
+    # The standard parser accepts a little more, such as half a surrogate pair, and tells what is wrong with the rest.
+    return _parse_whole(data, strict=False)
+
+
+def _parse_whole(data: bytearray, *, strict: bool) -> Json:
+    if skim.has_too_many_nodes(data):
+        raise BadRecord(f"the record has more than {MAX_NODES:,} JSON nodes, too many to parse")
+    try:
+        release = json.loads(data.decode(errors="replace"), object_pairs_hook=_without_repeats if strict else None)
     except (ValueError, RecursionError):
         raise BadRecord("it is not valid JSON") from None
     if not isinstance(release, dict):
         raise BadRecord("it is not a JSON object")
+    if memory_size(release) > MAX_REPAIR_RECORD:
+        raise BadRecord(_TOO_LARGE_TO_REPAIR)
     return release
 
 
 def digest(release: Json, size: int = 0) -> Body:
+    """Returns what the guardian keeps of a release. A field read here must be in `_pick_digested_fields`."""
+    reader = ManifestReader()
     info, chart = mapping(release, "info"), mapping(release, "chart", "metadata")
     namespace = text(release, "namespace")
     return Body(
@@ -130,18 +224,37 @@ def digest(release: Json, size: int = 0) -> Body:
         restored=text(info, "description") == RESTORED,
         server_side=text(release, "apply_method") == "ssa",
         fleet=mapping(chart, "annotations").keys() >= _FLEET_MARKS,
-        objects=tuple(obj for obj in declared_objects(text(release, "manifest")) if obj.name),
-        hooks=tuple(hook for entry in mappings(release, "hooks") for hook in _hooks(entry)),
+        objects=tuple(obj for obj in reader.read(_manifest(release)) if obj.name),
+        hooks=tuple(hook for entry in _items(release, "hooks", dict) for hook in _hooks(entry, reader)),
     )
 
 
-def _hooks(entry: Json) -> list[Hook]:
+def _manifest(part: Json) -> Iterable[str]:
+    """Returns the pieces of a manifest. A skimmed record has an iterator of pieces where a whole one has a string."""
+    manifest = part.get("manifest")
+    return manifest if isinstance(manifest, Iterator) else [text(part, "manifest")]
+
+
+def _items(part: Json, key: str, kind: type[T]) -> Iterator[T]:
+    """Yields a list's items of one type. A skimmed record has an iterator where a whole one has a list."""
+    value = part.get(key)
+    if isinstance(value, list | Iterator):
+        yield from (item for item in value if isinstance(item, kind))
+
+
+def _hooks(entry: Json, reader: ManifestReader) -> list[Hook]:
     try:
-        objects = declared_objects(text(entry, "manifest"))
+        objects = reader.read(_manifest(entry))
+    except ManifestTooLarge:
+        raise
     except BadManifest:
-        return []  # Helm parses a hook only when it runs it, so a broken test hook can sit in a sound release
-    started = text(entry, "last_run", "phase") == "Running"
-    return [Hook(obj, texts(entry, "events"), started) for obj in objects]
+        return []  # Helm parses a hook only when it runs the hook, so a sound release can hold a broken test hook.
+    events = []
+    for event in _items(entry, "events", str):
+        reader.count_names((event,), overhead=getsizeof(""))
+        events.append(event)
+    shared_events, started = tuple(events), text(entry, "last_run", "phase") == "Running"
+    return [Hook(obj, shared_events, started) for obj in objects]
 
 
 def _status(status: str) -> str:

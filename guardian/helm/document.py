@@ -9,8 +9,8 @@ from typing import Any
 
 import yaml
 
-MAX_DEPTH = 200
-MAX_ALIASED_NODES = 1_000_000
+from guardian.helm.limits import MAX_DEPTH, MAX_DOCUMENT, MAX_NODES, MAX_RECORD_NODES, ManifestTooLarge
+from guardian.helm.limits import BadManifest as BadManifest
 
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
@@ -26,27 +26,44 @@ _CORE = "tag:yaml.org,2002:"
 _TYPED_TAGS = {_CORE + name for name in ("int", "float", "bool", "null")}
 
 
-class BadManifest(ValueError):
-    """Its text never quotes the manifest."""
+class NodeBudget:
+    """A count of the YAML nodes that were read for one record."""
+
+    def __init__(self) -> None:
+        self._spent = 0
+
+    def spend(self, nodes: int) -> None:
+        self._spent += nodes
+        if self._spent > MAX_RECORD_NODES:
+            raise ManifestTooLarge(f"the manifests have more than {MAX_RECORD_NODES:,} YAML nodes")
 
 
-def read_as_text(source: str) -> Any:
-    """Scalars stay strings, nulls aside. Enough to tell what an object is called."""
-    return _read(source, _as_text)
+def document_too_long() -> ManifestTooLarge:
+    return ManifestTooLarge(f"a manifest has a document of more than {MAX_DOCUMENT >> 20} MiB")
 
 
-def read_typed(source: str) -> Any:
-    """Scalars get the types that Helm would send to the API server."""
-    return _read(source, _typed)
+def read_as_text(source: str, budget: NodeBudget | None = None) -> Any:
+    """Returns the document with every scalar as a string or None, which is enough to name an object."""
+    return _read(source, _as_text, budget)
 
 
-def _read(source: str, scalar: Callable[[Any], Any]) -> Any:
+def read_typed(source: str, budget: NodeBudget | None = None) -> Any:
+    """Returns the document with the scalar types that Helm would send to the API server."""
+    return _read(source, _typed, budget)
+
+
+def _read(source: str, scalar: Callable[[Any], Any], budget: NodeBudget | None) -> Any:
     try:
         next_event = _Parser(source).get_event
-        next_event()  # the start of the stream
+        next_event()  # The first event is the start of the stream.
         if type(next_event()) is not yaml.DocumentStartEvent:
             return None
-        return _Builder(next_event, scalar).node(next_event(), 0)
+        builder = _Builder(next_event, scalar)
+        try:
+            return builder.node(next_event(), 0)
+        finally:
+            if budget:
+                budget.spend(builder.nodes)
     except (yaml.YAMLError, UnicodeError):
         raise BadManifest("its manifest is not valid YAML") from None
 
@@ -55,15 +72,23 @@ class _Builder:
     def __init__(self, next_event: Callable[[], Any], scalar: Callable[[Any], Any]) -> None:
         self._next, self._scalar = next_event, scalar
         self._anchors: dict[str, tuple[Any, int]] = {}
-        self._nodes = self._aliased = 0
+        self.nodes = 0  # An alias counts as all the nodes that it stands for.
 
     def node(self, event: Any, depth: int) -> Any:
-        kind, before = type(event), self._nodes
-        self._nodes += 1
+        kind, before = type(event), self.nodes
+        if kind is yaml.AliasEvent:
+            if event.anchor not in self._anchors:
+                raise BadManifest("its manifest uses an alias that has no anchor")
+            value, size = self._anchors[event.anchor]
+            self.nodes += size
+        else:
+            self.nodes += 1
+        if self.nodes > MAX_NODES:
+            raise ManifestTooLarge(f"a manifest has a document of more than {MAX_NODES:,} YAML nodes")
         if kind is yaml.ScalarEvent:
             value = self._scalar(event)
         elif kind is yaml.AliasEvent:
-            return self._alias(event.anchor)
+            return value
         elif depth >= MAX_DEPTH:
             raise BadManifest(f"its manifest nests deeper than {MAX_DEPTH} levels")
         elif kind is yaml.MappingStartEvent:
@@ -73,17 +98,7 @@ class _Builder:
             while type(item := self._next()) is not yaml.SequenceEndEvent:
                 value.append(self.node(item, depth + 1))
         if event.anchor:
-            self._anchors[event.anchor] = value, self._nodes - before
-        return value
-
-    def _alias(self, anchor: str) -> Any:
-        if anchor not in self._anchors:
-            raise BadManifest("its manifest uses an alias that has no anchor")
-        value, size = self._anchors[anchor]
-        self._nodes += size
-        self._aliased += size
-        if self._aliased > MAX_ALIASED_NODES:
-            raise BadManifest(f"its manifest's aliases expand past {MAX_ALIASED_NODES} nodes")
+            self._anchors[event.anchor] = value, self.nodes - before
         return value
 
     def _mapping(self, depth: int) -> dict[str, Any]:

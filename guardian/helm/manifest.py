@@ -1,17 +1,29 @@
 """Which objects a stored manifest holds."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from sys import intern
 
-from guardian.helm.document import BadManifest, read_as_text
+from guardian.helm.document import NodeBudget, document_too_long, read_as_text
+from guardian.helm.limits import (
+    MAX_DOCUMENT,
+    MAX_DOCUMENTS,
+    MAX_NAME,
+    MAX_NAMES,
+    MAX_OBJECTS,
+    BadManifest,
+    ManifestTooLarge,
+    run_in_turn,
+)
 from guardian.model.fields import Json, dig, mapping, mappings, text
 from guardian.model.ids import FLUX_LABEL, RESOURCE_POLICY
 from guardian.model.record import DeclaredObject
 
 _ACCOUNT = "kubernetes.io/service-account.name"
 _TOKEN_TYPE = "kubernetes.io/service-account-token"
-SEPARATOR = re.compile(r"\n---[ \t\r]*(?:#[^\n]*)?(?=\n|\Z)")
+SEPARATOR = re.compile(r"---[ \t\r]*+(?:#[^\n]*+)?(?=\n|\Z)")
+_SEPARATOR_LINE = re.compile(r"\n" + SEPARATOR.pattern)
+_TOO_MANY_DOCUMENTS = f"the manifests have more than {MAX_DOCUMENTS:,} documents"
 _NEXT_KEY = re.compile(r"\n[A-Za-z]")
 # A later line that could change what the object is called, or make it a list: only a full read can tell.
 _RENAMES = re.compile(r"\n(?![ \r\n#]|- |\Z|(?!apiVersion\b|kind\b|metadata\b|items\b)[A-Za-z]+:\s)")
@@ -19,19 +31,62 @@ _OTHER_BREAKS = re.compile("\r(?!\n)|[\x85\u2028\u2029]")
 
 
 def split(manifest: str) -> list[str]:
-    """Each document keeps its last newline, which a block string at its end includes."""
-    *closed, last = SEPARATOR.split("\n" + manifest)
-    return [*(document + "\n" for document in closed), last]
+    """Returns the documents. Each keeps its last newline, because a block string at the end includes that newline."""
+    documents = _SEPARATOR_LINE.split("\n" + manifest, MAX_DOCUMENTS)
+    if len(documents) > MAX_DOCUMENTS:
+        raise ManifestTooLarge(_TOO_MANY_DOCUMENTS)
+    for index in range(len(documents) - 1):
+        documents[index] += "\n"
+    if len(manifest) > MAX_DOCUMENT and max(map(len, documents)) > MAX_DOCUMENT:
+        raise document_too_long()
+    return documents
 
 
 def declared_objects(manifest: str, *, quick: bool = True) -> tuple[DeclaredObject, ...]:
-    if quick and ("\r" in manifest or not manifest.isascii()):
-        quick = not _OTHER_BREAKS.search(manifest)
-    found: list[DeclaredObject] = []
-    for source in split(manifest):
-        document = (quick and _heading(source)) or read_as_text(source)
-        found.extend(declare(obj, document) for obj in objects_in(document))
-    return tuple(found)
+    """Returns the objects that a manifest names. Without `quick`, the YAML parser reads all of every document."""
+    return run_in_turn(len(manifest), lambda: tuple(ManifestReader(quick=quick).read([manifest])))
+
+
+class ManifestReader:
+    """A reader for the manifests of one record. The release's manifest and its hooks share the limits."""
+
+    def __init__(self, *, quick: bool = True) -> None:
+        self._quick, self._budget = quick, NodeBudget()
+        self._documents = self._objects = self._name_bytes = 0
+
+    def read(self, pieces: Iterable[str]) -> list[DeclaredObject]:
+        """Returns the objects of one manifest. Each piece holds whole documents."""
+        found = []
+        for piece in pieces:
+            quick = self._quick and (("\r" not in piece and piece.isascii()) or not _OTHER_BREAKS.search(piece))
+            sources = split(piece)
+            self._documents += len(sources)
+            if self._documents > MAX_DOCUMENTS:
+                raise ManifestTooLarge(_TOO_MANY_DOCUMENTS)
+            for source in sources:
+                if source != "\n":
+                    found += self._read_document(source, quick)
+        return found
+
+    def count_names(self, names: tuple[str, ...], overhead: int = 0) -> None:
+        """Counts strings that the digest keeps against the limits."""
+        if names and max(map(len, names)) > MAX_NAME:
+            raise ManifestTooLarge(f"a manifest has a name of more than {MAX_NAME:,} characters")
+        joined = "".join(names)
+        self._name_bytes += overhead + len(joined) * (1 if joined.isascii() else 4)
+        if self._name_bytes > MAX_NAMES:
+            raise ManifestTooLarge(f"the names in the manifests take more than {MAX_NAMES >> 20} MiB")
+
+    def _read_document(self, source: str, quick: bool) -> list[DeclaredObject]:
+        document = (quick and _heading(source, self._budget)) or read_as_text(source, self._budget)
+        found = []
+        for obj in objects_in(document):
+            self._objects += 1
+            if self._objects > MAX_OBJECTS:
+                raise ManifestTooLarge(f"the manifests have more than {MAX_OBJECTS:,} objects")
+            found.append(declared := declare(obj, document))
+            self.count_names((*declared[:4], declared.account))
+        return found
 
 
 def objects_in(document: object) -> Iterator[Json]:
@@ -66,14 +121,16 @@ def declare(obj: Json, document: Json) -> DeclaredObject:
     )
 
 
-def _heading(source: str) -> Json | None:
+def _heading(source: str, budget: NodeBudget) -> Json | None:
     """The document as far as the end of its metadata, if the rest cannot matter. That skips nearly all the text."""
     start = source.find("\nmetadata:")
     end = _NEXT_KEY.search(source, start + 1) if start >= 0 else None
     if end is None or _RENAMES.search(source, end.start()):
         return None
     try:
-        heading = read_as_text(source[: end.start() + 1])
+        heading = read_as_text(source[: end.start() + 1], budget)
+    except ManifestTooLarge:
+        raise
     except BadManifest:
         return None
     if (

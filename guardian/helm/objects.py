@@ -2,11 +2,21 @@
 
 import json
 import re
+from functools import partial
 from typing import NamedTuple
 
-from guardian.helm.codec import BadRecord
-from guardian.helm.document import read_typed
+from guardian.helm.document import NodeBudget, read_typed
+from guardian.helm.limits import (
+    MAX_DOCUMENT,
+    MAX_OBJECTS,
+    MAX_REPAIR_OBJECTS,
+    BadRecord,
+    ManifestTooLarge,
+    memory_size,
+    run_in_turn,
+)
 from guardian.helm.manifest import SEPARATOR, declare, objects_in, split
+from guardian.helm.skim import has_too_many_nodes
 from guardian.model.fields import Json, mapping, mappings, text, texts
 from guardian.model.ids import HELM_LABEL, RELEASE_NAME, RELEASE_NAMESPACE
 from guardian.model.record import DeclaredObject
@@ -19,6 +29,7 @@ _INSTALL_ORDER = (
     *("StatefulSet", "Job", "CronJob", "IngressClass", "Ingress", "APIService"),
     *("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"),
 )
+_FALSE_SEPARATOR = re.compile(f"(?m)^(?=---)(?!{SEPARATOR.pattern})")
 
 
 class ManifestObject(NamedTuple):
@@ -30,11 +41,25 @@ class ManifestObject(NamedTuple):
 
 
 def manifest_objects(manifest: str) -> list[ManifestObject]:
-    """In Helm's install order; kinds that it does not know come last."""
-    documents = map(read_typed, split(manifest))
-    found = [ManifestObject(declare(obj, document), obj) for document in documents for obj in objects_in(document)]
+    """Returns the objects in Helm's install order. Kinds that Helm does not know come last."""
+    found = run_in_turn(len(manifest), lambda: _read_objects(manifest))
     rank = {kind: position for position, kind in enumerate(_INSTALL_ORDER)}
     return sorted(found, key=lambda item: rank.get(item.declared.kind, len(rank)))
+
+
+def _read_objects(manifest: str) -> list[ManifestObject]:
+    found: list[ManifestObject] = []
+    budget, size = NodeBudget(), 0
+    for source in split(manifest):
+        document = read_typed(source, budget)
+        size += memory_size(document)
+        if size > MAX_REPAIR_OBJECTS:
+            raise ManifestTooLarge(f"the objects take more than {MAX_REPAIR_OBJECTS >> 20} MiB, too much for a repair")
+        for obj in objects_in(document):
+            if len(found) == MAX_OBJECTS:
+                raise ManifestTooLarge(f"a manifest has more than {MAX_OBJECTS:,} objects")
+            found.append(ManifestObject(declare(obj, document), obj))
+    return found
 
 
 def hook_manifests(release: Json, *events: str) -> list[str]:
@@ -59,11 +84,18 @@ def require_one_reading(release: Json) -> None:
     # Go matches a key in any letter case.
     odd = any(not (key.isascii() and key == key.lower()) for part in (release, *hooks) for key in part)
     for manifest in (text(part, "manifest") for part in (release, *hooks)):
-        odd = odd or bool(re.search(r"(?m)^---", SEPARATOR.sub("\n", "\n" + manifest)))
-        if manifest.lstrip().startswith("{"):  # Helm would go on to a second JSON object
-            try:
-                json.loads(manifest)
-            except (ValueError, RecursionError):
-                odd = True
+        odd = odd or bool(_FALSE_SEPARATOR.search(manifest))
+        if re.match(r"\s*\{", manifest):  # Helm would go on to a second JSON object.
+            odd = odd or not run_in_turn(len(manifest), partial(_is_one_json_document, manifest))
     if odd:
         raise BadRecord("it is not in the form that Helm writes")
+
+
+def _is_one_json_document(manifest: str) -> bool:
+    if len(manifest) > MAX_DOCUMENT or has_too_many_nodes(manifest.encode(errors="replace")):
+        return False
+    try:
+        json.loads(manifest)
+    except (ValueError, RecursionError):
+        return False
+    return True

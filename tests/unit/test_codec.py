@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guardian.helm.codec import MAX_INFLATED, digest, inflate, pack, read_body, read_header, unwrap, wrap
+from guardian.helm.codec import digest, inflate, pack, read_body, read_header, unwrap, wrap
+from guardian.helm.limits import MAX_INFLATED
 from guardian.model.ids import ReleaseId
 from guardian.model.record import DRIVERS, DeclaredObject
 
