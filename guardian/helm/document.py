@@ -13,7 +13,7 @@ from guardian.helm.limits import MAX_DEPTH, MAX_DOCUMENT, MAX_NODES, MAX_RECORD_
 from guardian.helm.limits import BadManifest as BadManifest
 
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-_NULLS = frozenset({"", "~", "null", "Null", "NULL"})
+NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _BOOLEANS = {
     spelling: meaning
     for meaning, words in ((True, ("y", "yes", "true", "on")), (False, ("n", "no", "false", "off")))
@@ -131,7 +131,7 @@ def _key(key: object) -> str:
 
 def _as_text(event: Any) -> str | None:
     value: str = event.value
-    return None if value in _NULLS and event.implicit[0] else value
+    return None if value in NULLS and event.implicit[0] else value
 
 
 def _typed(event: Any) -> object:
@@ -143,7 +143,7 @@ def _typed(event: Any) -> object:
             raise BadManifest("its manifest has a !!binary value that is not base64") from None
     if not (event.implicit[0] or event.tag in _TYPED_TAGS):
         return value
-    if value in _NULLS:
+    if value in NULLS:
         return None
     if value in _BOOLEANS:
         return _BOOLEANS[value]

@@ -15,14 +15,15 @@ from guardian.helm.limits import (
     ManifestTooLarge,
     run_in_turn,
 )
+from guardian.helm.simple_yaml import read_simple
 from guardian.model.fields import Json, dig, mapping, mappings, text
 from guardian.model.ids import FLUX_LABEL, RESOURCE_POLICY
 from guardian.model.record import DeclaredObject
 
 _ACCOUNT = "kubernetes.io/service-account.name"
 _TOKEN_TYPE = "kubernetes.io/service-account-token"
-SEPARATOR = re.compile(r"---[ \t\r]*+(?:#[^\n]*+)?(?=\n|\Z)")
-_SEPARATOR_LINE = re.compile(r"\n" + SEPARATOR.pattern)
+# The pattern begins with the dashes, because a search for a rare character is several times faster.
+SEPARATOR = re.compile(r"---(?<![^\n]---)[ \t\r]*+(?:#[^\n]*+)?(?=\n|\Z)")
 _TOO_MANY_DOCUMENTS = f"the manifests have more than {MAX_DOCUMENTS:,} documents"
 _NEXT_KEY = re.compile(r"\n[A-Za-z]")
 # A later line that could change what the object is called, or make it a list: only a full read can tell.
@@ -32,11 +33,9 @@ _OTHER_BREAKS = re.compile("\r(?!\n)|[\x85\u2028\u2029]")
 
 def split(manifest: str) -> list[str]:
     """Returns the documents. Each keeps its last newline, because a block string at the end includes that newline."""
-    documents = _SEPARATOR_LINE.split("\n" + manifest, MAX_DOCUMENTS)
+    documents = SEPARATOR.split("\n" + manifest, MAX_DOCUMENTS)
     if len(documents) > MAX_DOCUMENTS:
         raise ManifestTooLarge(_TOO_MANY_DOCUMENTS)
-    for index in range(len(documents) - 1):
-        documents[index] += "\n"
     if len(manifest) > MAX_DOCUMENT and max(map(len, documents)) > MAX_DOCUMENT:
         raise document_too_long()
     return documents
@@ -70,9 +69,9 @@ class ManifestReader:
 
     def count_names(self, names: tuple[str, ...], overhead: int = 0) -> None:
         """Counts strings that the digest keeps against the limits."""
-        if names and max(map(len, names)) > MAX_NAME:
-            raise ManifestTooLarge(f"a manifest has a name of more than {MAX_NAME:,} characters")
         joined = "".join(names)
+        if len(joined) > MAX_NAME and max(map(len, names)) > MAX_NAME:
+            raise ManifestTooLarge(f"a manifest has a name of more than {MAX_NAME:,} characters")
         self._name_bytes += overhead + len(joined) * (1 if joined.isascii() else 4)
         if self._name_bytes > MAX_NAMES:
             raise ManifestTooLarge(f"the names in the manifests take more than {MAX_NAMES >> 20} MiB")
@@ -122,13 +121,19 @@ def declare(obj: Json, document: Json) -> DeclaredObject:
 
 
 def _heading(source: str, budget: NodeBudget) -> Json | None:
-    """The document as far as the end of its metadata, if the rest cannot matter. That skips nearly all the text."""
+    """Returns the document up to the end of its metadata, which skips nearly all the text.
+
+    Returns None if the rest of the document could matter.
+    """
     start = source.find("\nmetadata:")
     end = _NEXT_KEY.search(source, start + 1) if start >= 0 else None
-    if end is None or _RENAMES.search(source, end.start()):
+    if end is None:
+        return read_simple(source, budget)
+    if _RENAMES.search(source, end.start()):
         return None
+    source = source[: end.start() + 1]
     try:
-        heading = read_as_text(source[: end.start() + 1], budget)
+        heading = read_simple(source, budget) or read_as_text(source, budget)
     except ManifestTooLarge:
         raise
     except BadManifest:

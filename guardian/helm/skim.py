@@ -20,7 +20,7 @@ _PIECE = 1 << 16
 _NODE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[{]|[^\s,:"\[\]{}]+', re.DOTALL)
 _STRING_START = re.compile(rb'"(?:[^"\\]|\\u....|\\[^u]){0,2000}')
 # This is manifest.SEPARATOR as JSON writes it. The look-behind rules out a backslash that is itself escaped.
-_SEPARATOR = re.compile(rb"\\n(?<!\\\\n)---(?= *(?:#|\\n|\\r\\n))")
+_SEPARATOR = re.compile(rb"---(?<=[^\\]\\n---)(?= *(?:#|\\n|\\r\\n))")
 _decode_string = msgspec.json.Decoder(str).decode
 _decode_list = msgspec.json.Decoder(list[Raw]).decode
 
@@ -73,7 +73,7 @@ def manifest_pieces(raw: Raw) -> Iterator[str]:
     start, last = 1, len(view) - 1
     while view[0] == ord('"') and start < last:
         separator = _SEPARATOR.search(view, start + _PIECE)
-        end = separator.start() + 2 if separator else last
+        end = separator.start() if separator else last
         if end - start > _PIECE + MAX_DOCUMENT:
             raise document_too_long()
         yield _string(b"".join((b'"', view[start:end], b'"'))) or ""
