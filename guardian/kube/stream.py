@@ -29,13 +29,21 @@ class Text:
             raise ValueError("the list is cut short")
 
     def ahead(self, length: int) -> str:
-        while len(self._text) - self._at < length and self._more():
+        """Returns the next characters without consuming them. There are fewer only at the end of the stream."""
+        while len(found := self._text[self._at : self._at + length]) < length and self._more():
             pass
-        return self._text[self._at : self._at + length]
+        return found
 
     def skip(self, length: int) -> None:
-        """Over what `ahead` has shown."""
+        """Consumes characters that `ahead` has returned."""
         self._at += length
+
+    def next_item(self) -> bool:
+        """Moves to the next item of a list. At the end of the list, consumes the bracket and returns False."""
+        if self._text.startswith(",{", self._at):  # The API server separates items in this way.
+            self._at += 1
+            return True
+        return not self.take("]")
 
     def take(self, mark: str) -> bool:
         while True:
@@ -79,7 +87,7 @@ def stream_items(read: Callable[[int], bytes], rest: Json, each: Callable[[Text]
             rest[key] = text.value()
         elif text.take("["):
             listed = True
-            while not text.take("]"):
+            while text.next_item():
                 yield each(text)
         else:
             listed = text.value() is None

@@ -15,9 +15,11 @@ def dig(node: object, *path: str) -> object:
     return node
 
 
+# `text`, `mapping` and `mappings` run many times for each object. Calling `dig` would double their cost.
 def text(node: object, *path: str) -> str:
-    value = dig(node, *path)
-    return value if isinstance(value, str) else ""
+    for key in path:
+        node = node.get(key) if isinstance(node, dict) else None
+    return node if isinstance(node, str) else ""
 
 
 def number(node: object, *path: str) -> int | None:
@@ -33,13 +35,15 @@ def moment(node: object, *path: str) -> float | None:
 
 
 def mapping(node: object, *path: str) -> Json:
-    value = dig(node, *path)
-    return value if isinstance(value, dict) else {}
+    for key in path:
+        node = node.get(key) if isinstance(node, dict) else None
+    return node if isinstance(node, dict) else {}
 
 
 def mappings(node: object, *path: str) -> list[Json]:
-    value = dig(node, *path)
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+    for key in path:
+        node = node.get(key) if isinstance(node, dict) else None
+    return [item for item in node if isinstance(item, dict)] if isinstance(node, list) else []
 
 
 def texts(node: object, *path: str) -> tuple[str, ...]:
@@ -54,4 +58,7 @@ def last_written(obj: object) -> float | None:
 
 
 def controller(obj: object) -> Json:
-    return next((ref for ref in mappings(obj, "metadata", "ownerReferences") if ref.get("controller") is True), {})
+    for reference in mappings(obj, "metadata", "ownerReferences"):
+        if reference.get("controller") is True:
+            return reference
+    return {}
