@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from guardian.helm.limits import MAX_DEPTH, MAX_DOCUMENT, MAX_NODES, MAX_RECORD_NODES, ManifestTooLarge
+from guardian.helm.limits import MAX_ANCHORS, MAX_DEPTH, MAX_DOCUMENT, MAX_NODES, MAX_RECORD_NODES, ManifestTooLarge
 from guardian.helm.limits import BadManifest as BadManifest
 
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -99,6 +99,8 @@ class _Builder:
                 value.append(self.node(item, depth + 1))
         if event.anchor:
             self._anchors[event.anchor] = value, self.nodes - before
+            if len(self._anchors) > MAX_ANCHORS:
+                raise ManifestTooLarge(f"a manifest has a document of more than {MAX_ANCHORS:,} anchors")
         return value
 
     def _mapping(self, depth: int) -> dict[str, Any]:

@@ -11,6 +11,7 @@ T = TypeVar("T")
 MAX_INFLATED = 64 << 20
 MAX_DOCUMENT = 4 << 20  # The API server accepts no request over 3 MiB.
 MAX_DEPTH = 200
+MAX_ANCHORS = 10_000
 MAX_NODES = 250_000  # This many keys and values may be built at once, from YAML or from JSON.
 MAX_RECORD_NODES = 3_000_000  # This limit bounds the time that one record takes.
 MAX_DOCUMENTS = 50_000

@@ -70,6 +70,7 @@ PAST_A_LIMIT = {
     "long document": (lambda: release(manifest=HEAD + "a: " + "x" * 5 * MIB), "document of more than 4 MiB"),
     "long hook": (lambda: release(hooks=[{"manifest": "x" * 5 * MIB}]), "document of more than 4 MiB"),
     "nodes": (lambda: release(manifest=HEAD + "  a: [" + "1," * 250_000 + "]\nb: c"), "250,000 YAML nodes"),
+    "anchors": (lambda: release(manifest=HEAD + "".join(f"  a: &a{n} b\n" for n in range(10_001))), "10,000 anchors"),
     "empty documents": (lambda: release(manifest="---\n" * MIB), "50,000 documents"),
     "objects": (lambda: release(manifest=config_maps(20_001)), "20,000 objects"),
     "items": (lambda: release(manifest=HEAD + "items: [" + "{}," * 20_001 + "]"), "20,000 objects"),
