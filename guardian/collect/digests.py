@@ -1,4 +1,4 @@
-"""What was made of each object at the last full scan, so that one whose text is the same is not even parsed."""
+"""Keeps each object's digest from the last full scan, so that an unchanged object is not parsed again."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -8,7 +8,8 @@ from guardian.model.fields import Json
 
 T = TypeVar("T")
 
-_HEAD = 200  # characters, which nearly always tell the items of a list apart. Where they do not, it only costs time
+# This many characters nearly always tell the items of a list apart. Two items that begin alike only cost time.
+_HEAD = 200
 
 
 class _Known(NamedTuple):
@@ -18,11 +19,13 @@ class _Known(NamedTuple):
 
 
 class Digests:
+    """A cache of the digests of list items, which recognises an item by the hash of its text."""
+
     def __init__(self) -> None:
         self._last: dict[object, dict[int, _Known]] = {}
 
     def reusing(self, subject: object, digest: Callable[[Json], T]) -> Callable[[Text], T]:
-        """For one list of the subject. What that list no longer has is forgotten."""
+        """Returns an item reader for one listing of the subject. Items missing from that listing are forgotten."""
         old = self._last.get(subject, {})
         new = self._last[subject] = {}
 

@@ -1,1 +1,1 @@
-"""Helm's record and manifest formats. Pure."""
+"""Helm's record and manifest formats. This package does no I/O and reads no clock."""

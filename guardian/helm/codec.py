@@ -1,4 +1,4 @@
-"""Helm's records: JSON, gzip, base64, and in a Secret base64 again."""
+"""Reads and writes Helm's records. A record is JSON, gzipped and base64-encoded. A Secret adds base64 again."""
 
 import base64
 import gzip
@@ -69,7 +69,10 @@ _pick_digested_fields = skim.fields(
 
 
 def read_header(obj: Json, driver: Driver, *, brief: bool = False) -> Record | None:
-    """None if it is no Helm record. Helm's own time labels lie, so times come from the API server's fields."""
+    """Returns what a record's metadata says, or None if the object is not a Helm record.
+
+    Helm's own time labels are unreliable, so the times come from the API server's fields.
+    """
     metadata = obj["metadata"]
     labels = metadata.get("labels") or {}
     revision = number(labels, "version")
@@ -105,35 +108,37 @@ def read_body(obj: Json, driver: Driver) -> Body:
 
 
 def unwrap(obj: Json, driver: Driver) -> bytes:
-    """The compressed bytes."""
+    """Returns the compressed bytes that a Secret or ConfigMap stores."""
     stored = text(obj, "data", "release")
     if not stored:
-        raise BadRecord("it has no 'release' key")
+        raise BadRecord("the record has no 'release' key")
     try:
         return _decoded(_decoded(stored) if driver == "secret" else stored)
     except ValueError:
-        raise BadRecord("it is not valid base64") from None
+        raise BadRecord("the data is not valid base64") from None
 
 
 def _decoded(data: str | bytes) -> bytes:
     try:
-        return pybase64.b64decode(data, validate=True)  # only the strict form is fast
+        return pybase64.b64decode(data, validate=True)  # Only the strict form is fast.
     except ValueError:
-        return base64.b64decode(data)  # Helm lets line breaks pass
+        return base64.b64decode(data)  # Helm accepts line breaks.
 
 
 def wrap(packed: bytes, driver: Driver) -> str:
+    """Returns compressed bytes as the value of a Secret's or ConfigMap's `release` key."""
     stored = base64.b64encode(packed)
     return (base64.b64encode(stored) if driver == "secret" else stored).decode()
 
 
 def pack(release: Json) -> bytes:
+    """Returns a release as compressed JSON."""
     return gzip.compress(json.dumps(release, separators=(",", ":")).encode(), mtime=0)
 
 
 def _without_repeats(pairs: list[tuple[str, object]]) -> Json:
     if len(found := dict(pairs)) < len(pairs):
-        raise ValueError("Helm would merge what is repeated, where we would take the last")
+        raise ValueError("Helm merges the values of a repeated key, but the guardian would take the last value")
     return found
 
 
@@ -143,14 +148,14 @@ def inflate(packed: bytes, *, strict: bool = False) -> Json:
 
 
 def _decode(packed: bytes, limit: int, parse: Callable[[bytearray], T]) -> T:
-    """Returns what `parse` makes of the record's JSON. A large record waits for its turn before it is all inflated."""
+    """Returns what `parse` makes of the record's JSON. Only the start is inflated before the record's turn."""
     chunks = _inflated_chunks(packed)
     start = _join(b"", chunks, SMALL)
 
     def finish() -> T:
         data = _join(start, chunks, limit)
         if len(data) > limit:
-            raise BadRecord(f"it inflates past {limit >> 20} MiB")
+            raise BadRecord(f"the data inflates past {limit >> 20} MiB")
         return parse(data)
 
     return run_in_turn(len(start), finish)
@@ -173,9 +178,9 @@ def _inflated_chunks(packed: bytes) -> Iterator[bytes]:
         try:
             chunk = stream.decompress(packed, SMALL // 4)
         except isal_zlib.error:  # type: ignore[misc]  # The stub calls the class an instance.
-            raise BadRecord("its compressed data is damaged") from None
+            raise BadRecord("the compressed data is damaged") from None
         if not chunk and not stream.eof:
-            raise BadRecord("it is cut short")
+            raise BadRecord("the compressed data is cut short")
         packed = stream.unconsumed_tail
         yield chunk
 
@@ -188,7 +193,7 @@ def _skim(data: bytearray) -> Json:
     if release is not None:
         return release
     if len(data) > SMALL:
-        raise BadRecord("it is not valid JSON")
+        raise BadRecord("the data is not valid JSON")
     # The standard parser accepts a little more, such as half a surrogate pair, and tells what is wrong with the rest.
     return _parse_whole(data, strict=False)
 
@@ -199,9 +204,9 @@ def _parse_whole(data: bytearray, *, strict: bool) -> Json:
     try:
         release = json.loads(data.decode(errors="replace"), object_pairs_hook=_without_repeats if strict else None)
     except (ValueError, RecursionError):
-        raise BadRecord("it is not valid JSON") from None
+        raise BadRecord("the data is not valid JSON") from None
     if not isinstance(release, dict):
-        raise BadRecord("it is not a JSON object")
+        raise BadRecord("the data is not a JSON object")
     if memory_size(release) > MAX_REPAIR_RECORD:
         raise BadRecord(_TOO_LARGE_TO_REPAIR)
     return release

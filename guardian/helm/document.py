@@ -65,7 +65,7 @@ def _read(source: str, scalar: Callable[[Any], Any], budget: NodeBudget | None) 
             if budget:
                 budget.spend(builder.nodes)
     except (yaml.YAMLError, UnicodeError):
-        raise BadManifest("its manifest is not valid YAML") from None
+        raise BadManifest("a manifest is not valid YAML") from None
 
 
 class _Builder:
@@ -78,7 +78,7 @@ class _Builder:
         kind, before = type(event), self.nodes
         if kind is yaml.AliasEvent:
             if event.anchor not in self._anchors:
-                raise BadManifest("its manifest uses an alias that has no anchor")
+                raise BadManifest("a manifest uses an alias that has no anchor")
             value, size = self._anchors[event.anchor]
             self.nodes += size
         else:
@@ -90,7 +90,7 @@ class _Builder:
         elif kind is yaml.AliasEvent:
             return value
         elif depth >= MAX_DEPTH:
-            raise BadManifest(f"its manifest nests deeper than {MAX_DEPTH} levels")
+            raise BadManifest(f"a manifest nests deeper than {MAX_DEPTH} levels")
         elif kind is yaml.MappingStartEvent:
             value = self._mapping(depth + 1)
         else:
@@ -108,10 +108,10 @@ class _Builder:
         while type(event := self._next()) is not yaml.MappingEndEvent:
             key, value = self.node(event, depth), self.node(self._next(), depth)
             if key == "<<" and type(event) is yaml.ScalarEvent and event.implicit[0]:
-                # A merge overwrites the keys before it; within a list of merges the first wins.
+                # A merge overwrites earlier keys. In a list of merges, the first mapping wins.
                 for merged in reversed(value) if isinstance(value, list) else [value]:
                     if not isinstance(merged, dict):
-                        raise BadManifest("its manifest merges something that is not a mapping")
+                        raise BadManifest("a manifest merges something that is not a mapping")
                     result.update(merged)
             else:
                 result[key if type(key) is str else _key(key)] = value
@@ -127,7 +127,7 @@ def _key(key: object) -> str:
         forms = (f"{key:.{digits}g}" for digits in range(1, 10))
         return next((form for form in forms if single and struct.pack("f", float(form)) == single), repr(key))
     if isinstance(key, list | dict):
-        raise BadManifest("its manifest has a key that is not a scalar")
+        raise BadManifest("a manifest has a key that is not a scalar")
     return str(key)
 
 
@@ -142,7 +142,7 @@ def _typed(event: Any) -> object:
         try:
             return base64.b64decode(value).decode(errors="replace")
         except ValueError:
-            raise BadManifest("its manifest has a !!binary value that is not base64") from None
+            raise BadManifest("a manifest has a !!binary value that is not base64") from None
     if not (event.implicit[0] or event.tag in _TYPED_TAGS):
         return value
     if value in NULLS:
@@ -154,7 +154,7 @@ def _typed(event: Any) -> object:
     digits = value if value[0] == "." else value.replace("_", "")
     if _INTEGER.fullmatch(digits):
         whole = int(digits, 8 if re.fullmatch(r"[-+]?0[0-7]+", digits) else 0)
-        if -(1 << 63) <= whole < 1 << 64:  # past that, Go tries a float and then leaves it as text
+        if -(1 << 63) <= whole < 1 << 64:  # Go reads a larger number as a float, or else as text.
             return whole
     if _FLOAT.fullmatch(digits) and math.isfinite(number := float(digits)):
         return int(number) if number.is_integer() and abs(number) < 1e21 else number

@@ -1,4 +1,4 @@
-"""Which objects a stored manifest holds."""
+"""Finds the objects that a stored manifest declares."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -26,7 +26,7 @@ _TOKEN_TYPE = "kubernetes.io/service-account-token"
 SEPARATOR = re.compile(r"---(?<![^\n]---)[ \t\r]*+(?:#[^\n]*+)?(?=\n|\Z)")
 _TOO_MANY_DOCUMENTS = f"the manifests have more than {MAX_DOCUMENTS:,} documents"
 _NEXT_KEY = re.compile(r"\n[A-Za-z]")
-# A later line that could change what the object is called, or make it a list: only a full read can tell.
+# This matches a later line that could rename the object or make the document a list. Only a full read can tell.
 _RENAMES = re.compile(r"\n(?![ \r\n#]|- |\Z|(?!apiVersion\b|kind\b|metadata\b|items\b)[A-Za-z]+:\s)")
 _OTHER_BREAKS = re.compile("\r(?!\n)|[\x85\u2028\u2029]")
 
@@ -89,10 +89,10 @@ class ManifestReader:
 
 
 def objects_in(document: object) -> Iterator[Json]:
-    """The document itself, or its items: what makes a list is the key `items`, whatever the kind is called."""
+    """Yields the document, or the items of a list. The key `items` makes a list, whatever the kind is called."""
     if not isinstance(document, dict):
         if document is not None:
-            raise BadManifest("its manifest has a document that is not an object")
+            raise BadManifest("a manifest has a document that is not an object")
     elif isinstance(document.get("items"), list):
         inherited = {"apiVersion": document.get("apiVersion"), "kind": text(document, "kind").removesuffix("List")}
         for item in mappings(document, "items"):
@@ -102,9 +102,10 @@ def objects_in(document: object) -> Iterator[Json]:
 
 
 def declare(obj: Json, document: Json) -> DeclaredObject:
+    """Returns the identity of one object. `document` is the object itself, or the list that holds the object."""
     api_version, kind = text(obj, "apiVersion"), text(obj, "kind")
     if not api_version or not kind:
-        raise BadManifest("its manifest has an object with no apiVersion or kind")
+        raise BadManifest("a manifest has an object with no apiVersion or kind")
     metadata = mapping(obj, "metadata")
     token = kind == "Secret" and text(obj, "type") == _TOKEN_TYPE
     return DeclaredObject(
@@ -112,7 +113,7 @@ def declare(obj: Json, document: Json) -> DeclaredObject:
         intern(kind),
         text(metadata, "namespace"),
         text(metadata, "name"),
-        # An uninstall spares any value of the policy, and looks for it on the document rather than on a list's items.
+        # An uninstall keeps an object whatever the policy's value is. Helm ignores the policy on a list's items.
         kept=RESOURCE_POLICY in mapping(document, "metadata", "annotations"),
         transient=kind == "Job" and dig(obj, "spec", "ttlSecondsAfterFinished") is not None,
         account=text(metadata, "annotations", _ACCOUNT) if token else "",
@@ -143,5 +144,5 @@ def _heading(source: str, budget: NodeBudget) -> Json | None:
         or heading.get("kind") == "Job"
         or dig(heading, "metadata", "annotations", _ACCOUNT)
     ):
-        return None  # a Job's TTL and a Secret's type come later
+        return None  # A Job's TTL and a Secret's type come after the metadata.
     return heading

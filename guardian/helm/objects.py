@@ -1,4 +1,4 @@
-"""A record's objects in full, as Helm would send them. They hold values: only repairs come here."""
+"""Reads a record's objects in full, as Helm would send them. The objects hold values, so only repairs use them."""
 
 import json
 import re
@@ -33,6 +33,8 @@ _FALSE_SEPARATOR = re.compile(f"(?m)^(?=---)(?!{SEPARATOR.pattern})")
 
 
 class ManifestObject(NamedTuple):
+    """An object of a manifest with its whole body. The repr omits the body, which holds values."""
+
     declared: DeclaredObject
     body: Json
 
@@ -67,7 +69,7 @@ def hook_manifests(release: Json, *events: str) -> list[str]:
 
 
 def as_helm_sends(body: Json, namespace: str, release: str, release_namespace: str) -> Json:
-    """`namespace` is empty for a cluster-scoped object."""
+    """Returns the object with Helm's ownership marks. `namespace` is empty for a cluster-scoped object."""
 
     def marked(key: str, marks: dict[str, str]) -> Json:
         return {name: "" if value is None else value for name, value in mapping(body, "metadata", key).items()} | marks
@@ -79,7 +81,10 @@ def as_helm_sends(body: Json, namespace: str, release: str, release_namespace: s
 
 
 def require_one_reading(release: Json) -> None:
-    """Refuses what Helm never writes, and would read otherwise than we do: a way to hide an object from a plan."""
+    """Raises BadRecord if Helm could read the record differently from the guardian.
+
+    Helm never writes such a record, but someone could write one to hide an object from a repair's plan.
+    """
     hooks = mappings(release, "hooks")
     # Go matches a key in any letter case.
     odd = any(not (key.isascii() and key == key.lower()) for part in (release, *hooks) for key in part)
@@ -88,7 +93,7 @@ def require_one_reading(release: Json) -> None:
         if re.match(r"\s*\{", manifest):  # Helm would go on to a second JSON object.
             odd = odd or not run_in_turn(len(manifest), partial(_is_one_json_document, manifest))
     if odd:
-        raise BadRecord("it is not in the form that Helm writes")
+        raise BadRecord("the record is not in the form that Helm writes")
 
 
 def _is_one_json_document(manifest: str) -> bool:

@@ -27,7 +27,7 @@ _LINE = re.compile(
 
 
 def read_simple(source: str, budget: NodeBudget) -> Json | None:
-    """Returns what `read_as_text` would, for nested block mappings of one-line ASCII scalars. Otherwise returns None."""
+    """Returns what `read_as_text` would, for nested block mappings of one-line ASCII scalars, or else None."""
     if len(source) > _MAX_LENGTH:
         return None
     lines = _LINE.findall(source)

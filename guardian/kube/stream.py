@@ -14,13 +14,15 @@ _skip = re.compile(r"[\s,:]*").match
 
 
 class Text:
+    """A cursor over JSON text that is still arriving."""
+
     def __init__(self, read: Callable[[int], bytes]) -> None:
         self._read, self._decoder = read, codecs.getincrementaldecoder("utf-8")("replace")
         self._text, self._began, self._at = "", 0, 0
 
     def _more(self) -> bool:
         rest = self._text[self._at :]
-        data = self._read(max(_CHUNK, len(rest)))  # doubling keeps a huge item from being parsed many times
+        data = self._read(max(_CHUNK, len(rest)))  # Doubling avoids parsing a huge item many times.
         self._text, self._at = rest + self._decoder.decode(data), 0
         return bool(data)
 
@@ -46,8 +48,9 @@ class Text:
         return not self.take("]")
 
     def take(self, mark: str) -> bool:
+        """Skips separators, then consumes `mark` if that character is next. Returns whether the mark was there."""
         while True:
-            self._at = _skip(self._text, self._at).end()  # type: ignore[union-attr]  # the pattern matches anywhere
+            self._at = _skip(self._text, self._at).end()  # type: ignore[union-attr]  # The pattern always matches.
             if self._at < len(self._text):
                 break
             self._fill()
@@ -71,7 +74,7 @@ class Text:
         return item
 
     def source(self) -> str:
-        """Of the value just read."""
+        """Returns the text of the value that was just read."""
         return self._text[self._began : self._at]
 
 
@@ -79,7 +82,7 @@ def stream_items(read: Callable[[int], bytes], rest: Json, each: Callable[[Text]
     """Yields the items, and puts the list's other fields into `rest`. Raises ValueError unless the list is whole."""
     text, listed = Text(read), False
     if not text.take("{"):
-        raise ValueError("not a JSON object")
+        raise ValueError("the response is not a JSON object")
     while not text.take("}"):
         key = str(text.value())
         if key != "items":
@@ -92,4 +95,4 @@ def stream_items(read: Callable[[int], bytes], rest: Json, each: Callable[[Text]
         else:
             listed = text.value() is None
     if not listed:
-        raise ValueError("not a list")
+        raise ValueError("the response is not a list")

@@ -8,6 +8,7 @@ Json = dict[str, Any]
 
 
 def dig(node: object, *path: str) -> object:
+    """Returns the value at a path of keys, or None if the path leads nowhere."""
     for key in path:
         if not isinstance(node, dict):
             return None
@@ -23,7 +24,7 @@ def text(node: object, *path: str) -> str:
 
 
 def number(node: object, *path: str) -> int | None:
-    """Digits in a string count too: Argo Rollouts writes its observed generation so."""
+    """Returns an integer field. A string of digits counts, because Argo Rollouts writes its generation as one."""
     value = dig(node, *path)
     if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 19:
         return int(value)
@@ -52,12 +53,13 @@ def texts(node: object, *path: str) -> tuple[str, ...]:
 
 
 def last_written(obj: object) -> float | None:
-    """When the API server last saw a field of this object change."""
+    """Returns when the API server last saw a field of this object change."""
     times = [at for entry in mappings(obj, "metadata", "managedFields") if (at := moment(entry, "time"))]
     return max(times, default=None)
 
 
 def controller(obj: object) -> Json:
+    """Returns the owner reference of the object's controller, or an empty mapping."""
     for reference in mappings(obj, "metadata", "ownerReferences"):
         if reference.get("controller") is True:
             return reference

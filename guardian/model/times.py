@@ -1,4 +1,4 @@
-"""Moments and durations. Both are seconds, as floats, everywhere but at the edges."""
+"""Parses and formats times and durations. Inside the guardian, both are seconds as floats."""
 
 import re
 from datetime import UTC, datetime
@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 MINUTE, HOUR, DAY = 60, 3600, 86400
 DURATION_FORM = r"(\d{1,6}[dhms]){1,4}"
 _UNITS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": 1}
-_LAST_MOMENT = 253370764800  # the year 9999, past which datetime cannot print
+_LAST_MOMENT = 253370764800  # This is the year 9999, the last year that datetime can print.
 
 
 def parse_time(text: object) -> float | None:
-    """None for anything that is not a real moment, Go's zero time included."""
+    """Returns the seconds since 1970, or None for anything that is not a real time, such as Go's zero time."""
     if not isinstance(text, str):
         return None
     try:
@@ -32,7 +32,7 @@ def parse_duration(text: str) -> float:
 
 
 def format_duration(seconds: float) -> str:
-    """The two largest units, which is how people say an age."""
+    """Returns a duration in its two largest units, which is how people say an age."""
     left = max(0, int(seconds))
     parts: list[tuple[int, str]] = []
     for unit, size in _UNITS.items():

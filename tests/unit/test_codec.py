@@ -71,7 +71,7 @@ def test_a_damaged_record_says_why_without_quoting_itself(obj, problem):
 
 def test_a_record_that_inflates_past_the_limit_is_unreadable():
     packed = gzip.compress(b"{}".ljust(MAX_INFLATED + 1), 1)
-    assert read_body(stored(packed), "secret").problem == "it inflates past 64 MiB"
+    assert read_body(stored(packed), "secret").problem == "the data inflates past 64 MiB"
 
 
 def test_a_broken_hook_does_not_spoil_the_release():

@@ -47,5 +47,5 @@ def test_what_helm_writes_has_one_reading(place, part):
     ],
 )
 def test_what_helm_could_read_otherwise_is_refused_without_being_quoted(place, part):
-    with pytest.raises(BadRecord, match=r"^it is not in the form that Helm writes$"):
+    with pytest.raises(BadRecord, match=r"^the record is not in the form that Helm writes$"):
         require_one_reading(place(part))
