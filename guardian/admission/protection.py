@@ -62,7 +62,7 @@ class Protection:
                 began = time.monotonic()
                 stored = self._store.read(release)  # a silence counts as soon as its command has returned
                 memory = stored.memory if stored else memory
-                guarded = not memory.removal_allowed(time.time()) and _is_staying(reader, release.namespace)
+                guarded = not memory.removal_allowed(self._api.clock.now()) and _is_staying(reader, release.namespace)
                 deployed_release = self._read(reader, memory) if guarded else None
                 self._last[release] = began, deployed_release
         if deployed_release is None or not _removes(request, deployed_release):
@@ -77,10 +77,12 @@ class Protection:
         deployed = [record for record in records if record.status == "deployed"]
         # For a moment in each upgrade, and after a failed rollback, no record says deployed.
         last_deployed = deployed or [
-            record for record in records if record.uid == memory.deployed_uid and memory.seen_deployed
+            record
+            for record in records
+            if record.uid == memory.observed.deployed_uid and memory.lifecycle.seen_deployed
         ]
         if not last_deployed or (
-            memory.removal and last_deployed[-1].uid == memory.deployed_uid
+            memory.lifecycle.removal and last_deployed[-1].uid == memory.observed.deployed_uid
         ):  # Helm 3 can leave one from before
             return None
         self._bodies.fetch(reader, [records[-1], last_deployed[-1]], cached=False)

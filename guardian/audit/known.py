@@ -10,7 +10,7 @@ from guardian.model.snapshot import ReleaseView, is_gone
 
 
 def known_of(memory: Memory, view: ReleaseView, plurals: Mapping[Kind, str]) -> KnownRelease:
-    ids = (*(obj.id for obj in memory.objects), *view.last_deployed_declared, *view.declared, *view.objects)
+    ids = (*(obj.id for obj in memory.observed.objects), *view.last_deployed_declared, *view.declared, *view.objects)
     objects = {
         Target(obj.group, plurals.get(obj.type) or _plural(obj.kind), obj.namespace, obj.name): obj
         for obj in ids
@@ -19,13 +19,13 @@ def known_of(memory: Memory, view: ReleaseView, plurals: Mapping[Kind, str]) -> 
     namespace = view.release.namespace
     gone = {target for target, obj in objects.items() if is_gone(view.lookup(obj))}
     return KnownRelease(
-        seen=bool(view.records or memory.revision),
+        seen=bool(view.records or memory.observed.revision),
         objects=objects,
         gone=frozenset(gone | ({Target.of_namespace(namespace)} if is_gone(view.namespace) else set())),
         records={Target("", f"{r.driver}s", namespace, r.name): r.created for r in view.records},
         no_records=view.known and not view.records,
         leaving=view.status in LEAVING,
-        installed_at=memory.installed_at or 0,
+        installed_at=memory.lifecycle.installed_at or 0,
     )
 
 

@@ -81,13 +81,13 @@ def read_audit_logs(session: Session, name: str, logs: Sequence[str], progress: 
 def _ask_cluster(
     session: Session, name: str, progress: Callable[[str], None]
 ) -> tuple[Report, dict[ReleaseId, tuple[Explanation, KnownRelease]]]:
-    reconciler = session.reconciler(name, progress=progress)
-    reconciler.reconcile()
-    report, explanations = reconciler.report(), {}
-    plurals = {kind: resource.plural for kind, resource in reconciler.collector.resources.items()}
-    for release in filter(reconciler.scope.covers, reconciler.known()):
-        memory, view = reconciler.cache.get(release), reconciler.views[release]
-        explanation = explain(report, memory, view, reconciler.hints, reconciler.collector.recent_bodies(view))
+    inspection = session.inspect(name, progress=progress)
+    inspection.scan()
+    report, explanations = inspection.report(), {}
+    plurals = {kind: resource.plural for kind, resource in inspection.collector.resources.items()}
+    for release in filter(inspection.scope.covers, inspection.known()):
+        memory, view = inspection.cache.get(release), inspection.view(release)
+        explanation = explain(report, memory, view, inspection.hints, inspection.collector.recent_bodies(view))
         explanations[release] = explanation, known_of(memory, view, plurals)
     return report, explanations
 

@@ -2,7 +2,6 @@
 
 import time
 from collections import Counter
-from contextlib import suppress
 
 import click
 
@@ -37,24 +36,18 @@ def command(
     """
     try:
         with render.progress() as progress:
-            reconciler = session.reconciler(release or "", selector or "", progress)
-            snapshot = reconciler.reconcile()
-            if (
-                reconciler.rules.backup or reconciler.rules.rules
-            ):  # the repair code is not imported for a check that has no use for it
-                from guardian.engine.backups import Backups
-
-                with suppress(ApiError):  # the next check tries again
-                    Backups(reconciler).keep(snapshot.views)
+            inspection = session.inspect(release or "", selector or "", progress)
+            snapshot = inspection.scan()
+            inspection.keep_backups()
     except (ApiError, StoreUnreachable) as error:
         if output != "table":
             blind = Report(session.api.login.context, time.time(), "none", unknown=(Gap("the cluster", str(error)),))
             render.dump(report_json(blind), output)
         raise
-    report = reconciler.report()
+    report = inspection.report()
     if release and snapshot.listed:
         present = [summary.release for summary in report.releases] + [finding.release for finding in report.findings]
-        session.the_one(release, present or reconciler.views, report.unknown)
+        session.the_one(release, present or snapshot.views, report.unknown)
     if output != "table":
         render.dump(report_json(report), output)
     if not snapshot.listed and not report.releases:

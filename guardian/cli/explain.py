@@ -28,16 +28,16 @@ def command(session: Session, release: str, output: str, logs: tuple[str, ...]) 
         _with_logs(session, release, output, logs)
         return
     with render.progress() as progress:
-        reconciler = session.reconciler(release, progress=progress)
-        snapshot = reconciler.reconcile()
-        found = session.the_one(release, reconciler.known(), snapshot.unknown)
-        view = reconciler.views[found]
+        inspection = session.inspect(release, progress=progress)
+        inspection.scan()
+        found = session.the_one(release, inspection.known(), inspection.views.unknown)
+        view = inspection.view(found)
         explanation = explain(
-            reconciler.report(),
-            reconciler.cache.get(found),
+            inspection.report(),
+            inspection.cache.get(found),
             view,
-            reconciler.hints,
-            reconciler.collector.recent_bodies(view),
+            inspection.hints,
+            inspection.collector.recent_bodies(view),
         )
     if output == "table":
         render.say(*render.heading(explanation.report, session.api.server), *_lines(explanation))
@@ -62,12 +62,12 @@ def _lines(explanation: Explanation) -> list[str]:
     memory, report = explanation.memory, explanation.report
     facts = [
         explanation.status,
-        memory.revision and f"revision {memory.revision}",
-        f"{memory.chart} {memory.chart_version}",
+        memory.observed.revision and f"revision {memory.observed.revision}",
+        f"{memory.observed.chart} {memory.observed.chart_version}",
     ]
     lines = [
         f"Release: {render.bold(str(memory.release))} {printable(', '.join(str(f) for f in facts if f and f != ' '))}",
-        printable(f"Managed by: {memory.manager or 'Helm alone, as far as can be told'}"),
+        printable(f"Managed by: {memory.observed.manager or 'Helm alone, as far as can be told'}"),
         "",
     ]
     for finding in report.findings:

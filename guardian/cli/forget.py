@@ -1,7 +1,5 @@
 """guardian forget"""
 
-import time
-
 import click
 
 from guardian.cli import options, render
@@ -20,13 +18,14 @@ from guardian.store.choose import Use
 @options.shared
 def command(session: Session, release: str, drop_backup: bool) -> None:
     """Accept that a release was removed, which resolves its finding."""
-    reconciler = session.reconciler(release, use=Use.AMEND)
-    found, actor = session.remembered(reconciler, was_removed), who_am_i(session.api)
-    memory = reconciler.cache.update(found, lambda memory: forget(memory, time.time(), actor))
+    inspection = session.inspect(release, use=Use.AMEND)
+    found, actor = session.remembered(inspection, was_removed), who_am_i(session.api)
+    memory = inspection.cache.persist(found, lambda memory: forget(memory, inspection.clock.now(), actor))
     line = f"Accepted the removal of {found}."
     if drop_backup:
-        backups.drop_backup(reconciler.cache, found)
+        backups.drop_backup(inspection.cache, found)
+        inspection.cache.save(found)
         line += " It has no backup now."
-    elif memory.backup and memory.accepted:
-        line += f" Its backup stays until {format_time(memory.accepted + backups.AFTER_ACCEPTANCE)}."
-    render.say(printable(line), printable(f"Memory: {reconciler.cache.store.name}"))
+    elif memory.backup and memory.lifecycle.accepted_at:
+        line += f" Its backup stays until {format_time(memory.lifecycle.accepted_at + backups.AFTER_ACCEPTANCE)}."
+    render.say(printable(line), printable(f"Memory: {inspection.cache.store.name}"))

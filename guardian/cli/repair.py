@@ -1,7 +1,6 @@
 """guardian repair"""
 
 import sys
-import time
 from contextlib import suppress
 
 import click
@@ -9,18 +8,20 @@ import click
 from guardian.cli import options, render
 from guardian.cli.session import Session
 from guardian.engine.announce import event_subjects
+from guardian.engine.choose import ByHand, Candidate, choose_repair
 from guardian.engine.gate import Gate, Proposal
-from guardian.engine.reconciler import Reconciler
+from guardian.kube.api import Api
 from guardian.kube.identity import who_am_i
 from guardian.model.actions import Action
 from guardian.model.errors import GuardianError
-from guardian.model.notice import Notice
+from guardian.model.notice import Notice, Status
 from guardian.model.record import PENDING
-from guardian.model.repair import Outcome, RepairRequest
+from guardian.model.repair import Outcome, Result
 from guardian.model.snapshot import ReleaseView
 from guardian.model.text import printable
 from guardian.model.times import format_duration
 from guardian.notify.events import EventNotifier
+from guardian.store.cache import MemoryCache
 from guardian.store.choose import Use
 
 REFUSED = 1
@@ -46,52 +47,58 @@ def command(session: Session, release: str, action: str | None, dry_run: bool, y
     Exits 0 when done, 1 if the repair was refused or failed, and 2 on an error.
     """
     # A daemon that did not learn of an accepted removal might restore the release.
-    accepts = action == Action.FINISH_UNINSTALL and session.state != "none"
-    reconciler = session.reconciler(release, use=Use.CHECK if dry_run else Use.AMEND if accepts else Use.REPAIR)
-    snapshot = reconciler.reconcile()
-    view = reconciler.views[session.the_one(release, reconciler.known(), snapshot.unknown)]
-    if not view.complete and snapshot.unknown:
-        raise session.blind(snapshot.unknown[0])
-    render.say(*render.heading(reconciler.report(), session.api.server), _situation(view))
-    gate = Gate(reconciler, None if dry_run else who_am_i(session.api))
-    actions = [each for each in Action if each == action] if action else _fitting(view)
-    proposals = [gate.propose(view, RepairRequest(each, rule=None, only=None, **permits)) for each in actions]
+    accepts = any(each == action and each.spec.removes_release for each in Action) and session.state != "none"
+    inspection = session.inspect(release, use=Use.CHECK if dry_run else Use.AMEND if accepts else Use.REPAIR)
+    inspection.scan()
+    view = inspection.view(session.the_one(release, inspection.known(), inspection.views.unknown))
+    if not view.complete and inspection.views.unknown:
+        raise session.blind(inspection.views.unknown[0])
+    cache, now = inspection.cache, inspection.clock.now()
+    render.say(*render.heading(inspection.report(), session.api.server), _situation(view, now))
+    gate = Gate(
+        api=session.api,
+        cache=cache,
+        clock=inspection.clock,
+        refresh=inspection.refresh,
+        actor=None if dry_run else who_am_i(session.api),
+        show_step=lambda step: click.echo(printable(f"{step} ..."), err=True),
+        show_private=_show_helms_error,
+    )
+    asked = ByHand(next((each for each in Action if each == action), None), permits)
+    choice = choose_repair(cache.get(view.release), view, asked, now)
+    proposals = [gate.propose(view, candidate) for candidate in choice.candidates]
     for proposal in proposals:
         render.say(*_lines(proposal))
     if len(proposals) > 1:
         raise _refusal("Only you know whether the uninstall was meant. Choose with --action.")
-    idle = proposal.plan and not (
-        proposal.plan.steps or proposal.plan.left or reconciler.cache.get(view.release).repair
-    )
+    idle = proposal.plan and not (proposal.plan.steps or proposal.plan.left or cache.get(view.release).repairs.intent)
     if idle and action is None:
         raise _refusal("There is nothing to repair.")
     if dry_run:
         click.get_current_context().exit(REFUSED if proposal.holds else 0)
     if not (proposal.holds or yes):
         proposal = _confirmed(gate, proposal)
-    outcome = gate.carry_out(proposal, lambda step: click.echo(printable(f"{step} ..."), err=True))
-    _leave_an_event(reconciler, proposal, outcome)
-    if gate.private and sys.stderr.isatty():
-        click.echo("\n".join(map(printable, gate.private.splitlines())), err=True)
-    render.say(render.bold(outcome.message, "green" if outcome.result == "done" else "red"))
-    click.get_current_context().exit(0 if outcome.result == "done" else REFUSED)
+    outcome = gate.carry_out(proposal)
+    cache.save(view.release)
+    _leave_an_event(session.api, cache, proposal, outcome)
+    done = outcome.result is Result.DONE
+    render.say(render.bold(outcome.message, "green" if done else "red"))
+    click.get_current_context().exit(0 if done else REFUSED)
 
 
-def _fitting(view: ReleaseView) -> list[Action]:
-    if view.status == "uninstalling":
-        return [Action.RESTORE, Action.FINISH_UNINSTALL]
-    if view.status in PENDING:
-        return [Action.ROLLBACK if view.last_deployed else Action.UNLOCK]
-    return [Action.ROLLBACK if view.status in ("failed", "unknown") else Action.RESTORE]
+def _show_helms_error(text: str) -> None:
+    """Helm's error can quote values, so it goes only to a terminal."""
+    if sys.stderr.isatty():
+        click.echo("\n".join(map(printable, text.splitlines())), err=True)
 
 
-def _situation(view: ReleaseView) -> str:
+def _situation(view: ReleaseView, now: float) -> str:
     if not view.records:
         return printable(f"{view.release} has no records.")
     line, newest = f"{view.release} is {view.status} at revision {view.revision}.", view.records[-1]
     if view.status in PENDING or view.status == "uninstalling":
         began = newest.created if view.status in PENDING else (view.body and view.body.deleted) or newest.written
-        line += f" That began {format_duration(time.time() - (began or 0))} ago, and its Helm may still be at work."
+        line += f" That began {format_duration(now - (began or 0))} ago, and its Helm may still be at work."
     return printable(line)
 
 
@@ -111,7 +118,7 @@ def _confirmed(gate: Gate, shown: Proposal) -> Proposal:
         raise _refusal("\nNothing was changed. Without a terminal, pass --yes.") from None
     if not agreed:
         raise _refusal("Nothing was changed.")
-    fresh = gate.propose(shown.view, shown.request)
+    fresh = gate.propose(shown.view, Candidate(shown.request, shown.finding))
     if not fresh.holds and fresh.plan != shown.plan:
         raise _refusal("The release changed while you read the plan, so nothing was done. Run the command again.")
     return fresh
@@ -122,12 +129,9 @@ def _refusal(message: str) -> click.exceptions.Exit:
     return click.exceptions.Exit(REFUSED)
 
 
-def _leave_an_event(reconciler: Reconciler, proposal: Proposal, outcome: Outcome) -> None:
-    """Where a daemon uses the store, it tells the receivers and writes the Event."""
-    cache = reconciler.cache
+def _leave_an_event(api: Api, cache: MemoryCache, proposal: Proposal, outcome: Outcome) -> None:
+    """Where a daemon uses the store, that daemon tells the receivers and writes the Event."""
     if cache.store.settings is None:
-        events = EventNotifier(
-            reconciler.collector.api, lambda release: event_subjects(cache.store, cache.get(release))
-        )
+        events = EventNotifier(api, lambda release: event_subjects(cache.store, cache.get(release)))
         with suppress(GuardianError):
-            events.send([Notice("repair", proposal.finding, time.time(), (), repair=outcome)])
+            events.send([Notice(Status.REPAIR, proposal.finding, api.clock.now(), (), repair=outcome)])

@@ -5,17 +5,18 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from guardian.collect.scan import Collector
+from guardian.cli.inspection import Inspection
 from guardian.detect.hints import Hints
-from guardian.engine.reconciler import Reconciler
 from guardian.kube.api import Api
+from guardian.kube.clock import LocalClock
 from guardian.kube.login import log_in
+from guardian.model.clock import Clock
 from guardian.model.errors import GuardianError
 from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
 from guardian.model.snapshot import Gap, Scope
 from guardian.rules.load import load_rules, saved_rules
-from guardian.store.base import Store
+from guardian.store.base import DiskFull, Store
 from guardian.store.cache import MemoryCache
 from guardian.store.choose import Use, open_store
 from guardian.store.cluster import ClusterStore
@@ -42,35 +43,48 @@ class Session:
     def cache(self, use: Use) -> MemoryCache:
         store = open_store(self.state, lambda: self.api, use)
         self._stores.append(store)
-        return MemoryCache(store, self.namespaces, saving=not (use is Use.CHECK and isinstance(store, ClusterStore)))
+        saving = not (use is Use.CHECK and isinstance(store, ClusterStore))
+        return MemoryCache(store, self._clock(store, use), self.namespaces, saving=saving)
 
-    def reconciler(
+    def _clock(self, store: Store, use: Use) -> Clock:
+        """A command that shares a store with a daemon shares the daemon's clock too."""
+        return self.api.clock if store.settings and use is not Use.READ else LocalClock()
+
+    def inspect(
         self,
         name: str = "",
         selector: str = "",
         progress: Callable[[str], None] = lambda what: None,
         use: Use = Use.CHECK,
-    ) -> Reconciler:
+    ) -> Inspection:
         rules = load_rules(self.rules_path)
-        collector = Collector(self.api, Scope(self.namespaces, name, selector), progress)
-        cache = self.cache(use)
+        try:
+            cache, unsaved = self.cache(use), None
+        except DiskFull as error:
+            if use is not Use.CHECK:
+                raise
+            cache, unsaved = MemoryCache(Store(), LocalClock()), error  # a full disk must not hide the findings
         if self.rules_path is None and (settings := cache.store.settings):
             rules = saved_rules(settings.rules, cache.store.name)
-        return Reconciler(collector, cache, rules, self.hints)
+        scope, clock = Scope(self.namespaces, name, selector), self._clock(cache.store, use)
+        inspection = Inspection(
+            self.api, cache, scope=scope, rules=rules, hints=self.hints, clock=clock, progress=progress
+        )
+        inspection.save_error = unsaved
+        return inspection
 
-    def remembered(self, reconciler: Reconciler, suffices: Callable[[Memory], bool]) -> ReleaseId:
-        """The one release of the guard's scope. It looks only if memory does not suffice, as these rules may differ."""
-        memories = {
-            release: m for release, m in reconciler.cache.memories().items() if reconciler.scope.covers(release)
-        }
-        store = reconciler.cache.store
+    def remembered(self, inspection: Inspection, suffices: Callable[[Memory], bool]) -> ReleaseId:
+        """Returns the one release in scope. It scans only if memory does not suffice, as these rules may differ."""
+        memories = {r: memory for r, memory in inspection.cache.memories().items() if inspection.scope.covers(r)}
+        store = inspection.cache.store
         guarded = store.settings.namespaces if store.settings else ()
         if guarded and not set(self.namespaces) <= set(guarded):
             raise GuardianError(
                 f"the daemon of {store.name} guards only {', '.join(guarded)}; choose another with --state"
             )
-        unknown = () if any(map(suffices, memories.values())) else reconciler.reconcile().unknown
-        found = self.the_one(reconciler.scope.name, [*memories, *reconciler.known()], unknown)
+        if not any(map(suffices, memories.values())):
+            inspection.scan()
+        found = self.the_one(inspection.scope.name, [*memories, *inspection.known()], inspection.views.unknown)
         if found in store.unreadable:
             raise GuardianError(store.unreadable[found])
         return found

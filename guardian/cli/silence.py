@@ -1,7 +1,5 @@
 """guardian silence"""
 
-import time
-
 import click
 
 from guardian.cli import options, render
@@ -30,11 +28,11 @@ def command(session: Session, release: str, duration: float, reason: str, allow_
         raise click.UsageError("--lift ends a silence, so it cannot go with --allow-removal")
     if not 0 < duration <= _LONGEST:
         raise click.BadParameter("must be between 1s and 365d", param_hint="--for")
-    reconciler = session.reconciler(release, use=Use.AMEND)
-    found = session.remembered(reconciler, lambda memory: True)
-    actor, now = who_am_i(session.api), time.time()
-    wish = Silence(now + duration, printable(reason, 500), allow_removal)
-    memory = reconciler.cache.update(
-        found, lambda m: lift_silence(m, actor, now) if lift else silence(m, wish, actor, now)
+    inspection = session.inspect(release, use=Use.AMEND)
+    found = session.remembered(inspection, lambda memory: True)
+    actor, now = who_am_i(session.api), inspection.clock.now()
+    requested = Silence(now + duration, printable(reason, 500), allow_removal)
+    memory = inspection.cache.persist(
+        found, lambda m: lift_silence(m, actor, now) if lift else silence(m, requested, actor, now)
     )
-    render.say(printable(f"{found}: {memory.trail[-1].message}"), printable(f"Memory: {reconciler.cache.store.name}"))
+    render.say(printable(f"{found}: {memory.trail[-1].message}"), printable(f"Memory: {inspection.cache.store.name}"))

@@ -6,7 +6,7 @@ from guardian.kube.discovery import Discovery
 from guardian.model.fields import Json, text
 from guardian.model.ids import ReleaseId
 from guardian.model.record import Body, Record
-from guardian.model.snapshot import Unseen
+from guardian.model.snapshot import ReleaseView, Unseen
 
 _HELM_CHARTS = Resource("helm.cattle.io/v1", "HelmChart", "helmcharts")
 _K3S = "k3s or RKE2"
@@ -37,3 +37,8 @@ def manager_of(release: ReleaseId, newest: Record | None, body: Body | None, k3s
     if newest and newest.owner:
         return f"an operator ({newest.owner})"
     return None if k3s is None or body is None or body.problem else ""
+
+
+def may_have_another_manager(view: ReleaseView, k3s: set[ReleaseId] | None) -> bool:
+    """Whether `manager_of` could answer otherwise now, although the release's records are the same."""
+    return k3s is None or view.manager is None or (view.release in k3s) != (view.manager == _K3S)

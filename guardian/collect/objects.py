@@ -1,8 +1,9 @@
 """Reads live objects, one list a kind."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from functools import partial
+from sys import intern
 
 from guardian.collect.reader import FEW, Reader
 from guardian.health.workloads import assess, has_health
@@ -22,7 +23,7 @@ def see(kind: Kind, obj: Json) -> tuple[ObjectId, LiveObject]:
     annotations = metadata.get("annotations") or {}
     # ReplicaSets copy their Deployment's annotations; hooks and kept objects outlive a release by design.
     free = not (metadata.get("ownerReferences") or ids.RESOURCE_POLICY in annotations or ids.HOOK in annotations)
-    return ObjectId(*kind, metadata.get("namespace", ""), metadata.get("name", "")), LiveObject(
+    return ObjectId(*kind, intern(metadata.get("namespace", "")), metadata.get("name", "")), LiveObject(
         metadata.get("uid", ""),
         moment(metadata, "deletionTimestamp"),
         texts(metadata, "finalizers"),
@@ -40,6 +41,9 @@ class Objects:
         self._resources: dict[Kind, Resource | Unseen] = {}
         self._served: dict[tuple[str, str], bool | Unseen] = {}
         self._listed: dict[tuple[Kind, str | None], Unseen] = {}  # what not being in `live` means there
+        self._scopes: dict[
+            tuple[str, str], tuple[str, bool]
+        ] = {}  # by apiVersion and kind: the group, and if namespaced
         self._verdicts: dict[ObjectId, Unseen] = {}
         self.live: dict[ObjectId, LiveObject] = {}
 
@@ -70,9 +74,11 @@ class Objects:
         return None if isinstance(served, Unseen) else not served
 
     def identify(self, api_version: str, kind: str, namespace: str, name: str) -> ObjectId:
-        group = group_of(api_version)
-        resource = self.resource(Kind(group, kind), api_version)
-        return ObjectId(group, kind, namespace if isinstance(resource, Unseen) or resource.namespaced else "", name)
+        if (known := self._scopes.get((api_version, kind))) is None:
+            group = group_of(api_version)
+            resource = self.resource(Kind(group, kind), api_version)
+            known = self._scopes[api_version, kind] = group, isinstance(resource, Unseen) or resource.namespaced
+        return ObjectId(known[0], kind, namespace if known[1] else "", name)
 
     def lookup(self, obj: ObjectId) -> Lookup:
         if found := self.live.get(obj) or self._verdicts.get(obj):
@@ -91,6 +97,16 @@ class Objects:
             found = self._list(resource, kind, namespace, labels=HELMS_OBJECTS, cached=cached)
             self._listed[kind, namespace] = found if isinstance(found, Unseen) else Unseen.ABSENT
             self.live.update(() if isinstance(found, Unseen) else found)
+
+    def read_the_few(self, wanted: Collection[ObjectId]) -> set[ObjectId]:
+        """Reads by name the objects that have few others of their kind beside them, and returns those objects.
+
+        A list would bring the objects of every other release in the namespace too.
+        """
+        counts = Counter(obj.type for obj in wanted)
+        few = {obj for obj in wanted if counts[obj.type] <= FEW}
+        self.confirm(few)
+        return few
 
     def confirm(self, doubted: Collection[ObjectId]) -> None:
         """Reads these again, consistently and whatever their labels."""

@@ -1,11 +1,10 @@
 """Reads pods, Events and nodes, and only for workloads that look unhealthy."""
 
-import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from guardian.collect.reader import FEW, Reader
+from guardian.collect.reader import Reader
 from guardian.health.conditions import condition
 from guardian.health.events import Event, diagnose_claim, latest, read_event, refusal
 from guardian.health.pods import counts, diagnose_pod, unready_since
@@ -20,15 +19,17 @@ from guardian.model.times import MINUTE
 
 PODS = Resource("v1", "Pod", "pods")
 NODES = Resource("v1", "Node", "nodes", namespaced=False)
+_ONE_BY_ONE = 25  # a namespace can hold thousands of pods and Events, so this many are still worth a request each
 _FRESH = 2 * MINUTE
 _LONGEST_RETRY = 20 * MINUTE  # a controller that is still refused says so again within this time
 
 
-def looks_unhealthy(obj: ObjectId, health: Health, *, was_failing: bool) -> bool:
+def looks_unhealthy(obj: ObjectId, health: Health, now: float, *, was_failing: bool = False) -> bool:
+    """Whether a workload's own status gives a reason to read its pods and Events."""
     if not (health.selector or obj.type in (ids.POD, ids.CLAIM)) or (health.finished and not health.failed):
         return False
     # A crash looper is Ready for a moment after each restart.
-    flapped = health.flapped is not None and time.time() - health.flapped < _FRESH
+    flapped = health.flapped is not None and now - health.flapped < _FRESH
     surging = bool(health.rolling or health.stall) and health.wanted > 0
     return health.short or health.suspect or health.failed or surging or flapped or was_failing
 
@@ -52,7 +53,11 @@ def examine(reader: Reader, workloads: Mapping[ObjectId, LiveObject]) -> dict[Ob
         current = [pod for pod in unwell[obj] if live.health.failed or text(pod, "status", "phase") != "Failed"]
         found = [(pod, d) for pod in current if (d := diagnose_pod(pod, own.get(text(pod, "metadata", "uid"), ())))]
         diagnoses = _on_sound_nodes(reader, found) if obj.type == ids.DAEMON_SET else [d for _, d in found]
-        if diagnoses is not None and obj in lacking and (more := _from_events(obj, own.get(live.uid, []))):
+        if (
+            diagnoses is not None
+            and obj in lacking
+            and (more := _from_events(obj, own.get(live.uid, []), reader.api.clock.now()))
+        ):
             diagnoses.append(more)
         if heard is None and not any(diagnosis.fatal for diagnosis in diagnoses or ()):
             diagnoses = None
@@ -82,7 +87,7 @@ def _read_pods(reader: Reader, workloads: Mapping[ObjectId, LiveObject]) -> dict
             for obj in among:
                 del pods[obj]
 
-    if len(selectors) <= FEW:
+    if len(selectors) <= _ONE_BY_ONE:
         for obj, selector in selectors.items():
             read([obj], obj.namespace, selector, "" if selector else named(obj.name))
     else:
@@ -121,11 +126,11 @@ def _lacks_pods(obj: ObjectId, live: LiveObject, pods: list[Json]) -> bool:
     return obj.type in (ids.JOB, ids.CLAIM) and not pods
 
 
-def _from_events(obj: ObjectId, events: list[Event]) -> Diagnosis | None:
+def _from_events(obj: ObjectId, events: list[Event], now: float) -> Diagnosis | None:
     if obj.type == ids.CLAIM:
         return diagnose_claim(events)
     event = latest(events, "FailedCreate", "SuccessfulCreate")
-    refused = event and event.reason == "FailedCreate" and time.time() - event.last < _LONGEST_RETRY
+    refused = event and event.reason == "FailedCreate" and now - event.last < _LONGEST_RETRY
     return refusal(event.message, event.first) if event and refused else None
 
 
@@ -140,7 +145,7 @@ def _read_events(reader: Reader, subjects: Collection[tuple[str, str]]) -> dict[
 
     lists: list[tuple[str | None, str]] = [(namespace, f"involvedObject.uid={uid}") for namespace, uid in subjects]
     for namespace, fields in (
-        lists if len(lists) <= FEW else [(namespace, "") for namespace in reader.namespaces_to_list(events)]
+        lists if len(lists) <= _ONE_BY_ONE else [(namespace, "") for namespace in reader.namespaces_to_list(events)]
     ):
         if isinstance(reader.read(EVENTS, namespace, sort, fields=fields, whole=True), Unseen):
             events.update({name: None for name in events if namespace in (None, name)})

@@ -1,5 +1,6 @@
-"""The reads of one scan. A read that fails gives no items at all, and is written down."""
+"""The reads of one scan or reconcile. A read that fails gives no items at all, and is written down."""
 
+import math
 from collections.abc import Callable, Collection
 from functools import partial
 from typing import TypeVar
@@ -14,9 +15,10 @@ from guardian.model.text import printable
 
 T = TypeVar("T")
 
-# Up to this many things are read one by one. Past it one wider list is cheaper, and keeps the requests bounded.
+# Up to this many things are read one by one. Past that, one list is cheaper.
 FEW = 4
-_MOST_FAILURES = 2  # timeouts or broken connections, before the scan stops asking
+_MOST_NAMESPACES = 100  # past this many, one list of the whole cluster is cheaper than a list for each
+_PROBE_TIMEOUT = 3
 
 
 class Reader:
@@ -32,14 +34,17 @@ class Reader:
         self.api, self.scope, self._progress = api, scope, progress
         self.unknown: dict[str, Gap] = {}
         self.skipped: dict[str, Gap] = {}
-        self._strikes = 0
-        self._last_error: ApiError | None = None
+        # A full scan sets these once it has listed the records. Until then, nothing is worth a list of everything.
+        self.release_count = self.namespace_count = math.inf
+        self._unanswered: dict[str, ApiError] = {}
+        self._outage: ApiError | None = None
 
     def namespaces_to_list(self, namespaces: Collection[str] | None = None) -> list[str | None]:
-        """Where to list, to cover these namespaces or the whole scope. None is the whole cluster."""
+        """Returns where to list, to cover these namespaces or the whole scope. None stands for the whole cluster."""
         if namespaces is None:
             return list(self.scope.namespaces) or [None]
-        return [*sorted(namespaces)] if self.scope.namespaces or len(namespaces) <= FEW else [None]
+        few = len(namespaces) <= max(FEW, min(self.namespace_count / 4, _MOST_NAMESPACES))
+        return [*sorted(namespaces)] if self.scope.namespaces or few else [None]
 
     def read(
         self,
@@ -54,6 +59,7 @@ class Reader:
         cached: bool = False,
         reusable: bool = False,
     ) -> list[T] | Unseen:
+        """Lists a kind, and returns the digest of each item. A `reusable` digest depends on the item alone."""
         namespace = namespace if resource.namespaced else None
         what = (what or str(resource)) + (f" in {namespace}" if namespace else "")
         outside = bool(self.scope.namespaces) and namespace not in self.scope.namespaces
@@ -61,7 +67,6 @@ class Reader:
         def afresh(text: Text) -> T | None:
             return digest(text.item())
 
-        # Reusable means that the digest depends on the object alone.
         each = self._digests.reusing((resource, namespace, labels), digest) if reusable and self._digests else afresh
         items = partial(self.api.items, labels=labels, fields=fields, whole=whole, cached=cached, timeout=self._timeout)
 
@@ -71,15 +76,26 @@ class Reader:
         return self.attempt(what, request, outside=outside)
 
     def attempt(self, what: str, request: Callable[[], T], *, outside: bool = False) -> T | Unseen:
+        """Makes the request, unless the same one got no answer before, or the whole server is away."""
         self._progress(what)
-        try:
-            if self._last_error and self._strikes >= _MOST_FAILURES:
-                raise self._last_error.with_traceback(None)
-            return request()
-        except ApiError as error:
+        error = self._outage or self._unanswered.get(what)
+        if error is None:
+            try:
+                return request()
+            except ApiError as failure:
+                error = failure
             if isinstance(error, Unreachable | Unauthorized):
-                self._strikes += 1
-                self._last_error = error
-            skip = outside and isinstance(error, Forbidden)
-            (self.skipped if skip else self.unknown)[what] = Gap(printable(what, 300), str(error))
-            return Unseen.SKIPPED if skip else Unseen.UNKNOWN
+                self._unanswered[what] = error
+                # One slow kind says nothing about the others, so ask the server something that costs it nothing.
+                if len(self._unanswered) > 1 and not self._server_answers():
+                    self._outage = error
+        skip = outside and isinstance(error, Forbidden)
+        (self.skipped if skip else self.unknown)[what] = Gap(printable(what, 300), str(error))
+        return Unseen.SKIPPED if skip else Unseen.UNKNOWN
+
+    def _server_answers(self) -> bool:
+        try:
+            self.api.get("/version", timeout=min(self._timeout, _PROBE_TIMEOUT))
+        except ApiError as error:
+            return not isinstance(error, Unreachable | Unauthorized)
+        return True

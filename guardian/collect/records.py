@@ -1,7 +1,7 @@
 """Reads Helm's records: the metadata of all of them, and the bodies of the few that speak for a release."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -39,13 +39,13 @@ def list_records(reader: Reader, only: Collection[ReleaseId] | None, *, cached: 
     index = RecordIndex()
     for driver in DRIVERS:
         grouped: dict[ReleaseId, list[Record]] = defaultdict(list)
-        for namespace in reader.namespaces_to_list(None if only is None else {release.namespace for release in only}):
+        for namespace, labels in _lists(reader, only):
             headers = reader.read(
                 RECORDS[driver],
                 namespace,
                 partial(read_header, driver=driver, brief=cached),
                 what=f"Helm's records ({RECORDS[driver]})",
-                labels=_selector(reader, only),
+                labels=labels,
                 cached=cached,
                 reusable=cached,
             )
@@ -65,7 +65,7 @@ def list_records(reader: Reader, only: Collection[ReleaseId] | None, *, cached: 
 
 def find_last_deployed(records: tuple[Record, ...], memory: Memory | None) -> Record | None:
     """In mid-upgrade and after a failed rollback no record says `deployed`; then memory or `superseded` tells."""
-    remembered = memory.deployed_uid if memory else ""
+    remembered = memory.observed.deployed_uid if memory else ""
     for fits in (
         lambda record: record.status == "deployed",
         lambda record: record.uid == remembered,
@@ -109,9 +109,8 @@ class Bodies:
             read = partial(reader.read, RECORDS[driver], digest=take, whole=True, what="the bodies of Helm's records")
             bulk = {r.release for r in wanted.values() if r.driver == driver and r.status != "superseded"}
             if len(bulk) > FEW:
-                labels = _selector(reader, bulk) + ",status!=superseded"
-                for namespace in reader.namespaces_to_list({release.namespace for release in bulk}):
-                    if isinstance(read(namespace, labels=labels, cached=cached), Unseen):
+                for namespace, labels in _lists(reader, bulk):
+                    if isinstance(read(namespace, labels=f"{labels},status!=superseded", cached=cached), Unseen):
                         failed.update(r.release for r in wanted.values() if namespace in (None, r.release.namespace))
             for record in [r for r in wanted.values() if r.driver == driver and r.release not in failed]:
                 if isinstance(read(record.release.namespace, fields=named(record.name)), Unseen):
@@ -119,6 +118,21 @@ class Bodies:
         return failed
 
 
-def _selector(reader: Reader, only: Collection[ReleaseId] | None) -> str:
-    names = {release.name for release in only} if only else {reader.scope.name} - {""}
-    return f"owner=helm,name in ({','.join(sorted(names))})" if 0 < len(names) <= _MOST_NAMES else "owner=helm"
+def _lists(reader: Reader, only: Collection[ReleaseId] | None) -> Iterator[tuple[str | None, str]]:
+    """Yields the namespace and the label selector of each list that it takes to cover these releases, or all."""
+    if only is None:
+        name = reader.scope.name
+        for namespace in reader.namespaces_to_list():
+            yield namespace, f"owner=helm,name in ({name})" if name else "owner=helm"
+        return
+    by_namespace: dict[str | None, set[str]] = defaultdict(set)
+    for release in only:
+        by_namespace[release.namespace].add(release.name)
+        by_namespace[None].add(release.name)
+    for namespace in reader.namespaces_to_list({release.namespace for release in only}):
+        names = sorted(by_namespace[namespace])
+        if len(names) > _MOST_NAMES and len(only) > reader.release_count / 2:
+            yield namespace, "owner=helm"
+            continue
+        for start in range(0, len(names), _MOST_NAMES):
+            yield namespace, f"owner=helm,name in ({','.join(names[start : start + _MOST_NAMES])})"

@@ -1,53 +1,65 @@
-"""One round of a look: survey cheaply, then confirm whatever would accuse someone."""
+"""One round of reading: survey cheaply, then confirm whatever would accuse someone."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
-from guardian.collect.managers import k3s_releases, manager_of
-from guardian.collect.objects import Objects, read_namespaces
+from guardian.collect.managers import k3s_releases, may_have_another_manager
+from guardian.collect.objects import NamespaceLookup, Objects, read_namespaces
 from guardian.collect.pods import examine, looks_unhealthy
-from guardian.collect.reader import Reader
+from guardian.collect.reader import FEW, Reader
 from guardian.collect.records import Bodies, RecordIndex, find_last_deployed, list_records
+from guardian.collect.wanted import Wanted, what_to_read
 from guardian.kube.api import Resource
 from guardian.kube.discovery import Discovery
 from guardian.model import ids
-from guardian.model.attempt import Act
 from guardian.model.checks import Check
 from guardian.model.ids import Kind, ObjectId, ReleaseId
 from guardian.model.memory import Memory
-from guardian.model.record import LEAVING, Body, DeclaredObject, Record
+from guardian.model.record import LEAVING, Record
 from guardian.model.snapshot import LiveObject, ReleaseView, Unseen
 
 _ORPHAN_KINDS = (ids.DEPLOYMENT, ids.STATEFUL_SET, ids.DAEMON_SET, ids.CRON_JOB, ids.SERVICE)
 
 
 class Round:
+    """Reads `only` these releases consistently, or surveys the whole scope from the API server's cache."""
+
     def __init__(
         self, reader: Reader, bodies: Bodies, memories: Mapping[ReleaseId, Memory], only: Collection[ReleaseId] | None
     ) -> None:
         self._reader, self._bodies, self._memories, self._only = reader, bodies, memories, only
-        self._cached = only is None
+        self._is_scan = only is None
         self._objects = Objects(reader, None)
-        self._wanted: dict[ReleaseId, set[ObjectId]] = defaultdict(set)
+        self._wanted: dict[ReleaseId, Wanted] = {}
         self.index = RecordIndex()
         self.views: dict[ReleaseId, ReleaseView] = {}
-        self.moving: set[ReleaseId] = set()
+        self.unchanged: dict[ReleaseId, ReleaseView] = {}  # quiet releases that are as they were; not in `views`
+        self.moving: set[ReleaseId] = set()  # their records changed during the round
 
-    def run(self, expected: Collection[ReleaseId], discover: Callable[[], Discovery | None]) -> None:
-        self.index = list_records(self._reader, self._only, cached=self._cached)
-        releases = {*self.index.found, *self._memories, *expected} if self._only is None else self._only
+    def run(
+        self,
+        expected: Collection[ReleaseId],
+        discover: Callable[[], Discovery | None],
+        quiet: Mapping[ReleaseId, ReleaseView],
+    ) -> None:
+        """`quiet` has the earlier views that need no new verdict if nothing in them has changed."""
+        found = self._list_records()
+        self.unchanged = {release: view for release, view in quiet.items() if found.get(release) == view.records}
+        releases = {*found, *self._memories, *expected} - self.unchanged.keys() if self._only is None else self._only
         self.views = {release: ReleaseView(release) for release in releases if self._reader.scope.covers(release)}
-        if not (self.index.listed or self.index.found):
+        if not (self.index.listed or found):
             return
         self._read_bodies()
-        # After the records, so that a CRD which Helm installed before writing a record is known.
+        # Discovery comes after the records, so that it knows a CRD which Helm installed before writing a record.
         discovery = discover()
         self._objects = Objects(self._reader, discovery)
         k3s = k3s_releases(self._reader, discovery)
         for view in self._known():
             self._declare(view, k3s)
         self._survey()
+        for release in self._changed_after_all(k3s):
+            self._declare(self.unchanged.pop(release), k3s)
         self._find_orphans()
         self._confirm()
         for release in self.moving:
@@ -60,169 +72,190 @@ class Round:
     def _known(self) -> list[ReleaseView]:
         return [view for view in self.views.values() if view.known and view.release not in self.moving]
 
-    def _memory(self, release: ReleaseId) -> Memory:
-        return self._memories.get(release) or Memory(release)
-
-    def _read_bodies(self) -> None:
-        speaking: dict[ReleaseId, tuple[Record, Record | None]] = {}
-        for release in self.views:
-            memory = self._memories.get(release)
-            records = self.index.of(release, memory.driver if memory else None)
-            if records:
-                speaking[release] = records[-1], find_last_deployed(records, memory)
-            elif records is not None:
-                self.views[release] = ReleaseView(release, known=True)
-        wanted = [record for pair in speaking.values() for record in pair if record]
-        failed = self._bodies.fetch(self._reader, wanted, cached=self._cached)
-        for release, (newest, last_deployed) in speaking.items():
-            body, last_deployed_body = self._bodies.of(newest), self._bodies.of(last_deployed)
-            known = body is not None and (last_deployed is None or last_deployed_body is not None)
-            if release not in failed and (not known or newest.labels is None):
-                self.moving.add(release)
-            self.views[release] = ReleaseView(
-                release, known, self.index.found[release], body, last_deployed, last_deployed_body
-            )
-
-    def _declare(self, view: ReleaseView, k3s: set[ReleaseId] | None) -> None:
-        release, objects = view.release, self._objects
-
-        def identify(obj: DeclaredObject, body: Body) -> ObjectId:
-            namespace = obj.namespace or body.namespace or release.namespace
-            return objects.identify(obj.api_version, obj.kind, namespace, obj.name)
-
-        def declared(body: Body | None) -> dict[ObjectId, DeclaredObject]:
-            return {identify(obj, body): obj for obj in body.objects} if body else {}
-
-        newest = declared(view.body)
-        last_deployed = newest if view.last_deployed_body is view.body else declared(view.last_deployed_body)
-        hooks = {identify(hook.object, view.body): hook for hook in view.body.hooks} if view.body else {}
-        apis = {api: objects.unserved(*api) for api in {(obj.api_version, obj.kind) for obj in newest.values()}}
-        wanted = self._wanted[release]
-        wanted.update(newest, last_deployed)
-        wanted.update(ObjectId(*ids.SERVICE_ACCOUNT, o.namespace, d.account) for o, d in newest.items() if d.account)
-        if view.status != "deployed":
-            wanted.update(obj for obj, hook in hooks.items() if hook.started and obj.name)
-        memory = self._memory(release)
-        namespaces = (attempt.object for attempt in memory.attempts if attempt.act is Act.DELETE_NAMESPACE)
-        for namespace in (namespace for namespace in namespaces if namespace.name != release.namespace):
-            objects.resource(ids.NAMESPACE)
-            wanted.add(namespace)
-        # Looking for what is known to be gone is worth its requests only when someone asks about this release.
-        if view.last_deployed is None and (not memory.removal or self._reader.scope.name):
-            for remembered in memory.objects:
-                objects.resource(remembered.id.type, remembered.api_version)
-                wanted.add(remembered.id)
-        self.views[release] = replace(
-            view,
-            declared=newest,
-            last_deployed_declared=last_deployed,
-            hooks=hooks,
-            unserved={api: unserved for api, unserved in apis.items() if unserved is not False},
-            manager=manager_of(release, view.records[-1] if view.records else None, view.body, k3s),
-        )
-
-    def _survey(self) -> None:
-        namespaces: dict[Kind, set[str]] = defaultdict(set)
-        for wanted in self._wanted.values():
-            for obj in wanted:
-                namespaces[obj.type].add(obj.namespace)
-        scope = self._reader.scope
-        # Where orphans could be: everywhere in a full scan, else beside the releases that have no records.
-        searched = set(scope.namespaces) if self._cached else {self._target(v).namespace for v in self._recordless()}
-        if self._cached or searched:
-            for kind in {*_ORPHAN_KINDS, *namespaces}:
-                namespaces[kind] |= searched
-        for kind, names in namespaces.items():
-            to_list = self._reader.namespaces_to_list(None if self._cached and not scope.namespaces else names - {""})
-            self._objects.survey(kind, to_list, cached=self._cached)
-
     def _recordless(self) -> list[ReleaseView]:
         return [view for view in self._known() if not view.records]
 
+    def _list_records(self) -> dict[ReleaseId, tuple[Record, ...]]:
+        self.index = list_records(self._reader, self._only, cached=self._is_scan)
+        if self._is_scan:
+            self._reader.release_count = len(self.index.found)
+            self._reader.namespace_count = len({release.namespace for release in self.index.found})
+        return self.index.found
+
+    def _read_bodies(self) -> None:
+        current: dict[ReleaseId, tuple[Record, Record | None]] = {}
+        for release in self.views:
+            memory = self._memories.get(release)
+            records = self.index.of(release, memory.observed.driver if memory else None)
+            if records:
+                current[release] = records[-1], find_last_deployed(records, memory)
+            elif records is not None:
+                self.views[release] = ReleaseView(release, known=True)
+        wanted = [record for pair in current.values() for record in pair if record]
+        failed = self._bodies.fetch(self._reader, wanted, cached=self._is_scan)
+        for release, (newest, deployed) in current.items():
+            body, deployed_body = self._bodies.of(newest), self._bodies.of(deployed)
+            known = body is not None and (deployed is None or deployed_body is not None)
+            if release not in failed and (not known or newest.labels is None):
+                self.moving.add(release)
+            self.views[release] = ReleaseView(release, known, self.index.found[release], body, deployed, deployed_body)
+
+    def _declare(self, view: ReleaseView, k3s: set[ReleaseId] | None) -> None:
+        self.views[view.release] = view
+        memory, by_name = self._memories.get(view.release), bool(self._reader.scope.name)
+        self._wanted[view.release] = what_to_read(view, memory, self._objects, k3s, asked_by_name=by_name)
+
+    def _survey(self) -> None:
+        scope, objects = self._reader.scope, self._objects
+        wanted = {obj for each in self._wanted.values() for obj in each.objects}
+        # Orphans can be anywhere in a full scan, and otherwise only beside a release that has no records.
+        searched = set(scope.namespaces) if self._is_scan else {self._target(v).namespace for v in self._recordless()}
+        if not (self._is_scan or searched) and len(self._wanted) <= FEW:
+            wanted -= objects.read_the_few(wanted)
+        places = {obj[:3] for obj in wanted} | {obj[:3] for view in self.unchanged.values() for obj in view.objects}
+        namespaces: dict[Kind, set[str]] = defaultdict(set)
+        for group, kind_name, namespace in places:
+            namespaces[Kind(group, kind_name)].add(namespace)
+        if self._is_scan or searched:
+            for kind in {*_ORPHAN_KINDS, *namespaces}:
+                namespaces[kind] |= searched
+        for kind, names in namespaces.items():
+            everywhere = self._is_scan and not scope.namespaces
+            objects.survey(
+                kind, self._reader.namespaces_to_list(None if everywhere else names - {""}), cached=self._is_scan
+            )
+
+    def _changed_after_all(self, k3s: set[ReleaseId] | None) -> list[ReleaseId]:
+        """Returns the quiet releases whose records are the same, but whose objects, APIs or manager may not be."""
+        apis = {declared[:2] for view in self.unchanged.values() for declared in view.declared.values()}
+        if any(self._objects.unserved(*api) is not False for api in apis):
+            return list(self.unchanged)
+        live = self._objects.live.items()
+        return [
+            release
+            for release, view in self.unchanged.items()
+            if not view.objects.items() <= live or may_have_another_manager(view, k3s)
+        ]
+
     def _target(self, view: ReleaseView) -> ReleaseId:
-        """The release as its objects' annotations name it."""
-        namespace = (view.body and view.body.namespace) or self._memory(view.release).target_namespace
+        """Returns the release as its objects' annotations name it."""
+        namespace = view.body and view.body.namespace
+        if not namespace and (memory := self._memories.get(view.release)):
+            namespace = memory.observed.target_namespace
         return ReleaseId(namespace or view.release.namespace, view.release.name)
 
     def _find_orphans(self) -> None:
-        scope = self._reader.scope
-        claimed = {self._target(view) for view in self.views.values() if view.records}
+        if not (self._is_scan or self._recordless()):
+            return
+        scope, recorded = self._reader.scope, [v for v in (*self.views.values(), *self.unchanged.values()) if v.records]
+        claimed = {None, *map(self._target, recorded)}
         # A record that was not read could be for any namespace.
-        unread = {v.release.name for v in self.views.values() if v.records and (not v.body or v.body.problem)}
-        homes = {ReleaseId(m.target_namespace, r.name): r for r, m in self._memories.items() if m.target_namespace}
+        unread = {view.release.name for view in recorded if not view.body or view.body.problem}
+        homes = {
+            ReleaseId(target, release.name): release
+            for release, memory in self._memories.items()
+            if (target := memory.observed.target_namespace) not in ("", release.namespace)
+        }
         for obj, live in self._objects.live.items():
             owner = live.owner
-            if owner is None or owner in claimed or owner.name in unread or not obj.namespace or live.deleting:
+            if owner in claimed or owner is None or owner.name in unread or not obj.namespace or live.deleting:
                 continue
             release = homes.get(owner, owner)
             if release not in self.views:
-                unseen = not self._cached or (scope.namespaces and live.flux)
-                if unseen or not (release.valid and scope.covers(release)) or self.index.of(release) != ():
+                out_of_sight = not self._is_scan or (scope.namespaces and live.flux)
+                if out_of_sight or not (release.valid and scope.covers(release)) or self.index.of(release) != ():
                     continue
                 self.views[release] = ReleaseView(release, known=True)
-            if not self.views[release].records:
-                self._wanted[release].add(obj)
+                self._wanted[release] = Wanted(set())
+            if self.views[release].known and not self.views[release].records:
+                self._wanted[release].objects.add(obj)
 
     def _confirm(self) -> None:
         objects, doubted, suspects = self._objects, set(), set()
         for view in self._known():
             memory = self._memories.get(view.release)
-            uids = {obj.id: obj.uid for obj in memory.objects} if memory else {}
-            missed = {f.object for f in memory.findings if f.check is Check.OBJECT_MISSING} if memory else set()
-            odd = [
-                obj
-                for obj in self._wanted[view.release]
-                if (seen := objects.lookup(obj)) is Unseen.ABSENT
-                or obj in missed  # a stale cache would bring it back
-                or (isinstance(seen, LiveObject) and (seen.deleting or (uids.get(obj) or seen.uid) != seen.uid))
-            ]
+            odd = self._odd_objects(view, memory)
             doubted.update(odd)
-            if odd or view.unserved or self._surprises(view, memory):
+            if odd or self._wanted[view.release].unserved or _surprises(view, memory):
                 suspects.add(view.release)
         objects.confirm(doubted)
         objects.live.update(examine(self._reader, self._unhealthy()))
-        namespaces = read_namespaces(self._reader, {v.release.namespace for v in self._known()}) if self.views else {}
+        names = {view.release.namespace for view in self._known()} | {release.namespace for release in self.unchanged}
+        namespaces = read_namespaces(self._reader, names)
         if suspects:
             self._read_records_again(suspects)
-        # An orphan must have been there at a moment when its records were not: so once more, after the records.
-        objects.confirm([o for v in self._recordless() for o in self._wanted[v.release] if o in objects.live])
-        for view in self._known():
-            namespace, labels = namespaces[view.release.namespace]
-            lookups = {obj: objects.lookup(obj) for obj in self._wanted[view.release]}
-            self.views[view.release] = replace(
-                view, objects=lookups, namespace=namespace, namespace_labels=labels, searched=objects.searched
-            )
+        # An orphan must have been there at a moment when its records were not, so it is read again after the records.
+        objects.confirm([o for v in self._recordless() for o in self._wanted[v.release].objects if o in objects.live])
+        self._complete_views(namespaces)
+
+    def _odd_objects(self, view: ReleaseView, memory: Memory | None) -> list[ObjectId]:
+        """Returns the objects that the survey shows as missing, going or replaced."""
+        uids = {obj.id: obj.uid for obj in memory.observed.objects} if memory else {}
+        missed = {f.object for f in memory.findings if f.check is Check.OBJECT_MISSING} if memory else set()
+        return [
+            obj
+            for obj in self._wanted[view.release].objects
+            if (seen := self._objects.lookup(obj)) is Unseen.ABSENT
+            or obj in missed  # a stale cache would bring it back
+            or (isinstance(seen, LiveObject) and (seen.deleting or (uids.get(obj) or seen.uid) != seen.uid))
+        ]
 
     def _unhealthy(self) -> dict[ObjectId, LiveObject]:
-        unhealthy = {}
+        unhealthy, now = {}, self._reader.api.clock.now()
         for view in self._known():
-            memory = self._memories.get(view.release)
-            for obj in (
-                *view.hooks,
-                *(() if view.status in LEAVING else {**view.last_deployed_declared, **view.declared}),
-            ):
-                seen = self._objects.live.get(obj) if obj in self._wanted[view.release] else None
+            memory, wanted = self._memories.get(view.release), self._wanted[view.release]
+            declared = () if view.status in LEAVING else {**wanted.last_deployed_declared, **wanted.declared}
+            for obj in (*wanted.hooks, *declared):
+                seen = self._objects.live.get(obj) if obj in wanted.objects else None
                 if seen and seen.health and not seen.deleting:
                     was_failing = bool(memory and memory.finding(Check.WORKLOAD_FAILING, obj))
-                    if looks_unhealthy(obj, seen.health, was_failing=was_failing):
+                    if looks_unhealthy(obj, seen.health, now, was_failing=was_failing):
                         unhealthy[obj] = seen
         return unhealthy
-
-    def _surprises(self, view: ReleaseView, memory: Memory | None) -> bool:
-        """Whether the records say something that a stale cache, or a passing moment of Helm's work, could explain."""
-        if not view.records:
-            return not (memory and memory.removal)
-        changed = memory and (
-            memory.record_uid != view.records[-1].uid or memory.status != view.status or memory.removal
-        )
-        return bool(changed) or view.status != "deployed"
 
     def _read_records_again(self, suspects: set[ReleaseId]) -> None:
         again = list_records(self._reader, suspects, cached=False)
         for release in suspects:
-            view = self.views[release]
-            now = again.of(release, view.records[-1].driver if view.records else self._memory(release).driver)
+            view, memory = self.views[release], self._memories.get(release)
+            remembered = memory.observed.driver if memory else None
+            now = again.of(release, view.records[-1].driver if view.records else remembered)
             if now is None:
                 self.views[release] = replace(view, known=False)
             elif {(r.uid, r.resource_version) for r in now} != {(r.uid, r.resource_version) for r in view.records}:
                 self.moving.add(release)
+
+    def _complete_views(self, namespaces: Mapping[str, NamespaceLookup]) -> None:
+        lookup, searched = self._objects.lookup, self._objects.searched
+        for view in self._known():
+            wanted, (namespace, labels) = self._wanted[view.release], namespaces[view.release.namespace]
+            self.views[view.release] = ReleaseView(
+                view.release,
+                known=True,
+                records=view.records,
+                body=view.body,
+                last_deployed=view.last_deployed,
+                last_deployed_body=view.last_deployed_body,
+                declared=wanted.declared,
+                last_deployed_declared=wanted.last_deployed_declared,
+                hooks=wanted.hooks,
+                objects={obj: lookup(obj) for obj in wanted.objects},
+                searched=searched,
+                unserved=wanted.unserved,
+                namespace=namespace,
+                namespace_labels=labels,
+                manager=wanted.manager,
+            )
+        for release, view in list(self.unchanged.items()):
+            namespace, labels = namespaces[release.namespace]
+            if (namespace, labels) != (view.namespace, view.namespace_labels):
+                self.views[release] = replace(self.unchanged.pop(release), namespace=namespace, namespace_labels=labels)
+
+
+def _surprises(view: ReleaseView, memory: Memory | None) -> bool:
+    """Whether the records say something that a stale cache, or a passing moment of Helm's work, could explain."""
+    if not view.records:
+        return not (memory and memory.lifecycle.removal)
+    if view.status != "deployed" or memory is None:
+        return view.status != "deployed"
+    same_record = (memory.observed.record_uid, memory.observed.status) == (view.records[-1].uid, view.status)
+    return not same_record or memory.lifecycle.removal is not None

@@ -1,4 +1,4 @@
-"""One look at the cluster, in as many rounds as it takes for the releases to hold still."""
+"""Reads the cluster into a snapshot, in as many rounds as it takes for the releases to hold still."""
 
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
@@ -19,48 +19,53 @@ _RECENT = 10
 
 
 class Collector:
-    def __init__(self, api: Api, scope: Scope, progress: Callable[[str], None] = lambda what: None) -> None:
-        self.api, self.scope, self._progress = api, scope, progress
+    def __init__(
+        self,
+        api: Api,
+        scope: Scope,
+        progress: Callable[[str], None] = lambda what: None,
+        digests: Digests | None = None,
+    ) -> None:
+        """`digests` are worth their memory only to someone who scans again."""
+        self._api, self.scope, self._progress, self._digests = api, scope, progress, digests
         self._bodies = Bodies()
-        self.digests: Digests | None = None  # worth their memory only to someone who scans again
         self._discovery: Discovery | None = None
         self.resources: dict[Kind, Resource] = {}  # of the kinds that were looked at
 
     def collect(
         self,
         memories: Mapping[ReleaseId, Memory],
-        expected: Collection[ReleaseId] = (),
-        only: Collection[ReleaseId] | None = None,
+        expected: Collection[ReleaseId],
+        only: Collection[ReleaseId] | None,
+        quiet: Mapping[ReleaseId, ReleaseView],
     ) -> Snapshot:
-        """The whole scope, or `only` these releases."""
-        reader = Reader(self.api, self.scope, self._progress, digests=self.digests)
+        """Reads the whole scope, or `only` these releases. It leaves out each `quiet` view that still holds."""
+        reader = Reader(self._api, self.scope, self._progress, digests=self._digests)
         first = Round(reader, self._bodies, memories, only)
-        first.run(expected, partial(self._discover, reader, reuse=only is not None))
+        first.run(expected, partial(self._discover, reader, reuse=only is not None), quiet)
         self.resources.update(first.resources)
         views, moving = first.views, first.moving
         for _ in range(_ROUNDS - 1):
             if moving:
                 again = Round(reader, self._bodies, memories, moving)
-                again.run((), partial(self._discover, reader, reuse=True))
+                again.run((), partial(self._discover, reader, reuse=True), {})
                 views.update(again.views)
                 moving = again.moving
         if only is None and first.index.listed:
             self._bodies.keep_only(first.index.found)
         if reader.unknown:
             self._discovery = None  # a kind may have gone
-        gaps = tuple(reader.unknown.values()), tuple(reader.skipped.values())
-        unsettled = frozenset(release for release, view in views.items() if not view.complete)
-        return Snapshot(views, *gaps, first.index.listed, unsettled)
+        return Snapshot(views, tuple(reader.unknown.values()), tuple(reader.skipped.values()), first.index.listed)
 
     def recent_bodies(self, view: ReleaseView) -> dict[int, Body]:
         """Of its newest records, by revision."""
         bodies, records = Bodies(), view.records[-_RECENT:]
-        bodies.fetch(Reader(self.api, self.scope, self._progress), records, cached=False)
+        bodies.fetch(Reader(self._api, self.scope, self._progress), records, cached=False)
         return {record.revision: body for record in records if (body := bodies.of(record))}
 
     def _discover(self, reader: Reader, *, reuse: bool) -> Discovery | None:
         if reuse and (known := self._discovery) and not known.has_asked:
             return known
-        found = reader.attempt("the list of APIs", lambda: Discovery(self.api))
+        found = reader.attempt("the list of APIs", lambda: Discovery(self._api))
         discovery = self._discovery = None if isinstance(found, Unseen) else found
         return discovery

@@ -1,118 +1,111 @@
-"""The leader's work: full scans on a schedule, and a look at whatever an event or a timer touches."""
+"""The leader's workers. They take releases from the work queue, reconcile them, and requeue them."""
 
-import threading
-import time
-from collections.abc import Callable, Collection
-from datetime import UTC, datetime
+import math
+from collections.abc import Callable, Iterable
+from functools import partial
 
-from apscheduler.schedulers.background import BackgroundScheduler
-
-from guardian.daemon.config import Config
-from guardian.daemon.logs import log
-from guardian.daemon.loops import Backoff, Heartbeats, keep_running, surviving
-from guardian.daemon.repairer import Repairer
-from guardian.daemon.triggers import Triggers
-from guardian.daemon.workqueue import WorkQueue
-from guardian.engine.backups import Backups
-from guardian.engine.judge import next_change
-from guardian.engine.reconciler import Reconciler
+from guardian.daemon.loops import Loops, surviving
+from guardian.daemon.workqueue import Priority, WorkQueue
+from guardian.engine.reconciler import Reading, Reconciler, Requeue
 from guardian.model.ids import ReleaseId
-from guardian.model.snapshot import Snapshot
+from guardian.model.snapshot import ReleaseView
 
-_GATHER = 0.5  # watches that break together heal together, and one scan serves them all
-_LOOKERS = 4  # so that a read which hangs for one release does not hold up the others
-_FIRST_RETRY = 1.0
+BATCH = 50
+# Two workers take only urgent work, so that no number of slow status changes and retries can delay a deletion.
+WORKERS = (Priority.URGENT, Priority.URGENT, Priority.ROUTINE, Priority.ROUTINE)
+_FAILED = Requeue(failed=True)
 
 
 class Controller:
     def __init__(
-        self, reconciler: Reconciler, config: Config, leading: Callable[[], bool], heartbeats: Heartbeats
+        self,
+        queue: WorkQueue,
+        reconciler: Reconciler,
+        *,
+        leading: Callable[[], bool],
+        scan_interval: float,
+        follow: Callable[[ReleaseId], None],
+        keep_backup: Callable[[ReleaseId], None],
+        start_repairs: Callable[[list[ReleaseId]], None],
     ) -> None:
-        self.reconciler, self._interval, self._leading, self._heartbeats = (
-            reconciler,
-            config.interval,
-            leading,
-            heartbeats,
-        )
-        self._scan_wanted, self._scan_backoff = threading.Event(), Backoff(_FIRST_RETRY, min(config.interval, 15))
-        self._retries: dict[ReleaseId, float] = {}
-        self.queue = WorkQueue()
-        self.triggers = Triggers(reconciler, self.queue, self.request_scan)
-        self.backups = Backups(reconciler, config.backup_budget, owns_the_store=True)
-        self._repairer = Repairer(reconciler, leading, config.own_release, self.queue)
-        self.scans = {"complete": 0, "incomplete": 0, "failed": 0}
-        self.last_scan_at: float | None = None
-        self.scan_seconds = 0.0
+        """`follow` and `keep_backup` are called after a verdict, while the release is held."""
+        self._queue, self._reconciler, self._leading, self._scan_interval = queue, reconciler, leading, scan_interval
+        self._follow, self._keep_backup, self._start_repairs = follow, keep_backup, start_repairs
 
-    def start(self, stopped: threading.Event) -> None:
-        # The job only raises a flag: APScheduler drops a run that is late, or that is due during another.
-        scheduler = BackgroundScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None, "coalesce": True})
-        scheduler.add_job(self.request_scan, "interval", seconds=self._interval, start_date=datetime.now(UTC))
-        scheduler.start()
-        self._repairer.start(stopped)
-        keep_running("the scan", lambda: self._scan(stopped), stopped)
-        for _ in range(_LOOKERS):
-            keep_running("a look after an event", self._follow_up, stopped)
+    def start(self, loops: Loops) -> None:
+        for lowest in WORKERS:
+            loops.start("reconciling", partial(self.work, lowest, timeout=5))
 
-    def request_scan(self) -> None:
-        self._scan_wanted.set()
+    def work(self, lowest: Priority = Priority.ROUTINE, timeout: float = 0) -> None:
+        """Reconciles one batch. A standby only empties the queue, since a new leader begins with a full scan."""
+        with self._queue.take(BATCH, timeout, lowest) as batch:
+            if batch and self._leading():
+                self.requeue(self._reconcile(batch))
 
-    def _scan(self, stopped: threading.Event) -> None:
-        self._scan_wanted.wait()
-        stopped.wait(_GATHER if self.last_scan_at else 0)
-        self._scan_wanted.clear()
-        if not self._leading():
-            return
-        began, gaps = time.monotonic(), self.reconciler.last_scan.unknown
-        with self._heartbeats.working("the scan"):
-            snapshot = self._reconcile()
-        for gap in snapshot.unknown:
-            if gap not in gaps:
-                log("warning", f"cannot read {gap.what}: {gap.reason}")
-        self.scans["failed" if not snapshot.listed else "incomplete" if snapshot.unknown else "complete"] += 1
-        if snapshot.listed:
-            self.last_scan_at, self.scan_seconds = time.time(), time.monotonic() - began
-            self._scan_backoff.succeed()
-        else:
-            stopped.wait(self._scan_backoff.fail())
-            self.request_scan()
+    def refresh(self, release: ReleaseId) -> ReleaseView:
+        """Reconciles the release now, for the repair that is at work on it. Returns what was read."""
+        with self._queue.hold(release):
+            reading = self._reconciler.read([release])
+            self.requeue({release: self._publish(reading, release)}, may_repair=False)
+        return reading.snapshot.views[release]
 
-    def _follow_up(self) -> None:
-        with self.queue.taking(1) as due, self._heartbeats.working("a look after an event"):
-            if due and self._leading():
-                self._reconcile(due)
-            self.reconciler.cache.flush()
+    def scan(self, lacking_backups: Iterable[ReleaseId], progress: Callable[[], None]) -> Reading:
+        """Reads the whole scope in bulk, and then reconciles each release that no worker has held meanwhile."""
+        with self._queue.scanning():
+            reading, results = self._reconciler.read(), {}
+            snapshot = reading.snapshot
+            # A release that looks broken goes first, so that its alert does not wait for thousands of sound ones.
+            for release in sorted(snapshot.views, key=lambda release: snapshot.views[release].looks_sound):
+                progress()
+                with self._queue.claim(release) as claimed:
+                    if claimed:
+                        results[release] = self._publish(reading, release)
+            self._reconciler.finish_scan(reading)
+            if not snapshot.listed:  # the scan as a whole is tried again
+                return reading
+            # Repairs begin only now, so that haltAbove counts all that the scan found.
+            self.requeue(results)
+            for release in {*results, *lacking_backups}:
+                progress()
+                with self._queue.claim(release) as claimed:
+                    if claimed and not self._backed_up(release):
+                        self.requeue({release: _FAILED})
+        return reading
 
-    def _reconcile(self, only: Collection[ReleaseId] | None = None) -> Snapshot:
-        began, snapshot = time.time(), self.reconciler.reconcile(only)
-        if self._leading():
-            self._after(snapshot, began, whole=only is None)
-        return snapshot
+    def requeue(self, results: dict[ReleaseId, Requeue], *, may_repair: bool = True) -> None:
+        """This is the one place that decides when a release is reconciled again."""
+        for release, result in results.items():
+            if result.after < math.inf:
+                self._queue.add([release], result.after)
+            if result.failed:  # once retries are as far apart as scans, the scans are enough
+                self._queue.retry(release, give_up_at=self._scan_interval)
+            elif may_repair and not result.repair:  # a repair that is due may yet fail
+                self._queue.forget(release)
+        if may_repair:
+            self._start_repairs([release for release, result in results.items() if result.repair])
 
-    def _after(self, snapshot: Snapshot, began: float, *, whole: bool) -> None:
-        sure = whole and snapshot.listed
-        self.triggers.follow((self.reconciler.views if sure else snapshot.views).values(), only=sure)
-        now = time.time()
-        for release in snapshot.views:
-            # A timer may have run out during the look. One past the next scan is worked out again then.
-            wait = next_change(self.reconciler.cache.get(release), self.reconciler.rules, began) - now
-            if wait < 2 * self._interval:
-                self.queue.add([release], wait)
-        self._repairer.consider(snapshot.views)
-        unsettled = {*snapshot.unsettled, *self._keep_backups(snapshot.views)}
-        self._retry(snapshot.views, () if whole and not snapshot.listed else unsettled)
+    def _reconcile(self, batch: list[ReleaseId]) -> dict[ReleaseId, Requeue]:
+        with surviving(f"reading {batch[0]}" + (f" and {len(batch) - 1} more" if len(batch) > 1 else "")):
+            reading = self._reconciler.read(batch)
+            results = {release: self._publish(reading, release) for release in reading.snapshot.views}
+            return {r: result if self._backed_up(r) else result._replace(failed=True) for r, result in results.items()}
+        if len(batch) == 1:
+            return {batch[0]: _FAILED}
+        # One release broke the read, and must not take the others with it.
+        return {release: result for each in batch for release, result in self._reconcile([each]).items()}
 
-    def _keep_backups(self, releases: Collection[ReleaseId]) -> list[ReleaseId]:
-        """Returns those that a failure has left without one."""
-        with surviving("keeping backups"):
-            self.backups.keep(releases)
-            return []
-        return self.backups.lacking()
+    def _publish(self, reading: Reading, release: ReleaseId) -> Requeue:
+        if not self._leading():  # the process may have been paused since it read the release
+            return Requeue()
+        with surviving(f"reconciling {release}"):
+            result = self._reconciler.reconcile(reading, release)
+            self._follow(release)
+            return result
+        return _FAILED
 
-    def _retry(self, looked_at: Collection[ReleaseId], unsettled: Collection[ReleaseId]) -> None:
-        for release in looked_at:
-            if release not in unsettled:
-                self._retries.pop(release, None)
-            elif (delay := self._retries.get(release, _FIRST_RETRY / 4)) < self._interval:
-                self._retries[release] = delay * 2
-                self.queue.add([release], delay)
+    def _backed_up(self, release: ReleaseId) -> bool:
+        with surviving(f"keeping backups of {release}"):
+            if self._leading():
+                self._keep_backup(release)
+            return True
+        return False

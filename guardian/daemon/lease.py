@@ -1,6 +1,7 @@
 """Which replica leads. The client library's elector never steps down while the API hangs."""
 
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 from guardian.kube.api import Api, Resource
@@ -16,20 +17,25 @@ _TIMEOUT = 3
 
 
 class Lease:
-    def __init__(self, api: Api, namespace: str, identity: str) -> None:
-        self._api, self._namespace, self._identity = api, namespace, identity
-        self._leads_until = 0.0
+    def __init__(
+        self, api: Api, namespace: str, identity: str, monotonic: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._api, self._namespace, self._identity, self._monotonic = api, namespace, identity, monotonic
+        self._leads_until, self._terms = 0.0, 0
         self._seen, self._seen_at = "", 0.0
         self._resigned = False
 
     @property
-    def held(self) -> bool:
-        """A matter of the clock alone, so that no hanging request can prolong it."""
-        return time.monotonic() < self._leads_until and not self._resigned
+    def term(self) -> int | None:
+        """A number that changes after every lapse, or None while the Lease is not held.
+
+        It depends on the clock alone, so that no hanging request can prolong it.
+        """
+        return self._terms if self._monotonic() < self._leads_until and not self._resigned else None
 
     def renew(self) -> None:
-        """Takes or keeps the lease, if it can be had."""
-        began, lease = time.monotonic(), self._read()
+        """Takes or keeps the Lease, if it can be had."""
+        began, lease = self._monotonic(), self._read()
         spec = mapping(lease, "spec")
         holder, stamp = text(spec, "holderIdentity"), datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         if holder != self._identity:
@@ -39,6 +45,8 @@ class Lease:
             spec = {"acquireTime": stamp, "leaseTransitions": (number(spec, "leaseTransitions") or 0) + 1}
         spec |= {"holderIdentity": self._identity, "renewTime": stamp, "leaseDurationSeconds": DURATION}
         if not self._resigned and self._write(lease, spec):
+            if self.term is None:  # another replica may have led meanwhile
+                self._terms += 1
             self._leads_until = began + LEADS_FOR
 
     def resign(self) -> None:
@@ -52,7 +60,7 @@ class Lease:
 
     def _has_expired(self, lease: Json) -> bool:
         """By how long it has stood still before our eyes, since the holder's clock may be far from ours."""
-        version, now = text(lease, "metadata", "resourceVersion"), time.monotonic()
+        version, now = text(lease, "metadata", "resourceVersion"), self._monotonic()
         if version != self._seen:
             self._seen, self._seen_at = version, now
         return now - self._seen_at >= DURATION

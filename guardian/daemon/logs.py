@@ -3,11 +3,14 @@
 import json
 import logging
 import sys
+from collections import Counter
 
 from loguru import logger
 
+from guardian.model.actions import Action
 from guardian.model.ids import API_VERSION
 from guardian.model.memory import Entry, Memory
+from guardian.model.repair import Result
 from guardian.model.report import entry_json
 from guardian.model.text import printable
 
@@ -27,13 +30,27 @@ def log(level: str, message: object) -> None:
     logger.log(level.upper(), "{}", printable(str(message)))
 
 
-def log_their_entries(ours: Memory, theirs: Memory) -> None:
-    """A merge renumbers the trail, after which these would pass for logged."""
-    known = {(entry.time, entry.event) for entry in ours.trail}
-    for entry in theirs.trail:
-        if entry.number > theirs.logged and (entry.time, entry.event) not in known:
-            log_entry(theirs, entry)
+class TrailLog:
+    """Writes each trail entry to stdout once, and counts the repairs among them."""
+
+    def __init__(self) -> None:
+        self.repairs: Counter[tuple[str, str]] = Counter(
+            {(action, result): 0 for action in Action for result in Result}
+        )
+
+    def write(self, base: Memory, previous: Memory, memory: Memory) -> None:
+        """Writes the entries that this process has marked as logged since `base`, unless `previous` had them."""
+        first, last = base.delivery.logged + 1, memory.delivery.logged
+        if first > last:
+            return
+        # A replay on top of someone else's write renumbers the entries, so numbers cannot tell which are written.
+        written = {_identity(entry) for entry in previous.trail if entry.number <= previous.delivery.logged}
+        for entry in memory.trail:
+            if first <= entry.number <= last and _identity(entry) not in written:
+                _trail.info("{}", json.dumps({"apiVersion": API_VERSION, **entry_json(memory.release, entry)}))
+                if (key := (entry.action or "", entry.event.removeprefix("repair-"))) in self.repairs:
+                    self.repairs[key] += 1
 
 
-def log_entry(memory: Memory, entry: Entry) -> None:
-    _trail.info("{}", json.dumps({"apiVersion": API_VERSION, **entry_json(memory.release, entry)}))
+def _identity(entry: Entry) -> object:
+    return entry.time, entry.event, entry.message

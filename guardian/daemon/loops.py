@@ -9,13 +9,13 @@ from guardian.daemon.logs import log
 from guardian.model.errors import GuardianError, describe_bug
 from guardian.model.times import MINUTE
 
-# Far longer than any request may take, so that an outage of the API is never taken for a hang.
+# This is far longer than any request may take, so that an outage of the API is never taken for a hang.
 HUNG_AFTER = 5 * MINUTE
 
 
 @contextmanager
 def surviving(what: str) -> Iterator[None]:
-    """One failure must not end a loop."""
+    """Logs an exception in the block, and goes on after the block."""
     try:
         yield
     except GuardianError as error:
@@ -24,22 +24,49 @@ def surviving(what: str) -> Iterator[None]:
         log("error", f"{what}: {describe_bug(error)}")
 
 
-def keep_running(name: str, step: Callable[[], object], stopped: threading.Event) -> threading.Thread:
-    """Repeats the step, which does its own waiting, on a thread of its own."""
+class Loops:
+    """Starts the daemon's threads, and keeps a heartbeat for each."""
 
-    def loop() -> None:
-        while not stopped.is_set():
-            with surviving(name):
-                step()
-                continue
-            stopped.wait(1)
+    def __init__(self, monotonic: Callable[[], float] = time.monotonic) -> None:
+        self.stopped = threading.Event()
+        self._monotonic = monotonic
+        self._heartbeats: dict[int, tuple[str, float]] = {}
 
-    thread = threading.Thread(target=loop, name=name, daemon=True)
-    thread.start()
-    return thread
+    def start(self, name: str, step: Callable[[], object], until: threading.Event | None = None) -> None:
+        """Repeats the step on a new thread. The step does its own waiting, for less than HUNG_AFTER."""
+        stopped = until or self.stopped
+
+        def loop() -> None:
+            while not stopped.is_set():
+                self._heartbeats[threading.get_ident()] = name, self._monotonic()
+                with surviving(name):
+                    step()
+                    continue
+                stopped.wait(1)
+            self._heartbeats.pop(threading.get_ident(), None)
+
+        threading.Thread(target=loop, name=name, daemon=True).start()
+
+    def every(self, seconds: float, name: str, job: Callable[[], object]) -> None:
+        def step() -> None:
+            job()
+            self.stopped.wait(seconds)
+
+        self.start(name, step)
+
+    def beat(self, _: object = None) -> None:
+        """Shows that the calling thread is making progress within a long step."""
+        if found := self._heartbeats.get(threading.get_ident()):
+            self._heartbeats[threading.get_ident()] = found[0], self._monotonic()
+
+    def hung(self) -> list[str]:
+        now = self._monotonic()
+        return [name for name, last in self._heartbeats.copy().values() if now - last > HUNG_AFTER]
 
 
 class Backoff:
+    """A delay that doubles with each failure, for a loop that retries one thing."""
+
     def __init__(self, first: float, longest: float) -> None:
         self._first, self._longest, self._next = first, longest, 0.0
         self._until = 0.0
@@ -59,23 +86,3 @@ class Backoff:
 
     def succeed(self) -> None:
         self._next = self._until = 0.0
-
-
-class Heartbeats:
-    def __init__(self) -> None:
-        self._last: dict[int, tuple[str, float]] = {}
-
-    @contextmanager
-    def working(self, what: str) -> Iterator[None]:
-        self._last[threading.get_ident()] = what, time.monotonic()
-        try:
-            yield
-        finally:
-            del self._last[threading.get_ident()]
-
-    def beat(self, _: object = None) -> None:
-        if found := self._last.get(threading.get_ident()):
-            self._last[threading.get_ident()] = found[0], time.monotonic()
-
-    def hung(self, now: float) -> list[str]:
-        return [what for what, last in self._last.copy().values() if now - last > HUNG_AFTER]

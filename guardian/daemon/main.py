@@ -78,10 +78,10 @@ class _Daemon:
         log("info", f"guarding {scope} of {self._api.server}; memory: {self._replica.store.name}")
         self._replica.start()
         if self._webhook:
-            self._replica.every(1, "the webhook's certificate", self._webhook.credentials.reload)
+            self._replica.loops.every(1, "the webhook's certificate", self._webhook.credentials.reload)
 
     def _handler(self) -> AdmissionHandler | None:
-        return self._replica.handler if self._replica else None
+        return self._replica.admission if self._replica else None
 
 
 async def _listen(app: web.Application, address: tuple[str, int], tls: ssl.SSLContext | None = None) -> int:

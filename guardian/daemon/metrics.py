@@ -33,7 +33,7 @@ class _Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         replica = self._current()
-        leading = bool(replica and replica.leading)
+        leading = bool(replica and replica.leading())
         yield _metric("build_info", "The version that runs.", [({"version": __version__}, 1)])
         yield _metric("leader", "1 on the replica that scans, notifies and exports findings.", leading)
         results = [({"result": result}, n) for result, n in self._admissions.items()]
@@ -42,7 +42,7 @@ class _Metrics(Collector):
             return
         yield _metric("rules_reload_success", "0 while the rules on disk are refused.", replica.rules_file.sound)
         yield _metric("rules_reloads_total", "Reloads of the rules that succeeded.", replica.rules_file.reloads)
-        yield _metric("store_unsaved", "Releases whose memory could not be saved.", replica.cache.unsaved)
+        yield _metric("store_unsaved", "Releases with changes that are not saved yet.", len(replica.cache.unsaved()))
         if leading:
             yield from _releases(replica)
             yield from _scans(replica)
@@ -53,33 +53,35 @@ class _Metrics(Collector):
 def _releases(replica: Replica) -> Iterator[Metric]:
     findings, statuses, revisions = [], [], []
     for release, memory in replica.cache.memories().items():
-        extra = {notice.finding.key: notice.labels for notice in memory.announced}
+        extra = {notice.finding.key: notice.labels for notice in memory.delivery.announced}
         findings += [(extra.get(f.key, {}) | finding_labels(f), 1) for f in memory.findings if f.state == "firing"]
-        if memory.has_records:
+        if memory.observed.has_records:
             labels = {"release_namespace": release.namespace, "release": release.name}
-            chart = {"status": memory.status, "chart": memory.chart, "chart_version": memory.chart_version}
+            chart = {
+                "status": memory.observed.status,
+                "chart": memory.observed.chart,
+                "chart_version": memory.observed.chart_version,
+            }
             statuses.append((labels | chart, 1))
-            revisions.append((labels, memory.revision or 0))
+            revisions.append((labels, memory.observed.revision or 0))
     yield _metric("finding", "1 for each firing finding.", findings)
     yield _metric("release_status", "1 for each release, with the status of its newest revision.", statuses)
     yield _metric("release_revision", "A release's newest revision.", revisions)
 
 
 def _scans(replica: Replica) -> Iterator[Metric]:
-    controller = replica.controller
-    if controller.last_scan_at:
+    scanner = replica.scanner
+    if scanner.last_at:
         yield _metric(
-            "last_scan_timestamp_seconds", "The end of the last scan that listed the records.", controller.last_scan_at
+            "last_scan_timestamp_seconds", "The end of the last scan that listed the records.", scanner.last_at
         )
-        yield _metric("scan_duration_seconds", "How long that scan took.", controller.scan_seconds)
+        yield _metric("scan_duration_seconds", "How long that scan took.", scanner.last_seconds)
     yield _metric("scan_interval_seconds", "The time between full scans.", replica.config.interval)
-    yield _metric("scan_unknown", "What the last scan could not read.", len(replica.reconciler.last_scan.unknown))
-    yield _metric("scans_total", "Full scans.", [({"result": result}, n) for result, n in controller.scans.items()])
+    yield _metric("scan_unknown", "What the last scan could not read.", len(replica.views.unknown))
+    yield _metric("scans_total", "Full scans.", [({"result": result}, n) for result, n in scanner.results.items()])
     # Under -n, a forbidden watch outside those namespaces is as expected as a skipped read.
     scope = replica.config.namespaces
-    watches = [
-        w for w in controller.triggers.watches.all() if not (w.forbidden and scope and w.subject.namespace not in scope)
-    ]
+    watches = [w for w in replica.watches.all() if not (w.forbidden and scope and w.target.namespace not in scope)]
     labelled = [({"watch": watch.name}, watch) for watch in watches]
     yield _metric("watch_up", "1 while a watch is open.", [(labels, watch.up) for labels, watch in labelled])
     yield _metric("watch_failures_total", "Watches that broke.", [(labels, w.failures) for labels, w in labelled])
@@ -88,15 +90,15 @@ def _scans(replica: Replica) -> Iterator[Metric]:
 def _receivers(replica: Replica) -> Iterator[Metric]:
     senders = [({"receiver": name}, sender) for name, sender in replica.senders.by_name.items()]
     yield _metric("receiver_up", "0 while a receiver's last try has failed.", [(labels, c.up) for labels, c in senders])
-    yield _metric("notifications_pending", "Notices not yet delivered.", [(k, len(c.waiting())) for k, c in senders])
+    yield _metric("notifications_pending", "Notices not yet delivered.", [(k, c.pending()) for k, c in senders])
     results = [(labels | {"result": result}, n) for labels, c in senders for result, n in c.results.items()]
-    yield _metric("notifications_total", "Notices sent or rejected, and tries that failed.", results)
+    yield _metric("notifications_total", "Notices by what became of them, and tries that failed.", results)
 
 
 def _repairs(replica: Replica) -> Iterator[Metric]:
-    backups = replica.controller.backups
-    repairs = [({"action": str(action), "result": result}, n) for (action, result), n in replica.repairs.items()]
+    backups = replica.backups
+    repairs = [({"action": str(action), "result": result}, n) for (action, result), n in replica.trail.repairs.items()]
     yield _metric("repairs_total", "Repairs, by rule or by hand.", repairs)
     yield _metric("backup_bytes", "The size of all backups.", backups.size)
     yield _metric("backup_budget_bytes", "The most that backups may take.", backups.budget)
-    yield _metric("backups_missing", "Selected releases with no backup of what is deployed.", len(backups.lacking()))
+    yield _metric("backups_missing", "Selected releases with no backup of what is deployed.", len(backups.lacking))

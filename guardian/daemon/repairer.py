@@ -1,148 +1,122 @@
-"""Carries out the rules' repairs, one at a time and on a thread of its own, so that none delays an alert."""
+"""Carries out the rules' repairs on threads of their own, so that none delays an alert or another release's repair."""
 
+import heapq
 import threading
-import time
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 
-from guardian.daemon.loops import Backoff, keep_running, surviving
-from guardian.daemon.workqueue import WorkQueue
-from guardian.engine import holds
-from guardian.engine.gate import Gate, Proposal
-from guardian.engine.reconciler import Reconciler
-from guardian.model.actions import Action
-from guardian.model.finding import Finding
+from guardian.daemon.loops import Loops, surviving
+from guardian.engine.choose import Candidate, choose_repair, request_of
+from guardian.engine.gate import Gate
+from guardian.engine.limits import RepairLimits
+from guardian.engine.reconciler import Requeue
+from guardian.engine.views import Views
+from guardian.model.clock import Clock
 from guardian.model.ids import ReleaseId
-from guardian.model.memory import Memory
-from guardian.model.repair import Intent, Outcome, RepairRequest
-from guardian.model.times import MINUTE
-from guardian.rules.repairs import repair_due, repair_rule
-from guardian.rules.schema import Rule
+from guardian.model.repair import Intent, Result
+from guardian.model.snapshot import ReleaseView
+from guardian.rules.schema import Rules
+from guardian.store.cache import MemoryCache
 
-_AFTER_A_FAILURE = MINUTE  # or one fault would spend the whole limit at once
+WORKERS = 4
+_LOOK_AGAIN = 3  # seconds until an interrupted repair is looked at again, if its Helm may still be at work
 
 
 class Repairer:
+    """A bounded pool with one repair at a time for each release. It never waits: the controller decides when."""
+
     def __init__(
-        self, reconciler: Reconciler, leading: Callable[[], bool], own: ReleaseId | None, looks: WorkQueue
+        self,
+        gate: Gate,
+        limits: RepairLimits,
+        cache: MemoryCache,
+        views: Views,
+        *,
+        rules: Callable[[], Rules],
+        clock: Clock,
+        leading: Callable[[], bool],
+        requeue: Callable[[dict[ReleaseId, Requeue]], None],
     ) -> None:
-        self._reconciler, self._leading, self._own, self._looks = reconciler, leading, own, looks
-        self._queue = WorkQueue()
-        self._retries: dict[ReleaseId, Backoff] = {}
-        self._unread = False  # whether a read failed for the release in hand
-        self._gate = Gate(reconciler, leading=leading, policy=self._policy)
+        self._gate, self._limits, self._cache, self._views = gate, limits, cache, views
+        self._rules, self._clock, self._leading, self._requeue = rules, clock, leading, requeue
+        self._changed = threading.Condition()
+        # A heap with the oldest finding first. By name alone, each new leader would serve the same few releases.
+        self._line: list[tuple[float, ReleaseId]] = []
+        self._waiting: set[ReleaseId] = set()  # in the line, or to join it when their current repair ends
+        self._running: set[ReleaseId] = set()
 
-    def start(self, stopped: threading.Event) -> None:
-        keep_running("repairing", self._work, stopped)
+    def start(self, loops: Loops) -> None:
+        for _ in range(WORKERS):
+            loops.start("repairing", partial(self.work, timeout=30))
 
-    def consider(self, releases: Iterable[ReleaseId]) -> None:
-        memories = map(self._reconciler.cache.get, releases)
-        self._queue.add(
-            memory.release for memory in memories if memory.findings or memory.repair or memory.last_outcome
-        )
+    def submit(self, releases: Iterable[ReleaseId]) -> None:
+        with self._changed:
+            for release in set(releases) - self._waiting:
+                self._waiting.add(release)
+                if release not in self._running:
+                    self._join_line(release)
 
-    def _work(self) -> None:
-        with self._queue.taking(1) as due:
-            for release in sorted(due, key=self._place_in_line):
-                if self._leading() and release in self._reconciler.views:
-                    self._try(release)
+    def wait_until_idle(self, timeout: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._running, timeout)
 
-    def _place_in_line(self, release: ReleaseId) -> tuple[float, ReleaseId]:
-        """The longest wait first. By name alone, each new leader would serve the same few, and the last never."""
-        return min((finding.first_seen for finding in self._reconciler.cache.get(release).findings), default=0), release
-
-    def _try(self, release: ReleaseId) -> None:
-        """After a request that failed, no event need come to bring the release back here."""
-        self._unread = False
+    def work(self, timeout: float = 0) -> None:
+        """Attends to one release."""
+        with self._changed:
+            if not self._changed.wait_for(lambda: self._line, timeout):
+                return
+            release = heapq.heappop(self._line)[1]
+            self._waiting.remove(release)
+            self._running.add(release)
+        result: Requeue | None = Requeue(failed=True)
         with surviving(f"repairing {release}"):
-            self._attend(self._reconciler.cache.get(release))
-            if not self._unread:
-                self._retries.pop(release, None)
-                return
-        self._queue.add([release], self._retries.setdefault(release, Backoff(1, MINUTE)).fail())
+            view = self._views.get(release)
+            result = self._attend(view) if view and self._leading() else None
+        with self._changed:
+            self._running.remove(release)
+            if release in self._waiting:
+                self._join_line(release)
+            self._changed.notify_all()
+        if result:
+            self._requeue({release: result})
 
-    def _propose(self, release: ReleaseId, request: RepairRequest) -> Proposal:
-        proposal = self._gate.propose(self._reconciler.views[release], request)
-        self._unread |= proposal.unread
-        return proposal
+    def _join_line(self, release: ReleaseId) -> None:
+        first_seen = min((finding.first_seen for finding in self._cache.get(release).findings), default=0)
+        heapq.heappush(self._line, (first_seen, release))
+        self._changed.notify_all()
 
-    def _attend(self, memory: Memory) -> None:
-        if memory.repair and self._take_over(memory, memory.repair):
-            return
-        wanted, held = self._wanted(memory), None
-        if wanted and (reasons := self._policy(memory)):  # spares the cluster a plan that cannot be used
-            self._gate.hold(wanted[0][0], wanted[0][1], *reasons)
-            return
-        for finding, request in wanted:
-            proposal = replace(self._propose(memory.release, request), finding=finding)
-            if request not in [still for _, still in self._wanted(self._reconciler.cache.get(memory.release))]:
-                self._looks.add([memory.release])  # the fresh look found something else
-                return
-            if not proposal.holds:
-                self._act(proposal)
-                return
-            held = held or proposal  # which must not keep another rule from its repair
+    def _attend(self, view: ReleaseView) -> Requeue:
+        memory, now = self._cache.get(view.release), self._clock.now()
+        choice = choose_repair(memory, view, self._rules(), now)
+        if choice.interrupted:
+            return self._resume(view.release, choice.interrupted)
+        if choice.candidates and (reasons := self._limits.holds(memory, now)):  # this spares the cluster a plan
+            self._gate.hold(choice.candidates[0], *reasons)
+            return Requeue()
+        held = []
+        for candidate in choice.candidates:
+            proposal = self._gate.propose(view, candidate)
+            if not self._is_still_chosen(proposal.view, candidate):
+                return Requeue(after=0)  # the fresh read found something else
+            if proposal.holds:
+                held.append(proposal)  # which must not keep another rule from its repair
+            elif self._rules().repairs.mode != "enforce":
+                self._gate.dry_run(proposal)
+                return Requeue()
+            else:
+                return Requeue() if self._gate.carry_out(proposal).result is Result.HELD else Requeue(after=0)
         if held:
-            self._gate.hold(held.finding, held.request, *held.holds)
+            self._gate.carry_out(held[0])
+        return Requeue(failed=any(proposal.unread for proposal in held))
 
-    def _act(self, proposal: Proposal) -> None:
-        if self._reconciler.rules.repairs.mode != "enforce":
-            self._gate.rehearse(proposal)
-        elif self._leading():
-            self._gate.carry_out(proposal)
-            self._looks.add([proposal.view.release])
+    def _is_still_chosen(self, view: ReleaseView, candidate: Candidate) -> bool:
+        choice = choose_repair(self._cache.get(view.release), view, self._rules(), self._clock.now())
+        return candidate.request in [each.request for each in choice.candidates]
 
-    def _wanted(self, memory: Memory) -> list[tuple[Finding, RepairRequest]]:
-        """The repairs that are due now, the release's before its objects'. One due later goes on the agenda."""
-        rules, now, last = self._reconciler.rules, time.time(), memory.last_outcome
-        ruled = [(finding, rule) for finding in memory.findings if (rule := repair_rule(rules, finding, memory))]
-        if last and not ruled:
-            self._reconciler.cache.update(memory.release, lambda memory: replace(memory, last_outcome=None))
-        rest = memory.repaired[-1] + _AFTER_A_FAILURE if last and last.result == "failed" and memory.repaired else 0
-        due: dict[RepairRequest, list[Finding]] = defaultdict(list)
-        for finding, rule in sorted(ruled, key=lambda pair: pair[0].object is not None):
-            if (wait := max(repair_due(rules, finding, memory), rest) - now) > 0:
-                self._queue.add([memory.release], wait)
-            elif finding.state != "waiting":
-                due[_request(rule)].append(finding)
-        return [
-            (
-                findings[0],
-                replace(request, only=tuple(f.object for f in findings if f.object) if findings[0].object else None),
-            )
-            for request, findings in due.items()
-        ]
-
-    def _take_over(self, memory: Memory, intent: Intent) -> bool:
-        """Deals with a repair that has no outcome. This is the only thread that repairs, so a rule's was cut off."""
-        request, finding = intent.request, self._gate.finding_for(memory, intent.request)
-        fresh, why = time.time() - intent.began < holds.ABANDONED, ""
-        if request.rule is None and fresh:
-            return False  # a person is at it
-        rules = self._reconciler.rules
-        granted = replace(request, only=None) in [_request(rule) for rule in rules.rules if rule.repair]
-        if granted and request.action is Action.RESTORE and rules.repairs.mode == "enforce":
-            proposal = self._propose(memory.release, request)
-            if not proposal.holds:
-                self._gate.carry_out(proposal)
-                self._looks.add([memory.release])
-                return True
-            if not proposal.view.complete:
-                return True
-            why = f", and cannot go on: {'; '.join(proposal.holds)}"
-        outcome = Outcome(request.action, "failed", f"The {request.action} was interrupted{why}.", request.rule)
-        self._gate.conclude(finding, outcome, ends=True)
-        self._looks.add([memory.release])
-        return True
-
-    def _policy(self, memory: Memory) -> list[str]:
-        reconciler, own = self._reconciler, memory.release == self._own or memory.chart == "helm-guardian"
-        resuming = memory.repair is not None and memory.repair.request.rule is not None
-        everyone = reconciler.cache.memories().values()
-        return list(holds.by_policy(memory, everyone, reconciler.rules, time.time(), own=own, resuming=resuming))
-
-
-def _request(rule: Rule) -> RepairRequest:
-    assert rule.repair
-    return RepairRequest(rule.repair.action, rule.name, rule.repair.outside_namespace, rule.repair.volumes)
+    def _resume(self, release: ReleaseId, intent: Intent) -> Requeue:
+        """No other thread repairs this release, so a rule's intent is from a leader that was cut off."""
+        rules = self._rules()
+        still_wanted = replace(intent.request, only=None) in [request_of(rule) for rule in rules.rules if rule.repair]
+        outcome = self._gate.resume(release, intent, allowed=still_wanted and rules.repairs.mode == "enforce")
+        return Requeue(after=0 if outcome else _LOOK_AGAIN)

@@ -1,34 +1,44 @@
-"""One running guardian: it follows the store, and while it leads it patrols and notifies."""
+"""One running guardian. This is where its parts are made and connected."""
 
 import socket
-import threading
-from collections import Counter
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 from guardian.admission.handler import AdmissionHandler
+from guardian.admission.protection import Protection
 from guardian.collect.digests import Digests
 from guardian.collect.scan import Collector
 from guardian.daemon.config import Config
 from guardian.daemon.controller import Controller
-from guardian.daemon.lease import RENEW_EVERY, Lease
-from guardian.daemon.logs import log, log_entry, log_their_entries
-from guardian.daemon.loops import Heartbeats, keep_running, surviving
+from guardian.daemon.leadership import Leadership
+from guardian.daemon.lease import Lease
+from guardian.daemon.listener import DaemonListener
+from guardian.daemon.logs import TrailLog
+from guardian.daemon.loops import Loops, surviving
+from guardian.daemon.repairer import Repairer
 from guardian.daemon.rules_file import RulesFile
+from guardian.daemon.scanner import Scanner
 from guardian.daemon.senders import Senders
-from guardian.daemon.watches import Watch
+from guardian.daemon.store_sync import StoreSync
+from guardian.daemon.triggers import SOON, Triggers
+from guardian.daemon.watches import Watches
+from guardian.daemon.workqueue import WorkQueue
+from guardian.engine.announce import announce, event_subjects
+from guardian.engine.backups import Backups
+from guardian.engine.gate import Gate
+from guardian.engine.limits import RepairLimits
 from guardian.engine.reconciler import Reconciler
+from guardian.engine.report import make_report
+from guardian.engine.views import Views
 from guardian.kube.api import CONFIG_MAPS, Api
-from guardian.kube.errors import ApiError
 from guardian.kube.watch import WatchTarget
-from guardian.model.actions import Action
 from guardian.model.fields import Json, text
-from guardian.model.ids import ReleaseId
-from guardian.model.memory import Memory
-from guardian.model.repair import RESULTS
+from guardian.model.ids import ObjectId, ReleaseId
 from guardian.model.report import Report
 from guardian.model.snapshot import Gap, Scope
+from guardian.model.times import MINUTE
+from guardian.notify.events import EventNotifier
+from guardian.rules.schema import Rules
 from guardian.store.base import Settings, Store
 from guardian.store.cache import MemoryCache
 from guardian.store.choose import HOME
@@ -36,152 +46,192 @@ from guardian.store.cluster import ABOUT, ROLE, ClusterStore, release_of
 from guardian.store.file import FileStore
 
 _TICK = 0.5
-_NOTED = 0.25  # a request is noted before it takes effect
 
 
 class Replica:
     def __init__(self, api: Api, config: Config, rules_file: RulesFile, store: Store, port: int) -> None:
-        self.config, self.rules_file, self.store = config, rules_file, store
-        self.heartbeats, self._stopped = Heartbeats(), threading.Event()
-        self.cache = MemoryCache(store, config.namespaces)
-        self.cache.on_change, self.cache.on_failure = self._on_change, partial(log, "warning")
-        self.cache.on_merge, self.cache.on_loss = log_their_entries, self._on_loss
-        collector = Collector(api, Scope(config.namespaces), self.heartbeats.beat)
-        collector.digests = Digests()
-        elsewhere = isinstance(store, ClusterStore) and store.namespace != HOME  # than a command looks by itself
-        hints = replace(config.hints, state=store.name) if elsewhere else config.hints
-        self.reconciler = Reconciler(collector, self.cache, rules_file.rules, hints, announcing=True)
-        self.repairs: Counter[tuple[str, str]] = Counter(
-            {(action, result): 0 for action in Action for result in RESULTS}
-        )
-        self.controller = Controller(self.reconciler, config, lambda: self.leading, self.heartbeats)
-        self.handler = AdmissionHandler(
-            self.reconciler, store.namespace if isinstance(store, ClusterStore) else api.login.pod_namespace
-        )
-        self.senders = Senders(api, config, self.cache, lambda: self.leading)
-        self.senders.configure(rules_file.rules)
+        self.api, self.config, self.rules_file, self.store = api, config, rules_file, store
+        self.scope, self.loops, self.views = Scope(config.namespaces), Loops(), Views()
+        home = store.namespace if isinstance(store, ClusterStore) else ""
+        # The CLI finds the default namespace itself, so hints name only other stores.
+        self.hints = replace(config.hints, state=store.name) if home not in ("", HOME) else config.hints
         # No two live processes share a host and a port, so a container that restarts takes its own lease straight back.
         identity = f"{socket.gethostname()}_{config.listen[0]}:{port}"
-        self._lease = Lease(api, store.namespace, identity) if isinstance(store, ClusterStore) else None
-        self._in_office = self._reload_asked = self._settings_saved = False
-        self.lease_known = self._lease is None
+        self._leadership = Leadership(Lease(api, home, identity) if home else None)
+        self.leading = self._leadership.leading
+        self._reload_asked = self._settings_saved = self._was_ready = False
 
-    @property
-    def leading(self) -> bool:
-        return self._in_office and self._elected
+        self.cache = MemoryCache(store, api.clock, config.namespaces)
+        self._sync = StoreSync(self.cache)
+        self._queue = WorkQueue(first_retry=0.25, longest_retry=MINUTE)
+        self._connect_reconciling()
+        limits = self._connect_repairs()
+        events = EventNotifier(api, self._event_subjects)
+        self.senders = Senders(self.cache, events, self.loops, cluster=config.hints.context, leading=self.leading)
+        self.senders.configure(self.rules())
+        self.trail = TrailLog()
+        trackers = self.senders.track, self.backups.track, limits.track
+        self.cache.listener = DaemonListener(self._queue, self._sync, self.senders, self.trail, trackers, self.leading)
+        self.admission = AdmissionHandler(
+            Protection(api, self.scope, store),
+            self.cache,
+            scope=self.scope,
+            rules=self.rules,
+            hints=self.hints,
+            clock=api.clock,
+            home=home or api.login.pod_namespace,
+            on_noted=lambda release: self._queue.add([release], SOON),
+        )
 
-    @property
-    def _elected(self) -> bool:
-        return not self._stopped.is_set() and (self._lease is None or self._lease.held)
+    def _connect_reconciling(self) -> None:
+        api, cache, views, config = self.api, self.cache, self.views, self.config
+        collector = Collector(api, self.scope, self.loops.beat, Digests())
+        self._reconciler = Reconciler(
+            collector, cache, views, rules=self.rules, hints=self.hints, clock=api.clock, in_daemon=True
+        )
+        self.backups = Backups(
+            api, cache, rules=self.rules, clock=api.clock, budget=config.backup_budget, owns_the_store=True
+        )
+        self.scanner = Scanner(self._scan, config.interval, self.leading)
+        self.watches = Watches(api, self.loops, on_gap=self.scanner.request)
+        self._triggers = Triggers(
+            self.watches,
+            self._queue,
+            self._reconciler,
+            views,
+            scope=self.scope,
+            resources=collector.resources,
+            clock=api.clock,
+        )
+        self._controller = Controller(
+            self._queue,
+            self._reconciler,
+            leading=self.leading,
+            scan_interval=config.interval,
+            follow=self._triggers.follow,
+            keep_backup=lambda release: self.backups.keep(release, views.get(release)),
+            start_repairs=lambda releases: self._repairer.submit(releases),
+        )
+
+    def _connect_repairs(self) -> RepairLimits:
+        limits = RepairLimits(self.rules, self.config.own_release, self.cache.memories().values())
+        gate = Gate(
+            api=self.api,
+            cache=self.cache,
+            clock=self.api.clock,
+            refresh=self._controller.refresh,
+            show_step=self.loops.beat,
+            limits=limits,
+            leading=self.leading,
+            announce=lambda memory, now: announce(memory, self.rules(), now),
+        )
+        self._repairer = Repairer(
+            gate,
+            limits,
+            self.cache,
+            self.views,
+            rules=self.rules,
+            clock=self.api.clock,
+            leading=self.leading,
+            requeue=self._controller.requeue,
+        )
+        return limits
+
+    def rules(self) -> Rules:
+        return self.rules_file.rules
 
     @property
     def ready(self) -> bool:
-        return self.controller.last_scan_at is not None or (self.lease_known and not self._elected)
+        """A leader is ready once its first scan is done, and it has tried to save what that scan found."""
+        self._was_ready |= self.scanner.last_at is not None and self._sync.has_tried_everything
+        return self._was_ready or self._leadership.is_standby
 
     def start(self) -> None:
+        loops = self.loops
         if isinstance(self.store, ClusterStore):
-            subject = WatchTarget(CONFIG_MAPS, self.store.namespace, f"{ROLE} in (memory,store)", role="memory")
-            Watch(self.store.api, subject, self._on_memory, self._reload_memory)
-            self.every(RENEW_EVERY, "the lease", self._renew)
+            target = WatchTarget(CONFIG_MAPS, self.store.namespace, f"{ROLE} in (memory,store)", role="memory")
+            Watches(self.api, loops, on_gap=self._sync.request_reload).add(target, self._on_store_event)
         elif isinstance(self.store, FileStore):
-            self.every(_TICK, "the state file", partial(self._poll_file, self.store))
-        self.every(_TICK / 2, "taking office", self._sync_leadership)
-        self.every(_TICK, "the rules", self._mind_rules)
-        keep_running(
-            "noting who acts", lambda: self.controller.queue.add(self.handler.write_notes(1), _NOTED), self._stopped
-        )
-        self.controller.start(self._stopped)
+            loops.every(_TICK, "the state file", partial(self._poll_file, self.store))
+        for part in (self._sync, self._controller, self._repairer, self.scanner):
+            part.start(loops)
+        loops.every(_TICK, "the rules", self._sync_rules)
+        loops.every(_TICK, "saving the settings", self._sync_settings)
+        self._leadership.start(loops, on_start=self._take_over, on_stop=self._stop_leading, then=self._start_leading)
 
     def stop(self) -> None:
-        self._stopped.set()
+        """Kills any Helm, saves what was sent, and then hands the Lease over."""
+        self._leadership.stop()
+        self.loops.stopped.set()
         with surviving("stopping"):
-            self.handler.write_notes(0)
-            self.cache.flush()
-        if self._lease:
-            with surviving("giving up the lease"):
-                self._lease.resign()
+            self._repairer.wait_until_idle(0.5)
+            self.senders.stop(0.5)
+            self._sync.flush(1)
+        self._leadership.resign()
 
     def report(self) -> Report:
-        report = self.reconciler.report()
-        if self.leading and self.controller.last_scan_at:
+        context, now = self.api.login.context, self.api.clock.now()
+        report = make_report(self.cache, self.views, self.scope, self.hints, context=context, now=now)
+        if self.leading() and self.scanner.last_at:
             return report
-        why = "its first scan is not done" if self.leading else "this replica is a standby"
+        why = "its first scan is not done" if self.leading() else "this replica is a standby"
         return replace(report, unknown=(*report.unknown, Gap("the cluster", f"{why}; this is what is remembered")))
 
     def reload_rules(self) -> None:
         self._reload_asked = True
 
-    def every(self, seconds: float, name: str, job: Callable[[], None]) -> None:
-        def step() -> None:
-            with self.heartbeats.working(name):
-                job()
-            self._stopped.wait(seconds)
+    def _take_over(self) -> None:
+        self.cache.reload()  # the last leader's final writes
+        self._reconciler.reset()
+        self._settings_saved = False
+        with surviving("saving the settings"):  # before any other write, since it sets the store's format
+            self._save_settings()
 
-        keep_running(name, step, self._stopped)
+    def _start_leading(self) -> None:
+        self._triggers.start()
+        self.scanner.request()
 
-    def _renew(self) -> None:
-        assert self._lease
-        try:
-            self._lease.renew()
-        except ApiError as error:
-            log("warning", f"cannot renew or read the lease: {error}")
-        else:
-            self.lease_known = True
+    def _stop_leading(self) -> None:
+        self._triggers.stop()
+        self._reconciler.reset()
 
-    def _sync_leadership(self) -> None:
-        if self._elected and not self._in_office:
-            self.cache.reload()  # the last leader's final words
-            self._in_office, self._settings_saved = True, False
-            log("info", "this replica leads")
-            self.controller.triggers.start()
-            self.controller.request_scan()
-        elif self._in_office and not self._elected:
-            self._in_office = False
-            log("warning", "this replica no longer leads")
-            self.controller.triggers.stop()
-            self.reconciler.views = {}
-        if self.leading and not self._settings_saved:
-            self._settings_saved = True
-            rules = self.reconciler.rules.model_dump(mode="json", by_alias=True, exclude={"receivers"})
-            try:
-                self.store.save_settings(Settings(rules, self.config.namespaces))
-            except Exception:
-                self._settings_saved = False
-                raise
+    def _scan(self) -> tuple[bool, tuple[Gap, ...]]:
+        listed = self._controller.scan(self.backups.lacking.copy(), self.loops.beat).snapshot.listed
+        if listed and self.leading():
+            self._triggers.tidy()
+        return listed, self.views.unknown
 
-    def _mind_rules(self) -> None:
+    def _sync_rules(self) -> None:
         asked, self._reload_asked = self._reload_asked, False
         if self.rules_file.reload(at_once=asked):
-            self.senders.configure(self.rules_file.rules)
-            self.reconciler.rules, self._settings_saved = self.rules_file.rules, False
-            self.controller.request_scan()
+            self.senders.configure(self.rules())
+            self._settings_saved = False
+            self.scanner.request()
 
-    def _on_change(self, before: Memory, after: Memory) -> None:
-        self.heartbeats.beat()
-        for entry in after.trail if after.logged > before.logged else ():
-            if before.logged < entry.number <= after.logged:
-                log_entry(after, entry)
-                if entry.action and (result := entry.event.removeprefix("repair-")) in RESULTS:
-                    self.repairs[entry.action, result] += 1
-        self.senders.wake(before, after)
+    def _sync_settings(self) -> None:
+        if self.leading() and not self._settings_saved:
+            self._save_settings()
 
-    def _on_loss(self, release: ReleaseId) -> bool:
-        if leading := self.leading:
-            log("warning", f"someone deleted the memory of {release}, which is written again")
-        return leading
+    def _save_settings(self) -> None:
+        self._settings_saved = True  # first, so that a change of the rules during the write is not missed
+        try:
+            rules = self.rules().model_dump(mode="json", by_alias=True, exclude={"receivers"})
+            self.store.save_settings(Settings(rules, self.config.namespaces))
+        except Exception:
+            self._settings_saved = False
+            raise
 
-    def _on_memory(self, subject: WatchTarget, event: str, obj: Json) -> None:
+    def _event_subjects(self, release: ReleaseId) -> list[ObjectId]:
+        return event_subjects(self.store, self.cache.get(release)) if self.config.events else []
+
+    def _on_store_event(self, target: WatchTarget, event: str, obj: Json) -> None:
         if text(obj, "metadata", "name") == ABOUT:
             self._settings_saved = self._settings_saved and event != "DELETED"
-            return
-        release = release_of(obj)
-        version = None if event == "DELETED" else text(obj, "metadata", "resourceVersion")
-        if self.reconciler.scope.covers(release) and self.cache.refresh(release, version):
-            self.controller.queue.add([release], _NOTED)
-
-    def _reload_memory(self) -> None:
-        self.controller.queue.add(self.cache.reload())
+        elif self.scope.covers(release := release_of(obj)):
+            self._sync.changed_in_store(
+                release, None if event == "DELETED" else text(obj, "metadata", "resourceVersion")
+            )
 
     def _poll_file(self, store: FileStore) -> None:
         if store.changed_by_others():
-            self._reload_memory()
+            self._sync.request_reload()

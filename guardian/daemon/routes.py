@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import time
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
@@ -36,7 +35,7 @@ def application(current: Callable[[], Replica | None], webhook: AdmissionServer 
 
     async def health(request: web.Request) -> web.Response:
         replica = current()
-        if hung := replica and replica.heartbeats.hung(time.monotonic()):
+        if hung := replica and replica.loops.hung():
             return web.Response(status=503, text=f"hung: {', '.join(hung)}\n")
         return web.Response(text="ok\n")
 
@@ -71,15 +70,14 @@ def _page(replica: Replica, request: web.Request) -> tuple[int, str]:
 
 
 def _page_data(replica: Replica) -> PageData:
-    reconciler = replica.reconciler
     return PageData(
         report=replica.report(),
-        memories={r: memory for r, memory in replica.cache.memories().items() if reconciler.scope.covers(r)},
-        views=reconciler.views,
-        hints=reconciler.hints,
-        server=urlsplit(reconciler.collector.api.server).netloc.rpartition("@")[2],
-        namespaces=reconciler.scope.namespaces,
-        last_scan_at=replica.controller.last_scan_at,
+        memories={r: memory for r, memory in replica.cache.memories().items() if replica.scope.covers(r)},
+        views=replica.views.all(),
+        hints=replica.hints,
+        server=urlsplit(replica.api.server).netloc.rpartition("@")[2],
+        namespaces=replica.scope.namespaces,
+        last_scan_at=replica.scanner.last_at,
         interval=replica.config.interval,
-        standby=not replica.leading,
+        standby=not replica.leading(),
     )

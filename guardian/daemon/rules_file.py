@@ -33,7 +33,9 @@ class RulesFile:
             for line in (*str(error).splitlines(), "the new rules are refused, and the old ones stay in force"):
                 log("error", line)
             return False
-        self.rules, self.sound = rules, True
+        if rules != self.rules:  # verdicts stand for as long as the rules are the same object
+            self.rules = rules
+        self.sound = True
         self.reloads += 1
         log("info", "the rules were reloaded")
         return True

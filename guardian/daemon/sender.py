@@ -1,81 +1,133 @@
-"""Empties the outboxes. Each receiver has a thread of its own, so that a dead one delays no other."""
+"""Empties the outboxes for one receiver. Each receiver has a thread of its own, so that a dead one delays no other."""
 
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
 from guardian.daemon.logs import log
-from guardian.daemon.loops import Backoff, keep_running
+from guardian.daemon.loops import Backoff, Loops
 from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
-from guardian.model.notice import Notice
+from guardian.model.notice import Notice, Status, superseded
 from guardian.notify.notifier import Notifier, Rejected, Undelivered
 from guardian.store.cache import MemoryCache
 
 _LONGEST_GATHERING = 30
+_ROUND = 0.5  # seconds of sending, after which what was sent is noted and the order is worked out again
 
 
 class Sender:
-    def __init__(self, name: str, receiver: Notifier, cache: MemoryCache, leading: Callable[[], bool]) -> None:
-        self.name, self._receiver, self._cache, self._leading = name, receiver, cache, leading
-        self._news, self._stopped = threading.Event(), threading.Event()
+    def __init__(
+        self,
+        name: str,
+        notifier: Notifier,
+        cache: MemoryCache,
+        *,
+        with_notices: Callable[[], Iterable[ReleaseId]],
+        leading: Callable[[], bool],
+    ) -> None:
+        self.name, self._notifier, self._cache = name, notifier, cache
+        self._with_notices, self._leading = with_notices, leading
+        self._news, self._stopped, self._sending = threading.Event(), threading.Event(), threading.Lock()
         self._backoff, self._repeat_at = Backoff(1, 30), 0.0
-        self.results: Counter[str] = Counter(sent=0, failed=0, rejected=0)
-        keep_running(f"the receiver {name}", self._step, self._stopped)
+        self.results: Counter[str] = Counter(sent=0, failed=0, rejected=0, superseded=0, dropped=0)
 
     @property
     def up(self) -> bool:
         return not self._backoff.failing
 
+    def start(self, loops: Loops) -> None:
+        loops.start(f"the receiver {self.name}", partial(self._step, loops.beat), until=self._stopped)
+
     def wake(self) -> None:
         self._news.set()
 
-    def stop(self) -> None:
+    def stop(self, timeout: float = 0) -> None:
+        """Waits up to the timeout for a send under way to be noted, so that the next leader does not repeat it."""
         self._stopped.set()
+        if self._sending.acquire(timeout=timeout):
+            self._sending.release()
 
-    def replace_receiver(self, receiver: Notifier) -> None:
-        self._receiver, self._repeat_at = receiver, 0
+    def replace_notifier(self, notifier: Notifier) -> None:
+        self._notifier, self._repeat_at = notifier, 0
         self._backoff.succeed()
 
-    def waiting(self) -> list[Notice]:
-        return self._addressed(self._cache.memories().values())
+    def pending(self) -> int:
+        outboxes = (self._cache.get(release).delivery.outbox for release in self._with_notices())
+        return sum(self.name in notice.to for outbox in outboxes for notice in outbox)
 
-    def _addressed(self, memories: Iterable[Memory]) -> list[Notice]:
-        return sorted((n for m in memories for n in m.outbox if self.name in n.to), key=lambda notice: notice.time)
+    def send_round(self) -> bool:
+        """Sends for a moment, the most pressing notices first. Returns whether nothing is left that could be sent."""
+        notices, skipped = self._due()
+        sent: list[Notice] = []
+        with self._sending:
+            try:
+                finished = self._deliver(notices, sent.extend, deadline=time.monotonic() + _ROUND)
+            finally:
+                self._mark_delivered(sent, skipped)
+        return finished
 
-    def _step(self) -> None:
+    def _step(self, beat: Callable[[], None]) -> None:
         self._news.wait(0.5)
         self._news.clear()
-        receiver = self._receiver
-        if not self._leading() or self._backoff.left or receiver.ready_in():
+        notifier = self._notifier
+        if not self._leading() or self._backoff.left or notifier.ready_in():
             return
-        if (quiet := receiver.gathers()) and self.waiting():
+        if (quiet := notifier.gathers()) and self.pending():
             give_up = time.monotonic() + _LONGEST_GATHERING
             while self._news.wait(quiet) and time.monotonic() < give_up:
                 self._news.clear()
-        if not self._deliver(self._addressed(self._cache.trusted()), self._mark) or not receiver.repeats:
-            return
-        if time.monotonic() >= self._repeat_at and self._deliver(self._still_firing(), lambda notices: None):
-            self._repeat_at = time.monotonic() + receiver.repeats
+        if not self.send_round():
+            self.wake()
+        elif notifier.repeats and time.monotonic() >= self._repeat_at:  # noqa: SIM102
+            if self._deliver(self._still_firing(), lambda batch: beat()):
+                self._repeat_at = time.monotonic() + notifier.repeats
+
+    def _due(self) -> tuple[list[Notice], dict[Hashable, list[Notice]]]:
+        """Returns the notices to send in order, and by release and alert those that a flap has superseded."""
+        by_finding: dict[Hashable, list[Notice]] = defaultdict(list)
+        skipped: dict[Hashable, list[Notice]] = defaultdict(list)
+        for release in self._with_notices():
+            published = {notice.id for notice in self._cache.published(release).delivery.outbox}
+            owed = [n for n in self._cache.get(release).delivery.outbox if self.name in n.to and n.id in published]
+            needless = superseded(owed)
+            for notice in owed:
+                if notice.id in needless:
+                    skipped[release, notice.alert].append(notice)
+                else:
+                    by_finding[release, notice.finding.key].append(notice)
+        # What is critical now goes first, the newest first. The notices on one finding keep their order.
+        critical, rest = [], []
+        for run in by_finding.values():
+            if any(notice.is_critical for notice in run) and _last_state(run) is Status.FIRING:
+                critical.append(run)
+            else:
+                rest += run
+        critical.sort(key=lambda run: -run[-1].time)
+        return [notice for run in critical for notice in run] + sorted(rest, key=lambda notice: notice.time), skipped
 
     def _still_firing(self) -> list[Notice]:
         return [
             replace(notice, finding=memory.finding(*notice.finding.key) or notice.finding)
-            for memory in self._cache.trusted()
-            for notice in memory.announced
-            if notice.status == "firing" and self.name in notice.to
+            for memory in map(self._cache.published, self._cache.memories())
+            for notice in memory.delivery.announced
+            if notice.status is Status.FIRING and self.name in notice.to
         ]
 
-    def _deliver(self, notices: Sequence[Notice], done: Callable[[Sequence[Notice]], None]) -> bool:
-        size = self._receiver.batch
-        for batch in (notices[start : start + size] for start in range(0, len(notices), size)):
-            if self._stopped.is_set() or not self._leading():
+    def _deliver(
+        self, notices: Sequence[Notice], done: Callable[[Sequence[Notice]], None], deadline: float | None = None
+    ) -> bool:
+        """Returns whether all were sent."""
+        size = self._notifier.batch
+        for start in range(0, len(notices), size):
+            batch = notices[start : start + size]
+            if self._stopped.is_set() or not self._leading() or (start and deadline and time.monotonic() > deadline):
                 return False
             try:
-                self._receiver.send(batch)
+                self._notifier.send(batch)
                 self.results["sent"] += len(batch)
             except Rejected as error:
                 self.results["rejected"] += len(batch)
@@ -88,17 +140,21 @@ class Sender:
             done(batch)
         return True
 
-    def _mark(self, delivered: Sequence[Notice]) -> None:
-        by_release: dict[ReleaseId, list[Notice]] = defaultdict(list)
-        for notice in delivered:
-            by_release[notice.finding.release].append(notice)
-        for release, notices in by_release.items():
-            self._cache.update(release, partial(_delivered, self.name, notices))
+    def _mark_delivered(self, sent: list[Notice], skipped: dict[Hashable, list[Notice]]) -> None:
+        """One change for each release. A superseded notice goes with the one that took its place."""
+        ids: dict[ReleaseId, set[Hashable]] = defaultdict(set)
+        for notice in sent:
+            release = notice.finding.release
+            earlier = skipped.pop((release, notice.alert), [])
+            self.results["superseded"] += len(earlier)
+            ids[release].update(each.id for each in (notice, *earlier))
+        for release, delivered in ids.items():
+            self._cache.update(release, partial(_without, self.name, delivered))
 
 
-def _delivered(name: str, notices: list[Notice], memory: Memory) -> Memory:
-    outbox = (
-        replace(notice, to=tuple(n for n in notice.to if n != name)) if any(map(notice.same_as, notices)) else notice
-        for notice in memory.outbox
-    )
-    return replace(memory, outbox=tuple(notice for notice in outbox if notice.to))
+def _last_state(run: list[Notice]) -> Status | None:
+    return next((notice.status for notice in reversed(run) if notice.status is not Status.REPAIR), None)
+
+
+def _without(receiver: str, ids: set[Hashable], memory: Memory) -> Memory:
+    return replace(memory, delivery=memory.delivery.delivered(receiver, ids))

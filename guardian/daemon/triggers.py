@@ -1,94 +1,148 @@
-"""Knows what to watch, and which releases an event touches."""
+"""Decides what to watch, and turns each event into work for the releases that it touches."""
 
 import threading
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Mapping
 
 from guardian.collect.objects import HELMS_OBJECTS
+from guardian.collect.pods import looks_unhealthy
 from guardian.daemon.watches import Watches
-from guardian.daemon.workqueue import WorkQueue
+from guardian.daemon.workqueue import Priority, WorkQueue
 from guardian.detect.tombstones import Tombstone
 from guardian.engine.reconciler import Reconciler
-from guardian.health.workloads import has_health
+from guardian.engine.views import Views
+from guardian.health.verdict import judge_workload
+from guardian.health.workloads import assess, has_health
 from guardian.helm.codec import read_header
-from guardian.kube.api import NAMESPACES, RECORDS, named
+from guardian.kube.api import NAMESPACES, RECORDS, Resource, named
 from guardian.kube.watch import WatchTarget
+from guardian.model.clock import Clock
 from guardian.model.fields import Json, text
 from guardian.model.ids import Kind, ObjectId, ReleaseId, annotated_release, group_of
 from guardian.model.record import DRIVERS
-from guardian.model.snapshot import ReleaseView
+from guardian.model.snapshot import Scope
 
 _RECORDS = "owner=helm"
-_SOON = 0.25  # lets an uninstall, or the deletion of several objects, end before it is judged
+SOON = 0.25  # this lets an uninstall, or the deletion of several objects, end before it is judged
 _AT_LEISURE = 1.5  # for a workload's status, which changes all the time
 
 
 class Triggers:
-    def __init__(self, reconciler: Reconciler, queue: WorkQueue, on_gap: Callable[[], object]) -> None:
-        self._reconciler, self._queue = reconciler, queue
-        self.watches = Watches(reconciler.collector.api, self._on_event, on_gap)
-        self._owners: dict[ObjectId, tuple[ReleaseId, ...]] = {}
-        self._deployed: set[str] = set()  # the UIDs of records that a watch saw deployed
+    def __init__(
+        self,
+        watches: Watches,
+        queue: WorkQueue,
+        reconciler: Reconciler,
+        views: Views,
+        *,
+        scope: Scope,
+        resources: Mapping[Kind, Resource],
+        clock: Clock,
+    ) -> None:
+        """`resources` is the collector's own mapping, which grows as it meets new kinds."""
+        self._watches, self._queue, self._reconciler, self._views = watches, queue, reconciler, views
+        self._scope, self._resources, self._clock = scope, resources, clock
+        self._deployed: set[str] = set()  # the UIDs of the records that a watch saw deployed
         self._lock = threading.Lock()
-        places = reconciler.scope.namespaces or (None,)
-        self._basics = {
-            WatchTarget(RECORDS[driver], place, _RECORDS, role="records") for driver in DRIVERS for place in places
-        }
-        self._basics |= {
-            WatchTarget(NAMESPACES, fields=named(place) if place else "", role=place or "all") for place in places
-        }
+        self._followed: dict[ReleaseId, Mapping[ObjectId, object]] = {}
+        self._owners: dict[ObjectId, tuple[ReleaseId, ...]] = {}
+        self._by_namespace: dict[str, set[ReleaseId]] = {}
+        self._users: Counter[tuple[Kind, str | None]] = Counter()  # how many objects need each watch
+        self._basics: dict[WatchTarget, Callable[[WatchTarget, str, Json], None]] = {}
+        for namespace in scope.namespaces or (None,):
+            for driver in DRIVERS:
+                self._basics[WatchTarget(RECORDS[driver], namespace, _RECORDS, role="records")] = self._on_record
+            fields = named(namespace) if namespace else ""
+            self._basics[WatchTarget(NAMESPACES, fields=fields, role=namespace or "all")] = self._on_namespace
 
     def start(self) -> None:
-        self.watches.add(self._basics)
+        for target, on_event in self._basics.items():
+            self._watches.add(target, on_event)
 
     def stop(self) -> None:
-        self.watches.keep_only(())
-
-    def follow(self, views: Iterable[ReleaseView], *, only: bool) -> None:
-        """Watches these releases' objects. With `only`, these are all the releases that there are."""
-        places: dict[Kind, set[str]] = defaultdict(set)
         with self._lock:
-            owners = {} if only else self._owners
-            for view in views:
-                for obj in view.objects:
-                    if view.release not in (known := owners.get(obj, ())):
-                        owners[obj] = (*known, view.release)
-                    places[obj.type].add(obj.namespace)
-            self._owners = owners
-        subjects = set(self._basics)
-        for kind, namespaces in places.items():
-            if resource := self._reconciler.collector.resources.get(kind):
-                everywhere = not (resource.namespaced and self._reconciler.scope.namespaces)
-                subjects.update(WatchTarget(resource, p, HELMS_OBJECTS) for p in ([None] if everywhere else namespaces))
-        self.watches.add(subjects)
-        if only:
-            self.watches.keep_only(subjects)
+            self._followed, self._owners, self._by_namespace, self._users = {}, {}, {}, Counter()
+            self._watches.keep_only(())
 
-    def _on_event(self, subject: WatchTarget, event: str, obj: Json) -> None:
+    def follow(self, release: ReleaseId) -> None:
+        """Watches the objects of the release's latest view."""
+        view = self._views.get(release)
+        with self._lock:
+            old, new = self._followed.pop(release, {}), view.objects if view else {}
+            if view:
+                self._followed[release] = new
+                self._by_namespace.setdefault(release.namespace, set()).add(release)
+            elif release in (neighbours := self._by_namespace.get(release.namespace, set())):
+                neighbours.remove(release)
+                if not neighbours:
+                    del self._by_namespace[release.namespace]
+            for obj in old.keys() - new.keys():
+                self._users[self._place_of(obj)] -= 1
+                if others := tuple(owner for owner in self._owners.pop(obj) if owner != release):
+                    self._owners[obj] = others
+            for obj in new.keys() - old.keys():
+                self._owners[obj] = (*self._owners.get(obj, ()), release)
+                place = self._place_of(obj)
+                self._users[place] += 1
+                if self._users[place] == 1 and (target := self._target(*place)):
+                    self._watches.add(target, self._on_object)
+
+    def tidy(self) -> None:
+        """Closes the watches that no release needs any more, and opens those on kinds that have come back."""
+        with self._lock:
+            self._users = +self._users
+            targets = {target for place in self._users if (target := self._target(*place))}
+            for target in targets:
+                self._watches.add(target, self._on_object)
+            self._watches.keep_only({*targets, *self._basics})
+
+    def _place_of(self, obj: ObjectId) -> tuple[Kind, str | None]:
+        return obj.type, obj.namespace if self._scope.namespaces else None
+
+    def _target(self, kind: Kind, namespace: str | None) -> WatchTarget | None:
+        if resource := self._resources.get(kind):
+            return WatchTarget(
+                resource, namespace if resource.namespaced else None, HELMS_OBJECTS, whole=has_health(kind)
+            )
+        return None
+
+    def _on_namespace(self, target: WatchTarget, event: str, obj: Json) -> None:
+        with self._lock:
+            releases = sorted(self._by_namespace.get(text(obj, "metadata", "name"), ()))
+        self._queue.add(releases, SOON)
+
+    def _on_object(self, target: WatchTarget, event: str, obj: Json) -> None:
+        kind = Kind(group_of(target.resource.api_version), target.resource.kind)
+        identity = ObjectId(*kind, text(obj, "metadata", "namespace"), text(obj, "metadata", "name"))
+        owners = self._owners.get(identity, ())
         going = event == "DELETED" or bool(text(obj, "metadata", "deletionTimestamp"))
-        name = text(obj, "metadata", "name")
-        if subject.labels == _RECORDS:
-            self._on_record(subject, event, obj)
-        elif not subject.labels:
-            self._queue.add([release for release in self._reconciler.views if release.namespace == name], _SOON)
-        else:
-            kind = Kind(group_of(subject.resource.api_version), subject.resource.kind)
-            owners = self._owners.get(ObjectId(*kind, text(obj, "metadata", "namespace"), name), ())
-            if going and not owners and (marked := annotated_release(obj)) in self._reconciler.views:
-                owners = (marked,)  # the look that will tell us of it is still under way
-            if going or event == "ADDED":
-                self._queue.add(owners, _SOON)
-            elif has_health(kind):
-                self._queue.add(owners, _AT_LEISURE)
+        if going and not owners and (marked := annotated_release(obj)) and self._is_known(marked):
+            owners = (marked,)  # the reconcile that will tell us of this object is still under way
+        if going or event == "ADDED":
+            self._queue.add(owners, SOON)
+        elif target.whole and owners:
+            if self._is_healthy(identity, obj):  # that changes the verdict only on a release that had a problem
+                owners = tuple(r for r in owners if self._queue.is_held(r) or not self._reconciler.is_quiet(r))
+            self._queue.add(owners, _AT_LEISURE, Priority.ROUTINE)
 
-    def _on_record(self, subject: WatchTarget, event: str, obj: Json) -> None:
-        record = read_header(obj, "secret" if subject.resource == RECORDS["secret"] else "configmap")
+    def _is_known(self, release: ReleaseId) -> bool:
+        return self._views.get(release) is not None or self._queue.is_held(release)
+
+    def _is_healthy(self, identity: ObjectId, obj: Json) -> bool:
+        health, now = assess(identity.type, obj), self._clock.now()
+        return health is None or not (
+            health.rolling or judge_workload(health, now) or looks_unhealthy(identity, health, now)
+        )
+
+    def _on_record(self, target: WatchTarget, event: str, obj: Json) -> None:
+        record = read_header(obj, "secret" if target.resource == RECORDS["secret"] else "configmap")
         if record is None or not record.release.valid:
             return
         if event == "DELETED":
-            self._reconciler.tombstone(Tombstone(record, record.status == "deployed" or record.uid in self._deployed))
+            was_deployed = record.status == "deployed" or record.uid in self._deployed
+            self._reconciler.add_tombstone(Tombstone(record, was_deployed))
         if event == "DELETED" or record.status == "superseded":
             self._deployed.discard(record.uid)
         elif record.status == "deployed":
             self._deployed.add(record.uid)
-        self._queue.add([record.release], _SOON)
+        self._queue.add([record.release], SOON)

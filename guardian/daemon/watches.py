@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Collection
 
 from guardian.daemon.logs import log
-from guardian.daemon.loops import Backoff, keep_running
+from guardian.daemon.loops import Backoff, Loops
 from guardian.kube.api import Api
 from guardian.kube.errors import ApiError, Expired, Forbidden
 from guardian.kube.watch import WatchTarget, current_version, watch
@@ -16,15 +16,17 @@ OnEvent = Callable[[WatchTarget, str, Json], None]
 
 
 class Watch:
-    def __init__(self, api: Api, subject: WatchTarget, on_event: OnEvent, on_gap: Callable[[], object]) -> None:
+    def __init__(
+        self, api: Api, loops: Loops, target: WatchTarget, on_event: OnEvent, on_gap: Callable[[], object]
+    ) -> None:
         """`on_gap` is called once the watch is open, whenever something may have happened unseen before that."""
-        self._api, self.subject, self._on_event, self._on_gap = api, subject, on_event, on_gap
+        self._api, self.target, self._on_event, self._on_gap = api, target, on_event, on_gap
         self._version, self._gap, self._was_allowed = "", True, False
         self._backoff, self._stopped = Backoff(0.5, 10), threading.Event()
         self.up, self.forbidden, self.failures = False, False, 0
-        where = subject.namespace and f"in {subject.namespace}"
-        self.name = " ".join(filter(None, [str(subject.resource), subject.role and f"({subject.role})", where]))
-        keep_running(f"the watch on {self.name}", self._follow, self._stopped)
+        where = target.namespace and f"in {target.namespace}"
+        self.name = " ".join(filter(None, [str(target.resource), target.role and f"({target.role})", where]))
+        loops.start(f"the watch on {self.name}", self._follow, until=self._stopped)
 
     def stop(self) -> None:
         self._stopped.set()
@@ -32,8 +34,9 @@ class Watch:
     def _follow(self) -> None:
         began = time.monotonic()
         try:
-            self._version = self._version or current_version(self._api, self.subject)
-            for kind, obj in watch(self._api, self.subject, self._version):
+            if self._gap:
+                self._version = _resumable(self._version, current_version(self._api, self.target))
+            for kind, obj in watch(self._api, self.target, self._version):
                 if self._stopped.is_set():
                     return
                 self._take(kind, obj)
@@ -53,7 +56,9 @@ class Watch:
         self._version = text(obj, "metadata", "resourceVersion") or self._version
         self._backoff.succeed()
         if kind != "BOOKMARK":
-            self._on_event(self.subject, kind, obj)
+            self._gap = True  # if the handler raises, the event is lost, and the watch opens again with a gap
+            self._on_event(self.target, kind, obj)
+            self._gap = False
 
     def _fail(self, error: ApiError) -> None:
         if not self._backoff.failing and not isinstance(error, Expired):
@@ -67,22 +72,27 @@ class Watch:
         self._stopped.wait(max(self._backoff.fail(), MINUTE * (self.forbidden and not self._was_allowed)))
 
 
+def _resumable(ours: str, current: str) -> str:
+    """Returns the version to watch from. A watch from the future of a restored etcd would stay open and silent."""
+    ahead = ours.isdecimal() and current.isdecimal() and int(ours) > int(current)
+    return current if ahead or not ours else ours
+
+
 class Watches:
-    def __init__(self, api: Api, on_event: OnEvent, on_gap: Callable[[], object]) -> None:
-        self._api, self._on_event, self._on_gap = api, on_event, on_gap
+    def __init__(self, api: Api, loops: Loops, on_gap: Callable[[], object]) -> None:
+        self._api, self._loops, self._on_gap = api, loops, on_gap
         self._open: dict[WatchTarget, Watch] = {}
         self._lock = threading.Lock()
 
     def all(self) -> list[Watch]:
         return list(self._open.copy().values())
 
-    def add(self, subjects: Collection[WatchTarget]) -> None:
+    def add(self, target: WatchTarget, on_event: OnEvent) -> None:
         with self._lock:
-            for subject in subjects:
-                if subject not in self._open:
-                    self._open[subject] = Watch(self._api, subject, self._on_event, self._on_gap)
+            if target not in self._open:
+                self._open[target] = Watch(self._api, self._loops, target, on_event, self._on_gap)
 
-    def keep_only(self, subjects: Collection[WatchTarget]) -> None:
+    def keep_only(self, targets: Collection[WatchTarget]) -> None:
         with self._lock:
-            for subject in self._open.keys() - set(subjects):
-                self._open.pop(subject).stop()
+            for target in self._open.keys() - set(targets):
+                self._open.pop(target).stop()

@@ -105,10 +105,10 @@ class AdmissionServer:
         return review
 
     async def _judge(self, review: Json) -> tuple[str, str | None]:
-        handler, asked, at = self._handler(), read_request(review), time.time()
+        handler, asked = self._handler(), read_request(review)
         if handler is None or asked is None:
             return "allowed" if handler else "doubted", None
-        memories, result = handler.concerned(asked), "allowed"
+        memories, result, at = handler.concerned(asked), "allowed", handler.clock.now()
         protected = handler.protected(asked, memories)
         refused = handler.refused_already(asked, protected, at)
         if protected and not refused:

@@ -1,44 +1,177 @@
-"""Which releases to look at, and when."""
+"""A work queue of releases, as a Kubernetes controller has one. It owns all waiting."""
 
+import heapq
+import math
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from enum import IntEnum
+from itertools import count, islice
+from typing import NamedTuple
 
 from guardian.model.ids import ReleaseId
 
 
-class WorkQueue:
-    def __init__(self) -> None:
-        self._due: dict[ReleaseId, float] = {}
-        self._taken: set[ReleaseId] = set()
-        self._changed = threading.Condition()
+class Priority(IntEnum):
+    URGENT = 0  # deletions, record changes, timers and alerts
+    ROUTINE = 1  # status changes and retries
 
-    def add(self, releases: Iterable[ReleaseId], delay: float = 0) -> None:
-        """The earlier time stands."""
-        at = time.monotonic() + delay
+
+class _Pending(NamedTuple):
+    due: float
+    priority: Priority
+
+
+class WorkQueue:
+    """Hands each release to one worker at a time.
+
+    A release that is added twice is handed out once, at the earlier time and the higher priority. A release that is
+    added while a worker holds it is handed out again after that worker is done.
+    """
+
+    def __init__(
+        self, *, first_retry: float, longest_retry: float, monotonic: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._first_retry, self._longest_retry, self._monotonic = first_retry, longest_retry, monotonic
+        self._changed = threading.Condition()
+        self._pending: dict[ReleaseId, _Pending] = {}
+        self._timers: list[
+            tuple[float, int, ReleaseId]
+        ] = []  # a heap; an entry that `_pending` has outdated is skipped
+        self._order = count()
+        # What is due and not held, by priority and namespace, in the order in which it became due.
+        self._ready: dict[Priority, OrderedDict[str, dict[ReleaseId, None]]] = {p: OrderedDict() for p in Priority}
+        self._held: set[ReleaseId] = set()
+        self._held_since_scan: set[ReleaseId] | None = None
+        self._retry_delays: dict[ReleaseId, float] = {}
+
+    def add(self, releases: Iterable[ReleaseId], delay: float = 0, priority: Priority = Priority.URGENT) -> None:
         with self._changed:
+            due = self._monotonic() + delay
             for release in releases:
-                self._due[release] = min(self._due.get(release, at), at)
-            self._changed.notify_all()
+                old = self._pending.get(release)
+                new = _Pending(min(due, old.due), min(priority, old.priority)) if old else _Pending(due, priority)
+                if new != old:
+                    self._schedule(release, new)
+                    self._changed.notify_all()
+
+    def retry(self, release: ReleaseId, give_up_at: float = math.inf) -> None:
+        """Adds the release after a delay that doubles with each failure, unless the delay has reached `give_up_at`."""
+        with self._changed:
+            delay = min(self._retry_delays.get(release, self._first_retry / 2) * 2, self._longest_retry)
+            self._retry_delays[release] = delay
+            if delay < give_up_at:
+                self.add([release], delay, Priority.ROUTINE)
+
+    def forget(self, release: ReleaseId) -> None:
+        """Notes a success, so that the next failure is retried quickly."""
+        with self._changed:
+            self._retry_delays.pop(release, None)
+
+    def is_held(self, release: ReleaseId) -> bool:
+        return release in self._held
 
     @contextmanager
-    def taking(self, timeout: float) -> Iterator[set[ReleaseId]]:
-        """Waits until something is due, or the patience runs out. No other thread gets the same releases meanwhile."""
-        give_up = time.monotonic() + timeout
+    def take(self, limit: int, timeout: float, lowest: Priority = Priority.ROUTINE) -> Iterator[list[ReleaseId]]:
+        """Holds a batch of due releases for the block. The batch is empty if nothing became due within the timeout.
+
+        A batch has one priority and one namespace, so one list serves it, and a slow namespace delays no other.
+        """
         with self._changed:
-            while (wait := min([give_up, *self._free().values()]) - time.monotonic()) > 0:
-                self._changed.wait(wait)
-            due = {release for release, at in self._free().items() if at <= time.monotonic()}
-            for release in due:
-                del self._due[release]
-            self._taken |= due
+            deadline = self._monotonic() + timeout
+            while not (batch := self._due_batch(limit, lowest)) and (left := deadline - self._monotonic()) > 0:
+                self._changed.wait(min(left, self._timers[0][0] - self._monotonic()) if self._timers else left)
+            for release in batch:
+                self._hold(release)
+                del self._pending[release]  # the worker says when to come back
         try:
-            yield due
+            yield batch
+        finally:
+            self._done(batch)
+
+    @contextmanager
+    def hold(self, release: ReleaseId) -> Iterator[None]:
+        """Holds the release for the block, once no one else does. What is pending for it stays pending."""
+        with self._changed:
+            self._changed.wait_for(lambda: release not in self._held)
+            self._hold(release)
+        try:
+            yield
+        finally:
+            self._done([release])
+
+    @contextmanager
+    def scanning(self) -> Iterator[None]:
+        """Within the block, the queue remembers which releases anyone has held, for `claim`."""
+        with self._changed:
+            self._held_since_scan = set(self._held)
+        try:
+            yield
         finally:
             with self._changed:
-                self._taken -= due
-                self._changed.notify_all()
+                self._held_since_scan = None
 
-    def _free(self) -> dict[ReleaseId, float]:
-        return {release: at for release, at in self._due.items() if release not in self._taken}
+    @contextmanager
+    def claim(self, release: ReleaseId) -> Iterator[bool]:
+        """Holds the release for the scan, unless a worker has held it since the scan began.
+
+        That worker may have read the release later than the scan did, so the release is queued instead.
+        """
+        with self._changed:
+            assert self._held_since_scan is not None
+            if claimed := release not in self._held_since_scan:
+                self._unready(release)
+                self._held.add(release)
+            else:
+                self.add([release], priority=Priority.ROUTINE)
+        try:
+            yield claimed
+        finally:
+            self._done([release] if claimed else [])
+
+    def _schedule(self, release: ReleaseId, pending: _Pending) -> None:
+        self._unready(release)
+        self._pending[release] = pending
+        heapq.heappush(self._timers, (pending.due, next(self._order), release))
+        if len(self._timers) > 4 * len(self._pending) + 1000:  # a timer that is days away is outdated many times
+            self._timers = [(each.due, next(self._order), key) for key, each in self._pending.items()]
+            heapq.heapify(self._timers)
+
+    def _due_batch(self, limit: int, lowest: Priority) -> list[ReleaseId]:
+        now = self._monotonic()
+        while self._timers and self._timers[0][0] <= now:
+            release = heapq.heappop(self._timers)[2]
+            pending = self._pending.get(release)
+            if pending and pending.due <= now and release not in self._held:
+                self._ready[pending.priority].setdefault(release.namespace, {})[release] = None
+        for priority, namespaces in self._ready.items():
+            if namespaces and priority <= lowest:
+                namespace = next(iter(namespaces))
+                namespaces.move_to_end(namespace)  # a large namespace takes turns with the others
+                return list(islice(namespaces[namespace], limit))
+        return []
+
+    def _unready(self, release: ReleaseId) -> None:
+        for namespaces in self._ready.values():
+            if release in (releases := namespaces.get(release.namespace, {})):
+                del releases[release]
+                if not releases:
+                    del namespaces[release.namespace]
+
+    def _hold(self, release: ReleaseId) -> None:
+        self._unready(release)
+        self._held.add(release)
+        if self._held_since_scan is not None:
+            self._held_since_scan.add(release)
+
+    def _done(self, releases: list[ReleaseId]) -> None:
+        if not releases:
+            return
+        with self._changed:
+            for release in releases:
+                self._held.remove(release)
+                if pending := self._pending.get(release):
+                    self._schedule(release, pending)
+            self._changed.notify_all()

@@ -22,17 +22,25 @@ class Evidence:
     def __init__(self, memory: Memory, view: ReleaseView, now: float) -> None:
         self._view, self._now = view, now
         newest = view.records[-1].uid if view.records else ""
-        self._current = [a for a in memory.attempts if now - a.time < _KEPT or (a.uid == newest and self._happened(a))]
+        self._current = [
+            a for a in memory.admissions.attempts if now - a.time < _KEPT or (a.uid == newest and self._happened(a))
+        ]
         self._proved = [attempt for attempt in self._current if self._happened(attempt)]
 
     def into_memory(self, before: Memory, memory: Memory) -> Memory:
-        """`before` is as the last look left it."""
-        if memory.reinstalled_at != before.reinstalled_at:
-            remover = before.removal.actor if before.removal else None
-            memory = replace(memory, reinstalled_by=remover or self._last(Act.UNINSTALL))
-        if memory.removal and not memory.removal.actor:
-            memory = replace(memory, removal=replace(memory.removal, actor=self._remover(memory.removal.cause)))
-        return replace(memory, attempts=tuple(filter(self._is_of_use, self._current))) if memory.attempts else memory
+        """Names who removed the release, and drops the attempts of no more use. `before` is the last verdict's."""
+        lifecycle, earlier = memory.lifecycle, before.lifecycle
+        if lifecycle.reinstalls.last != earlier.reinstalls.last:
+            remover = (earlier.removal and earlier.removal.actor) or self._last(Act.UNINSTALL)
+            lifecycle = replace(lifecycle, reinstalls=replace(lifecycle.reinstalls, removed_by=remover))
+        if (removal := lifecycle.removal) and not removal.actor:
+            lifecycle = lifecycle.removed(replace(removal, actor=self._remover(removal.cause)))
+        if lifecycle is not memory.lifecycle:
+            memory = replace(memory, lifecycle=lifecycle)
+        if memory.admissions.attempts:
+            attempts = tuple(filter(self._is_of_use, self._current))
+            memory = replace(memory, admissions=replace(memory.admissions, attempts=attempts))
+        return memory
 
     def into_finding(self, finding: Finding, memory: Memory) -> Finding:
         previous = memory.finding(*finding.key)
@@ -57,8 +65,8 @@ class Evidence:
             return finding.actor if finding else None
         return {
             "uninstalling": self._last(Act.UNINSTALL),
-            "removed": memory.removal.actor if memory.removal else None,
-            "reinstalled": memory.reinstalled_by,
+            "removed": memory.lifecycle.removal.actor if memory.lifecycle.removal else None,
+            "reinstalled": memory.lifecycle.reinstalls.removed_by,
         }.get(entry.event)
 
     def _behind(self, finding: Finding, memory: Memory) -> Actor | None:
@@ -68,20 +76,22 @@ class Evidence:
             case Check.RELEASE_UNINSTALLING:
                 return self._last(Act.UNINSTALL)
             case Check.RELEASE_VANISHED:
-                return memory.removal.actor if memory.removal else None
+                return memory.lifecycle.removal.actor if memory.lifecycle.removal else None
             case Check.RELEASE_ORPHANED:
                 return self._last(Act.UNINSTALL) or self._last(Act.DELETE_RECORD)
             case Check.RELEASE_REINSTALLED:
-                return memory.reinstalled_by
+                return memory.lifecycle.reinstalls.removed_by
             case check if check.spec.deletion and finding.object:
                 return self._deleter(finding, finding.object, memory)
         return None
 
     def _deleter(self, finding: Finding, obj: ObjectId, memory: Memory) -> Actor | None:
+        if not self._proved:
+            return None
         # The controller that empties a namespace does so for whoever deleted it.
         if person := self._last(Act.DELETE_NAMESPACE, obj if obj.kind == "Namespace" else namespace_id(obj.namespace)):
             return person
-        uid = next((remembered.uid for remembered in memory.objects if remembered.id == obj), None)
+        uid = next((remembered.uid for remembered in memory.observed.objects if remembered.id == obj), None)
         of_this_one = finding.check is not Check.OBJECT_RECREATED and uid
         return _latest(a for a in self._proved if a.object == obj and (not of_this_one or a.uid == uid))
 

@@ -37,7 +37,7 @@ class CheckContext:
     ) -> None:
         """Without `since`, the finding is as old as its first sight."""
         memory, previous = self.memory, self.memory.finding(check, obj)
-        if previous and obj is None and since is not None and _is_another(previous, memory.revision, since):
+        if previous and obj is None and since is not None and _is_another(previous, memory.observed.revision, since):
             previous = None  # another operation, with a clock of its own
         first_seen = previous.first_seen if previous else self.now
         self.found[check, obj] = Finding(
@@ -47,7 +47,7 @@ class CheckContext:
             hint,
             since or (previous.since if previous else self.now),
             first_seen,
-            memory.revision,
+            memory.observed.revision,
             obj,
             cause,
             down,
@@ -64,7 +64,7 @@ class CheckContext:
     def rollback_hint(self, revision: int | None) -> str:
         """A rollback, unless it would fail or fight another manager."""
         body = self.view.last_deployed_body
-        if self.memory.manager or self.view.unserved or (revision is None and self.view.status not in PENDING):
+        if self.memory.observed.manager or self.view.unserved or (revision is None and self.view.status not in PENDING):
             return self.hints.helm(self.memory, "history")
         # Helm 3 stops halfway at an object that the newest revision dropped and did not get to delete.
         dropped = self.view.last_deployed_declared.keys() - self.view.declared.keys()
@@ -80,7 +80,7 @@ class CheckContext:
 
     def restoring(self, otherwise: str) -> str:
         """The command that shows a restore's plan and asks, if there is a record to restore from."""
-        possible = (self.view.records or self.memory.backup) and not self.memory.manager
+        possible = (self.view.records or self.memory.backup) and not self.memory.observed.manager
         return self.hints.guardian("repair", self.memory.release) if possible else otherwise
 
     def is_down(self, objects: Iterable[ObjectId]) -> bool:

@@ -1,5 +1,6 @@
 """Runs the checks that apply to a release, so that one cause gives one finding."""
 
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ from guardian.detect import objects, presence, records, workloads
 from guardian.detect.context import CheckContext
 from guardian.model.checks import Check
 from guardian.model.finding import Finding, Key
+from guardian.model.ids import ObjectId
 from guardian.model.memory import Memory
 from guardian.model.record import LEAVING
 
@@ -17,7 +19,7 @@ def find(context: CheckContext) -> None:
         context.carry(lambda finding: True)
         return
     presence.check(context)
-    gone = context.memory.removal is not None
+    gone = context.memory.lifecycle.removal is not None
     if not view.records or view.status == "uninstalled" or (gone and view.status == "deployed"):
         return
     records.check(context)
@@ -39,10 +41,15 @@ def track(memory: Memory, findings: tuple[Finding, ...], now: float, ignored: Co
             if old is None or old.severity != finding.severity:
                 message = f"{finding.check} ({finding.severity}): {finding.message}"
                 memory = memory.with_entry(now, "firing", message, about=finding, actor=finding.actor)
+    # Of a large release's findings, only those on the same object or on the whole release can be a successor.
+    by_object: dict[ObjectId | None, list[Finding]] = defaultdict(list)
+    for finding in findings:
+        by_object[finding.object].append(finding)
     for finding in was.values():
         subject = f" on {finding.object}" if finding.object else ""
         event = "ignored" if finding.key in ignored else "resolved"
-        how = f"gives way to {successor}" if (successor := gave_way_to(finding, findings)) else f"is {event}"
+        successor = gave_way_to(finding, [*by_object[finding.object], *by_object[None]])
+        how = f"gives way to {successor}" if successor else f"is {event}"
         memory = memory.with_entry(now, event, f"{finding.check}{subject} {how}.", about=finding)
     return replace(memory, findings=findings)
 

@@ -16,7 +16,9 @@ class Hints:
 
     def helm(self, memory: Memory, verb: str, *arguments: object) -> str:
         words = ["helm", verb, _operand(memory.release.name), *arguments, "-n", memory.release.namespace]
-        return ("HELM_DRIVER=configmap " if memory.driver == "configmap" else "") + self._line(words, "--kube-context")
+        return ("HELM_DRIVER=configmap " if memory.observed.driver == "configmap" else "") + self._line(
+            words, "--kube-context"
+        )
 
     def kubectl(self, verb: str, obj: ObjectId, *arguments: str) -> str:
         kind = obj.kind.lower() + (f".{obj.group}" if obj.type.custom else "")

@@ -1,11 +1,13 @@
-"""Brings a release's memory up to date: what it is, whether it has gone, and whether it has come back."""
+"""Moves a release through its lifecycle: whether it has been deployed, has gone, or has come back."""
 
 from dataclasses import replace
 
+from guardian.detect.observe import observe
 from guardian.detect.revisions import note_revisions
 from guardian.model.checks import Check
 from guardian.model.ids import WORKLOADS, ObjectId, ReleaseId
-from guardian.model.memory import EXPIRES_AFTER, HELD_FOR, Memory, Removal, TrackedObject
+from guardian.model.lifecycle import EXPIRES_AFTER, HELD_FOR, Lifecycle, Reinstalls, Removal, State
+from guardian.model.memory import Memory
 from guardian.model.record import LEAVING
 from guardian.model.snapshot import LiveObject, ReleaseView, Unseen, is_gone
 
@@ -17,38 +19,29 @@ HOW_IT_WENT = {
 }
 
 
-def observe(memory: Memory, view: ReleaseView, now: float, *, expected: bool) -> Memory:
+def advance(memory: Memory, view: ReleaseView, now: float, *, expected: bool) -> Memory:
+    """Returns the memory with the view's facts, and with the state that they lead to. The findings are not touched."""
     if not view.known:
         return memory
-    before, memory = memory, replace(memory, has_records=bool(view.records))
-    if view.namespace_labels is not None:
-        memory = replace(memory, namespace_labels=dict(view.namespace_labels))
+    before, logged = memory.observed, memory.observed.logged_revision
     if view.records:
-        memory = note_revisions(memory, view, now)
-        if memory.finding(Check.RELEASE_ORPHANED):  # an install that adopts them removes nothing, however long it takes
-            memory = replace(memory, installed_at=None)
-        if _stands(view) and not _may_be_doomed(memory, view):
-            memory = _standing(memory, view, now)
-        memory = _describe(memory, view)
-        if (
-            view.last_deployed
-            and view.last_deployed_body
-            and not view.last_deployed_body.problem
-            and view.status not in LEAVING
-        ):
-            objects = _remember_objects(before, view, now)
-            memory = replace(
-                memory,
-                deployed_revision=view.last_deployed.revision,
-                deployed_uid=view.last_deployed.uid,
-                objects=objects,
-            )
-    if _records(memory) != _records(before):
-        memory = replace(memory, records_changed=now)
-    if not (memory.seen_deployed or expected):
-        return replace(memory, removal=None) if memory.removal else memory
-    if not memory.removal and (cause := _cause_of_removal(memory, view, before.status)):
-        memory = replace(memory, removal=Removal(_time_of_removal(view, now), cause))
+        memory, logged = note_revisions(memory, view, now)
+        if memory.finding(Check.RELEASE_ORPHANED):  # an install that adopts orphans is no reinstall
+            memory = replace(memory, lifecycle=replace(memory.lifecycle, installed_at=None))
+    lifecycle = memory.lifecycle
+    if view.records and _stands(view) and not _may_be_doomed(memory, view):
+        lifecycle = _standing(memory, view, now)
+        if lifecycle.reinstalls is not memory.lifecycle.reinstalls:
+            message = "The release was removed and installed again."
+            memory = memory.with_entry(now, "reinstalled", message, revision=view.revision)
+    if view.status != "uninstalled" and (view.status == "deployed" or _has_deployed_record(view)):
+        lifecycle = lifecycle.deployed()
+    if lifecycle.removal and not (lifecycle.seen_deployed or expected):
+        lifecycle = lifecycle.no_longer_expected()
+    memory = replace(memory, observed=observe(memory, view, logged, now), lifecycle=lifecycle)
+    may_be_lost = (lifecycle.seen_deployed or expected) and not lifecycle.removal
+    if may_be_lost and (cause := _cause_of_removal(memory, view, before.status)):
+        memory = replace(memory, lifecycle=lifecycle.removed(Removal(_time_of_removal(view, now), cause)))
         if cause != "never-seen":
             memory = memory.with_entry(now, "removed", f"{HOW_IT_WENT[cause]}.")
     return memory
@@ -56,8 +49,8 @@ def observe(memory: Memory, view: ReleaseView, now: float, *, expected: bool) ->
 
 def orphans(memory: Memory, view: ReleaseView) -> list[ObjectId]:
     """What still runs of a release that has no records."""
-    target = ReleaseId(memory.target_namespace or view.release.namespace, view.release.name)
-    lasting = {obj.id for obj in memory.objects if obj.lasting}
+    target = ReleaseId(memory.observed.target_namespace or view.release.namespace, view.release.name)
+    lasting = {obj.id for obj in memory.observed.objects if obj.lasting}
     found = (
         obj
         for obj, seen in view.objects.items()
@@ -68,81 +61,50 @@ def orphans(memory: Memory, view: ReleaseView) -> list[ObjectId]:
 
 def has_expired(memory: Memory, view: ReleaseView, now: float) -> bool:
     """Whether nothing is left to remember. An accepted removal must outlast its orphans, or they would alarm anew."""
-    if not view.known or view.records or memory.findings or memory.announced or memory.outbox:
+    if not view.known or view.records or memory.findings or memory.delivery.announced or memory.delivery.outbox:
         return False
-    if memory.silence or memory.backup or memory.repair or memory.attempts:
+    if memory.silence or memory.backup or memory.repairs.intent or memory.admissions.attempts:
         return False
-    if memory.accepted and (orphans(memory, view) or not view.searched):
+    lifecycle = memory.lifecycle
+    if lifecycle.state is State.ACCEPTED and (orphans(memory, view) or not view.searched):
         return False
-    last = memory.accepted or (memory.removal and memory.removal.time) or (memory.trail and memory.trail[-1].time)
+    last = lifecycle.accepted_at or (lifecycle.removal and lifecycle.removal.time)
+    last = last or (memory.trail[-1].time if memory.trail else None)
     return not last or now - last >= EXPIRES_AFTER
 
 
-def _records(memory: Memory) -> object:
-    return memory.has_records, memory.record_uid, memory.status
+def _has_deployed_record(view: ReleaseView) -> bool:
+    """Whether a revision before the newest says deployed."""
+    return any(record.status == "deployed" for record in view.records[:-1])
 
 
 def _stands(view: ReleaseView) -> bool:
     if is_gone(view.namespace) or view.status in (*LEAVING, "pending-install"):
         return False
-    return view.status == "deployed" or any(record.status == "deployed" for record in view.records[:-1])
+    return view.status == "deployed" or _has_deployed_record(view)
 
 
 def _may_be_doomed(memory: Memory, view: ReleaseView) -> bool:
     """A terminating namespace keeps its records for a while, so they prove no return when it could not be read."""
-    went_with_it = memory.removal is not None and memory.removal.cause == "namespace-deleted"
-    same_record = view.last_deployed is not None and view.last_deployed.uid == memory.deployed_uid
+    went_with_it = memory.lifecycle.removal is not None and memory.lifecycle.removal.cause == "namespace-deleted"
+    same_record = view.last_deployed is not None and view.last_deployed.uid == memory.observed.deployed_uid
     return went_with_it and same_record and not isinstance(view.namespace, LiveObject)
 
 
-def _standing(memory: Memory, view: ReleaseView, now: float) -> Memory:
-    installed_at = (view.last_deployed_body and view.last_deployed_body.first_deployed) or memory.installed_at
-    again = memory.removal or memory.installed_at not in (None, installed_at)
-    # The record tells a restore even when a fault has kept its outcome from being seen.
-    restored = memory.restoring or (view.last_deployed_body and view.last_deployed_body.restored)
-    if again and memory.seen_deployed and not (memory.accepted or restored):
-        recent = memory.reinstalled_at is not None and now - memory.reinstalled_at < HELD_FOR
-        memory = replace(memory, reinstalls=memory.reinstalls + 1 if recent else 1, reinstalled_at=now)
-        memory = memory.with_entry(now, "reinstalled", "It was removed and installed again.", revision=view.revision)
-    if memory.removal or memory.accepted or installed_at != memory.installed_at:
-        memory = replace(memory, removal=None, accepted=None, installed_at=installed_at)
-    return memory
-
-
-def _describe(memory: Memory, view: ReleaseView) -> Memory:
-    newest, body = view.records[-1], view.body if view.body and not view.body.problem else None
-    deployed = "deployed" in (view.status, *(record.status for record in view.records[:-1]))
-    return replace(
-        memory,
-        driver=newest.driver,
-        revision=newest.revision,
-        status=view.status,
-        record_uid=newest.uid,
-        labels=dict(newest.labels or {}),
-        manager=memory.manager if view.manager is None else view.manager,
-        pre_delete=tuple(obj for obj, hook in view.hooks.items() if "pre-delete" in hook.events),
-        chart=body.chart if body else memory.chart,
-        chart_version=body.chart_version if body else memory.chart_version,
-        target_namespace=body.namespace if body else memory.target_namespace,
-        seen_deployed=memory.seen_deployed or (deployed and view.status != "uninstalled"),
-    )
-
-
-def _remember_objects(before: Memory, view: ReleaseView, now: float) -> tuple[TrackedObject, ...]:
-    # Helm itself may replace an object, so a new UID means something only while the records have held still.
-    still = (before.record_uid, before.status) == (view.records[-1].uid, view.status)
-    still = still and view.status in ("deployed", "failed") and not before.repair
-    known = {obj.id: obj for obj in before.objects}
-    objects = []
-    for obj, declared in view.last_deployed_declared.items():
-        old, seen = known.get(obj), view.lookup(obj)
-        uid = old.uid if old and still else None
-        recreated = old.recreated if old and old.recreated and now - old.recreated < HELD_FOR else None
-        if isinstance(seen, LiveObject):
-            uid, recreated = seen.uid, now if uid not in (None, seen.uid) else recreated
-        lasting = not (declared.kept or declared.transient)
-        objects.append(TrackedObject(obj, declared.api_version, lasting, uid, recreated))
-    return tuple(objects)
+def _standing(memory: Memory, view: ReleaseView, now: float) -> Lifecycle:
+    """Returns the lifecycle of a release that has a deployed revision. It counts a return as a reinstall."""
+    lifecycle, body = memory.lifecycle, view.last_deployed_body
+    installed_at = (body and body.first_deployed) or lifecycle.installed_at
+    again = lifecycle.removal or lifecycle.installed_at not in (None, installed_at)
+    # The record shows a restore even when a fault has kept the restore's outcome from being saved.
+    restored = memory.repairs.restoring or (body and body.restored)
+    if again and lifecycle.seen_deployed and not (lifecycle.state is State.ACCEPTED or restored):
+        earlier = lifecycle.reinstalls
+        recent = earlier.last is not None and now - earlier.last < HELD_FOR
+        lifecycle = replace(lifecycle, reinstalls=Reinstalls(earlier.count + 1 if recent else 1, now))
+    if lifecycle.state in (State.VANISHED, State.ACCEPTED):
+        lifecycle = lifecycle.returned()
+    return lifecycle if installed_at == lifecycle.installed_at else replace(lifecycle, installed_at=installed_at)
 
 
 def _cause_of_removal(memory: Memory, view: ReleaseView, last_status: str) -> str | None:
@@ -150,9 +112,9 @@ def _cause_of_removal(memory: Memory, view: ReleaseView, last_status: str) -> st
     history_lost = not view.records or _began_anew(memory, view)
     if not (view.status == "uninstalled" or is_gone(view.namespace) or (history_lost and _emptied(memory, view))):
         return None
-    if memory.status in LEAVING or (last_status in LEAVING and history_lost):
+    if memory.observed.status in LEAVING or (last_status in LEAVING and history_lost):
         return "uninstalled"
-    if not (memory.seen_deployed or view.records):
+    if not (memory.lifecycle.seen_deployed or view.records):
         return "never-seen"
     return "namespace-deleted" if is_gone(view.namespace) else "unknown"
 
@@ -160,18 +122,22 @@ def _cause_of_removal(memory: Memory, view: ReleaseView, last_status: str) -> st
 def _began_anew(memory: Memory, view: ReleaseView) -> bool:
     """The records are those of another installation, which has yet to succeed."""
     began = view.body.first_deployed if view.body else None
-    return view.last_deployed is None and None not in (began, memory.installed_at) and began != memory.installed_at
+    return (
+        view.last_deployed is None
+        and None not in (began, memory.lifecycle.installed_at)
+        and began != memory.lifecycle.installed_at
+    )
 
 
 def _emptied(memory: Memory, view: ReleaseView) -> bool:
-    if not memory.objects:
+    if not memory.observed.objects:
         return view.searched and not orphans(memory, view)
-    lasting = {obj.id: view.lookup(obj.id) for obj in memory.objects if obj.lasting}
+    lasting = {obj.id: view.lookup(obj.id) for obj in memory.observed.objects if obj.lasting}
     if any(obj.type in WORKLOADS and is_gone(seen) for obj, seen in lasting.items()):
         return True
     telling = [seen for obj, seen in lasting.items() if obj.namespace] or list(lasting.values())
     read = [seen for seen in telling if seen is not Unseen.SKIPPED]
-    return all(map(is_gone, read)) and bool(read or not telling or memory.status in LEAVING)
+    return all(map(is_gone, read)) and bool(read or not telling or memory.observed.status in LEAVING)
 
 
 def _time_of_removal(view: ReleaseView, now: float) -> float:

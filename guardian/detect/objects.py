@@ -1,7 +1,7 @@
 """Checks on the objects of a release's manifest: missing, re-created, held in deletion, or of a removed API."""
 
 from guardian.detect.context import CheckContext
-from guardian.model.checks import Check
+from guardian.model.checks import OBJECT_CHECKS, Check
 from guardian.model.ids import SERVICE_ACCOUNT, WORKLOADS, ObjectId, namespace_id
 from guardian.model.record import PENDING, DeclaredObject
 from guardian.model.snapshot import LiveObject, Unseen, is_gone
@@ -13,7 +13,7 @@ _HELMS_TIMEOUT = 5 * MINUTE  # its default timeout
 
 def check(context: CheckContext) -> None:
     view = context.view
-    recreated = {obj.id: obj.recreated for obj in context.memory.objects if obj.recreated}
+    recreated = {obj.id: obj.recreated for obj in context.memory.observed.objects if obj.recreated}
     for obj, declared in view.declared.items():
         seen = view.lookup(obj)
         if seen in (Unseen.UNKNOWN, Unseen.SKIPPED):
@@ -40,7 +40,10 @@ def check(context: CheckContext) -> None:
 
 def _undecided(context: CheckContext, obj: ObjectId) -> None:
     # With discovery down, a cluster-scoped object cannot be told from a namespaced one.
-    context.carry(lambda finding: finding.object in (obj, obj._replace(namespace="")))
+    for check in OBJECT_CHECKS:
+        for candidate in (obj, obj._replace(namespace="")):
+            if finding := context.memory.finding(check, candidate):
+                context.carried[finding.key] = finding
 
 
 def _missing(context: CheckContext, obj: ObjectId, declared: DeclaredObject) -> None:
@@ -56,7 +59,11 @@ def _missing(context: CheckContext, obj: ObjectId, declared: DeclaredObject) -> 
         return  # Kubernetes removes the token of an account that is not there
     if is_gone(view.objects.get(namespace_id(obj.namespace), Unseen.UNKNOWN)) and obj.type not in WORKLOADS:
         return  # it went with a namespace of the release's own, which has the finding
-    advice = f" The release is managed by {context.memory.manager}: mend it there." if context.memory.manager else ""
+    advice = (
+        f" The release is managed by {context.memory.observed.manager}: mend it there."
+        if context.memory.observed.manager
+        else ""
+    )
     context.report(
         Check.OBJECT_MISSING,
         f"{obj} is in the manifest of revision {view.last_deployed.revision}, and not in the cluster.{advice}",

@@ -4,23 +4,23 @@ from guardian.detect.context import CheckContext
 from guardian.detect.lifecycle import HOW_IT_WENT, orphans
 from guardian.model.checks import Check
 from guardian.model.ids import WORKLOADS
-from guardian.model.memory import EXPIRES_AFTER, FADES_AFTER, HELD_FOR, Removal
+from guardian.model.lifecycle import EXPIRES_AFTER, FADES_AFTER, HELD_FOR, Removal, State
 from guardian.model.snapshot import is_gone
 from guardian.model.text import counted, some
 
 
 def check(context: CheckContext) -> None:
     memory = context.memory
-    if memory.accepted:
+    if memory.lifecycle.state is State.ACCEPTED:
         return
-    if memory.removal:
-        _vanished(context, memory.removal)
+    if memory.lifecycle.removal:
+        _vanished(context, memory.lifecycle.removal)
     elif not context.view.records and not is_gone(context.view.namespace):
         _orphaned(context)
-    if memory.reinstalled_at and context.now - memory.reinstalled_at < HELD_FOR:
+    if memory.lifecycle.reinstalls.last and context.now - memory.lifecycle.reinstalls.last < HELD_FOR:
         context.report(
             Check.RELEASE_REINSTALLED,
-            f"The release was removed and installed again, {counted(memory.reinstalls, 'time')}.",
+            f"The release was removed and installed again, {counted(memory.lifecycle.reinstalls.count, 'time')}.",
             context.hints.guardian("history", memory.release),
         )
 
@@ -29,13 +29,18 @@ def _vanished(context: CheckContext, removal: Removal) -> None:
     memory, age = context.memory, context.now - removal.time
     if age >= EXPIRES_AFTER and not context.expected:
         return
-    message = HOW_IT_WENT[removal.cause] + (", and is still gone." if age >= FADES_AFTER and memory.status else ".")
-    if memory.deployed_revision:
-        message += f" It last ran revision {memory.deployed_revision} ({memory.chart} {memory.chart_version})."
+    message = HOW_IT_WENT.get(removal.cause, HOW_IT_WENT["unknown"]) + (
+        ", and is still gone." if age >= FADES_AFTER and memory.observed.status else "."
+    )
+    if memory.observed.deployed_revision:
+        observed = memory.observed
+        message += f" It last ran revision {observed.deployed_revision} ({observed.chart} {observed.chart_version})."
     if removal.cause != "never-seen":
         message += f" If that was meant, run: {context.hints.guardian('forget', memory.release)}"
     hint = context.restoring(context.hints.guardian("explain", memory.release))
-    down = not memory.objects or any(obj.lasting and obj.id.type in WORKLOADS for obj in memory.objects)
+    down = not memory.observed.objects or any(
+        obj.lasting and obj.id.type in WORKLOADS for obj in memory.observed.objects
+    )
     context.report(Check.RELEASE_VANISHED, message, hint, since=removal.time, cause=removal.cause, down=down)
 
 
@@ -51,6 +56,6 @@ def _orphaned(context: CheckContext) -> None:
             context.restoring(context.hints.kubectl("describe", left[0])),
             down=context.is_down(left),
         )
-    elif context.memory.seen_deployed:
+    elif context.memory.lifecycle.seen_deployed:
         message = "Helm's records are gone, and this user may not read the objects to see whether they went too."
         context.report(Check.RELEASE_ORPHANED, message, context.hints.guardian("history", context.memory.release))

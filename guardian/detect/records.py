@@ -1,21 +1,27 @@
 """Checks on what the newest record says: stuck, failed, unreadable, nearly too large."""
 
+from dataclasses import replace
+
 from guardian.detect.context import CheckContext
 from guardian.detect.workloads import describe_workloads
 from guardian.health.verdict import main_diagnosis
 from guardian.helm.codec import MAX_STORED
 from guardian.model.checks import Check
+from guardian.model.finding import Finding
 from guardian.model.ids import ObjectId
 from guardian.model.record import PENDING, Record
+from guardian.model.repair import ABANDONED
 from guardian.model.snapshot import LiveObject, ReleaseView, Unseen
-from guardian.model.text import counted, some
+from guardian.model.text import counted, printable, some
 
 _NEAR_LIMIT = 0.9
 
 
 def check(context: CheckContext) -> None:
     view, newest = context.view, context.view.records[-1]
-    if view.status in PENDING:
+    if kept := _awaiting_rollback(context):
+        _unfinished_rollback(context, kept)
+    elif view.status in PENDING:
         _pending(context, newest)
     elif view.status == "uninstalling":
         _uninstalling(context, newest)
@@ -37,6 +43,35 @@ def check(context: CheckContext) -> None:
             context.hints.kubectl("describe", record),
             since=newest.created,
         )
+
+
+def _awaiting_rollback(context: CheckContext) -> Finding | None:
+    """Returns the finding that must stay open because the rollback that is meant to end it has not finished.
+
+    A rollback passes through failed and pending-rollback. If it stopped there, the finding would give way to a milder
+    one, or to one that waits, and the rule that asked for the rollback would no longer match.
+    """
+    view, memory, body = context.view, context.memory, context.view.body
+    if not (memory.repairs.rolling_back and body and (body.failed_by_guardian or body.rollback)):
+        return None
+    kept = memory.finding(Check.RELEASE_PENDING) if view.status in ("failed", "pending-rollback") else None
+    intent = memory.repairs.intent
+    if not kept and view.status == "pending-rollback" and intent and context.now - intent.began < ABANDONED:
+        kept = memory.finding(Check.RELEASE_FAILED)
+    return kept if kept and kept.state != "waiting" else None
+
+
+def _unfinished_rollback(context: CheckContext, kept: Finding) -> None:
+    view = context.view
+    what = "was stuck pending" if kept.check is Check.RELEASE_PENDING else "failed"
+    sentences = [f"Revision {kept.revision} {what}, and the rollback has not finished."]
+    sentences += [f"Revision {view.revision} is {view.status} now.", _last_good(view)]
+    context.carried[kept.key] = replace(
+        kept,
+        message=printable(_with_reasons(context, sentences)),
+        hint=context.hints.guardian("repair", view.release),
+        down=context.is_down(_running(view)),
+    )
 
 
 def _pending(context: CheckContext, newest: Record) -> None:
@@ -112,8 +147,8 @@ def _with_reasons(context: CheckContext, sentences: list[str]) -> str:
         sentences.append(f"The {'/'.join(view.hooks[obj].events)} hook {obj} {state}{f': {why.text}' if why else ''}.")
     if missing := sorted(f"{kind} ({version})" for (version, kind), unserved in view.unserved.items() if unserved):
         sentences.append(f"The cluster does not serve {some(missing)}, which Helm needs to go on.")
-    if context.memory.manager:
-        sentences.append(f"It is managed by {context.memory.manager}: mend it there.")
+    if context.memory.observed.manager:
+        sentences.append(f"It is managed by {context.memory.observed.manager}: mend it there.")
     return " ".join(filter(None, sentences))
 
 

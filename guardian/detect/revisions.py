@@ -1,44 +1,47 @@
 """Writes each install, upgrade and rollback into the trail, once, when its outcome is known."""
 
-from dataclasses import replace
-
-from guardian.model.memory import LoggedRevision, Memory
+from guardian.model.memory import Memory
+from guardian.model.observed import LoggedRevision
 from guardian.model.record import Record
 from guardian.model.snapshot import ReleaseView
 
 _ENDED = ("deployed", "superseded", "failed")
 
 
-def note_revisions(memory: Memory, view: ReleaseView, now: float) -> Memory:
-    """`memory` is as the last look left it."""
-    newest = view.records[-1]
-    for record in _untold(memory, view):
+def note_revisions(memory: Memory, view: ReleaseView, now: float) -> tuple[Memory, LoggedRevision | None]:
+    """Returns the memory with the new entries, and the newest revision that now has one."""
+    newest, logged = view.records[-1], memory.observed.logged_revision
+    for record in _not_yet_logged(memory, view):
         status = view.status if record is newest else record.status
         if status in _ENDED:
             event, message = _describe_revision(memory, view, record, status)
             time = min((record.written if record is newest else None) or record.created, now)
-            memory = memory if memory.restoring else memory.with_entry(time, event, message, revision=record.revision)
-            memory = replace(memory, told=LoggedRevision(record.created, record.revision, record.uid))
-    if view.status == "uninstalling" and memory.status != "uninstalling":
+            memory = (
+                memory
+                if memory.repairs.restoring
+                else memory.with_entry(time, event, message, revision=record.revision)
+            )
+            logged = LoggedRevision(record.created, record.revision, record.uid)
+    if view.status == "uninstalling" and memory.observed.status != "uninstalling":
         memory = note_uninstall(memory, min((view.body and view.body.deleted) or now, now), newest.revision)
-    return memory
+    return memory, logged
 
 
 def note_uninstall(memory: Memory, time: float, revision: int | None = None) -> Memory:
     return memory.with_entry(time, "uninstalling", "An uninstall began.", revision=revision)
 
 
-def _untold(memory: Memory, view: ReleaseView) -> list[Record]:
-    told, newest = memory.told, view.records[-1]
-    if told is None:
+def _not_yet_logged(memory: Memory, view: ReleaseView) -> list[Record]:
+    logged, newest = memory.observed.logged_revision, view.records[-1]
+    if logged is None:
         return [
             record for record in view.records if record in (view.last_deployed, newest)
         ]  # the rest is before our time
-    if newest.uid == told.uid:  # a Helm that was taken for dead can still finish
-        return [newest] if (memory.status, view.status) == ("failed", "deployed") else []
-    later = [record for record in view.records if (record.created, record.revision) > (told.created, told.revision)]
+    if newest.uid == logged.uid:  # a Helm that was taken for dead can still finish
+        return [newest] if (memory.observed.status, view.status) == ("failed", "deployed") else []
+    later = [record for record in view.records if (record.created, record.revision) > (logged.created, logged.revision)]
     # Revision numbers get reused, and times are whole seconds. A record that deletions have uncovered is no news.
-    return later or ([newest] if newest.created >= told.created else [])
+    return later or ([newest] if newest.created >= logged.created else [])
 
 
 def _describe_revision(memory: Memory, view: ReleaseView, record: Record, status: str) -> tuple[str, str]:
@@ -46,7 +49,7 @@ def _describe_revision(memory: Memory, view: ReleaseView, record: Record, status
         view.body if record is view.records[-1] else view.last_deployed_body if record is view.last_deployed else None
     )
     what = f"Revision {record.revision}" + (f" ({body.chart} {body.chart_version})" if body and body.chart else "")
-    was = memory.status if memory.record_uid == record.uid else ""
+    was = memory.observed.status if memory.observed.record_uid == record.uid else ""
     if status == "failed":
         return "failed", f"{what} failed."
     if was == "pending-rollback" or (body and body.rollback):

@@ -1,4 +1,4 @@
-"""What a watch saw of records that were gone before anyone could look. An uninstall is over in 0.2 s."""
+"""What a watch saw of records that were gone before anyone could read them. An uninstall is over in 0.2 s."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -7,7 +7,6 @@ from typing import NamedTuple
 from guardian.detect.revisions import note_uninstall
 from guardian.model.memory import Memory
 from guardian.model.record import LEAVING, Record
-from guardian.model.snapshot import ReleaseView
 
 
 class Tombstone(NamedTuple):
@@ -15,17 +14,23 @@ class Tombstone(NamedTuple):
     was_deployed: bool
 
 
-def recall(memory: Memory, view: ReleaseView, tombstones: Iterable[Tombstone], now: float) -> Memory:
+def apply_tombstones(memory: Memory, tombstones: Iterable[Tombstone], now: float, *, records_remain: bool) -> Memory:
+    """Returns the memory as it would be if the guardian had read these records just before they went."""
     for record, was_deployed in tombstones:
-        if view.records and record.uid != memory.record_uid:
-            continue  # pruning
-        if was_deployed and not memory.seen_deployed and not view.records:
-            memory = replace(memory, seen_deployed=True, revision=record.revision, driver=record.driver)
-            memory = replace(memory, labels=dict(record.labels or {}))
-        if record.status not in LEAVING or memory.status in LEAVING or not memory.seen_deployed:
+        observed, lifecycle = memory.observed, memory.lifecycle
+        if records_remain and record.uid != observed.record_uid:
+            continue  # Helm has pruned an old revision
+        if was_deployed and not lifecycle.seen_deployed and not records_remain:
+            labels = dict(record.labels or {})
+            observed = replace(observed, revision=record.revision, driver=record.driver, labels=labels)
+            lifecycle = lifecycle.deployed()
+            memory = replace(memory, observed=observed, lifecycle=lifecycle)
+        if record.status not in LEAVING or observed.status in LEAVING or not lifecycle.seen_deployed:
             continue
-        if memory.removal is None:
-            memory = replace(note_uninstall(memory, now), status=record.status)
-        elif memory.removal.cause == "unknown":  # a scan came before the watch
-            memory = replace(memory, status=record.status, removal=replace(memory.removal, cause="uninstalled"))
+        leaving = replace(observed, status=record.status)
+        if lifecycle.removal is None:
+            memory = replace(note_uninstall(memory, now), observed=leaving)
+        elif lifecycle.removal.cause == "unknown":  # a scan came before the watch
+            removal = replace(lifecycle.removal, cause="uninstalled")
+            memory = replace(memory, observed=leaving, lifecycle=lifecycle.removed(removal))
     return memory

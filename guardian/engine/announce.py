@@ -1,12 +1,14 @@
 """Decides who must be told what. It all goes into the release's memory, so that a restart loses and repeats nothing."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from guardian.model.finding import Finding
 from guardian.model.ids import ObjectId
 from guardian.model.memory import Memory
-from guardian.model.notice import EVENTS, UNROUTED, Notice
+from guardian.model.notice import EVENTS, UNROUTED, Notice, Status
 from guardian.model.record import record_name
+from guardian.model.repair import Result
 from guardian.rules.decide import deciding_rule, receivers_of
 from guardian.rules.schema import Rules
 from guardian.store.base import Store
@@ -14,36 +16,38 @@ from guardian.store.cluster import ClusterStore, object_name
 
 
 def announce(memory: Memory, rules: Rules, now: float) -> Memory:
-    if not (memory.findings or memory.announced or memory.outbox) and memory.logged == memory.entries:
+    """Returns the memory with a notice for each finding that has begun, changed or ended since the last call."""
+    delivery = memory.delivery
+    if not (memory.findings or delivery.announced or delivery.outbox) and delivery.logged == memory.entries:
         return memory
-    before = {notice.finding.key: notice for notice in memory.announced}
+    before = {notice.finding.key: notice for notice in delivery.announced}
     announced: list[Notice] = []
     news: list[Notice] = []
     for finding in memory.findings:
         if finding.state == "waiting":
             continue
         old = before.pop(finding.key, None)
-        new = notice_of("firing", finding, memory, rules, now)
+        new = notice_of(Status.FIRING, finding, memory, rules, now)
         if finding.state == "silenced":
-            if old and old.status == "firing":
-                news.append(replace(old, status="withdrawn", time=now))
-            announced += [replace(old, status="withdrawn")] if old else []
-        elif old is None or old.status == "withdrawn":
+            if old and old.status is Status.FIRING:
+                news.append(replace(old, status=Status.WITHDRAWN, time=now))
+            announced += [replace(old, status=Status.WITHDRAWN)] if old else []
+        elif old is None or old.status is Status.WITHDRAWN:
             announced.append(new)
             news.append(new)
         elif _headline(old) != _headline(new) or (finding.actor and not old.finding.actor):
             announced.append(replace(new, to=tuple(dict.fromkeys(new.to + _stateless(old.to, rules)))))
-            news += [replace(old, status="withdrawn", time=now), new]
+            news += [replace(old, status=Status.WITHDRAWN, time=now), new]
         else:
             announced.append(replace(old, to=tuple(dict.fromkeys(old.to + new.to))))  # all must hear of its end
             news.append(replace(new, to=tuple(name for name in new.to if name not in old.to)))
-    news += [replace(old, status="resolved", time=now) for old in before.values()]
-    outbox = tuple(_routed(notice, memory, rules) if UNROUTED in notice.to else notice for notice in memory.outbox)
-    memory = replace(memory, announced=tuple(announced), outbox=outbox, logged=memory.entries)
-    return _only_for(memory.with_notices(*(notice for notice in news if notice.to)), rules)
+    news += [replace(old, status=Status.RESOLVED, time=now) for old in before.values()]
+    waiting = (_routed(notice, memory, rules) if UNROUTED in notice.to else notice for notice in delivery.outbox)
+    delivery = replace(delivery, announced=tuple(announced), outbox=(), logged=memory.entries)
+    return replace(memory, delivery=delivery.with_notices(*_only_for(rules, [*waiting, *news])))
 
 
-def notice_of(status: str, finding: Finding, memory: Memory, rules: Rules, now: float) -> Notice:
+def notice_of(status: Status, finding: Finding, memory: Memory, rules: Rules, now: float) -> Notice:
     rule = deciding_rule(rules, finding, memory)
     return Notice(status, finding, now, (*receivers_of(rules, rule), EVENTS), dict(rule.labels or {}))
 
@@ -51,14 +55,14 @@ def notice_of(status: str, finding: Finding, memory: Memory, rules: Rules, now: 
 def _routed(notice: Notice, memory: Memory, rules: Rules) -> Notice:
     """A repair is told to whoever is told of its finding. Under a silence, a hold is no news."""
     routing = notice_of(notice.status, notice.finding, memory, rules, notice.time)
-    muted = memory.silenced(notice.time) and notice.repair and notice.repair.result == "held"
+    muted = memory.silenced(notice.time) and notice.repair and notice.repair.result is Result.HELD
     return replace(notice, to=(EVENTS,) if muted else routing.to, labels=routing.labels)
 
 
 def event_subjects(store: Store, memory: Memory) -> list[ObjectId]:
     """What an Event on the release can be about: its record, or else its memory."""
-    release, kind = memory.release, "ConfigMap" if memory.driver == "configmap" else "Secret"
-    subjects = [ObjectId("", kind, release.namespace, record_name(release, memory.revision or 1))]
+    release, kind = memory.release, "ConfigMap" if memory.observed.driver == "configmap" else "Secret"
+    subjects = [ObjectId("", kind, release.namespace, record_name(release, memory.observed.revision or 1))]
     if isinstance(store, ClusterStore):
         subjects.append(ObjectId("", "ConfigMap", store.namespace, object_name("memory", release)))
     return subjects
@@ -74,12 +78,11 @@ def _stateless(names: tuple[str, ...], rules: Rules) -> tuple[str, ...]:
     return tuple(name for name in names if not any(r.name == name and r.kind.stateful for r in rules.receivers))
 
 
-def _only_for(memory: Memory, rules: Rules) -> Memory:
-    """Drops what waits for a receiver that the rules no longer have, or that has no use for it."""
+def _only_for(rules: Rules, notices: list[Notice]) -> Iterator[Notice]:
+    """Leaves out each receiver that the rules no longer have, or that has no use for the notice."""
     known = {EVENTS, *(receiver.name for receiver in rules.receivers)}
     stateful = {receiver.name for receiver in rules.receivers if receiver.kind.stateful}
-    outbox = (
-        replace(notice, to=tuple(n for n in notice.to if n in (stateful if notice.status == "withdrawn" else known)))
-        for notice in memory.outbox
-    )
-    return replace(memory, outbox=tuple(notice for notice in outbox if notice.to))
+    for notice in notices:
+        wanted = stateful if notice.status is Status.WITHDRAWN else known
+        if to := tuple(name for name in notice.to if name in wanted):
+            yield notice if to == notice.to else replace(notice, to=to)

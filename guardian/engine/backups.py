@@ -1,14 +1,16 @@
 """Keeps a copy of the last deployed record of each release that the rules select."""
 
-import time
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from guardian.engine.reconciler import Reconciler
 from guardian.helm.codec import BadRecord
+from guardian.kube.api import Api
+from guardian.model.clock import Clock
 from guardian.model.ids import ReleaseId
-from guardian.model.memory import EXPIRES_AFTER, Memory
+from guardian.model.lifecycle import EXPIRES_AFTER
+from guardian.model.memory import Memory
 from guardian.model.record import Record
 from guardian.model.repair import BackupNote
 from guardian.model.snapshot import ReleaseView
@@ -16,6 +18,7 @@ from guardian.model.times import DAY
 from guardian.repair.plan import CannotRepair
 from guardian.repair.records import copy_record
 from guardian.rules.repairs import wants_backup
+from guardian.rules.schema import Rules
 from guardian.store.cache import MemoryCache
 
 BUDGET = 100 << 20
@@ -23,71 +26,91 @@ AFTER_ACCEPTANCE = 7 * DAY
 
 
 class Backups:
-    def __init__(self, reconciler: Reconciler, budget: int = BUDGET, *, owns_the_store: bool = False) -> None:
+    def __init__(
+        self,
+        api: Api,
+        cache: MemoryCache,
+        *,
+        rules: Callable[[], Rules],
+        clock: Clock,
+        budget: int = BUDGET,
+        owns_the_store: bool = False,
+    ) -> None:
         """Only the store's owner drops a backup that its rules do not select; a `check` may have other rules."""
-        self._reconciler, self.budget, self._owns_the_store = reconciler, budget, owns_the_store
+        self._api, self._cache, self._rules, self._clock = api, cache, rules, clock
+        self.budget, self._owns_the_store = budget, owns_the_store
+        self.lacking: set[ReleaseId] = set()  # the releases that should have a backup of what runs, and have none
+        self._lock = threading.Lock()
+        self._sizes: dict[ReleaseId, int] = {}
+        self._reserved: dict[ReleaseId, int] = {}  # for the copies that are being taken
+        self.size = 0
+        for memory in cache.memories().values():
+            self.track(memory)
 
-    @property
-    def size(self) -> int:
-        return sum(memory.backup.size for memory in self._reconciler.cache.memories().values() if memory.backup)
+    def track(self, memory: Memory) -> None:
+        """Keeps `size` current."""
+        with self._lock:
+            self.size -= self._sizes.pop(memory.release, 0)
+            if memory.backup:
+                self._sizes[memory.release] = memory.backup.size
+                self.size += memory.backup.size
 
-    def lacking(self) -> list[ReleaseId]:
-        """The releases that should have a backup of what runs now, and have none."""
-        return [release for release, view in self._reconciler.views.items() if self._due(view)]
-
-    def keep(self, releases: Iterable[ReleaseId]) -> None:
-        cache = self._reconciler.cache
-        for release in releases if cache.saving and cache.store.name != "none" else ():
-            view = self._reconciler.views.get(release)
-            if view and (record := self._due(view)):
-                # A record that has changed meanwhile is copied after the next look.
-                with cache.store.lock(release), suppress(CannotRepair, BadRecord):
-                    self._take(record, view)
-            elif view and view.known and self._is_spent(cache.get(release), view):
-                drop_backup(cache, release)
-
-    def _due(self, view: ReleaseView) -> Record | None:
-        last_deployed, memory = view.last_deployed, self._reconciler.cache.get(view.release)
-        if (
-            not (last_deployed and last_deployed.status == "deployed" and view.last_deployed_body)
-            or view.last_deployed_body.problem
-            or memory.removal
-        ):
-            return None
-        current = memory.backup and (memory.backup.uid, memory.backup.version) == (
-            last_deployed.uid,
-            last_deployed.resource_version,
-        )
-        return last_deployed if not current and wants_backup(self._reconciler.rules, memory) else None
-
-    def _take(self, record: Record, view: ReleaseView) -> None:
-        cache, release = self._reconciler.cache, record.release
-        old = cache.get(release).backup
-        assert view.last_deployed_body
-        if (
-            not self._due(view)
-            or self.size - (old.size if old else 0) + view.last_deployed_body.size * 3 // 4 > self.budget
-        ):
+    def keep(self, release: ReleaseId, view: ReleaseView | None) -> None:
+        """Takes or drops the release's backup. The caller holds the release."""
+        if view is None:
+            self.lacking.discard(release)
+        if not (self._cache.saving and view and view.known):
             return
-        backup = copy_record(self._reconciler.collector.api, record)
-        cache.store.save_backup(release, backup)
-        note = BackupNote(record.revision, record.uid, record.resource_version, len(backup.packed))
-        cache.update(release, lambda memory: replace(memory, backup=note))
+        memory = self._cache.get(release)
+        if record := self._record_to_copy(memory, view):
+            assert view.last_deployed_body
+            self.lacking.add(release)
+            if self._reserve(release, view.last_deployed_body.size * 3 // 4):
+                self._take(record)
+            return
+        self.lacking.discard(release)
+        if self._is_spent(memory, view):
+            self.track(drop_backup(self._cache, release))
+
+    def _record_to_copy(self, memory: Memory, view: ReleaseView) -> Record | None:
+        record, body, note = view.last_deployed, view.last_deployed_body, memory.backup
+        if not (record and record.status == "deployed" and body) or body.problem or memory.lifecycle.removal:
+            return None
+        current = note and (note.uid, note.version) == (record.uid, record.resource_version)
+        return record if not current and wants_backup(self._rules(), memory) else None
+
+    def _reserve(self, release: ReleaseId, size: int) -> bool:
+        with self._lock:
+            growth = size - self._sizes.get(release, 0)
+            if fits := self.size + sum(self._reserved.values()) + growth <= self.budget:
+                self._reserved[release] = max(growth, 0)
+            return fits
+
+    def _take(self, record: Record) -> None:
+        release = record.release
+        try:
+            self._cache.save(release)  # nothing would ever find or drop a backup whose release is not in the store
+            with suppress(CannotRepair, BadRecord):  # a record that has changed is copied at the next reconcile
+                backup = copy_record(self._api, record)
+                self._cache.store.save_backup(release, backup)
+                note = BackupNote(record.revision, record.uid, record.resource_version, len(backup.packed))
+                self.track(self._cache.update(release, lambda memory: replace(memory, backup=note)))
+                self.lacking.discard(release)
+        finally:
+            with self._lock:
+                del self._reserved[release]
 
     def _is_spent(self, memory: Memory, view: ReleaseView) -> bool:
         if memory.backup is None:
             return False
-        if memory.accepted:
-            return time.time() - memory.accepted >= AFTER_ACCEPTANCE
-        if memory.removal:
-            return (
-                memory.release not in self._reconciler.rules.expected
-                and time.time() - memory.removal.time >= EXPIRES_AFTER
-            )
-        unselected = view.status == "deployed" and view.complete and not wants_backup(self._reconciler.rules, memory)
-        return unselected and self._owns_the_store
+        lifecycle, rules, now = memory.lifecycle, self._rules(), self._clock.now()
+        if lifecycle.accepted_at:
+            return now - lifecycle.accepted_at >= AFTER_ACCEPTANCE
+        if lifecycle.removal:
+            return memory.release not in rules.expected and now - lifecycle.removal.time >= EXPIRES_AFTER
+        return self._owns_the_store and view.status == "deployed" and view.complete and not wants_backup(rules, memory)
 
 
-def drop_backup(cache: MemoryCache, release: ReleaseId) -> None:
+def drop_backup(cache: MemoryCache, release: ReleaseId) -> Memory:
     cache.store.drop_backup(release)
-    cache.update(release, lambda memory: replace(memory, backup=None))
+    return cache.update(release, lambda memory: replace(memory, backup=None))

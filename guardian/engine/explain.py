@@ -34,11 +34,11 @@ def explain(
     for record in view.records:
         body = opened.get(record.revision) or Body(0)
         revisions.append(Revision(record.revision, record.status, record.created, body.chart, body.chart_version))
-    objects = view.declared or dict.fromkeys([*(obj.id for obj in memory.objects), *view.objects])
+    objects = view.declared or dict.fromkeys([*(obj.id for obj in memory.observed.objects), *view.objects])
     return Explanation(
         report,
         memory,
-        view.status or (memory.standing if view.known else "unknown"),
+        view.status or (memory.display_status if view.known else "unknown"),
         tuple(revisions),
         tuple(_state(obj, view, report.time) for obj in objects),
         tuple(dict.fromkeys(step for finding in report.findings for step in _steps(finding, hints))),

@@ -1,190 +1,201 @@
 """The one gate that every repair passes, by rule or by hand, for real or as a dry run."""
 
-import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
+from guardian.detect.observe import without_uids
 from guardian.engine import holds
-from guardian.engine.accept import accept
-from guardian.engine.reconciler import Reconciler
+from guardian.engine.choose import Candidate, finding_for
+from guardian.engine.intents import Interrupted, begin, record_outcome
+from guardian.engine.limits import RepairLimits
 from guardian.helm.codec import BadRecord
 from guardian.helm.document import BadManifest
+from guardian.kube.api import Api
 from guardian.kube.errors import ApiError
 from guardian.model.actions import Action
+from guardian.model.clock import Clock
 from guardian.model.errors import GuardianError
 from guardian.model.finding import Actor, Finding
 from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
-from guardian.model.notice import UNROUTED, Notice
-from guardian.model.repair import Intent, Outcome, RepairRequest
+from guardian.model.repair import Intent, Outcome, RepairRequest, Result
 from guardian.model.snapshot import ReleaseView
 from guardian.model.text import printable, some
-from guardian.repair import restore, rollback, uninstall, unlock
-from guardian.repair.plan import CannotRepair, Plan, RepairContext, RepairFailed
+from guardian.repair.plan import CannotRepair, Plan, Planner, Progress, RepairContext, RepairFailed, planner_of
 from guardian.repair.records import record_uids
-
-_PLANNERS: dict[Action, Callable[[RepairContext], Plan]] = {
-    Action.UNLOCK: unlock.plan,
-    Action.ROLLBACK: rollback.plan,
-    Action.RESTORE: restore.plan,
-    Action.FINISH_UNINSTALL: uninstall.plan,
-}
-_TIMES_KEPT = 1000
-
-
-class Interrupted(GuardianError):
-    """The intent stays, for whoever leads next."""
+from guardian.store.cache import MemoryCache
 
 
 @dataclass(frozen=True)
 class Proposal:
+    """A plan for a release as it was just read, and whatever holds the plan back."""
+
     request: RepairRequest
-    view: ReleaseView
     finding: Finding
+    view: ReleaseView
     plan: Plan | None
     holds: tuple[str, ...]
     unread: bool = False  # a read failed, so another try may find no hold
 
 
+@dataclass(frozen=True, kw_only=True)
 class Gate:
-    def __init__(
-        self,
-        reconciler: Reconciler,
-        actor: Actor | None = None,
-        leading: Callable[[], bool] = lambda: True,
-        policy: Callable[[Memory], list[str]] = lambda memory: [],
-    ) -> None:
-        self._reconciler, self._actor, self._leading, self._policy = reconciler, actor, leading, policy
-        self.private = ""  # what Helm said when it last failed
+    api: Api
+    cache: MemoryCache
+    clock: Clock
+    refresh: Callable[[ReleaseId], ReleaseView]  # reconciles the release now, and returns what that read
+    planner: Callable[[Action], Planner] = planner_of
+    # A command gives these.
+    actor: Actor | None = None
+    show_step: Callable[[str], None] = lambda description: None
+    show_private: Callable[[str], None] = lambda text: None  # gets Helm's own error, which can quote values
+    # The daemon gives these.
+    limits: RepairLimits | None = None
+    leading: Callable[[], bool] = lambda: True
+    announce: Callable[[Memory, float], Memory] = lambda memory, now: memory
 
-    def propose(self, judged: ReleaseView, request: RepairRequest) -> Proposal:
-        """Reads everything afresh, and changes nothing in the release."""
-        reconciler, release = self._reconciler, judged.release
-        view = reconciler.reconcile([release]).views.get(release) or ReleaseView(release)
-        memory = reconciler.cache.get(release)
-        reasons = [*self._policy(memory), *holds.by_state(request, memory, view, time.time())]
+    def propose(self, judged: ReleaseView, candidate: Candidate) -> Proposal:
+        """Reads the release afresh and plans the repair. It changes nothing in the release."""
+        request, release = candidate.request, judged.release
+        view = self.refresh(release)
+        memory, now = self.cache.get(release), self.clock.now()
+        reasons = self.limits.holds(memory, now) if self.limits else []
+        reasons += holds.by_state(request, memory, view, now)
         if view.known and view.records[-1:] != judged.records[-1:]:
             reasons.append("the record changed since it was judged")
         plan, unread = None, not view.complete
         if view.complete:
-            backup = partial(reconciler.cache.store.read_backup, release)
-            context = RepairContext(
-                reconciler.collector.api, request, view, memory, backup, partial(self._go_on, request, view)
-            )
+            backup = partial(self.cache.store.read_backup, release)
+            context = RepairContext(self.api, request, view, memory, backup, partial(self._go_on, request, view))
             try:
-                plan = _PLANNERS[request.action](context)
+                plan = self.planner(request.action).plan(context)
                 reasons += holds.by_plan(request, view, plan)
-                if not plan.steps and not memory.repair:
+                if not plan.steps and not memory.repairs.intent:
                     reasons.append("; ".join(["nothing is missing that it may put back", *plan.left]))
             except (BadRecord, BadManifest) as error:
                 reasons.append(f"a record cannot be used: {error}")
             except (CannotRepair, ApiError) as error:
                 reasons.append(str(error))
                 unread = isinstance(error, ApiError)
-        return Proposal(request, view, self.finding_for(memory, request), plan, tuple(map(printable, reasons)), unread)
+        return Proposal(request, candidate.finding, view, plan, tuple(map(printable, reasons)), unread)
 
-    def carry_out(self, proposal: Proposal, progress: Callable[[str], None] = lambda step: None) -> Outcome:
+    def carry_out(self, proposal: Proposal) -> Outcome:
+        """Saves the intent, takes each step, and saves the outcome. Raises Interrupted if it must leave off."""
         request, plan, release = proposal.request, proposal.plan, proposal.view.release
-        if proposal.holds or plan is None:
-            return self.hold(proposal.finding, request, *proposal.holds)
-        self._reconciler.cache.update(release, partial(self._begin, proposal, time.time()), must_persist=True)
+        now, reasons = self.clock.now(), proposal.holds
+        if self.limits and not reasons:  # another release's repair may have begun since this one was planned
+            reasons = tuple(self.limits.reserve(self.cache.get(release), now))
+        if reasons or plan is None:
+            return self.hold(Candidate(request, proposal.finding), *reasons)
+        intent = Intent(request, now, proposal.view.records[-1].uid if proposal.view.records else "")
+        self._save_intent(release, intent)
         try:
             for step in plan.steps:
                 self._go_on(request, proposal.view)
-                progress(step.description)
+                self.show_step(step.description)
                 step.act()
             plan.verify()
-            result, message = "done", f"{plan.summary}{_left(plan)}"
+            result, message = Result.DONE, f"{plan.summary}{_left(plan)}"
         except (CannotRepair, RepairFailed, ApiError, BadRecord) as error:
-            result, message = "failed", f"The {request.action} failed: {error}."
-            self.private = error.private if isinstance(error, RepairFailed) else ""
+            result, message = Result.FAILED, f"The {request.action} failed: {error}."
+            if isinstance(error, RepairFailed) and error.private:
+                self.show_private(error.private)
         self._settle(release)
-        return self.conclude(proposal.finding, Outcome(request.action, result, message, request.rule), ends=True)
+        return self._conclude(proposal.finding, request, result, message, ends=intent)
 
-    def hold(self, finding: Finding, request: RepairRequest, *reasons: str) -> Outcome:
-        message = f"The {request.action} is held: {'; '.join(reasons)}."
-        return self.conclude(finding, Outcome(request.action, "held", message, request.rule))
+    def resume(self, release: ReleaseId, intent: Intent, *, allowed: bool) -> Outcome | None:
+        """Finishes a repair that has no outcome, or records why it cannot. Returns None if it is too early to tell."""
+        request, view = intent.request, self.refresh(release)
+        if not view.complete:
+            return None
+        now = self.clock.now()
+        finding = finding_for(self.cache.get(release), request.action, now)
+        progress, why = self.planner(request.action).progress(view, intent, now), ""
+        if progress is Progress.RUNNING:
+            return None
+        if progress is Progress.DONE:
+            message = f"The {request.action} was interrupted, but had done its work."
+            return self._conclude(finding, request, Result.DONE, message, ends=intent)
+        if progress is Progress.OVERTAKEN:
+            why = ", and someone else has changed the release since"
+        elif allowed:
+            proposal = self.propose(view, Candidate(request, finding))
+            if not proposal.holds:
+                return self.carry_out(proposal)
+            if proposal.unread or proposal.view.records[-1:] != view.records[-1:]:
+                return None
+            why = f", and cannot go on: {'; '.join(proposal.holds)}"
+        message = f"The {request.action} was interrupted{why}."
+        return self._conclude(finding, request, Result.FAILED, message, ends=intent)
 
-    def rehearse(self, proposal: Proposal) -> Outcome:
+    def hold(self, candidate: Candidate, *reasons: str) -> Outcome:
+        message = f"The {candidate.request.action} is held: {'; '.join(reasons)}."
+        return self._conclude(candidate.finding, candidate.request, Result.HELD, message)
+
+    def dry_run(self, proposal: Proposal) -> Outcome:
+        """Records the plan of a proposal that nothing holds."""
         request, plan = proposal.request, proposal.plan
-        if proposal.holds or plan is None:
-            return self.hold(proposal.finding, request, *proposal.holds)
+        assert plan
         message = f"Dry run. The {request.action} would do this: {some((step.description for step in plan.steps), 10)}."
-        return self.conclude(proposal.finding, Outcome(request.action, "planned", message + _left(plan), request.rule))
+        return self._conclude(proposal.finding, request, Result.PLANNED, message + _left(plan))
 
-    def conclude(self, finding: Finding, outcome: Outcome, *, ends: bool = False) -> Outcome:
-        outcome, now = replace(outcome, message=printable(outcome.message)), time.time()
-        for_a_daemon = self._reconciler.cache.store.settings is not None or outcome.rule is not None
+    def _save_intent(self, release: ReleaseId, intent: Intent) -> None:
+        """After a StoreError the reservation stays, since a write that got no answer may have landed."""
+        try:
+            self._require_leading()
+            self.cache.persist(release, lambda memory: self.announce(begin(memory, intent, self.actor), intent.began))
+        except Interrupted:
+            self._end_reservation(release)
+            raise
+        self._end_reservation(release)
 
-        def note(memory: Memory) -> Memory:
-            if outcome.rule and not ends and outcome == memory.last_outcome:
-                return memory
-            memory = replace(memory, repair=None if ends else memory.repair)
-            memory = replace(memory, last_outcome=outcome) if outcome.rule else memory
-            memory = self._noting(memory, now, outcome.result, outcome.message, outcome.action, outcome.rule)
-            notice = Notice("repair", finding, now, (UNROUTED,), repair=outcome)
-            return self._reconciler.announced(memory.with_notices(notice) if for_a_daemon else memory, now)
+    def _end_reservation(self, release: ReleaseId) -> None:
+        if self.limits:
+            self.limits.release(release)
 
-        self._reconciler.cache.update(finding.release, note)
+    def _conclude(
+        self, finding: Finding, request: RepairRequest, result: Result, message: str, ends: Intent | None = None
+    ) -> Outcome:
+        self._require_leading()
+        outcome, now = Outcome(request.action, result, printable(message), request.rule), self.clock.now()
+        notify = request.rule is not None or self.cache.store.settings is not None  # only a daemon sends notices
+
+        def change(memory: Memory) -> Memory:
+            after = record_outcome(memory, outcome, finding, now, actor=self.actor, ends=ends, notify=notify)
+            return memory if after is memory else self.announce(after, now)
+
+        self.cache.update(finding.release, change)
         return outcome
 
-    def finding_for(self, memory: Memory, request: RepairRequest) -> Finding:
-        """What the repair is about. By hand the rules may ignore that, and after a restart it may be over."""
-        checks, now = request.action.spec.checks, time.time()
-        stand_in = Finding(checks[0], memory.release, "", "", now, now, memory.revision)
-        return next((finding for finding in memory.findings if finding.check in checks), stand_in)
-
-    def _begin(self, proposal: Proposal, now: float, memory: Memory) -> Memory:
-        request = proposal.request
-        resuming = memory.repair is not None and memory.repair.request == request
-        # Someone may have silenced or forgotten it since it was proposed.
-        if request.rule and (memory.accepted or memory.silenced(now) or (memory.repair and not resuming)):
-            raise Interrupted("its memory changed since the repair was planned")
-        if request.action is Action.FINISH_UNINSTALL:
-            memory = accept(memory, now, self._actor)
-        if request.rule and not resuming:
-            memory = replace(memory, repaired=(*memory.repaired, now)[-_TIMES_KEPT:])
-        message = f"The {request.action} {'goes on after an interruption' if resuming else 'begins'}."
-        memory = replace(memory, repair=Intent(request, now))
-        return self._reconciler.announced(
-            self._noting(memory, now, "started", message, request.action, request.rule), now
-        )
+    def _require_leading(self) -> None:
+        if not self.leading():
+            raise Interrupted("this replica no longer leads")
 
     def _go_on(self, request: RepairRequest, view: ReleaseView) -> None:
-        """A restore takes many steps, and a person may act between any two."""
-        if not self._leading():
-            raise Interrupted("this replica no longer leads")
-        if request.action is not Action.RESTORE:
+        """Raises if the repair must stop. A restore takes many steps, and a person may act between any two."""
+        self._require_leading()
+        if not request.action.spec.creates_objects:
             return
-        release, cache = view.release, self._reconciler.cache
-        memory = stored.memory if (stored := cache.store.read(release)) else cache.get(release)
-        if memory.accepted and memory.repair and memory.accepted > memory.repair.began:
+        self.cache.refresh(view.release)
+        memory = self.cache.get(view.release)
+        accepted_at, intent = memory.lifecycle.accepted_at, memory.repairs.intent
+        if accepted_at and intent and accepted_at > intent.began:
             raise CannotRepair("its removal was accepted meanwhile")
-        if request.rule and memory.silenced(time.time()):
+        if request.rule and memory.silenced(self.clock.now()):
             raise CannotRepair("it was silenced meanwhile")
-        if record_uids(self._reconciler.collector.api, release, memory.driver or "secret") - {
-            r.uid for r in view.records
-        }:
+        if record_uids(self.api, view.release, memory.observed.driver or "secret") - {r.uid for r in view.records}:
             raise CannotRepair("someone has installed or upgraded it meanwhile")
 
-    def _noting(self, memory: Memory, now: float, result: str, text: str, action: Action, rule: str | None) -> Memory:
-        message = f"{text} ({f'Rule {rule}' if rule else 'By hand'}.)"
-        return memory.with_entry(now, f"repair-{result}", message, actor=self._actor, action=action)
-
     def _settle(self, release: ReleaseId) -> None:
-        """Memory takes in the new objects while the intent stands, or they would pass for someone else's doing."""
+        """Memory must take in the new objects while the intent stands, or they would pass for someone else's doing."""
         for _ in range(3):
+            self._require_leading()
             with suppress(GuardianError):
-                if release not in self._reconciler.reconcile([release]).unsettled:
+                if self.refresh(release).complete:
                     return
-        self._reconciler.cache.update(release, _unobserved)
-
-
-def _unobserved(memory: Memory) -> Memory:
-    """Without the old UIDs, the next look finds nothing re-created."""
-    return replace(memory, objects=tuple(obj._replace(uid=None) for obj in memory.objects))
+        self.cache.update(release, without_uids)
 
 
 def _left(plan: Plan) -> str:

@@ -1,4 +1,4 @@
-"""From one look at a release to its next memory: detect, then decide."""
+"""From one view of a release to its next memory: detect, then decide. Pure."""
 
 import math
 from collections.abc import Iterable
@@ -8,11 +8,11 @@ from guardian.detect.actors import TAKES_EFFECT, Evidence
 from guardian.detect.context import CheckContext
 from guardian.detect.findings import find, track
 from guardian.detect.hints import Hints
-from guardian.detect.lifecycle import has_expired, observe, orphans
-from guardian.detect.tombstones import Tombstone, recall
+from guardian.detect.lifecycle import advance, has_expired, orphans
+from guardian.detect.tombstones import Tombstone, apply_tombstones
 from guardian.engine.silence import apply_silence
 from guardian.model.memory import Memory
-from guardian.model.snapshot import LiveObject, ReleaseView
+from guardian.model.snapshot import ReleaseView
 from guardian.rules.decide import decide, fires_at
 from guardian.rules.schema import Rules
 
@@ -20,43 +20,41 @@ from guardian.rules.schema import Rules
 def judge(
     memory: Memory, view: ReleaseView, rules: Rules, hints: Hints, now: float, tombstones: Iterable[Tombstone] = ()
 ) -> Memory | None:
-    """None once there is nothing left to remember."""
+    """Returns the release's next memory, or None once there is nothing left to remember."""
     expected = memory.release in rules.expected
-    observed = observe(recall(memory, view, tombstones, now), view, now, expected=expected)
-    if view.known and observed.silence:
-        observed = apply_silence(memory, observed, orphaned=not view.records and bool(orphans(observed, view)), now=now)
+    current = apply_tombstones(memory, tombstones, now, records_remain=bool(view.records))
+    current = advance(current, view, now, expected=expected)
+    if view.known and current.silence:
+        current = apply_silence(memory, current, orphaned=not view.records and bool(orphans(current, view)), now=now)
     evidence = Evidence(memory, view, now) if view.known else None
-    observed = evidence.into_memory(memory, observed) if evidence else observed
-    case = CheckContext(observed, view, now, hints, expected)
-    find(case)
+    current = evidence.into_memory(memory, current) if evidence else current
+    context = CheckContext(current, view, now, hints, expected)
+    find(context)
     findings, ignored = [], set()
-    for key, finding in (case.carried | case.found).items():
-        if evidence and key in case.found:
-            finding = evidence.into_finding(finding, observed)
-        if decided := decide(rules, finding, case.memory, now):
-            # Time alone must not open a finding that could not be looked at.
-            unproved = key not in case.found and finding.state == "waiting"
+    for key, finding in (context.carried | context.found).items():
+        if evidence and key in context.found:
+            finding = evidence.into_finding(finding, current)
+        if decided := decide(rules, finding, current, now):
+            # Time alone must not open a finding that could not be checked.
+            unproved = key not in context.found and finding.state == "waiting"
             findings.append(replace(decided, state="waiting") if unproved else decided)
         else:
             ignored.add(key)
-    after = track(case.memory, tuple(sorted(findings, key=lambda finding: str(finding.key))), now, ignored)
+    after = track(current, tuple(sorted(findings, key=lambda finding: str(finding.key))), now, ignored)
     after = evidence.into_trail(after) if evidence else after
     if not expected and has_expired(after, view, now):
         return None
-    return memory if after == memory else replace(after, looks=memory.looks + 1)
+    return memory if after == memory else as_new_verdict(after, now)
+
+
+def as_new_verdict(memory: Memory, now: float) -> Memory:
+    """Gives the memory a verdict id that no other process will choose. The same input gives the same id."""
+    return replace(memory, verdict_id=max(memory.verdict_id + 1, int(now * 1e6)))
 
 
 def next_change(memory: Memory, rules: Rules, now: float) -> float:
-    """When time alone will next change a verdict, to the second. Infinity if never."""
+    """Returns when time alone will next change a verdict, or infinity if it never will."""
     times = [fires_at(rules, finding, memory) for finding in memory.findings if finding.state == "waiting"]
     times += [memory.silence.until] if memory.silence else []
-    times += [attempt.time + TAKES_EFFECT for attempt in memory.attempts]
+    times += [attempt.time + TAKES_EFFECT for attempt in memory.admissions.attempts]
     return min((time for time in times if time > now), default=math.inf)
-
-
-def is_at_rest(memory: Memory, view: ReleaseView) -> bool:
-    """Whether time alone can change nothing about it."""
-    if view.status != "deployed" or memory.findings or memory.silence or memory.attempts or memory.repair:
-        return False
-    healths = (seen.health for seen in view.objects.values() if isinstance(seen, LiveObject))
-    return not any(health and (health.rolling or health.diagnoses) for health in healths)

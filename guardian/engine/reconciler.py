@@ -1,157 +1,167 @@
-"""The one pass that serves a check, a scheduled scan and a watch event alike. Two threads may run it at once."""
+"""Reconciles releases: reads them, judges each one, and says when to come back.
 
+The caller must hold a release while it publishes a verdict on it. In the daemon, the work queue sees to that.
+"""
+
+import math
 import threading
-import time
-from collections import defaultdict
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple, Protocol
 
-from guardian.collect.scan import Collector
+from guardian.collect.pods import looks_unhealthy
 from guardian.detect.hints import Hints
-from guardian.detect.tombstones import Tombstone
+from guardian.detect.tombstones import Tombstone, apply_tombstones
 from guardian.engine.announce import announce
-from guardian.engine.judge import is_at_rest, judge
-from guardian.model.finding import Finding
+from guardian.engine.choose import choose_repair, without_spent_outcome
+from guardian.engine.judge import judge, next_change
+from guardian.engine.views import Views
+from guardian.model.clock import Clock
 from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
-from guardian.model.report import Report, Summary
-from guardian.model.selector import selects
-from guardian.model.snapshot import Gap, ReleaseView, Snapshot, Unseen
+from guardian.model.snapshot import Gap, LiveObject, ReleaseView, Scope, Snapshot
 from guardian.rules.schema import Rules
 from guardian.store.cache import MemoryCache
 
 
+class Collects(Protocol):
+    scope: Scope
+
+    def collect(
+        self,
+        memories: Mapping[ReleaseId, Memory],
+        expected: Collection[ReleaseId],
+        only: Collection[ReleaseId] | None,
+        quiet: Mapping[ReleaseId, ReleaseView],
+    ) -> Snapshot: ...
+
+
+class Requeue(NamedTuple):
+    """When a release must be reconciled again, unless an event comes first."""
+
+    failed: bool = False  # something could not be read or written, so come back with a backoff
+    after: float = math.inf  # seconds until time alone changes something
+    repair: bool = False  # a repair is due now
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """A snapshot, with the memories that were current when the reading began."""
+
+    snapshot: Snapshot
+    memories: Mapping[ReleaseId, Memory]
+
+
+class _Quiet(NamedTuple):
+    """The inputs of a verdict that found nothing. While all three stay the same, so does the verdict."""
+
+    view: ReleaseView
+    memory: Memory
+    rules: Rules
+
+
 class Reconciler:
     def __init__(
-        self, collector: Collector, cache: MemoryCache, rules: Rules, hints: Hints, *, announcing: bool = False
-    ) -> None:
-        self.collector, self.cache, self.rules, self.hints = collector, cache, rules, hints
-        self.scope, self._announcing = collector.scope, announcing
-        self.last_scan = Snapshot({})
-        self.views: dict[ReleaseId, ReleaseView] = {}  # the last look at each release that proved something
-        self._blind: frozenset[ReleaseId] = frozenset()
-        self._began: dict[ReleaseId, float] = {}  # when the last look that proved something began
-        self._tombstones: dict[ReleaseId, list[Tombstone]] = defaultdict(list)
-        self._at_rest: dict[ReleaseId, tuple[Memory, ReleaseView, Rules]] = {}
-        self._lock = threading.Lock()
-
-    def tombstone(self, tombstone: Tombstone) -> None:
-        with self._lock:
-            self._tombstones[tombstone.record.release].append(tombstone)
-
-    def reconcile(self, only: Collection[ReleaseId] | None = None) -> Snapshot:
-        began, memories = time.monotonic(), self.cache.memories()
-        snapshot = self.collector.collect(memories, self.rules.expected, only)
-        views: dict[ReleaseId, ReleaseView] = {}
-        crossed: set[ReleaseId] = set()
-        with self.cache.store.batch():
-            for release, view in snapshot.views.items():
-                with self.cache.store.lock(release):
-                    if self._began.get(release, 0) > began:
-                        continue  # a later look has overtaken this one
-                    looks = memories[release].looks if release in memories else 0
-                    tombstones = self._take_tombstones(view) if self.cache.get(release).looks == looks else []
-                    if tombstones or not self._is_as_it_was(view):
-                        rules = self.rules
-                        judging = partial(self._judge, view, looks, tombstones, crossed, time.time())
-                        after = self.cache.update(release, judging)
-                        if is_at_rest(after, view) and release not in crossed:
-                            self._at_rest[release] = after, view, rules
-                        else:
-                            self._at_rest.pop(release, None)
-                    else:
-                        view = self._at_rest[release][1]  # one copy is enough
-                    views[release] = view
-                    if view.known and release not in crossed:
-                        self._began[release] = began
-        unreadable = self.cache.store.unreadable.copy()
-        gaps = [Gap(f"the memory of {r}", why) for r, why in unreadable.items() if self.scope.covers(r)]
-        snapshot = replace(snapshot, unknown=(*snapshot.unknown, *gaps), unsettled=snapshot.unsettled | crossed)
-        self._keep(views, began if only is None and snapshot.listed else 0)
-        if only is None:
-            self.last_scan = replace(snapshot, views={})
-        return snapshot
-
-    def _is_as_it_was(self, view: ReleaseView) -> bool:
-        """Then judging it again would give the same, and most of a quiet scan is saved."""
-        memory, last, rules = self._at_rest.get(view.release, (None, None, None))
-        return memory is self.cache.get(view.release) and rules == self.rules and view == last
-
-    def _judge(
         self,
-        view: ReleaseView,
-        looks: int,
-        tombstones: list[Tombstone],
-        crossed: set[ReleaseId],
-        now: float,
-        memory: Memory,
+        collector: Collects,
+        cache: MemoryCache,
+        views: Views,
+        *,
+        rules: Callable[[], Rules],
+        hints: Hints,
+        clock: Clock,
+        in_daemon: bool = False,
+    ) -> None:
+        """Only a daemon knows the receivers, acts on the rules' repairs, and scans more than once."""
+        self._collector, self._cache, self._views = collector, cache, views
+        self._rules, self._hints, self._clock, self._in_daemon = rules, hints, clock, in_daemon
+        self._quiet: dict[ReleaseId, _Quiet] = {}
+        self._tombstones: dict[ReleaseId, list[Tombstone]] = {}
+        self._tombstones_lock = threading.Lock()
+
+    def add_tombstone(self, tombstone: Tombstone) -> None:
+        with self._tombstones_lock:
+            self._tombstones.setdefault(tombstone.record.release, []).append(tombstone)
+
+    def is_quiet(self, release: ReleaseId) -> bool:
+        """Whether the last verdict found nothing, and neither the memory nor the rules have changed since."""
+        quiet = self._quiet.get(release)
+        return quiet is not None and quiet.memory is self._cache.get(release) and quiet.rules is self._rules()
+
+    def reset(self) -> None:
+        """Forgets all that was read. A replica that no longer leads cannot keep it current."""
+        self._quiet.clear()
+        self._views.clear()
+
+    def read(self, only: Collection[ReleaseId] | None = None) -> Reading:
+        """Reads these releases in bulk, or the whole scope. It judges nothing, so it needs to hold no release."""
+        memories, quiet = self._cache.memories(), {}
+        if only is None:
+            quiet = {release: last.view for release, last in self._quiet.copy().items() if self.is_quiet(release)}
+        return Reading(self._collector.collect(memories, self._rules().expected, only, quiet), memories)
+
+    def finish_scan(self, reading: Reading) -> None:
+        """Notes what a full scan could not read."""
+        covers, unreadable = self._collector.scope.covers, self._cache.store.unreadable.copy()
+        gaps = (Gap(f"the memory of {release}", why) for release, why in unreadable.items() if covers(release))
+        self._views.unknown, self._views.skipped = (*reading.snapshot.unknown, *gaps), reading.snapshot.skipped
+
+    def reconcile(self, reading: Reading, release: ReleaseId) -> Requeue:
+        """Judges one release of the reading, and puts the result into the cache."""
+        view, rules, now = reading.snapshot.views[release], self._rules(), self._clock.now()
+        basis = earlier.verdict_id if (earlier := reading.memories.get(release)) else 0
+        overtaken = self._cache.get(release).verdict_id != basis
+        tombstones = () if overtaken else self._tombstones_before(view)
+        memory = self._cache.update(release, partial(self._next_memory, view, tombstones, basis, rules, now))
+        self._discard(release, tombstones)
+        self._quiet.pop(release, None)
+        if view.known and not view.records and release not in self._cache:
+            self._views.drop(release)
+        else:
+            self._views.put(view)
+        failed = overtaken or not view.complete
+        if not self._in_daemon:
+            return Requeue(failed)
+        if not failed and _is_at_rest(memory, view, now):
+            self._quiet[release] = _Quiet(view, memory, rules)
+            return Requeue()
+        choice = choose_repair(memory, view, rules, now)
+        comes_back = min(next_change(memory, rules, now), choice.next_at)
+        return Requeue(failed, comes_back - self._clock.now(), repair=choice.is_due)
+
+    def _next_memory(
+        self, view: ReleaseView, tombstones: tuple[Tombstone, ...], basis: int, rules: Rules, now: float, memory: Memory
     ) -> Memory | None:
-        if memory.looks != looks:  # someone saved another look meanwhile, which may be the later one
-            view, tombstones = ReleaseView(view.release), []
-            crossed.add(view.release)
-        after = judge(memory, view, self.rules, self.hints, now, tombstones)
-        return after and self.announced(after, now)
+        """This is a change for the cache, which may replay it on what another process has saved."""
+        if memory.verdict_id == basis:
+            after = judge(memory, view, rules, self._hints, now, tombstones)
+        else:  # The other process's verdict may be the later one. But only this process saw the deletions.
+            after = apply_tombstones(memory, tombstones, now, records_remain=memory.observed.has_records)
+        if after is None or not self._in_daemon:
+            return after
+        return announce(without_spent_outcome(after, rules), rules, now)
 
-    def announced(self, memory: Memory, now: float) -> Memory:
-        """Only a daemon knows the receivers."""
-        return announce(memory, self.rules, now) if self._announcing else memory
-
-    def _take_tombstones(self, view: ReleaseView) -> list[Tombstone]:
-        """A record that is still in the view was deleted after it, and is for the next look."""
+    def _tombstones_before(self, view: ReleaseView) -> tuple[Tombstone, ...]:
+        """A record that is still in the view was deleted after the read, so its tombstone is for the next one."""
         if not view.known or view.release not in self._tombstones:
-            return []
-        there = {record.uid for record in view.records}
-        with self._lock:
-            tombstones = self._tombstones.pop(view.release, [])
-            if later := [tombstone for tombstone in tombstones if tombstone.record.uid in there]:
-                self._tombstones[view.release] = later
-        return [tombstone for tombstone in tombstones if tombstone.record.uid not in there]
+            return ()
+        present = {record.uid for record in view.records}
+        with self._tombstones_lock:
+            return tuple(each for each in self._tombstones[view.release] if each.record.uid not in present)
 
-    def _keep(self, views: dict[ReleaseId, ReleaseView], forget_before: float) -> None:
-        with self._lock:
-            self._blind = frozenset({r for r, view in views.items() if not view.known} | (self._blind - views.keys()))
-            kept = self.views | {r: view for r, view in views.items() if view.known or r not in self.views}
-            for release in [r for r in kept if r not in views and self._began.get(r, 0) < forget_before]:
-                del kept[release]
-                self._began.pop(release, None)
-            self.views = kept
+    def _discard(self, release: ReleaseId, used: tuple[Tombstone, ...]) -> None:
+        if used:
+            with self._tombstones_lock:
+                if rest := [each for each in self._tombstones.pop(release) if each not in used]:
+                    self._tombstones[release] = rest
 
-    def known(self) -> list[ReleaseId]:
-        """The releases that are there, or that are remembered."""
-        memories = self.cache.memories()
-        return [release for release, view in self.views.items() if view.records or release in memories]
 
-    def report(self) -> Report:
-        releases: list[Summary] = []
-        findings: list[Finding] = []
-        views = self.views
-        for release in sorted(filter(self.scope.covers, views.keys() | self.cache.memories().keys())):
-            memory, view = self.cache.get(release), views.get(release)
-            labels = (view.records[-1].labels if view and view.records else None) or memory.labels
-            if not selects(self.scope.selector, {**labels, "name": release.name, "status": memory.status}):
-                continue
-            findings.extend(self._as_known(finding, view) for finding in memory.findings)
-            chart = memory.chart, memory.chart_version
-            if view and view.revision is not None:
-                releases.append(Summary(release, view.revision, view.status, *chart, len(view.declared)))
-            elif view is None and memory.has_records:
-                releases.append(Summary(release, memory.revision or 0, memory.status, *chart, len(memory.objects)))
-        store = self.cache.store
-        return Report(
-            self.collector.api.login.context,
-            time.time(),
-            store.name,
-            store.since,
-            tuple(releases),
-            tuple(sorted(findings, key=lambda finding: finding.urgency)),
-            self.last_scan.unknown,
-            self.last_scan.skipped,
-        )
-
-    def _as_known(self, finding: Finding, view: ReleaseView | None) -> Finding:
-        unread = view is None or (finding.object is not None and view.lookup(finding.object) is Unseen.UNKNOWN)
-        if finding.release not in self._blind and not unread:
-            return finding
-        # Its own hint could undo whatever has mended the release since.
-        return replace(finding, confirmed=False, hint=self.hints.guardian("explain", finding.release))
+def _is_at_rest(memory: Memory, view: ReleaseView, now: float) -> bool:
+    """Whether neither time nor a pod can change the verdict while the records and objects stay as they are."""
+    if view.status != "deployed" or memory.findings or memory.silence:
+        return False
+    if memory.admissions.attempts or memory.repairs.intent or memory.lifecycle.removal:
+        return False
+    healths = ((obj, seen.health) for obj, seen in view.objects.items() if isinstance(seen, LiveObject) and seen.health)
+    return not any(health.rolling or health.diagnoses or looks_unhealthy(obj, health, now) for obj, health in healths)

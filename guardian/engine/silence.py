@@ -4,14 +4,17 @@ from dataclasses import replace
 
 from guardian.model.errors import GuardianError
 from guardian.model.finding import Actor
+from guardian.model.lifecycle import State
 from guardian.model.memory import Memory, Silence
 from guardian.model.times import format_time
 
 
-def silence(memory: Memory, wish: Silence, actor: Actor | None, now: float) -> Memory:
-    leave = ", and its removal is allowed" if wish.allow_removal else ""
-    message = f"Silenced until {format_time(wish.until)}{leave}." + (f" Reason: {wish.reason}" if wish.reason else "")
-    return replace(memory, silence=wish).with_entry(now, "silenced", message, actor=actor)
+def silence(memory: Memory, requested: Silence, actor: Actor | None, now: float) -> Memory:
+    leave = ", and its removal is allowed" if requested.allow_removal else ""
+    message = f"Silenced until {format_time(requested.until)}{leave}." + (
+        f" Reason: {requested.reason}" if requested.reason else ""
+    )
+    return replace(memory, silence=requested).with_entry(now, "silenced", message, actor=actor)
 
 
 def lift(memory: Memory, actor: Actor | None, now: float) -> Memory:
@@ -22,15 +25,18 @@ def lift(memory: Memory, actor: Actor | None, now: float) -> Memory:
 
 def apply_silence(before: Memory, memory: Memory, *, orphaned: bool, now: float) -> Memory:
     """Accepts a removal that the silence allowed, and ends a silence that has run out."""
-    wish = memory.silence
-    if wish is None:
+    requested = memory.silence
+    if requested is None:
         return memory
     # A removal that is first seen after the end gets the benefit of the doubt, unless the cluster dates it.
-    in_time = memory.removal is None or memory.removal.time <= wish.until or memory.removal.time == now
-    if wish.allow_removal and in_time:
-        memory = replace(memory, reinstalls=before.reinstalls, reinstalled_at=before.reinstalled_at)
-        if (memory.removal or orphaned) and not memory.accepted:
-            memory = replace(memory, accepted=now).with_entry(now, "accepted", "The removal was allowed by a silence.")
-    if now >= wish.until:
-        memory = replace(memory, silence=None).with_entry(wish.until, "unsilenced", "The silence ran out.")
+    removal = memory.lifecycle.removal
+    in_time = removal is None or removal.time <= requested.until or removal.time == now
+    if requested.allow_removal and in_time:
+        lifecycle = replace(memory.lifecycle, reinstalls=before.lifecycle.reinstalls)
+        if (removal or orphaned) and lifecycle.state is not State.ACCEPTED:
+            lifecycle = lifecycle.accepted(now)
+            memory = memory.with_entry(now, "accepted", "The removal was allowed by a silence.")
+        memory = replace(memory, lifecycle=lifecycle)
+    if now >= requested.until:
+        memory = replace(memory, silence=None).with_entry(requested.until, "unsilenced", "The silence ran out.")
     return memory

@@ -27,7 +27,7 @@ from guardian.helm.limits import BadRecord as BadRecord
 from guardian.helm.manifest import ManifestReader
 from guardian.model.fields import Json, controller, last_written, mapping, moment, number, text
 from guardian.model.ids import NAMESPACE_FORM, ReleaseId
-from guardian.model.record import RESTORED, STATUSES, Body, Driver, Hook, Record
+from guardian.model.record import ADDED, RESTORED, STATUSES, UNLOCKED, Body, Driver, Hook, Record
 from guardian.model.text import printable
 
 T = TypeVar("T")
@@ -227,6 +227,7 @@ def digest(release: Json, size: int = 0) -> Body:
         deleted=moment(info, "deleted"),
         rollback=text(info, "description").startswith("Rollback "),
         restored=text(info, "description") == RESTORED,
+        failed_by_guardian=text(info, "description").startswith((UNLOCKED, ADDED)),
         server_side=text(release, "apply_method") == "ssa",
         fleet=mapping(chart, "annotations").keys() >= _FLEET_MARKS,
         objects=tuple(obj for obj in reader.read(_manifest(release)) if obj.name),

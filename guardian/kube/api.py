@@ -14,6 +14,7 @@ from kubernetes.client.rest import RESTClientObject
 from urllib3 import exceptions as transport
 
 from guardian import __version__
+from guardian.kube.clock import ClusterClock
 from guardian.kube.errors import ApiError, Unauthorized, Unreachable, refusal
 from guardian.kube.login import Login
 from guardian.kube.stream import Text, stream_items
@@ -66,7 +67,7 @@ def _segment(text: str) -> str:
 
 class Api:
     def __init__(self, login: Login) -> None:
-        self.login = login
+        self.login, self.clock = login, ClusterClock()
         self.server: str = login.configuration.host
         login.configuration.connection_pool_maxsize = 16
         if not login.configuration.verify_ssl:
@@ -155,9 +156,12 @@ class Api:
 
         def attempt() -> Any:
             limits = urllib3.Timeout(connect=min(CONNECT_TIMEOUT, timeout), read=timeout)
-            return self._pool.urlopen(
+            sent = time.time()
+            response = self._pool.urlopen(
                 method, url, False, body=body, headers=headers, timeout=limits, retries=False, preload_content=False
             )
+            self.clock.learn(response.headers.get("Date", ""), sent, time.time())
+            return response
 
         if method != "GET":
             return attempt()

@@ -1,4 +1,4 @@
-"""Follows the metadata of one kind. The client library's own helper has no read timeout, and hides a 410."""
+"""Watches one kind. The client library's own helper has no read timeout, and hides a 410."""
 
 import json
 from collections.abc import Iterator
@@ -19,28 +19,31 @@ class WatchTarget(NamedTuple):
     namespace: str | None = None
     labels: str = ""
     fields: str = ""
-    role: str = ""  # tells it from another watch on the same kind and place
+    role: str = ""  # tells this watch from another on the same kind and namespace
+    whole: bool = False  # events carry the whole object, and not only its metadata
 
 
-def current_version(api: Api, subject: WatchTarget) -> str:
+def current_version(api: Api, target: WatchTarget) -> str:
     rest: Json = {}
-    for _ in api.items(subject.resource, subject.namespace, fields=subject.fields, rest=rest, limit=1):
+    for _ in api.items(target.resource, target.namespace, fields=target.fields, rest=rest, limit=1):
         pass
     return text(rest, "metadata", "resourceVersion")
 
 
-def watch(api: Api, subject: WatchTarget, version: str) -> Iterator[tuple[str, Json]]:
+def watch(api: Api, target: WatchTarget, version: str) -> Iterator[tuple[str, Json]]:
     """Yields OPENED, then each event's type and object, until the server ends the watch."""
     query = {
         "watch": "1",
         "resourceVersion": version,
         "allowWatchBookmarks": "true",
         "timeoutSeconds": str(SECONDS),
-        "labelSelector": subject.labels,
-        "fieldSelector": subject.fields,
+        "labelSelector": target.labels,
+        "fieldSelector": target.fields,
     }
-    path = subject.resource.path(subject.namespace)
-    with api.open("GET", path, query, {"Accept": _METADATA}, timeout=SECONDS + _GRACE) as response:
+    path = target.resource.path(target.namespace)
+    with api.open(
+        "GET", path, query, {"Accept": JSON if target.whole else _METADATA}, timeout=SECONDS + _GRACE
+    ) as response:
         yield "OPENED", {}
         for line in response:
             event = json.loads(line)

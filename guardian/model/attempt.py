@@ -18,7 +18,7 @@ class Act(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Attempt:
-    """Someone was let through. Whether it then happened, only a look can tell."""
+    """A request that the webhook allowed. Only a later read of the cluster shows whether it took effect."""
 
     time: float
     act: Act
@@ -35,3 +35,11 @@ class DeniedCommand:
     time: float
     uids: tuple[str, ...] = ()
     uninstall: float | None = None  # when it began, if it is one
+
+
+@dataclass(frozen=True, slots=True)
+class Admissions:
+    """The recent requests on a release."""
+
+    attempts: tuple[Attempt, ...] = ()
+    denied: DeniedCommand | None = None

@@ -151,11 +151,11 @@ def explanation_json(explanation: Explanation) -> Json:
         "namespace": memory.release.namespace,
         "release": memory.release.name,
         "status": explanation.status,
-        "revision": memory.revision,
-        "chart": memory.chart,
-        "chartVersion": memory.chart_version,
-        "targetNamespace": memory.target_namespace or memory.release.namespace,
-        "manager": memory.manager or None,
+        "revision": memory.observed.revision,
+        "chart": memory.observed.chart,
+        "chartVersion": memory.observed.chart_version,
+        "targetNamespace": memory.observed.target_namespace or memory.release.namespace,
+        "manager": memory.observed.manager or None,
         "revisions": [
             {
                 "revision": revision.revision,

@@ -4,54 +4,36 @@ These classes are the stored format. A new field needs a default; any other chan
 """
 
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 from guardian.model.actions import Action
-from guardian.model.attempt import Attempt, DeniedCommand
+from guardian.model.attempt import Admissions
 from guardian.model.checks import Check
 from guardian.model.finding import Actor, Finding
 from guardian.model.ids import ObjectId, ReleaseId
-from guardian.model.notice import Notice
-from guardian.model.record import Driver
-from guardian.model.repair import BackupNote, Intent, Outcome
+from guardian.model.lifecycle import Lifecycle, State
+from guardian.model.notice import Delivery
+from guardian.model.observed import Observed
+from guardian.model.repair import BackupNote, RepairLog
 from guardian.model.text import printable
-from guardian.model.times import DAY, HOUR
 
-HELD_FOR = HOUR  # how long a reinstall or a re-created object stays a finding
-FADES_AFTER = DAY
-EXPIRES_AFTER = 30 * DAY
 TRAIL_LENGTH = 200
-OUTBOX_LENGTH = 1000
-
-
-class TrackedObject(NamedTuple):
-    """An object of the last deployed revision."""
-
-    id: ObjectId
-    api_version: str
-    lasting: bool  # goes only when the release does
-    uid: str | None
-    recreated: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """One entry of a release's trail."""
+
     number: int  # counts up within the release
     time: float
     event: str
     message: str
     revision: int | None = None
     actor: Actor | None = None
-    check: Check | None = None
+    check: str | None = None  # plain text, so that an entry about a newer version's check can be shown too
     object: ObjectId | None = None
-    action: Action | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Removal:
-    time: float
-    cause: str
-    actor: Actor | None = None
+    action: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,62 +43,30 @@ class Silence:
     allow_removal: bool = False
 
 
-class LoggedRevision(NamedTuple):
-    """The newest revision that the trail has an entry for."""
+class UnknownField(NamedTuple):
+    """Something that a newer version wrote into the document. It is written back as it is."""
 
-    created: float
-    revision: int
-    uid: str
+    path: tuple[Any, ...]
+    value: Any
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Memory:
+    """One release's stored document. The comment on each part names the module that owns it."""
+
     release: ReleaseId
-    looks: int = 0  # counts changes, so that a slow look cannot overwrite a later one
-
-    driver: Driver | None = None
-    revision: int | None = None
-    status: str = ""  # what the last record seen said
-    chart: str = ""
-    chart_version: str = ""
-    target_namespace: str = ""
-    labels: dict[str, str] = field(default_factory=dict)
-    namespace_labels: dict[str, str] | None = None
-    manager: str = ""
-    record_uid: str = ""  # of the newest record
-    has_records: bool = False
-    records_changed: float = 0  # when Helm, or anyone, was last seen at work on them
-
-    seen_deployed: bool = False
-    deployed_revision: int | None = None
-    deployed_uid: str = ""
-    installed_at: float | None = None
-    objects: tuple[TrackedObject, ...] = ()
-
-    removal: Removal | None = None
-    accepted: float | None = None  # when someone said that the removal was meant
-    reinstalls: int = 0
-    reinstalled_at: float | None = None
-    reinstalled_by: Actor | None = None  # who removed it the last time
-
-    pre_delete: tuple[ObjectId, ...] = ()  # hooks carry no mark of their release
-    attempts: tuple[Attempt, ...] = ()
-    refusing: DeniedCommand | None = None
-
-    findings: tuple[Finding, ...] = ()
-    told: LoggedRevision | None = None
-    trail: tuple[Entry, ...] = ()
-    silence: Silence | None = None
-
-    backup: BackupNote | None = None
-    repair: Intent | None = None
-    repaired: tuple[float, ...] = ()  # when rules' repairs began, for the limits
-    last_outcome: Outcome | None = None  # of a rule's repair, so that the same hold is told once
-
-    # The daemon's marks.
-    announced: tuple[Notice, ...] = ()  # the last word on each finding that fires
-    outbox: tuple[Notice, ...] = ()
-    logged: int = 0  # the last entry that went to its log
+    observed: Observed = field(default_factory=Observed)  # detect.observe
+    lifecycle: Lifecycle = field(default_factory=Lifecycle)  # model.lifecycle
+    findings: tuple[Finding, ...] = ()  # detect.findings
+    trail: tuple[Entry, ...] = ()  # `with_entry`, below
+    silence: Silence | None = None  # engine.silence
+    admissions: Admissions = field(default_factory=Admissions)  # admission.handler
+    backup: BackupNote | None = None  # engine.backups
+    repairs: RepairLog = field(default_factory=RepairLog)  # engine.gate
+    delivery: Delivery = field(default_factory=Delivery)  # engine.announce
+    # This differs after each new verdict, so that a process which read the cluster earlier cannot overwrite one.
+    verdict_id: int = 0  # engine.judge
+    unknown: tuple[UnknownField, ...] = ()  # store.unknown
 
     @property
     def entries(self) -> int:
@@ -124,30 +74,26 @@ class Memory:
         return self.trail[-1].number if self.trail else 0
 
     @property
-    def standing(self) -> str:
-        """Its newest record's status, or what became of it."""
-        if self.has_records:
-            return self.status
+    def display_status(self) -> str:
+        """The newest record's status, or what became of a release that has no records."""
+        if self.observed.has_records:
+            return self.observed.status
         if self.finding(Check.RELEASE_ORPHANED):
             return "orphaned"
-        return "vanished" if self.removal and not self.accepted else "removed"
+        return "vanished" if self.lifecycle.state is State.VANISHED else "removed"
 
-    @property
-    def restoring(self) -> bool:
-        """Then new objects and a new record are the guardian's own doing."""
-        return self.repair is not None and self.repair.request.action is Action.RESTORE
+    def finding(self, check: str, obj: ObjectId | None = None) -> Finding | None:
+        return self._findings_by_key.get((check, obj)) if self.findings else None
 
-    def finding(self, check: Check, obj: ObjectId | None = None) -> Finding | None:
-        return next((finding for finding in self.findings if finding.check is check and finding.object == obj), None)
+    @cached_property
+    def _findings_by_key(self) -> dict[tuple[str, ObjectId | None], Finding]:
+        return {finding.key: finding for finding in self.findings}
 
     def silenced(self, now: float) -> bool:
         return self.silence is not None and now < self.silence.until
 
     def removal_allowed(self, now: float) -> bool:
         return self.silence is not None and self.silence.allow_removal and self.silenced(now)
-
-    def with_notices(self, *notices: Notice) -> Self:
-        return replace(self, outbox=(*self.outbox, *notices)[-OUTBOX_LENGTH:])
 
     def with_entry(
         self,
@@ -160,7 +106,16 @@ class Memory:
         about: Finding | None = None,
         action: Action | None = None,
     ) -> Self:
-        check, obj = about.key if about else (None, None)
-        revision = revision or self.revision
-        entry = Entry(self.entries + 1, time, event, printable(message), revision, actor, check, obj, action)
+        """Returns the memory with one more entry in its trail."""
+        entry = Entry(
+            self.entries + 1,
+            time,
+            event,
+            printable(message),
+            revision=revision or self.observed.revision,
+            actor=actor,
+            check=about.check.value if about else None,
+            object=about.object if about else None,
+            action=action.value if action else None,
+        )
         return replace(self, trail=(*self.trail, entry)[-TRAIL_LENGTH:])

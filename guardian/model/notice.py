@@ -1,24 +1,91 @@
-"""A message for receivers. Part of the stored format."""
+"""Messages for receivers, and which of them each receiver is still owed. Part of the stored format."""
 
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import Self
 
-from guardian.model.finding import Finding
+from guardian.model.finding import Finding, Severity
 from guardian.model.repair import Outcome
 
 EVENTS = "events"  # the receiver that is always there: Kubernetes Events
 UNROUTED = "*"  # a command knows no receivers, and leaves them for the daemon to fill in
+OUTBOX_LENGTH = 1000
+_FLAP = 3  # with this many notices waiting on one alert, the alert has flapped
+
+
+class Status(StrEnum):
+    FIRING = "firing"
+    RESOLVED = "resolved"
+    WITHDRAWN = "withdrawn"  # The cause remains, but the alert was silenced, or replaced by one with other labels.
+    REPAIR = "repair"  # The notice carries a repair's outcome.
 
 
 @dataclass(frozen=True, slots=True)
 class Notice:
-    status: (
-        str  # firing, resolved or repair; or withdrawn, when an alert is silenced or replaced though its cause remains
-    )
+    status: Status
     finding: Finding
     time: float
-    to: tuple[str, ...]  # in an outbox, the receivers that have yet to get it
+    to: tuple[str, ...]  # in an outbox, the receivers that have yet to get the notice
     labels: dict[str, str] = field(default_factory=dict)
     repair: Outcome | None = None
 
-    def same_as(self, other: "Notice") -> bool:
-        return (self.status, self.time, self.finding) == (other.status, other.time, other.finding)
+    @property
+    def id(self) -> Hashable:
+        """Tells this notice from the release's others, whoever is still owed it."""
+        return self.status, self.time, self.finding.key, self.finding.severity, self.repair
+
+    @property
+    def alert(self) -> Hashable:
+        """Names the alert that this notice opens or ends. A repair's notice stands alone."""
+        return self.id if self.repair else (self.finding.key, self.finding.severity, *sorted(self.labels.items()))
+
+    @property
+    def is_critical(self) -> bool:
+        return self.status is Status.FIRING and self.finding.severity is Severity.CRITICAL
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    """What the daemon has said about a release, and what it has yet to say."""
+
+    announced: tuple[Notice, ...] = ()  # the last notice on each finding that fires
+    outbox: tuple[Notice, ...] = ()  # oldest first
+    logged: int = 0  # the number of the last trail entry that went to stdout
+    dropped: dict[str, int] = field(default_factory=dict)  # by receiver, the notices that the outbox had no room for
+
+    def with_notices(self, *notices: Notice) -> Self:
+        return replace(self, outbox=(*self.outbox, *notices)).limited_to(OUTBOX_LENGTH)
+
+    def limited_to(self, length: int) -> Self:
+        """Drops and counts what does not fit. Notices that a later one outdates go first, and critical ones last."""
+        if len(self.outbox) <= length:
+            return self
+        last = {notice.alert: notice for notice in self.outbox}
+        by_worth = sorted(self.outbox, key=lambda notice: (last[notice.alert] is notice, notice.is_critical))
+        lost, dropped = by_worth[: len(by_worth) - length], dict(self.dropped)
+        for name in (name for notice in lost for name in notice.to):
+            dropped[name] = dropped.get(name, 0) + 1
+        gone = set(map(id, lost))
+        return replace(self, outbox=tuple(n for n in self.outbox if id(n) not in gone), dropped=dropped)
+
+    def delivered(self, receiver: str, ids: Collection[Hashable]) -> Self:
+        """The receiver is no longer owed the notices with these ids."""
+        outbox = (
+            replace(notice, to=tuple(name for name in notice.to if name != receiver)) if notice.id in ids else notice
+            for notice in self.outbox
+        )
+        return replace(self, outbox=tuple(notice for notice in outbox if notice.to))
+
+
+def superseded(notices: Iterable[Notice]) -> set[Hashable]:
+    """Returns the ids of the notices that a receiver can do without: of an alert that flapped, all but the last.
+
+    An alert that fired and ended once has not flapped, and the receiver is told of both.
+    """
+    by_alert: dict[Hashable, list[Notice]] = defaultdict(list)
+    for notice in notices:
+        by_alert[notice.alert].append(notice)
+    flaps = (run for run in by_alert.values() if len(run) >= _FLAP)
+    return {notice.id for run in flaps for notice in run if notice.id != run[-1].id}

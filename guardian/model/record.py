@@ -9,7 +9,10 @@ from guardian.model.ids import ReleaseId
 Driver = Literal["secret", "configmap"]
 DRIVERS: tuple[Driver, ...] = ("secret", "configmap")
 
-RESTORED = "Restored by helm-guardian"  # a record's description
+# How the description of a record begins, if the guardian wrote it.
+RESTORED = "Restored by helm-guardian"
+UNLOCKED = "Unlocked by helm-guardian"
+ADDED = "Added by helm-guardian"
 
 PENDING = frozenset({"pending-install", "pending-upgrade", "pending-rollback"})
 LEAVING = frozenset({"uninstalling", "uninstalled"})
@@ -64,6 +67,7 @@ class Body:
     deleted: float | None = None
     rollback: bool = False
     restored: bool = False  # by the guardian
+    failed_by_guardian: bool = False  # it unlocked this revision, or added it to roll back from
     server_side: bool = False  # applied as Helm 4 does by default
     fleet: bool = False
     objects: tuple[DeclaredObject, ...] = ()

@@ -1,13 +1,21 @@
 """Repairs, as they are asked for and remembered. Part of the stored format."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from enum import StrEnum
 
 from guardian.model.actions import Action
 from guardian.model.ids import ObjectId
 from guardian.model.record import Driver
+from guardian.model.times import MINUTE
 
-RESULTS = ("done", "failed", "held", "planned")
+ABANDONED = 10 * MINUTE  # longer than any repair takes
+
+
+class Result(StrEnum):
+    DONE = "done"
+    FAILED = "failed"  # The repair began, so the release may be half repaired.
+    HELD = "held"  # The gate refused the repair, and nothing was changed.
+    PLANNED = "planned"  # The rules are in dry-run mode.
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,21 +31,45 @@ class RepairRequest:
 
 @dataclass(frozen=True, slots=True)
 class Intent:
-    """Saved before a repair acts, and dropped with its outcome. One that is found at a start was interrupted."""
+    """A repair that has begun. It is saved before the first step, and dropped when the outcome is saved."""
 
     request: RepairRequest
     began: float
+    record_uid: str = ""  # of the newest record when the repair was planned
 
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
     action: Action
-    result: str  # one of RESULTS
+    result: Result
     message: str
     rule: str | None = None
 
 
-class BackupNote(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class RepairLog:
+    """A release's repairs."""
+
+    intent: Intent | None = None
+    started: tuple[float, ...] = ()  # when rules' repairs began, for the limits
+    last_outcome: Outcome | None = None  # of a rule's repair, so that the same hold is announced only once
+
+    @property
+    def restoring(self) -> bool:
+        """Whether new objects and a new record are the guardian's own doing."""
+        return self.intent is not None and self.intent.request.action is Action.RESTORE
+
+    @property
+    def rolling_back(self) -> bool:
+        """Whether a rollback is under way, or a rule still wants one."""
+        if self.intent:
+            return self.intent.request.action is Action.ROLLBACK
+        last = self.last_outcome
+        return last is not None and last.action is Action.ROLLBACK and last.result is not Result.DONE
+
+
+@dataclass(frozen=True, slots=True)
+class BackupNote:
     """Which record the backup is a copy of."""
 
     revision: int

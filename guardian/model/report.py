@@ -100,9 +100,9 @@ def entry_json(release: ReleaseId, entry: Entry) -> Json:
         "message": entry.message,
         "actor": actor_json(entry.actor),
         "revision": entry.revision,
-        "check": entry.check.value if entry.check else None,
+        "check": entry.check,
         "object": object_json(entry.object),
-        "action": entry.action.value if entry.action else None,
+        "action": entry.action,
     }
 
 

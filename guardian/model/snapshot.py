@@ -83,6 +83,11 @@ class ReleaseView:
     def complete(self) -> bool:
         return self.known and Unseen.UNKNOWN not in (self.namespace, *self.objects.values())
 
+    @property
+    def looks_sound(self) -> bool:
+        """A quick guess that the release is deployed and has all its objects. It is no verdict."""
+        return self.status == "deployed" and Unseen.ABSENT not in self.objects.values()
+
     def lookup(self, obj: ObjectId) -> Lookup:
         return self.objects.get(obj, Unseen.UNKNOWN)
 
@@ -93,4 +98,3 @@ class Snapshot:
     unknown: tuple[Gap, ...] = ()
     skipped: tuple[Gap, ...] = ()
     listed: bool = True  # some list of Helm's Secrets succeeded
-    unsettled: frozenset[ReleaseId] = frozenset()  # worth another look soon

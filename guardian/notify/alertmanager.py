@@ -4,8 +4,8 @@ import time
 from collections.abc import Sequence
 
 from guardian.model.fields import Json
-from guardian.model.notice import Notice
-from guardian.model.repair import Outcome
+from guardian.model.notice import Notice, Status
+from guardian.model.repair import Outcome, Result
 from guardian.model.report import finding_labels
 from guardian.model.times import MINUTE, format_time
 from guardian.notify.notifier import EndpointNotifier, post, url_of
@@ -36,7 +36,7 @@ def _alert(notice: Notice) -> Json:
         "labels": {name: value for name, value in labels.items() if value},
         "annotations": {name: value for name, value in annotations.items() if value},
         "startsAt": format_time(min(finding.since, notice.time, now)),
-        "endsAt": format_time(now + _LASTS if notice.status == "firing" else now),
+        "endsAt": format_time(now + _LASTS if notice.status is Status.FIRING else now),
     }
 
 
@@ -46,7 +46,7 @@ def _repair(notice: Notice, outcome: Outcome) -> Json:
     labels = {"alertname": "GuardianRepair", "release_namespace": release.namespace, "release": release.name}
     labels |= {"action": outcome.action, "result": outcome.result}
     return {
-        "labels": notice.labels | labels | {"severity": "warning" if outcome.result == "failed" else "info"},
+        "labels": notice.labels | labels | {"severity": "warning" if outcome.result is Result.FAILED else "info"},
         "annotations": {"summary": f"{outcome.action} {outcome.result}: {release}", "description": outcome.message},
         "startsAt": format_time(min(notice.time, now)),
         "endsAt": format_time(now + 10 * MINUTE),

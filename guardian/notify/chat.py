@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from guardian.model.finding import Severity
-from guardian.model.notice import Notice
+from guardian.model.notice import Notice, Status
+from guardian.model.repair import Result
 from guardian.model.text import counted
 from guardian.notify.notifier import EndpointNotifier, Undelivered, url_of
 from guardian.rules.schema import Endpoint
@@ -51,7 +52,7 @@ class ChatNotifier(EndpointNotifier):
 
 
 def summary(notices: Sequence[Notice]) -> tuple[str, str]:
-    worst_first = sorted(notices, key=lambda notice: (notice.status == "resolved", notice.finding.urgency))
+    worst_first = sorted(notices, key=lambda notice: (notice.status is Status.RESOLVED, notice.finding.urgency))
     if len(notices) == 1:
         return _headline(notices[0]), _detail(notices[0])
     tally = Counter(
@@ -73,14 +74,14 @@ def _topic(notice: Notice) -> object:
 
 
 def _is_good_news(notice: Notice) -> bool:
-    return notice.status == "resolved" or (notice.repair is not None and notice.repair.result == "done")
+    return notice.status is Status.RESOLVED or (notice.repair is not None and notice.repair.result is Result.DONE)
 
 
 def _headline(notice: Notice) -> str:
     finding = notice.finding
     if notice.repair:
         return f"REPAIR {notice.repair.result.upper()} {notice.repair.action} {finding.release}"
-    word = finding.severity if notice.status == "firing" else notice.status
+    word = finding.severity if notice.status is Status.FIRING else notice.status
     return f"{word.upper()} {finding.check} {finding.release}" + (f" ({finding.object})" if finding.object else "")
 
 
@@ -88,7 +89,7 @@ def _detail(notice: Notice) -> str:
     finding = notice.finding
     if notice.repair:
         return notice.repair.message
-    return f"It was: {finding.message}" if notice.status == "resolved" else f"{finding.told}\n{finding.hint}"
+    return f"It was: {finding.message}" if notice.status is Status.RESOLVED else f"{finding.told}\n{finding.hint}"
 
 
 def _inert(text: str) -> str:

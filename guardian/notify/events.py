@@ -7,7 +7,8 @@ from guardian.kube.errors import ApiError, Forbidden, NotFound
 from guardian.kube.events import post_event
 from guardian.model.finding import Severity
 from guardian.model.ids import ObjectId, ReleaseId
-from guardian.model.notice import Notice
+from guardian.model.notice import Notice, Status
+from guardian.model.repair import Result
 from guardian.notify.notifier import Notifier, Rejected, Undelivered
 
 
@@ -21,13 +22,13 @@ class EventNotifier(Notifier):
             self._post(notice)
 
     def _post(self, notice: Notice) -> None:
-        finding, firing = notice.finding, notice.status == "firing"
+        finding, firing = notice.finding, notice.status is Status.FIRING
         reason = finding.check + ("" if firing else "Resolved")
         message = f"{finding.release}: {'' if firing else 'It was: '}{finding.told}"
         warning = firing and finding.severity is not Severity.INFO
         if outcome := notice.repair:
             reason, message = f"Repair{outcome.result.title()}", f"{finding.release}: {outcome.message}"
-            warning = outcome.result in ("failed", "held")
+            warning = outcome.result in (Result.FAILED, Result.HELD)
         refusal = None
         for subject in self._subjects(finding.release):
             try:

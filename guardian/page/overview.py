@@ -47,12 +47,19 @@ def _rows(data: PageData) -> list[Row]:
     for finding in data.report.findings:
         findings[finding.release].append(finding)
     summaries = {summary.release: summary for summary in data.report.releases}
-    gone = (release for release, memory in data.memories.items() if memory.revision)
+    gone = (release for release, memory in data.memories.items() if memory.observed.revision)
     order = dict.fromkeys([*findings, *sorted({*summaries, *gone})])
     return [Row(summaries.get(release) or _remembered(data, release), findings[release]) for release in order]
 
 
 def _remembered(data: PageData, release: ReleaseId) -> Summary:
     memory = data.memory(release)
-    status = memory.standing
-    return Summary(release, memory.revision or 0, status, memory.chart, memory.chart_version, len(memory.objects))
+    status = memory.display_status
+    return Summary(
+        release,
+        memory.observed.revision or 0,
+        status,
+        memory.observed.chart,
+        memory.observed.chart_version,
+        len(memory.observed.objects),
+    )

@@ -52,5 +52,5 @@ def _explanation(data: PageData, release: ReleaseId, view: ReleaseView | None) -
     report = replace(data.report, releases=(), findings=tuple(f for f in data.report.findings if f.release == release))
     if view is not None:
         return explain(report, memory, view, data.hints)
-    objects = tuple(ObjectState(obj.id, "remembered", "") for obj in memory.objects)
-    return Explanation(report, memory, memory.standing, (), objects, ())
+    objects = tuple(ObjectState(obj.id, "remembered", "") for obj in memory.observed.objects)
+    return Explanation(report, memory, memory.display_status, (), objects, ())

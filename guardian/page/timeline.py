@@ -108,7 +108,7 @@ def _place(entry: Entry) -> tuple[str, str]:
 def _step(run: list[Entry], before: TimelineStep | None, lanes: dict[str, int]) -> TimelineStep:
     entry = run[-1]
     lane, tone = _place(entry)
-    label, detail = entry.event.removeprefix("repair-"), entry.action.value if entry.action else ""
+    label, detail = entry.event.removeprefix("repair-"), entry.action or ""
     if lane == REVISIONS:
         detail = f"revision {entry.revision}" if entry.revision else ""
     elif entry.check:

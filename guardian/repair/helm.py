@@ -3,6 +3,9 @@
 import os
 import shutil
 import subprocess
+import time
+from contextlib import suppress
+from subprocess import DEVNULL, PIPE
 
 from guardian.helm.objects import hook_manifests, manifest_objects, require_one_reading
 from guardian.model.fields import Json, text
@@ -13,6 +16,7 @@ from guardian.repair.plan import CannotRepair, RepairContext, RepairFailed
 
 HOOK_TIMEOUT = 2 * MINUTE
 TIMEOUT = 4 * MINUTE
+_POLL = 0.2
 
 
 class HelmRunner:
@@ -21,7 +25,7 @@ class HelmRunner:
         program = shutil.which(wanted)
         if program is None:
             raise CannotRepair(f"it runs Helm, and {wanted!r} is not found; put it on PATH or set GUARDIAN_HELM")
-        login, self._program = context.api.login, program
+        login, self._program, self._go_on = context.api.login, program, context.go_on
         # These would point Helm at another server or user.
         self._env = {name: value for name, value in os.environ.items() if not name.startswith("HELM_KUBE")}
         self._env |= {"HELM_DRIVER": context.view.records[-1].driver, "HELM_NAMESPACE": context.view.release.namespace}
@@ -32,19 +36,36 @@ class HelmRunner:
         return self.run("version", "--short").lstrip().startswith("v3")
 
     def run(self, verb: str, *arguments: str) -> str:
-        command = [self._program, verb, *arguments]
+        """Returns Helm's stdout. Helm is killed at its timeout, and as soon as the repair must stop."""
         try:
-            done = subprocess.run(
-                command, env=self._env, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=TIMEOUT
+            helm = subprocess.Popen(
+                [self._program, verb, *arguments],
+                env=self._env,
+                stdin=DEVNULL,
+                stdout=PIPE,
+                stderr=PIPE,
+                errors="replace",
             )
-        except subprocess.TimeoutExpired:
-            raise RepairFailed(f"helm {verb} was stopped after {TIMEOUT}s") from None
         except OSError as error:
             raise RepairFailed(f"cannot run {self._program}: {error.strerror}") from None
-        if done.returncode:
-            why = ": this user lacks a right" if "is forbidden" in done.stderr else ""
-            raise RepairFailed(f"helm {verb} exited with {done.returncode}{why}", done.stderr)
-        return done.stdout
+        with helm:
+            try:
+                stdout, stderr = self._wait(helm, verb)
+            finally:
+                helm.kill()
+        if helm.returncode:
+            why = ": this user lacks a right" if "is forbidden" in stderr else ""
+            raise RepairFailed(f"helm {verb} exited with {helm.returncode}{why}", stderr)
+        return stdout
+
+    def _wait(self, helm: subprocess.Popen[str], verb: str) -> tuple[str, str]:
+        deadline = time.monotonic() + TIMEOUT
+        while True:
+            with suppress(subprocess.TimeoutExpired):
+                return helm.communicate(timeout=_POLL)
+            self._go_on()
+            if time.monotonic() > deadline:
+                raise RepairFailed(f"helm {verb} was stopped after {TIMEOUT}s")
 
 
 def reach(context: RepairContext, release: Json, *hook_events: str) -> list[ObjectId]:

@@ -2,16 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cached_property
+from importlib import import_module
+from typing import Protocol, cast
 
 from guardian.kube.api import Api, Resource, named
 from guardian.kube.discovery import Discovery
+from guardian.model.actions import Action
 from guardian.model.errors import GuardianError
 from guardian.model.fields import Json
 from guardian.model.ids import Kind, ObjectId, group_of
 from guardian.model.memory import Memory
 from guardian.model.record import DeclaredObject
-from guardian.model.repair import Backup, RepairRequest
+from guardian.model.repair import Backup, Intent, RepairRequest
 from guardian.model.snapshot import ReleaseView
 
 
@@ -64,3 +68,24 @@ class RepairContext:
     def find(self, resource: Resource, obj: ObjectId) -> Json | None:
         """Its metadata, by a list, which needs no `get` right."""
         return next(iter(list(self.api.items(resource, obj.namespace, fields=named(obj.name)))), None)
+
+
+class Progress(Enum):
+    """How far an interrupted repair got, as the release shows it."""
+
+    DONE = auto()  # Only the outcome is missing.
+    UNFINISHED = auto()  # A new plan can finish the repair.
+    RUNNING = auto()  # The Helm that the repair started may still be at work.
+    OVERTAKEN = auto()  # Someone else has changed the release, so the repair no longer applies.
+
+
+class Planner(Protocol):
+    """What the module of each action offers."""
+
+    def plan(self, context: RepairContext, /) -> Plan: ...
+
+    def progress(self, view: ReleaseView, intent: Intent, now: float, /) -> Progress: ...
+
+
+def planner_of(action: Action) -> Planner:
+    return cast(Planner, import_module(f"guardian.repair.{action.spec.module}"))

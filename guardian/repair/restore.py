@@ -14,10 +14,11 @@ from guardian.model import ids
 from guardian.model.fields import Json, moment, text
 from guardian.model.ids import ObjectId, namespace_id
 from guardian.model.record import LEAVING, RESTORED, Record
-from guardian.model.snapshot import LiveObject, is_gone
+from guardian.model.repair import Intent
+from guardian.model.snapshot import LiveObject, ReleaseView, is_gone
 from guardian.model.text import counted
 from guardian.repair.create import Creator
-from guardian.repair.plan import CannotRepair, Plan, RepairContext, Step
+from guardian.repair.plan import CannotRepair, Plan, Progress, RepairContext, Step
 from guardian.repair.records import create_record, mark_record, open_record
 from guardian.repair.withheld import why_withheld
 
@@ -36,7 +37,7 @@ def plan(context: RepairContext) -> Plan:
     steps = []
     namespaces = _lost_namespaces(context, {view.release.namespace, *(obj.namespace for obj in missing)} - {""}, going)
     for namespace in (namespace for namespace in namespaces if namespace not in missing):
-        labels = context.memory.namespace_labels if namespace.name == view.release.namespace else None
+        labels = context.memory.observed.namespace_labels if namespace.name == view.release.namespace else None
         description = f"Create {namespace}, {'with the labels last seen' if labels else 'without labels'}"
         steps.append(Step(description, partial(creator.namespace, namespace, labels or {})))
     for obj, item in missing.items():
@@ -51,6 +52,11 @@ def plan(context: RepairContext) -> Plan:
         tuple(going),
         creator.verify,
     )
+
+
+def progress(view: ReleaseView, intent: Intent, now: float) -> Progress:
+    """A new plan finds what is still missing, even if that is nothing."""
+    return Progress.UNFINISHED
 
 
 def _missing(
@@ -117,13 +123,15 @@ def _source(context: RepairContext) -> _Source:
 
 
 def _from_backup(context: RepairContext) -> _Source:
-    backup, last = context.backup(), context.memory.deployed_revision
+    backup, last = context.backup(), context.memory.observed.deployed_revision
     if backup is None:
         raise CannotRepair("its records are gone and there is no backup; only a release that the rules select has one")
     release = inflate(backup.packed)
     # A record that was restored from this backup has a new UID, and is still the same revision.
-    same_installation = moment(release, "info", "first_deployed") == context.memory.installed_at
-    outdated = backup.uid != context.memory.deployed_uid and not (same_installation and backup.revision >= (last or 0))
+    same_installation = moment(release, "info", "first_deployed") == context.memory.lifecycle.installed_at
+    outdated = backup.uid != context.memory.observed.deployed_uid and not (
+        same_installation and backup.revision >= (last or 0)
+    )
     if outdated and not context.request.force:
         raise CannotRepair(
             f"its backup is of revision {backup.revision}, older than what last ran; by hand, --force takes it"
@@ -152,12 +160,16 @@ def _last_to_run(context: RepairContext, newest: Record) -> Record:
     if view.last_deployed and _ran_until_uninstalled(context, view.last_deployed, newest):
         return view.last_deployed
     outcomes = [entry.event for entry in memory.trail if entry.revision == newest.revision and entry.event in _OUTCOMES]
-    had_failed = memory.told is not None and memory.told.uid == newest.uid and outcomes[-1:] == ["failed"]
+    had_failed = (
+        memory.observed.logged_revision is not None
+        and memory.observed.logged_revision.uid == newest.uid
+        and outcomes[-1:] == ["failed"]
+    )
     if view.last_deployed and had_failed:
         return view.last_deployed
     # Only a revision that was deployed supersedes the one before it.
     succeeded = not had_failed and view.last_deployed is not None and view.last_deployed is not newest
-    if memory.deployed_uid == newest.uid or succeeded or not (memory.seen_deployed or had_failed):
+    if memory.observed.deployed_uid == newest.uid or succeeded or not (memory.lifecycle.seen_deployed or had_failed):
         return newest  # with no memory, it is for the person who reads the plan to know
     raise CannotRepair(f"revision {newest.revision}, which was being uninstalled, was never seen deployed")
 
@@ -170,7 +182,7 @@ def _ran_until_uninstalled(context: RepairContext, last_deployed: Record, newest
         context.view.body and context.view.body.deleted,
         (last_deployed.resource_version, newest.resource_version),
     )
-    if not deleted or context.memory.deployed_uid == newest.uid or not all(map(str.isdecimal, versions)):
+    if not deleted or context.memory.observed.deployed_uid == newest.uid or not all(map(str.isdecimal, versions)):
         return False
     return (last_deployed.written or 0) >= int(deleted) and int(versions[0]) > int(versions[1])
 

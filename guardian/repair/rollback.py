@@ -2,18 +2,23 @@
 
 from functools import partial
 
+from guardian.detect.records import running_hooks
 from guardian.helm.objects import manifest_objects
 from guardian.model.fields import text
 from guardian.model.ids import HOLD_DATA, ObjectId, survives_rollback
-from guardian.model.record import LEAVING, PENDING, Record
-from guardian.model.snapshot import is_gone
+from guardian.model.record import ADDED, LEAVING, PENDING, Record
+from guardian.model.repair import ABANDONED, Intent
+from guardian.model.snapshot import LiveObject, ReleaseView, is_gone
 from guardian.model.text import some
 from guardian.repair import unlock
 from guardian.repair.helm import HOOK_TIMEOUT, HelmRunner, reach
 from guardian.repair.leftovers import Leftovers, find_leftovers
-from guardian.repair.plan import CannotRepair, Plan, RepairContext, Step
+from guardian.repair.plan import CannotRepair, Plan, Progress, RepairContext, Step
 from guardian.repair.records import append_failed, open_record, read_record
 from guardian.repair.withheld import why_withheld
+
+# Helm can outlive a guardian that was killed or paused. After this many seconds without a write, it is taken for dead.
+_SILENT_HELM = 15
 
 
 def plan(context: RepairContext) -> Plan:
@@ -58,6 +63,21 @@ def plan(context: RepairContext) -> Plan:
     return Plan(steps, f"{summary}.", tuple(dict.fromkeys(touches)))
 
 
+def progress(view: ReleaseView, intent: Intent, now: float) -> Progress:
+    if view.body is None or view.status in LEAVING:
+        return Progress.OVERTAKEN
+    newest = view.records[-1]
+    planned_on = newest.uid == intent.record_uid
+    if view.status == "deployed":
+        return Progress.DONE if view.body.rollback and not planned_on else Progress.OVERTAKEN
+    if not (planned_on or view.body.failed_by_guardian or view.body.rollback):
+        return Progress.OVERTAKEN
+    hooks = (seen.health for obj in view.hooks if isinstance(seen := view.lookup(obj), LiveObject))
+    last_sign = max(intent.began, newest.written or 0, *(health.changed or 0 for health in hooks if health))
+    alive = running_hooks(view) or now - last_sign < _SILENT_HELM
+    return Progress.RUNNING if alive and now - intent.began < ABANDONED else Progress.UNFINISHED
+
+
 def _would_be_deleted(context: RepairContext, obj: ObjectId) -> bool:
     """Whether Helm deletes this object, which the target revision does not have."""
     resource = context.locate(context.view.declared[obj], context.view.release.namespace)[1]
@@ -77,5 +97,5 @@ def _run(context: RepairContext, helm: HelmRunner, last_deployed: Record, left: 
     }.values():
         read_record(context.api, record)
     if left:
-        append_failed(context.api, view.records[-1], left.release, "Added by helm-guardian, to roll back from")
+        append_failed(context.api, view.records[-1], left.release, f"{ADDED}, to roll back from")
     helm.run("rollback", *arguments)

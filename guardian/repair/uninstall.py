@@ -2,8 +2,10 @@
 
 from functools import partial
 
+from guardian.model.repair import Intent
+from guardian.model.snapshot import ReleaseView
 from guardian.repair.helm import HOOK_TIMEOUT, HelmRunner, reach
-from guardian.repair.plan import CannotRepair, Plan, RepairContext, Step
+from guardian.repair.plan import CannotRepair, Plan, Progress, RepairContext, Step
 from guardian.repair.records import open_record, read_record
 
 
@@ -23,6 +25,10 @@ def plan(context: RepairContext) -> Plan:
         "It is uninstalled.",
         tuple(touches),
     )
+
+
+def progress(view: ReleaseView, intent: Intent, now: float) -> Progress:
+    return Progress.UNFINISHED if view.records else Progress.DONE
 
 
 def _run(context: RepairContext, helm: HelmRunner, arguments: list[str]) -> None:

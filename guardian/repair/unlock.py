@@ -2,8 +2,10 @@
 
 from functools import partial
 
-from guardian.model.record import PENDING
-from guardian.repair.plan import CannotRepair, Plan, RepairContext, Step
+from guardian.model.record import PENDING, UNLOCKED
+from guardian.model.repair import Intent
+from guardian.model.snapshot import ReleaseView
+from guardian.repair.plan import CannotRepair, Plan, Progress, RepairContext, Step
 from guardian.repair.records import mark_record
 
 
@@ -14,6 +16,13 @@ def plan(context: RepairContext) -> Plan:
     if view.body is None or view.body.problem:
         raise CannotRepair("its newest record cannot be read")
     newest = view.records[-1]
-    mark = partial(mark_record, context.api, newest, "failed", f"Unlocked by helm-guardian; it was {view.status}")
+    mark = partial(mark_record, context.api, newest, "failed", f"{UNLOCKED}; it was {view.status}")
     step = Step(f"Mark revision {newest.revision} failed; it is {view.status}", mark)
     return Plan((step,), f"Revision {newest.revision} is marked failed, so Helm runs again.")
+
+
+def progress(view: ReleaseView, intent: Intent, now: float) -> Progress:
+    if view.status == "failed" and view.body and view.body.failed_by_guardian:
+        return Progress.DONE
+    untouched = view.status in PENDING and view.records[-1].uid == intent.record_uid
+    return Progress.UNFINISHED if untouched else Progress.OVERTAKEN

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from guardian.model.checks import Check
 from guardian.model.finding import Finding, Severity
-from guardian.model.memory import FADES_AFTER, Memory
+from guardian.model.lifecycle import FADES_AFTER
+from guardian.model.memory import Memory
 from guardian.rules.load import default_rules
 from guardian.rules.match import matches
 from guardian.rules.schema import Rule, Rules

@@ -24,7 +24,7 @@ def repair_due(rules: Rules, finding: Finding, memory: Memory) -> float:
     if rule is None or rule.repair is None:
         return math.inf
     # Someone who is installing it again gets the whole of `after` for each try.
-    due = max(finding.first_seen, memory.records_changed) + rule.repair.after
+    due = max(finding.first_seen, memory.observed.records_changed) + rule.repair.after
     return max(due, fires_at(rules, finding, memory)) if finding.state == "waiting" else due
 
 

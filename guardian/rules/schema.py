@@ -70,12 +70,12 @@ class Matcher(Section):
         None, description="Where the release's records are stored."
     )
     target_namespace: Annotated[
-        Some[NamespaceGlob] | None, GlobKey(lambda m: m.target_namespace or m.release.namespace)
+        Some[NamespaceGlob] | None, GlobKey(lambda m: m.observed.target_namespace or m.release.namespace)
     ] = Field(None, alias="targetNamespace", description="Where the release's objects go by default.")
     release: Annotated[Some[ReleaseGlob] | None, GlobKey(lambda m: m.release.name)] = Field(
         None, description="The release's name."
     )
-    chart: Annotated[Some[WordGlob] | None, GlobKey(lambda m: m.chart)] = Field(
+    chart: Annotated[Some[WordGlob] | None, GlobKey(lambda m: m.observed.chart)] = Field(
         None, description="The chart's name, without its version."
     )
     kind: Annotated[Some[WordGlob] | None, GlobKey(of_finding=lambda f: f.object and f.object.kind, any_case=True)] = (
@@ -90,10 +90,10 @@ class Matcher(Section):
     down: Annotated[Flag | None, MatchKey(of_finding=lambda f: f.down)] = Field(
         None, description="Whether a workload concerned is gone or has no replica ready."
     )
-    release_selector: Annotated[Selector | None, SelectorKey(lambda m: m.labels)] = Field(
+    release_selector: Annotated[Selector | None, SelectorKey(lambda m: m.observed.labels)] = Field(
         None, alias="releaseSelector", description="The release's labels, in kubectl's -l syntax."
     )
-    namespace_selector: Annotated[Selector | None, SelectorKey(lambda m: m.namespace_labels)] = Field(
+    namespace_selector: Annotated[Selector | None, SelectorKey(lambda m: m.observed.namespace_labels)] = Field(
         None, alias="namespaceSelector", description="Its namespace's labels as last seen, in kubectl's -l syntax."
     )
 

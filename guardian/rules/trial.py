@@ -4,6 +4,7 @@ from guardian.model.checks import OBJECT_CHECKS
 from guardian.model.finding import Finding
 from guardian.model.ids import ObjectId, ReleaseId
 from guardian.model.memory import Memory
+from guardian.model.observed import Observed
 from guardian.rules.cases import Case, Given
 from guardian.rules.decide import decide, deciding_rule, receivers_of
 from guardian.rules.document import Node
@@ -44,13 +45,13 @@ def _scene(given: Given) -> tuple[Finding, Memory]:
     release = ReleaseId(given.namespace, given.release)
     target = given.target_namespace or given.namespace
     obj = ObjectId("", given.kind or "", target, given.name or "") if given.check in OBJECT_CHECKS else None
-    memory = Memory(
-        release,
+    observed = Observed(
         chart=given.chart or "",
         target_namespace=target,
         labels=given.labels or {},
         namespace_labels={"kubernetes.io/metadata.name": given.namespace} | (given.namespace_labels or {}),
     )
+    memory = Memory(release, observed)
     return Finding(given.check, release, "", "", 0, 0, object=obj, cause=given.cause, down=given.down), memory
 
 

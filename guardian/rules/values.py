@@ -13,7 +13,7 @@ from guardian.model.actions import RULE_ACTIONS, Action
 from guardian.model.checks import Check
 from guardian.model.finding import Severity
 from guardian.model.ids import API_VERSION, NAMESPACE_FORM
-from guardian.model.memory import EXPIRES_AFTER
+from guardian.model.lifecycle import EXPIRES_AFTER
 from guardian.model.selector import parse_selector
 from guardian.model.times import DAY, DURATION_FORM, HOUR, MINUTE, parse_duration
 from guardian.rules.mistakes import quoted, suggestion

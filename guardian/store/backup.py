@@ -4,7 +4,9 @@ import json
 
 from guardian.model.fields import mapping, number, text
 from guardian.model.repair import Backup
-from guardian.store.document import FORMAT, damaged, require_format
+from guardian.store.document import damaged, require_format
+
+FORMAT = 1
 
 
 def describe_backup(backup: Backup) -> bytes:
@@ -17,7 +19,7 @@ def decode_backup(described: bytes, packed: bytes, where: str) -> Backup:
         about = json.loads(described)
     except (ValueError, TypeError, RecursionError):
         raise damaged(where) from None
-    require_format(number(about, "format"), where)
+    require_format(number(about, "format"), where, FORMAT)
     revision, driver = number(about, "revision"), text(about, "driver")
     if revision is None or driver not in ("secret", "configmap") or not isinstance(packed, bytes):
         raise damaged(where)

@@ -1,7 +1,6 @@
 """What every store of memory offers. On its own, this is the store that remembers nothing."""
 
-import threading
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -12,27 +11,45 @@ from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
 from guardian.model.repair import Backup
 
+FORMAT = 2
+
 
 class StoreError(GuardianError):
     pass
 
 
 class StoreUnreachable(StoreError):
-    """A request for it failed, which says nothing about what it holds."""
+    """A request to the store failed, which says nothing about what the store holds."""
+
+
+class DiskFull(StoreError):
+    """The state file cannot grow."""
 
 
 class WriteConflict(Exception):
     """Someone else wrote first."""
 
 
+@dataclass(frozen=True, slots=True)
+class Stamp:
+    """What a document says about its own writes. Part of the stored format."""
+
+    serial: int = 0  # counts the writes
+    time: float = 0
+    # For each of the last processes that wrote, the number of its last change that the document holds. A process
+    # that never got the answer to a write learns from this whether the write landed.
+    writers: dict[str, int] = field(default_factory=dict)
+
+
 class Stored(NamedTuple):
     memory: Memory
-    version: str | None  # None if the store does not hold it
+    version: str | None = None  # None if the store does not hold the memory
+    stamp: Stamp = Stamp()
 
 
 @dataclass(frozen=True, slots=True)
 class Settings:
-    """What a daemon leaves in its store, so that a command judges as it does. Part of the stored format."""
+    """What a daemon leaves in its store, so that a command judges as the daemon does. Part of the stored format."""
 
     rules: Json = field(default_factory=dict)  # without the receivers
     namespaces: tuple[str, ...] = ()
@@ -40,26 +57,30 @@ class Settings:
 
 class Store:
     name = "none"
-    since: float | None = None  # when it began to remember, unless that is now
-    settings: Settings | None = None  # None if no daemon uses it
+    persistent = False
+    format = FORMAT  # the format that documents are written in
+    since: float | None = None  # when the store began to remember, unless that is now
+    settings: Settings | None = None  # None if no daemon uses the store
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
         self.unreadable: dict[ReleaseId, str] = {}  # documents that are left as they are, and why
 
-    def load(self, namespaces: Collection[str] = ()) -> dict[ReleaseId, Stored]:
-        """At least the releases of these namespaces; with none, all."""
+    def load(self, namespaces: Collection[str] = (), known: Mapping[ReleaseId, Stored] = {}) -> dict[ReleaseId, Stored]:
+        """Returns at least the releases of these namespaces; with none, all.
+
+        A document whose version is the one in `known` is not decoded again.
+        """
         return {}
 
     def read(self, release: ReleaseId) -> Stored | None:
         return None
 
-    def write(self, memory: Memory, version: str | None) -> str | None:
-        """Replaces that version, and returns the new one. Raises Stale if it is no longer the one there."""
-        return None
+    def write(self, stored: Stored) -> str:
+        """Replaces the version that `stored` names, and returns the new one. Raises WriteConflict if it is gone."""
+        return ""
 
     def delete(self, release: ReleaseId, version: str) -> None:
-        """Raises Stale as `write` does."""
+        """Raises WriteConflict as `write` does."""
 
     def save_backup(self, release: ReleaseId, backup: Backup) -> None:
         pass
@@ -71,11 +92,8 @@ class Store:
         pass
 
     def save_settings(self, settings: Settings) -> None:
+        """Only a daemon that leads calls this, so it also moves the store to the newest format."""
         self.settings = settings
-
-    def lock(self, release: ReleaseId) -> AbstractContextManager[object]:
-        """Keeps this process's threads from changing one release at once."""
-        return self._lock
 
     def batch(self) -> AbstractContextManager[object]:
         """Lets the store save many writes at once."""

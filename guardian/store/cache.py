@@ -1,157 +1,266 @@
-"""The memory of every release, held in the process and written through to a store."""
+"""The memory of every release, held in the process and saved to a store.
 
-import time
-from collections.abc import Callable, Collection
+A change takes effect in the process at once, and joins its release's journal until a save succeeds. If someone else
+has written meanwhile, the journal is replayed on top of their version.
+"""
 
+import secrets
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import count
+
+from guardian.model.clock import Clock
 from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
-from guardian.store.base import Store, Stored, StoreError, WriteConflict
+from guardian.store.base import FORMAT, Stamp, Store, Stored, StoreError, WriteConflict
 
-# Returns None to drop the memory. It runs again if someone else wrote first, so it has no side effects.
+# A change returns None to drop the memory. It may be replayed, so it has no side effects and reads no clock.
 Change = Callable[[Memory], Memory | None]
 
 _TRIES = 10
-_MOST_UNSAVED = 50  # changes to one release that can be made again, if someone else's write comes between
-_REST = 2  # seconds without writes after one has failed, so that an outage does not cost a timeout for each release
-_DOUBT = 15  # seconds, which is time for two more writes that hang
+_LONGEST_JOURNAL = 1000  # older changes are still saved, but are lost if someone else writes first
+_WRITERS_KEPT = 8
+
+
+class Listener:
+    """Is told what happens in a cache. It is called under the release's lock, so it must be quick."""
+
+    def changed(self, memory: Memory) -> None:
+        """The process holds another memory of the release."""
+
+    def rebased(self, release: ReleaseId) -> None:
+        """Someone else has changed the release's document."""
+
+    def needs_saving(self, memory: Memory) -> None:
+        """The store lacks something that the process holds."""
+
+    def published(self, base: Memory, previous: Memory, memory: Memory) -> None:
+        """`memory` takes the place of `previous` as what the outside world may be told.
+
+        `base` is what this process's own changes were applied to.
+        """
+
+    def keeps_lost(self, memory: Memory) -> bool:
+        """Whether to hold on to a memory that the store has lost, or has an older version of."""
+        return False
+
+
+@dataclass(slots=True, eq=False)
+class _Slot:
+    """What the cache has on one release."""
+
+    stored: Stored  # as last read or written
+    memory: Memory | None  # the stored memory with the journal applied; None if there is nothing to remember
+    published: Memory
+    journal: list[tuple[int, Change]] = field(default_factory=list)  # each change has a rising number
+    published_through: int = 0  # the number of the last change that was published without being saved
+    # `store_lock` is held during a request to the store. `lock` guards the fields, and is never held during one.
+    store_lock: threading.Lock = field(default_factory=threading.Lock)
+    lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 class MemoryCache:
-    def __init__(self, store: Store, namespaces: Collection[str] = (), *, saving: bool = True) -> None:
-        self.store, self._namespaces, self.saving = store, namespaces, saving
-        self._held = store.load(namespaces)
-        self._unsaved: dict[ReleaseId, list[Change]] = {}
-        self._unsaved_since: dict[ReleaseId, float] = {}
-        self._rest_until = 0.0
-        self.on_change: Callable[[Memory, Memory], None] = lambda before, after: None
-        # Called with ours and theirs, before unsaved changes are made again on top of what someone else has written.
-        self.on_merge: Callable[[Memory, Memory], None] = lambda ours, theirs: None
-        # Asked when someone has deleted a document: whether to write back what is held.
-        self.on_loss: Callable[[ReleaseId], bool] = lambda release: False
-        # If set, a change that cannot be saved is kept and saved later: a store that is down must not cost an alert.
-        self.on_failure: Callable[[StoreError], None] | None = None
-
-    @property
-    def unsaved(self) -> int:
-        return len(self._unsaved)
-
-    def memories(self) -> dict[ReleaseId, Memory]:
-        return {release: stored.memory for release, stored in self._held.copy().items()}
-
-    def trusted(self) -> list[Memory]:
-        """Without those whose write has just failed: it would have brought in a silence that no watch has yet."""
-        memories, since, now = self.memories(), self._unsaved_since.copy(), time.monotonic()
-        return [memory for release, memory in memories.items() if release not in since or now - since[release] > _DOUBT]
+    def __init__(self, store: Store, clock: Clock, namespaces: Collection[str] = (), *, saving: bool = True) -> None:
+        self.store, self.saving = store, saving and store.persistent
+        self.listener = Listener()
+        self._clock, self._namespaces = clock, namespaces
+        self._writer, self._numbers = secrets.token_hex(4), count(1)
+        self._slots = {release: _Slot(s, s.memory, s.memory) for release, s in store.load(namespaces).items()}
+        self._unsaved: dict[ReleaseId, float] = {}  # since when, by the monotonic clock
 
     def get(self, release: ReleaseId) -> Memory:
-        stored = self._held.get(release)
-        return stored.memory if stored else Memory(release)
+        slot = self._slots.get(release)
+        return (slot and slot.memory) or Memory(release)
 
-    def update(
-        self, release: ReleaseId, change: Change, *, must_persist: bool = False, quietly: bool = False
-    ) -> Memory:
-        """With `must_persist`, the change is either saved or not made. With `quietly`, `on_change` is not called."""
-        with self.store.lock(release):
-            before = self.get(release)
-            self._write(release, change, None if must_persist else self.on_failure)
-            after = self.get(release)
-            if after is not before and not quietly:
-                self.on_change(before, after)
-            return after
+    def __contains__(self, release: ReleaseId) -> bool:
+        slot = self._slots.get(release)
+        return slot is not None and slot.memory is not None
 
-    def flush(self) -> None:
-        for release in list(self._unsaved):
-            self.update(release, lambda memory: memory)
+    def memories(self) -> dict[ReleaseId, Memory]:
+        return {release: memory for release, slot in self._slots.copy().items() if (memory := slot.memory)}
 
-    def refresh(self, release: ReleaseId, version: str | None = None) -> bool:
-        """Takes in what someone else has written, unless that is the version held. Says whether anything was."""
-        with self.store.lock(release):
-            held = self._held.get(release)
-            if version is not None and held and held.version == version:
-                return False
-            was_unreadable = release in self.store.unreadable
-            stored = self.store.read(release)
-            if was_unreadable:
-                self._refill(release)
-            if (stored and stored.version) == (held and held.version):
-                return False
-            self._rebase(release, stored)
-            return True
+    def published(self, release: ReleaseId) -> Memory:
+        """Returns the memory as it was last saved, or as `publish_unsaved` released it."""
+        slot = self._slots.get(release)
+        return slot.published if slot else Memory(release)
 
-    def reload(self) -> set[ReleaseId]:
-        """Returns the releases that someone else has changed."""
-        were_unreadable = set(self.store.unreadable.copy())
-        found, held = self.store.load(self._namespaces), self._held.copy()
-        changed = set()
-        for release in found.keys() | held.keys():
-            with self.store.lock(release):
-                if release in were_unreadable:
-                    self._refill(release)
-                mine, theirs = self._held.get(release), found.get(release)
-                # What this process wrote during the load is newer than the load.
-                if mine is held.get(release) and (mine and mine.version) != (theirs and theirs.version):
-                    self._rebase(release, theirs)
-                    changed.add(release)
-        return changed
+    def version(self, release: ReleaseId) -> str | None:
+        slot = self._slots.get(release)
+        return slot.stored.version if slot else None
 
-    def _write(self, release: ReleaseId, change: Change, on_failure: Callable[[StoreError], None] | None) -> None:
-        for _ in range(_TRIES):
-            before, version = self._held.get(release) or (Memory(release), None)
+    def unsaved(self, longer_than: float = 0) -> list[ReleaseId]:
+        """Returns the releases with changes that have waited at least this many seconds for a save."""
+        since = self._clock.monotonic() - longer_than
+        waiting = self._unsaved.copy().items()
+        return [release for release, began in waiting if began <= since and release not in self.store.unreadable]
+
+    def update(self, release: ReleaseId, change: Change) -> Memory:
+        """Applies the change in the process, and returns the result. It neither waits for the store nor fails."""
+        with self._locked(release) as slot:
+            before = slot.memory or Memory(release)
             after = change(before)
-            if after == before and release not in self._unsaved:
-                return
-            if on_failure and time.monotonic() < self._rest_until:
-                break
-            try:
-                if self._try(release, after, version):
+            if after == before or (after is None and slot.memory is None):
+                return before
+            self._hold(slot, after)
+            if self.saving:
+                slot.journal.append((next(self._numbers), change))
+                del slot.journal[:-_LONGEST_JOURNAL]
+                self._mark_unsaved(slot)
+            return after or Memory(release)
+
+    def persist(self, release: ReleaseId, change: Change) -> Memory:
+        """Applies the change only if it can be saved, and returns the result. Otherwise it raises."""
+        if not self.saving:
+            return self.update(release, change)
+        self._save(release, change)
+        return self.get(release)
+
+    def save(self, release: ReleaseId) -> None:
+        """Writes the release's unsaved changes, if there are any. After a StoreError they stay in the journal."""
+        if release in self._unsaved:
+            self._save(release, None)
+
+    def save_all(self) -> None:
+        if unsaved := self.unsaved():
+            with self.store.batch():
+                for release in unsaved:
+                    self.save(release)
+
+    def publish_unsaved(self, release: ReleaseId) -> None:
+        """Stops waiting for the store, whose failure must not cost an alert."""
+        with self._locked(release) as slot:
+            slot.published_through = next(self._numbers)
+            self._publish(slot, slot.stored.memory, slot.memory)
+
+    def refresh(self, release: ReleaseId) -> None:
+        """Reads the release's document again."""
+        if self.saving:
+            with self._locked(release, for_store=True) as slot:
+                self._rebase(slot, self.store.read(release))
+
+    def reload(self) -> None:
+        """Reads every document again."""
+        known = {release: slot.stored for release, slot in self._slots.copy().items()}
+        found = self.store.load(self._namespaces, known)
+        for release in found.keys() | known.keys():
+            before = known.get(release)
+            if before and found.get(release) is before:
+                continue
+            with self._locked(release, for_store=True) as slot:
+                # If this process has read or written the document since the load began, the load may be older.
+                overtaken = slot.stored is not before if before else slot.stored.version is not None
+                self._rebase(slot, self.store.read(release) if overtaken else found.get(release))
+                with slot.lock:
+                    if slot.memory is None and slot.stored.version is None and release not in self._unsaved:
+                        del self._slots[release]
+
+    @contextmanager
+    def _locked(self, release: ReleaseId, *, for_store: bool = False) -> Iterator[_Slot]:
+        while True:
+            if (slot := self._slots.get(release)) is None:
+                empty = Memory(release)
+                slot = self._slots.setdefault(release, _Slot(Stored(empty), None, empty))
+            with slot.store_lock if for_store else slot.lock:
+                if self._slots.get(release) is slot:  # a reload drops empty slots
+                    yield slot
                     return
-            except StoreError as error:
-                if on_failure is None:
-                    raise
-                self._rest_until = time.monotonic() + _REST
-                on_failure(error)
-                break
-        else:
-            raise StoreError(f"the memory of {release} in {self.store.name} keeps changing; try again")
-        if after is not None and after != before:
-            self._unsaved_since.setdefault(release, time.monotonic())
-            self._held[release] = Stored(after, version)
-            self._unsaved[release] = [*self._unsaved.get(release, ()), change][-_MOST_UNSAVED:]
 
-    def _try(self, release: ReleaseId, memory: Memory | None, version: str | None) -> bool:
-        try:
-            if memory is None:
-                if version is not None and self.saving:
-                    self.store.delete(release, version)
-                self._held.pop(release, None)
+    def _save(self, release: ReleaseId, extra: Change | None) -> None:
+        with self._locked(release, for_store=True) as slot:
+            for _ in range(_TRIES):
+                with slot.lock:
+                    if extra is None and release not in self._unsaved:
+                        return
+                    memory = extra(slot.memory or Memory(release)) if extra else slot.memory
+                    number = next(self._numbers)
+                if problem := self.store.unreadable.get(release):
+                    if extra:
+                        raise StoreError(problem)
+                    self.publish_unsaved(release)  # the document is left as it is, so there is no save to wait for
+                    return
+                try:
+                    written = self._write(slot.stored, memory, number)
+                except WriteConflict:
+                    self._rebase(slot, self.store.read(release))
+                    continue
+                with slot.lock:
+                    base, slot.stored = slot.stored.memory, written
+                    slot.journal = [entry for entry in slot.journal if entry[0] > number]
+                    if extra:
+                        self._hold(slot, _replayed(release, memory, slot.journal))
+                    if not slot.journal:
+                        self._unsaved.pop(release, None)
+                    if number > slot.published_through:
+                        self._publish(slot, base, memory)
+                return
+        raise StoreError(f"the memory of {release} in {self.store.name} keeps changing; try again")
+
+    def _write(self, old: Stored, memory: Memory | None, number: int) -> Stored:
+        if memory is None:
+            if old.version is not None:
+                self.store.delete(old.memory.release, old.version)
+            return Stored(Memory(old.memory.release))
+        others = [pair for pair in old.stamp.writers.items() if pair[0] != self._writer]
+        writers = dict([*others, (self._writer, number)][-_WRITERS_KEPT:])
+        stamp = Stamp(old.stamp.serial + 1, self._clock.now(), writers)
+        return Stored(memory, self.store.write(Stored(memory, old.version, stamp)), stamp)
+
+    def _rebase(self, slot: _Slot, theirs: Stored | None) -> None:
+        """Takes in what the store holds now."""
+        with slot.lock:
+            ours = slot.stored
+            release = ours.memory.release
+            if release in self.store.unreadable or not release.valid:  # what the process holds is all there is
+                return
+            if (theirs and theirs.version) == ours.version:
+                if release in self._unsaved:  # an unreadable document may have stood in the way until now
+                    self._mark_unsaved(slot)
+                return
+            self.listener.rebased(release)
+            if self._is_lost(ours, theirs) and slot.memory and self.listener.keeps_lost(slot.memory):
+                slot.stored = ours._replace(version=theirs.version if theirs else None)
+                self._mark_unsaved(slot)
+                return
+            slot.stored = theirs or Stored(Memory(release))
+            landed = slot.stored.stamp.writers.get(self._writer, 0)
+            slot.journal = [entry for entry in slot.journal if entry[0] > landed]
+            self._hold(slot, _replayed(release, theirs.memory if theirs else None, slot.journal))
+            if slot.journal:
+                self._mark_unsaved(slot)
             else:
-                self._held[release] = Stored(memory, self.store.write(memory, version) if self.saving else version)
-        except WriteConflict:
-            self._rebase(release, self.store.read(release))
-            return False
-        self._unsaved.pop(release, None)
-        self._unsaved_since.pop(release, None)
-        return True
+                self._unsaved.pop(release, None)
+            # A write of ours may have landed, though it got no answer.
+            if landed > max(ours.stamp.writers.get(self._writer, 0), slot.published_through):
+                self._publish(slot, ours.memory, slot.stored.memory)
+            elif not slot.journal or slot.published is ours.memory:
+                self._publish(slot, slot.stored.memory, slot.stored.memory)
 
-    def _refill(self, release: ReleaseId) -> None:
-        """What could not be saved while an unreadable document was in its place is saved once that has gone."""
-        if release in self._held and release not in self.store.unreadable:
-            self._unsaved.setdefault(release, [])
+    def _is_lost(self, ours: Stored, theirs: Stored | None) -> bool:
+        """Whether someone has deleted the document, or has restored the store from an older snapshot."""
+        if theirs is None:
+            return True
+        # A guardian of format 1 writes no stamp. A higher serial or a later time shows a write that we have not seen.
+        older = theirs.stamp.serial < ours.stamp.serial and theirs.stamp.time <= ours.stamp.time
+        return older and self.store.format == FORMAT
 
-    def _rebase(self, release: ReleaseId, stored: Stored | None) -> None:
-        if release in self.store.unreadable and release in self._held:  # what is held is all that is left
-            self._held[release] = Stored(self.get(release), None)
-            return
-        if stored is None and release in self._held and self.on_loss(release):
-            self._held[release] = Stored(self.get(release), None)
-            self._unsaved[release] = []
-            return
-        if stored and self._unsaved.get(release):
-            self.on_merge(self.get(release), stored.memory)
-        for change in self._unsaved.get(release, ()):
-            memory, version = stored or (Memory(release), None)
-            stored = Stored(change(memory) or memory, version)
-        if stored:
-            self._held[release] = stored
-        else:
-            self._held.pop(release, None)
+    def _hold(self, slot: _Slot, memory: Memory | None) -> None:
+        slot.memory = memory
+        self.listener.changed(memory or Memory(slot.stored.memory.release))
+
+    def _mark_unsaved(self, slot: _Slot) -> None:
+        release = slot.stored.memory.release
+        self._unsaved.setdefault(release, self._clock.monotonic())
+        self.listener.needs_saving(slot.memory or Memory(release))
+
+    def _publish(self, slot: _Slot, base: Memory, memory: Memory | None) -> None:
+        previous, slot.published = slot.published, memory or Memory(base.release)
+        if slot.published is not previous:
+            self.listener.published(base, previous, slot.published)
+
+
+def _replayed(release: ReleaseId, memory: Memory | None, journal: Iterable[tuple[int, Change]]) -> Memory | None:
+    for _, change in journal:
+        memory = change(memory or Memory(release))
+    return memory

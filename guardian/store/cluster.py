@@ -4,30 +4,29 @@ import base64
 import gzip
 import hashlib
 import re
-import threading
 import time
 import zlib
-from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 from guardian.kube.api import CONFIG_MAPS, SECRETS, Api, named
 from guardian.kube.errors import ApiError, Conflict, NotFound
 from guardian.kube.identity import ClusterId
 from guardian.model.fields import Json, mapping, moment, number, text
 from guardian.model.ids import ReleaseId
-from guardian.model.memory import Memory
 from guardian.model.repair import Backup
 from guardian.model.times import format_time
 from guardian.store.backup import decode_backup, describe_backup
-from guardian.store.base import Settings, Store, Stored, StoreError, StoreUnreachable, WriteConflict
-from guardian.store.document import FORMAT, damaged, decode, decode_settings, encode, encode_settings, require_format
+from guardian.store.base import FORMAT, Settings, Store, Stored, StoreError, StoreUnreachable, WriteConflict
+from guardian.store.document import Document, damaged, decode, decode_settings, encode, encode_settings, require_format
+from guardian.store.shrink import ever_smaller
 
 ABOUT = "guardian-store"
 ROLE, NAMESPACE, RELEASE = (f"helm-guardian/{key}" for key in ("role", "namespace", "release"))
 _PLAIN_UP_TO = 64 << 10  # small documents stay readable with kubectl
 _MOST_INFLATED = 64 << 20
 _WRITE_TIMEOUT = 5
-_LOCKS = 64
+_MOST_PACKED = 900 << 10  # a ConfigMap holds 1 MiB
 
 
 def object_name(role: str, release: ReleaseId) -> str:
@@ -50,18 +49,19 @@ def find_about(api: Api, namespace: str) -> Json | None:
 
 
 class ClusterStore(Store):
+    persistent = True
+
     def __init__(self, api: Api, namespace: str, cluster: ClusterId, about: Json | None) -> None:
         """Without `about`, the store is created."""
         super().__init__()
         self.api, self.namespace, self.name = api, namespace, f"cluster:{namespace}"
-        self._locks = [threading.RLock() for _ in range(_LOCKS)]
         self._about = {"format": str(FORMAT), "created": format_time(time.time()), "cluster": cluster.uid}
         if about is None:
             with self._explained("create"), suppress(Conflict):  # another replica came first
                 api.send("POST", CONFIG_MAPS.path(namespace), self._about_object())
             about = find_about(api, namespace)
         self._about, where = mapping(about, "data"), f"the ConfigMap {namespace}/{ABOUT}"
-        require_format(number(self._about, "format"), where)
+        self.format = require_format(number(self._about, "format"), where)
         if cluster.uid and text(self._about, "cluster") not in ("", cluster.uid):
             raise StoreError(
                 f"{self.name} is the memory of another cluster; delete the ConfigMaps labelled {ROLE} there"
@@ -69,11 +69,15 @@ class ClusterStore(Store):
         self.since = moment(self._about, "created")
         self.settings = decode_settings(saved, where) if (saved := text(self._about, "settings")) else None
 
-    def load(self, namespaces: Collection[str] = ()) -> dict[ReleaseId, Stored]:
+    def load(self, namespaces: Collection[str] = (), known: Mapping[ReleaseId, Stored] = {}) -> dict[ReleaseId, Stored]:
         labels = f"{ROLE}=memory" + (f",{NAMESPACE} in ({','.join(namespaces)})" if namespaces else "")
+        found = []
         with self._explained("read"):
-            items = self.api.items(CONFIG_MAPS, self.namespace, labels=labels, whole=True)
-            found = [(release_of(item), self._stored(item)) for item in items]
+            for item in self.api.items(CONFIG_MAPS, self.namespace, labels=labels, whole=True):
+                release = release_of(item)
+                old = known.get(release)
+                same = old and old.version == text(item, "metadata", "resourceVersion")
+                found.append((release, old if same else self._stored(item)))
         for release in self.unreadable.copy().keys() - {release for release, stored in found if not stored}:
             self.unreadable.pop(release, None)
         return {release: stored for release, stored in found if stored}
@@ -82,23 +86,23 @@ class ClusterStore(Store):
         fields = named(object_name("memory", release))
         with self._explained("read"):
             items = list(self.api.items(CONFIG_MAPS, self.namespace, fields=fields, whole=True, timeout=_WRITE_TIMEOUT))
-        self.unreadable.pop(release, None)
-        return self._stored(items[0]) if items else None
+        stored = self._stored(items[0]) if items else None
+        if stored or not items:
+            self.unreadable.pop(release, None)
+        return stored
 
-    def write(self, memory: Memory, version: str | None) -> str | None:
-        if memory.release in self.unreadable or not memory.release.valid:
-            return None
-        document, metadata = encode(memory), object_metadata("memory", memory.release)
-        body: Json = {"metadata": metadata | {"resourceVersion": version}}
-        if len(document) <= _PLAIN_UP_TO:
-            body["data"] = {"memory.json": document.decode()}
-        else:
-            body["binaryData"] = {"memory.json.gz": base64.b64encode(gzip.compress(document, 6)).decode()}
+    def write(self, stored: Stored) -> str:
+        release, version = stored.memory.release, stored.version
+        if not release.valid:  # its name cannot be a label's value, so it is remembered only in the process
+            return ""
+        metadata = object_metadata("memory", release)
+        body = {"metadata": metadata | {"resourceVersion": version}, **self._contents(stored)}
         saved = self._swap("PUT" if version else "POST", metadata["name"] if version else "", body)
         return text(saved, "metadata", "resourceVersion")
 
     def delete(self, release: ReleaseId, version: str) -> None:
-        self._swap("DELETE", object_name("memory", release), {"preconditions": {"resourceVersion": version}})
+        if release.valid:
+            self._swap("DELETE", object_name("memory", release), {"preconditions": {"resourceVersion": version}})
 
     def save_backup(self, release: ReleaseId, backup: Backup) -> None:
         """Helm finds records by name or by label, so a backup has neither of a record's."""
@@ -129,14 +133,23 @@ class ClusterStore(Store):
         saved = encode_settings(settings)
         with self._explained("write to"):
             about = find_about(self.api, self.namespace)
-            if text(about, "data", "settings") != saved:
-                self._about["settings"] = saved
+            wanted = {"settings": saved, "format": str(FORMAT)}
+            if not wanted.items() <= mapping(about, "data").items():
+                require_format(number(about, "data", "format") or FORMAT, f"the ConfigMap {self.namespace}/{ABOUT}")
+                self._about |= mapping(about, "data") | wanted
                 path = CONFIG_MAPS.path(self.namespace, ABOUT if about else "")
                 self.api.send("PUT" if about else "POST", path, self._about_object())
-        self.settings = settings
+        self.settings, self.format = settings, FORMAT
 
-    def lock(self, release: ReleaseId) -> AbstractContextManager[object]:
-        return self._locks[hash(release) % _LOCKS]
+    def _contents(self, stored: Stored) -> Json:
+        """Returns the ConfigMap's data. A memory that is too large is cut down until it fits."""
+        for memory in ever_smaller(stored.memory):
+            document = encode(Document(self.format, memory, stored.stamp))
+            if len(document) <= _PLAIN_UP_TO:
+                return {"data": {"memory.json": document.decode()}}
+            if len(document) <= _MOST_INFLATED and len(packed := gzip.compress(document, 6)) <= _MOST_PACKED:
+                return {"binaryData": {"memory.json.gz": base64.b64encode(packed).decode()}}
+        raise StoreError(f"the memory of {stored.memory.release} is too large for a ConfigMap")
 
     def _about_object(self) -> Json:
         return {"metadata": {"name": ABOUT, "labels": {ROLE: "store"}}, "data": self._about}
@@ -156,13 +169,14 @@ class ClusterStore(Store):
             return None  # a copy that someone made
         where = f"the ConfigMap {self.namespace}/{name}"
         try:
-            memory = decode(_document(item), where)
-            if memory.release != release:
+            document = decode(_document(item), where)
+            if document.memory.release != release:
                 raise damaged(where)
         except StoreError as error:  # one document must not blind the guardian to every other release
             self.unreadable[release] = str(error)
             return None
-        return Stored(memory, text(item, "metadata", "resourceVersion"))
+        self.format = max(self.format, document.format)  # a leader has upgraded the store since it was opened
+        return Stored(document.memory, text(item, "metadata", "resourceVersion"), document.stamp)
 
     @contextmanager
     def _explained(self, verb: str) -> Iterator[None]:

@@ -1,44 +1,66 @@
 """A release's memory as bytes: the same in every store."""
 
 import json
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 
 from pydantic import TypeAdapter, ValidationError
 
-from guardian.model.fields import number
+from guardian.model.fields import Json, number
 from guardian.model.memory import Memory
-from guardian.store.base import Settings, StoreError
+from guardian.store.base import FORMAT, Settings, Stamp, StoreError
+from guardian.store.format1 import to_format_1, to_format_2
+from guardian.store.unknown import put_back, set_aside
 
-FORMAT = 1
+_NOT_STORED = {"memory": {"unknown"}}
 
 
 @dataclass(frozen=True, slots=True)
-class _Document:
+class Document:
     format: int
     memory: Memory
+    stamp: Stamp = field(default_factory=Stamp)
 
 
 @cache
-def _adapter() -> TypeAdapter[_Document]:
-    return TypeAdapter(_Document)
+def _adapter() -> TypeAdapter[Document]:
+    return TypeAdapter(Document)
 
 
-def encode(memory: Memory) -> bytes:
-    return _adapter().dump_json(_Document(FORMAT, memory))
+def encode(document: Document) -> bytes:
+    if document.format == FORMAT and not document.memory.unknown:
+        return _adapter().dump_json(document, exclude=_NOT_STORED)
+    written = _adapter().dump_python(document, mode="json", exclude=_NOT_STORED)
+    put_back(written, document.memory.unknown)
+    if document.format == 1:
+        written["memory"] = to_format_1(written["memory"])
+    return json.dumps(written, separators=(",", ":")).encode()
 
 
-def decode(data: bytes, where: str) -> Memory:
+def decode(data: bytes, where: str) -> Document:
+    """Reads a document of any format up to this version's. Its `format` stays the one that it was written in."""
+    with suppress(ValidationError):
+        document = _adapter().validate_json(data, extra="forbid")
+        if document.format == FORMAT:
+            return document
     try:
-        document = _adapter().validate_json(data)
-    except ValidationError:
-        try:
-            require_format(number(json.loads(data), "format"), where)
-        except (ValueError, TypeError, RecursionError):
-            raise damaged(where) from None
+        written = json.loads(data)
+        require_format(number(written, "format"), where)
+        if written["format"] == 1:
+            written["memory"] = to_format_2(written["memory"])
+        return _keeping_the_unknown(written)
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         raise damaged(where) from None
-    require_format(document.format, where)
-    return document.memory
+
+
+def _keeping_the_unknown(written: Json) -> Document:
+    try:
+        return _adapter().validate_python(written, extra="forbid")
+    except ValidationError as error:
+        unknown = set_aside(written, error.errors(include_url=False, include_input=False))
+    document = _adapter().validate_python(written)
+    return replace(document, memory=replace(document.memory, unknown=unknown))
 
 
 def encode_settings(settings: Settings) -> str:
@@ -52,11 +74,12 @@ def decode_settings(text: str, where: str) -> Settings:
         raise damaged(where) from None
 
 
-def require_format(version: int | None, where: str) -> None:
+def require_format(version: int | None, where: str, newest: int = FORMAT) -> int:
     if version is None or version < 1:
         raise damaged(where)
-    if version > FORMAT:
-        raise StoreError(f"{where} has format {version}, and this guardian reads up to {FORMAT}; use a newer guardian")
+    if version > newest:
+        raise StoreError(f"{where} has format {version}, and this guardian reads up to {newest}; use a newer guardian")
+    return version
 
 
 def damaged(where: str) -> StoreError:

@@ -1,24 +1,26 @@
 """Memory in a SQLite file."""
 
+import errno
 import os
 import sqlite3
+import threading
 import time
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from guardian.kube.identity import ClusterId
 from guardian.model.ids import ReleaseId
-from guardian.model.memory import Memory
 from guardian.model.repair import Backup
 from guardian.store.backup import decode_backup, describe_backup
-from guardian.store.base import Settings, Store, Stored, StoreError, WriteConflict
-from guardian.store.document import FORMAT, damaged, decode, decode_settings, encode, encode_settings, require_format
+from guardian.store.base import FORMAT, DiskFull, Settings, Store, Stored, StoreError, WriteConflict
+from guardian.store.document import Document, damaged, decode, decode_settings, encode, encode_settings, require_format
 
 _APPLICATION = int.from_bytes(b"hgrd")
 _LOCK_WAIT = 20
+_NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_WRITE")  # the second is how a quota shows
 _TABLES = (
     "CREATE TABLE about (key TEXT PRIMARY KEY, value NOT NULL)",
     "CREATE TABLE releases (namespace TEXT, name TEXT, version TEXT NOT NULL, document BLOB NOT NULL,"
@@ -29,11 +31,14 @@ _TABLES = (
 
 
 class FileStore(Store):
+    persistent = True
+
     def __init__(self, path: Path, cluster: ClusterId | None) -> None:
         """Without a cluster, the file is only for reading, whichever cluster it remembers."""
         super().__init__()
         self.name, self._where = str(path), f"the state file {path}"
         self._path, self._data_version = path, 0
+        self._lock = threading.RLock()  # all threads share one connection
         with self._explained():
             if cluster and not path.exists():
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -55,7 +60,7 @@ class FileStore(Store):
                     self._create(cluster)
         if self._query("PRAGMA application_id") != [(_APPLICATION,)]:
             raise damaged(self._where)
-        require_format(self._query("PRAGMA user_version")[0][0], self._where)
+        self.format = require_format(self._query("PRAGMA user_version")[0][0], self._where)
         about = dict(self._query("SELECT key, value FROM about"))
         if self._query("PRAGMA quick_check(1)") != [("ok",)] or not isinstance(about.get("created"), float):
             raise damaged(self._where)
@@ -71,21 +76,30 @@ class FileStore(Store):
         for pair in {"created": time.time(), **cluster._asdict()}.items():
             self._query("INSERT INTO about VALUES (?, ?)", *pair)
 
-    def load(self, namespaces: Collection[str] = ()) -> dict[ReleaseId, Stored]:
-        found = map(self._stored, self._query("SELECT version, document FROM releases"))
-        return {stored.memory.release: stored for stored in found}
+    def load(self, namespaces: Collection[str] = (), known: Mapping[ReleaseId, Stored] = {}) -> dict[ReleaseId, Stored]:
+        found = {}
+        for namespace, name, version, document in self._query(
+            "SELECT namespace, name, version, document FROM releases"
+        ):
+            old = known.get(ReleaseId(namespace, name))
+            stored = old if old and old.version == version else self._stored(version, document)
+            found[stored.memory.release] = stored
+        return found
 
     def read(self, release: ReleaseId) -> Stored | None:
         rows = self._query("SELECT version, document FROM releases WHERE namespace = ? AND name = ?", *release)
-        return self._stored(rows[0]) if rows else None
+        return self._stored(*rows[0]) if rows else None
 
-    def write(self, memory: Memory, version: str | None) -> str:
-        new = uuid.uuid4().hex
-        if version is None:
-            self._swap("INSERT OR IGNORE INTO releases VALUES (?, ?, ?, ?)", *memory.release, new, encode(memory))
+    def write(self, stored: Stored) -> str:
+        if self.settings is None:  # no daemon uses the file, so no older one needs to go on reading it
+            self._upgrade()
+        release, new = stored.memory.release, uuid.uuid4().hex
+        document = encode(Document(self.format, stored.memory, stored.stamp))
+        if stored.version is None:
+            self._swap("INSERT OR IGNORE INTO releases VALUES (?, ?, ?, ?)", *release, new, document)
         else:
             statement = "UPDATE releases SET version = ?, document = ? WHERE namespace = ? AND name = ? AND version = ?"
-            self._swap(statement, new, encode(memory), *memory.release, version)
+            self._swap(statement, new, document, *release, stored.version)
         return new
 
     def delete(self, release: ReleaseId, version: str) -> None:
@@ -106,12 +120,13 @@ class FileStore(Store):
         self._query("DELETE FROM backups WHERE namespace = ? AND name = ?", *release)
 
     def save_settings(self, settings: Settings) -> None:
+        self._upgrade()
         if settings != self.settings:
             self._query("INSERT OR REPLACE INTO about VALUES ('settings', ?)", encode_settings(settings))
         self.settings = settings
 
     def changed_by_others(self) -> bool:
-        """Since this was last asked."""
+        """Whether another process has written to the file since this was last asked."""
         before, self._data_version = self._data_version, int(self._query("PRAGMA data_version")[0][0])
         return before != self._data_version
 
@@ -126,8 +141,15 @@ class FileStore(Store):
         with self._lock:
             self._db.close()
 
-    def _stored(self, row: tuple[str, bytes]) -> Stored:
-        return Stored(decode(row[1], self._where), row[0])
+    def _upgrade(self) -> None:
+        if self.format < FORMAT:
+            self._query(f"PRAGMA user_version = {FORMAT}")
+            self.format = FORMAT
+
+    def _stored(self, version: str, data: bytes) -> Stored:
+        document = decode(data, self._where)
+        self.format = max(self.format, document.format)  # someone has upgraded the file since it was opened
+        return Stored(document.memory, version, document.stamp)
 
     def _query(self, statement: str, *values: object) -> list[Any]:
         with self._explained():
@@ -144,8 +166,10 @@ class FileStore(Store):
             with self._lock:
                 yield
         except OSError as error:
-            raise StoreError(f"cannot use {self._where}: {error.strerror}; choose another with --state") from None
+            kind = DiskFull if error.errno in (errno.ENOSPC, errno.EDQUOT) else StoreError
+            raise kind(f"cannot use {self._where}: {error.strerror}; choose another with --state") from None
         except sqlite3.Error as error:
-            if getattr(error, "sqlite_errorname", "") in ("SQLITE_NOTADB", "SQLITE_CORRUPT", "SQLITE_ERROR", ""):
+            name = getattr(error, "sqlite_errorname", "")
+            if name in ("SQLITE_NOTADB", "SQLITE_CORRUPT", "SQLITE_ERROR", ""):
                 raise damaged(self._where) from None
-            raise StoreError(f"cannot use {self._where}: {error}") from None
+            raise (DiskFull if name in _NO_ROOM else StoreError)(f"cannot use {self._where}: {error}") from None

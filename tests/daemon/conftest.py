@@ -48,11 +48,13 @@ def run(
         namespaces: Sequence[str] = (namespace,),
         ready: bool = True,
         helm: Helm | None = None,
+        variables: dict[str, str] | None = None,
         **rules: object,
     ) -> DaemonFixture:
         flags = "--interval=1h", f"--state={state}", *(f"--namespace={name}" for name in namespaces), *arguments
         daemon = DaemonFixture(tmp_path, kubeconfig or plane.kubeconfig(), *flags, hook=hook, rules=rules)
         daemon.environment |= {"GUARDIAN_HELM": str(helm.program)} if helm else {}
+        daemon.environment |= variables or {}
         started.append(daemon.start())
         return daemon.wait_ready() if ready else daemon
 

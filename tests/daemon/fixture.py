@@ -24,6 +24,11 @@ class DaemonFixture(Daemon):
     def leads(self) -> bool:
         return self.metric("guardian_leader") == 1
 
+    def children(self) -> list[Path]:
+        """Returns the folders in /proc of the processes that the daemon has started."""
+        lists = Path(f"/proc/{self.process.pid}/task").glob("*/children")
+        return [Path("/proc", pid) for file in lists for pid in file.read_text().split()]
+
     def told(self) -> list[str]:
         """Such as 'firing ObjectMissing web', in order of arrival."""
         return [_headline(body) for body in self.hook.bodies]

@@ -41,3 +41,26 @@ def test_an_api_restart_gives_no_finding_and_the_watches_come_back(any_helm, pla
     any_helm.uninstall("shop")
     assert daemon.wait_told("firing ReleaseVanished shop")["cause"] == "uninstalled"
     assert len(daemon.told()) == 2
+
+
+def test_an_etcd_that_is_restored_to_an_older_snapshot_takes_nothing_from_memory(
+    any_helm, plane, namespace, laptop, run
+):
+    any_helm.install("web")
+    daemon = run()
+    daemon.settle()
+    snapshot = plane.snapshot()
+    any_helm.install("later")
+    plane.client.delete(path("services", namespace, "web"))
+    daemon.wait_told("firing ObjectMissing web")
+    daemon.settle()
+
+    plane.restore(snapshot)
+
+    daemon.wait_told("firing ReleaseVanished later")
+    daemon.wait_told("resolved ObjectMissing web")
+    daemon.settle()
+    assert len(daemon.told()) == 3
+    assert [entry["event"] for entry in laptop.history("later")] == ["installed", "removed", "firing"]
+    any_helm.uninstall("web")  # the watches have gone back in time too
+    daemon.wait_told("firing ReleaseVanished web", timeout=30)

@@ -60,7 +60,7 @@ def test_a_passing_fault_of_the_store_does_not_hide_a_silence(any_helm, home, la
 
     with proxy.breaking("stall", lambda request: request.watch and f"{home}/configmaps" in request.path):
         laptop.run("silence", "web", "--allow-removal")
-        with proxy.breaking(500, lambda request: request.method != "GET" and f"{home}/configmaps" in request.path):
+        with proxy.breaking(500, lambda request: not request.watch and f"{home}/configmaps" in request.path):
             any_helm.uninstall("web")
             wait_until(lambda: daemon.states() == ["firing ReleaseVanished web"])
         wait_until(lambda: daemon.states() == [] and daemon.metric("guardian_store_unsaved") == 0)

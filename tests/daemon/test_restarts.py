@@ -18,6 +18,7 @@ def test_kill_9_loses_no_alert_or_timer_and_repeats_nothing(any_helm, client, na
         wait_until(lambda: daemon.hook.refused)
         client.delete(path("services", namespace, "timed"))
         timed = wait_until(lambda: [f for f in daemon.report()["findings"] if f["release"] == "timed"])
+        wait_until(lambda: daemon.metric("guardian_store_unsaved") == 0)
         daemon.kill()
     any_helm.uninstall("removed")
     daemon.restart()

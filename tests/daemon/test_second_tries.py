@@ -73,22 +73,6 @@ def test_a_timer_that_ran_out_while_its_look_was_being_saved(any_helm, client, n
     daemon.wait_told("firing ObjectMissing ngf", timeout=30)
 
 
-def test_a_new_leader_repairs_first_what_has_waited_longest(any_helm, client, namespace, run):
-    for release in ("ant", "zebra"):
-        any_helm.install(release)
-    daemon = run()
-    for release in ("zebra", "ant"):
-        client.delete(path("services", namespace, release))
-        daemon.wait_told(f"firing ObjectMissing {release}")
-    daemon.wait_delivered()
-    daemon.kill()
-
-    daemon.write_rules({"repairs": ENFORCE, "rules": [rule(namespace, "restore", ABSENCES)]})
-    daemon.start().wait_repair("ant", "done")
-
-    assert [entry["release"] for entry in daemon.trail() if entry["event"] == "repair-started"] == ["zebra", "ant"]
-
-
 def test_a_restore_whose_last_look_failed_is_no_reinstall(any_helm, namespace, proxy, run):
     any_helm.install("ngf")
     daemon = run(kubeconfig=proxy.kubeconfig(), repairs=ENFORCE, rules=[rule(namespace, "restore", ABSENCES)])

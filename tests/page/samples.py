@@ -5,6 +5,7 @@ from guardian.model.checks import Check
 from guardian.model.finding import Finding, Severity
 from guardian.model.ids import ObjectId, ReleaseId
 from guardian.model.memory import Memory
+from guardian.model.observed import Observed
 from guardian.model.report import Report, Summary
 from guardian.model.snapshot import Gap
 from guardian.page.data import PageData
@@ -27,14 +28,18 @@ def missing(of: ReleaseId, name: str = "web") -> Finding:
 def fleet(releases: int, broken: int = 0) -> list[Memory]:
     return [
         Memory(
-            release(n), revision=1, status="deployed", has_records=True, findings=(missing(release(n)),) * (n < broken)
+            release(n),
+            Observed(revision=1, status="deployed", has_records=True),
+            findings=(missing(release(n)),) * (n < broken),
         )
         for n in range(releases)
     ]
 
 
 def page_data(memories: list[Memory], *, unknown: tuple[Gap, ...] = (), scanned: float = NOW) -> PageData:
-    summaries = tuple(Summary(m.release, 1, m.status, "web", "1.0.0", 5) for m in memories if m.has_records)
+    summaries = tuple(
+        Summary(m.release, 1, m.observed.status, "web", "1.0.0", 5) for m in memories if m.observed.has_records
+    )
     findings = tuple(finding for memory in memories for finding in memory.findings)
     report = Report("prod", NOW, "none", None, summaries, findings, unknown)
     return PageData(

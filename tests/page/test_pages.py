@@ -7,7 +7,9 @@ from urllib.parse import parse_qsl, urljoin, urlsplit
 
 import pytest
 
-from guardian.model.memory import Memory, Removal
+from guardian.model.lifecycle import Lifecycle, Removal
+from guardian.model.memory import Memory
+from guardian.model.observed import Observed
 from guardian.model.snapshot import Gap
 from guardian.page.overview import overview
 from guardian.page.release import release_page
@@ -47,7 +49,9 @@ def test_all_is_well_only_after_a_recent_scan_that_read_everything():
 
 
 def test_a_release_whose_removal_was_accepted_keeps_its_row_and_its_page():
-    gone = page_data([Memory(release(0), revision=3, removal=Removal(NOW, "uninstalled"), accepted=NOW)])
+    gone = page_data(
+        [Memory(release(0), Observed(revision=3), Lifecycle().removed(Removal(NOW, "uninstalled")).accepted(NOW))]
+    )
     assert "releases/shop/web-0000" in links(overview(gone, {"q": "removed"}))
     assert ">removed<" in release_page(gone, release(0), {})
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from guardian.model.attempt import Act, Attempt
+from guardian.model.attempt import Act, Admissions, Attempt
 from guardian.model.finding import Actor
 from guardian.model.ids import ObjectId, namespace_id
 from guardian.model.snapshot import LiveObject, Unseen
@@ -32,7 +32,7 @@ def ask(scenario, user, request, after=0.1):
     scenario.now += after
     act, obj, uid = request
     attempt = Attempt(scenario.now, act, Actor(user, "admission"), obj, uid)
-    scenario.memory = replace(scenario.memory, attempts=(*scenario.memory.attempts, attempt))
+    scenario.memory = replace(scenario.memory, admissions=Admissions((*scenario.memory.admissions.attempts, attempt)))
 
 
 def accused(scenario):
@@ -103,7 +103,7 @@ def test_a_name_outlasts_its_evidence_but_not_its_finding():
     ask(scenario, "alice", DROP_APP)
     scenario.see(NO_APP)
     scenario.see(NO_APP, after=3600)
-    assert (accused(scenario), scenario.memory.attempts) == ("alice", ())
+    assert (accused(scenario), scenario.memory.admissions.attempts) == ("alice", ())
     scenario.see(view("superseded", "deployed"))
     scenario.see(view("superseded", "deployed", objects=NO_APP.objects))
     assert accused(scenario) is None
@@ -116,4 +116,4 @@ def test_whoever_removed_it_once_is_not_blamed_for_the_next_removal():
     scenario.see(view("deployed", installed=T0 + 12))
     assert accused(scenario) == "alice"
     scenario.see(VANISHED)
-    assert scenario.memory.removal.actor is None
+    assert scenario.memory.lifecycle.removal.actor is None

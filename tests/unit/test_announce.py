@@ -2,15 +2,12 @@ from dataclasses import replace
 
 import pytest
 
-from guardian.daemon.loops import HUNG_AFTER, Heartbeats
 from guardian.engine.announce import announce
 from guardian.engine.silence import silence
-from guardian.model.memory import Memory, Silence
+from guardian.model.memory import Silence
 from guardian.model.times import DAY, HOUR
 from guardian.notify.chat import summary
 from guardian.rules.load import RulesError, saved_rules
-from guardian.store.base import Store, Stored, StoreError, WriteConflict
-from guardian.store.cache import MemoryCache
 from tests.unit.scenario import GONE, RELEASE, Scenario, rules, view
 
 RECEIVERS = """
@@ -24,8 +21,8 @@ def told(scenario, seen, after=1):
     """What one more look posts, once all that came before has been delivered."""
     scenario.see(seen, after)
     memory = announce(scenario.memory, scenario.rules, scenario.now)
-    scenario.memory = replace(memory, outbox=())
-    return [(notice.status, *notice.to) for notice in memory.outbox]
+    scenario.memory = replace(memory, delivery=replace(memory.delivery, outbox=()))
+    return [(notice.status, *notice.to) for notice in memory.delivery.outbox]
 
 
 def test_a_finding_is_announced_once_again_when_it_fades_and_once_when_it_ends():
@@ -64,7 +61,7 @@ def test_only_an_allowed_removal_stays_quiet_after_its_silence(allowed, left):
 def test_many_notices_are_one_short_summary():
     scenario = Scenario()
     scenario.see(view("deployed", "failed"))
-    (notice,) = announce(scenario.memory, scenario.rules, scenario.now).outbox
+    (notice,) = announce(scenario.memory, scenario.rules, scenario.now).delivery.outbox
     many = [
         replace(notice, finding=replace(notice.finding, release=RELEASE._replace(name=f"r{n}"))) for n in range(300)
     ]
@@ -93,51 +90,6 @@ def test_a_mistake_about_receivers_is_named_without_the_url(text, said):
 def test_saved_rules_read_back_the_same():
     given = rules("rules: [{notify: [], labels: {team: a}, for: 90s}]")
     assert saved_rules(given.model_dump(mode="json", by_alias=True), "a store").rules == given.rules
-
-
-class Unsteady(Store):
-    """Fails on demand, as a store does when the API server is away."""
-
-    stored, down = Stored(Memory(RELEASE), "0"), False
-
-    def read(self, release):
-        return self.stored
-
-    def write(self, memory, version):
-        if self.down:
-            raise StoreError("away")
-        if version != self.stored.version:
-            raise WriteConflict
-        self.stored = Stored(memory, version + "+")
-        return self.stored.version
-
-
-def test_a_change_that_could_not_be_saved_is_made_again_over_someone_elses(monkeypatch):
-    monkeypatch.setattr("guardian.store.cache._REST", 0)
-    store, failures = Unsteady(), []
-    cache = MemoryCache(store)
-    cache.on_failure, store.down = failures.append, True
-    assert cache.update(RELEASE, lambda memory: replace(memory, chart="mine")).chart == "mine"
-    with pytest.raises(StoreError):
-        cache.update(RELEASE, lambda memory: replace(memory, revision=9), must_persist=True)
-    store.stored, store.down = Stored(Memory(RELEASE, status="theirs"), "1"), False
-    cache.flush()
-    assert (store.stored.memory, cache.unsaved, len(failures)) == (
-        Memory(RELEASE, chart="mine", status="theirs"),
-        0,
-        1,
-    )
-
-
-def test_only_work_that_has_stopped_beating_is_hung(monkeypatch):
-    heartbeats, clock = Heartbeats(), [0]
-    monkeypatch.setattr("guardian.daemon.loops.time.monotonic", lambda: clock[0])
-    with heartbeats.working("the scan"):
-        assert heartbeats.hung(HUNG_AFTER + 1) == ["the scan"]
-        clock[0] = HUNG_AFTER
-        heartbeats.beat()
-        assert heartbeats.hung(HUNG_AFTER + 1) == []
-    assert heartbeats.hung(9 * HUNG_AFTER) == []
 
 
 def test_whoever_heard_that_it_fired_hears_that_it_ended():

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 
 from guardian.detect.hints import Hints
@@ -7,6 +5,7 @@ from guardian.engine.accept import forget
 from guardian.model.errors import GuardianError
 from guardian.model.ids import ObjectId
 from guardian.model.memory import Memory
+from guardian.model.observed import Observed
 from guardian.model.record import DeclaredObject, Hook
 from guardian.model.snapshot import LiveObject, ReleaseView, Unseen
 from guardian.model.times import DAY, HOUR, MINUTE
@@ -129,7 +128,7 @@ def test_a_hint_keeps_cluster_text_as_text_and_names_the_cluster():
     role = ObjectId("rbac.authorization.k8s.io", "Role", "edge", "a'; reboot #\n")
     assert hints.kubectl("get", role) == """kubectl get 'role/a'"'"'; reboot #\\n' -n edge --context 'prod cluster'"""
     assert (
-        hints.helm(replace(Memory(RELEASE), driver="configmap"), "history")
+        hints.helm(Memory(RELEASE, Observed(driver="configmap")), "history")
         == "HELM_DRIVER=configmap helm history ngf -n edge --kube-context 'prod cluster'"
     )
 
@@ -141,7 +140,7 @@ def test_an_uninstall_is_not_hidden_by_an_install_that_sticks():
     assert scenario.see(stuck) == {"ReleaseVanished": "firing", "ReleasePending": "waiting"}
     assert scenario.see(view("deployed", installed=scenario.now)) == {"ReleaseReinstalled": "firing"}
     scenario.memory = forget(scenario.memory, scenario.now)
-    assert (scenario.memory.findings, scenario.memory.accepted) == ((), None)
+    assert (scenario.memory.findings, scenario.memory.lifecycle.accepted_at) == ((), None)
 
 
 def test_objects_that_may_not_be_read_are_not_taken_for_gone():

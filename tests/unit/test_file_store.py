@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import pytest
 
+from guardian.kube.clock import LocalClock
 from guardian.kube.identity import ClusterId
-from guardian.model.memory import TRAIL_LENGTH, Memory
-from guardian.store.base import StoreError
+from guardian.model.memory import TRAIL_LENGTH, Memory, Silence
+from guardian.model.observed import Observed
+from guardian.store.base import Stored, StoreError
 from guardian.store.cache import MemoryCache
 from guardian.store.file import FileStore
 from tests.unit.scenario import RELEASE
@@ -17,7 +19,7 @@ HERE = ClusterId("uid", "print")
 @pytest.fixture
 def path(tmp_path):
     with closing(FileStore(tmp_path / "state.db", HERE)) as store:
-        store.write(Memory(RELEASE, revision=3), None)
+        store.write(Stored(Memory(RELEASE, Observed(revision=3))))
     return tmp_path / "state.db"
 
 
@@ -35,7 +37,7 @@ def sql(statement):
         (lambda path: path.write_text("my notes"), "is damaged"),
         (lambda path: path.write_bytes(path.read_bytes()[:5000]), "is damaged"),
         (sql("PRAGMA application_id = 7"), "is damaged"),
-        (sql("PRAGMA user_version = 2"), "has format 2"),
+        (sql("PRAGMA user_version = 3"), "has format 3"),
         (sql("DROP TABLE releases"), "is damaged"),
         (sql("UPDATE releases SET document = '{'"), "is damaged"),
         (sql("UPDATE releases SET document = 5"), "is damaged"),
@@ -47,17 +49,17 @@ def test_a_file_that_cannot_be_trusted_is_refused_by_name_and_left_as_it_is(path
     damage(path)
     before = path.read_bytes()
     with pytest.raises(StoreError, match=said) as caught:
-        MemoryCache(FileStore(path, HERE))
+        MemoryCache(FileStore(path, HERE), LocalClock())
     assert str(path) in str(caught.value)
     assert path.read_bytes() == before
 
 
 def test_two_writers_lose_none_of_each_others_changes(path):
-    one, other = MemoryCache(FileStore(path, HERE)), MemoryCache(FileStore(path, HERE))
-    one.update(RELEASE, lambda memory: replace(memory, chart="gateway"))
-    other.update(RELEASE, lambda memory: replace(memory, status="failed"))
-    assert MemoryCache(FileStore(path, None)).get(RELEASE) == Memory(
-        RELEASE, revision=3, chart="gateway", status="failed"
+    one, other = MemoryCache(FileStore(path, HERE), LocalClock()), MemoryCache(FileStore(path, HERE), LocalClock())
+    one.persist(RELEASE, lambda memory: replace(memory, verdict_id=7))
+    other.persist(RELEASE, lambda memory: replace(memory, silence=Silence(9)))
+    assert FileStore(path, None).read(RELEASE).memory == Memory(
+        RELEASE, Observed(revision=3), silence=Silence(9), verdict_id=7
     )
     assert path.stat().st_mode & 0o077 == 0
 

@@ -1,5 +1,4 @@
 import math
-from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -8,12 +7,16 @@ from hypothesis import strategies as st
 from guardian.model.checks import Check
 from guardian.model.finding import Finding, Severity
 from guardian.model.ids import ObjectId, ReleaseId
-from guardian.model.memory import FADES_AFTER, Memory
+from guardian.model.lifecycle import FADES_AFTER
+from guardian.model.memory import Memory
+from guardian.model.observed import Observed
 from guardian.rules.decide import decide, deciding_rule, fires_at, matches
 from guardian.rules.load import Source, load_rules, parse_rules
 
 NGF = ReleaseId("edge", "ngf")
-MEMORY = Memory(NGF, chart="gateway", target_namespace="web", labels={"team": "a"}, namespace_labels={"env": "prod"})
+MEMORY = Memory(
+    NGF, Observed(chart="gateway", target_namespace="web", labels={"team": "a"}, namespace_labels={"env": "prod"})
+)
 SINCE = 1000.0
 EXPECT = "expect: [{namespace: edge, release: ngf}]"
 
@@ -124,7 +127,7 @@ def test_a_key_about_something_that_the_finding_lacks_does_not_match(written):
 
 def test_namespace_labels_that_were_never_read_are_not_taken_as_empty():
     assert not matches(matcher("namespaceSelector: env!=prod"), Memory(NGF))
-    assert matches(matcher("namespaceSelector: env!=prod"), replace(MEMORY, namespace_labels={}))
+    assert matches(matcher("namespaceSelector: env!=prod"), Memory(NGF, Observed(namespace_labels={})))
 
 
 def test_the_target_namespace_is_the_storage_namespace_until_known():

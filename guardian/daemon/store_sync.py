@@ -1,0 +1,131 @@
+"""Keeps the cache and the store in step, on threads of its own, so that no verdict waits for a write."""
+
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+
+from guardian.daemon.logs import log
+from guardian.daemon.loops import Loops
+from guardian.daemon.workqueue import Priority, WorkQueue
+from guardian.model.errors import GuardianError, describe_bug
+from guardian.model.ids import ReleaseId
+from guardian.model.memory import Memory
+from guardian.model.times import MINUTE
+from guardian.store.base import StoreError
+from guardian.store.cache import MemoryCache
+
+# Two workers take only urgent writes, so that an alert never waits behind a first start's thousands of others.
+WORKERS = (Priority.URGENT, Priority.URGENT, Priority.ROUTINE, Priority.ROUTINE)
+# An alert waits this many seconds for a store that does not answer, since the store may hold a new silence.
+WAIT_FOR_STORE = 15
+RELOAD_EVERY = 10 * MINUTE
+_QUIET_LOG = 10  # seconds in which the same failure is logged only once
+_PAUSE_AFTER_A_FAILURE = 0.05  # a quota that refuses thousands of documents must not cause a storm of retries
+
+
+class StoreSync:
+    def __init__(self, cache: MemoryCache, monotonic: Callable[[], float] = time.monotonic) -> None:
+        self._cache, self._monotonic = cache, monotonic
+        self._queue = WorkQueue(first_retry=0.5, longest_retry=30, monotonic=monotonic)
+        self._announced: dict[ReleaseId, str | None] = {}  # versions that a watch saw, and that may be someone else's
+        self._lock = threading.Lock()
+        self._untried: set[ReleaseId] = set()
+        self._reload_at = monotonic() + RELOAD_EVERY
+        self._last_logged = "", 0.0
+
+    @property
+    def has_tried_everything(self) -> bool:
+        """Whether each change so far was saved, or has had a try that failed."""
+        return not self._untried
+
+    def start(self, loops: Loops) -> None:
+        for lowest in WORKERS:
+            loops.start("saving memory", partial(self.work, lowest, timeout=5, pause=loops.stopped.wait))
+        loops.every(0.5, "publishing unsaved memory", self.publish_overdue)
+        loops.every(0.1, "reloading memory", self.reload_if_due)
+
+    def save_soon(self, memory: Memory) -> None:
+        urgent = memory.findings or memory.delivery.outbox or memory.admissions.attempts or memory.admissions.denied
+        self._untried.add(memory.release)
+        self._queue.add([memory.release], priority=Priority.URGENT if urgent else Priority.ROUTINE)
+
+    def changed_in_store(self, release: ReleaseId, version: str | None) -> None:
+        """Notes that the store has this version of the document, or none. It is read until a read succeeds."""
+        if version is None or version != self._cache.version(release):
+            with self._lock:
+                self._announced[release] = version
+            self._queue.add([release])
+
+    def request_reload(self) -> None:
+        self._reload_at = 0
+
+    def reload_if_due(self) -> None:
+        if self._monotonic() >= self._reload_at:
+            self._reload_at = self._monotonic() + RELOAD_EVERY
+            try:
+                self._cache.reload()
+            except Exception:
+                self.request_reload()
+                raise
+
+    def publish_overdue(self) -> None:
+        for release in self._cache.unsaved(longer_than=WAIT_FOR_STORE):
+            self._cache.publish_unsaved(release)
+
+    def flush(self, seconds: float) -> None:
+        """Saves what can be saved in that time, the releases with notices first."""
+        deadline = self._monotonic() + seconds
+        for release in sorted(self._cache.unsaved(), key=lambda release: not self._cache.get(release).findings):
+            if self._monotonic() < deadline:
+                self._sync(release)
+
+    def work(
+        self, lowest: Priority = Priority.ROUTINE, timeout: float = 0, pause: Callable[[float], object] = lambda _: None
+    ) -> None:
+        """Reads or writes one release's document."""
+        with self._queue.take(1, timeout, lowest) as batch:
+            for release in batch:
+                if self._sync(release):
+                    self._queue.forget(release)
+                else:
+                    self._queue.retry(release)
+                    pause(_PAUSE_AFTER_A_FAILURE)
+                self._untried.discard(release)
+
+    def _sync(self, release: ReleaseId) -> bool:
+        try:
+            self._read_if_changed(release)
+            self._save(release)
+        except Exception as error:
+            self._log(str(error) if isinstance(error, GuardianError) else describe_bug(error), release)
+            return False
+        return True
+
+    def _read_if_changed(self, release: ReleaseId) -> None:
+        with self._lock:
+            if release not in self._announced:
+                return
+            version = self._announced.pop(release)
+        try:
+            if version is None or version != self._cache.version(release):
+                self._cache.refresh(release)
+        except Exception:
+            with self._lock:
+                self._announced.setdefault(release, version)
+            raise
+
+    def _save(self, release: ReleaseId) -> None:
+        try:
+            self._cache.save(release)
+        except StoreError:
+            # If the document can still be read, the cache knows of any new silence, and the alert need not wait.
+            self._cache.refresh(release)
+            self._cache.publish_unsaved(release)
+            raise
+
+    def _log(self, problem: str, release: ReleaseId) -> None:
+        last, when = self._last_logged
+        if problem != last or self._monotonic() - when >= _QUIET_LOG:
+            self._last_logged = problem, self._monotonic()
+            log("warning", f"the memory of {release} is not in step with the store: {problem}")

@@ -1,0 +1,103 @@
+"""Chooses a repair for a release, for the daemon and for `guardian repair` alike. Pure."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from guardian.model.actions import Action
+from guardian.model.finding import Finding
+from guardian.model.memory import Memory
+from guardian.model.record import PENDING
+from guardian.model.repair import ABANDONED, Intent, RepairRequest, Result
+from guardian.model.snapshot import ReleaseView
+from guardian.model.times import MINUTE
+from guardian.rules.repairs import repair_due, repair_rule
+from guardian.rules.schema import Rule, Rules
+
+_REST_AFTER_A_FAILURE = MINUTE  # without it, one fault would spend the whole limit at once
+
+
+class ByHand(NamedTuple):
+    """What a person asked for."""
+
+    action: Action | None  # None for whichever fits
+    permits: dict[str, bool]  # flags such as `force`, by their names in RepairRequest
+
+
+class Candidate(NamedTuple):
+    request: RepairRequest
+    finding: Finding  # what the repair is for
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    candidates: tuple[Candidate, ...] = ()  # the repairs that fit now, the preferred first
+    interrupted: Intent | None = None  # a repair without an outcome, which must be dealt with first
+    next_at: float = math.inf  # when time alone changes the choice
+
+    @property
+    def is_due(self) -> bool:
+        return bool(self.candidates or self.interrupted)
+
+
+def choose_repair(memory: Memory, view: ReleaseView, asker: Rules | ByHand, now: float) -> Choice:
+    """Returns the repairs that fit the release. Whether one may go ahead is for the gate to say."""
+    if isinstance(asker, ByHand):
+        actions = [asker.action] if asker.action else _fitting(view)
+        requests = (RepairRequest(action, rule=None, only=None, **asker.permits) for action in actions)
+        return Choice(tuple(Candidate(request, finding_for(memory, request.action, now)) for request in requests))
+    intent = memory.repairs.intent
+    if intent and (intent.request.rule or now - intent.began >= ABANDONED):
+        return Choice(interrupted=intent)
+    times = [intent.began + ABANDONED] if intent else []  # a person is at work on the release
+    due: dict[RepairRequest, list[Finding]] = defaultdict(list)
+    for finding in sorted(memory.findings, key=lambda finding: finding.object is not None):
+        if rule := repair_rule(asker, finding, memory):
+            time = max(repair_due(asker, finding, memory), _end_of_rest(memory))
+            if time > now:
+                times.append(time)
+            elif finding.state != "waiting":
+                due[request_of(rule)].append(finding)
+    candidates = tuple(Candidate(_limited_to(request, findings), findings[0]) for request, findings in due.items())
+    return Choice(candidates, next_at=min(times, default=math.inf))
+
+
+def finding_for(memory: Memory, action: Action, now: float) -> Finding:
+    """Returns the finding that a repair is for, or a stand-in: the rules may ignore the finding, or it may be over."""
+    checks = action.spec.checks
+    stand_in = Finding(checks[0], memory.release, "", "", now, now, memory.observed.revision)
+    return next((finding for finding in memory.findings if finding.check in checks), stand_in)
+
+
+def request_of(rule: Rule) -> RepairRequest:
+    assert rule.repair
+    repair = rule.repair
+    return RepairRequest(repair.action, rule.name, outside_namespace=repair.outside_namespace, volumes=repair.volumes)
+
+
+def without_spent_outcome(memory: Memory, rules: Rules) -> Memory:
+    """Forgets the last outcome once no rule wants a repair, so that the next incident's hold is announced too."""
+    if memory.repairs.last_outcome is None or any(repair_rule(rules, finding, memory) for finding in memory.findings):
+        return memory
+    return replace(memory, repairs=replace(memory.repairs, last_outcome=None))
+
+
+def _fitting(view: ReleaseView) -> list[Action]:
+    if view.status == "uninstalling":
+        return [Action.RESTORE, Action.FINISH_UNINSTALL]
+    if view.status in PENDING:
+        return [Action.ROLLBACK if view.last_deployed else Action.UNLOCK]
+    return [Action.ROLLBACK if view.status in ("failed", "unknown") else Action.RESTORE]
+
+
+def _end_of_rest(memory: Memory) -> float:
+    last, started = memory.repairs.last_outcome, memory.repairs.started
+    return started[-1] + _REST_AFTER_A_FAILURE if last and last.result is Result.FAILED and started else 0
+
+
+def _limited_to(request: RepairRequest, findings: list[Finding]) -> RepairRequest:
+    """A rule that matches only some of the missing objects restores only those."""
+    if findings[0].object is None:
+        return request
+    return replace(request, only=tuple(finding.object for finding in findings if finding.object))

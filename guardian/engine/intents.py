@@ -1,0 +1,66 @@
+"""Writes the beginning and the outcome of a repair into a release's memory. Pure."""
+
+from dataclasses import replace
+
+from guardian.engine.accept import accept
+from guardian.model.actions import Action
+from guardian.model.errors import GuardianError
+from guardian.model.finding import Actor, Finding
+from guardian.model.lifecycle import State
+from guardian.model.memory import Memory
+from guardian.model.notice import UNROUTED, Notice, Status
+from guardian.model.repair import Intent, Outcome, Result
+
+_TIMES_KEPT = 1000
+
+
+class Interrupted(GuardianError):
+    """The repair must leave off. If its intent was saved, the intent stays for whoever leads next."""
+
+
+def begin(memory: Memory, intent: Intent, actor: Actor | None) -> Memory:
+    request, now, repairs = intent.request, intent.began, memory.repairs
+    resuming = repairs.intent is not None and repairs.intent.request == request
+    another = repairs.intent is not None and not resuming
+    if request.rule and (memory.lifecycle.state is State.ACCEPTED or memory.silenced(now) or another):
+        raise Interrupted("someone has silenced, forgotten or begun to repair the release since the plan was made")
+    if request.action.spec.removes_release:
+        memory = accept(memory, now, actor)
+    started = (*repairs.started, now)[-_TIMES_KEPT:] if request.rule and not resuming else repairs.started
+    memory = replace(memory, repairs=replace(repairs, intent=intent, started=started))
+    message = f"The {request.action} {'goes on after an interruption' if resuming else 'begins'}."
+    return _with_entry(memory, now, "started", message, request.action, request.rule, actor)
+
+
+def record_outcome(
+    memory: Memory,
+    outcome: Outcome,
+    finding: Finding,
+    now: float,
+    *,
+    actor: Actor | None,
+    ends: Intent | None,
+    notify: bool,
+) -> Memory:
+    """Returns the same memory if the outcome is no news. `ends` is the intent of a repair that had begun."""
+    repairs = memory.repairs
+    if ends:
+        if repairs.intent is None or repairs.intent.began != ends.began:
+            return memory  # another leader has taken the repair over, and a repair has one outcome
+        repairs = replace(repairs, intent=None)
+    elif outcome.rule and outcome == repairs.last_outcome:
+        return memory
+    if outcome.rule:
+        repairs = replace(repairs, last_outcome=outcome)
+    elif outcome.result is Result.DONE:
+        repairs = replace(repairs, last_outcome=None)
+    notices = [Notice(Status.REPAIR, finding, now, (UNROUTED,), repair=outcome)] if notify else []
+    memory = replace(memory, repairs=repairs, delivery=memory.delivery.with_notices(*notices))
+    return _with_entry(memory, now, outcome.result, outcome.message, outcome.action, outcome.rule, actor)
+
+
+def _with_entry(
+    memory: Memory, now: float, result: str, text: str, action: Action, rule: str | None, actor: Actor | None
+) -> Memory:
+    message = f"{text} ({f'Rule {rule}' if rule else 'By hand'}.)"
+    return memory.with_entry(now, f"repair-{result}", message, actor=actor, action=action)

@@ -1,0 +1,11 @@
+"""What code asks of a clock. A test supplies one that it moves by hand."""
+
+from typing import Protocol
+
+
+class Clock(Protocol):
+    def now(self) -> float:
+        """Returns the seconds since the epoch. Use it for any time that is stored or shown."""
+
+    def monotonic(self) -> float:
+        """Returns seconds that never jump. Use it for waiting."""

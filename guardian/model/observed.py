@@ -1,0 +1,52 @@
+"""What a release's records and objects were like when they were last read. Part of the stored format."""
+
+from dataclasses import dataclass, field
+
+from guardian.model.ids import ObjectId
+from guardian.model.record import Driver
+
+
+@dataclass(frozen=True, slots=True)
+class TrackedObject:
+    """An object of the last deployed revision."""
+
+    id: ObjectId
+    api_version: str
+    lasting: bool  # it goes only when the release does
+    uid: str | None
+    recreated: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class LoggedRevision:
+    """The newest revision that the trail has an entry for."""
+
+    created: float
+    revision: int
+    uid: str
+
+
+@dataclass(frozen=True, slots=True)
+class Observed:
+    """The last facts that were read. They stay when the records go, since Helm keeps no trace of a release."""
+
+    has_records: bool = False
+    records_changed: float = 0  # when the guardian last saw the records change
+    # The newest record.
+    driver: Driver | None = None
+    revision: int | None = None
+    status: str = ""
+    record_uid: str = ""
+    chart: str = ""
+    chart_version: str = ""
+    target_namespace: str = ""
+    labels: dict[str, str] = field(default_factory=dict)
+    manager: str = ""
+    pre_delete: tuple[ObjectId, ...] = ()  # these hooks carry no mark of their release
+    # The last revision that was deployed.
+    deployed_revision: int | None = None
+    deployed_uid: str = ""
+    objects: tuple[TrackedObject, ...] = ()
+
+    namespace_labels: dict[str, str] | None = None
+    logged_revision: LoggedRevision | None = None

@@ -1,0 +1,42 @@
+"""Makes the memory of a very large release fit into a ConfigMap."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from guardian.model.ids import WORKLOADS
+from guardian.model.memory import Memory
+
+
+def ever_smaller(memory: Memory) -> Iterator[Memory]:
+    """Yields the memory, and then smaller versions of it. Each has every list cut to half the length before."""
+    yield memory
+    lists = memory.observed.objects, memory.findings, memory.delivery.announced, memory.delivery.outbox, memory.trail
+    length = max(map(len, lists))
+    while length > 1:
+        length //= 2
+        memory = _cut_to(memory, length)
+        yield memory
+    observed = replace(memory.observed, labels={}, namespace_labels=None)
+    yield replace(memory, observed=observed, unknown=())
+
+
+def _cut_to(memory: Memory, length: int) -> Memory:
+    """Keeps the workloads, the worst findings and the newest entries."""
+    observed, delivery = memory.observed, memory.delivery
+    objects = sorted(observed.objects, key=lambda obj: obj.id.type not in WORKLOADS)[:length]
+    worst = sorted(memory.findings, key=lambda finding: (finding.object is not None, finding.urgency))[:length]
+    kept = {finding.key for finding in worst}
+    # An announcement without its finding would pass for a finding that has ended.
+    announced = tuple(notice for notice in delivery.announced if notice.finding.key in kept)
+    intent = memory.repairs.intent
+    if intent and intent.request.only:
+        intent = replace(intent, request=replace(intent.request, only=intent.request.only[:length]))
+    return replace(
+        memory,
+        observed=replace(observed, objects=tuple(objects), pre_delete=observed.pre_delete[:length]),
+        findings=tuple(finding for finding in memory.findings if finding.key in kept),
+        trail=memory.trail[-length:],
+        admissions=replace(memory.admissions, attempts=memory.admissions.attempts[-length:]),
+        repairs=replace(memory.repairs, intent=intent),
+        delivery=replace(delivery.limited_to(length), announced=announced),
+    )

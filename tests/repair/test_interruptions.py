@@ -1,0 +1,147 @@
+"""Repairs side by side, and repairs that a stop, a pause or a skewed clock could spoil."""
+
+import signal
+
+import pytest
+
+from sandbox.client import path
+from sandbox.waiting import wait_until
+from tests.repair.incidents import ABSENCES, ENFORCE, assert_whole, fail_upgrade, history, kill_upgrade, rule
+
+HOLDS_ITS_ROLLBACK = {"hooks": {"pre-rollback": "hold"}}
+
+
+def hook_of(helm, release="ngf"):
+    return path("pods", helm.namespace, f"{release}-pre-rollback")
+
+
+def let_go(client, hook):
+    client.patch(hook, {"metadata": {"annotations": {"sandbox/hold": None}}})
+
+
+def results(daemon):
+    return [outcome["result"] for outcome in daemon.repairs("ngf")]
+
+
+def test_a_restore_does_not_wait_for_another_releases_rollback(any_helm, client, namespace, run):
+    any_helm.install("slow", values=HOLDS_ITS_ROLLBACK)
+    any_helm.install("ngf")
+    fail_upgrade(any_helm, "slow")
+    rules = [rule(namespace, "rollback", "ReleaseFailed"), rule(namespace, "restore", ABSENCES)]
+    daemon = run(helm=any_helm, repairs=ENFORCE, rules=rules)
+    wait_until(lambda: client.find(hook_of(any_helm, "slow")))
+
+    any_helm.uninstall("ngf")
+    daemon.wait_repair("ngf", "done")
+    assert (daemon.repairs("slow"), any_helm.status("slow")) == ([], "pending-rollback")
+
+    let_go(client, hook_of(any_helm, "slow"))
+    daemon.wait_repair("slow", "done")
+
+
+def test_six_restores_at_once_begin_exactly_as_often_as_the_total_allows(any_helm, client, namespace, run):
+    releases = [f"web-{number}" for number in range(6)]
+    for release in releases:
+        any_helm.install(release, values={"replicas": 0})
+        client.delete(path("services", namespace, release))
+
+    daemon = run(repairs=ENFORCE | {"total": "3/1h"}, rules=[rule(namespace, "restore", ABSENCES)])
+
+    wait_until(lambda: all(map(daemon.repairs, releases)), what="an outcome for each release")
+    assert sorted(daemon.repairs(release)[-1]["result"] for release in releases) == ["done"] * 3 + ["held"] * 3
+    assert len(client.items(path("services", namespace))) == 3
+
+
+def test_a_rollback_that_is_cut_off_after_its_unlock_keeps_its_alarm_and_is_finished(helm, proxy, run):
+    helm.install("ngf")
+    kill_upgrade(helm)
+    rules = {
+        "repairs": ENFORCE | {"perRelease": "1/24h"},
+        "rules": [rule(helm.namespace, "rollback", "ReleasePending")],
+    }
+
+    def follows_the_unlock(request):
+        return request.query.get("fieldSelector", "").endswith("ngf.v1") and helm.status("ngf") == "failed"
+
+    with proxy.breaking("stall", follows_the_unlock):
+        daemon = run(kubeconfig=proxy.kubeconfig(), helm=helm, ready=False, **rules)
+        helm.wait_for("ngf", "failed")
+        daemon.wait_told("firing ReleasePending ngf")
+        daemon.wait_delivered()
+        daemon.kill()
+    daemon.start().wait_ready()
+    [finding] = [each for each in daemon.report()["findings"] if each["object"] is None]
+    assert (finding["check"], finding["severity"]) == ("ReleasePending", "critical")
+    assert "the rollback has not finished" in finding["message"]
+
+    daemon.wait_repair("ngf", "done")
+    daemon.settle()
+    assert (history(helm), results(daemon)) == (["superseded", "failed", "deployed"], ["done"])
+    assert [told for told in daemon.told() if told.startswith("firing")] == ["firing ReleasePending ngf"]
+
+
+def test_a_rollback_that_fails_after_its_unlock_keeps_its_alarm_until_a_person_fixes_the_release(any_helm, proxy, run):
+    any_helm.install("ngf")
+    kill_upgrade(any_helm)
+    rules = [rule(any_helm.namespace, "rollback", "ReleasePending")]
+
+    with proxy.breaking(403, lambda request: request.method == "PATCH" and "/deployments/" in request.path):
+        daemon = run(kubeconfig=proxy.kubeconfig(), helm=any_helm, repairs=ENFORCE, rules=rules)
+        daemon.wait_repair("ngf", "failed")
+    daemon.settle()
+    assert [state for state in daemon.states() if "Release" in state] == ["firing ReleasePending ngf"]
+
+    fail_upgrade(any_helm)  # a person's own failure is a finding of its own
+    daemon.wait_told("firing ReleaseFailed ngf")
+
+
+def test_a_paused_leader_whose_helm_finishes_the_rollback_adds_no_second_outcome(any_helm, client, run):
+    any_helm.install("ngf", values=HOLDS_ITS_ROLLBACK)
+    fail_upgrade(any_helm)
+    settings = {"helm": any_helm, "repairs": ENFORCE, "rules": [rule(any_helm.namespace, "rollback", "ReleaseFailed")]}
+    first, second = run(**settings), run(**settings)
+    wait_until(lambda: client.find(hook_of(any_helm)))
+
+    first.process.signal(signal.SIGSTOP)
+    wait_until(lambda: second.leads)
+    let_go(client, hook_of(any_helm))
+    second.wait_repair("ngf", "done")
+    first.process.signal(signal.SIGCONT)
+    wait_until(lambda: "no longer leads" in first.log and first.metric("guardian_store_unsaved") == 0)
+    second.settle()
+
+    assert (results(second), history(any_helm)) == (["done"], ["superseded", "failed", "deployed"])
+
+
+@pytest.mark.parametrize("how", ["the Lease is lost", "SIGTERM"])
+def test_helm_is_killed_when_its_replica_stops_leading(any_helm, client, proxy, run, how):
+    any_helm.install("ngf", values=HOLDS_ITS_ROLLBACK)
+    fail_upgrade(any_helm)
+    rules = [rule(any_helm.namespace, "rollback", "ReleaseFailed")]
+    daemon = run(kubeconfig=proxy.kubeconfig(), helm=any_helm, repairs=ENFORCE, rules=rules)
+    wait_until(lambda: client.find(hook_of(any_helm)))
+    [helm_process] = daemon.children()
+
+    with proxy.breaking(500, lambda request: "/leases/" in request.path and how != "SIGTERM"):
+        if how == "SIGTERM":
+            assert daemon.terminate() == 0
+        wait_until(lambda: not helm_process.exists(), what="Helm to be killed")
+    assert results(daemon) == []
+
+
+def test_a_leader_whose_clock_is_ahead_does_not_unlock_a_young_upgrade(any_helm, client, namespace, run):
+    any_helm.install("ngf")
+    any_helm.install("marker")
+    rules = [rule(namespace, "unlock", "ReleasePending", after="15m"), rule(namespace, "restore", ABSENCES, after="2s")]
+    daemon = run(repairs=ENFORCE, rules=rules)
+    kill_upgrade(any_helm)
+    daemon.wait_told("firing ReleasePending ngf")
+    daemon.wait_delivered()
+
+    daemon.skew_clock(20 * 60)
+    daemon.restart()
+    client.delete(path("services", namespace, "marker"))
+    daemon.wait_repair("marker", "done")
+
+    assert (any_helm.status("ngf"), daemon.repairs("ngf")) == ("pending-upgrade", [])
+    assert_whole(any_helm, "marker")
