@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import secrets
+import shutil
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -23,12 +24,16 @@ WITHOUT_RIGHTS = ("carol", "dave", "erin", "nobody")
 class ControlPlane:
     """A context manager. The cluster has no nodes: see `sandbox.kubelet`."""
 
-    def __init__(self, *, audit_policy: Json | None = None, api_flags: Sequence[str] = ()) -> None:
+    def __init__(
+        self, *, audit_policy: Json | None = None, api_flags: Sequence[str] = (), controllers: bool = True
+    ) -> None:
+        """With `controllers=False` no controller manager runs, so nothing creates pods or empties namespaces."""
         self.tools = tools.install()
         self.tokens = {user: secrets.token_hex(16) for user in (*ADMINS, *WITHOUT_RIGHTS)}
         self.authority = trustme.CA()
         self._client_authority = trustme.CA()
         self._audit_policy, self._api_flags = audit_policy, api_flags
+        self._with_controllers = controllers
         self._cleanup = ExitStack()
 
     def __enter__(self) -> "ControlPlane":
@@ -38,11 +43,10 @@ class ControlPlane:
             self.certificate_file, self.key_file = self.folder / "server.crt", self.folder / "server.key"
             self._write_credentials()
             self.port, etcd_port, peer_port = free_ports(3)
-            self.server, self._etcd = f"https://127.0.0.1:{self.port}", f"http://127.0.0.1:{etcd_port}"
+            self.server, self.etcd_url = f"https://127.0.0.1:{self.port}", f"http://127.0.0.1:{etcd_port}"
             self.client = self.client_for("admin")
-            self._start_etcd(f"http://127.0.0.1:{peer_port}")
-            self.start_api()
-            self._start_controllers()
+            self._peer_url, self._etcd_data = f"http://127.0.0.1:{peer_port}", self.folder / "etcd"
+            self._start_programs()
             self._cleanup = self._cleanup.pop_all()
         return self
 
@@ -78,9 +82,31 @@ class ControlPlane:
 
     def create_namespace(self, name: str, labels: dict[str, str] | None = None) -> str:
         self.client.create(path("namespaces"), {"metadata": {"name": name, "labels": labels}})
-        # Pods are refused until a controller has made this account.
-        wait_until(lambda: self.client.find(path("serviceaccounts", name, "default")), what=f"the namespace {name}")
+        if self._with_controllers:
+            # Pods are refused until a controller has made this account.
+            wait_until(lambda: self.client.find(path("serviceaccounts", name, "default")), what=f"the namespace {name}")
         return name
+
+    @property
+    def api_pid(self) -> int:
+        return self._api.pid
+
+    def snapshot(self) -> Path:
+        """Returns a copy of etcd's data, for `restore`. Open connections and watches are not broken."""
+        copy = Path(tempfile.mkdtemp(prefix="snapshot-", dir=self.folder))
+        with self._etcd.paused():  # etcd recovers from such a copy as it does from a crash
+            shutil.copytree(self._etcd_data, copy, dirs_exist_ok=True)
+        return copy
+
+    def restore(self, snapshot: Path) -> None:
+        """Puts the cluster back to a snapshot, on the same ports. Resource versions go back too."""
+        if self._with_controllers:
+            self._controllers.kill()  # its caches would be newer than the cluster
+        self.stop_api()
+        self._etcd.kill()
+        shutil.rmtree(self._etcd_data)
+        shutil.copytree(snapshot, self._etcd_data)
+        self._start_programs()
 
     def stop_api(self) -> None:
         self._api.kill()
@@ -89,7 +115,7 @@ class ControlPlane:
         """On the same port each time, with the data that etcd holds."""
         self._api = self._start(
             self.tools.api_server,
-            f"--etcd-servers={self._etcd}",
+            f"--etcd-servers={self.etcd_url}",
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
             f"--secure-port={self.port}",
@@ -132,15 +158,21 @@ class ControlPlane:
         rows = (f"{token},{user},{user}{',system:masters' * (user in ADMINS)}\n" for user, token in self.tokens.items())
         (self.folder / "tokens.csv").write_text("".join(rows))
 
-    def _start_etcd(self, peer: str) -> None:
-        self._start(
+    def _start_programs(self) -> None:
+        self._start_etcd()
+        self.start_api()
+        if self._with_controllers:
+            self._start_controllers()
+
+    def _start_etcd(self) -> None:
+        self._etcd = self._start(
             self.tools.etcd,
-            f"--data-dir={self.folder / 'etcd'}",
-            f"--listen-client-urls={self._etcd}",
-            f"--advertise-client-urls={self._etcd}",
-            f"--listen-peer-urls={peer}",
-            f"--initial-advertise-peer-urls={peer}",
-            f"--initial-cluster=default={peer}",
+            f"--data-dir={self._etcd_data}",
+            f"--listen-client-urls={self.etcd_url}",
+            f"--advertise-client-urls={self.etcd_url}",
+            f"--listen-peer-urls={self._peer_url}",
+            f"--initial-advertise-peer-urls={self._peer_url}",
+            f"--initial-cluster=default={self._peer_url}",
             "--unsafe-no-fsync",
             "--heartbeat-interval=20",  # a lone member still waits out an election before it serves
             "--election-timeout=200",
@@ -148,7 +180,7 @@ class ControlPlane:
         )
 
     def _start_controllers(self) -> None:
-        controllers = self._start(
+        self._controllers = self._start(
             self.tools.controller_manager,
             f"--kubeconfig={self.kubeconfig()}",
             "--secure-port=0",
@@ -162,7 +194,7 @@ class ControlPlane:
         )
 
         def working() -> Json | None:
-            controllers.require_running()
+            self._controllers.require_running()
             return self.client.find(path("serviceaccounts", "default", "default"))
 
         wait_until(working, 120, "the controller manager")

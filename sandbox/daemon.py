@@ -17,6 +17,7 @@ from sandbox.process import Process, free_ports
 from sandbox.waiting import wait_until
 
 _APART = 'exec "$@" >>"$0"'  # a Process has one log, and the trail needs its own
+_SKEWED_CLOCK = Path(__file__).parent / "skewed_clock"
 
 
 class Daemon:
@@ -50,6 +51,12 @@ class Daemon:
 
     def __exit__(self, *exception: object) -> None:
         self.kill()
+
+    def skew_clock(self, seconds: float) -> "Daemon":
+        """From the next start on, the daemon's `time.time` and `datetime.now` are ahead by `seconds`, or behind."""
+        folders = filter(None, [str(_SKEWED_CLOCK), self.environment.get("PYTHONPATH")])
+        self.environment |= {"PYTHONPATH": os.pathsep.join(folders), "SANDBOX_CLOCK_SKEW": str(seconds)}
+        return self
 
     def start(self) -> "Daemon":
         """On the same port each time, so that it takes its own lease straight back. Its output is appended."""

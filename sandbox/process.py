@@ -1,11 +1,13 @@
 """Child processes that cannot outlive this one."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 # prctl(PR_SET_PDEATHSIG, SIGKILL) survives exec. It runs in a launcher, as preexec_fn can deadlock beside threads.
@@ -35,6 +37,7 @@ class Process:
 
         self._child = _parent.submit(start).result()
         self.pid = self._child.pid
+        self.is_paused = False
 
     @property
     def running(self) -> bool:
@@ -50,6 +53,19 @@ class Process:
 
     def signal(self, number: int) -> None:
         self._child.send_signal(number)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Stops every thread of the process with SIGSTOP, and continues the process after the block."""
+        self.require_running()
+        self.is_paused = True
+        self.signal(signal.SIGSTOP)
+        try:
+            os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+            yield
+        finally:
+            self.signal(signal.SIGCONT)
+            self.is_paused = False
 
     def wait(self, timeout: float = 60) -> int:
         return self._child.wait(timeout)

@@ -16,8 +16,12 @@ from urllib.parse import parse_qsl, urlsplit
 
 from sandbox.control_plane import ControlPlane
 
-# An HTTP status to answer with; `stall` never answers; `cut` hangs up halfway through the body.
-Fault = int | Literal["stall", "cut"]
+# A number  The proxy answers with this HTTP status. The API server never sees the request.
+# stall     The proxy hangs until the fault is lifted, then hangs up. The API server never sees the request.
+# cut       The request takes effect, and the proxy hangs up halfway through the answer.
+# lost      The request takes effect, and the proxy hangs until the fault is lifted, then hangs up.
+# dropped   The request takes effect, and the proxy hangs up at once, without an answer.
+Fault = int | Literal["stall", "cut", "lost", "dropped"]
 _HOP_BY_HOP = {"connection", "content-length", "host", "transfer-encoding"}
 
 
@@ -124,7 +128,12 @@ class _Relay(BaseHTTPRequestHandler):
             if self._api.sock and select.select([self._api.sock], [], [], 0)[0]:  # the server has hung up
                 self._api.close()
             self._api.request(self.command, self.path, body or None, headers)
-            self._pass_on(request, self._api.getresponse(), rule)
+            response = self._api.getresponse()
+            if rule and rule.fault in ("lost", "dropped"):
+                response.close()
+                self._hang_up(rule)
+            else:
+                self._pass_on(request, response, rule)
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = relay
 
@@ -149,7 +158,7 @@ class _Relay(BaseHTTPRequestHandler):
         self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
 
     def _hang_up(self, rule: _Rule) -> None:
-        if rule.fault == "stall":
+        if rule.fault in ("stall", "lost"):
             rule.lifted.wait()
         self.close_connection = True
 

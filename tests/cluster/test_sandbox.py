@@ -1,10 +1,17 @@
 import os
 import signal
+import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import pytest
+from urllib3.exceptions import ProtocolError
 
 from sandbox.client import Client, path
 from sandbox.control_plane import ControlPlane
+from sandbox.daemon import Daemon
 from sandbox.process import Process
 from sandbox.proxy import Proxy
 from sandbox.waiting import wait_until
@@ -92,3 +99,64 @@ def test_the_api_server_comes_back_with_its_data_and_keeps_an_audit_log() -> Non
         assert not plane.client.answers("/readyz")
         plane.start_api()
         assert plane.client.find(path("configmaps", "default", "lasting"))
+
+
+def test_a_lost_write_takes_effect_and_hangs_until_the_fault_is_lifted(
+    plane: ControlPlane, proxy: Proxy, namespace: str
+) -> None:
+    client = Client(proxy.url, plane.authority_file, plane.tokens["admin"])
+    with ThreadPoolExecutor(1) as pool, proxy.breaking("lost"):
+        write = pool.submit(client.create, path("configmaps", namespace), config_map("landed"))
+        wait_until(lambda: plane.client.find(path("configmaps", namespace, "landed")))
+        with pytest.raises(TimeoutError):
+            write.result(timeout=0.5)
+
+    assert isinstance(write.exception(), ProtocolError)
+
+
+def test_a_dropped_write_takes_effect_and_fails_while_the_fault_lasts(
+    plane: ControlPlane, proxy: Proxy, namespace: str
+) -> None:
+    client = Client(proxy.url, plane.authority_file, plane.tokens["admin"])
+    with proxy.breaking("dropped"), pytest.raises(ProtocolError):
+        client.create(path("configmaps", namespace), config_map("landed"))
+
+    assert plane.client.find(path("configmaps", namespace, "landed"))
+
+
+def test_a_restore_puts_the_cluster_back_to_its_snapshot_and_the_controllers_work_again() -> None:
+    with ControlPlane() as plane:
+        plane.client.create(path("configmaps", "default"), config_map("older"))
+        snapshot = plane.snapshot()
+        plane.client.delete(path("configmaps", "default", "older"))
+        plane.client.create(path("configmaps", "default"), config_map("newer"))
+
+        plane.restore(snapshot)
+
+        assert plane.client.find(path("configmaps", "default", "older"))
+        assert not plane.client.find(path("configmaps", "default", "newer"))
+        assert plane.client.find(path("serviceaccounts", plane.create_namespace("later"), "default"))
+
+
+def test_a_control_plane_can_run_without_a_controller_manager() -> None:
+    before = set(children(os.getpid()))
+    with ControlPlane(controllers=False) as plane:
+        plane.create_namespace("bare")
+        started = set(children(os.getpid())) - before
+
+        assert {Path(f"/proc/{pid}/comm").read_text().strip() for pid in started} == {"etcd", "kube-apiserver"}
+
+
+def test_a_skewed_daemon_has_another_wall_clock_and_the_same_monotonic_clock(
+    plane: ControlPlane, namespace: str, tmp_path: Path
+) -> None:
+    skew, began, began_monotonic = 86400, time.time(), time.monotonic()
+    daemon = Daemon(tmp_path, plane.kubeconfig(), f"--state=cluster:{namespace}", f"--namespace={namespace}")
+    with daemon.skew_clock(skew):
+        scanned = wait_until(lambda: daemon.wait_ready().metric("guardian_last_scan_timestamp_seconds"))
+    script = "import datetime, time; print(datetime.datetime.now(datetime.UTC).timestamp(), time.monotonic())"
+    now, monotonic = map(float, subprocess.check_output([sys.executable, "-c", script], env=daemon.environment).split())
+
+    assert began <= scanned - skew <= time.time()
+    assert began <= now - skew <= time.time()
+    assert began_monotonic <= monotonic <= time.monotonic()
