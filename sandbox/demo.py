@@ -27,7 +27,7 @@ HOME = "helm-guardian"
 _RULES = """\
 apiVersion: guardian/v1
 rules:
-  - {name: no-patience, check: [ReleasePending, ReleaseUninstalling], for: 0s}
+  - {name: report-at-once, check: [ReleasePending, ReleaseUninstalling], for: 0s}
 """
 
 
@@ -64,7 +64,7 @@ class Demo:
         if code not in (0, 1):
             raise SystemExit(code)
 
-    def hear(self, receiver: RecordingReceiver, status: str, since: float) -> None:
+    def show_notification(self, receiver: RecordingReceiver, status: str, since: float) -> None:
         wanted = status, "ReleaseVanished"
         post, *_ = wait_until(
             lambda: [post for post in receiver.posts if (post.body["status"], post.body["finding"]["check"]) == wanted]
@@ -139,11 +139,11 @@ def live(demo: Demo) -> None:
             demo.show("helm", "uninstall", RELEASE)
             began = time.monotonic()
             replace(demo.helm, user="alice").uninstall(RELEASE)
-            demo.hear(receiver, "firing", began)
+            demo.show_notification(receiver, "firing", began)
             demo.show("helm", "install", RELEASE, "./gateway")
             began = time.monotonic()
             demo.helm.install(RELEASE)
-            demo.hear(receiver, "resolved", began)
+            demo.show_notification(receiver, "resolved", began)
             _second_attempt(demo, daemon)
             daemon.terminate()  # which hands the lease on to the next scene's daemon
 

@@ -17,7 +17,7 @@ def row(what: str, value: float, target: float, detail: str = "") -> None:
     )
 
 
-def beside_helm(plane: ControlPlane, title: str, releases: int, cpu: float, memory: float | None) -> check.Cost:
+def compare_with_helm(plane: ControlPlane, title: str, releases: int, cpu: float, memory: float | None) -> check.Cost:
     ours, helms = check.compare(plane, releases)
     print(f"\n{title}\n  guardian check: {ours}\n  helm list:      {helms}")
     row("CPU, as a share of Helm's", ours.cpu / helms.cpu, cpu)
@@ -29,22 +29,22 @@ def beside_helm(plane: ControlPlane, title: str, releases: int, cpu: float, memo
 def shallow() -> None:
     with ControlPlane() as plane:
         fleet.load(plane.client, range(1000), 1)
-        beside_helm(plane, "1,000 releases of 1 revision", 1000, 0.8, None)
+        compare_with_helm(plane, "1,000 releases of 1 revision", 1000, 0.8, None)
 
 
 def deep(rounds: int) -> None:
     with ControlPlane() as plane:
         kinds = fleet.load(plane.client, range(100), 10)
-        small = beside_helm(plane, "100 releases of 10 revisions", 100, 0.4, 0.3)
+        small = compare_with_helm(plane, "100 releases of 10 revisions", 100, 0.4, 0.3)
         kinds |= fleet.load(plane.client, range(100, 1000), 10)
-        large = beside_helm(plane, "1,000 releases of 10 revisions", 1000, 0.125, 0.04)
+        large = compare_with_helm(plane, "1,000 releases of 10 revisions", 1000, 0.125, 0.04)
         row("requests", check.requests(plane), len(kinds) + 10, f"{len(kinds)} kinds")
         row("CPU, over that at 100 releases", large.cpu / small.cpu, 4.5)
         row("peak memory, over that at 100 releases", large.megabytes / small.megabytes, 1.6)
-        the_daemon(plane, rounds)
+        measure_daemon(plane, rounds)
 
 
-def the_daemon(plane: ControlPlane, rounds: int) -> None:
+def measure_daemon(plane: ControlPlane, rounds: int) -> None:
     home = plane.create_namespace("helm-guardian")
     print("\nThe daemon, on that fleet")
     scans = daemon.scans(plane, f"cluster:{home}")
@@ -75,7 +75,7 @@ def main() -> int:
     if arguments.only == "daemon":
         with ControlPlane() as plane:
             fleet.load(plane.client, range(1000), 10)
-            the_daemon(plane, arguments.scans)
+            measure_daemon(plane, arguments.scans)
     return 1 if missed else 0
 
 

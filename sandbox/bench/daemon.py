@@ -100,10 +100,10 @@ def churn(plane: ControlPlane, state: str, rounds: int) -> Churn:
 def _delete_and_put_back(client: Client, hook: RecordingReceiver, namespace: str, name: str) -> float:
     obj, began = client.get(path("configmaps", namespace, name)), time.monotonic()
     client.delete(path("configmaps", namespace, name))
-    told = wait_until(lambda: [post for post in hook.posts if post.body["finding"]["release"] == name])
+    posts = wait_until(lambda: [post for post in hook.posts if post.body["finding"]["release"] == name])
     obj["metadata"] = {key: obj["metadata"][key] for key in ("name", "labels", "annotations")}
     client.create(path("configmaps", namespace), obj)
-    return told[0].arrived - began
+    return posts[0].arrived - began
 
 
 def _daemon(plane: ControlPlane, kubeconfig: Path, state: str, hook: str = "") -> Daemon:

@@ -29,7 +29,7 @@ class SoakCluster:
         self._receiver = stack.enter_context(RecordingReceiver())
         self._epoch = time.time() - time.monotonic()
         self._notices: list[ReceivedNotice] = []
-        self._turn, self._holders, self._restarting = threading.Condition(), 0, False
+        self._condition, self._api_users, self._restarting = threading.Condition(), 0, False
         self.restarts = 0
         self.helm_slots = threading.Semaphore(3)  # more at once would be slow enough to pass for stuck
         plane.create_namespace(HOME)
@@ -37,7 +37,7 @@ class SoakCluster:
         self.replicas: dict[Daemon, Proxy] = {}
         for helm in plane.tools.helm.values():
             proxy = stack.enter_context(Proxy(plane))
-            stack.enter_context(proxy.breaking("stall", self._note_write))
+            stack.enter_context(proxy.breaking("stall", self._record_write))
             flags, variables = (f"--state=cluster:{HOME}", "--interval=1m"), {"GUARDIAN_HELM": str(helm)}
             daemon = Daemon(plane.folder, proxy.kubeconfig(), *flags, rules=rules, variables=variables)
             self.replicas[stack.enter_context(daemon)] = proxy
@@ -45,13 +45,13 @@ class SoakCluster:
             daemon.wait_ready()
 
     def notices(self) -> list[ReceivedNotice]:
-        with self._turn:
+        with self._condition:
             self._notices += map(self._read, self._receiver.posts[len(self._notices) :])
             return list(self._notices)
 
-    def leader(self, but: Daemon | None = None) -> Daemon:
+    def leader(self, other_than: Daemon | None = None) -> Daemon:
         def leading() -> Daemon | None:
-            for daemon in self.replicas.keys() - {but}:
+            for daemon in self.replicas.keys() - {other_than}:
                 daemon.process.require_running()
                 with suppress(HTTPError):
                     if daemon.metric("guardian_leader") == 1:
@@ -60,51 +60,51 @@ class SoakCluster:
 
         return wait_until(leading, 90, "a replica to lead")
 
-    def within(self, seconds: float, since: float, condition: Callable[[], object]) -> bool:
+    def holds_within(self, seconds: float, since: float, condition: Callable[[], object]) -> bool:
         """Whether it comes true before that many seconds without a fault have passed."""
 
         def outcome() -> list[bool] | None:
             if condition():
                 return [True]
-            return [False] if self.journal.calm(since, time.time()) > seconds else None
+            return [False] if self.journal.seconds_without_fault(since, time.time()) > seconds else None
 
         return wait_until(outcome, 20 * seconds)[0]
 
     @contextmanager
-    def steady(self) -> Iterator[None]:
+    def api_stays_up(self) -> Iterator[None]:
         """Within the block, the API server is up and is not restarted. Not to be nested."""
-        with self._turn:
-            self._turn.wait_for(lambda: not self._restarting)
-            self._holders += 1
+        with self._condition:
+            self._condition.wait_for(lambda: not self._restarting)
+            self._api_users += 1
         try:
             yield
         finally:
-            with self._turn:
-                self._holders -= 1
-                self._turn.notify_all()
+            with self._condition:
+                self._api_users -= 1
+                self._condition.notify_all()
 
     def read(self, reading: Callable[[], T]) -> T:
         def attempt() -> list[T] | None:
-            with self.steady(), suppress(HTTPError, Refused):  # a pooled connection may be the old server's
+            with self.api_stays_up(), suppress(HTTPError, Refused):  # a pooled connection may be the old server's
                 return [reading()]
             return None
 
         return wait_until(attempt, what="the API server to answer")[0]
 
     @contextmanager
-    def api_to_itself(self) -> Iterator[None]:
-        with self._turn:
+    def api_restart(self) -> Iterator[None]:
+        with self._condition:
             self._restarting = True
-            self._turn.wait_for(lambda: not self._holders)
+            self._condition.wait_for(lambda: not self._api_users)
             self.restarts += 1
         try:
             yield
         finally:
-            with self._turn:
+            with self._condition:
                 self._restarting = False
-                self._turn.notify_all()
+                self._condition.notify_all()
 
-    def _note_write(self, request: Request) -> bool:
+    def _record_write(self, request: Request) -> bool:
         if request.method != "GET" and "dryRun" not in request.query and (lane := _IN_A_LANE.search(request.path)):
             self.journal.writes.append(Write(time.time(), lane[1], f"{request.method} {request.path}"))
         return False

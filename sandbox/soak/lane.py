@@ -21,7 +21,7 @@ _POLICIES: tuple[dict[str, str], ...] = (
 )
 
 
-class Abandoned(Exception):
+class OperationAborted(Exception):
     """The release is in no known state, and the operation has noted why."""
 
 
@@ -68,25 +68,25 @@ class Lane:
         return [verb, self.operation.release, *chart, *arguments, *force]
 
     @contextmanager
-    def at_work(self) -> Iterator[None]:
+    def helm_slot(self) -> Iterator[None]:
         """For work that an API restart waits for."""
-        with self.cluster.helm_slots, self.cluster.steady(), self._timed():
+        with self.cluster.helm_slots, self.cluster.api_stays_up(), self._excused_if_slow():
             yield
 
     def run(self, verb: str, *arguments: str, values: Json | None = None, check: bool = True) -> None:
-        with self.at_work():
+        with self.helm_slot():
             self.helm.run(*self.command(verb, *arguments), values=values, check=check)
 
     def deploy(self, values: Json, verb: str, *arguments: str) -> None:
         self.run(verb, *arguments, values=None if verb == "rollback" else values)
         self.release.deployed[self.cluster.read(self.release.newest)[0]] = values
 
-    def deploy_exposed(self, values: Json, verb: str, *arguments: str) -> None:
+    def deploy_interruptibly(self, values: Json, verb: str, *arguments: str) -> None:
         """An API restart does not wait for this. If it breaks the command before that has written a record, the
         command is run again; a record that it leaves pending or failed is an incident like any other."""
         release = self.release
-        with self.cluster.helm_slots, self._timed():
-            with self.cluster.steady():
+        with self.cluster.helm_slots, self._excused_if_slow():
+            with self.cluster.api_stays_up():
                 restarts = self.cluster.restarts
             given = None if verb == "rollback" else values
             output = self.helm.run(*self.command(verb, *arguments), values=given, check=False)
@@ -99,17 +99,17 @@ class Lane:
             self.deploy(values, verb, *arguments)
         else:
             self.operation.kind = "broken by the API"
-            self.stuck("ReleaseFailed" if status == "failed" else "ReleasePending")
+            self.recover_from("ReleaseFailed" if status == "failed" else "ReleasePending")
 
-    def stuck(self, check: str) -> None:
+    def recover_from(self, check: str) -> None:
         """Sees a pending or failed revision through to a deployed one."""
         release, operation = self.release, self.operation
         if self.policy.get(check) == "rollback":
             # It unlocks first, and its own Helm can meet a fault.
             operation.tolerated |= {"ReleasePending", "ReleaseFailed"}
-        self.reported(check)
+        self.expect_incident(check)
         if operation.repair:
-            self.repaired()
+            self.expect_repair()
         if operation.repair == "rollback":
             if (revision := self.cluster.read(release.newest)[0]) > release.revision:
                 release.deployed[revision] = release.values
@@ -117,22 +117,24 @@ class Lane:
         if operation.repair == "unlock":
             if (status := self.cluster.read(release.newest)[1]) != "failed":
                 operation.damage.append(f"it is {status} after an unlock")
-            self.reported("ReleaseFailed")
+            self.expect_incident("ReleaseFailed")
         self.deploy(release.values, "rollback", str(release.revision))
 
-    def reported(self, check: str, obj: str = "") -> None:
+    def expect_incident(self, check: str, obj: str = "") -> None:
         """Notes an incident, and leaves it in place until the receiver has heard of it."""
         operation = self.operation
         incident = Incident(check, time.time() + PENDING_FOR * (check == "ReleasePending"), obj)
         operation.incidents.append(incident)
         operation.repair = operation.repair or self.policy.get(check, "")
-        self.expect(check, lambda: operation.told(self.cluster.notices(), "firing", incident), since=incident.due)
+        self.expect(
+            check, lambda: operation.first_notice(self.cluster.notices(), "firing", incident), since=incident.due
+        )
 
-    def repaired(self) -> None:
+    def expect_repair(self) -> None:
         """A repair that a fault cut off is told as failed, and may have done its work all the same."""
         operation, wanted = self.operation, "failed" if self.operation.repair == "unlock" else "deployed"
 
-        def over() -> bool:
+        def finished() -> bool:
             notices = self.cluster.notices()
             fresh = (n for n in notices if operation.concerns(n) and n.made >= int(operation.began))
             outcomes = {n.result: n.arrived for n in fresh if n.action == operation.repair}
@@ -140,14 +142,14 @@ class Lane:
                 return "done" in outcomes
             journal = self.cluster.journal
             wrote = max((write.time for write in journal.writes if write.namespace == self.namespace), default=0)
-            if wrote > outcomes["failed"] and journal.calm(wrote, time.time()) < NOTICE_WITHIN:
+            if wrote > outcomes["failed"] and journal.seconds_without_fault(wrote, time.time()) < NOTICE_WITHIN:
                 return False  # another try, whose outcome is still to come
-            resolved = operation.told(notices, "resolved", operation.incidents[0])
+            resolved = operation.first_notice(notices, "resolved", operation.incidents[0])
             return bool(resolved) and self.cluster.read(self.release.newest)[1] == wanted
 
-        self.expect(f"the {operation.repair}", over, REPAIR_WITHIN)
+        self.expect(f"the {operation.repair}", finished, REPAIR_WITHIN)
 
-    def resolved(self) -> None:
+    def expect_resolved(self) -> None:
         """Or the next incident of the kind would be the same finding still, and rightly not be told."""
 
         def quiet() -> bool:
@@ -156,14 +158,14 @@ class Lane:
 
         self.expect("the findings to resolve", quiet)
 
-    def known(self) -> None:
+    def wait_for_backup(self) -> None:
         """No one can report the loss of what they never saw, or restore a revision that they have no copy of."""
         self.expect("a backup", lambda: self.cluster.read(self.release.is_backed_up))
 
     def inspect(self) -> None:
-        self.operation.damage += self.cluster.read(self.release.flaws)
+        self.operation.damage += self.cluster.read(self.release.differences)
         if self.operation.damage:
-            raise Abandoned
+            raise OperationAborted
 
     def leave_gone(self) -> None:
         self.gone.append((self.release, self.operation))
@@ -172,12 +174,12 @@ class Lane:
     def expect(
         self, what: str, condition: Callable[[], object], seconds: float = NOTICE_WITHIN, since: float = 0
     ) -> None:
-        if not self.cluster.within(seconds, since or time.time(), condition):
-            self.operation.unmet.append(f"waited in vain for {what}")
-            raise Abandoned
+        if not self.cluster.holds_within(seconds, since or time.time(), condition):
+            self.operation.timeouts.append(f"waited in vain for {what}")
+            raise OperationAborted
 
     @contextmanager
-    def _timed(self) -> Iterator[None]:
+    def _excused_if_slow(self) -> Iterator[None]:
         began = time.time()
         yield
         if time.time() - began > PENDING_FOR - 1:  # a slow Helm looks exactly like a dead one

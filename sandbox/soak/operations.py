@@ -8,7 +8,7 @@ from collections.abc import Callable
 from sandbox.client import path
 from sandbox.helm import private_environment
 from sandbox.soak.cluster import HOME
-from sandbox.soak.lane import Abandoned, Lane
+from sandbox.soak.lane import Lane, OperationAborted
 from sandbox.soak.oracle import REPAIR_WITHIN, Operation
 from sandbox.soak.release import KINDS, Release
 from sandbox.waiting import wait_until
@@ -20,7 +20,7 @@ def install(lane: Lane) -> None:
 
 
 def upgrade(lane: Lane) -> None:
-    lane.deploy_exposed(lane.new_values(extraConfigMap=True), "upgrade")
+    lane.deploy_interruptibly(lane.new_values(extraConfigMap=True), "upgrade")
 
 
 def drop_resource(lane: Lane) -> None:
@@ -37,7 +37,7 @@ def rollback(lane: Lane) -> None:
 
 
 def prune(lane: Lane) -> None:
-    lane.deploy_exposed(lane.new_values(), "upgrade", "--history-max=2")
+    lane.deploy_interruptibly(lane.new_values(), "upgrade", "--history-max=2")
 
 
 def hooks(lane: Lane) -> None:
@@ -63,7 +63,7 @@ def allowed_uninstall(lane: Lane) -> None:
         f"--namespace={lane.namespace}",
         f"--state=cluster:{HOME}",
     )
-    with lane.at_work():
+    with lane.helm_slot():
         environment = private_environment(lane.cluster.plane)
         subprocess.run([sys.executable, "-m", "guardian", *silence], env=environment, check=True, capture_output=True)
     lane.run("uninstall")
@@ -71,15 +71,15 @@ def allowed_uninstall(lane: Lane) -> None:
 
 
 def uninstall(lane: Lane) -> None:
-    lane.known()
+    lane.wait_for_backup()
     lane.run("uninstall", *lane.random.choice(([], [], ["--keep-history"] if lane.policy else [])))
     _vanished(lane)
 
 
 def delete_namespace(lane: Lane) -> None:
-    lane.known()
+    lane.wait_for_backup()
     namespace = path("namespaces", name=lane.namespace)
-    with lane.cluster.steady():
+    with lane.cluster.api_stays_up():
         lane.client.delete(namespace)
     _vanished(lane)
     if not lane.policy:
@@ -92,33 +92,33 @@ def delete_namespace(lane: Lane) -> None:
 
 
 def _vanished(lane: Lane) -> None:
-    lane.reported("ReleaseVanished")
+    lane.expect_incident("ReleaseVanished")
     if lane.operation.repair:
-        lane.repaired()
+        lane.expect_repair()
     else:
         lane.leave_gone()
 
 
 def delete_object(lane: Lane) -> None:
     kind = lane.random.choice(KINDS)
-    with lane.cluster.steady():
+    with lane.cluster.api_stays_up():
         lane.client.delete(lane.release.path(kind))
-    lane.reported("ObjectMissing", f"{kind}/{lane.release.name}")
+    lane.expect_incident("ObjectMissing", f"{kind}/{lane.release.name}")
     if lane.operation.repair:
-        lane.repaired()
+        lane.expect_repair()
     else:
         lane.deploy(lane.new_values(), "upgrade")
 
 
 def delete_records(lane: Lane) -> None:
     release = lane.release
-    lane.known()
-    with lane.cluster.steady():
+    lane.wait_for_backup()
+    with lane.cluster.api_stays_up():
         for revision in release.statuses():
             lane.client.delete(lane.helm.record_path(release.name, revision))
-    lane.reported("ReleaseOrphaned")
+    lane.expect_incident("ReleaseOrphaned")
     if lane.operation.repair:
-        lane.repaired()
+        lane.expect_repair()
     else:
         values, release.deployed = release.values, {}
         lane.deploy(values, "install")
@@ -126,19 +126,19 @@ def delete_records(lane: Lane) -> None:
 
 def killed_upgrade(lane: Lane) -> None:
     values, deployment = lane.new_values(holdPods=True), lane.release.path("Deployment")
-    with lane.at_work(), lane.helm.start(*lane.command("upgrade", "--wait"), values=values) as process:
+    with lane.helm_slot(), lane.helm.start(*lane.command("upgrade", "--wait"), values=values) as process:
 
         def applied() -> bool:
             process.require_running()
             return "sandbox/hold" in lane.client.get(deployment)["spec"]["template"]["metadata"]["labels"]
 
         wait_until(applied, what="the upgrade to apply its objects")
-    lane.stuck("ReleasePending")
+    lane.recover_from("ReleasePending")
 
 
 def failed_upgrade(lane: Lane) -> None:
     lane.run("upgrade", values=lane.new_values(replicas=-1), check=False)
-    lane.stuck("ReleaseFailed")
+    lane.recover_from("ReleaseFailed")
 
 
 _HARMLESS = {upgrade: 14, drop_resource: 7, rollback: 10, prune: 9, hooks: 7, failed_atomic_install: 5, scale: 9}
@@ -159,8 +159,8 @@ def perform_one(lane: Lane) -> bool:
         act(lane)
         if lane.installed:
             lane.inspect()
-            lane.resolved()
-    except Abandoned:
+            lane.expect_resolved()
+    except OperationAborted:
         return False
     if lane.installed or not operation.incidents:
         operation.ended = time.time()
@@ -169,6 +169,6 @@ def perform_one(lane: Lane) -> bool:
 
 def inspect_at_the_end(lane: Lane) -> None:
     for release, operation in lane.gone:
-        operation.damage += lane.cluster.read(release.remains)
+        operation.damage += lane.cluster.read(release.leftovers)
     if lane.installed and lane.operation.ended < time.time():
-        lane.operation.damage += lane.cluster.read(lane.release.flaws)
+        lane.operation.damage += lane.cluster.read(lane.release.differences)

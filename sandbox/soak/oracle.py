@@ -59,13 +59,13 @@ class Operation(Span):
     incidents: list[Incident] = field(default_factory=list)
     tolerated: set[str] = field(default_factory=set)  # checks that are true for a moment, and may go unseen
     repair: str = ""  # the action that a rule calls for
-    unmet: list[str] = field(default_factory=list)  # what it waited for in vain
+    timeouts: list[str] = field(default_factory=list)  # what it waited for in vain
     damage: list[str] = field(default_factory=list)  # how the release differed from what it should be
 
     def concerns(self, notice: ReceivedNotice) -> bool:
         return (notice.namespace, notice.release) == (self.namespace, self.release) and self.covers(notice.arrived)
 
-    def told(self, notices: Sequence[ReceivedNotice], status: str, incident: Incident) -> ReceivedNotice | None:
+    def first_notice(self, notices: Sequence[ReceivedNotice], status: str, incident: Incident) -> ReceivedNotice | None:
         """A repeat of an earlier operation's notice does not count."""
         wanted = status, incident.check, incident.object
         fresh = (n for n in notices if self.concerns(n) and n.made >= math.floor(self.began))
@@ -82,7 +82,7 @@ class Journal:
     faults: list[Span] = field(default_factory=list)
     writes: list[Write] = field(default_factory=list)
 
-    def calm(self, start: float, end: float) -> float:
+    def seconds_without_fault(self, start: float, end: float) -> float:
         """How much of that time had no fault. Faults never overlap."""
         return max(end - start, 0) - sum(max(min(f.ended, end) - max(f.began, start), 0) for f in self.faults)
 
@@ -106,9 +106,9 @@ class SoakResult:
 
 
 def judge(journal: Journal, notices: Sequence[ReceivedNotice]) -> SoakResult:
-    news = _without_repeats(notices)
+    distinct = _without_repeats(notices)
     return SoakResult(
-        list(_missed(journal, notices)), list(_false_alarms(journal, news)), list(_wrong_repairs(journal, news))
+        list(_missed(journal, notices)), list(_false_alarms(journal, distinct)), list(_wrong_repairs(journal, distinct))
     )
 
 
@@ -122,18 +122,20 @@ def _without_repeats(notices: Sequence[ReceivedNotice]) -> list[ReceivedNotice]:
 
 def _missed(journal: Journal, notices: Sequence[ReceivedNotice]) -> Iterator[SoakError]:
     for operation in journal.operations:
-        untold = [
+        problems = [
             f"no {incident.check} {incident.object} in time"
             for incident in operation.incidents
-            if not (notice := operation.told(notices, "firing", incident))
-            or journal.calm(incident.due, notice.arrived) > NOTICE_WITHIN
+            if not (notice := operation.first_notice(notices, "firing", incident))
+            or journal.seconds_without_fault(incident.due, notice.arrived) > NOTICE_WITHIN
         ]
-        if operation.ended == math.inf and not operation.unmet:  # the release was left gone
+        if operation.ended == math.inf and not operation.timeouts:  # the release was left gone
             resolved = (
-                i for i in operation.incidents if not operation.repair and operation.told(notices, "resolved", i)
+                i
+                for i in operation.incidents
+                if not operation.repair and operation.first_notice(notices, "resolved", i)
             )
-            untold += [f"{incident.check} was called resolved" for incident in resolved]
-        for text in untold or operation.unmet:
+            problems += [f"{incident.check} was called resolved" for incident in resolved]
+        for text in problems or operation.timeouts:
             yield SoakError(operation.began, operation, text)
 
 

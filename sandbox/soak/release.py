@@ -37,19 +37,19 @@ class Release:
     def newest(self) -> tuple[int, str]:
         return max(self.statuses().items(), default=(0, "absent"))
 
-    def flaws(self) -> list[str]:
+    def differences(self) -> list[str]:
         """Empty if it is whole at the last revision that succeeded."""
         live = {kind: self._client.find(self.path(kind)) for kind in KINDS}
-        flaws = [f"its {kind} is missing" for kind, obj in live.items() if not obj]
+        differences = [f"its {kind} is missing" for kind, obj in live.items() if not obj]
         if (newest := self.newest()) != (self.revision, "deployed"):
-            flaws.append(f"its newest record is {newest}, and revision {self.revision} should be deployed")
+            differences.append(f"its newest record is {newest}, and revision {self.revision} should be deployed")
         if (secret := live["Secret"]) and (mark := _decoded(secret, "PASSWORD")) != self.values["password"]:
-            flaws.append(f"its Secret is that of {mark}, not of {self.values['password']}")
+            differences.append(f"its Secret is that of {mark}, not of {self.values['password']}")
         if bool(self._client.find(self.path("ConfigMap", "-extra"))) != self.values["extraConfigMap"]:
-            flaws.append("its optional ConfigMap is not as its values say")
-        return flaws
+            differences.append("its optional ConfigMap is not as its values say")
+        return differences
 
-    def remains(self) -> list[str]:
+    def leftovers(self) -> list[str]:
         found = [kind for kind in KINDS if self._client.find(self.path(kind))] + ["record"] * bool(self.statuses())
         return [f"it was removed, and has a {kind}" for kind in found]
 

@@ -22,15 +22,15 @@ from sandbox.waiting import wait_until
 
 
 def soak(
-    operations: int, seed: int, width: int, keep: Path | None = None, done: threading.Event | None = None
+    operations: int, seed: int, lane_count: int, keep: Path | None = None, done: threading.Event | None = None
 ) -> tuple[Journal, list[ReceivedNotice]]:
     """The seed fixes each lane's choices and the faults, but not how they interleave. Set `done` to end early."""
     done = done or threading.Event()
     with ControlPlane() as plane, Kubelet(plane.client), ExitStack() as stack:
-        cluster = SoakCluster(plane, rules(width), stack)
+        cluster = SoakCluster(plane, rules(lane_count), stack)
         if keep:
             stack.callback(_keep, cluster, keep)
-        lanes = [Lane(cluster, number, Random(f"{seed} lane {number}")) for number in range(width)]
+        lanes = [Lane(cluster, number, Random(f"{seed} lane {number}")) for number in range(lane_count)]
         numbers = count(1)
 
         def drive(lane: Lane) -> None:
@@ -45,21 +45,21 @@ def soak(
                 raise
             done.set()
 
-        with ThreadPoolExecutor(width + 1) as pool:
-            trouble = pool.submit(faults.inflict, cluster, Random(f"{seed} faults"), done)
-            trouble.add_done_callback(lambda _: done.set())
+        with ThreadPoolExecutor(lane_count + 1) as pool:
+            injector = pool.submit(faults.inject, cluster, Random(f"{seed} faults"), done)
+            injector.add_done_callback(lambda _: done.set())
             try:
                 list(pool.map(drive, lanes))
             finally:
                 done.set()
-            trouble.result()
-        _hear_it_out(cluster)
+            injector.result()
+        _run_last_scan(cluster)
         for lane in lanes:
             inspect_at_the_end(lane)
         return cluster.journal, cluster.notices()
 
 
-def _hear_it_out(cluster: SoakCluster) -> None:
+def _run_last_scan(cluster: SoakCluster) -> None:
     """A last full scan, so that a false alarm over the last operations is heard too."""
     leader = cluster.leader()
     scans = leader.metric("guardian_scans_total", result="complete")

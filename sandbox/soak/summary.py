@@ -29,7 +29,7 @@ def summary(journal: Journal, notices: Sequence[ReceivedNotice], verdict: SoakRe
         max(notice.arrived - incident.due, 0)
         for operation in journal.operations
         for incident in operation.incidents
-        if (notice := operation.told(notices, "firing", incident))
+        if (notice := operation.first_notice(notices, "firing", incident))
     ]
     if delays:
         yield f"{len(delays)} incidents told after {median(delays):.1f}s (median), {max(delays):.1f}s (longest)"

@@ -7,7 +7,7 @@ from sandbox.soak.summary import summary
 
 
 def test_a_short_soak_finds_no_mistake():
-    journal, notices = soak(operations=50, seed=1, width=6)
+    journal, notices = soak(operations=50, seed=1, lane_count=6)
     verdict = judge(journal, notices)
     print(*summary(journal, notices, verdict), sep="\n")
 
@@ -28,16 +28,16 @@ def test_a_release_at_the_wrong_revision_or_with_a_part_missing_is_not_whole(any
     any_helm.install("web", values=first)
     any_helm.upgrade("web", values=second)
     release.deployed = {1: first, 2: second}
-    assert release.flaws() == []
+    assert release.differences() == []
 
     any_helm.run("rollback", "web", "1")
     client.delete(release.path("Service"))
-    assert release.flaws() == [
+    assert release.differences() == [
         "its Service is missing",
         "its newest record is (3, 'deployed'), and revision 2 should be deployed",
         "its Secret is that of one, not of two",
         "its optional ConfigMap is not as its values say",
     ]
-    assert release.remains()
+    assert release.leftovers()
     any_helm.uninstall("web")
-    assert release.remains() == []
+    assert release.leftovers() == []
