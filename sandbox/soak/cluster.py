@@ -50,15 +50,14 @@ class SoakCluster:
             return list(self._notices)
 
     def leader(self, other_than: Daemon | None = None) -> Daemon:
-        def leading() -> Daemon | None:
-            for daemon in self.replicas.keys() - {other_than}:
-                daemon.process.require_running()
-                with suppress(HTTPError):
-                    if daemon.metric("guardian_leader") == 1:
-                        return daemon
-            return None
+        """Waits until exactly one replica says that it leads. A paused replica cannot answer, and is not asked."""
 
-        return wait_until(leading, 90, "a replica to lead")
+        def only_leader() -> Daemon | None:
+            asked = [daemon for daemon in self.replicas if daemon is not other_than and not daemon.process.is_paused]
+            leaders = list(filter(_is_leading, asked))
+            return leaders[0] if len(leaders) == 1 else None
+
+        return wait_until(only_leader, 90, "exactly one replica to lead")
 
     def holds_within(self, seconds: float, since: float, condition: Callable[[], object]) -> bool:
         """Whether it comes true before that many seconds without a fault have passed."""
@@ -124,3 +123,10 @@ class SoakCluster:
             repair.get("result", ""),
             body,
         )
+
+
+def _is_leading(daemon: Daemon) -> bool:
+    daemon.process.require_running()
+    with suppress(HTTPError):
+        return daemon.metric("guardian_leader") == 1
+    return False

@@ -12,8 +12,10 @@ from sandbox.soak.cluster import SoakCluster
 from sandbox.soak.oracle import NOTICE_WITHIN, REPAIR_WITHIN, Incident, Operation
 from sandbox.soak.release import Release
 
-PENDING_FOR = 10
-_ABSENCES = dict.fromkeys(("ReleaseVanished", "ReleaseOrphaned", "ObjectMissing"), "restore")
+STUCK_AFTER = 10  # seconds; the `for` of ReleasePending and ReleaseUninstalling
+HELD_PRE_DELETE = {"pre-delete": "hold"}
+_STUCK_CHECKS = "ReleasePending", "ReleaseUninstalling"
+_ABSENCES = dict.fromkeys(("ReleaseVanished", "ReleaseOrphaned", "ReleaseUninstalling", "ObjectMissing"), "restore")
 _POLICIES: tuple[dict[str, str], ...] = (
     {},
     _ABSENCES | {"ReleasePending": "unlock"},
@@ -38,7 +40,7 @@ def rules(lanes: int) -> Json:
     return {
         "backup": [{"namespace": "soak-*"}],
         "repairs": {"mode": "enforce", "perRelease": "999/1h", "total": "999/1h", "haltAbove": 999},
-        "rules": [{"check": "ReleasePending", "for": f"{PENDING_FOR}s"}, *repairing],
+        "rules": [{"check": _STUCK_CHECKS, "for": f"{STUCK_AFTER}s"}, *repairing],
     }
 
 
@@ -68,14 +70,20 @@ class Lane:
         return [verb, self.operation.release, *chart, *arguments, *force]
 
     @contextmanager
-    def helm_slot(self) -> Iterator[None]:
+    def helm_slot(self, *, uninstalls: bool = False) -> Iterator[None]:
         """For work that an API restart waits for."""
-        with self.cluster.helm_slots, self.cluster.api_stays_up(), self._excused_if_slow():
+        with self.cluster.helm_slots, self.cluster.api_stays_up(), self._excused_if_slow(uninstalls=uninstalls):
             yield
 
     def run(self, verb: str, *arguments: str, values: Json | None = None, check: bool = True) -> None:
-        with self.helm_slot():
+        # An atomic install that fails uninstalls itself.
+        with self.helm_slot(uninstalls=verb == "uninstall" or self.helm.atomic in arguments):
             self.helm.run(*self.command(verb, *arguments), values=values, check=check)
+
+    def uninstall(self, *flags: str) -> None:
+        """Runs an uninstall to its end. A revision from a stuck uninstall has a hook that never ends, so skip that."""
+        held = self.release.values.get("hooks") == HELD_PRE_DELETE
+        self.run("uninstall", *flags, *(["--no-hooks"] if held else []))
 
     def deploy(self, values: Json, verb: str, *arguments: str) -> None:
         self.run(verb, *arguments, values=None if verb == "rollback" else values)
@@ -123,7 +131,7 @@ class Lane:
     def expect_incident(self, check: str, obj: str = "") -> None:
         """Notes an incident, and leaves it in place until the receiver has heard of it."""
         operation = self.operation
-        incident = Incident(check, time.time() + PENDING_FOR * (check == "ReleasePending"), obj)
+        incident = Incident(check, time.time() + STUCK_AFTER * (check in _STUCK_CHECKS), obj)
         operation.incidents.append(incident)
         operation.repair = operation.repair or self.policy.get(check, "")
         self.expect(
@@ -179,8 +187,8 @@ class Lane:
             raise OperationAborted
 
     @contextmanager
-    def _excused_if_slow(self) -> Iterator[None]:
+    def _excused_if_slow(self, *, uninstalls: bool = False) -> Iterator[None]:
         began = time.time()
         yield
-        if time.time() - began > PENDING_FOR - 1:  # a slow Helm looks exactly like a dead one
-            self.operation.tolerated.add("ReleasePending")
+        if time.time() - began > STUCK_AFTER - 1:  # A slow Helm looks exactly like a dead one.
+            self.operation.tolerated.update(_STUCK_CHECKS if uninstalls else ["ReleasePending"])

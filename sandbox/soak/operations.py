@@ -8,7 +8,7 @@ from collections.abc import Callable
 from sandbox.client import path
 from sandbox.helm import private_environment
 from sandbox.soak.cluster import HOME
-from sandbox.soak.lane import Lane, OperationAborted
+from sandbox.soak.lane import HELD_PRE_DELETE, Lane, OperationAborted
 from sandbox.soak.oracle import REPAIR_WITHIN, Operation
 from sandbox.soak.release import KINDS, Release
 from sandbox.waiting import wait_until
@@ -66,13 +66,13 @@ def allowed_uninstall(lane: Lane) -> None:
     with lane.helm_slot():
         environment = private_environment(lane.cluster.plane)
         subprocess.run([sys.executable, "-m", "guardian", *silence], env=environment, check=True, capture_output=True)
-    lane.run("uninstall")
+    lane.uninstall()
     lane.leave_gone()
 
 
 def uninstall(lane: Lane) -> None:
     lane.wait_for_backup()
-    lane.run("uninstall", *lane.random.choice(([], [], ["--keep-history"] if lane.policy else [])))
+    lane.uninstall(*lane.random.choice(([], [], ["--keep-history"] if lane.policy else [])))
     _vanished(lane)
 
 
@@ -136,13 +136,47 @@ def killed_upgrade(lane: Lane) -> None:
     lane.recover_from("ReleasePending")
 
 
+def killed_uninstall(lane: Lane) -> None:
+    """Kills Helm while its pre-delete hook runs. A rule then restores the release, or a person decides."""
+    release, cluster = lane.release, lane.cluster
+    hook = release.path("Pod", "-pre-delete")
+    lane.deploy(lane.new_values(hooks=HELD_PRE_DELETE), "upgrade")
+    lane.wait_for_backup()
+    with lane.helm_slot(uninstalls=True), lane.helm.start(*lane.command("uninstall")) as process:
+
+        def hook_runs() -> bool:
+            process.require_running()
+            return lane.client.find(hook) is not None
+
+        wait_until(hook_runs, what="the uninstall to start its hook")
+    lane.expect_incident("ReleaseUninstalling")
+    if (status := cluster.read(release.newest)[1]) != "uninstalling":
+        lane.operation.damage.append(f"it became {status} while its hook was still running")
+    cluster.read(lambda: lane.client.find(hook) and lane.client.delete(hook))
+    finish = lane.random.random() < 0.5
+    if lane.operation.repair:
+        lane.expect_repair()
+    elif finish:
+        lane.uninstall()
+        _vanished(lane)
+    else:
+        lane.deploy(release.values, "rollback", str(release.revision))
+
+
 def failed_upgrade(lane: Lane) -> None:
     lane.run("upgrade", values=lane.new_values(replicas=-1), check=False)
     lane.recover_from("ReleaseFailed")
 
 
 _HARMLESS = {upgrade: 14, drop_resource: 7, rollback: 10, prune: 9, hooks: 7, failed_atomic_install: 5, scale: 9}
-_HARMFUL = {uninstall: 6, delete_object: 9, delete_records: 5, killed_upgrade: 5, failed_upgrade: 6}
+_HARMFUL = {
+    uninstall: 6,
+    delete_object: 9,
+    delete_records: 5,
+    killed_upgrade: 5,
+    killed_uninstall: 4,
+    failed_upgrade: 6,
+}
 _WEIGHTS: dict[Callable[[Lane], None], int] = {**_HARMLESS, allowed_uninstall: 4, **_HARMFUL, delete_namespace: 3}
 
 

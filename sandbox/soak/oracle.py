@@ -129,12 +129,12 @@ def _missed(journal: Journal, notices: Sequence[ReceivedNotice]) -> Iterator[Soa
             or journal.seconds_without_fault(incident.due, notice.arrived) > NOTICE_WITHIN
         ]
         if operation.ended == math.inf and not operation.timeouts:  # the release was left gone
-            resolved = (
-                i
-                for i in operation.incidents
-                if not operation.repair and operation.first_notice(notices, "resolved", i)
-            )
-            problems += [f"{incident.check} was called resolved" for incident in resolved]
+            # Only the last incident lasts: a stuck uninstall that is finished becomes a vanished release.
+            problems += [
+                f"{incident.check} was called resolved"
+                for incident in operation.incidents[-1:]
+                if not operation.repair and operation.first_notice(notices, "resolved", incident)
+            ]
         for text in problems or operation.timeouts:
             yield SoakError(operation.began, operation, text)
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from statistics import median
 
+from sandbox.soak.faults import KINDS
 from sandbox.soak.oracle import Journal, ReceivedNotice, SoakError, SoakResult, Span
 
 _HEADINGS = "missed", "false alarms", "wrong repairs"
@@ -25,6 +26,8 @@ def summary(journal: Journal, notices: Sequence[ReceivedNotice], verdict: SoakRe
 
     yield from table("operation", journal.operations, lambda m: m.operation.kind if m.operation else "none")
     yield from table("latest fault", journal.faults, last_fault)
+    if unused := sorted(set(KINDS) - {fault.kind for fault in journal.faults}):
+        yield f"the run ended before these faults had a turn: {', '.join(unused)}"
     delays = [
         max(notice.arrived - incident.due, 0)
         for operation in journal.operations
@@ -42,4 +45,4 @@ def summary(journal: Journal, notices: Sequence[ReceivedNotice], verdict: SoakRe
 
 
 def _row(name: str, *cells: object) -> str:
-    return f"{name:24}" + "".join(f"{cell!s:>15}" for cell in cells)
+    return f"{name:26}" + "".join(f"{cell!s:>15}" for cell in cells)

@@ -79,3 +79,20 @@ def test_calling_a_release_that_is_still_gone_resolved_is_a_miss():
 def test_a_rollback_that_is_done_twice_is_wrong():
     once = replace(RESTORED, action="rollback")
     assert judge(journal(repair="rollback"), [FIRING, once, replace(once, made=110)]).counts == (0, 0, 1)
+
+
+def test_a_stuck_uninstall_that_is_finished_may_resolve_but_the_vanished_release_may_not():
+    incidents = [Incident("ReleaseUninstalling", 100), Incident("ReleaseVanished", 110)]
+    finished = Journal([Operation("killed uninstall", 90, namespace="soak-1", release="web", incidents=incidents)])
+    stuck = replace(FIRING, check="ReleaseUninstalling", object="")
+    vanished = replace(stuck, check="ReleaseVanished", arrived=111, made=111)
+    notices = [stuck, replace(stuck, status="resolved", arrived=111, made=111), vanished]
+    assert judge(finished, notices).counts == (0, 0, 0)
+    assert judge(finished, [*notices, replace(vanished, status="resolved", arrived=120)]).counts == (1, 0, 0)
+
+
+def test_the_summary_names_the_faults_that_had_no_turn():
+    short = journal(faults=[Span("store write lost", 90, 97)])
+    [line] = (line for line in summary(short, [], judge(short, [])) if "had a turn" in line)
+    assert "store write refused" in line
+    assert "store write lost" not in line
