@@ -1,10 +1,13 @@
-"""Prints each figure beside its target. It takes about ten minutes and 10 GB."""
+"""Prints each figure beside its target. A whole run takes about twenty minutes and 10 GB."""
 
 import argparse
+import statistics
 import sys
+from contextlib import ExitStack
 
-from sandbox.bench import admission, check, daemon, fleet
+from sandbox.bench import admission, check, daemon, fleet, usage, wide, wide_fleet
 from sandbox.control_plane import ControlPlane
+from sandbox.receiver import RecordingReceiver
 
 missed: list[str] = []
 
@@ -12,8 +15,9 @@ missed: list[str] = []
 def row(what: str, value: float, target: float, detail: str = "") -> None:
     if value > target:
         missed.append(what)
+    figure = f"{value:.3g}" if value < 1000 else f"{value:.0f}"
     print(
-        f"{what:<44} {value:>8.3g}  target {target:<6g} {'met' if value <= target else 'MISSED':<7}{detail}", flush=True
+        f"{what:<52} {figure:>8}  target {target:<6g} {'met' if value <= target else 'MISSED':<7}{detail}", flush=True
     )
 
 
@@ -61,13 +65,57 @@ def measure_daemon(plane: ControlPlane, rounds: int) -> None:
         print(f"a deletion, {name}: {latency}", flush=True)
 
 
+def measure_wide_fleet(releases: int) -> None:
+    with ControlPlane(controllers=False) as plane:
+        wide_fleet.load(plane, releases)
+        ours, helm, kubectl = check.compare_on_wide_fleet(plane, releases)
+        print(f"\n{releases:,} small releases")
+        print(f"  guardian check: {ours}\n  helm list:      {helm}\n  kubectl get:    {kubectl}")
+        detail = f"{ours.cpu / helm.cpu:.2f} times Helm's alone"
+        row("CPU, as a share of Helm's plus kubectl's", ours.cpu / (helm.cpu + kubectl.cpu), 1.0, detail)
+        measure_wide_daemon(plane, releases, check_cpu=ours.cpu)
+
+
+def measure_wide_daemon(plane: ControlPlane, releases: int, check_cpu: float) -> None:
+    print("\nThe daemon, on that fleet", flush=True)
+    state = f"cluster:{plane.create_namespace(wide.HOME)}"
+    with RecordingReceiver() as receiver, ExitStack() as cleanup:
+        guardian = daemon.new_daemon(plane, plane.kubeconfig(), state, rules=daemon.notifying(receiver))
+        cleanup.push(guardian)  # `first_start` starts it.
+        start = wide.first_start(plane, guardian, receiver, releases)
+        row("first start: CPU, as a multiple of check's", start.cpu / check_cpu, 2.5, f"{start.cpu:.2f} s")
+        for what, alert in (("broken before", start.broken_before), ("deleted meanwhile", start.deleted_meanwhile)):
+            row(f"{what}: documents at its alert", alert.documents, releases - 1, f"after {alert.seconds:.1f} s")
+        quiet = wide.quiet_scan_cpu(guardian)
+        row("quiet scan: CPU, as a share of check's", quiet / check_cpu, 0.15, f"{quiet:.2f} s")
+        watched = wide.api_cpu_with_daemon(plane, guardian, receiver, releases)
+        delays = wide.alert_delays(plane, receiver, releases)
+        row("status writes: deletion to webhook, median (s)", statistics.median(delays), 1)
+        p95 = statistics.quantiles(delays, n=20, method="inclusive")[-1]
+        row("status writes: deletion to webhook, p95 (s)", p95, 2, f"{len(delays)} deletions")
+        peak = usage.memory(guardian.process.pid, "VmHWM")
+        guardian.terminate()  # The next daemon can then take the Lease at once.
+    alone = wide.api_cpu_under_writes(plane, releases)
+    detail = f"{watched:.2f} s and {alone:.2f} s, in {wide.WRITE_SECONDS} s"
+    row("status writes: API server's CPU, over no daemon", watched / alone, 2.5, detail)
+    spent, spent_peak = wide.spent_budget_scan(plane, releases)
+    row("spent backup budget: CPU, over a quiet scan's", spent / quiet, 2, f"{spent:.2f} s")
+    detail = f"{peak / 2**20:.0f} without backups, {spent_peak / 2**20:.0f} with"
+    row("peak memory (MiB)", max(peak, spent_peak) / 2**20, 250, detail)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="sandbox.bench", description=__doc__)
     parser.add_argument(
-        "--only", choices=["shallow", "deep", "daemon"], help="one revision a release; ten; or just the daemon"
+        "--only",
+        choices=["shallow", "deep", "daemon", "wide"],
+        help="1,000 releases of one revision; of ten revisions; only the daemon on those; or many small releases",
     )
+    parser.add_argument("--releases", type=int, default=10_000, help="the size of the wide fleet")
     parser.add_argument("--scans", type=int, default=100, help="rounds of churn, from 2 to 900")
     arguments = parser.parse_args()
+    if arguments.releases not in range(100, 100_001, wide_fleet.PER_NAMESPACE):
+        parser.error(f"--releases must be a multiple of {wide_fleet.PER_NAMESPACE}, from 100 to 100000")
     if arguments.only in (None, "shallow"):
         shallow()
     if arguments.only in (None, "deep"):
@@ -76,6 +124,8 @@ def main() -> int:
         with ControlPlane() as plane:
             fleet.load(plane.client, range(1000), 10)
             measure_daemon(plane, arguments.scans)
+    if arguments.only in (None, "wide"):
+        measure_wide_fleet(arguments.releases)
     return 1 if missed else 0
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from sandbox.bench import wide_fleet
 from sandbox.control_plane import ControlPlane
 from sandbox.helm import private_environment
 from sandbox.proxy import Proxy
@@ -34,20 +35,38 @@ class Cost(NamedTuple):
 
 
 def compare(plane: ControlPlane, releases: int) -> tuple[Cost, Cost]:
-    """The guardian's and Helm's medians. Each run must have seen the whole fleet."""
-    helm = [str(plane.tools.helm[3]), "list", "-A", "-a", "--max", "0"]
-    ours, theirs = [], []
-    for _ in range(RUNS):
-        cost, output = _measure(plane, GUARDIAN)
-        report = json.loads(output)
-        if (len(report["releases"]), report["findings"]) != (releases, []):
-            raise RuntimeError(f"check saw {len(report['releases'])} releases, and {report['findings'][:1]}")
-        ours.append(cost)
-        cost, output = _measure(plane, helm)
-        if len(output.splitlines()) != releases + 1:
-            raise RuntimeError("helm did not list every release")
-        theirs.append(cost)
-    return _median(ours), _median(theirs)
+    """Returns the medians of `check` and `helm list`. Their runs are interleaved."""
+    ours, helm = zip(*((_check(plane, releases), _helm_list(plane, releases)) for _ in range(RUNS)), strict=True)
+    return _median(ours), _median(helm)
+
+
+def compare_on_wide_fleet(plane: ControlPlane, releases: int) -> tuple[Cost, Cost, Cost]:
+    """Returns the medians of `check`, `helm list` and `kubectl get`. Their runs are interleaved."""
+    runs = [[measure(plane, releases) for measure in (_check, _helm_list, _kubectl_get)] for _ in range(RUNS)]
+    ours, helm, kubectl = map(_median, zip(*runs, strict=True))
+    return ours, helm, kubectl
+
+
+def _check(plane: ControlPlane, releases: int) -> Cost:
+    cost, output = _measure(plane, GUARDIAN)
+    report = json.loads(output)
+    if (len(report["releases"]), report["findings"], report["complete"]) != (releases, [], True):
+        raise RuntimeError(f"check saw {len(report['releases'])} releases, and {report['findings'][:1]}")
+    return cost
+
+
+def _helm_list(plane: ControlPlane, releases: int) -> Cost:
+    cost, output = _measure(plane, [str(plane.tools.helm[3]), "list", "-A", "-a", "--max", "0"])
+    if len(output.splitlines()) != releases + 1:
+        raise RuntimeError("helm did not list every release")
+    return cost
+
+
+def _kubectl_get(plane: ControlPlane, releases: int) -> Cost:
+    cost, output = _measure(plane, [str(plane.tools.kubectl), "get", ",".join(wide_fleet.PLURALS), "-A"])
+    if sum("/app-" in line for line in output.splitlines()) != releases * len(wide_fleet.PLURALS):
+        raise RuntimeError("kubectl did not list every object")
+    return cost
 
 
 def requests(plane: ControlPlane) -> int:
@@ -64,5 +83,5 @@ def _measure(plane: ControlPlane, command: Sequence[str]) -> tuple[Cost, str]:
     return Cost(*map(float, done.stderr.splitlines()[-1].split())), done.stdout
 
 
-def _median(costs: list[Cost]) -> Cost:
+def _median(costs: Sequence[Cost]) -> Cost:
     return Cost(*(statistics.median(values) for values in zip(*costs, strict=True)))

@@ -1,6 +1,5 @@
 """What the daemon costs, and how soon it tells."""
 
-import os
 import signal
 import statistics
 import time
@@ -11,9 +10,9 @@ from typing import NamedTuple
 
 from urllib3.exceptions import HTTPError
 
-from sandbox.bench import fleet
+from sandbox.bench import deletions, fleet, usage
 from sandbox.bench.check import RUNS
-from sandbox.client import Client, path
+from sandbox.client import Json
 from sandbox.control_plane import ControlPlane
 from sandbox.daemon import Daemon
 from sandbox.helm import Helm
@@ -50,18 +49,18 @@ def scans(plane: ControlPlane, state: str) -> Scans:
 
 
 def _start(plane: ControlPlane, state: str) -> tuple[float, float, int, float]:
-    with Proxy(plane) as proxy, _daemon(plane, proxy.kubeconfig(), state) as daemon:
+    with Proxy(plane) as proxy, new_daemon(plane, proxy.kubeconfig(), state) as daemon:
         wait_until(lambda: _is_listening(daemon))
-        imports = _cpu(daemon)
+        imports = usage.cpu(daemon.process.pid)
         daemon.wait_ready(600)
-        first = _cpu(daemon) - imports
-        _idle_cpu(daemon)
+        first = usage.cpu(daemon.process.pid) - imports
+        usage.cpu_once_idle(daemon.process.pid)
         if not any(map(_fetches_bodies, proxy.requests)):
             raise RuntimeError("a request for bodies is not recognised")
         proxy.requests.clear()
-        done, before = _scans_done(daemon), _cpu(daemon)
+        done, before = _scans_done(daemon), usage.cpu(daemon.process.pid)
         daemon.process.signal(signal.SIGHUP)  # a reload is followed by a full scan
-        quiet = _idle_cpu(daemon) - before
+        quiet = usage.cpu_once_idle(daemon.process.pid) - before
         if _scans_done(daemon) != done + 1:
             raise RuntimeError("what was measured is not one scan")
         peak = _megabytes(daemon, "VmHWM")
@@ -73,9 +72,9 @@ def churn(plane: ControlPlane, state: str, rounds: int) -> Churn:
     """Each round is a full scan, the deletion and return of one object, and real Helm work."""
     helm, delays, before = Helm(plane, 4, plane.create_namespace("churn")), [], 0.0
     helm.install("web", values={"replicas": 0})
-    with RecordingReceiver() as hook, _daemon(plane, plane.kubeconfig(), state, hook.url) as daemon:
+    with RecordingReceiver() as hook, new_daemon(plane, plane.kubeconfig(), state, rules=notifying(hook)) as daemon:
         daemon.wait_ready(600)
-        _idle_cpu(daemon)
+        usage.cpu_once_idle(daemon.process.pid)
         for number in range(_WARM_UP + rounds):
             before = _megabytes(daemon, "VmRSS") if number == _WARM_UP else before
             done = _scans_done(daemon)
@@ -85,10 +84,10 @@ def churn(plane: ControlPlane, state: str, rounds: int) -> Churn:
                 helm.install(f"brief-{number}", values={"replicas": 0})
                 helm.uninstall(f"brief-{number}")
             time.sleep(number % 8 / 8)  # so that deletions meet every part of a scan
-            delays.append(_delete_and_put_back(plane.client, hook, *fleet.release_name(number)))
+            delays.append(deletions.seconds_to_alert(plane.client, hook, *fleet.release_name(number)))
             while _scans_done(daemon) == done:
                 time.sleep(0.5)  # a scrape at this size costs the daemon a good part of a scan
-        _idle_cpu(daemon)
+        usage.cpu_once_idle(daemon.process.pid)
         after = _megabytes(daemon, "VmRSS")
         page = statistics.median(timeit.repeat(lambda: daemon.get("/"), number=1, repeat=RUNS))
         memory = before, after, _megabytes(daemon, "VmHWM")
@@ -97,20 +96,15 @@ def churn(plane: ControlPlane, state: str, rounds: int) -> Churn:
     return Churn(statistics.quantiles(delays[_WARM_UP:], n=20, method="inclusive")[-1], *memory, page)
 
 
-def _delete_and_put_back(client: Client, hook: RecordingReceiver, namespace: str, name: str) -> float:
-    obj, began = client.get(path("configmaps", namespace, name)), time.monotonic()
-    client.delete(path("configmaps", namespace, name))
-    posts = wait_until(lambda: [post for post in hook.posts if post.body["finding"]["release"] == name])
-    obj["metadata"] = {key: obj["metadata"][key] for key in ("name", "labels", "annotations")}
-    client.create(path("configmaps", namespace), obj)
-    return posts[0].arrived - began
+def new_daemon(plane: ControlPlane, kubeconfig: Path, state: str, *flags: str, rules: Json | None = None) -> Daemon:
+    """Returns a daemon that is not started yet, and that scans only when it is asked to."""
+    arguments = "--interval=1h", f"--state={state}", *flags
+    return Daemon(plane.folder, kubeconfig, *arguments, rules=rules, variables=_AS_IN_THE_IMAGE)
 
 
-def _daemon(plane: ControlPlane, kubeconfig: Path, state: str, hook: str = "") -> Daemon:
-    rules = {"receivers": [{"name": "hook", "webhook": {"url": hook}}] if hook else []}
-    return Daemon(
-        plane.folder, kubeconfig, "--interval=1h", f"--state={state}", rules=rules, variables=_AS_IN_THE_IMAGE
-    )
+def notifying(receiver: RecordingReceiver) -> Json:
+    """Returns rules that send every notification to this receiver."""
+    return {"receivers": [{"name": "hook", "webhook": {"url": receiver.url}}]}
 
 
 def _is_listening(daemon: Daemon) -> bool:
@@ -129,20 +123,5 @@ def _fetches_bodies(request: Request) -> bool:
     return "status!=superseded" in selectors or "sh.helm.release" in selectors
 
 
-def _cpu(daemon: Daemon) -> float:
-    fields = Path(f"/proc/{daemon.process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
-def _idle_cpu(daemon: Daemon) -> float:
-    """Its CPU time once it has gone quiet. Asking it whether it is done would cost it more."""
-    while True:
-        before = _cpu(daemon)
-        time.sleep(2)
-        if _cpu(daemon) - before < 0.04:
-            return _cpu(daemon)
-
-
 def _megabytes(daemon: Daemon, field: str) -> float:
-    lines = Path(f"/proc/{daemon.process.pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
+    return usage.memory(daemon.process.pid, field) / 1e6
