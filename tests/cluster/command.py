@@ -11,8 +11,9 @@ from pathlib import Path
 
 from click.testing import CliRunner
 
-from sandbox.client import Json
+from sandbox.client import Client, Json
 from sandbox.helm import Helm
+from tests.cluster.rollouts import wait_for_rollouts
 
 _FOREIGN = ("GUARDIAN_", "HELM_", "KUBE", "HTTP_PROXY", "HTTPS_PROXY", "NO_COLOR", "FORCE_COLOR", "TTY_", "PYTHONPATH")
 
@@ -31,9 +32,7 @@ class CommandResult:
 
     @property
     def findings(self) -> list[Json]:
-        """Without those that wait on pods, which may still be starting when a test has not waited for them."""
-        starting = {("WorkloadUnavailable", "waiting"), ("RolloutStalled", "waiting")}
-        return [finding for finding in self.json["findings"] if (finding["check"], finding["state"]) not in starting]
+        return list(self.json["findings"])
 
     @property
     def checks(self) -> list[str]:
@@ -42,6 +41,12 @@ class CommandResult:
     @property
     def releases(self) -> dict[str, Json]:
         return {release["release"]: release for release in self.json["releases"]}
+
+    def without_waiting_workloads(self) -> "CommandResult":
+        """Returns this result without the findings that wait on pods, for a test whose pods cannot all be ready."""
+        waiting = {("WorkloadUnavailable", "waiting"), ("RolloutStalled", "waiting")}
+        kept = [finding for finding in self.findings if (finding["check"], finding["state"]) not in waiting]
+        return replace(self, stdout=json.dumps(self.json | {"findings": kept}))
 
     def only(self, check: str) -> Json:
         """The one finding of a complete scan."""
@@ -60,10 +65,17 @@ class CommandResult:
 
 @dataclass(frozen=True)
 class Guardian:
+    """The `guardian` command, with one user's kubeconfig, namespaces and environment."""
+
     kubeconfig: Path | None
     namespaces: tuple[str, ...]
     home: Path
     variables: Mapping[str, str] = field(default_factory=dict)
+    rollouts_client: Client | None = None  # With a client, each `check` first waits for its namespaces' rollouts.
+
+    def without_waiting(self) -> "Guardian":
+        """Returns a Guardian that checks at once, even while pods are starting."""
+        return replace(self, rollouts_client=None)
 
     def within(self, *namespaces: str) -> "Guardian":
         """With none, the whole cluster, where other tests have left their releases."""
@@ -98,12 +110,14 @@ class Guardian:
         """In this process, which saves the imports. Only one thread may do so at a time."""
         from guardian.cli import main
 
+        self._wait_before_check(arguments)
         env = {**dict.fromkeys(os.environ), **self.environment()}
         result = CliRunner().invoke(main, self.arguments(*arguments), answer, env=env, catch_exceptions=False)
         return CommandResult(result.exit_code, result.stdout, result.stderr)
 
     def spawn(self, *arguments: str | Path, program: Path | None = None) -> CommandResult:
         """As a real process, outside the checkout."""
+        self._wait_before_check(arguments)
         command = self.command(*arguments, program=program)
         done = subprocess.run(
             command, env=self.environment(), cwd=self.home, capture_output=True, text=True, timeout=120
@@ -124,6 +138,10 @@ class Guardian:
             **({"KUBECONFIG": str(self.kubeconfig)} if self.kubeconfig else {}),
             **self.variables,
         }
+
+    def _wait_before_check(self, arguments: tuple[str | Path, ...]) -> None:
+        if self.rollouts_client and arguments[:1] == ("check",):
+            wait_for_rollouts(self.rollouts_client, *self.namespaces)
 
 
 def paste_hint(helm: Helm, guardian: Guardian, finding: Json) -> None:

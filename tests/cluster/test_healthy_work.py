@@ -29,12 +29,14 @@ def test_healthy_work_raises_nothing_after_it_or_in_checks_looping_during_it(hel
         for step in steps:
             work = pool.submit(step)
             while not work.done():
-                during.append(guardian.check())
+                during.append(guardian.without_waiting().check())
             work.result()
             guardian.check().assert_quiet()
 
     assert len(helm.records("ngf")) == 2
-    seen = {(finding["check"], finding["state"]) for outcome in during for finding in outcome.findings}
+    # Pods are starting during the work. The check after each step hides nothing.
+    findings = [finding for outcome in during for finding in outcome.without_waiting_workloads().findings]
+    seen = {(finding["check"], finding["state"]) for finding in findings}
     assert ("ReleasePending", "waiting") in seen
     assert seen <= {("ReleasePending", "waiting"), ("ReleaseUninstalling", "waiting")}
     assert [outcome.stdout for outcome in during if outcome.code] == []

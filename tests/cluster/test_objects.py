@@ -6,6 +6,7 @@ from sandbox.helm import Helm
 from sandbox.waiting import wait_until
 from tests.cluster.arrange import append_to_manifest, config_map, define_kind, read_record, store_record
 from tests.cluster.command import Guardian, advice, paste_hint
+from tests.cluster.rollouts import wait_for_rollouts
 
 
 def test_a_deployment_deleted_by_hand_is_missing_until_the_hint_puts_it_back(
@@ -83,6 +84,7 @@ def test_records_kept_apart_from_their_objects_are_healthy_and_hints_name_where_
 ) -> None:
     storage = new_namespace()
     helm.install("ngf")
+    wait_for_rollouts(client, helm.namespace)
     store_record(helm.within(storage), read_record(helm, "ngf", 1), 1, "deployed")
     client.delete(helm.record_path("ngf", 1))
 

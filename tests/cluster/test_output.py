@@ -10,6 +10,7 @@ from sandbox.helm import Helm
 from sandbox.proxy import Proxy
 from tests.cluster.arrange import read_record, store_record
 from tests.cluster.command import Guardian
+from tests.cluster.rollouts import wait_for_rollouts
 
 REPORT = {"apiVersion", "context", "time", "complete", "unknown", "skipped", "memory", "releases", "findings"}
 FINDING = {"check", "severity", "state", "rule", "namespace", "release", "revision", "object", "since", "cause"}
@@ -63,6 +64,7 @@ def test_options_can_come_from_the_environment_and_rules_can_match_labels(
 ) -> None:
     namespace = any_helm.namespace
     any_helm.install("ngf")
+    wait_for_rollouts(client, namespace)
     client.patch(path("namespaces", name=namespace), {"metadata": {"labels": {"env": "dev"}}})
     client.delete(path("services", namespace, "ngf"))
     lenient = {"name": "dev", "match": {"namespaceSelector": "env=dev", "kind": "Serv*"}, "severity": "info"}

@@ -15,6 +15,7 @@ from sandbox.control_plane import ControlPlane
 from sandbox.helm import Helm
 from sandbox.process import free_ports
 from tests.cluster.command import CommandResult
+from tests.cluster.rollouts import wait_for_rollouts
 
 PLUGIN = Path(__file__).parents[2] / "deploy" / "plugin"
 
@@ -62,6 +63,7 @@ def test_the_plugin_checks_where_helm_was_told_to_look(
     other, name = helm.within(new_namespace()), helm.namespace
     helm.install(name)
     other.install(f"{name}-b")
+    wait_for_rollouts(plane.client, helm.namespace, other.namespace)
     plane.client.delete(path("services", other.namespace, f"{name}-b"))
     file = two_contexts(plane, helm.namespace, shell.home / "two contexts")
     check, live = ("guardian", "check", "-o", "json"), ("--kubeconfig", file, "--kube-context", "live")

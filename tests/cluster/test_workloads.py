@@ -126,6 +126,8 @@ def test_a_stuck_upgrade_says_what_its_pods_do_and_a_failed_read_of_them_changes
 
 
 def test_pods_refused_by_policy_and_claims_are_told_by_their_events(any_helm, guardian, client, namespace):
+    guardian = guardian.without_waiting()  # A StatefulSet's status does not say that its pods are refused.
+
     def claim(name, storage):
         spec = {
             "storageClassName": storage,
