@@ -55,4 +55,4 @@ def proxy(plane: ControlPlane) -> Iterator[Proxy]:
 
 @pytest.fixture
 def guardian(plane: ControlPlane, namespace: str, tmp_path: Path) -> Guardian:
-    return Guardian(plane.kubeconfig(), (namespace,), tmp_path)
+    return Guardian(plane.kubeconfig(), (namespace,), tmp_path, rollouts_client=plane.client)
