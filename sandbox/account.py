@@ -46,7 +46,7 @@ class Installation:
         return f"--state=cluster:{self.namespace}"
 
     def install(self, values: Json | None = None) -> str:
-        """Or upgrade. The webhook's configuration is never live: see `configuration`, and `sandbox.admission`."""
+        """Installs or upgrades. The webhook's configuration is never live: see `configuration`, `sandbox.admission`."""
         chart = _with_inert_webhook(self.helm.plane.folder) if "webhook" in (values or {}) else CHART
         return self.helm.upgrade(NAME, "--install", "--reset-values", chart=chart, values=values)
 
@@ -77,14 +77,14 @@ class Installation:
         return bool(answer["status"]["allowed"])
 
     def verbs(self, namespace: str) -> set[str]:
-        """All that it may do to anything there, but for asking about itself, which everyone may."""
+        """Returns every verb that the account has in the namespace, except the self-reviews that everyone may do."""
         reviews = path("selfsubjectrulesreviews", api_version="authorization.k8s.io/v1")
         rules = self.client().create(reviews, {"spec": {"namespace": namespace}})["status"]["resourceRules"]
         granted = (rule for rule in rules if not all(name.startswith("selfsubject") for name in rule["resources"]))
         return {verb for rule in granted for verb in rule["verbs"]}
 
     def arguments(self) -> list[str]:
-        """The container's, but for the addresses that it opens to the network. The webhook's moves to loopback."""
+        """Returns the container's arguments, without `--listen` and with the webhook's address on loopback."""
         kept = (argument for argument in self.pod()["containers"][0]["args"] if not argument.startswith("--listen="))
         listen = "--webhook-listen="
         return [f"{listen}127.0.0.1:{free_ports(1)[0]}" if a.startswith(listen) else a for a in kept]
@@ -101,7 +101,7 @@ class Installation:
                     (folder / name).write_bytes(_rooted(base64.b64decode(data).decode(), root).encode())
 
     def daemon(self, root: Path) -> Daemon:
-        """Not yet started. It is told its store and its Helm, which a real pod finds by itself."""
+        """Returns a daemon that is not started yet. It is given its store and Helm, which a real pod finds itself."""
         self.mount(root)
         command, *arguments = (_rooted(argument, root) for argument in self.arguments())
         assert command == "run"

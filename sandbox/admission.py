@@ -21,7 +21,7 @@ _PROBE = {"metadata": {"name": "guardian-probe", "annotations": {"helm.sh/hook":
 
 
 class Admission:
-    """A context manager. Give each Daemon its own `arguments()`, then `connect` the one that is to be called.
+    """A live webhook. Give each Daemon its own `arguments()`, then `connect` the one that is to be called.
 
     `home` is the guardian's own namespace, which need not exist, and `values` are the chart's.
     """
@@ -53,7 +53,7 @@ class Admission:
         issued.cert_chain_pems[0].write_to_path(self.certificate_file)
 
     def arguments(self) -> list[str]:
-        """For `guardian run`, with a new port each time."""
+        """Returns the webhook's arguments for `guardian run`, with a new port each time."""
         return [
             f"{_LISTEN}127.0.0.1:{free_ports(1)[0]}",
             f"--webhook-cert={self.certificate_file}",
@@ -92,13 +92,13 @@ class Admission:
 
 
 def address(daemon: Daemon) -> str:
-    """HOST:PORT of its webhook."""
+    """Returns the HOST:PORT of the daemon's webhook."""
     [listen] = (text for text in map(str, daemon.arguments) if text.startswith(_LISTEN))
     return listen.removeprefix(_LISTEN)
 
 
 def calls(daemon: Daemon) -> int:
-    """How many requests its webhook has had since it started."""
+    """Returns how many requests the daemon's webhook has had since the daemon started."""
     return int(daemon.metric("guardian_admission_requests_total") or 0)
 
 

@@ -28,7 +28,7 @@ def missing() -> list[str]:
 
 
 class Browser:
-    """A context manager. Its files go in a new folder under `parent`."""
+    """A browser, as a context manager. Its files go in a new folder under `parent`."""
 
     def __init__(self, parent: Path) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="browser-", dir=parent))
@@ -84,17 +84,17 @@ class Browser:
         wait_until(lambda: self.evaluate(arrived, before), what=f"the page behind {selector}")
 
     def requests(self) -> list[str]:
-        """What web pages have asked for since the last call, blocked or not."""
+        """Returns what web pages have requested since the last call, blocked or not."""
         events = (json.loads(line["message"])["message"] for line in self._call("/se/log", {"type": "performance"}))
         sent = (event["params"] for event in events if event["method"] == "Network.requestWillBeSent")
         return [each["request"]["url"] for each in sent if each["documentURL"].startswith("http")]
 
     def complaints(self) -> list[str]:
-        """The console since the last call, where a breach of the Content-Security-Policy shows."""
+        """Returns the console's messages since the last call. A Content-Security-Policy violation shows there."""
         return [line["message"] for line in self._call("/se/log", {"type": "browser"})]
 
     def screenshot(self) -> bytes:
-        """The whole page, as a PNG."""
+        """Returns the whole page as a PNG."""
         width, height = self.evaluate("[innerWidth, document.documentElement.offsetHeight]")
         clip = {"x": 0, "y": 0, "width": width, "height": height, "scale": 1}
         shot = self._devtools("Page.captureScreenshot", {"clip": clip, "captureBeyondViewport": True})

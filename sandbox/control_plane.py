@@ -22,7 +22,7 @@ WITHOUT_RIGHTS = ("carol", "dave", "erin", "nobody")
 
 
 class ControlPlane:
-    """A context manager. The cluster has no nodes: see `sandbox.kubelet`."""
+    """A real control plane, as a context manager. The cluster has no nodes: see `sandbox.kubelet`."""
 
     def __init__(
         self, *, audit_policy: Json | None = None, api_flags: Sequence[str] = (), controllers: bool = True
@@ -57,7 +57,7 @@ class ControlPlane:
         return Client(self.server, self.authority_file, self.tokens[user])
 
     def kubeconfig(self, user: str = "admin", *, token: str = "", server: str = "", login: Json | None = None) -> Path:
-        """A new file whose context is `sandbox`. `login` is a whole `user` entry, to use instead of a token."""
+        """Returns a new file whose context is `sandbox`. `login` is a whole `user` entry, to use instead of a token."""
         cluster = {"server": server or self.server, "certificate-authority-data": _data(self.authority.cert_pem)}
         config = {
             "apiVersion": "v1",
@@ -73,7 +73,7 @@ class ControlPlane:
         return Path(name)
 
     def certificate_login(self, user: str, group: str) -> Json:
-        """A kubeconfig `user` entry with a client certificate."""
+        """Returns a kubeconfig `user` entry with a client certificate."""
         issued = self._client_authority.issue_cert("client.invalid", common_name=user, organization_name=group)
         return {
             "client-certificate-data": _data(issued.cert_chain_pems[0]),
@@ -112,7 +112,7 @@ class ControlPlane:
         self._api.kill()
 
     def start_api(self) -> None:
-        """On the same port each time, with the data that etcd holds."""
+        """Starts the API server on the same port each time, with the data that etcd holds."""
         self._api = self._start(
             self.tools.api_server,
             f"--etcd-servers={self.etcd_url}",
@@ -120,7 +120,7 @@ class ControlPlane:
             "--advertise-address=127.0.0.1",
             f"--secure-port={self.port}",
             "--endpoint-reconciler-type=none",
-            "--enable-aggregator-routing=true",  # or it would dial cluster IPs, which here are someone else's
+            "--enable-aggregator-routing=true",  # Without this it would dial cluster IPs, outside the sandbox.
             f"--cert-dir={self.folder}",
             f"--tls-cert-file={self.certificate_file}",
             f"--tls-private-key-file={self.key_file}",
@@ -174,7 +174,7 @@ class ControlPlane:
             f"--initial-advertise-peer-urls={self._peer_url}",
             f"--initial-cluster=default={self._peer_url}",
             "--unsafe-no-fsync",
-            "--heartbeat-interval=20",  # a lone member still waits out an election before it serves
+            "--heartbeat-interval=20",  # Even a single member waits for an election before it serves.
             "--election-timeout=200",
             f"--quota-backend-bytes={8 << 30}",
         )
@@ -190,7 +190,7 @@ class ControlPlane:
             "--concurrent-namespace-syncs=20",
             f"--service-account-private-key-file={self.folder / 'accounts.key'}",
             f"--root-ca-file={self.authority_file}",
-            f"--flex-volume-plugin-dir={self.folder / 'volume-plugins'}",  # the default is created under /usr
+            f"--flex-volume-plugin-dir={self.folder / 'volume-plugins'}",  # The default is under /usr.
         )
 
         def working() -> Json | None:

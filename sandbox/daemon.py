@@ -16,12 +16,12 @@ from sandbox.client import Json
 from sandbox.process import Process, free_ports
 from sandbox.waiting import wait_until
 
-_APART = 'exec "$@" >>"$0"'  # a Process has one log, and the trail needs its own
+_REDIRECT_STDOUT = 'exec "$@" >>"$0"'  # A Process has one log, and the trail on stdout needs its own file.
 _SKEWED_CLOCK = Path(__file__).parent / "skewed_clock"
 
 
 class Daemon:
-    """A context manager that starts it and kills it. Its files go in a new folder under `parent`."""
+    """A daemon process, which a `with` block starts and kills. Its files go in a new folder under `parent`."""
 
     def __init__(
         self,
@@ -59,11 +59,11 @@ class Daemon:
         return self
 
     def start(self) -> "Daemon":
-        """On the same port each time, so that it takes its own lease straight back. Its output is appended."""
+        """Starts the daemon on the same port each time, so it takes its own Lease back at once. Output is appended."""
         command = [sys.executable, "-m", "guardian", "run", *self.arguments]
         self.stdout_file.touch()
         self.process = Process(
-            ["/bin/sh", "-c", _APART, self.stdout_file, *command], self.folder / "log", self.environment
+            ["/bin/sh", "-c", _REDIRECT_STDOUT, self.stdout_file, *command], self.folder / "log", self.environment
         )
         self.process.name = "guardian"
         return self
@@ -72,7 +72,7 @@ class Daemon:
         self.process.kill()
 
     def restart(self) -> "Daemon":
-        """By kill -9."""
+        """Kills the daemon with SIGKILL, starts it again, and waits until it is ready."""
         self.kill()
         return self.start().wait_ready()
 
@@ -111,7 +111,7 @@ class Daemon:
         return [sample for sample in self.metrics() if sample.name == name and labels.items() <= sample.labels.items()]
 
     def metric(self, name: str, /, **labels: str) -> float | None:
-        """The sum of the series that have these labels. None if there is none."""
+        """Returns the sum of the series that have these labels, or None if there is no such series."""
         samples = self.samples(name, **labels)
         return sum(sample.value for sample in samples) if samples else None
 
@@ -120,11 +120,11 @@ class Daemon:
         return report
 
     def trail(self) -> list[Json]:
-        """What it has written to stdout, in every run so far."""
+        """Returns the trail entries that the daemon has written to stdout, in every run so far."""
         *lines, _unfinished = self.stdout_file.read_text().split("\n")
         return [json.loads(line) for line in lines]
 
     @property
     def log(self) -> str:
-        """Its stderr, in every run so far."""
+        """The daemon's stderr, from every run so far."""
         return self.process.output

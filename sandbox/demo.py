@@ -145,7 +145,7 @@ def live(demo: Demo) -> None:
             demo.helm.install(RELEASE)
             demo.show_notification(receiver, "resolved", began)
             _second_attempt(demo, daemon)
-            daemon.terminate()  # which hands the lease on to the next scene's daemon
+            daemon.terminate()  # The next scene's daemon can then take the Lease at once.
 
 
 def _second_attempt(demo: Demo, daemon: Daemon) -> None:
@@ -187,7 +187,7 @@ def restored(demo: Demo) -> None:
     demo.console.print(demo.helm.run("history", RELEASE), soft_wrap=True)
 
 
-# Played in order on one cluster. A scene's docstring is its title.
+# The scenes run in this order on one cluster. A scene's docstring is its title.
 SCENES: list[Callable[[Demo], None]] = [
     healthy,
     killed_upgrade,

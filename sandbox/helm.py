@@ -13,7 +13,7 @@ from sandbox.process import Process
 from sandbox.waiting import wait_until
 
 GATEWAY = Path(__file__).parent / "charts" / "gateway"
-_QUICK = "--disable-openapi-validation"  # fetching the schema is two thirds of an install's time
+_QUICK = "--disable-openapi-validation"  # Fetching the schema takes two thirds of an install's time.
 
 
 class CommandFailed(Exception):
@@ -82,7 +82,7 @@ class Helm:
         return path(f"{self.driver}s", self.namespace, f"sh.helm.release.v1.{release}.v{revision}")
 
     def records(self, release: str) -> list[Json]:
-        """Oldest first."""
+        """Returns the release's records, oldest first."""
         found = self.plane.client.items(path(f"{self.driver}s", self.namespace), f"owner=helm,name={release}")
         return sorted(found, key=lambda record: int(record["metadata"]["labels"]["version"]))
 
@@ -106,7 +106,7 @@ def kubectl(plane: ControlPlane, *arguments: str | Path, user: str = "admin", ch
 
 
 def private_environment(plane: ControlPlane, user: str = "admin") -> dict[str, str]:
-    """Nothing is inherited but PATH: a stray HELM_KUBEAPISERVER would point Helm at a real cluster."""
+    """Returns an environment that inherits only PATH. A stray HELM_KUBEAPISERVER would point Helm at a real cluster."""
     home = plane.folder / "home"
     return {
         "PATH": os.environ.get("PATH", os.defpath),

@@ -16,7 +16,7 @@ def buildah(*arguments: str | Path) -> str:
 
 
 def make_base() -> None:
-    """It is kept for the next build."""
+    """Makes the base image, which is kept for the next build."""
     if not subprocess.run(["buildah", "inspect", "--type=image", BASE], capture_output=True).returncode:
         return
     with tempfile.TemporaryDirectory() as folder:

@@ -13,7 +13,7 @@ HOLD = "sandbox/hold"
 
 
 class Kubelet:
-    """A context manager. Hook and Job pods succeed at once; all others become ready."""
+    """A fake kubelet, as a context manager. Hook and Job pods succeed at once; all others become ready."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -30,7 +30,7 @@ class Kubelet:
         while not self._stopped.is_set():
             try:
                 self._follow()
-            except (Refused, HTTPError, ValueError):  # the API server is down, or went in mid-sentence
+            except (Refused, HTTPError, ValueError):  # The API server is down, or stopped during an answer.
                 self._stopped.wait(0.2)
 
     def _follow(self) -> None:
@@ -49,7 +49,7 @@ class Kubelet:
         if HOLD in marks or pod["status"].get("phase") != "Pending" or "deletionTimestamp" in metadata:
             return
         ends = "helm.sh/hook" in marks or any(owner["kind"] == "Job" for owner in metadata.get("ownerReferences", ()))
-        with suppress(Refused):  # it has been deleted since
+        with suppress(Refused):  # The pod may have been deleted.
             self._client.write_status(
                 path("pods", metadata["namespace"], metadata["name"]),
                 pod_status(pod, "Succeeded" if ends else "Running"),

@@ -23,7 +23,7 @@ def missing() -> list[str]:
 
 
 class _Server:
-    """A context manager that starts it and kills it. Its files go in a new folder under `parent`."""
+    """A server, which a `with` block starts and kills. Its files go in a new folder under `parent`."""
 
     def __init__(self, parent: Path, program: str, config: Json, *flags: str) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix=f"{program}-", dir=parent))
@@ -69,7 +69,7 @@ class Alertmanager(_Server):
         super().__init__(parent, "prometheus-alertmanager", config, "--storage.path={}", "--cluster.listen-address=")
 
     def alerts(self, **labels: str) -> list[Json]:
-        """Those that are not resolved."""
+        """Returns the alerts that are not resolved."""
         return [alert for alert in self.get("/api/v2/alerts") if labels.items() <= alert["labels"].items()]
 
 

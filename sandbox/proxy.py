@@ -45,7 +45,7 @@ class _Rule:
 
 
 class Proxy(ThreadingHTTPServer):
-    """A context manager. It passes tokens on, but not client certificates."""
+    """The proxy server, as a context manager. It passes tokens on, but not client certificates."""
 
     def __init__(self, plane: ControlPlane) -> None:
         super().__init__(("127.0.0.1", 0), _Relay)
@@ -96,7 +96,7 @@ class Proxy(ThreadingHTTPServer):
         return next((rule for rule in self.rules if rule.applies(request)), None)
 
     def handle_error(self, request: object, client_address: object) -> None:
-        if not isinstance(sys.exception(), OSError | HTTPException):  # either side may hang up
+        if not isinstance(sys.exception(), OSError | HTTPException):  # Either side may hang up.
             sys.excepthook(*sys.exc_info())
 
 
@@ -125,7 +125,7 @@ class _Relay(BaseHTTPRequestHandler):
             self._hang_up(rule)
         else:
             headers = {name: value for name, value in self.headers.items() if name.lower() not in _HOP_BY_HOP}
-            if self._api.sock and select.select([self._api.sock], [], [], 0)[0]:  # the server has hung up
+            if self._api.sock and select.select([self._api.sock], [], [], 0)[0]:  # The API server has hung up.
                 self._api.close()
             self._api.request(self.command, self.path, body or None, headers)
             response = self._api.getresponse()

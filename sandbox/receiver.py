@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Literal
 
-# An HTTP status to answer with; `hang` never answers.
+# A fault is an HTTP status to answer with, or `hang`, which never answers.
 Fault = int | Literal["hang"]
 
 
@@ -23,7 +23,7 @@ class Post:
 
 
 class RecordingReceiver(ThreadingHTTPServer):
-    """A context manager. `posts` are those that it took, and `refused` those that met a fault."""
+    """A webhook receiver, as a context manager. `posts` has the accepted requests, and `refused` has the others."""
 
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), _Recorder)
@@ -56,7 +56,7 @@ class RecordingReceiver(ThreadingHTTPServer):
             lifted.set()
 
     def handle_error(self, request: object, client_address: object) -> None:
-        if not isinstance(sys.exception(), OSError):  # the sender may hang up
+        if not isinstance(sys.exception(), OSError):  # The sender may hang up.
             sys.excepthook(*sys.exc_info())
 
 

@@ -32,7 +32,7 @@ def deletions(plane: ControlPlane, home: str) -> dict[str, Latency]:
         arguments = "--interval=1h", f"--state=cluster:{home}", *admission.arguments()
         with Daemon(plane.folder, plane.kubeconfig(), *arguments, rules=rules) as daemon:
             before = calls(admission.connect(daemon.wait_ready(600)))
-            time.sleep(5)  # the scan that follows the opening of its watches
+            time.sleep(5)  # The daemon scans once more after it has opened its watches.
             results |= {"unprotected": _time(plane.client, "plain"), "protected": _time(plane.client, "protected")}
             refused = daemon.metric("guardian_admission_requests_total", result="refused")
             if (calls(daemon) - before, refused) != (2 * REQUESTS, REQUESTS):
@@ -41,7 +41,7 @@ def deletions(plane: ControlPlane, home: str) -> dict[str, Latency]:
 
 
 def _time(client: Client, release: str) -> Latency:
-    """Real deletions of one of the release's objects, which is put back whenever it goes."""
+    """Times real deletions of one of the release's objects. The object is put back after each deletion."""
     times, obj = [], client.get(path("configmaps", "admitted", release))
     obj["metadata"] = {key: obj["metadata"][key] for key in ("name", "labels", "annotations")}
     for _ in range(REQUESTS):
@@ -51,5 +51,5 @@ def _time(client: Client, release: str) -> Latency:
         times.append((time.perf_counter() - began) * 1000)
         with suppress(Refused):
             client.create(path("configmaps", "admitted"), obj)
-        time.sleep(0.05)  # one user's requests, and not a load test
+        time.sleep(0.05)  # This imitates one user's requests, and is not a load test.
     return Latency(statistics.median(times), statistics.quantiles(times, n=20)[-1])

@@ -1,4 +1,4 @@
-"""`guardian check` beside `helm list`."""
+"""Compares the cost of `guardian check` with the cost of `helm list` and `kubectl get`."""
 
 import json
 import statistics

@@ -1,4 +1,4 @@
-"""What the daemon costs, and how soon it tells."""
+"""What the daemon costs, and how soon it alerts."""
 
 import signal
 import statistics
@@ -41,7 +41,7 @@ class Churn(NamedTuple):
 
 
 def scans(plane: ControlPlane, state: str) -> Scans:
-    """The first start fills the store. The others find it filled, and so have the cheaper first scan."""
+    """Measures first and quiet scans. The first start also fills the store, so the medians leave it out."""
     starts = [_start(plane, state) for _ in range(1 + RUNS)]
     first, quiet = (statistics.median(start[field] for start in starts[1:]) for field in (0, 1))
     bodies, peak = sum(start[2] for start in starts), max(start[3] for start in starts)
@@ -59,12 +59,12 @@ def _start(plane: ControlPlane, state: str) -> tuple[float, float, int, float]:
             raise RuntimeError("a request for bodies is not recognised")
         proxy.requests.clear()
         done, before = _scans_done(daemon), usage.cpu(daemon.process.pid)
-        daemon.process.signal(signal.SIGHUP)  # a reload is followed by a full scan
+        daemon.process.signal(signal.SIGHUP)  # A reload is followed by a full scan.
         quiet = usage.cpu_once_idle(daemon.process.pid) - before
         if _scans_done(daemon) != done + 1:
             raise RuntimeError("what was measured is not one scan")
         peak = _megabytes(daemon, "VmHWM")
-        daemon.terminate()  # hands the lease to the next
+        daemon.terminate()  # The next daemon can then take the Lease at once.
         return first, quiet, sum(map(_fetches_bodies, proxy.requests)), peak
 
 
@@ -83,10 +83,10 @@ def churn(plane: ControlPlane, state: str, rounds: int) -> Churn:
             if number % 5 == 0:
                 helm.install(f"brief-{number}", values={"replicas": 0})
                 helm.uninstall(f"brief-{number}")
-            time.sleep(number % 8 / 8)  # so that deletions meet every part of a scan
+            time.sleep(number % 8 / 8)  # The delay varies, so that deletions meet every part of a scan.
             delays.append(deletions.seconds_to_alert(plane.client, hook, *fleet.release_name(number)))
             while _scans_done(daemon) == done:
-                time.sleep(0.5)  # a scrape at this size costs the daemon a good part of a scan
+                time.sleep(0.5)  # At this size, a scrape costs the daemon a large part of a scan.
         usage.cpu_once_idle(daemon.process.pid)
         after = _megabytes(daemon, "VmRSS")
         page = statistics.median(timeit.repeat(lambda: daemon.get("/"), number=1, repeat=RUNS))

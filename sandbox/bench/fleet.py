@@ -49,7 +49,7 @@ def prose(rng: random.Random, lines: int) -> str:
 
 
 def to_yaml(node: Any, pad: str = "") -> str:
-    """Block YAML as charts write it; `node` is a dict or a list."""
+    """Returns a dict or a list as block YAML, the way charts write it."""
     out = []
     for key, value in node.items() if isinstance(node, dict) else ((None, item) for item in node):
         head = f"{pad}{key}:" if key else f"{pad}-"

@@ -1,4 +1,4 @@
-"""What a soak runs on: two replicas, each behind its own proxy, their receiver, and the record of it all."""
+"""The cluster of a soak: two replicas that each have their own proxy, one receiver, and the journal."""
 
 import re
 import threading
@@ -24,6 +24,8 @@ _IN_A_LANE = re.compile(r"/namespaces/(soak-\d+)(?!\d|/events)")
 
 
 class SoakCluster:
+    """The replicas and their surroundings, which all lanes and the fault injector share."""
+
     def __init__(self, plane: ControlPlane, rules: Json, stack: ExitStack) -> None:
         self.plane, self.journal = plane, Journal()
         self._receiver = stack.enter_context(RecordingReceiver())
@@ -31,7 +33,7 @@ class SoakCluster:
         self._notices: list[ReceivedNotice] = []
         self._condition, self._api_users, self._restarting = threading.Condition(), 0, False
         self.restarts = 0
-        self.helm_slots = threading.Semaphore(3)  # more at once would be slow enough to pass for stuck
+        self.helm_slots = threading.Semaphore(3)  # More Helms at once would be slow enough to look stuck.
         plane.create_namespace(HOME)
         rules = {**rules, "receivers": [{"name": "hook", "webhook": {"url": self._receiver.url}}]}
         self.replicas: dict[Daemon, Proxy] = {}
@@ -60,7 +62,7 @@ class SoakCluster:
         return wait_until(only_leader, 90, "exactly one replica to lead")
 
     def holds_within(self, seconds: float, since: float, condition: Callable[[], object]) -> bool:
-        """Whether it comes true before that many seconds without a fault have passed."""
+        """Returns whether the condition becomes true in time. Only the seconds without a fault count."""
 
         def outcome() -> list[bool] | None:
             if condition():
@@ -71,7 +73,7 @@ class SoakCluster:
 
     @contextmanager
     def api_stays_up(self) -> Iterator[None]:
-        """Within the block, the API server is up and is not restarted. Not to be nested."""
+        """Within the block, the API server is up and is not restarted. Do not nest these blocks."""
         with self._condition:
             self._condition.wait_for(lambda: not self._restarting)
             self._api_users += 1
@@ -84,7 +86,8 @@ class SoakCluster:
 
     def read(self, reading: Callable[[], T]) -> T:
         def attempt() -> list[T] | None:
-            with self.api_stays_up(), suppress(HTTPError, Refused):  # a pooled connection may be the old server's
+            # A pooled connection may be from before a restart.
+            with self.api_stays_up(), suppress(HTTPError, Refused):
                 return [reading()]
             return None
 

@@ -1,4 +1,4 @@
-"""Breaks the guardian's surroundings, one fault at a time, with a pause after each."""
+"""Injects faults into the replicas and the API server, one at a time, with a quiet period after each."""
 
 import threading
 import time
@@ -92,7 +92,7 @@ def _break_store_writes(cluster: SoakCluster, kind: str, random: Random, done: t
 
 
 def _break_requests(cluster: SoakCluster, kind: str, random: Random, done: threading.Event) -> None:
-    """All requests or a share of them, of the leader or of both replicas. A long stall outlasts the lease."""
+    """Breaks all or some requests of the leader, or of both replicas. A long stall outlasts the Lease."""
     seconds = random.choice((2, 5, 18) if kind == "stall" else (2, 4, 6))
     share, both, chance = random.choice((0.3, 1)), random.random() < 0.5, Random(random.random())
     proxies = list(cluster.replicas.values()) if both else [cluster.replicas[cluster.leader()]]

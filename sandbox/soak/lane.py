@@ -1,4 +1,4 @@
-"""One namespace with one Helm and one set of rules, and the steps that operations on it are made of."""
+"""A lane is one namespace with one Helm and one set of rules. Its methods are the steps of an operation."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -24,7 +24,7 @@ _POLICIES: tuple[dict[str, str], ...] = (
 
 
 class OperationAborted(Exception):
-    """The release is in no known state, and the operation has noted why."""
+    """The release is in no known state, and the operation has recorded why."""
 
 
 def rules(lanes: int) -> Json:
@@ -45,6 +45,8 @@ def rules(lanes: int) -> Json:
 
 
 class Lane:
+    """One namespace, in which one operation runs at a time."""
+
     operation: Operation
     release: Release
 
@@ -65,13 +67,13 @@ class Lane:
 
     def command(self, verb: str, *arguments: str) -> list[str]:
         chart = [str(GATEWAY), "--disable-openapi-validation"] if verb in ("install", "upgrade") else []
-        # Scaling takes a field from Helm 4.
+        # Scaling takes the ownership of a field from Helm 4, which must force the field back.
         force = ["--server-side=true", "--force-conflicts"] if self.helm.major == 4 and verb != "uninstall" else []
         return [verb, self.operation.release, *chart, *arguments, *force]
 
     @contextmanager
     def helm_slot(self, *, uninstalls: bool = False) -> Iterator[None]:
-        """For work that an API restart waits for."""
+        """Reserves a slot for one command. An API restart waits until the block ends."""
         with self.cluster.helm_slots, self.cluster.api_stays_up(), self._excused_if_slow(uninstalls=uninstalls):
             yield
 
@@ -81,7 +83,7 @@ class Lane:
             self.helm.run(*self.command(verb, *arguments), values=values, check=check)
 
     def uninstall(self, *flags: str) -> None:
-        """Runs an uninstall to its end. A revision from a stuck uninstall has a hook that never ends, so skip that."""
+        """Runs an uninstall to its end. If the revision has a hook that would never end, Helm skips the hook."""
         held = self.release.values.get("hooks") == HELD_PRE_DELETE
         self.run("uninstall", *flags, *(["--no-hooks"] if held else []))
 
@@ -90,8 +92,11 @@ class Lane:
         self.release.deployed[self.cluster.read(self.release.newest)[0]] = values
 
     def deploy_interruptibly(self, values: Json, verb: str, *arguments: str) -> None:
-        """An API restart does not wait for this. If it breaks the command before that has written a record, the
-        command is run again; a record that it leaves pending or failed is an incident like any other."""
+        """Deploys with a command that an API restart may interrupt.
+
+        If the command had not written a record yet, the command runs again.
+        A record that is left pending or failed is an incident like any other.
+        """
         release = self.release
         with self.cluster.helm_slots, self._excused_if_slow():
             with self.cluster.api_stays_up():
@@ -110,10 +115,10 @@ class Lane:
             self.recover_from("ReleaseFailed" if status == "failed" else "ReleasePending")
 
     def recover_from(self, check: str) -> None:
-        """Sees a pending or failed revision through to a deployed one."""
+        """Expects an alert about a pending or failed revision, then has a rule or a person deploy a good one."""
         release, operation = self.release, self.operation
         if self.policy.get(check) == "rollback":
-            # It unlocks first, and its own Helm can meet a fault.
+            # The rollback unlocks the release first, and the rollback's own Helm can meet a fault.
             operation.tolerated |= {"ReleasePending", "ReleaseFailed"}
         self.expect_incident(check)
         if operation.repair:
@@ -129,7 +134,7 @@ class Lane:
         self.deploy(release.values, "rollback", str(release.revision))
 
     def expect_incident(self, check: str, obj: str = "") -> None:
-        """Notes an incident, and leaves it in place until the receiver has heard of it."""
+        """Records an incident, and waits until the receiver has a notification of it."""
         operation = self.operation
         incident = Incident(check, time.time() + STUCK_AFTER * (check in _STUCK_CHECKS), obj)
         operation.incidents.append(incident)
@@ -139,7 +144,7 @@ class Lane:
         )
 
     def expect_repair(self) -> None:
-        """A repair that a fault cut off is told as failed, and may have done its work all the same."""
+        """Waits for the repair. A repair that a fault interrupted is reported as failed, but may have worked."""
         operation, wanted = self.operation, "failed" if self.operation.repair == "unlock" else "deployed"
 
         def finished() -> bool:
@@ -151,14 +156,14 @@ class Lane:
             journal = self.cluster.journal
             wrote = max((write.time for write in journal.writes if write.namespace == self.namespace), default=0)
             if wrote > outcomes["failed"] and journal.seconds_without_fault(wrote, time.time()) < NOTICE_WITHIN:
-                return False  # another try, whose outcome is still to come
+                return False  # The daemon is trying again, and has not reported the outcome yet.
             resolved = operation.first_notice(notices, "resolved", operation.incidents[0])
             return bool(resolved) and self.cluster.read(self.release.newest)[1] == wanted
 
         self.expect(f"the {operation.repair}", finished, REPAIR_WITHIN)
 
     def expect_resolved(self) -> None:
-        """Or the next incident of the kind would be the same finding still, and rightly not be told."""
+        """Waits until every finding has resolved. A finding that is still open would hide the next incident."""
 
         def quiet() -> bool:
             notices = (n for n in self.cluster.notices() if self.operation.concerns(n) and n.status != "repair")
@@ -167,7 +172,7 @@ class Lane:
         self.expect("the findings to resolve", quiet)
 
     def wait_for_backup(self) -> None:
-        """No one can report the loss of what they never saw, or restore a revision that they have no copy of."""
+        """Waits until the newest revision has a backup, so the daemon can report its loss and restore it."""
         self.expect("a backup", lambda: self.cluster.read(self.release.is_backed_up))
 
     def inspect(self) -> None:
@@ -183,7 +188,7 @@ class Lane:
         self, what: str, condition: Callable[[], object], seconds: float = NOTICE_WITHIN, since: float = 0
     ) -> None:
         if not self.cluster.holds_within(seconds, since or time.time(), condition):
-            self.operation.timeouts.append(f"waited in vain for {what}")
+            self.operation.timeouts.append(f"timed out waiting for {what}")
             raise OperationAborted
 
     @contextmanager

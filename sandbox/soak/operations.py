@@ -181,7 +181,7 @@ _WEIGHTS: dict[Callable[[Lane], None], int] = {**_HARMLESS, allowed_uninstall: 4
 
 
 def perform_one(lane: Lane) -> bool:
-    """False if the lane cannot go on."""
+    """Performs one random operation. Returns False if the lane cannot go on."""
     if lane.installed:
         [act] = lane.random.choices(list(_WEIGHTS), list(_WEIGHTS.values()))
     else:

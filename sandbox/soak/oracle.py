@@ -1,4 +1,4 @@
-"""Judges what the guardian said and wrote against the soak's own record. Pure; times are seconds since the epoch."""
+"""Judges the guardian's notifications and writes against the soak's journal. Times are seconds since the epoch."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from sandbox.client import Json
 
 NOTICE_WITHIN = 30.0  # seconds without a fault, from when the finding is due
-REPAIR_WITHIN = 90.0  # a repair that a fault broke is tried again only after a minute
+REPAIR_WITHIN = 90.0  # A repair that a fault broke is tried again only after a minute.
 
 
 @dataclass
@@ -23,7 +23,7 @@ class Span:
 @dataclass(frozen=True)
 class ReceivedNotice:
     arrived: float
-    made: float  # as it says itself, in whole seconds
+    made: float  # the time in the notification's body, in whole seconds
     status: str
     check: str
     namespace: str
@@ -36,7 +36,7 @@ class ReceivedNotice:
 
 @dataclass(frozen=True)
 class Write:
-    """A request of a daemon's that would change something in a lane's namespace."""
+    """A daemon's request that would change something in a lane's namespace."""
 
     time: float
     namespace: str
@@ -52,21 +52,21 @@ class Incident:
 
 @dataclass
 class Operation(Span):
-    """It lasts until its incidents have been reported and mended, and for ever if the release is left gone."""
+    """One action on a release. It ends once its incidents are fixed, and never if the release stays removed."""
 
     namespace: str = ""
     release: str = ""
     incidents: list[Incident] = field(default_factory=list)
     tolerated: set[str] = field(default_factory=set)  # checks that are true for a moment, and may go unseen
     repair: str = ""  # the action that a rule calls for
-    timeouts: list[str] = field(default_factory=list)  # what it waited for in vain
+    timeouts: list[str] = field(default_factory=list)  # what the operation waited for and did not get
     damage: list[str] = field(default_factory=list)  # how the release differed from what it should be
 
     def concerns(self, notice: ReceivedNotice) -> bool:
         return (notice.namespace, notice.release) == (self.namespace, self.release) and self.covers(notice.arrived)
 
     def first_notice(self, notices: Sequence[ReceivedNotice], status: str, incident: Incident) -> ReceivedNotice | None:
-        """A repeat of an earlier operation's notice does not count."""
+        """Returns the first notification of the incident. A repeat from an earlier operation does not count."""
         wanted = status, incident.check, incident.object
         fresh = (n for n in notices if self.concerns(n) and n.made >= math.floor(self.began))
         return next((n for n in fresh if (n.status, n.check, n.object) == wanted), None)
@@ -78,12 +78,14 @@ class Operation(Span):
 
 @dataclass
 class Journal:
+    """The soak's own record of its operations, its faults and the daemons' writes."""
+
     operations: list[Operation] = field(default_factory=list)
     faults: list[Span] = field(default_factory=list)
     writes: list[Write] = field(default_factory=list)
 
     def seconds_without_fault(self, start: float, end: float) -> float:
-        """How much of that time had no fault. Faults never overlap."""
+        """Returns how many seconds between `start` and `end` had no fault. Faults never overlap."""
         return max(end - start, 0) - sum(max(min(f.ended, end) - max(f.began, start), 0) for f in self.faults)
 
 
@@ -113,7 +115,7 @@ def judge(journal: Journal, notices: Sequence[ReceivedNotice]) -> SoakResult:
 
 
 def _without_repeats(notices: Sequence[ReceivedNotice]) -> list[ReceivedNotice]:
-    """Delivery is at least once, so a failover may send the very same notice again, however late."""
+    """Drops repeats. Delivery is at least once, so a new leader may send a notification again, however late."""
     first: dict[object, ReceivedNotice] = {}
     for n in notices:
         first.setdefault((n.made, n.status, n.check, n.namespace, n.release, n.object, n.action, n.result), n)
@@ -128,7 +130,7 @@ def _missed(journal: Journal, notices: Sequence[ReceivedNotice]) -> Iterator[Soa
             if not (notice := operation.first_notice(notices, "firing", incident))
             or journal.seconds_without_fault(incident.due, notice.arrived) > NOTICE_WITHIN
         ]
-        if operation.ended == math.inf and not operation.timeouts:  # the release was left gone
+        if operation.ended == math.inf and not operation.timeouts:  # The release stays removed.
             # Only the last incident lasts: a stuck uninstall that is finished becomes a vanished release.
             problems += [
                 f"{incident.check} was called resolved"
@@ -156,7 +158,8 @@ def _wrong_repairs(journal: Journal, notices: Sequence[ReceivedNotice]) -> Itera
             yield SoakError(write.time, _latest(journal, write.namespace, write.time), f"uncalled for: {write.request}")
     for operation in journal.operations:
         done = [n for n in notices if operation.concerns(n) and n.result == "done" and n.made >= int(operation.began)]
-        if len(done) > 1 and operation.repair in ("unlock", "rollback"):  # a slow deletion can need a second restore
+        # A restore may be done twice, because a slow deletion can need a second one.
+        if len(done) > 1 and operation.repair in ("unlock", "rollback"):
             yield SoakError(operation.began, operation, f"the {operation.repair} was done twice")
         if operation.damage:
             yield SoakError(operation.began, operation, "; ".join(operation.damage))

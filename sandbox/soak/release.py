@@ -13,7 +13,7 @@ KINDS = "ServiceAccount", "Secret", "ConfigMap", "Service", "Deployment"
 
 
 class Release:
-    """Each upgrade sets a password of its own, so the live Secret tells which revision's objects are there."""
+    """A release of the gateway chart. Each upgrade sets a new password, so the Secret shows which revision is live."""
 
     def __init__(self, helm: Helm, name: str) -> None:
         self.helm, self.name, self._client = helm, name, helm.plane.client
@@ -38,7 +38,7 @@ class Release:
         return max(self.statuses().items(), default=(0, "absent"))
 
     def differences(self) -> list[str]:
-        """Empty if it is whole at the last revision that succeeded."""
+        """Returns how the cluster differs from the last revision that succeeded."""
         live = {kind: self._client.find(self.path(kind)) for kind in KINDS}
         differences = [f"its {kind} is missing" for kind, obj in live.items() if not obj]
         if (newest := self.newest()) != (self.revision, "deployed"):

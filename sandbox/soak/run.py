@@ -24,7 +24,7 @@ from sandbox.waiting import wait_until
 def soak(
     operations: int, seed: int, lane_count: int, keep: Path | None = None, done: threading.Event | None = None
 ) -> tuple[Journal, list[ReceivedNotice]]:
-    """The seed fixes each lane's choices and the faults, but not how they interleave. Set `done` to end early."""
+    """Runs a soak. The seed fixes the choices and the faults, but not their timing. Set `done` to end early."""
     done = done or threading.Event()
     with ControlPlane() as plane, Kubelet(plane.client), ExitStack() as stack:
         cluster = SoakCluster(plane, rules(lane_count), stack)
@@ -60,7 +60,7 @@ def soak(
 
 
 def _run_last_scan(cluster: SoakCluster) -> None:
-    """A last full scan, so that a false alarm over the last operations is heard too."""
+    """Runs one more full scan, so that a false alarm about the last operations reaches the receiver too."""
     leader = cluster.leader()
     scans = leader.metric("guardian_scans_total", result="complete")
     leader.process.signal(signal.SIGHUP)

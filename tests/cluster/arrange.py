@@ -62,7 +62,7 @@ def _data(helm: Helm, packed: bytes) -> Json:
 
 
 def grant(client: Client, namespace: str, subject: Json, *rules: tuple[str, str]) -> None:
-    """Each rule is resources and verbs, both separated by spaces."""
+    """Gives the subject a Role. Each rule is a pair of resources and verbs, both separated by spaces."""
     rights = [{"apiGroups": ["*"], "resources": what.split(), "verbs": verbs.split()} for what, verbs in rules]
     metadata = {"name": subject["name"]}
     client.create(path("roles", namespace), {"metadata": metadata, "rules": rights})
@@ -104,7 +104,7 @@ def remove_widgets(client: Client, group: str) -> None:
 
 @contextmanager
 def dead_api(client: Client, group: str) -> Iterator[None]:
-    """An aggregated API whose Service does not exist, so the API server answers 503 and dials nothing."""
+    """Registers an aggregated API whose Service does not exist, so the API server answers 503 and dials nothing."""
     name = f"v1beta1.{group}"
     spec = {
         "group": group,

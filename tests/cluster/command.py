@@ -49,7 +49,7 @@ class CommandResult:
         return replace(self, stdout=json.dumps(self.json | {"findings": kept}))
 
     def only(self, check: str) -> Json:
-        """The one finding of a complete scan."""
+        """Asserts that the scan was complete and has exactly this finding, and returns the finding."""
         assert (self.checks, self.json["unknown"]) == ([check], []), self.stdout
         return self.findings[0]
 
@@ -57,7 +57,7 @@ class CommandResult:
         assert (self.code, self.findings, self.json["complete"]) == (0, [], True), self.stdout
 
     def error(self) -> str:
-        """The one line of a command that failed."""
+        """Asserts that the command failed with one line on stderr, and returns the line."""
         lines = self.stderr.splitlines()
         assert (self.code, len(lines)) == (2, 1), self
         return lines[0]
@@ -78,7 +78,7 @@ class Guardian:
         return replace(self, rollouts_client=None)
 
     def within(self, *namespaces: str) -> "Guardian":
-        """With none, the whole cluster, where other tests have left their releases."""
+        """Returns a Guardian for these namespaces. With none it sees the whole cluster, and other tests' releases."""
         return replace(self, namespaces=namespaces)
 
     def using(self, kubeconfig: Path | None) -> "Guardian":
@@ -96,7 +96,7 @@ class Guardian:
         return self.with_variables(GUARDIAN_HELM=str(helm.program))
 
     def impatient(self) -> "Guardian":
-        """Fires at once where the default rules would wait."""
+        """Returns a Guardian whose findings fire at once where the default rules would wait."""
         checks = ["ReleasePending", "ReleaseUninstalling", "ObjectTerminating"]
         return self.with_rules(rules=[{"name": "at-once", "check": checks, "for": "0s"}])
 
@@ -107,7 +107,7 @@ class Guardian:
         return list(self.run("history", "-o", "json", *arguments).json["entries"])
 
     def run(self, *arguments: str | Path, answer: str | None = None) -> CommandResult:
-        """In this process, which saves the imports. Only one thread may do so at a time."""
+        """Runs the command in this process, which saves the imports. Only one thread may call this at a time."""
         from guardian.cli import main
 
         self._wait_before_check(arguments)
@@ -116,7 +116,7 @@ class Guardian:
         return CommandResult(result.exit_code, result.stdout, result.stderr)
 
     def spawn(self, *arguments: str | Path, program: Path | None = None) -> CommandResult:
-        """As a real process, outside the checkout."""
+        """Runs the command as a real process, outside the checkout."""
         self._wait_before_check(arguments)
         command = self.command(*arguments, program=program)
         done = subprocess.run(

@@ -22,7 +22,7 @@ PLUGIN = Path(__file__).parents[2] / "deploy" / "plugin"
 
 @dataclass(frozen=True)
 class Shell:
-    """A user's, with the plugin installed."""
+    """A user's shell, with the plugin installed."""
 
     program: Path
     home: Path
@@ -46,7 +46,7 @@ def shell(helm: Helm, tmp_path: Path) -> Shell:
 
 
 def two_contexts(plane: ControlPlane, namespace: str, file: Path) -> Path:
-    """The current one leads to a closed port, and `live` to the sandbox and this namespace."""
+    """Writes a kubeconfig. Its current context leads to a closed port, and `live` leads to this namespace."""
     config = json.loads(plane.kubeconfig().read_text())
     config["clusters"].append({"name": "dead", "cluster": {"server": f"https://127.0.0.1:{free_ports(1)[0]}"}})
     config["contexts"] = [
@@ -93,7 +93,7 @@ def test_the_plugin_refuses_what_the_guardian_would_not_follow(shell: Shell, pla
 
 
 def test_the_plugin_refuses_records_that_are_in_a_database(tmp_path: Path) -> None:
-    """Without Helm, which would first connect to that database."""
+    """The test runs the plugin without Helm, because Helm would first connect to the database."""
     env = {"PATH": str(Path(sys.executable).parent), "HOME": str(tmp_path), "HELM_DRIVER": "sql"}
     done = subprocess.run(["/bin/sh", PLUGIN / "guardian.sh", "check"], env=env, capture_output=True, text=True)
     assert (done.returncode, "HELM_DRIVER=sql" in done.stderr) == (2, True)

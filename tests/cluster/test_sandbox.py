@@ -42,7 +42,7 @@ def children(pid: int) -> list[int]:
 
 
 def process_status(pid: int) -> list[str] | None:
-    """State, parent and so on; None once the process has ended."""
+    """Returns the process's state, parent and other fields, or None once the process has ended."""
     try:
         fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     except OSError:

@@ -50,7 +50,7 @@ def test_only_the_time_of_a_fault_is_excused():
 
 
 def test_a_repair_that_never_comes_is_missed():
-    assert judge(journal(timeouts=["waited in vain for the restore"]), [FIRING]).counts == (1, 0, 0)
+    assert judge(journal(timeouts=["timed out waiting for the restore"]), [FIRING]).counts == (1, 0, 0)
 
 
 def test_a_repair_without_a_rule_is_wrong_both_as_told_and_as_written():
