@@ -79,7 +79,7 @@ def test_a_rollback_is_held_unless_the_live_claim_says_exactly_keep(helm, guardi
     fail_upgrade(helm, values={"extraObjects": [claim_with_policy(declared)]})
     client.patch(claim, {"metadata": {"annotations": {"helm.sh/resource-policy": live}}})
 
-    assert guardian.check().only("ReleaseFailed")["hint"].startswith("guardian repair")
+    assert guardian.check().without_waiting_workloads().only("ReleaseFailed")["hint"].startswith("guardian repair")
     assert "Helm would delete PersistentVolumeClaim" in refusal(guardian.with_helm(helm))
     assert "deletionTimestamp" not in client.get(claim)["metadata"]
 
