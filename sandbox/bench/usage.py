@@ -5,7 +5,6 @@ import time
 from pathlib import Path
 
 _IDLE_WINDOW = 2  # seconds
-_IDLE_CPU = 0.04  # seconds of CPU in one window
 
 
 def cpu(pid: int) -> float:
@@ -14,15 +13,16 @@ def cpu(pid: int) -> float:
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
-def cpu_once_idle(pid: int, timeout: float = 900) -> float:
-    """Waits until the process has gone idle, and returns its CPU time."""
+def cpu_once_idle(pid: int, share: float = 0.02, timeout: float = 300) -> float:
+    """Waits until the process uses less than this share of a core, and returns its CPU time."""
     deadline = time.monotonic() + timeout
-    while time.monotonic() < deadline:
+    while True:
         before = cpu(pid)
         time.sleep(_IDLE_WINDOW)
-        if cpu(pid) - before < _IDLE_CPU:
+        if (used := (cpu(pid) - before) / _IDLE_WINDOW) < share:
             return cpu(pid)
-    raise TimeoutError(f"waited {timeout:g}s for process {pid} to go idle")
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"process {pid} is not idle after {timeout:g}s: it uses {used:.0%} of a core")
 
 
 def memory(pid: int, field: str) -> int:

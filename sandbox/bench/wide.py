@@ -19,7 +19,8 @@ HOME = "helm-guardian"
 DELETIONS = 30
 WRITE_SECONDS = 30
 _WARM_UP_SECONDS = 5
-_TIMEOUT = 1800
+_TIMEOUT = 600
+_IDLE_SHARE = 0.1  # of a core. What the daemon uses between scans can grow with the fleet.
 _BACKUP_BUDGET = "4Ki"  # A few backups fit.
 
 
@@ -62,7 +63,7 @@ def first_start(plane: ControlPlane, daemon: Daemon, receiver: RecordingReceiver
     wait_until(both_arrived, _TIMEOUT, "both alerts")
     wait_until(lambda: documents() == releases, _TIMEOUT, "a document for each release")
     daemon.wait_ready(_TIMEOUT)
-    cpu = usage.cpu_once_idle(daemon.process.pid)
+    cpu = usage.cpu_once_idle(daemon.process.pid, _IDLE_SHARE)
     for deletion in (broken, deleted):
         deletion.undo(plane.client)
         deletion.wait_for(receiver, "resolved")
@@ -72,12 +73,12 @@ def first_start(plane: ControlPlane, daemon: Daemon, receiver: RecordingReceiver
 def quiet_scan_cpu(daemon: Daemon) -> float:
     """Returns the median CPU time of a full scan that finds no change."""
     pid, costs = daemon.process.pid, []
-    usage.cpu_once_idle(pid)
+    usage.cpu_once_idle(pid, _IDLE_SHARE)
     before = _scrape(daemon)
     for _ in range(RUNS):
-        began = usage.cpu_once_idle(pid)
+        began = usage.cpu_once_idle(pid, _IDLE_SHARE)
         daemon.process.signal(signal.SIGHUP)  # A reload is followed by a full scan.
-        costs.append(usage.cpu_once_idle(pid) - began)
+        costs.append(usage.cpu_once_idle(pid, _IDLE_SHARE) - began)
         ended, after = time.time(), _scrape(daemon)
         if (after.scans - before.scans, after.complete_scans - before.complete_scans) != (1, 1):
             raise RuntimeError("the measurement did not cover exactly one complete scan")
@@ -127,7 +128,7 @@ def spent_budget_scan(plane: ControlPlane, releases: int) -> tuple[float, int]:
     rules, budget = {"backup": [{"namespace": "*"}]}, f"--backup-budget={_BACKUP_BUDGET}"
     with new_daemon(plane, plane.kubeconfig(), f"cluster:{HOME}", budget, rules=rules) as daemon:
         daemon.wait_ready(_TIMEOUT)
-        usage.cpu_once_idle(daemon.process.pid)
+        usage.cpu_once_idle(daemon.process.pid, _IDLE_SHARE)
         etcd, prefix = Etcd(plane), f"/registry/secrets/{HOME}/guardian-backup-"
         taken = wait_until(lambda: etcd.count(prefix), _TIMEOUT, "the first backup")
         cpu = quiet_scan_cpu(daemon)
