@@ -5,6 +5,7 @@ import logging
 import os
 import ssl
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -87,7 +88,9 @@ def _from_files(paths: list[Path], context: str | None) -> Login:
             raise GuardianError(
                 f"the kubeconfig {where} {problem}; pass --context (it has: {', '.join(known) or 'none'})"
             )
-        loader = _Loader(merger.config, active_context=context, config_base_path=None)
+        loader = _Loader(
+            merger.config, active_context=context, config_base_path=None, temp_file_path=_temporary_folder()
+        )
         configuration = Configuration()
         loader.load_and_set(configuration)
         if not configuration.host.startswith(("https://", "http://")) or "host" not in vars(loader):
@@ -107,6 +110,14 @@ def _from_files(paths: list[Path], context: str | None) -> Login:
         raise GuardianError(f"cannot use the kubeconfig {where}: {str(error).partition(' in ')[0]}") from None
     except (yaml.YAMLError, ValueError, TypeError, KeyError, AttributeError):
         raise GuardianError(f"{where} is not a valid kubeconfig") from None
+
+
+def _temporary_folder() -> str:
+    """Returns where the client library may write a kubeconfig's certificates, even if the disk is full."""
+    try:
+        return tempfile.gettempdir()
+    except FileNotFoundError:  # it could write to none of the usual folders
+        return "/dev/shm"
 
 
 class _Loader(KubeConfigLoader):

@@ -16,7 +16,7 @@ def test_findings_are_shown_with_the_error(any_helm, guardian, client, tmp_path,
         guardian.check().assert_quiet()
     client.delete(path("services", any_helm.namespace, "ngf"))
 
-    without_room = ["sh", "-c", 'ulimit -f 0; exec "$@"', "sh", *guardian.command("check", "-o", "json")]
+    without_room = ["sh", "-c", 'ulimit -f 4; exec "$@"', "sh", *guardian.command("check", "-o", "json")]
     done = subprocess.run(without_room, env=guardian.environment(), capture_output=True, text=True)
 
     assert (done.returncode, done.stderr) == (1, "")
