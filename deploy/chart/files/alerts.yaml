@@ -242,10 +242,10 @@ groups:
       - alert: GuardianNoticesRejected
         expr: |
           sum by (job, namespace, receiver)
-            (increase(guardian_notifications_total{job!="", result="rejected"}[30m])) > 0
+            (increase(guardian_notifications_total{job!="", result=~"rejected|dropped"}[30m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: "The receiver {{ $labels.receiver }} has refused notices from helm-guardian"
+          summary: "The receiver {{ $labels.receiver }} has refused or missed notices from helm-guardian"
           runbook_url: docs/metrics.md#guardiannoticesrejected
 
       - alert: GuardianRulesRefused
