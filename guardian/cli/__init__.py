@@ -14,6 +14,8 @@ from guardian.model.text import printable
 
 _COMMANDS = ("check", "run", "explain", "history", "repair", "silence", "forget", "rules")
 ERROR = 2
+# Imports and scans make a great many objects, and next to no cycles. The daemon sets a lower threshold.
+_GC_THRESHOLD = 2_000_000
 
 
 def complain(error: object) -> None:
@@ -30,7 +32,7 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         """Exit 1 means a finding, so nothing else may end that way."""
-        gc.set_threshold(20_000)  # imports and scans make a great many objects, and next to no cycles
+        gc.set_threshold(_GC_THRESHOLD)
         try:
             return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import click
+import msgspec
 import yaml
 
 from guardian.model.fields import Json
@@ -30,7 +31,7 @@ def bold(text: str, colour: str | None = None) -> str:
 
 def dump(document: Json, output: str) -> None:
     if output == "json":
-        click.echo(json.dumps(document, indent=2))
+        click.echo(msgspec.json.format(json.dumps(document), indent=2))
     else:
         click.echo(yaml.safe_dump(document, sort_keys=False, width=1000), nl=False)
 

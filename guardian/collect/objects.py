@@ -12,22 +12,25 @@ from guardian.kube.discovery import Discovery
 from guardian.kube.errors import Forbidden, NotFound
 from guardian.model import ids
 from guardian.model.fields import Json, mapping, moment, texts
-from guardian.model.ids import Kind, ObjectId, annotated_release, group_of
+from guardian.model.ids import Kind, ObjectId, group_of, release_in
 from guardian.model.snapshot import LiveObject, Lookup, Unseen
 
 HELMS_OBJECTS = f"{ids.HELM_LABEL}=Helm"
 
 
 def see(kind: Kind, obj: Json) -> tuple[ObjectId, LiveObject]:
+    """Reduces an object to its identity and the few facts that checks need. It runs for every object of a scan."""
     metadata = obj["metadata"]
     annotations = metadata.get("annotations") or {}
     # ReplicaSets copy their Deployment's annotations; hooks and kept objects outlive a release by design.
     free = not (metadata.get("ownerReferences") or ids.RESOURCE_POLICY in annotations or ids.HOOK in annotations)
-    return ObjectId(*kind, intern(metadata.get("namespace", "")), metadata.get("name", "")), LiveObject(
+    deleting = moment(metadata, "deletionTimestamp") if "deletionTimestamp" in metadata else None
+    identity = ObjectId(kind.group, kind.kind, intern(metadata.get("namespace", "")), metadata.get("name", ""))
+    return identity, LiveObject(
         metadata.get("uid", ""),
-        moment(metadata, "deletionTimestamp"),
-        texts(metadata, "finalizers"),
-        annotated_release(obj) if free else None,
+        deleting,
+        texts(metadata, "finalizers") if "finalizers" in metadata else (),
+        release_in(annotations) if free else None,
         ids.FLUX_LABEL in (metadata.get("labels") or ()),
         assess(kind, obj) if has_health(kind) else None,
     )

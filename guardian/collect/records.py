@@ -23,6 +23,10 @@ class RecordIndex:
     failed: set[tuple[Driver, str | None]] = field(default_factory=set)
     listed: bool = False
 
+    @property
+    def listed_anything(self) -> bool:
+        return self.listed or bool(self.found)
+
     def of(self, release: ReleaseId, driver: Driver | None = None) -> tuple[Record, ...] | None:
         """None if a list that could hold them failed. `driver` is where they were last seen."""
         if release in self.found:

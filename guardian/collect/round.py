@@ -47,10 +47,9 @@ class Round:
         found = self._list_records()
         self.unchanged = {release: view for release, view in quiet.items() if found.get(release) == view.records}
         releases = {*found, *self._memories, *expected} - self.unchanged.keys() if self._only is None else self._only
-        self.views = {release: ReleaseView(release) for release in releases if self._reader.scope.covers(release)}
-        if not (self.index.listed or found):
+        self._read_bodies([release for release in releases if self._reader.scope.covers(release)])
+        if not self.index.listed_anything:
             return
-        self._read_bodies()
         # Discovery comes after the records, so that it knows a CRD which Helm installed before writing a record.
         discovery = discover()
         self._objects = Objects(self._reader, discovery)
@@ -82,15 +81,15 @@ class Round:
             self._reader.namespace_count = len({release.namespace for release in self.index.found})
         return self.index.found
 
-    def _read_bodies(self) -> None:
+    def _read_bodies(self, releases: list[ReleaseId]) -> None:
         current: dict[ReleaseId, tuple[Record, Record | None]] = {}
-        for release in self.views:
+        for release in releases:
             memory = self._memories.get(release)
             records = self.index.of(release, memory.observed.driver if memory else None)
             if records:
                 current[release] = records[-1], find_last_deployed(records, memory)
-            elif records is not None:
-                self.views[release] = ReleaseView(release, known=True)
+            else:
+                self.views[release] = ReleaseView(release, known=records is not None and self.index.listed_anything)
         wanted = [record for pair in current.values() for record in pair if record]
         failed = self._bodies.fetch(self._reader, wanted, cached=self._is_scan)
         for release, (newest, deployed) in current.items():

@@ -3,7 +3,9 @@
 import json
 import logging
 import sys
+import threading
 from collections import Counter
+from contextlib import suppress
 
 from loguru import logger
 
@@ -14,15 +16,14 @@ from guardian.model.repair import Result
 from guardian.model.report import entry_json
 from guardian.model.text import printable
 
-_trail = logger.bind(trail=True)
+_stdout = threading.Lock()
 
 
 def set_up() -> None:
     logger.remove()
-    # With `diagnose`, a traceback would print the values of variables, and so of records.
-    logger.add(sys.stdout, format="{message}", filter=lambda record: "trail" in record["extra"], diagnose=False)
     form = "{time:YYYY-MM-DDTHH:mm:ss!UTC}Z {level} {message}"
-    logger.add(sys.stderr, format=form, level="INFO", filter=lambda record: not record["extra"], diagnose=False)
+    # With `diagnose`, a traceback would print the values of variables, and so of records.
+    logger.add(sys.stderr, format=form, level="INFO", diagnose=False)
     logging.disable()  # libraries log URLs and request lines, which hold secrets
 
 
@@ -47,9 +48,15 @@ class TrailLog:
         written = {_identity(entry) for entry in previous.trail if entry.number <= previous.delivery.logged}
         for entry in memory.trail:
             if first <= entry.number <= last and _identity(entry) not in written:
-                _trail.info("{}", json.dumps({"apiVersion": API_VERSION, **entry_json(memory.release, entry)}))
+                _write_line(json.dumps({"apiVersion": API_VERSION, **entry_json(memory.release, entry)}))
                 if (key := (entry.action or "", entry.event.removeprefix("repair-"))) in self.repairs:
                     self.repairs[key] += 1
+
+
+def _write_line(line: str) -> None:
+    with _stdout, suppress(OSError):  # a closed pipe must not cost an alert
+        sys.stdout.write(f"{line}\n")
+        sys.stdout.flush()
 
 
 def _identity(entry: Entry) -> object:

@@ -1,6 +1,7 @@
 """Starts the daemon, and ends it on a signal."""
 
 import asyncio
+import gc
 import signal
 import ssl
 import threading
@@ -32,6 +33,7 @@ _TIME_TO_STOP = 3
 
 def run(api: Api, config: Config) -> None:
     logs.set_up()
+    gc.set_threshold(50_000, 20, 20)  # Each full collection walks every release, and finds next to nothing.
     asyncio.new_event_loop().run_until_complete(_Daemon(api, config).serve())
 
 

@@ -42,8 +42,8 @@ class StoreSync:
     def start(self, loops: Loops) -> None:
         for lowest in WORKERS:
             loops.start("saving memory", partial(self.work, lowest, timeout=5, pause=loops.stopped.wait))
-        loops.every(0.5, "publishing unsaved memory", self.publish_overdue)
-        loops.every(0.1, "reloading memory", self.reload_if_due)
+        loops.every(1, "publishing unsaved memory", self.publish_overdue)
+        loops.every(0.2, "reloading memory", self.reload_if_due)
 
     def save_soon(self, memory: Memory) -> None:
         urgent = memory.findings or memory.delivery.outbox or memory.admissions.attempts or memory.admissions.denied
@@ -55,7 +55,8 @@ class StoreSync:
         if version is None or version != self._cache.version(release):
             with self._lock:
                 self._announced[release] = version
-            self._queue.add([release])
+            if not self._queue.is_held(release):  # most often this is the echo of a write that is still under way
+                self._queue.add([release])
 
     def request_reload(self) -> None:
         self._reload_at = 0
@@ -71,7 +72,9 @@ class StoreSync:
 
     def publish_overdue(self) -> None:
         for release in self._cache.unsaved(longer_than=WAIT_FOR_STORE):
-            self._cache.publish_unsaved(release)
+            memory = self._cache.get(release)
+            if memory.delivery.outbox and memory is not self._cache.published(release):
+                self._cache.publish_unsaved(release)
 
     def flush(self, seconds: float) -> None:
         """Saves what can be saved in that time, the releases with notices first."""
@@ -85,13 +88,24 @@ class StoreSync:
     ) -> None:
         """Reads or writes one release's document."""
         with self._queue.take(1, timeout, lowest) as batch:
-            for release in batch:
-                if self._sync(release):
-                    self._queue.forget(release)
-                else:
-                    self._queue.retry(release)
-                    pause(_PAUSE_AFTER_A_FAILURE)
-                self._untried.discard(release)
+            results = {release: self._sync(release) for release in batch}
+        for release, succeeded in results.items():
+            self._untried.discard(release)
+            if not succeeded:
+                self._queue.retry(release)
+                pause(_PAUSE_AFTER_A_FAILURE)
+                continue
+            self._queue.forget(release)
+            if self._has_changed(release):
+                self._queue.add([release])
+
+    def _has_changed(self, release: ReleaseId) -> bool:
+        """Whether a watch has seen a version of the document that the cache does not hold."""
+        with self._lock:
+            version = self._announced.get(release)
+            if version is not None and version == self._cache.version(release):
+                del self._announced[release]
+            return release in self._announced
 
     def _sync(self, release: ReleaseId) -> bool:
         try:
@@ -103,13 +117,12 @@ class StoreSync:
         return True
 
     def _read_if_changed(self, release: ReleaseId) -> None:
+        if not self._has_changed(release):
+            return
         with self._lock:
-            if release not in self._announced:
-                return
-            version = self._announced.pop(release)
+            version = self._announced.pop(release, None)
         try:
-            if version is None or version != self._cache.version(release):
-                self._cache.refresh(release)
+            self._cache.refresh(release)
         except Exception:
             with self._lock:
                 self._announced.setdefault(release, version)

@@ -35,7 +35,10 @@ class WorkQueue:
         self, *, first_retry: float, longest_retry: float, monotonic: Callable[[], float] = time.monotonic
     ) -> None:
         self._first_retry, self._longest_retry, self._monotonic = first_retry, longest_retry, monotonic
-        self._changed = threading.Condition()
+        # Waking a thread costs more than most tasks, so each kind of waiter has a condition of its own on one lock.
+        self._lock = threading.RLock()
+        self._workers = {lowest: threading.Condition(self._lock) for lowest in Priority}
+        self._released = threading.Condition(self._lock)
         self._pending: dict[ReleaseId, _Pending] = {}
         self._timers: list[
             tuple[float, int, ReleaseId]
@@ -48,18 +51,17 @@ class WorkQueue:
         self._retry_delays: dict[ReleaseId, float] = {}
 
     def add(self, releases: Iterable[ReleaseId], delay: float = 0, priority: Priority = Priority.URGENT) -> None:
-        with self._changed:
+        with self._lock:
             due = self._monotonic() + delay
             for release in releases:
                 old = self._pending.get(release)
                 new = _Pending(min(due, old.due), min(priority, old.priority)) if old else _Pending(due, priority)
                 if new != old:
                     self._schedule(release, new)
-                    self._changed.notify_all()
 
     def retry(self, release: ReleaseId, give_up_at: float = math.inf) -> None:
         """Adds the release after a delay that doubles with each failure, unless the delay has reached `give_up_at`."""
-        with self._changed:
+        with self._lock:
             delay = min(self._retry_delays.get(release, self._first_retry / 2) * 2, self._longest_retry)
             self._retry_delays[release] = delay
             if delay < give_up_at:
@@ -67,7 +69,7 @@ class WorkQueue:
 
     def forget(self, release: ReleaseId) -> None:
         """Notes a success, so that the next failure is retried quickly."""
-        with self._changed:
+        with self._lock:
             self._retry_delays.pop(release, None)
 
     def is_held(self, release: ReleaseId) -> bool:
@@ -79,10 +81,10 @@ class WorkQueue:
 
         A batch has one priority and one namespace, so one list serves it, and a slow namespace delays no other.
         """
-        with self._changed:
+        with self._lock:
             deadline = self._monotonic() + timeout
             while not (batch := self._due_batch(limit, lowest)) and (left := deadline - self._monotonic()) > 0:
-                self._changed.wait(min(left, self._timers[0][0] - self._monotonic()) if self._timers else left)
+                self._workers[lowest].wait(min(left, self._timers[0][0] - self._monotonic()) if self._timers else left)
             for release in batch:
                 self._hold(release)
                 del self._pending[release]  # the worker says when to come back
@@ -94,8 +96,8 @@ class WorkQueue:
     @contextmanager
     def hold(self, release: ReleaseId) -> Iterator[None]:
         """Holds the release for the block, once no one else does. What is pending for it stays pending."""
-        with self._changed:
-            self._changed.wait_for(lambda: release not in self._held)
+        with self._lock:
+            self._released.wait_for(lambda: release not in self._held)
             self._hold(release)
         try:
             yield
@@ -105,12 +107,12 @@ class WorkQueue:
     @contextmanager
     def scanning(self) -> Iterator[None]:
         """Within the block, the queue remembers which releases anyone has held, for `claim`."""
-        with self._changed:
+        with self._lock:
             self._held_since_scan = set(self._held)
         try:
             yield
         finally:
-            with self._changed:
+            with self._lock:
                 self._held_since_scan = None
 
     @contextmanager
@@ -119,7 +121,7 @@ class WorkQueue:
 
         That worker may have read the release later than the scan did, so the release is queued instead.
         """
-        with self._changed:
+        with self._lock:
             assert self._held_since_scan is not None
             if claimed := release not in self._held_since_scan:
                 self._unready(release)
@@ -138,6 +140,9 @@ class WorkQueue:
         if len(self._timers) > 4 * len(self._pending) + 1000:  # a timer that is days away is outdated many times
             self._timers = [(each.due, next(self._order), key) for key, each in self._pending.items()]
             heapq.heapify(self._timers)
+        for lowest, workers in self._workers.items():
+            if pending.priority <= lowest:
+                workers.notify_all()
 
     def _due_batch(self, limit: int, lowest: Priority) -> list[ReleaseId]:
         now = self._monotonic()
@@ -169,9 +174,9 @@ class WorkQueue:
     def _done(self, releases: list[ReleaseId]) -> None:
         if not releases:
             return
-        with self._changed:
+        with self._lock:
             for release in releases:
                 self._held.remove(release)
                 if pending := self._pending.get(release):
                     self._schedule(release, pending)
-            self._changed.notify_all()
+            self._released.notify_all()

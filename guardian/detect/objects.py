@@ -16,6 +16,8 @@ def check(context: CheckContext) -> None:
     recreated = {obj.id: obj.recreated for obj in context.memory.observed.objects if obj.recreated}
     for obj, declared in view.declared.items():
         seen = view.lookup(obj)
+        if isinstance(seen, LiveObject) and not (seen.deleting or recreated):
+            continue
         if seen in (Unseen.UNKNOWN, Unseen.SKIPPED):
             _undecided(context, obj)
         elif seen is Unseen.ABSENT:

@@ -27,15 +27,17 @@ def check(context: CheckContext) -> None:
         _uninstalling(context, newest)
     elif view.status != "deployed":
         _failed(context, newest)
+    if view.body is None or not (view.body.problem or view.body.size > _NEAR_LIMIT * MAX_STORED):
+        return
     record = ObjectId("", "Secret" if newest.driver == "secret" else "ConfigMap", newest.release.namespace, newest.name)
-    if view.body and view.body.problem:
+    if view.body.problem:
         context.report(
             Check.RECORD_UNREADABLE,
             f"The record of revision {newest.revision} cannot be read: {view.body.problem}. Its objects go unchecked.",
             context.hints.kubectl("describe", record),
             since=newest.written,
         )
-    elif view.body and view.body.size > _NEAR_LIMIT * MAX_STORED:
+    else:
         context.report(
             Check.RECORD_NEAR_LIMIT,
             f"The record of revision {newest.revision} fills {view.body.size / MAX_STORED:.0%} of its 1 MiB."

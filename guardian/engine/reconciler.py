@@ -111,7 +111,7 @@ class Reconciler:
         """Judges one release of the reading, and puts the result into the cache."""
         view, rules, now = reading.snapshot.views[release], self._rules(), self._clock.now()
         basis = earlier.verdict_id if (earlier := reading.memories.get(release)) else 0
-        overtaken = self._cache.get(release).verdict_id != basis
+        overtaken = basis != (self._cache.get(release).verdict_id if release in self._cache else 0)
         tombstones = () if overtaken else self._tombstones_before(view)
         memory = self._cache.update(release, partial(self._next_memory, view, tombstones, basis, rules, now))
         self._discard(release, tombstones)

@@ -10,8 +10,10 @@ _OPERATORS = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "Doe
 
 def condition(obj: Json, kind: str, *statuses: str) -> Json:
     """The condition of that type, if it has one of these statuses."""
-    found = (c for c in mappings(obj, "status", "conditions") if c.get("type") == kind)
-    return next((c for c in found if not statuses or text(c, "status") in statuses), {})
+    for found in mappings(obj, "status", "conditions"):
+        if found.get("type") == kind and (not statuses or text(found, "status") in statuses):
+            return found
+    return {}
 
 
 def changed_at(found: Json) -> float | None:

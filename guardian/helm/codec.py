@@ -78,23 +78,21 @@ def read_header(obj: Json, driver: Driver, *, brief: bool = False) -> Record | N
     revision = number(labels, "version")
     if revision is None or not labels.get("name") or labels.get("owner") != "helm":
         return None
-    header = Record(
+    status = _status(labels.get("status", ""))
+    basics = (
         ReleaseId(intern(metadata["namespace"]), intern(labels["name"])),
         revision,
-        _status(labels.get("status", "")),
+        status,
         driver,
         metadata["name"],
         metadata.get("uid", ""),
         metadata.get("resourceVersion", ""),
         moment(metadata, "creationTimestamp") or 0.0,
     )
-    if brief and header.status == "superseded":
-        return header
-    return header._replace(
-        written=last_written(obj),
-        labels={key: value for key, value in labels.items() if key not in _HELMS_LABELS},
-        owner=text(controller(obj), "kind"),
-    )
+    if brief and status == "superseded":
+        return Record(*basics)
+    own_labels = {key: value for key, value in labels.items() if key not in _HELMS_LABELS}
+    return Record(*basics, written=last_written(obj), labels=own_labels, owner=text(controller(obj), "kind"))
 
 
 def read_body(obj: Json, driver: Driver) -> Body:
@@ -216,7 +214,7 @@ def digest(release: Json, size: int = 0) -> Body:
     """Returns what the guardian keeps of a release. A field read here must be in `_pick_digested_fields`."""
     reader = ManifestReader()
     info, chart = mapping(release, "info"), mapping(release, "chart", "metadata")
-    namespace = text(release, "namespace")
+    namespace, description = text(release, "namespace"), text(info, "description")
     return Body(
         size,
         status=_status(status) if (status := text(info, "status")) else "",
@@ -225,9 +223,9 @@ def digest(release: Json, size: int = 0) -> Body:
         chart_version=printable(text(chart, "version"), 250),
         first_deployed=moment(info, "first_deployed"),
         deleted=moment(info, "deleted"),
-        rollback=text(info, "description").startswith("Rollback "),
-        restored=text(info, "description") == RESTORED,
-        failed_by_guardian=text(info, "description").startswith((UNLOCKED, ADDED)),
+        rollback=description.startswith("Rollback "),
+        restored=description == RESTORED,
+        failed_by_guardian=description.startswith((UNLOCKED, ADDED)),
         server_side=text(release, "apply_method") == "ssa",
         fleet=mapping(chart, "annotations").keys() >= _FLEET_MARKS,
         objects=tuple(obj for obj in reader.read(_manifest(release)) if obj.name),

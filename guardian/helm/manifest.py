@@ -15,7 +15,7 @@ from guardian.helm.limits import (
     ManifestTooLarge,
     run_in_turn,
 )
-from guardian.helm.simple_yaml import read_simple
+from guardian.helm.plain_heading import read_plain_heading
 from guardian.model.fields import Json, dig, mapping, mappings, text
 from guardian.model.ids import FLUX_LABEL, RESOURCE_POLICY
 from guardian.model.record import DeclaredObject
@@ -77,13 +77,17 @@ class ManifestReader:
             raise ManifestTooLarge(f"the names in the manifests take more than {MAX_NAMES >> 20} MiB")
 
     def _read_document(self, source: str, quick: bool) -> list[DeclaredObject]:
-        document = (quick and _heading(source, self._budget)) or read_as_text(source, self._budget)
-        found = []
-        for obj in objects_in(document):
+        found: list[DeclaredObject] = []
+        if quick and (plain := _plain_object(source)):
+            objects: Iterable[DeclaredObject] = (plain,)
+        else:
+            document = (quick and _heading(source, self._budget)) or read_as_text(source, self._budget)
+            objects = (declare(obj, document) for obj in objects_in(document))
+        for declared in objects:
             self._objects += 1
             if self._objects > MAX_OBJECTS:
                 raise ManifestTooLarge(f"the manifests have more than {MAX_OBJECTS:,} objects")
-            found.append(declared := declare(obj, document))
+            found.append(declared)
             self.count_names((*declared[:4], declared.account))
         return found
 
@@ -121,6 +125,17 @@ def declare(obj: Json, document: Json) -> DeclaredObject:
     )
 
 
+def _plain_object(source: str) -> DeclaredObject | None:
+    """Returns the document's object if its name is all that matters, and no parser is needed to find that."""
+    heading = read_plain_heading(source)
+    if heading is None or heading.kind == "Job" or _RENAMES.search(source, heading.length - 1):
+        return None
+    start = source[: heading.length]
+    if RESOURCE_POLICY in start or FLUX_LABEL in start or _ACCOUNT in start:
+        return None
+    return DeclaredObject(intern(heading.api_version), intern(heading.kind), heading.namespace, heading.name)
+
+
 def _heading(source: str, budget: NodeBudget) -> Json | None:
     """Returns the document up to the end of its metadata, which skips nearly all the text.
 
@@ -128,13 +143,11 @@ def _heading(source: str, budget: NodeBudget) -> Json | None:
     """
     start = source.find("\nmetadata:")
     end = _NEXT_KEY.search(source, start + 1) if start >= 0 else None
-    if end is None:
-        return read_simple(source, budget)
-    if _RENAMES.search(source, end.start()):
+    if end is None or _RENAMES.search(source, end.start()):
         return None
     source = source[: end.start() + 1]
     try:
-        heading = read_simple(source, budget) or read_as_text(source, budget)
+        heading = read_as_text(source, budget)
     except ManifestTooLarge:
         raise
     except BadManifest:

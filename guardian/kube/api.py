@@ -23,6 +23,7 @@ from guardian.model.fields import Json
 CONNECT_TIMEOUT = 5.0
 READ_TIMEOUT = 12.0
 JSON = "application/json"
+METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
 _METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
 
 
@@ -88,10 +89,13 @@ class Api:
         *,
         query: Mapping[str, str] | None = None,
         content_type: str = JSON,
+        accept: str = JSON,
         timeout: float = READ_TIMEOUT,
     ) -> Json:
         data = None if body is None else json.dumps(body).encode()
-        with self.open(method, path, query, {"Content-Type": content_type}, data, timeout) as response:
+        with self.open(
+            method, path, query, {"Content-Type": content_type, "Accept": accept}, data, timeout
+        ) as response:
             return _object(response.read())
 
     def items(

@@ -22,13 +22,16 @@ class ClusterClock(LocalClock):
     """
 
     def __init__(self) -> None:
-        self._offset = 0.0
+        self._offset, self._last_date = 0.0, ""
 
     def now(self) -> float:
         return time.time() + self._offset
 
     def learn(self, date: str, sent: float, received: float) -> None:
         """Takes in one answer's Date header. `sent` and `received` are by this machine's clock."""
+        if date == self._last_date:
+            return
+        self._last_date = date
         try:
             offset = parsedate_to_datetime(date).timestamp() + 0.5 - (sent + received) / 2
         except (ValueError, OverflowError):

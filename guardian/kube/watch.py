@@ -4,14 +4,13 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from guardian.kube.api import JSON, Api, Resource
+from guardian.kube.api import JSON, METADATA, Api, Resource
 from guardian.kube.errors import ApiError, Expired
 from guardian.model.fields import Json, mapping, number, text
 
 # Bookmarks are no heartbeat. The server is asked to end the watch, and one that outlasts that has gone silent.
 SECONDS = 45
 _GRACE = 5
-_METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
 
 
 class WatchTarget(NamedTuple):
@@ -42,7 +41,7 @@ def watch(api: Api, target: WatchTarget, version: str) -> Iterator[tuple[str, Js
     }
     path = target.resource.path(target.namespace)
     with api.open(
-        "GET", path, query, {"Accept": JSON if target.whole else _METADATA}, timeout=SECONDS + _GRACE
+        "GET", path, query, {"Accept": JSON if target.whole else METADATA}, timeout=SECONDS + _GRACE
     ) as response:
         yield "OPENED", {}
         for line in response:

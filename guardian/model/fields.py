@@ -16,7 +16,7 @@ def dig(node: object, *path: str) -> object:
     return node
 
 
-# `text`, `mapping` and `mappings` run many times for each object. Calling `dig` would double their cost.
+# `text`, `number`, `mapping` and `mappings` run many times for each object. Calling `dig` would double their cost.
 def text(node: object, *path: str) -> str:
     for key in path:
         node = node.get(key) if isinstance(node, dict) else None
@@ -25,14 +25,16 @@ def text(node: object, *path: str) -> str:
 
 def number(node: object, *path: str) -> int | None:
     """Returns an integer field. A string of digits counts, because Argo Rollouts writes its generation as one."""
-    value = dig(node, *path)
-    if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 19:
-        return int(value)
-    return value if type(value) is int else None
+    for key in path:
+        node = node.get(key) if isinstance(node, dict) else None
+    if type(node) is int:
+        return node
+    return int(node) if isinstance(node, str) and node.isascii() and node.isdigit() and len(node) < 19 else None
 
 
 def moment(node: object, *path: str) -> float | None:
-    return parse_time(dig(node, *path))
+    value = text(node, *path)
+    return parse_time(value) if value else None
 
 
 def mapping(node: object, *path: str) -> Json:

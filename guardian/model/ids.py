@@ -1,6 +1,7 @@
 """What releases and objects are called."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from guardian.model.fields import Json, mapping
@@ -69,6 +70,9 @@ HOLD_DATA = frozenset(
 )
 
 
+_kind = lru_cache(maxsize=1024)(Kind)
+
+
 class ObjectId(NamedTuple):
     """An object is the same object under every API version."""
 
@@ -82,7 +86,7 @@ class ObjectId(NamedTuple):
 
     @property
     def type(self) -> Kind:
-        return Kind(self.group, self.kind)
+        return _kind(self.group, self.kind)
 
 
 def namespace_id(name: str) -> ObjectId:
@@ -103,6 +107,9 @@ def survives_rollback(live: Json) -> bool:
 
 def annotated_release(obj: Json) -> ReleaseId | None:
     """The name and target namespace that Helm wrote on the object."""
-    annotations = mapping(obj, "metadata", "annotations")
+    return release_in(mapping(obj, "metadata", "annotations"))
+
+
+def release_in(annotations: Json) -> ReleaseId | None:
     name, namespace = annotations.get(RELEASE_NAME), annotations.get(RELEASE_NAMESPACE)
     return ReleaseId(namespace, name) if isinstance(name, str) and isinstance(namespace, str) else None

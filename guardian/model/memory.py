@@ -3,7 +3,7 @@
 These classes are the stored format. A new field needs a default; any other change needs a new format version.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -55,15 +55,15 @@ class Memory:
     """One release's stored document. The comment on each part names the module that owns it."""
 
     release: ReleaseId
-    observed: Observed = field(default_factory=Observed)  # detect.observe
-    lifecycle: Lifecycle = field(default_factory=Lifecycle)  # model.lifecycle
+    observed: Observed = Observed()  # detect.observe
+    lifecycle: Lifecycle = Lifecycle()  # model.lifecycle
     findings: tuple[Finding, ...] = ()  # detect.findings
     trail: tuple[Entry, ...] = ()  # `with_entry`, below
     silence: Silence | None = None  # engine.silence
-    admissions: Admissions = field(default_factory=Admissions)  # admission.handler
+    admissions: Admissions = Admissions()  # admission.handler
     backup: BackupNote | None = None  # engine.backups
-    repairs: RepairLog = field(default_factory=RepairLog)  # engine.gate
-    delivery: Delivery = field(default_factory=Delivery)  # engine.announce
+    repairs: RepairLog = RepairLog()  # engine.gate
+    delivery: Delivery = Delivery()  # engine.announce
     # This differs after each new verdict, so that a process which read the cluster earlier cannot overwrite one.
     verdict_id: int = 0  # engine.judge
     unknown: tuple[UnknownField, ...] = ()  # store.unknown

@@ -31,7 +31,9 @@ Lookup = LiveObject | Unseen
 
 def is_gone(lookup: Lookup) -> bool:
     """Proved absent, or on its way out."""
-    return lookup in (Unseen.ABSENT, Unseen.NO_API) or (isinstance(lookup, LiveObject) and lookup.deleting is not None)
+    if isinstance(lookup, LiveObject):
+        return lookup.deleting is not None
+    return lookup in (Unseen.ABSENT, Unseen.NO_API)
 
 
 class Gap(NamedTuple):

@@ -72,7 +72,7 @@ class MemoryCache:
 
     def get(self, release: ReleaseId) -> Memory:
         slot = self._slots.get(release)
-        return (slot and slot.memory) or Memory(release)
+        return (slot.memory if slot else None) or Memory(release)
 
     def __contains__(self, release: ReleaseId) -> bool:
         slot = self._slots.get(release)

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
-from guardian.kube.api import CONFIG_MAPS, SECRETS, Api, named
+from guardian.kube.api import CONFIG_MAPS, METADATA, SECRETS, Api, named
 from guardian.kube.errors import ApiError, Conflict, NotFound
 from guardian.kube.identity import ClusterId
 from guardian.model.fields import Json, mapping, moment, number, text
@@ -157,7 +157,9 @@ class ClusterStore(Store):
     def _swap(self, method: str, name: str, body: Json) -> Json:
         with self._explained("write to"):
             try:
-                return self.api.send(method, CONFIG_MAPS.path(self.namespace, name), body, timeout=_WRITE_TIMEOUT)
+                return self.api.send(
+                    method, CONFIG_MAPS.path(self.namespace, name), body, accept=METADATA, timeout=_WRITE_TIMEOUT
+                )
             except (Conflict, NotFound) as error:
                 if name or isinstance(error, Conflict):  # for a POST it is the namespace that is not found
                     raise WriteConflict from None

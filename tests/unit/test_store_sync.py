@@ -128,17 +128,19 @@ def test_a_write_that_lands_without_an_answer_gives_one_alert_and_one_entry(rig)
     assert rig.events(RELEASE).count("firing") == 1
 
 
-def test_a_locked_state_file_loses_no_change(tmp_path, monkeypatch):
+def test_a_locked_state_file_costs_neither_the_alert_nor_the_memory(rig, tmp_path, monkeypatch):
+    rig.see(RELEASE, FAILED)
+    alerting = rig.cache.get(RELEASE)
     monkeypatch.setattr("guardian.store.file._LOCK_WAIT", 0)
     path, clock = tmp_path / "state.db", ManualClock()
     cache = MemoryCache(FileStore(path, ClusterId("uid", "print")), clock)
     sync = StoreSync(cache, clock.monotonic)
     with closing(sqlite3.connect(path, isolation_level=None)) as other:
         other.execute("BEGIN EXCLUSIVE")
-        sync.save_soon(cache.update(RELEASE, lambda memory: memory.with_entry(0, "firing", "")))
+        sync.save_soon(cache.update(RELEASE, lambda memory: alerting))
         sync.work()
         clock.advance(WAIT_FOR_STORE)
         sync.publish_overdue()
-        assert cache.published(RELEASE).trail
+        assert cache.published(RELEASE).delivery.outbox
     sync.work()
-    assert FileStore(path, None).read(RELEASE).memory.trail
+    assert FileStore(path, None).read(RELEASE).memory == alerting

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from guardian.helm import manifest
-from guardian.helm.document import BadManifest, NodeBudget, read_as_text
+from guardian.helm.document import BadManifest, read_as_text
 from guardian.helm.manifest import declared_objects
-from guardian.helm.simple_yaml import read_simple
+from guardian.helm.plain_heading import read_plain_heading
 
 TEMPLATES = sorted((Path(__file__).parents[1] / "data/oddities").glob("**/*.yaml"))
 ORDINARY = """---
@@ -23,8 +23,7 @@ metadata:
     helm.sh/chart: web-1.0.0+build
     app.kubernetes.io/version: "1.16.0"
   annotations:
-      helm.sh/resource-policy: keep
-      docs: see https://example.invalid/a#b
+    docs: see https://example.invalid/a#b
 spec:
   ports: [{port: 80}]
 ---
@@ -34,7 +33,7 @@ metadata:
   name: system:web
   annotations: {}
 """
-KEYS = ["a", "b", "name", "a.b/c-d", "1", "_"]
+NAMES = ["web", "a.b-c", "system:web", "1", "null", '"web"', "'web'", "'null'", "a:", "web # c"]
 VALUES = [
     "",
     "",
@@ -65,11 +64,16 @@ ODD = [
 
 
 def random_document(rng: random.Random) -> str:
-    source, indent = "", 0
-    for _ in range(rng.randint(1, 6)):
-        value = rng.choice(VALUES)
-        source += f"{' ' * indent}{rng.choice(KEYS)}:{value}\n" + rng.choice(["", "", "", "\n", "  \n", " # c\n"])
-        indent = rng.choice([indent, 0, max(0, indent - 2)]) if value else indent + rng.choice([0, 1, 2, 2])
+    top = rng.sample(["apiVersion: apps/v1", f"kind: {rng.choice(NAMES)}"], 2)
+    metadata = [
+        [f"  {key}: {rng.choice(NAMES)}"] for key in ("name", *rng.choices(["name", "namespace"], k=rng.randint(0, 1)))
+    ]
+    for key in rng.choices(["labels", "annotations"], k=rng.randint(0, 2)):
+        pairs = (f"    {rng.choice(['name', 'a.b/c-d'])}:{rng.choice(VALUES)}" for _ in range(rng.randint(0, 2)))
+        metadata.append([f"  {key}:", *pairs])
+    rng.shuffle(metadata)
+    lines = [*top, "metadata:", *(line for block in metadata for line in block)]
+    source = "".join(f"{line}\n" + rng.choice(["", "", "", "\n", "  \n", " # c\n"]) for line in lines)
     for _ in range(rng.randint(0, 2)):
         at = rng.randint(0, len(source))
         source = source[:at] + rng.choice(ODD) + source[at + rng.randint(0, 1) :]
@@ -80,10 +84,17 @@ def test_the_fast_reader_agrees_with_the_parser_whenever_it_answers():
     rng, answered = random.Random(0), 0
     for _ in range(20_000):
         source = random_document(rng)
-        if (found := read_simple(source, NodeBudget())) is not None:
+        if heading := read_plain_heading(source):
             answered += 1
-            assert found == read_as_text(source), source
-    assert answered > 5000
+            parsed = read_as_text(source[: heading.length])
+            metadata = parsed["metadata"]
+            assert heading[:4] == (
+                parsed["apiVersion"],
+                parsed["kind"],
+                metadata.get("namespace", ""),
+                metadata["name"],
+            ), source
+    assert answered > 2000
 
 
 def test_ordinary_headings_do_not_need_the_parser(monkeypatch):
@@ -103,5 +114,5 @@ def outcome(source: str) -> object:
 def test_an_oddity_reads_the_same_with_and_without_the_fast_reader(template, monkeypatch):
     source = f"---\n# Source: a.yaml\n{template.read_bytes().decode()}\n"
     fast = outcome(source)
-    monkeypatch.setattr(manifest, "read_simple", lambda source, budget: None)
+    monkeypatch.setattr(manifest, "read_plain_heading", lambda source: None)
     assert fast == outcome(source)
