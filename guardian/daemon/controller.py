@@ -25,7 +25,7 @@ class Controller:
         leading: Callable[[], bool],
         scan_interval: float,
         follow: Callable[[ReleaseId], None],
-        keep_backup: Callable[[ReleaseId], None],
+        keep_backup: Callable[[ReleaseId], bool],
         start_repairs: Callable[[list[ReleaseId]], None],
     ) -> None:
         """`follow` and `keep_backup` are called after a verdict, while the release is held."""
@@ -105,7 +105,5 @@ class Controller:
 
     def _backed_up(self, release: ReleaseId) -> bool:
         with surviving(f"keeping backups of {release}"):
-            if self._leading():
-                self._keep_backup(release)
-            return True
+            return not self._leading() or self._keep_backup(release)
         return False

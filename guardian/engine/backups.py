@@ -8,6 +8,7 @@ from dataclasses import replace
 from guardian.helm.codec import BadRecord
 from guardian.kube.api import Api
 from guardian.model.clock import Clock
+from guardian.model.errors import GuardianError
 from guardian.model.ids import ReleaseId
 from guardian.model.lifecycle import EXPIRES_AFTER
 from guardian.model.memory import Memory
@@ -23,6 +24,8 @@ from guardian.store.cache import MemoryCache
 
 BUDGET = 100 << 20
 AFTER_ACCEPTANCE = 7 * DAY
+# After this many failures in a row, no copy is tried for some seconds. Each failure can cost a worker a timeout.
+_FAILURES_BEFORE_A_REST, _REST = 3, 5
 
 
 class Backups:
@@ -43,6 +46,7 @@ class Backups:
         self._lock = threading.Lock()
         self._sizes: dict[ReleaseId, int] = {}
         self._reserved: dict[ReleaseId, int] = {}  # for the copies that are being taken
+        self._failures, self._rest_until = 0, 0.0
         self.size = 0
         for memory in cache.memories().values():
             self.track(memory)
@@ -55,22 +59,25 @@ class Backups:
                 self._sizes[memory.release] = memory.backup.size
                 self.size += memory.backup.size
 
-    def keep(self, release: ReleaseId, view: ReleaseView | None) -> None:
-        """Takes or drops the release's backup. The caller holds the release."""
+    def keep(self, release: ReleaseId, view: ReleaseView | None) -> bool:
+        """Takes or drops the release's backup. The caller holds the release. Returns False if it must try again."""
         if view is None:
             self.lacking.discard(release)
         if not (self._cache.saving and view and view.known):
-            return
+            return True
         memory = self._cache.get(release)
         if record := self._record_to_copy(memory, view):
             assert view.last_deployed_body
             self.lacking.add(release)
+            if self._clock.monotonic() < self._rest_until:
+                return False
             if self._reserve(release, view.last_deployed_body.size * 3 // 4):
                 self._take(record)
-            return
+            return True
         self.lacking.discard(release)
         if self._is_spent(memory, view):
             self.track(drop_backup(self._cache, release))
+        return True
 
     def _record_to_copy(self, memory: Memory, view: ReleaseView) -> Record | None:
         record, body, note = view.last_deployed, view.last_deployed_body, memory.backup
@@ -96,6 +103,12 @@ class Backups:
                 note = BackupNote(record.revision, record.uid, record.resource_version, len(backup.packed))
                 self.track(self._cache.update(release, lambda memory: replace(memory, backup=note)))
                 self.lacking.discard(release)
+            self._failures = 0
+        except GuardianError:
+            self._failures += 1
+            if self._failures >= _FAILURES_BEFORE_A_REST:
+                self._rest_until = self._clock.monotonic() + _REST
+            raise
         finally:
             with self._lock:
                 del self._reserved[release]

@@ -190,7 +190,9 @@ class MemoryCache:
                     slot.journal = [entry for entry in slot.journal if entry[0] > number]
                     if extra:
                         self._hold(slot, _replayed(release, memory, slot.journal))
-                    if not slot.journal:
+                    if slot.journal:
+                        self._unsaved[release] = self._clock.monotonic()
+                    else:
                         self._unsaved.pop(release, None)
                     if number > slot.published_through:
                         self._publish(slot, base, memory)

@@ -86,7 +86,7 @@ class Rig:
             leading=leading,
             scan_interval=INTERVAL,
             follow=lambda release: None,
-            keep_backup=lambda release: None,
+            keep_backup=lambda release: True,
             start_repairs=lambda releases: self.repairer.submit(releases),
         )
         self.limits = RepairLimits(given["rules"], None, cache.memories().values())

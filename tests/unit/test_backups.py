@@ -1,0 +1,39 @@
+"""What backups cost when none can be taken."""
+
+from contextlib import suppress
+
+from guardian.engine.backups import Backups
+from guardian.store.base import StoreError
+from tests.unit.rig import Rig, named
+from tests.unit.scenario import view
+
+FLEET = [named(f"app-{number}") for number in range(20)]
+
+
+def selected(budget):
+    rig = Rig("backup: {namespace: edge}")
+    for release in FLEET:
+        rig.see(release, view("deployed"))
+    return rig, Backups(None, rig.cache, rules=lambda: rig.rules, clock=rig.clock, budget=budget)
+
+
+def test_a_spent_budget_is_known_without_going_through_the_other_releases(monkeypatch):
+    rig, backups = selected(budget=10)
+    monkeypatch.setattr(rig.cache, "memories", None)
+    assert all(backups.keep(release, rig.views.get(release)) for release in FLEET)
+    assert (backups.lacking, rig.store.calls["write"]) == (set(FLEET), 0)
+
+
+def test_a_store_that_is_away_is_not_tried_once_for_every_release():
+    rig, backups = selected(budget=1 << 20)
+    rig.store.failing = {"write"}
+
+    def tries():
+        for release in FLEET:
+            with suppress(StoreError):
+                assert not backups.keep(release, rig.views.get(release))
+        return rig.store.calls["write"]
+
+    assert tries() == 3
+    rig.clock.advance(5)
+    assert tries() == 4
