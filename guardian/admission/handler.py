@@ -17,9 +17,9 @@ from guardian.rules.schema import Rules
 from guardian.store.cache import Change, MemoryCache
 
 _MOST_ATTEMPTS = 500
-_ONE_COMMAND = 5  # seconds between the requests of one command
+_COMMAND_GAP = 5  # seconds between the requests of one command
 _LONGEST_COMMAND = 60
-_DOING = {Act.UNINSTALL: "An uninstall", Act.PRE_DELETE: "An uninstall"}
+_ACT_NAMES = {Act.UNINSTALL: "An uninstall", Act.PRE_DELETE: "An uninstall"}
 
 
 class AdmissionHandler:
@@ -40,7 +40,7 @@ class AdmissionHandler:
         self._hints, self._home, self._on_noted = hints, home, on_noted
         self.clock = clock
         # The uninstalls that this replica refused. Memory has only the last denied command, whoever ran it.
-        self._runs: dict[ReleaseId, DeniedCommand] = {}
+        self._denied_commands: dict[ReleaseId, DeniedCommand] = {}
 
     def concerned(self, request: AdmissionRequest) -> list[Memory]:
         """From memory alone."""
@@ -50,7 +50,7 @@ class AdmissionHandler:
         if request.record:
             found = [cache.get(request.record.release)]
         elif request.act is Act.DELETE_OBJECT:
-            found = self._marked(request.marked) if request.marked and request.marked.valid else []
+            found = self._annotated_releases(request.annotated) if request.annotated and request.annotated.valid else []
         elif request.act is Act.PRE_DELETE:
             found = [memory for memory in cache.memories().values() if obj in memory.observed.pre_delete]
         else:
@@ -63,17 +63,17 @@ class AdmissionHandler:
         matchers = self._rules().protect
         return [memory for memory in memories if any(matches(matcher, memory) for matcher in matchers)]
 
-    def refused_already(self, request: AdmissionRequest, protected: list[Memory], at: float) -> Memory | None:
+    def already_denied(self, request: AdmissionRequest, protected: list[Memory], at: float) -> Memory | None:
         """Helm goes on to delete everything after its uninstall was refused, all at once. That takes no reading."""
         for memory in protected if request.act is not Act.UNINSTALL else ():
             run = max(
-                filter(None, [self._runs.get(memory.release), memory.admissions.denied]),
+                filter(None, [self._denied_commands.get(memory.release), memory.admissions.denied]),
                 key=lambda r: r.time,
                 default=None,
             )
             if not (run and run.uninstall and run.user == request.actor.user) or memory.removal_allowed(at):
                 continue
-            if at - run.time < _ONE_COMMAND and at - run.uninstall < _LONGEST_COMMAND:
+            if at - run.time < _COMMAND_GAP and at - run.uninstall < _LONGEST_COMMAND:
                 return memory
         return None
 
@@ -84,25 +84,25 @@ class AdmissionHandler:
     def explanation(self, memory: Memory) -> str:
         """For someone who is using another kubeconfig than the daemon's."""
         hints = replace(self._hints, context="", kubeconfig="")
-        way = hints.guardian("silence", memory.release, "--allow-removal")
-        return f"helm-guardian protects {memory.release}. To remove it on purpose, first run: {way}"
+        command = hints.guardian("silence", memory.release, "--allow-removal")
+        return f"helm-guardian protects {memory.release}. To remove it on purpose, first run: {command}"
 
     def note_allowed(self, request: AdmissionRequest, memories: list[Memory], at: float) -> None:
         if request.act is not Act.PRE_DELETE and not request.actor.user.endswith(":namespace-controller"):
             attempt = Attempt(at, request.act, request.actor, request.object, request.uid)
             for memory in memories:
                 if request.act in (Act.REVISE, Act.UNINSTALL) and (
-                    memory.admissions.denied or memory.release in self._runs
+                    memory.admissions.denied or memory.release in self._denied_commands
                 ):
-                    self._runs[memory.release] = DeniedCommand("", at)  # another command has begun
+                    self._denied_commands[memory.release] = DeniedCommand("", at)  # another command has begun
                 self._note(request, memory, partial(_with_attempt, attempt))
 
     def note_denied(self, request: AdmissionRequest, memory: Memory, at: float) -> None:
-        run = self._runs.get(memory.release)
+        run = self._denied_commands.get(memory.release)
         if request.act is Act.UNINSTALL and not request.dry_run:
-            self._runs[memory.release] = DeniedCommand(request.actor.user, at, uninstall=at)
-        elif run and run.user == request.actor.user and at - run.time < _ONE_COMMAND:
-            self._runs[memory.release] = replace(run, time=at)
+            self._denied_commands[memory.release] = DeniedCommand(request.actor.user, at, uninstall=at)
+        elif run and run.user == request.actor.user and at - run.time < _COMMAND_GAP:
+            self._denied_commands[memory.release] = replace(run, time=at)
         self._note(request, memory, partial(_with_refusal, request, at))
 
     def _note(self, request: AdmissionRequest, memory: Memory, change: Change) -> None:
@@ -110,13 +110,13 @@ class AdmissionHandler:
             self._cache.update(memory.release, change)
             self._on_noted(memory.release)
 
-    def _marked(self, marked: ReleaseId) -> list[Memory]:
+    def _annotated_releases(self, annotated: ReleaseId) -> list[Memory]:
         """The annotations name the target namespace, and the records may be in another."""
-        memory = self._cache.get(marked)
+        memory = self._cache.get(annotated)
         if memory.observed.has_records:
             return [memory]
         others = self._cache.memories().values()
-        return [m for m in others if (m.observed.target_namespace, m.release.name) == marked] or [memory]
+        return [m for m in others if (m.observed.target_namespace, m.release.name) == annotated] or [memory]
 
 
 def _lives_in(memory: Memory, namespace: str) -> bool:
@@ -135,7 +135,7 @@ def _with_attempt(attempt: Attempt, memory: Memory) -> Memory:
 def _with_refusal(request: AdmissionRequest, at: float, memory: Memory) -> Memory:
     """One entry for one command. An uninstall asks once for each object, so a repeat is another command."""
     run, user = memory.admissions.denied, request.actor.user
-    if run and run.user == user and at - run.time < _ONE_COMMAND and request.uid not in run.uids:
+    if run and run.user == user and at - run.time < _COMMAND_GAP and request.uid not in run.uids:
         if request.act is Act.PRE_DELETE and not run.uids:  # Helm gives up at a hook that it cannot create
             return _with_denied(memory, None)
         # Helm gets as far as the records only if it had no object to delete.
@@ -147,7 +147,7 @@ def _with_refusal(request: AdmissionRequest, at: float, memory: Memory) -> Memor
             return _with_denied(memory, replace(run, time=at, uids=(*run.uids, request.uid)[-_MOST_ATTEMPTS:]))
     run = DeniedCommand(user, at, (request.uid,) * request.collection, at if request.act is Act.UNINSTALL else None)
     memory = _with_denied(memory, run if run.uninstall or request.collection else None)
-    what = _DOING.get(request.act) or f"Deleting {request.object}"
+    what = _ACT_NAMES.get(request.act) or f"Deleting {request.object}"
     return memory.with_entry(at, "refused", f"{what} was refused, as the release is protected.", actor=request.actor)
 
 

@@ -62,12 +62,12 @@ class Protection:
                 began = time.monotonic()
                 stored = self._store.read(release)  # a silence counts as soon as its command has returned
                 memory = stored.memory if stored else memory
-                guarded = not memory.removal_allowed(self._api.clock.now()) and _is_staying(reader, release.namespace)
+                guarded = not memory.removal_allowed(self._api.clock.now()) and _is_active(reader, release.namespace)
                 deployed_release = self._read(reader, memory) if guarded else None
                 self._last[release] = began, deployed_release
         if deployed_release is None or not _removes(request, deployed_release):
             return False
-        return request.object.namespace in ("", release.namespace) or _is_staying(reader, request.object.namespace)
+        return request.object.namespace in ("", release.namespace) or _is_active(reader, request.object.namespace)
 
     def _read(self, reader: Reader, memory: Memory) -> _DeployedRelease | None:
         release = memory.release
@@ -89,10 +89,10 @@ class Protection:
         body, last_deployed_body = self._bodies.of(records[-1]), self._bodies.of(last_deployed[-1])
         if not (body and last_deployed_body) or body.problem or last_deployed_body.problem:
             return None
-        return _DeployedRelease(records[-1], body, last_deployed[-1], _staying(body) & _staying(last_deployed_body))
+        return _DeployedRelease(records[-1], body, last_deployed[-1], _lasting(body) & _lasting(last_deployed_body))
 
 
-def _is_staying(reader: Reader, namespace: str) -> bool:
+def _is_active(reader: Reader, namespace: str) -> bool:
     seen, _ = read_namespaces(reader, [namespace])[namespace]
     return not is_gone(seen) and seen is not Unseen.UNKNOWN
 
@@ -105,9 +105,7 @@ def _removes(request: AdmissionRequest, deployed_release: _DeployedRelease) -> b
         case Act.DELETE_RECORD:
             return request.uid == deployed_release.last_deployed.uid
         case Act.PRE_DELETE:
-            hooks = [
-                hook for hook in deployed_release.body.hooks if obj in _readings(hook.object, deployed_release.body)
-            ]
+            hooks = [hook for hook in deployed_release.body.hooks if obj in _ids_of(hook.object, deployed_release.body)]
             # A hook that serves an upgrade or a test too may be running for that.
             serves = {event for hook in hooks for event in hook.events}
             others = serves - {"pre-delete", "post-delete"}
@@ -120,17 +118,17 @@ def _removes(request: AdmissionRequest, deployed_release: _DeployedRelease) -> b
             # An upgrade's hook may delete what Helm cannot change in place.
             own_account = request.actor.user.startswith(f"system:serviceaccount:{deployed_release.body.namespace}:")
             by_hook = own_account and request.actor.pod and any(hook.started for hook in deployed_release.body.hooks)
-            is_hook = any(obj in _readings(hook.object, deployed_release.body) for hook in deployed_release.body.hooks)
+            is_hook = any(obj in _ids_of(hook.object, deployed_release.body) for hook in deployed_release.body.hooks)
             return obj in deployed_release.lasting and not (request.owned or (pending and (by_hook or is_hook)))
     return False
 
 
-def _staying(body: Body) -> set[ObjectId]:
+def _lasting(body: Body) -> set[ObjectId]:
     staying = (declared for declared in body.objects if not (declared.transient or declared.account))
-    return {obj for declared in staying for obj in _readings(declared, body)}
+    return {obj for declared in staying for obj in _ids_of(declared, body)}
 
 
-def _readings(declared: DeclaredObject, body: Body) -> Iterator[ObjectId]:
+def _ids_of(declared: DeclaredObject, body: Body) -> Iterator[ObjectId]:
     """As a namespaced and as a cluster-scoped object. A request can be for only one, so discovery is not needed."""
     for namespace in (declared.namespace or body.namespace, ""):
         yield ObjectId(group_of(declared.api_version), declared.kind, namespace, declared.name)

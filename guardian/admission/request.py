@@ -22,7 +22,7 @@ class AdmissionRequest:
     dry_run: bool
     collection: bool  # one of the objects of a deletecollection
     record: Record | None = None
-    marked: ReleaseId | None = None  # by Helm's annotations, which name the target namespace
+    annotated: ReleaseId | None = None  # by Helm's annotations, which name the target namespace
     owned: bool = False
 
 

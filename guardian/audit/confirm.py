@@ -49,7 +49,7 @@ def _of_namespace(
 ) -> RequestResult:
     name = request.target.name
     sweep = next((s.time for s in sweeps if s.target.namespace == name and s.time > request.time), None)
-    rivals = [
+    deletes = [
         r
         for r in requests
         if r.target == request.target and r.result in (RequestResult.DONE, RequestResult.UNCONFIRMED)
@@ -61,9 +61,11 @@ def _of_namespace(
     if sweep is None:
         proved = known.is_gone(request.target)
     else:
-        rivals = [rival for rival in rivals if 0 < sweep - rival.time <= _SWEPT_WITHIN]
+        deletes = [delete for delete in deletes if 0 < sweep - delete.time <= _SWEPT_WITHIN]
         under_way = any(s.target.namespace == name and 0 < request.time - s.time <= _SWEPT_WITHIN for s in sweeps)
-        proved = request in rivals and not under_way
+        proved = request in deletes and not under_way
     return (
-        RequestResult.DONE if proved and len({rival.caller.who for rival in rivals}) == 1 else RequestResult.UNCONFIRMED
+        RequestResult.DONE
+        if proved and len({delete.caller.who for delete in deletes}) == 1
+        else RequestResult.UNCONFIRMED
     )

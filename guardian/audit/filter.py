@@ -34,7 +34,7 @@ class AuditFilter:
                 for event in found or ():
                     at = time_of(event)
                     events, first, last = events + 1, min(first, at), max(last, at)
-                    if (request := request_of(event)) and self._bearing(request):
+                    if (request := request_of(event)) and self._relevance(request):
                         self._keep(request)
         if not events:
             seen = [f"{counted(bad, 'line')} of something else"] * bool(bad) + ["a cut-off gzip"] * lines.cut_off
@@ -59,7 +59,7 @@ class AuditFilter:
     def _is_record(self, target: Target) -> bool:
         return (record_of(target) or ("",))[0] == self._name
 
-    def _bearing(self, request: AuditRequest) -> Literal["own", "wide", "nearby"] | None:
+    def _relevance(self, request: AuditRequest) -> Literal["own", "wide", "nearby"] | None:
         target = request.target
         if self._is_record(target) or (target in self._objects and request.verb in ("create", "delete")):
             return "own"
@@ -78,15 +78,15 @@ class AuditFilter:
             self._make_room()
 
     def _make_room(self) -> None:
-        own = [request for request in self._kept.values() if self._bearing(request) == "own"]
+        own = [request for request in self._kept.values() if self._relevance(request) == "own"]
         hours, namespaces = {r.time // HOUR for r in own}, {r.target.namespace for r in own}
 
-        def worth(request: AuditRequest) -> tuple[bool, bool, bool, float]:
-            bearing, target = self._bearing(request), request.target
-            here = bearing == "wide" and (target.namespace or target.name) in namespaces
+        def priority(request: AuditRequest) -> tuple[bool, bool, bool, float]:
+            relevance, target = self._relevance(request), request.target
+            here = relevance == "wide" and (target.namespace or target.name) in namespaces
             near = any(request.time // HOUR + step in hours for step in (-1, 0, 1))
-            return bearing == "own" or here, near, target.is_namespace, request.time
+            return relevance == "own" or here, near, target.is_namespace, request.time
 
-        ranked = sorted(self._kept.items(), key=lambda item: worth(item[1]), reverse=True)
+        ranked = sorted(self._kept.items(), key=lambda item: priority(item[1]), reverse=True)
         self._kept = dict(ranked[: MAX_KEPT // 2])
         self.dropped += len(ranked) - len(self._kept)

@@ -9,7 +9,7 @@ from guardian.model.record import LEAVING
 from guardian.model.snapshot import ReleaseView, is_gone
 
 
-def known_of(memory: Memory, view: ReleaseView, plurals: Mapping[Kind, str]) -> KnownRelease:
+def known_release_of(memory: Memory, view: ReleaseView, plurals: Mapping[Kind, str]) -> KnownRelease:
     ids = (*(obj.id for obj in memory.observed.objects), *view.last_deployed_declared, *view.declared, *view.objects)
     objects = {
         Target(obj.group, plurals.get(obj.type) or _plural(obj.kind), obj.namespace, obj.name): obj

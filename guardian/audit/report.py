@@ -17,16 +17,16 @@ def build_report(release: ReleaseId, audit_filter: AuditFilter, known: KnownRele
     requests = audit_filter.requests
     records = [request for request in requests if _is_record(request.target, release)]
     uninstalls = list(find_uninstalls(records, requests, known))
-    in_course = {request for uninstall in uninstalls for request in (*uninstall.deletions, *uninstall.purge)}
+    during_uninstall = {request for uninstall in uninstalls for request in (*uninstall.deletions, *uninstall.purge)}
     namespaces = {release.namespace, *(target.namespace for target in known.objects)}
     stores = {target.resource for target in (*known.records, *(r.target for r in records))} or set(RECORD_RESOURCES)
-    born = records[0].time if records and (records[0].verb, revision_of(records[0])) == ("create", 1) else 0
+    installed_at = records[0].time if records and (records[0].verb, revision_of(records[0])) == ("create", 1) else 0
 
     def concerns(request: AuditRequest) -> bool:
         target = request.target
         if _is_record(target, release) or target in known.objects:
             return True
-        if request.time < born:
+        if request.time < installed_at:
             return False
         if request.verb == "deletecollection":
             return _may_hit(request, release, stores, known)
@@ -35,9 +35,11 @@ def build_report(release: ReleaseId, audit_filter: AuditFilter, known: KnownRele
     shown = [
         request if concerns(request) else request._replace(inferred=True)
         for request in requests
-        if concerns(request) or request in in_course
+        if concerns(request) or request in during_uninstall
     ]
-    settled = confirm(shown, in_course | {request._replace(inferred=True) for request in in_course}, known)
+    settled = confirm(
+        shown, during_uninstall | {request._replace(inferred=True) for request in during_uninstall}, known
+    )
     removed = _removal(release, settled, uninstalls, stores, known)
     return AuditReport(release, tuple(settled), removed, tuple(audit_filter.files), audit_filter.dropped)
 
@@ -81,41 +83,41 @@ def _removal(
     last_deletion = next((r for r in reversed(done) if r.verb == "delete" and _is_record(r.target, release)), None)
     for request in done:
         target, revision = request.target, revision_of(request) if _is_record(request.target, release) else 0
-        standing = removed is None or removed.back
+        is_installed = removed is None or removed.back
         if revision and request.verb == "create":
             removed, deleters = removed and removed._replace(back=True), set()
         if revision and request.verb != "delete":
             # Older revisions may be there although the log began too late to show them.
             left |= {revision} if left else set(range(max(1, revision - 1000), revision + 1))
-        if request in began and (standing or (removed and removed.how == "records-deleted")):
+        if request in began and (is_installed or (removed and removed.how == "records-deleted")):
             removed = Removed("uninstalled", request)
         elif request.caller.empties_namespaces:
             left.clear()
         elif target == Target.of_namespace(release.namespace) and request.verb == "delete":
-            removed = Removed("namespace-deleted", request) if standing and there else removed
+            removed = Removed("namespace-deleted", request) if is_installed and there else removed
         elif revision and request.verb == "delete":
             emptied = left == {revision} or (request is last_deletion and known.no_records and left <= {revision})
             left.discard(revision)
             deleters.add(request.caller.who)
-            if emptied and standing and len(deleters) == 1:
+            if emptied and is_installed and len(deleters) == 1:
                 removed = Removed("records-deleted", request)
         elif request.verb == "deletecollection" and target.namespace == release.namespace:
             whole = {target.resource} == stores and not any(request.selectors)
-            if whole and there and standing:
+            if whole and there and is_installed:
                 removed, left = Removed("records-deleted", request), set()
     if removed and known.installed_at > removed.request.time:
         return removed._replace(back=True)
     return removed
 
 
-def with_actor(finding: Finding, account: AuditReport, known: KnownRelease) -> Finding:
-    request = None if finding.actor else _behind(finding, account, known)
+def with_actor(finding: Finding, audit: AuditReport, known: KnownRelease) -> Finding:
+    request = None if finding.actor else _request_that_caused(finding, audit, known)
     return replace(finding, actor=request.actor) if request else finding
 
 
-def _behind(finding: Finding, account: AuditReport, known: KnownRelease) -> AuditRequest | None:
-    removed = account.removed
-    done = [request for request in account.requests if request.result is RequestResult.DONE]
+def _request_that_caused(finding: Finding, audit: AuditReport, known: KnownRelease) -> AuditRequest | None:
+    removed = audit.removed
+    done = [request for request in audit.requests if request.result is RequestResult.DONE]
     if finding.check in (Check.RELEASE_PENDING, Check.RELEASE_FAILED):
         made = [r for r in done if r.verb == "create" and revision_of(r) == finding.revision]
         # An earlier installation had revisions of the same numbers.

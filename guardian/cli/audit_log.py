@@ -9,7 +9,7 @@ from typing import NamedTuple
 import click
 
 from guardian.audit.filter import AuditFilter
-from guardian.audit.known import known_of
+from guardian.audit.known import known_release_of
 from guardian.audit.lines import CHUNK, MAX_LINE
 from guardian.audit.report import build_report, with_actor
 from guardian.cli import render
@@ -33,7 +33,7 @@ from guardian.model.snapshot import Gap
 from guardian.model.text import counted, printable
 from guardian.model.times import format_time
 
-_DEEDS = {
+_REMOVAL_PHRASES = {
     "uninstalled": "uninstalled {}",
     "namespace-deleted": "deleted the namespace of {}",
     "records-deleted": "deleted the records of {}",
@@ -41,14 +41,14 @@ _DEEDS = {
 
 
 class AuditResult(NamedTuple):
-    account: AuditReport
+    audit: AuditReport
     explanation: Explanation | None  # None if neither the cluster nor memory knows the release
     report: Report
 
 
 def read_audit_logs(session: Session, name: str, logs: Sequence[str], progress: Callable[[str], None]) -> AuditResult:
     try:
-        report, explanations = _ask_cluster(session, name, progress)
+        report, explanations = _read_cluster(session, name, progress)
     except GuardianError as error:
         report, explanations = Report("", time.time(), "none", unknown=(Gap("the cluster", str(error)),)), {}
     audit_filter = AuditFilter(name, [target for _, known in explanations.values() for target in known.objects])
@@ -69,16 +69,16 @@ def read_audit_logs(session: Session, name: str, logs: Sequence[str], progress: 
         span = _span(min(file.first for file in audit_filter.files), max(file.last for file in audit_filter.files))
         cluster = "the cluster could not be read" if report.unknown else "the cluster knows none"
         raise GuardianError(f"no release named {name} in {session.scope_name} is in the audit log ({span}); {cluster}")
-    release = session.the_one(name, candidates)
+    release = session.find_release(name, candidates)
     explanation, known = explanations.get(release, (None, KnownRelease(no_records=not report.unknown)))
-    account = build_report(release, audit_filter, known)
+    audit = build_report(release, audit_filter, known)
     if explanation:
-        findings = tuple(with_actor(finding, account, known) for finding in explanation.report.findings)
+        findings = tuple(with_actor(finding, audit, known) for finding in explanation.report.findings)
         explanation = replace(explanation, report=replace(explanation.report, findings=findings))
-    return AuditResult(account, explanation, report)
+    return AuditResult(audit, explanation, report)
 
 
-def _ask_cluster(
+def _read_cluster(
     session: Session, name: str, progress: Callable[[str], None]
 ) -> tuple[Report, dict[ReleaseId, tuple[Explanation, KnownRelease]]]:
     inspection = session.inspect(name, progress=progress)
@@ -88,7 +88,7 @@ def _ask_cluster(
     for release in filter(inspection.scope.covers, inspection.known()):
         memory, view = inspection.cache.get(release), inspection.view(release)
         explanation = explain(report, memory, view, inspection.hints, inspection.collector.recent_bodies(view))
-        explanations[release] = explanation, known_of(memory, view, plurals)
+        explanations[release] = explanation, known_release_of(memory, view, plurals)
     return report, explanations
 
 
@@ -104,40 +104,40 @@ def _span(first: float, last: float) -> str:
     return f"{format_time(first)} to {format_time(last)}"
 
 
-def _sentence(account: AuditReport) -> str | None:
-    if account.removed is None:
+def _sentence(audit: AuditReport) -> str | None:
+    if audit.removed is None:
         return None
-    how, request, back = account.removed
+    how, request, back = audit.removed
     caller = request.caller
     origin = f" from {', '.join(caller.addresses)}" * bool(caller.addresses)
     agent = f" with {caller.agent}" * bool(caller.agent)
-    deed = _DEEDS[how].format(account.release)
-    return f"{caller.who} {deed} at {format_time(request.time)}{origin}{agent}.{' It has come back since.' * back}"
+    phrase = _REMOVAL_PHRASES[how].format(audit.release)
+    return f"{caller.who} {phrase} at {format_time(request.time)}{origin}{agent}.{' It has come back since.' * back}"
 
 
-def lead(result: AuditResult) -> list[str]:
-    if sentence := _sentence(result.account):
+def summary_lines(result: AuditResult) -> list[str]:
+    if sentence := _sentence(result.audit):
         return [render.bold(sentence), ""]
-    return [f"The audit log does not prove that anyone removed {result.account.release}.", ""]
+    return [f"The audit log does not prove that anyone removed {result.audit.release}.", ""]
 
 
 def lines(result: AuditResult) -> list[str]:
-    account = result.account
+    audit = result.audit
     headings = "TIME", "USER", "VERB", "OBJECT", "RESULT", "FROM", "AGENT"
-    said = ["No request in the audit log concerns this release."]
-    if account.requests:
-        said = [*render.table(headings, [_row(request) for request in account.requests]), ""]
-    if any(request.inferred for request in account.requests):
-        said.append("inferred: deleted by the same user, address and Helm in the course of the uninstall.")
-    if any(request.result is RequestResult.UNCONFIRMED for request in account.requests):
-        said.append("unconfirmed: accepted, but at the log's level a dry run looks the same.")
-    said += map(_file_line, account.files)
-    if account.dropped:
-        said.append(f"Left out {counted(account.dropped, 'request')} for lack of room; give a shorter stretch of log.")
+    output = ["No request in the audit log concerns this release."]
+    if audit.requests:
+        output = [*render.table(headings, [_row(request) for request in audit.requests]), ""]
+    if any(request.inferred for request in audit.requests):
+        output.append("inferred: deleted by the same user, address and Helm in the course of the uninstall.")
+    if any(request.result is RequestResult.UNCONFIRMED for request in audit.requests):
+        output.append("unconfirmed: accepted, but at the log's level a dry run looks the same.")
+    output += map(_file_line, audit.files)
+    if audit.dropped:
+        output.append(f"Left out {counted(audit.dropped, 'request')} for lack of room; give a shorter stretch of log.")
     if result.explanation:
-        return said
+        return output
     gaps = render.gap_lines(result.report)
-    return [*said, *gaps, "This is from the audit log alone; neither the cluster nor memory told of the release."]
+    return [*output, *gaps, "This is from the audit log alone; neither the cluster nor memory told of the release."]
 
 
 def _row(request: AuditRequest) -> tuple[str, ...]:
@@ -154,19 +154,19 @@ def _row(request: AuditRequest) -> tuple[str, ...]:
 
 
 def _file_line(file: LogFile) -> str:
-    said = [f"Read {counted(file.events, 'event')} from {file.name}, {_span(file.first, file.last)}."]
+    output = [f"Read {counted(file.events, 'event')} from {file.name}, {_span(file.first, file.last)}."]
     if file.bad_lines:
-        said.append(f"Skipped {counted(file.bad_lines, 'bad line')}.")
+        output.append(f"Skipped {counted(file.bad_lines, 'bad line')}.")
     if file.long_lines:
-        said.append(f"Skipped {counted(file.long_lines, 'line')} over {MAX_LINE >> 20} MiB.")
+        output.append(f"Skipped {counted(file.long_lines, 'line')} over {MAX_LINE >> 20} MiB.")
     if file.cut_off:
-        said.append("Its gzip is cut off or damaged; the rest is lost.")
-    return " ".join(said)
+        output.append("Its gzip is cut off or damaged; the rest is lost.")
+    return " ".join(output)
 
 
 def audit_json(result: AuditResult) -> Json:
-    account, removed = result.account, result.account.removed
-    unseen = Explanation(result.report, Memory(account.release), "unknown", (), (), ())
+    audit, removed = result.audit, result.audit.removed
+    unseen = Explanation(result.report, Memory(audit.release), "unknown", (), (), ())
     removal = removed and {
         "how": removed.how,
         "back": removed.back,
@@ -175,11 +175,11 @@ def audit_json(result: AuditResult) -> Json:
     }
     return explanation_json(result.explanation or unseen) | {
         "audit": {
-            "summary": _sentence(account),
+            "summary": _sentence(audit),
             "removal": removal,
-            "events": [_request_json(request) for request in account.requests],
-            "files": [_file_json(file) for file in account.files],
-            "dropped": account.dropped,
+            "events": [_request_json(request) for request in audit.requests],
+            "files": [_file_json(file) for file in audit.files],
+            "dropped": audit.dropped,
         }
     }
 

@@ -41,17 +41,17 @@ def command(
             inspection.keep_backups()
     except (ApiError, StoreUnreachable) as error:
         if output != "table":
-            blind = Report(session.api.login.context, time.time(), "none", unknown=(Gap("the cluster", str(error)),))
-            render.dump(report_json(blind), output)
+            empty = Report(session.api.login.context, time.time(), "none", unknown=(Gap("the cluster", str(error)),))
+            render.dump(report_json(empty), output)
         raise
     report = inspection.report()
     if release and snapshot.listed:
         present = [summary.release for summary in report.releases] + [finding.release for finding in report.findings]
-        session.the_one(release, present or snapshot.views, report.unknown)
+        session.find_release(release, present or snapshot.views, report.unknown)
     if output != "table":
         render.dump(report_json(report), output)
     if not snapshot.listed and not report.releases:
-        raise session.blind(report.unknown[0])
+        raise session.read_error(report.unknown[0])
     if output == "table":
         scope = ", ".join(filter(None, [session.scope_name, release and f"release {release}", selector]))
         render.say(*render.heading(report, f"{session.api.server}, {scope}"), *_lines(report))
@@ -68,6 +68,6 @@ def _lines(report: Report) -> list[str]:
     if report.unknown:
         verdict += "; the scan is incomplete"
     objects = counted(sum(summary.objects for summary in report.releases), "object")
-    calm = not (report.findings or report.unknown)
+    all_clear = not (report.findings or report.unknown)
     checked = f"Checked {counted(len(report.releases), 'release')} and {objects}"
-    return [*lines, render.bold(f"{checked}: {verdict}.", "green" if calm else None)]
+    return [*lines, render.bold(f"{checked}: {verdict}.", "green" if all_clear else None)]

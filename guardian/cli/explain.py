@@ -30,7 +30,7 @@ def command(session: Session, release: str, output: str, logs: tuple[str, ...]) 
     with render.progress() as progress:
         inspection = session.inspect(release, progress=progress)
         inspection.scan()
-        found = session.the_one(release, inspection.known(), inspection.views.unknown)
+        found = session.find_release(release, inspection.known(), inspection.views.unknown)
         view = inspection.view(found)
         explanation = explain(
             inspection.report(),
@@ -53,9 +53,9 @@ def _with_logs(session: Session, release: str, output: str, logs: tuple[str, ...
         render.dump(audit_log.audit_json(result), output)
     elif explanation := result.explanation:
         heading = render.heading(explanation.report, session.api.server)
-        render.say(*audit_log.lead(result), *heading, *_lines(explanation), "", *audit_log.lines(result))
+        render.say(*audit_log.summary_lines(result), *heading, *_lines(explanation), "", *audit_log.lines(result))
     else:
-        render.say(*audit_log.lead(result), *audit_log.lines(result))
+        render.say(*audit_log.summary_lines(result), *audit_log.lines(result))
 
 
 def _lines(explanation: Explanation) -> list[str]:

@@ -14,7 +14,7 @@ from guardian.model.times import parse_duration, parse_time
 from guardian.store.choose import Use
 
 
-def _moment(text: str) -> float:
+def _parse_since(text: str) -> float:
     try:
         return time.time() - parse_duration(text)
     except ValueError:
@@ -25,7 +25,7 @@ def _moment(text: str) -> float:
 
 @click.command("history")
 @options.optional_release
-@options.option("--since", callback=options.checked(_moment), help="A duration such as 2h, or a time (UTC).")
+@options.option("--since", callback=options.checked(_parse_since), help="A duration such as 2h, or a time (UTC).")
 @options.output
 @options.shared
 def command(session: Session, release: str | None, since: float | None, output: str) -> None:
@@ -34,7 +34,7 @@ def command(session: Session, release: str | None, since: float | None, output: 
     memories = cache.memories()
     scope = Scope(session.namespaces, release or "")
     unreadable = [Gap(f"the memory of {r}", why) for r, why in cache.store.unreadable.items() if scope.covers(r)]
-    releases = [session.the_one(release, memories, unreadable)] if release else filter(scope.covers, memories)
+    releases = [session.find_release(release, memories, unreadable)] if release else filter(scope.covers, memories)
     click.echo(printable(f"Memory: {cache.store.name}"), err=True)
     entries = [(r, entry) for r in releases for entry in memories[r].trail if entry.time >= (since or 0)]
     entries.sort(key=lambda pair: (int(pair[1].time), pair[0], pair[1].number))
@@ -45,4 +45,4 @@ def command(session: Session, release: str | None, since: float | None, output: 
     else:
         click.echo(f"No entries in {session.scope_name}.", err=True)
     if unreadable:
-        raise session.blind(unreadable[0])
+        raise session.read_error(unreadable[0])

@@ -68,7 +68,7 @@ def finding_lines(finding: Finding, now: float) -> list[str]:
     return [
         f"{bold(label, _COLOURS[finding.severity] if firing else None)}  {bold(str(finding.release))}"
         f"  {finding.check}  for {age}{'  DOWN' * finding.down}{'  (as last seen)' * (not finding.confirmed)}",
-        f"  {printable(finding.told)}",
+        f"  {printable(finding.message_with_actor)}",
         f"    {click.style(printable(finding.hint), fg='green')}",
         "",
     ]

@@ -50,11 +50,11 @@ def command(session: Session, release: str, action: str | None, dry_run: bool, y
     accepts = any(each == action and each.spec.removes_release for each in Action) and session.state != "none"
     inspection = session.inspect(release, use=Use.CHECK if dry_run else Use.AMEND if accepts else Use.REPAIR)
     inspection.scan()
-    view = inspection.view(session.the_one(release, inspection.known(), inspection.views.unknown))
+    view = inspection.view(session.find_release(release, inspection.known(), inspection.views.unknown))
     if not view.complete and inspection.views.unknown:
-        raise session.blind(inspection.views.unknown[0])
+        raise session.read_error(inspection.views.unknown[0])
     cache, now = inspection.cache, inspection.clock.now()
-    render.say(*render.heading(inspection.report(), session.api.server), _situation(view, now))
+    render.say(*render.heading(inspection.report(), session.api.server), _status_line(view, now))
     gate = Gate(
         api=session.api,
         cache=cache,
@@ -64,8 +64,8 @@ def command(session: Session, release: str, action: str | None, dry_run: bool, y
         show_step=lambda step: click.echo(printable(f"{step} ..."), err=True),
         show_private=_show_helms_error,
     )
-    asked = ByHand(next((each for each in Action if each == action), None), permits)
-    choice = choose_repair(cache.get(view.release), view, asked, now)
+    by_hand = ByHand(next((each for each in Action if each == action), None), permits)
+    choice = choose_repair(cache.get(view.release), view, by_hand, now)
     proposals = [gate.propose(view, candidate) for candidate in choice.candidates]
     for proposal in proposals:
         render.say(*_lines(proposal))
@@ -80,7 +80,7 @@ def command(session: Session, release: str, action: str | None, dry_run: bool, y
         proposal = _confirmed(gate, proposal)
     outcome = gate.carry_out(proposal)
     cache.save(view.release)
-    _leave_an_event(session.api, cache, proposal, outcome)
+    _post_event(session.api, cache, proposal, outcome)
     done = outcome.result is Result.DONE
     render.say(render.bold(outcome.message, "green" if done else "red"))
     click.get_current_context().exit(0 if done else REFUSED)
@@ -92,7 +92,7 @@ def _show_helms_error(text: str) -> None:
         click.echo("\n".join(map(printable, text.splitlines())), err=True)
 
 
-def _situation(view: ReleaseView, now: float) -> str:
+def _status_line(view: ReleaseView, now: float) -> str:
     if not view.records:
         return printable(f"{view.release} has no records.")
     line, newest = f"{view.release} is {view.status} at revision {view.revision}.", view.records[-1]
@@ -129,7 +129,7 @@ def _refusal(message: str) -> click.exceptions.Exit:
     return click.exceptions.Exit(REFUSED)
 
 
-def _leave_an_event(api: Api, cache: MemoryCache, proposal: Proposal, outcome: Outcome) -> None:
+def _post_event(api: Api, cache: MemoryCache, proposal: Proposal, outcome: Outcome) -> None:
     """Where a daemon uses the store, that daemon tells the receivers and writes the Event."""
     if cache.store.settings is None:
         events = EventNotifier(api, lambda release: event_subjects(cache.store, cache.get(release)))

@@ -21,9 +21,9 @@ def lint(path: Path) -> None:
     Exits 2 on a mistake. A rule that can never apply is a warning, and leaves the exit code 0.
     """
     from guardian.rules.lint import warnings
-    from guardian.rules.load import load_placed
+    from guardian.rules.load import load_with_places
 
-    rules, places = load_placed(path)
+    rules, places = load_with_places(path)
     lines = warnings(rules, places)
     for line in lines:
         click.echo(line, err=True)
@@ -47,10 +47,10 @@ def test(cases: Path, rules_path: Path | None) -> None:
 
     Exits 0 if all pass, 1 if a case fails, and 2 on a mistake in the cases or the rules.
     """
-    from guardian.rules.cases import load_trial
+    from guardian.rules.cases import load_cases_and_rules
     from guardian.rules.trial import failures
 
-    rules, written = load_trial(cases, rules_path)
+    rules, written = load_cases_and_rules(cases, rules_path)
     failed = [lines for case, node in written if (lines := failures(rules, case, node))]
     for lines in failed:
         click.echo("\n".join(map(str, lines)))

@@ -84,12 +84,12 @@ class Session:
             )
         if not any(map(suffices, memories.values())):
             inspection.scan()
-        found = self.the_one(inspection.scope.name, [*memories, *inspection.known()], inspection.views.unknown)
+        found = self.find_release(inspection.scope.name, [*memories, *inspection.known()], inspection.views.unknown)
         if found in store.unreadable:
             raise GuardianError(store.unreadable[found])
         return found
 
-    def the_one(self, name: str, candidates: Iterable[ReleaseId], unknown: Iterable[Gap] = ()) -> ReleaseId:
+    def find_release(self, name: str, candidates: Iterable[ReleaseId], unknown: Iterable[Gap] = ()) -> ReleaseId:
         found = sorted({release for release in candidates if Scope(self.namespaces, name).covers(release)})
         if len(found) > 1:
             namespaces = ", ".join(release.namespace for release in found)
@@ -97,10 +97,10 @@ class Session:
         if found:
             return found[0]
         for gap in unknown:
-            raise self.blind(gap)
+            raise self.read_error(gap)
         raise GuardianError(f"no release named {name} is known in {self.scope_name}")
 
-    def blind(self, gap: Gap) -> GuardianError:
+    def read_error(self, gap: Gap) -> GuardianError:
         advice = (
             "; if your rights cover one namespace, pass -n" if "(403)" in gap.reason and not self.namespaces else ""
         )

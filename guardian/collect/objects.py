@@ -18,7 +18,7 @@ from guardian.model.snapshot import LiveObject, Lookup, Unseen
 HELMS_OBJECTS = f"{ids.HELM_LABEL}=Helm"
 
 
-def see(kind: Kind, obj: Json) -> tuple[ObjectId, LiveObject]:
+def digest_object(kind: Kind, obj: Json) -> tuple[ObjectId, LiveObject]:
     """Reduces an object to its identity and the few facts that checks need. It runs for every object of a scan."""
     metadata = obj["metadata"]
     annotations = metadata.get("annotations") or {}
@@ -47,7 +47,7 @@ class Objects:
         self._scopes: dict[
             tuple[str, str], tuple[str, bool]
         ] = {}  # by apiVersion and kind: the group, and if namespaced
-        self._verdicts: dict[ObjectId, Unseen] = {}
+        self._confirmed_unseen: dict[ObjectId, Unseen] = {}
         self.live: dict[ObjectId, LiveObject] = {}
 
     @property
@@ -84,7 +84,7 @@ class Objects:
         return ObjectId(known[0], kind, namespace if known[1] else "", name)
 
     def lookup(self, obj: ObjectId) -> Lookup:
-        if found := self.live.get(obj) or self._verdicts.get(obj):
+        if found := self.live.get(obj) or self._confirmed_unseen.get(obj):
             return found
         kind = obj.type
         if isinstance(resource := self._resources.get(kind, Unseen.UNKNOWN), Unseen):
@@ -101,7 +101,7 @@ class Objects:
             self._listed[kind, namespace] = found if isinstance(found, Unseen) else Unseen.ABSENT
             self.live.update(() if isinstance(found, Unseen) else found)
 
-    def read_the_few(self, wanted: Collection[ObjectId]) -> set[ObjectId]:
+    def read_rare_kinds(self, wanted: Collection[ObjectId]) -> set[ObjectId]:
         """Reads by name the objects that have few others of their kind beside them, and returns those objects.
 
         A list would bring the objects of every other release in the namespace too.
@@ -111,10 +111,10 @@ class Objects:
         self.confirm(few)
         return few
 
-    def confirm(self, doubted: Collection[ObjectId]) -> None:
+    def confirm(self, suspects: Collection[ObjectId]) -> None:
         """Reads these again, consistently and whatever their labels."""
         by_kind: dict[Kind, set[ObjectId]] = defaultdict(set)
-        for obj in doubted:
+        for obj in suspects:
             by_kind[obj.type].add(obj)
         for kind, objects in by_kind.items():
             resource = self.resource(kind)
@@ -122,20 +122,20 @@ class Objects:
                 continue
             if len(objects) <= FEW:
                 for obj in objects:
-                    self._settle([obj], self._list(resource, kind, obj.namespace, fields=named(obj.name)))
+                    self._store_results([obj], self._list(resource, kind, obj.namespace, fields=named(obj.name)))
                 continue
             for namespace in self._reader.namespaces_to_list({obj.namespace for obj in objects}):
-                self._settle(
+                self._store_results(
                     [o for o in objects if namespace in (None, o.namespace)], self._list(resource, kind, namespace)
                 )
 
-    def _settle(self, objects: Iterable[ObjectId], found: dict[ObjectId, LiveObject] | Unseen) -> None:
+    def _store_results(self, objects: Iterable[ObjectId], found: dict[ObjectId, LiveObject] | Unseen) -> None:
         for obj in objects:
             if not isinstance(found, Unseen) and obj in found:
                 self.live[obj] = found[obj]
             else:
                 self.live.pop(obj, None)
-                self._verdicts[obj] = found if isinstance(found, Unseen) else Unseen.ABSENT
+                self._confirmed_unseen[obj] = found if isinstance(found, Unseen) else Unseen.ABSENT
 
     def _list(
         self,
@@ -149,7 +149,7 @@ class Objects:
         found = self._reader.read(
             resource,
             namespace,
-            partial(see, kind),
+            partial(digest_object, kind),
             labels=labels,
             fields=fields,
             whole=has_health(kind),
@@ -164,7 +164,7 @@ NamespaceLookup = tuple[Lookup, dict[str, str] | None]
 
 def read_namespaces(reader: Reader, names: Collection[str]) -> dict[str, NamespaceLookup]:
     def digest(obj: Json) -> tuple[str, NamespaceLookup]:
-        return obj["metadata"]["name"], (see(ids.NAMESPACE, obj)[1], mapping(obj, "metadata", "labels"))
+        return obj["metadata"]["name"], (digest_object(ids.NAMESPACE, obj)[1], mapping(obj, "metadata", "labels"))
 
     def one(name: str) -> list[tuple[str, NamespaceLookup]]:
         try:

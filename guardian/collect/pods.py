@@ -7,7 +7,7 @@ from dataclasses import replace
 from guardian.collect.reader import Reader
 from guardian.health.conditions import condition
 from guardian.health.events import Event, diagnose_claim, latest, read_event, refusal
-from guardian.health.pods import counts, diagnose_pod, unready_since
+from guardian.health.pods import diagnose_pod, is_relevant, unready_since
 from guardian.kube.api import EVENTS, Resource, named
 from guardian.model import ids
 from guardian.model.fields import Json, controller, dig, mapping, text
@@ -20,7 +20,7 @@ from guardian.model.times import MINUTE
 PODS = Resource("v1", "Pod", "pods")
 NODES = Resource("v1", "Node", "nodes", namespaced=False)
 _ONE_BY_ONE = 25  # a namespace can hold thousands of pods and Events, so this many are still worth a request each
-_FRESH = 2 * MINUTE
+_FLAP_WINDOW = 2 * MINUTE
 _LONGEST_RETRY = 20 * MINUTE  # a controller that is still refused says so again within this time
 
 
@@ -29,7 +29,7 @@ def looks_unhealthy(obj: ObjectId, health: Health, now: float, *, was_failing: b
     if not (health.selector or obj.type in (ids.POD, ids.CLAIM)) or (health.finished and not health.failed):
         return False
     # A crash looper is Ready for a moment after each restart.
-    flapped = health.flapped is not None and now - health.flapped < _FRESH
+    flapped = health.flapped is not None and now - health.flapped < _FLAP_WINDOW
     surging = bool(health.rolling or health.stall) and health.wanted > 0
     return health.short or health.suspect or health.failed or surging or flapped or was_failing
 
@@ -37,29 +37,31 @@ def looks_unhealthy(obj: ObjectId, health: Health, now: float, *, was_failing: b
 def examine(reader: Reader, workloads: Mapping[ObjectId, LiveObject]) -> dict[ObjectId, LiveObject]:
     """The same workloads, with what their pods and Events say."""
     pods = _read_pods(reader, workloads)
-    unwell = {obj: [pod for pod in found if unready_since(pod) or diagnose_pod(pod, ())] for obj, found in pods.items()}
-    subjects = {(obj.namespace, text(pod, "metadata", "uid")) for obj, found in unwell.items() for pod in found}
+    unhealthy = {
+        obj: [pod for pod in found if unready_since(pod) or diagnose_pod(pod, ())] for obj, found in pods.items()
+    }
+    subjects = {(obj.namespace, text(pod, "metadata", "uid")) for obj, found in unhealthy.items() for pod in found}
     lacking = {obj for obj in pods if _lacks_pods(obj, workloads[obj], pods[obj])}
     events = _read_events(reader, subjects | {(obj.namespace, workloads[obj].uid) for obj in lacking})
     examined = {}
     for obj, live in workloads.items():
         assert live.health
-        heard = events.get(obj.namespace, {})
-        own = heard or {}
+        namespace_events = events.get(obj.namespace, {})
+        own = namespace_events or {}
         if obj not in pods:
             examined[obj] = live._replace(health=replace(live.health, diagnoses=None))
             continue
         # A controller replaces a pod that has failed. Only where that is the end of it is such a pod the cause.
-        current = [pod for pod in unwell[obj] if live.health.failed or text(pod, "status", "phase") != "Failed"]
+        current = [pod for pod in unhealthy[obj] if live.health.failed or text(pod, "status", "phase") != "Failed"]
         found = [(pod, d) for pod in current if (d := diagnose_pod(pod, own.get(text(pod, "metadata", "uid"), ())))]
-        diagnoses = _on_sound_nodes(reader, found) if obj.type == ids.DAEMON_SET else [d for _, d in found]
+        diagnoses = _on_ready_nodes(reader, found) if obj.type == ids.DAEMON_SET else [d for _, d in found]
         if (
             diagnoses is not None
             and obj in lacking
             and (more := _from_events(obj, own.get(live.uid, []), reader.api.clock.now()))
         ):
             diagnoses.append(more)
-        if heard is None and not any(diagnosis.fatal for diagnosis in diagnoses or ()):
+        if namespace_events is None and not any(diagnosis.fatal for diagnosis in diagnoses or ()):
             diagnoses = None
         times = [live.health.short_since, *(unready_since(pod) for pod in current)]
         since = min(filter(None, times), default=None)
@@ -79,7 +81,7 @@ def _read_pods(reader: Reader, workloads: Mapping[ObjectId, LiveObject]) -> dict
     def read(among: Collection[ObjectId], namespace: str | None, labels: str = "", fields: str = "") -> None:
         def sort(pod: Json) -> None:
             for obj in by_namespace.get(text(pod, "metadata", "namespace"), ()):
-                if obj in among and _belongs(pod, obj, selectors[obj]) and counts(pod):
+                if obj in among and _belongs(pod, obj, selectors[obj]) and is_relevant(pod):
                     pod["metadata"].pop("managedFields", None)
                     pods[obj].append(pod)
 
@@ -152,18 +154,18 @@ def _read_events(reader: Reader, subjects: Collection[tuple[str, str]]) -> dict[
     return events
 
 
-def _on_sound_nodes(reader: Reader, found: list[tuple[Json, Diagnosis]]) -> list[Diagnosis] | None:
+def _on_ready_nodes(reader: Reader, found: list[tuple[Json, Diagnosis]]) -> list[Diagnosis] | None:
     """A DaemonSet's pod on a cordoned or lost node is that node's trouble."""
     names = {text(pod, "spec", "nodeName") for pod, _ in found} - {""}
     if not names:
         return [diagnosis for _, diagnosis in found]
 
-    def sound(node: Json) -> str | None:
-        well = dig(node, "spec", "unschedulable") is not True and condition(node, "Ready", "True")
-        return text(node, "metadata", "name") if well else None
+    def name_if_ready(node: Json) -> str | None:
+        ready = dig(node, "spec", "unschedulable") is not True and condition(node, "Ready", "True")
+        return text(node, "metadata", "name") if ready else None
 
     nodes = reader.read(
-        NODES, None, sound, fields=named(min(names)) if len(names) == 1 else "", whole=True, cached=True
+        NODES, None, name_if_ready, fields=named(min(names)) if len(names) == 1 else "", whole=True, cached=True
     )
     if nodes is Unseen.UNKNOWN:
         return None

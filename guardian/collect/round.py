@@ -35,7 +35,7 @@ class Round:
         self.index = RecordIndex()
         self.views: dict[ReleaseId, ReleaseView] = {}
         self.unchanged: dict[ReleaseId, ReleaseView] = {}  # quiet releases that are as they were; not in `views`
-        self.moving: set[ReleaseId] = set()  # their records changed during the round
+        self.changing: set[ReleaseId] = set()  # their records changed during the round
 
     def run(
         self,
@@ -57,11 +57,11 @@ class Round:
         for view in self._known():
             self._declare(view, k3s)
         self._survey()
-        for release in self._changed_after_all(k3s):
+        for release in self._quiet_but_changed(k3s):
             self._declare(self.unchanged.pop(release), k3s)
         self._find_orphans()
         self._confirm()
-        for release in self.moving:
+        for release in self.changing:
             self.views[release] = replace(self.views[release], known=False)
 
     @property
@@ -69,7 +69,7 @@ class Round:
         return self._objects.resources
 
     def _known(self) -> list[ReleaseView]:
-        return [view for view in self.views.values() if view.known and view.release not in self.moving]
+        return [view for view in self.views.values() if view.known and view.release not in self.changing]
 
     def _recordless(self) -> list[ReleaseView]:
         return [view for view in self._known() if not view.records]
@@ -96,7 +96,7 @@ class Round:
             body, deployed_body = self._bodies.of(newest), self._bodies.of(deployed)
             known = body is not None and (deployed is None or deployed_body is not None)
             if release not in failed and (not known or newest.labels is None):
-                self.moving.add(release)
+                self.changing.add(release)
             self.views[release] = ReleaseView(release, known, self.index.found[release], body, deployed, deployed_body)
 
     def _declare(self, view: ReleaseView, k3s: set[ReleaseId] | None) -> None:
@@ -110,7 +110,7 @@ class Round:
         # Orphans can be anywhere in a full scan, and otherwise only beside a release that has no records.
         searched = set(scope.namespaces) if self._is_scan else {self._target(v).namespace for v in self._recordless()}
         if not (self._is_scan or searched) and len(self._wanted) <= FEW:
-            wanted -= objects.read_the_few(wanted)
+            wanted -= objects.read_rare_kinds(wanted)
         places = {obj[:3] for obj in wanted} | {obj[:3] for view in self.unchanged.values() for obj in view.objects}
         namespaces: dict[Kind, set[str]] = defaultdict(set)
         for group, kind_name, namespace in places:
@@ -124,7 +124,7 @@ class Round:
                 kind, self._reader.namespaces_to_list(None if everywhere else names - {""}), cached=self._is_scan
             )
 
-    def _changed_after_all(self, k3s: set[ReleaseId] | None) -> list[ReleaseId]:
+    def _quiet_but_changed(self, k3s: set[ReleaseId] | None) -> list[ReleaseId]:
         """Returns the quiet releases whose records are the same, but whose objects, APIs or manager may not be."""
         apis = {declared[:2] for view in self.unchanged.values() for declared in view.declared.values()}
         if any(self._objects.unserved(*api) is not False for api in apis):
@@ -170,14 +170,14 @@ class Round:
                 self._wanted[release].objects.add(obj)
 
     def _confirm(self) -> None:
-        objects, doubted, suspects = self._objects, set(), set()
+        objects, to_confirm, suspects = self._objects, set(), set()
         for view in self._known():
             memory = self._memories.get(view.release)
-            odd = self._odd_objects(view, memory)
-            doubted.update(odd)
-            if odd or self._wanted[view.release].unserved or _surprises(view, memory):
+            suspect_objects = self._suspect_objects(view, memory)
+            to_confirm.update(suspect_objects)
+            if suspect_objects or self._wanted[view.release].unserved or _records_need_confirming(view, memory):
                 suspects.add(view.release)
-        objects.confirm(doubted)
+        objects.confirm(to_confirm)
         objects.live.update(examine(self._reader, self._unhealthy()))
         names = {view.release.namespace for view in self._known()} | {release.namespace for release in self.unchanged}
         namespaces = read_namespaces(self._reader, names)
@@ -187,7 +187,7 @@ class Round:
         objects.confirm([o for v in self._recordless() for o in self._wanted[v.release].objects if o in objects.live])
         self._complete_views(namespaces)
 
-    def _odd_objects(self, view: ReleaseView, memory: Memory | None) -> list[ObjectId]:
+    def _suspect_objects(self, view: ReleaseView, memory: Memory | None) -> list[ObjectId]:
         """Returns the objects that the survey shows as missing, going or replaced."""
         uids = {obj.id: obj.uid for obj in memory.observed.objects} if memory else {}
         missed = {f.object for f in memory.findings if f.check is Check.OBJECT_MISSING} if memory else set()
@@ -221,7 +221,7 @@ class Round:
             if now is None:
                 self.views[release] = replace(view, known=False)
             elif {(r.uid, r.resource_version) for r in now} != {(r.uid, r.resource_version) for r in view.records}:
-                self.moving.add(release)
+                self.changing.add(release)
 
     def _complete_views(self, namespaces: Mapping[str, NamespaceLookup]) -> None:
         lookup, searched = self._objects.lookup, self._objects.searched
@@ -250,7 +250,7 @@ class Round:
                 self.views[release] = replace(self.unchanged.pop(release), namespace=namespace, namespace_labels=labels)
 
 
-def _surprises(view: ReleaseView, memory: Memory | None) -> bool:
+def _records_need_confirming(view: ReleaseView, memory: Memory | None) -> bool:
     """Whether the records say something that a stale cache, or a passing moment of Helm's work, could explain."""
     if not view.records:
         return not (memory and memory.lifecycle.removal)

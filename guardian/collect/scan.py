@@ -44,13 +44,13 @@ class Collector:
         first = Round(reader, self._bodies, memories, only)
         first.run(expected, partial(self._discover, reader, reuse=only is not None), quiet)
         self.resources.update(first.resources)
-        views, moving = first.views, first.moving
+        views, changing = first.views, first.changing
         for _ in range(_ROUNDS - 1):
-            if moving:
-                again = Round(reader, self._bodies, memories, moving)
+            if changing:
+                again = Round(reader, self._bodies, memories, changing)
                 again.run((), partial(self._discover, reader, reuse=True), {})
                 views.update(again.views)
-                moving = again.moving
+                changing = again.changing
         if only is None and first.index.listed:
             self._bodies.keep_only(first.index.found)
         if reader.unknown:
@@ -64,7 +64,7 @@ class Collector:
         return {record.revision: body for record in records if (body := bodies.of(record))}
 
     def _discover(self, reader: Reader, *, reuse: bool) -> Discovery | None:
-        if reuse and (known := self._discovery) and not known.has_asked:
+        if reuse and (known := self._discovery) and not known.may_be_outdated:
             return known
         found = reader.attempt("the list of APIs", lambda: Discovery(self._api))
         discovery = self._discovery = None if isinstance(found, Unseen) else found

@@ -55,7 +55,7 @@ class Controller:
             reading, results = self._reconciler.read(), {}
             snapshot = reading.snapshot
             # A release that looks broken goes first, so that its alert does not wait for thousands of sound ones.
-            for release in sorted(snapshot.views, key=lambda release: snapshot.views[release].looks_sound):
+            for release in sorted(snapshot.views, key=lambda release: snapshot.views[release].looks_intact):
                 progress()
                 with self._queue.claim(release) as claimed:
                     if claimed:

@@ -16,7 +16,7 @@ class RulesFile:
         self._path, self._has_webhook = path, has_webhook
         self._loaded = self._seen = self._sources()
         self.rules = self._load()
-        self.sound, self.reloads = True, 0
+        self.valid, self.reloads = True, 0
 
     def reload(self, *, at_once: bool = False) -> bool:
         """Says whether the rules changed."""
@@ -29,13 +29,13 @@ class RulesFile:
         try:
             rules = self._load()
         except GuardianError as error:
-            self.sound = False
+            self.valid = False
             for line in (*str(error).splitlines(), "the new rules are refused, and the old ones stay in force"):
                 log("error", line)
             return False
         if rules != self.rules:  # verdicts stand for as long as the rules are the same object
             self.rules = rules
-        self.sound = True
+        self.valid = True
         self.reloads += 1
         log("info", "the rules were reloaded")
         return True

@@ -76,7 +76,7 @@ class Sender:
         notifier = self._notifier
         if not self._leading() or self._backoff.left or notifier.ready_in():
             return
-        if (quiet := notifier.gathers()) and self.pending():
+        if (quiet := notifier.debounce_seconds()) and self.pending():
             give_up = time.monotonic() + _LONGEST_GATHERING
             while self._news.wait(quiet) and time.monotonic() < give_up:
                 self._news.clear()

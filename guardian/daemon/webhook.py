@@ -24,7 +24,7 @@ from guardian.model.fields import Json, mapping, text
 from guardian.model.memory import Memory
 
 MAX_BODY = 8 << 20  # an update of a full record carries it twice, in base64
-_BUDGET = 2.3  # seconds, of the 3 that the API server waits
+_READ_TIMEOUT = 2.3  # seconds, of the 3 that the API server waits
 _TOKEN = re.compile(rb"[\w.~-]{16,200}")
 
 
@@ -105,27 +105,29 @@ class AdmissionServer:
         return review
 
     async def _judge(self, review: Json) -> tuple[str, str | None]:
-        handler, asked = self._handler(), read_request(review)
-        if handler is None or asked is None:
+        handler, admission = self._handler(), read_request(review)
+        if handler is None or admission is None:
             return "allowed" if handler else "doubted", None
-        memories, result, at = handler.concerned(asked), "allowed", handler.clock.now()
-        protected = handler.protected(asked, memories)
-        refused = handler.refused_already(asked, protected, at)
+        memories, result, at = handler.concerned(admission), "allowed", handler.clock.now()
+        protected = handler.protected(admission, memories)
+        refused = handler.already_denied(admission, protected, at)
         if protected and not refused:
             result = "doubted"
             with surviving(f"allowing a request on {protected[0].release} unjudged"):
                 refused, result = (
-                    await self._read(partial(handler.refusal, asked, protected, time.monotonic())),
+                    await self._read(partial(handler.refusal, admission, protected, time.monotonic())),
                     "allowed",
                 )
         if refused:
-            handler.note_denied(asked, refused, at)
+            handler.note_denied(admission, refused, at)
             return "refused", handler.explanation(refused)
-        handler.note_allowed(asked, memories, at)
+        handler.note_allowed(admission, memories, at)
         return result, None
 
     async def _read(self, refusal: Callable[[], Memory | None]) -> Memory | None:
         try:
-            return await asyncio.wait_for(asyncio.get_running_loop().run_in_executor(self._readers, refusal), _BUDGET)
+            return await asyncio.wait_for(
+                asyncio.get_running_loop().run_in_executor(self._readers, refusal), _READ_TIMEOUT
+            )
         except TimeoutError:
             raise GuardianError("its records could not be read in time") from None

@@ -13,8 +13,8 @@ from guardian.model.snapshot import LiveObject, Lookup, ReleaseView, is_gone
 from guardian.model.times import MINUTE
 
 TAKES_EFFECT = 3  # seconds; an attempt that a later look does not bear out was refused by something else
-_KEPT = 2 * MINUTE  # outlasts a failover
-_AT_ONCE = 0.05
+_KEEP_ATTEMPTS_FOR = 2 * MINUTE  # outlasts a failover
+_SIMULTANEOUS = 0.05
 _REVISION_EVENTS = ("installed", "upgraded", "rolled-back", "failed")
 
 
@@ -23,7 +23,9 @@ class Evidence:
         self._view, self._now = view, now
         newest = view.records[-1].uid if view.records else ""
         self._current = [
-            a for a in memory.admissions.attempts if now - a.time < _KEPT or (a.uid == newest and self._happened(a))
+            a
+            for a in memory.admissions.attempts
+            if now - a.time < _KEEP_ATTEMPTS_FOR or (a.uid == newest and self._happened(a))
         ]
         self._proved = [attempt for attempt in self._current if self._happened(attempt)]
 
@@ -38,14 +40,16 @@ class Evidence:
         if lifecycle is not memory.lifecycle:
             memory = replace(memory, lifecycle=lifecycle)
         if memory.admissions.attempts:
-            attempts = tuple(filter(self._is_of_use, self._current))
+            attempts = tuple(filter(self._is_still_needed, self._current))
             memory = replace(memory, admissions=replace(memory.admissions, attempts=attempts))
         return memory
 
     def into_finding(self, finding: Finding, memory: Memory) -> Finding:
         previous = memory.finding(*finding.key)
         same = previous and previous.first_seen == finding.first_seen and finding.check is not Check.RELEASE_REINSTALLED
-        return replace(finding, actor=self._behind(finding, memory) or (previous.actor if previous and same else None))
+        return replace(
+            finding, actor=self._actor_of_finding(finding, memory) or (previous.actor if previous and same else None)
+        )
 
     def into_trail(self, memory: Memory) -> Memory:
         """Also into entries written a moment ago: word from another replica can come after the look."""
@@ -53,11 +57,11 @@ class Evidence:
             return memory
         since = min(attempt.time for attempt in self._proved) - TAKES_EFFECT
         latest = {(entry.event, entry.revision, entry.check, entry.object): entry for entry in memory.trail}.values()
-        named = {e.number: self._author(e, memory) for e in latest if e.time >= since and e.actor is None}
+        named = {e.number: self._actor_of_entry(e, memory) for e in latest if e.time >= since and e.actor is None}
         trail = tuple(replace(e, actor=actor) if (actor := named.get(e.number)) else e for e in memory.trail)
         return replace(memory, trail=trail)
 
-    def _author(self, entry: Entry, memory: Memory) -> Actor | None:
+    def _actor_of_entry(self, entry: Entry, memory: Memory) -> Actor | None:
         if entry.event in _REVISION_EVENTS:
             return self._reviser(entry.revision)
         if entry.event == "firing" and entry.check:
@@ -69,7 +73,7 @@ class Evidence:
             "reinstalled": memory.lifecycle.reinstalls.removed_by,
         }.get(entry.event)
 
-    def _behind(self, finding: Finding, memory: Memory) -> Actor | None:
+    def _actor_of_finding(self, finding: Finding, memory: Memory) -> Actor | None:
         match finding.check:
             case Check.RELEASE_PENDING | Check.RELEASE_FAILED:
                 return self._reviser(finding.revision) if self._view.status != "superseded" else None
@@ -124,21 +128,21 @@ class Evidence:
             case Act.DELETE_NAMESPACE:  # once it is back, what goes from it is someone else's doing
                 own = attempt.object.name == view.release.namespace
                 return is_gone(view.namespace if own else view.lookup(attempt.object))
-        return _went(view.lookup(attempt.object), attempt.uid)
+        return _was_deleted(view.lookup(attempt.object), attempt.uid)
 
-    def _is_of_use(self, attempt: Attempt) -> bool:
+    def _is_still_needed(self, attempt: Attempt) -> bool:
         if not self._happened(attempt):
             return self._now - attempt.time < TAKES_EFFECT
         # Once the release is back, its last removal says nothing about its next.
         return self._view.status != "deployed" or attempt.act not in (Act.UNINSTALL, Act.DELETE_RECORD)
 
 
-def _went(seen: Lookup, uid: str) -> bool:
+def _was_deleted(seen: Lookup, uid: str) -> bool:
     return is_gone(seen) or (isinstance(seen, LiveObject) and seen.uid != uid)
 
 
 def _latest(attempts: Iterable[Attempt]) -> Actor | None:
     """An earlier attempt on the same thing must have failed. Of two at once, there is no telling."""
     ordered = sorted(attempts, key=lambda attempt: attempt.time)
-    users = {attempt.actor.user for attempt in ordered if ordered[-1].time - attempt.time < _AT_ONCE}
+    users = {attempt.actor.user for attempt in ordered if ordered[-1].time - attempt.time < _SIMULTANEOUS}
     return ordered[-1].actor if len(users) == 1 else None

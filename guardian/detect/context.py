@@ -37,7 +37,12 @@ class CheckContext:
     ) -> None:
         """Without `since`, the finding is as old as its first sight."""
         memory, previous = self.memory, self.memory.finding(check, obj)
-        if previous and obj is None and since is not None and _is_another(previous, memory.observed.revision, since):
+        if (
+            previous
+            and obj is None
+            and since is not None
+            and _is_new_operation(previous, memory.observed.revision, since)
+        ):
             previous = None  # another operation, with a clock of its own
         first_seen = previous.first_seen if previous else self.now
         self.found[check, obj] = Finding(
@@ -90,6 +95,6 @@ class CheckContext:
         )
 
 
-def _is_another(previous: Finding, revision: int | None, since: float) -> bool:
+def _is_new_operation(previous: Finding, revision: int | None, since: float) -> bool:
     """Revision numbers get reused, so a pending one is known by its time too."""
     return previous.revision != revision or (previous.check is Check.RELEASE_PENDING and previous.since != since)

@@ -48,13 +48,13 @@ def track(memory: Memory, findings: tuple[Finding, ...], now: float, ignored: Co
     for finding in was.values():
         subject = f" on {finding.object}" if finding.object else ""
         event = "ignored" if finding.key in ignored else "resolved"
-        successor = gave_way_to(finding, [*by_object[finding.object], *by_object[None]])
+        successor = successor_of(finding, [*by_object[finding.object], *by_object[None]])
         how = f"gives way to {successor}" if successor else f"is {event}"
         memory = memory.with_entry(now, event, f"{finding.check}{subject} {how}.", about=finding)
     return replace(memory, findings=findings)
 
 
-def gave_way_to(ended: Finding, findings: Collection[Finding]) -> Check | None:
+def successor_of(ended: Finding, findings: Collection[Finding]) -> Check | None:
     """The finding that stands for this one now, if it did not end well."""
     for finding in findings:
         whole = finding.check.spec.replaces_others

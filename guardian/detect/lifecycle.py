@@ -11,7 +11,7 @@ from guardian.model.memory import Memory
 from guardian.model.record import LEAVING
 from guardian.model.snapshot import LiveObject, ReleaseView, Unseen, is_gone
 
-HOW_IT_WENT = {
+REMOVAL_MESSAGES = {
     "uninstalled": "The release was uninstalled",
     "namespace-deleted": "The release's namespace was deleted",
     "never-seen": "The rules expect this release, and it is not there",
@@ -29,8 +29,8 @@ def advance(memory: Memory, view: ReleaseView, now: float, *, expected: bool) ->
         if memory.finding(Check.RELEASE_ORPHANED):  # an install that adopts orphans is no reinstall
             memory = replace(memory, lifecycle=replace(memory.lifecycle, installed_at=None))
     lifecycle = memory.lifecycle
-    if view.records and _stands(view) and not _may_be_doomed(memory, view):
-        lifecycle = _standing(memory, view, now)
+    if view.records and _is_installed(view) and not _namespace_may_be_terminating(memory, view):
+        lifecycle = _installed_lifecycle(memory, view, now)
         if lifecycle.reinstalls is not memory.lifecycle.reinstalls:
             message = "The release was removed and installed again."
             memory = memory.with_entry(now, "reinstalled", message, revision=view.revision)
@@ -43,7 +43,7 @@ def advance(memory: Memory, view: ReleaseView, now: float, *, expected: bool) ->
     if may_be_lost and (cause := _cause_of_removal(memory, view, before.status)):
         memory = replace(memory, lifecycle=lifecycle.removed(Removal(_time_of_removal(view, now), cause)))
         if cause != "never-seen":
-            memory = memory.with_entry(now, "removed", f"{HOW_IT_WENT[cause]}.")
+            memory = memory.with_entry(now, "removed", f"{REMOVAL_MESSAGES[cause]}.")
     return memory
 
 
@@ -78,20 +78,20 @@ def _has_deployed_record(view: ReleaseView) -> bool:
     return any(record.status == "deployed" for record in view.records[:-1])
 
 
-def _stands(view: ReleaseView) -> bool:
+def _is_installed(view: ReleaseView) -> bool:
     if is_gone(view.namespace) or view.status in (*LEAVING, "pending-install"):
         return False
     return view.status == "deployed" or _has_deployed_record(view)
 
 
-def _may_be_doomed(memory: Memory, view: ReleaseView) -> bool:
+def _namespace_may_be_terminating(memory: Memory, view: ReleaseView) -> bool:
     """A terminating namespace keeps its records for a while, so they prove no return when it could not be read."""
     went_with_it = memory.lifecycle.removal is not None and memory.lifecycle.removal.cause == "namespace-deleted"
     same_record = view.last_deployed is not None and view.last_deployed.uid == memory.observed.deployed_uid
     return went_with_it and same_record and not isinstance(view.namespace, LiveObject)
 
 
-def _standing(memory: Memory, view: ReleaseView, now: float) -> Lifecycle:
+def _installed_lifecycle(memory: Memory, view: ReleaseView, now: float) -> Lifecycle:
     """Returns the lifecycle of a release that has a deployed revision. It counts a return as a reinstall."""
     lifecycle, body = memory.lifecycle, view.last_deployed_body
     installed_at = (body and body.first_deployed) or lifecycle.installed_at
@@ -109,8 +109,10 @@ def _standing(memory: Memory, view: ReleaseView, now: float) -> Lifecycle:
 
 def _cause_of_removal(memory: Memory, view: ReleaseView, last_status: str) -> str | None:
     """None while it is there, or while a failed read leaves that open."""
-    history_lost = not view.records or _began_anew(memory, view)
-    if not (view.status == "uninstalled" or is_gone(view.namespace) or (history_lost and _emptied(memory, view))):
+    history_lost = not view.records or _is_new_installation(memory, view)
+    if not (
+        view.status == "uninstalled" or is_gone(view.namespace) or (history_lost and _objects_are_gone(memory, view))
+    ):
         return None
     if memory.observed.status in LEAVING or (last_status in LEAVING and history_lost):
         return "uninstalled"
@@ -119,7 +121,7 @@ def _cause_of_removal(memory: Memory, view: ReleaseView, last_status: str) -> st
     return "namespace-deleted" if is_gone(view.namespace) else "unknown"
 
 
-def _began_anew(memory: Memory, view: ReleaseView) -> bool:
+def _is_new_installation(memory: Memory, view: ReleaseView) -> bool:
     """The records are those of another installation, which has yet to succeed."""
     began = view.body.first_deployed if view.body else None
     return (
@@ -129,15 +131,15 @@ def _began_anew(memory: Memory, view: ReleaseView) -> bool:
     )
 
 
-def _emptied(memory: Memory, view: ReleaseView) -> bool:
+def _objects_are_gone(memory: Memory, view: ReleaseView) -> bool:
     if not memory.observed.objects:
         return view.searched and not orphans(memory, view)
     lasting = {obj.id: view.lookup(obj.id) for obj in memory.observed.objects if obj.lasting}
     if any(obj.type in WORKLOADS and is_gone(seen) for obj, seen in lasting.items()):
         return True
-    telling = [seen for obj, seen in lasting.items() if obj.namespace] or list(lasting.values())
-    read = [seen for seen in telling if seen is not Unseen.SKIPPED]
-    return all(map(is_gone, read)) and bool(read or not telling or memory.observed.status in LEAVING)
+    evidence = [seen for obj, seen in lasting.items() if obj.namespace] or list(lasting.values())
+    read = [seen for seen in evidence if seen is not Unseen.SKIPPED]
+    return all(map(is_gone, read)) and bool(read or not evidence or memory.observed.status in LEAVING)
 
 
 def _time_of_removal(view: ReleaseView, now: float) -> float:

@@ -19,7 +19,7 @@ def check(context: CheckContext) -> None:
         if isinstance(seen, LiveObject) and not (seen.deleting or recreated):
             continue
         if seen in (Unseen.UNKNOWN, Unseen.SKIPPED):
-            _undecided(context, obj)
+            _carry_findings(context, obj)
         elif seen is Unseen.ABSENT:
             _missing(context, obj, declared)
         elif isinstance(seen, LiveObject) and seen.deleting:
@@ -37,10 +37,10 @@ def check(context: CheckContext) -> None:
         if unserved:
             _api_removed(context, api[0], users)
         else:
-            _undecided(context, users[0])
+            _carry_findings(context, users[0])
 
 
-def _undecided(context: CheckContext, obj: ObjectId) -> None:
+def _carry_findings(context: CheckContext, obj: ObjectId) -> None:
     # With discovery down, a cluster-scoped object cannot be told from a namespaced one.
     for check in OBJECT_CHECKS:
         for candidate in (obj, obj._replace(namespace="")):

@@ -1,7 +1,7 @@
 """Checks on whether a release is there at all: vanished, orphaned, reinstalled."""
 
 from guardian.detect.context import CheckContext
-from guardian.detect.lifecycle import HOW_IT_WENT, orphans
+from guardian.detect.lifecycle import REMOVAL_MESSAGES, orphans
 from guardian.model.checks import Check
 from guardian.model.ids import WORKLOADS
 from guardian.model.lifecycle import EXPIRES_AFTER, FADES_AFTER, HELD_FOR, Removal, State
@@ -29,7 +29,7 @@ def _vanished(context: CheckContext, removal: Removal) -> None:
     memory, age = context.memory, context.now - removal.time
     if age >= EXPIRES_AFTER and not context.expected:
         return
-    message = HOW_IT_WENT.get(removal.cause, HOW_IT_WENT["unknown"]) + (
+    message = REMOVAL_MESSAGES.get(removal.cause, REMOVAL_MESSAGES["unknown"]) + (
         ", and is still gone." if age >= FADES_AFTER and memory.observed.status else "."
     )
     if memory.observed.deployed_revision:

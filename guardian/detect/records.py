@@ -67,12 +67,12 @@ def _unfinished_rollback(context: CheckContext, kept: Finding) -> None:
     view = context.view
     what = "was stuck pending" if kept.check is Check.RELEASE_PENDING else "failed"
     sentences = [f"Revision {kept.revision} {what}, and the rollback has not finished."]
-    sentences += [f"Revision {view.revision} is {view.status} now.", _last_good(view)]
+    sentences += [f"Revision {view.revision} is {view.status} now.", _describe_last_deployed(view)]
     context.carried[kept.key] = replace(
         kept,
         message=printable(_with_reasons(context, sentences)),
         hint=context.hints.guardian("repair", view.release),
-        down=context.is_down(_running(view)),
+        down=context.is_down(_should_be_running(view)),
     )
 
 
@@ -80,7 +80,7 @@ def _pending(context: CheckContext, newest: Record) -> None:
     view = context.view
     sentences = [f"Revision {newest.revision} is {view.status}, and Helm refuses other upgrades until that ends."]
     sentences += [
-        _last_good(view) if view.last_deployed else _what_exists(view),
+        _describe_last_deployed(view) if view.last_deployed else _describe_existing(view),
         "Before you act, see that no Helm still runs.",
     ]
     context.report(
@@ -88,7 +88,7 @@ def _pending(context: CheckContext, newest: Record) -> None:
         _with_reasons(context, sentences),
         context.rollback_hint(view.last_deployed.revision if view.last_deployed else None),
         since=newest.created,
-        down=context.is_down(_running(view)),
+        down=context.is_down(_should_be_running(view)),
     )
 
 
@@ -99,16 +99,16 @@ def _failed(context: CheckContext, newest: Record) -> None:
     )
     context.report(
         Check.RELEASE_FAILED,
-        _with_reasons(context, [f"Revision {newest.revision} {how}.", _last_good(view)]),
+        _with_reasons(context, [f"Revision {newest.revision} {how}.", _describe_last_deployed(view)]),
         context.rollback_hint(view.last_deployed.revision if view.last_deployed else None),
         since=newest.written or newest.created,
-        down=context.is_down(_running(view)),
+        down=context.is_down(_should_be_running(view)),
     )
 
 
 def _uninstalling(context: CheckContext, newest: Record) -> None:
     view = context.view
-    sentences = ["An uninstall began and has not ended.", _what_exists(view)]
+    sentences = ["An uninstall began and has not ended.", _describe_existing(view)]
     held = [(obj, seen) for obj in view.declared if isinstance(seen := view.lookup(obj), LiveObject) and seen.deleting]
     if held := [(obj, seen) for obj, seen in held if seen.finalizers]:
         sentences.append(f"Finalizers hold {some(f'{obj} ({some(seen.finalizers)})' for obj, seen in held)}.")
@@ -154,7 +154,7 @@ def _with_reasons(context: CheckContext, sentences: list[str]) -> str:
     return " ".join(filter(None, sentences))
 
 
-def _what_exists(view: ReleaseView) -> str:
+def _describe_existing(view: ReleaseView) -> str:
     lookups = {obj: view.lookup(obj) for obj in view.declared}
     if not lookups or Unseen.UNKNOWN in lookups.values():
         return ""
@@ -164,13 +164,13 @@ def _what_exists(view: ReleaseView) -> str:
     return f"{len(left)} of its {counted(len(lookups), 'object')} exist" + (f": {some(left)}." if left else ".")
 
 
-def _last_good(view: ReleaseView) -> str:
+def _describe_last_deployed(view: ReleaseView) -> str:
     if view.last_deployed and view.last_deployed is not view.records[-1]:
         return f"The last good revision is {view.last_deployed.revision}."
     return "No good revision is left to go back to."
 
 
-def _running(view: ReleaseView) -> list[ObjectId]:
+def _should_be_running(view: ReleaseView) -> list[ObjectId]:
     """What should be running now. An object that a stuck revision never got to create was not lost."""
     return [
         obj for obj in view.declared if obj in view.last_deployed_declared or isinstance(view.lookup(obj), LiveObject)

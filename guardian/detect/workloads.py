@@ -17,16 +17,16 @@ def check(context: CheckContext) -> None:
 
 def describe_workloads(context: CheckContext) -> str:
     """For the finding on a stuck or failed release, since its workloads are usually why."""
-    workloads, unwell = _workloads(context), []
+    workloads, unhealthy = _workloads(context), []
     for obj, health in workloads:
         if verdict := judge_workload(health, context.now):
-            unwell.append(f"{obj} {verdict.summary}.")
+            unhealthy.append(f"{obj} {verdict.summary}.")
         elif health.rolling or main_diagnosis(health, context.now):
-            unwell.append(f"{obj} has {describe(health, context.now)}.")
-    if len(unwell) > 2:
-        unwell[2:] = [f"{len(unwell) - 2} more are not well."]
+            unhealthy.append(f"{obj} has {describe(health, context.now)}.")
+    if len(unhealthy) > 2:
+        unhealthy[2:] = [f"{len(unhealthy) - 2} more are not well."]
     ready = context.view.complete and any(health.wanted for _, health in workloads)
-    return " ".join(unwell) or ("Its workloads are ready." if ready else "")
+    return " ".join(unhealthy) or ("Its workloads are ready." if ready else "")
 
 
 def _workloads(context: CheckContext) -> list[tuple[ObjectId, Health]]:
@@ -58,7 +58,7 @@ def _judge(context: CheckContext, obj: ObjectId, health: Health) -> None:
     since = verdict.since
     if diagnosis and diagnosis.running and since:
         since += max(context.now - diagnosis.running, 0)  # the time that it has been up does not count against it
-    if before and _is_the_same_trouble(before, verdict, health):
+    if before and _is_same_incident(before, verdict, health):
         since = min(since or before.since, before.since)
     advice = "Its pods or Events could not be read." if health.diagnoses is None else diagnosis and diagnosis.advice
     context.report(
@@ -73,7 +73,7 @@ def _judge(context: CheckContext, obj: ObjectId, health: Health) -> None:
     )
 
 
-def _is_the_same_trouble(before: Finding, verdict: Verdict, health: Health) -> bool:
+def _is_same_incident(before: Finding, verdict: Verdict, health: Health) -> bool:
     failing, was_failing = (check is Check.WORKLOAD_FAILING for check in (verdict.check, before.check))
     if failing or was_failing:
         return failing == was_failing or before.state != "waiting"

@@ -22,7 +22,7 @@ def announce(memory: Memory, rules: Rules, now: float) -> Memory:
         return memory
     before = {notice.finding.key: notice for notice in delivery.announced}
     announced: list[Notice] = []
-    news: list[Notice] = []
+    notices: list[Notice] = []
     for finding in memory.findings:
         if finding.state == "waiting":
             continue
@@ -30,21 +30,21 @@ def announce(memory: Memory, rules: Rules, now: float) -> Memory:
         new = notice_of(Status.FIRING, finding, memory, rules, now)
         if finding.state == "silenced":
             if old and old.status is Status.FIRING:
-                news.append(replace(old, status=Status.WITHDRAWN, time=now))
+                notices.append(replace(old, status=Status.WITHDRAWN, time=now))
             announced += [replace(old, status=Status.WITHDRAWN)] if old else []
         elif old is None or old.status is Status.WITHDRAWN:
             announced.append(new)
-            news.append(new)
-        elif _headline(old) != _headline(new) or (finding.actor and not old.finding.actor):
+            notices.append(new)
+        elif _alert_identity(old) != _alert_identity(new) or (finding.actor and not old.finding.actor):
             announced.append(replace(new, to=tuple(dict.fromkeys(new.to + _stateless(old.to, rules)))))
-            news += [replace(old, status=Status.WITHDRAWN, time=now), new]
+            notices += [replace(old, status=Status.WITHDRAWN, time=now), new]
         else:
             announced.append(replace(old, to=tuple(dict.fromkeys(old.to + new.to))))  # all must hear of its end
-            news.append(replace(new, to=tuple(name for name in new.to if name not in old.to)))
-    news += [replace(old, status=Status.RESOLVED, time=now) for old in before.values()]
+            notices.append(replace(new, to=tuple(name for name in new.to if name not in old.to)))
+    notices += [replace(old, status=Status.RESOLVED, time=now) for old in before.values()]
     waiting = (_routed(notice, memory, rules) if UNROUTED in notice.to else notice for notice in delivery.outbox)
     delivery = replace(delivery, announced=tuple(announced), outbox=(), logged=memory.entries)
-    return replace(memory, delivery=delivery.with_notices(*_only_for(rules, [*waiting, *news])))
+    return replace(memory, delivery=delivery.with_notices(*_only_for(rules, [*waiting, *notices])))
 
 
 def notice_of(status: Status, finding: Finding, memory: Memory, rules: Rules, now: float) -> Notice:
@@ -68,7 +68,7 @@ def event_subjects(store: Store, memory: Memory) -> list[ObjectId]:
     return subjects
 
 
-def _headline(notice: Notice) -> object:
+def _alert_identity(notice: Notice) -> object:
     """What is worth telling again. A message changes with every pod."""
     return notice.finding.severity, notice.labels
 

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from guardian.health.conditions import changed_at, condition, count
-from guardian.health.events import Event, absent_config, is_cache_hiccup, latest
+from guardian.health.events import Event, absent_config, is_cache_sync_error, latest
 from guardian.model.fields import Json, dig, mapping, mappings, moment, number, text
 from guardian.model.health import Diagnosis
 from guardian.model.times import DURATION_FORM, MINUTE, parse_duration
 
 _FIRST_BACK_OFF, _LONGEST_BACK_OFF = 10, 5 * MINUTE
-_FORGIVEN = 10 * MINUTE  # after a run this long, the kubelet starts its back-off anew
-_LOOP = 3  # restarts; fewer are a stumble, if the container is up again
+_BACK_OFF_RESET = 10 * MINUTE  # after a run this long, the kubelet starts its back-off anew
+_CRASH_LOOP_RESTARTS = 3  # restarts; fewer are a stumble, if the container is up again
 _IMAGE_REASONS = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError")
 
 
@@ -63,7 +63,7 @@ def diagnose_container(container: Container, pod: Json, events: Sequence[Event])
     why, message = text(waiting, "reason"), text(waiting, "message")
     if why in _IMAGE_REASONS:
         cause, problem, advice = _image(container, why, message, events)
-    elif why in ("CreateContainerConfigError", "CreateContainerError") and not is_cache_hiccup(message):
+    elif why in ("CreateContainerConfigError", "CreateContainerError") and not is_cache_sync_error(message):
         cause, problem, advice = _config(message)
     else:
         return _crash(container, pod, events)
@@ -118,17 +118,21 @@ def _crash(container: Container, pod: Json, events: Sequence[Event]) -> Diagnosi
     began, finished = moment(last, "startedAt"), moment(last, "finishedAt")
     ran = finished - began if began and finished else 0
     running = moment(container.state("running"), "startedAt")
-    for_good = bool(ended) and text(pod, "status", "phase") == "Failed"
-    looping = restarts >= (_LOOP if running else 1) and ran < _FORGIVEN and bool(ended or (running and before))
-    if not (backing_off or for_good or looping):
+    pod_failed = bool(ended) and text(pod, "status", "phase") == "Failed"
+    looping = (
+        restarts >= (_CRASH_LOOP_RESTARTS if running else 1)
+        and ran < _BACK_OFF_RESET
+        and bool(ended or (running and before))
+    )
+    if not (backing_off or pod_failed or looping):
         return None
-    cause, problem, advice = _why_it_ends(container, last, events, for_good)
+    cause, problem, advice = _why_it_ends(container, last, events, pod_failed)
     since = _looping_since(container, before) or changed_at(condition(pod, "Ready", "False"))
     logs = "" if cause == "bad-command" else container.name
     return Diagnosis(cause, f"{container} {problem}", advice, True, since, "", logs, running, max(MINUTE, 2 * ran))
 
 
-def _why_it_ends(container: Container, last: Json, events: Sequence[Event], for_good: bool) -> tuple[str, str, str]:
+def _why_it_ends(container: Container, last: Json, events: Sequence[Event], pod_failed: bool) -> tuple[str, str, str]:
     code, why = number(last, "exitCode"), text(last, "reason")
     if why == "OOMKilled":
         limit = text(container.spec, "resources", "limits", "memory")
@@ -144,7 +148,7 @@ def _why_it_ends(container: Container, last: Json, events: Sequence[Event], for_
             )
             return "liveness-probe", problem, "Mend the probe, or give it more time."
     advice = "It has to keep running; check its command." if code == 0 else "Read its log."
-    how = "has ended" if for_good else "is in a crash loop"
+    how = "has ended" if pod_failed else "is in a crash loop"
     return "crash-loop", how + ("" if code is None else f" with exit code {code}"), advice
 
 

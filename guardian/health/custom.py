@@ -6,7 +6,7 @@ from guardian.health.conditions import changed_at, condition, count, reason, sel
 from guardian.model.fields import Json, dig, last_written, mapping, mappings, moment, number, text
 from guardian.model.health import Diagnosis, Health
 
-_ASK = "Its status says more."
+_SEE_STATUS = "Its status says more."
 
 
 def custom_resource(obj: Json) -> Health | None:
@@ -18,10 +18,10 @@ def custom_resource(obj: Json) -> Health | None:
         return Health(note="suspended")
     health = Health(changed=last_written(obj), note="ready" if text(ready, "status") == "True" else "")
     if stalled:
-        stall = Diagnosis("stalled", f"it reports Stalled{reason(stalled)}", _ASK, since=changed_at(stalled))
+        stall = Diagnosis("stalled", f"it reports Stalled{reason(stalled)}", _SEE_STATUS, since=changed_at(stalled))
         return replace(health, stall=stall)
     if text(ready, "status") in ("False", "Unknown"):
-        trouble = Diagnosis("not-ready", f"it is not Ready{reason(ready)}", _ASK, since=changed_at(ready))
+        trouble = Diagnosis("not-ready", f"it is not Ready{reason(ready)}", _SEE_STATUS, since=changed_at(ready))
         return replace(health, trouble=trouble)
     return replace(health, stall=_unobserved(obj, health))
 
@@ -56,7 +56,9 @@ def _argo_stall(status: Json, progressing: Json, health: Health) -> Diagnosis | 
         )
     if text(status, "phase") == "Degraded":
         why = condition({"status": status}, "InvalidSpec", "True") or progressing
-        return Diagnosis("degraded", f"it is Degraded{reason(why)}", _ASK, since=changed_at(why) or health.changed)
+        return Diagnosis(
+            "degraded", f"it is Degraded{reason(why)}", _SEE_STATUS, since=changed_at(why) or health.changed
+        )
     # With dynamicStableScale, Argo divides by the replica count here on every pass, and so never says Degraded.
     unfinished = text(status, "stableRS") != text(status, "currentPodHash")
     if status.get("promoteFull") is True and unfinished and not health.wanted:

@@ -46,7 +46,7 @@ def latest(events: Iterable[Event], *reasons: str) -> Event | None:
     return max((event for event in events if event.reason in reasons), key=lambda event: event.last, default=None)
 
 
-def is_cache_hiccup(message: str) -> bool:
+def is_cache_sync_error(message: str) -> bool:
     return "failed to sync" in message and "cache" in message
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from guardian.health.conditions import changed_at, condition
 from guardian.health.containers import Container, containers_of, diagnose_container
-from guardian.health.events import Event, absent_config, is_cache_hiccup, latest
+from guardian.health.events import Event, absent_config, is_cache_sync_error, latest
 from guardian.model.fields import Json, mapping, moment, text
 from guardian.model.health import Diagnosis
 
@@ -19,7 +19,7 @@ def was_displaced(pod: Json) -> bool:
     return why in _DISPLACED or refused_by_node or bool(condition(pod, "DisruptionTarget", "True"))
 
 
-def counts(pod: Json) -> bool:
+def is_relevant(pod: Json) -> bool:
     return not (text(pod, "metadata", "deletionTimestamp") or was_displaced(pod))
 
 
@@ -31,7 +31,7 @@ def unready_since(pod: Json) -> float | None:
 
 
 def diagnose_pod(pod: Json, events: Sequence[Event]) -> Diagnosis | None:
-    if not counts(pod) or text(pod, "status", "phase") == "Succeeded":
+    if not is_relevant(pod) or text(pod, "status", "phase") == "Succeeded":
         return None
     containers = containers_of(pod)
     found = [diagnosis for container in containers if (diagnosis := diagnose_container(container, pod, events))]
@@ -52,10 +52,10 @@ def _unscheduled(pod: Json) -> Diagnosis | None:
 
 
 def _unmounted(containers: list[Container], events: Sequence[Event]) -> Diagnosis | None:
-    events = [event for event in events if not is_cache_hiccup(event.message)]
+    events = [event for event in events if not is_cache_sync_error(event.message)]
     # The kubelet follows each real reason with a timeout that names none.
-    telling = [event for event in events if 'for volume "' in event.message]
-    event = latest(telling or events, "FailedMount", "FailedAttachVolume")
+    specific = [event for event in events if 'for volume "' in event.message]
+    event = latest(specific or events, "FailedMount", "FailedAttachVolume")
     if event is None or any(c.state("running") or c.state("terminated") for c in containers):
         return None
     if (since_then := latest(events, "Pulling", "Pulled", "Created")) and since_then.last >= event.last:

@@ -7,8 +7,8 @@ from guardian.model.checks import Check
 from guardian.model.health import Diagnosis, Health
 from guardian.model.times import MINUTE
 
-_LONG_SHORT = 10 * MINUTE
-_STILL = 2 * MINUTE  # without a step, before a rollout that has no deadline of its own is called stalled
+_LONG_OUTAGE = 10 * MINUTE
+_STALL_AFTER = 2 * MINUTE  # without a step, before a rollout that has no deadline of its own is called stalled
 
 
 class Verdict(NamedTuple):
@@ -25,12 +25,12 @@ def judge_workload(health: Health, now: float, *, unavailable_already: bool = Fa
     if cause := next((d for d in (own, diagnosis) if d and d.fatal), None):
         detail = diagnosis if diagnosis and diagnosis.fatal else cause
         since = cause.since or health.changed
-        if health.short and health.short_since and now - health.short_since >= _LONG_SHORT:
+        if health.short and health.short_since and now - health.short_since >= _LONG_OUTAGE:
             since = min(since or now, health.short_since)  # an old outage does not become new by getting worse
         return Verdict(
             Check.WORKLOAD_FAILING, _sentence(ready, cause, detail), detail._replace(cause=cause.cause), since
         )
-    stall = health.stall or _standstill(health, now)
+    stall = health.stall or _stall_without_deadline(health, now)
     if stall and not health.down and not (health.short and unavailable_already):
         summary = _sentence(ready, stall, diagnosis)
         detail = (diagnosis or stall)._replace(cause=stall.cause)
@@ -71,8 +71,8 @@ def main_diagnosis(health: Health, now: float) -> Diagnosis | None:
     )
 
 
-def _standstill(health: Health, now: float) -> Diagnosis | None:
-    if health.rolling and not health.deadline and health.progress and now - health.progress >= _STILL:
+def _stall_without_deadline(health: Health, now: float) -> Diagnosis | None:
+    if health.rolling and not health.deadline and health.progress and now - health.progress >= _STALL_AFTER:
         return Diagnosis("no-progress", f"its rollout has stopped, with {health.rolling}", since=health.progress)
     return None
 

@@ -17,15 +17,15 @@ class Discovery:
         self._api = api
         self._versions: dict[str, list[str]] = {}  # by group, the preferred first
         self._served: dict[str, dict[str, Resource]] = {}  # by apiVersion and kind
-        self._asked: dict[str, ApiError | None] = {}
+        self._direct_lookups: dict[str, ApiError | None] = {}
         self._ready = False
         for root in ("/api", "/apis"):
             self._load(api.get(root, accept=_AGGREGATED))
 
     @property
-    def has_asked(self) -> bool:
+    def may_be_outdated(self) -> bool:
         """Whether it holds an answer that may soon change: that something is not served, or a failure."""
-        return bool(self._asked)
+        return bool(self._direct_lookups)
 
     def has_group(self, group: str) -> bool:
         return group in self._versions
@@ -33,7 +33,7 @@ class Discovery:
     def serves(self, api_version: str, kind: str) -> bool:
         """Raises ApiError if that cannot be told."""
         if kind not in self._served.get(api_version, ()):
-            self._ask(api_version)
+            self._look_up_directly(api_version)
         return kind in self._served.get(api_version, ())
 
     def resource(self, kind: Kind, api_version: str = "") -> Resource | None:
@@ -44,14 +44,14 @@ class Discovery:
                 return found
         return next((self._served[v][kind.kind] for v in versions if self.serves(v, kind.kind)), None)
 
-    def _ask(self, api_version: str) -> None:
-        if api_version not in self._asked:
+    def _look_up_directly(self, api_version: str) -> None:
+        if api_version not in self._direct_lookups:
             try:
                 self._served[api_version] = self._read(api_version)
-                self._asked[api_version] = None
+                self._direct_lookups[api_version] = None
             except ApiError as error:
-                self._asked[api_version] = error
-        if failure := self._asked[api_version]:
+                self._direct_lookups[api_version] = error
+        if failure := self._direct_lookups[api_version]:
             raise failure.with_traceback(None)
 
     def _read(self, api_version: str) -> dict[str, Resource]:

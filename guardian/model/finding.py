@@ -20,7 +20,7 @@ class Severity(StrEnum):
         return list(Severity).index(self)
 
 
-State = Literal["waiting", "firing", "silenced"]
+FindingState = Literal["waiting", "firing", "silenced"]
 Key = tuple[Check, ObjectId | None]
 
 
@@ -56,7 +56,7 @@ class Finding:
     stage: str = ""  # of a workload's rollout; when it moves on, the finding's clock starts anew
     # Set by the rules.
     severity: Severity = Severity.WARNING
-    state: State = "waiting"
+    state: FindingState = "waiting"
     rule: str = ""
     confirmed: bool = True  # false in a report whose look could not tell whether it still holds
 
@@ -66,7 +66,7 @@ class Finding:
         return self.check, self.object
 
     @property
-    def told(self) -> str:
+    def message_with_actor(self) -> str:
         """The message for a person, with who did it."""
         if self.actor is None:
             return self.message

@@ -86,7 +86,7 @@ class ReleaseView:
         return self.known and Unseen.UNKNOWN not in (self.namespace, *self.objects.values())
 
     @property
-    def looks_sound(self) -> bool:
+    def looks_intact(self) -> bool:
         """A quick guess that the release is deployed and has all its objects. It is no verdict."""
         return self.status == "deployed" and Unseen.ABSENT not in self.objects.values()
 

@@ -10,7 +10,7 @@ from guardian.model.report import finding_labels
 from guardian.model.times import MINUTE, format_time
 from guardian.notify.notifier import EndpointNotifier, post, url_of
 
-_LASTS = 60 * MINUTE  # no replica leads while the API is down, and that must not resolve an alert
+_ALERT_LIFETIME = 60 * MINUTE  # no replica leads while the API is down, and that must not resolve an alert
 
 
 class AlertmanagerNotifier(EndpointNotifier):
@@ -27,7 +27,7 @@ def _alert(notice: Notice) -> Json:
     finding, now = notice.finding, time.time()
     annotations = {
         "summary": f"{finding.check}: {finding.release}",
-        "description": finding.told,
+        "description": finding.message_with_actor,
         "hint": finding.hint,
     }
     annotations |= {"cause": finding.cause or "", "actor": finding.actor.user if finding.actor else ""}
@@ -36,7 +36,7 @@ def _alert(notice: Notice) -> Json:
         "labels": {name: value for name, value in labels.items() if value},
         "annotations": {name: value for name, value in annotations.items() if value},
         "startsAt": format_time(min(finding.since, notice.time, now)),
-        "endsAt": format_time(now + _LASTS if notice.status is Status.FIRING else now),
+        "endsAt": format_time(now + _ALERT_LIFETIME if notice.status is Status.FIRING else now),
     }
 
 

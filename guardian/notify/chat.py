@@ -31,7 +31,7 @@ class ChatNotifier(EndpointNotifier):
         self._apprise = apprise.Apprise
         self._full_at = 0.0
 
-    def gathers(self) -> float:
+    def debounce_seconds(self) -> float:
         """The first message goes at once. What follows it may be a script working through a list."""
         return 5 if time.monotonic() < self._full_at else 0.7
 
@@ -46,7 +46,9 @@ class ChatNotifier(EndpointNotifier):
         firing = [notice.finding.severity for notice in notices if not _is_good_news(notice)]
         kind = _TYPES[max(firing, key=lambda severity: severity.rank)] if firing else "success"
         title = f"[{self._cluster}] {title}" if self._cluster else title
-        if not service.notify(title=_inert(title), body=_inert(body), notify_type=kind, body_format="text"):
+        if not service.notify(
+            title=_escape_markup(title), body=_escape_markup(body), notify_type=kind, body_format="text"
+        ):
             raise Undelivered("the service did not take it")
         self._full_at = max(self._full_at, time.monotonic()) + _REFILL
 
@@ -89,10 +91,14 @@ def _detail(notice: Notice) -> str:
     finding = notice.finding
     if notice.repair:
         return notice.repair.message
-    return f"It was: {finding.message}" if notice.status is Status.RESOLVED else f"{finding.told}\n{finding.hint}"
+    return (
+        f"It was: {finding.message}"
+        if notice.status is Status.RESOLVED
+        else f"{finding.message_with_actor}\n{finding.hint}"
+    )
 
 
-def _inert(text: str) -> str:
+def _escape_markup(text: str) -> str:
     """Text from a cluster must not mention a whole channel, or become a link or a tag."""
     text = re.sub(r"@(?=(channel|here|everyone|all|room)\b)", "@\u200b", text, flags=re.IGNORECASE)
     return text.replace("<", "\u2039").replace(">", "\u203a").replace("](", "] (")

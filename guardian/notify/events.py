@@ -24,7 +24,7 @@ class EventNotifier(Notifier):
     def _post(self, notice: Notice) -> None:
         finding, firing = notice.finding, notice.status is Status.FIRING
         reason = finding.check + ("" if firing else "Resolved")
-        message = f"{finding.release}: {'' if firing else 'It was: '}{finding.told}"
+        message = f"{finding.release}: {'' if firing else 'It was: '}{finding.message_with_actor}"
         warning = firing and finding.severity is not Severity.INFO
         if outcome := notice.repair:
             reason, message = f"Repair{outcome.result.title()}", f"{finding.release}: {outcome.message}"

@@ -32,7 +32,7 @@ class Notifier:
     def send(self, notices: Sequence[Notice]) -> None:
         raise NotImplementedError
 
-    def gathers(self) -> float:
+    def debounce_seconds(self) -> float:
         """Seconds of quiet to wait for, so that what happens together is sent together."""
         return 0
 

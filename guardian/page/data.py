@@ -57,9 +57,9 @@ class Page(Generic[T]):
         return self.before + len(self.items)
 
 
-def paginate(items: Sequence[T], asked: str, size: int) -> Page[T]:
+def paginate(items: Sequence[T], requested: str, size: int) -> Page[T]:
     """A page past the end gives the last one, since a list can shrink under its reader."""
-    number = int(asked) if asked.isdecimal() and len(asked) < 10 else 1
+    number = int(requested) if requested.isdecimal() and len(requested) < 10 else 1
     number = max(1, min(number, -(-len(items) // size)))
     before = (number - 1) * size
     return Page(items[before : before + size], number, before, len(items))

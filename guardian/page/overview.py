@@ -26,14 +26,14 @@ class Row(NamedTuple):
 
 def overview(data: PageData, query: Mapping[str, str]) -> str:
     rows, findings = _rows(data), data.report.findings
-    asked = " ".join(query.get("q", "")[:200].split())
-    shown = [row for row in rows if row.matches(asked.casefold().split())] if asked else rows
+    search = " ".join(query.get("q", "")[:200].split())
+    shown = [row for row in rows if row.matches(search.casefold().split())] if search else rows
     releases = {row.summary.release for row in shown}
     return render(
         "overview.html",
         data,
         root="./",
-        q=asked,
+        q=search,
         tally=tally(findings),
         all_releases=len(rows),
         findings=paginate([f for f in findings if f.release in releases], query.get("findings", ""), FINDINGS_A_PAGE),

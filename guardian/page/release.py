@@ -13,7 +13,7 @@ from guardian.page.timeline import draw, in_order
 
 OBJECTS_A_PAGE = 100
 REVISIONS_A_PAGE = 20
-_WELL = ("healthy", "present", "expired")
+_HEALTHY_STATES = ("healthy", "present", "expired")
 
 
 def release_page(data: PageData, release: ReleaseId, query: Mapping[str, str]) -> str | None:
@@ -24,7 +24,7 @@ def release_page(data: PageData, release: ReleaseId, query: Mapping[str, str]) -
     explanation = _explanation(data, release, view)
     findings = explanation.report.findings
     hints = {finding.hint for finding in findings}
-    objects = sorted(explanation.objects, key=lambda state: (state.state in _WELL, state.state == "present"))
+    objects = sorted(explanation.objects, key=lambda state: (state.state in _HEALTHY_STATES, state.state == "present"))
     return render(
         "release.html",
         data,
@@ -37,7 +37,7 @@ def release_page(data: PageData, release: ReleaseId, query: Mapping[str, str]) -
         steps=[step for step in explanation.steps if step not in hints],
         objects=paginate(objects, query.get("objects", ""), OBJECTS_A_PAGE),
         revisions=paginate(explanation.revisions[::-1], query.get("revisions", ""), REVISIONS_A_PAGE),
-        looked=bool(view and view.known),
+        records_read=bool(view and view.known),
         drawing=draw(explanation.memory.trail, explanation.revisions),
         trail=in_order(explanation.memory.trail)[::-1],
     )

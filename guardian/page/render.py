@@ -46,7 +46,7 @@ def _address(release: ReleaseId) -> str:
     return f"releases/{quote(release.namespace, safe='')}/{quote(release.name, safe='')}"
 
 
-def _turn(name: str, number: int, q: str) -> str:
+def _page_link(name: str, number: int, q: str) -> str:
     return f"?{urlencode({**({'q': q} if q else {}), name: number})}#{name}"
 
 
@@ -59,7 +59,7 @@ _environment = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_environment.globals |= {"style": Markup(_STYLE), "version": __version__, "turn": _turn}
+_environment.globals |= {"style": Markup(_STYLE), "version": __version__, "turn": _page_link}
 _environment.filters |= {
     "address": _address,
     "counted": counted,

@@ -73,9 +73,11 @@ def in_order(entries: Iterable[Entry]) -> list[Entry]:
 
 
 def draw(trail: Sequence[Entry], revisions: Sequence[Revision]) -> Drawing:
-    runs = [list(run) for _, run in groupby(in_order([*_untold(trail, revisions), *trail]), _likeness)]
+    runs = [
+        list(run) for _, run in groupby(in_order([*_revisions_without_entry(trail, revisions), *trail]), _grouping_key)
+    ]
     earlier, runs = runs[:-MOST_STEPS], runs[-MOST_STEPS:]
-    used = {_place(run[-1])[0] for run in runs} | {REVISIONS, DELETIONS, REPAIRS}
+    used = {_lane_and_tone(run[-1])[0] for run in runs} | {REVISIONS, DELETIONS, REPAIRS}
     lanes = {name: AXIS + row * LANE for row, name in enumerate(name for name in LANES if name in used)}
     steps: list[TimelineStep] = []
     for run in runs:
@@ -84,22 +86,22 @@ def draw(trail: Sequence[Entry], revisions: Sequence[Revision]) -> Drawing:
     return Drawing(steps, lanes, sum(map(len, earlier)), len(steps) * COLUMN, floor, floor + WHO)
 
 
-def _untold(trail: Sequence[Entry], revisions: Sequence[Revision]) -> list[Entry]:
+def _revisions_without_entry(trail: Sequence[Entry], revisions: Sequence[Revision]) -> list[Entry]:
     """Revisions from before the trail began, and one whose outcome is not known yet."""
-    told = {entry.revision for entry in trail if _place(entry)[0] == REVISIONS}
+    logged = {entry.revision for entry in trail if _lane_and_tone(entry)[0] == REVISIONS}
     return [
         Entry(0, revision.created, "created", f"Revision {revision.revision} is {revision.status}.", revision.revision)
         for revision in revisions
-        if revision.revision not in told
+        if revision.revision not in logged
     ]
 
 
-def _likeness(entry: Entry) -> object:
+def _grouping_key(entry: Entry) -> object:
     """Twenty objects that go in one second are one step."""
     return int(entry.time), entry.event, entry.revision, entry.check, entry.action, entry.actor and entry.actor.user
 
 
-def _place(entry: Entry) -> tuple[str, str]:
+def _lane_and_tone(entry: Entry) -> tuple[str, str]:
     if entry.event == "firing" and entry.check in DELETION_CHECKS:
         return DELETIONS, "critical"
     return _EVENTS.get(entry.event, (FINDINGS, "quiet"))
@@ -107,7 +109,7 @@ def _place(entry: Entry) -> tuple[str, str]:
 
 def _step(run: list[Entry], before: TimelineStep | None, lanes: dict[str, int]) -> TimelineStep:
     entry = run[-1]
-    lane, tone = _place(entry)
+    lane, tone = _lane_and_tone(entry)
     label, detail = entry.event.removeprefix("repair-"), entry.action or ""
     if lane == REVISIONS:
         detail = f"revision {entry.revision}" if entry.revision else ""
@@ -124,9 +126,9 @@ def _step(run: list[Entry], before: TimelineStep | None, lanes: dict[str, int]) 
         lanes[lane] + 14,
         lane,
         tone,
-        _fitted(f"{len(run)} {label}" if len(run) > 1 else label),
-        _fitted(detail),
-        _fitted(_short_name(entry.actor.user)) if entry.actor else "",
+        _truncate(f"{len(run)} {label}" if len(run) > 1 else label),
+        _truncate(detail),
+        _truncate(_short_name(entry.actor.user)) if entry.actor else "",
         moment[11:19],
         moment[:10],
         moment[:10] != last[:10],
@@ -139,5 +141,5 @@ def _short_name(user: str) -> str:
     return user.rpartition(":")[2] if user.startswith("system:") else user
 
 
-def _fitted(text: str) -> str:
+def _truncate(text: str) -> str:
     return text if len(text) <= _LETTERS else f"{text[: _LETTERS - 1]}…"

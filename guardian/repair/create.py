@@ -95,5 +95,5 @@ class Creator:
                 raise RepairFailed(f"waited {TIMEOUT}s for {what}")
             time.sleep(0.25)
             self._waited += 0.25
-            self._context.go_on()
+            self._context.raise_if_stopped()
         return value

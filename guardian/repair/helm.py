@@ -25,7 +25,7 @@ class HelmRunner:
         program = shutil.which(wanted)
         if program is None:
             raise CannotRepair(f"it runs Helm, and {wanted!r} is not found; put it on PATH or set GUARDIAN_HELM")
-        login, self._program, self._go_on = context.api.login, program, context.go_on
+        login, self._program, self._raise_if_stopped = context.api.login, program, context.raise_if_stopped
         # These would point Helm at another server or user.
         self._env = {name: value for name, value in os.environ.items() if not name.startswith("HELM_KUBE")}
         self._env |= {"HELM_DRIVER": context.view.records[-1].driver, "HELM_NAMESPACE": context.view.release.namespace}
@@ -63,12 +63,12 @@ class HelmRunner:
         while True:
             with suppress(subprocess.TimeoutExpired):
                 return helm.communicate(timeout=_POLL)
-            self._go_on()
+            self._raise_if_stopped()
             if time.monotonic() > deadline:
                 raise RepairFailed(f"helm {verb} was stopped after {TIMEOUT}s")
 
 
-def reach(context: RepairContext, release: Json, *hook_events: str) -> list[ObjectId]:
+def affected_objects(context: RepairContext, release: Json, *hook_events: str) -> list[ObjectId]:
     """Every object that Helm may write or delete for this record. Refuses a record that Helm would fail on."""
     home = context.view.release.namespace
     if text(release, "namespace") not in ("", home) or text(release, "name") != context.view.release.name:

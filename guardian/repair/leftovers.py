@@ -21,7 +21,7 @@ from guardian.repair.records import open_record
 
 class Leftovers(NamedTuple):
     objects: list[ObjectId]
-    doomed: list[ObjectId]  # those that the rollback will delete
+    to_delete: list[ObjectId]  # those that the rollback will delete
     release: Json  # the newest, with a manifest that lists them
 
 
@@ -32,39 +32,43 @@ class _Listed(NamedTuple):
 
 def find_leftovers(context: RepairContext, newest: Json, target: Json, since: int) -> Leftovers | None:
     """`since` is the target's revision."""
-    view, told, wanted = (
+    view, in_newest, wanted = (
         context.view,
         _listed(context, text(newest, "manifest")),
         _listed(context, text(target, "manifest")),
     )
-    untold = {obj: listed for obj, listed in wanted.items() if obj not in told}
+    candidates = {obj: listed for obj, listed in wanted.items() if obj not in in_newest}
     for record in (record for record in view.records[:-1] if record.revision > since):
         with suppress(BadRecord, BadManifest):  # Helm needs none of these
             for obj, listed in _listed(context, text(open_record(context.api, record), "manifest")).items():
-                if listed != wanted.get(obj) and told.get(obj) in (None, wanted.get(obj)):
-                    untold[obj] = listed
+                if listed != wanted.get(obj) and in_newest.get(obj) in (None, wanted.get(obj)):
+                    candidates[obj] = listed
 
     find = cache(context.find)
     chosen = {
         obj: listed
-        for obj, listed in untold.items()
+        for obj, listed in candidates.items()
         if (live := find(listed.resource, obj))
         and (obj in wanted or (annotated_release(live) == view.release and not survives_rollback(live)))
     }
     if not chosen:
         return None
     # A list brings its other items along, and of two documents for one object Helm reads the first.
-    ordered = {obj: chosen[obj] for obj in chosen if obj in told} | told | chosen
+    ordered = {obj: chosen[obj] for obj in chosen if obj in in_newest} | in_newest | chosen
     manifest = "".join(f"---\n{document}\n" for document in dict.fromkeys(item.document for item in ordered.values()))
     listing = _listed(context, manifest).items()
-    there = {obj: live for obj, listed in listing if obj not in told and (live := find(listed.resource, obj))}
-    taken = [obj for obj, live in there.items() if annotated_release(live) != view.release and obj not in view.hooks]
+    live_objects = {
+        obj: live for obj, listed in listing if obj not in in_newest and (live := find(listed.resource, obj))
+    }
+    taken = [
+        obj for obj, live in live_objects.items() if annotated_release(live) != view.release and obj not in view.hooks
+    ]
     if taken and not context.request.force:
         raise CannotRepair(
             f"Helm would take over {some(taken)}, which this release no longer owns; by hand, --force does"
         )
-    doomed = [obj for obj, live in there.items() if obj not in wanted and not survives_rollback(live)]
-    return Leftovers([*(chosen | there)], doomed, newest | {"manifest": manifest})
+    to_delete = [obj for obj, live in live_objects.items() if obj not in wanted and not survives_rollback(live)]
+    return Leftovers([*(chosen | live_objects)], to_delete, newest | {"manifest": manifest})
 
 
 def _listed(context: RepairContext, manifest: str) -> dict[ObjectId, _Listed]:

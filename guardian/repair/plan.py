@@ -52,7 +52,7 @@ class RepairContext:
     view: ReleaseView
     memory: Memory
     backup: Callable[[], Backup | None]
-    go_on: Callable[[], None]  # raises if the repair must stop; for a step that waits
+    raise_if_stopped: Callable[[], None]  # raises if the repair must stop; for a step that waits
 
     @cached_property
     def discovery(self) -> Discovery:

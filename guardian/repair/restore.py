@@ -33,9 +33,11 @@ def plan(context: RepairContext) -> Plan:
     source, view = _source(context), context.view
     target = text(source.release, "namespace") or view.release.namespace
     creator = Creator(context, server_side=text(source.release, "apply_method") == "ssa")
-    missing, left, going = _missing(context, source, target)
+    missing, left, terminating = _missing(context, source, target)
     steps = []
-    namespaces = _lost_namespaces(context, {view.release.namespace, *(obj.namespace for obj in missing)} - {""}, going)
+    namespaces = _lost_namespaces(
+        context, {view.release.namespace, *(obj.namespace for obj in missing)} - {""}, terminating
+    )
     for namespace in (namespace for namespace in namespaces if namespace not in missing):
         labels = context.memory.observed.namespace_labels if namespace.name == view.release.namespace else None
         description = f"Create {namespace}, {'with the labels last seen' if labels else 'without labels'}"
@@ -49,7 +51,7 @@ def plan(context: RepairContext) -> Plan:
         f"Revision {source.revision} is restored" + (f": {' and '.join(back)} came back." if back else "."),
         tuple(dict.fromkeys([*namespaces, *missing])),
         tuple(left),
-        tuple(going),
+        tuple(terminating),
         creator.verify,
     )
 
@@ -68,15 +70,15 @@ def _missing(
     located = {context.locate(item.declared, target): item for item in items if item.declared.name}
     defined = {(text(item.body, "spec", "group"), text(item.body, "spec", "names", "kind")) for item in items}
     accounts = {(obj.namespace, obj.name) for obj, _ in located if obj.type == ids.SERVICE_ACCOUNT}
-    missing, left, going = {}, [], []
+    missing, left, terminating = {}, [], []
     for (obj, resource), item in located.items():
         declared = item.declared
         dropped = not source.record_steps and obj not in view.declared  # by the revision that failed or is stuck
         if dropped or (only is not None and obj not in only):
             continue
         live = context.find(resource, obj) if resource else None
-        doomed = obj.namespace == view.release.namespace and is_gone(view.namespace)
-        if live and not doomed and not text(live, "metadata", "deletionTimestamp"):
+        namespace_terminating = obj.namespace == view.release.namespace and is_gone(view.namespace)
+        if live and not namespace_terminating and not text(live, "metadata", "deletionTimestamp"):
             continue
         why = why_withheld(context, obj, item.body)
         if obj.type not in defined and not context.discovery.serves(declared.api_version, declared.kind):
@@ -86,13 +88,13 @@ def _missing(
             why = "Kubernetes removes the token of an account that is not there"
         if not why:
             missing[obj] = item
-            going += [obj] if live and not doomed else []
+            terminating += [obj] if live and not namespace_terminating else []
         elif not declared.transient:
             left.append(f"{obj}: {why}")
-    return missing, left, going
+    return missing, left, terminating
 
 
-def _lost_namespaces(context: RepairContext, names: set[str], going: list[ObjectId]) -> list[ObjectId]:
+def _lost_namespaces(context: RepairContext, names: set[str], terminating: list[ObjectId]) -> list[ObjectId]:
     lost = []
     for namespace in map(namespace_id, sorted(names)):
         if namespace.name == context.view.release.namespace:
@@ -103,7 +105,7 @@ def _lost_namespaces(context: RepairContext, names: set[str], going: list[Object
         else:
             continue
         lost += [namespace] if gone else []
-        going += [namespace] if gone and there and namespace not in going else []
+        terminating += [namespace] if gone and there and namespace not in terminating else []
     return lost
 
 

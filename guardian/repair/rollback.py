@@ -11,14 +11,14 @@ from guardian.model.repair import ABANDONED, Intent
 from guardian.model.snapshot import LiveObject, ReleaseView, is_gone
 from guardian.model.text import some
 from guardian.repair import unlock
-from guardian.repair.helm import HOOK_TIMEOUT, HelmRunner, reach
+from guardian.repair.helm import HOOK_TIMEOUT, HelmRunner, affected_objects
 from guardian.repair.leftovers import Leftovers, find_leftovers
 from guardian.repair.plan import CannotRepair, Plan, Progress, RepairContext, Step
 from guardian.repair.records import append_failed, open_record, read_record
 from guardian.repair.withheld import why_withheld
 
 # Helm can outlive a guardian that was killed or paused. After this many seconds without a write, it is taken for dead.
-_SILENT_HELM = 15
+_HELM_IDLE_TIMEOUT = 15
 
 
 def plan(context: RepairContext) -> Plan:
@@ -28,7 +28,7 @@ def plan(context: RepairContext) -> Plan:
             f"rollback is for a pending or failed release, and this one is {view.status or 'without records'}"
         )
     newest = open_record(context.api, view.records[-1])
-    touches = reach(context, newest)  # first, as a missing API is the deeper cause
+    touches = affected_objects(context, newest)  # first, as a missing API is the deeper cause
     if view.last_deployed is None:
         raise CannotRepair("no revision that was deployed is left to go back to")
     if view.status == "superseded" and not (context.request.force and context.request.rule is None):
@@ -36,7 +36,7 @@ def plan(context: RepairContext) -> Plan:
             "the record of the revision that runs is gone, so this would go back to an older one; by hand, --force does"
         )
     target = open_record(context.api, view.last_deployed)
-    touches += reach(context, target, "pre-rollback", "post-rollback")
+    touches += affected_objects(context, target, "pre-rollback", "post-rollback")
     for item in manifest_objects(text(target, "manifest")):
         obj = context.locate(item.declared, view.release.namespace)[0]
         if is_gone(view.lookup(obj)) and (why := why_withheld(context, obj, item.body)):
@@ -45,11 +45,11 @@ def plan(context: RepairContext) -> Plan:
         obj for obj in view.declared if obj not in view.last_deployed_declared and _would_be_deleted(context, obj)
     ]
     if left := find_leftovers(context, newest, target, view.last_deployed.revision):
-        touches += reach(context, left.release)
-        dropped += left.doomed
-    if (precious := [obj for obj in dropped if obj.type in HOLD_DATA]) and not context.request.volumes:
+        touches += affected_objects(context, left.release)
+        dropped += left.to_delete
+    if (with_data := [obj for obj in dropped if obj.type in HOLD_DATA]) and not context.request.volumes:
         raise CannotRepair(
-            f"Helm would delete {some(precious)}, and the data there (allow it with --volumes, or 'volumes: true')"
+            f"Helm would delete {some(with_data)}, and the data there (allow it with --volumes, or 'volumes: true')"
         )
     deleting = f", which deletes {some(dropped, 10)}" if dropped else ""
     description = f"Run helm rollback {view.release.name} {view.last_deployed.revision}{deleting}"
@@ -74,7 +74,7 @@ def progress(view: ReleaseView, intent: Intent, now: float) -> Progress:
         return Progress.OVERTAKEN
     hooks = (seen.health for obj in view.hooks if isinstance(seen := view.lookup(obj), LiveObject))
     last_sign = max(intent.began, newest.written or 0, *(health.changed or 0 for health in hooks if health))
-    alive = running_hooks(view) or now - last_sign < _SILENT_HELM
+    alive = running_hooks(view) or now - last_sign < _HELM_IDLE_TIMEOUT
     return Progress.RUNNING if alive and now - intent.began < ABANDONED else Progress.UNFINISHED
 
 

@@ -4,7 +4,7 @@ from functools import partial
 
 from guardian.model.repair import Intent
 from guardian.model.snapshot import ReleaseView
-from guardian.repair.helm import HOOK_TIMEOUT, HelmRunner, reach
+from guardian.repair.helm import HOOK_TIMEOUT, HelmRunner, affected_objects
 from guardian.repair.plan import CannotRepair, Plan, Progress, RepairContext, Step
 from guardian.repair.records import open_record, read_record
 
@@ -15,7 +15,7 @@ def plan(context: RepairContext) -> Plan:
         raise CannotRepair(
             f"finish-uninstall is for an uninstalling release, and this one is {view.status or 'without records'}"
         )
-    touches = reach(
+    touches = affected_objects(
         context, open_record(context.api, view.records[-1]), *(() if no_hooks else ("pre-delete", "post-delete"))
     )
     arguments = [view.release.name, *(["--no-hooks"] if no_hooks else [])]

@@ -65,7 +65,7 @@ class Cases(Section):
     cases: Many[Case] = ()
 
 
-def load_trial(cases: Path, rules: Path | None) -> tuple[Rules, list[tuple[Case, Node]]]:
+def load_cases_and_rules(cases: Path, rules: Path | None) -> tuple[Rules, list[tuple[Case, Node]]]:
     """Raises with the mistakes of both at once."""
     mistakes: list[Mistake] = []
     written = _read(cases, mistakes)
@@ -90,11 +90,11 @@ def _read(path: Path, mistakes: list[Mistake]) -> list[tuple[Case, Node]]:
             mistakes.append(Mistake(Place(source.name, 1, 1), "there are no cases, so nothing would be tested"))
     if not (sources or mistakes):
         mistakes.append(Mistake(Place(str(path)), "there are no cases in this folder"))
-    mistakes.extend(mistake for case, node in written for mistake in _senseless(case, node))
+    mistakes.extend(mistake for case, node in written for mistake in _case_mistakes(case, node))
     return written
 
 
-def _senseless(case: Case, node: Node) -> Iterator[Mistake]:
+def _case_mistakes(case: Case, node: Node) -> Iterator[Mistake]:
     """A case that tests nothing, or a finding that cannot occur, would pass and prove nothing."""
     if not case.expect.model_fields_set:
         keys = ", ".join(Expected.model_fields)

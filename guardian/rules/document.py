@@ -54,7 +54,7 @@ class Node(NamedTuple):
         return node
 
 
-class _Refused(Exception):
+class _UnreadableFile(Exception):
     """The rest of the file cannot be read."""
 
 
@@ -73,7 +73,7 @@ def documents(source: Source, mistakes: list[Mistake]) -> Iterator[Node]:
                 yield node
     except yaml.MarkedYAMLError as error:
         mistakes.append(_syntax(source, error))
-    except _Refused as refusal:
+    except _UnreadableFile as refusal:
         mistakes.append(Mistake(*refusal.args))
 
 
@@ -133,11 +133,11 @@ class _Composer:
 
     def _alias(self, anchor: str, place: Place, depth: int) -> Node:
         if anchor not in self._anchors:
-            raise _Refused(place, f"this alias has no anchor before it; {_STAR}")
+            raise _UnreadableFile(place, f"this alias has no anchor before it; {_STAR}")
         node = self._anchors[anchor]
         self._aliased += node.size
         if self._aliased > MAX_ALIASED:
-            raise _Refused(place, f"aliases expand to more than {MAX_ALIASED} values")
+            raise _UnreadableFile(place, f"aliases expand to more than {MAX_ALIASED} values")
         _check_depth(depth + node.height, place)
         return node._replace(place=place)
 
@@ -170,4 +170,4 @@ class _Composer:
 
 def _check_depth(depth: int, place: Place) -> None:
     if depth > MAX_DEPTH:
-        raise _Refused(place, _TOO_DEEP)
+        raise _UnreadableFile(place, _TOO_DEEP)

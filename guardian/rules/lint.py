@@ -19,16 +19,21 @@ def warnings(rules: Rules, places: Sequence[Place] = ()) -> list[str]:
     """One line each, starting with the rule's place if places are given."""
     lines = []
     # Whoever writes `mode: dry-run` means it.
-    unarmed = None if "mode" in rules.repairs.model_fields_set else next((r for r in rules.rules if r.repair), None)
+    left_at_dry_run = (
+        None if "mode" in rules.repairs.model_fields_set else next((r for r in rules.rules if r.repair), None)
+    )
     for index, rule in enumerate(rules.rules):
         where = f"{places[index]}: " if places else ""
         earlier = rules.rules[:index] if index <= _MOST_COMPARED else ()
-        doubts = [*_doubts(rule, earlier, expects=bool(rules.expect)), *([_LEFT_AT_DRY_RUN] if rule is unarmed else [])]
-        lines += [printable(f"{where}warning: rule {rule.name!r} {doubt}") for doubt in doubts]
+        problems = [
+            *_rule_warnings(rule, earlier, expects=bool(rules.expect)),
+            *([_LEFT_AT_DRY_RUN] if rule is left_at_dry_run else []),
+        ]
+        lines += [printable(f"{where}warning: rule {rule.name!r} {warning}") for warning in problems]
     return lines
 
 
-def _doubts(rule: Rule, earlier: Sequence[Rule], *, expects: bool) -> Iterator[str]:
+def _rule_warnings(rule: Rule, earlier: Sequence[Rule], *, expects: bool) -> Iterator[str]:
     match = rule.match or _EVERYTHING
     reasons = {check: _why_never(check, match) for check in rule.check or Check}
     possible = [check for check, reason in reasons.items() if not reason]

@@ -21,22 +21,22 @@ __all__ = [
     "RulesError",
     "Source",
     "default_rules",
-    "load_placed",
     "load_rules",
+    "load_with_places",
     "parse_rules",
     "read_sources",
     "saved_rules",
 ]
 
 
-class Placed(NamedTuple):
+class RulesWithPlaces(NamedTuple):
     rules: Rules
     places: tuple[Place, ...]  # of each rule
 
 
 def load_rules(path: Path | None) -> Rules:
     """With no path, the defaults alone decide."""
-    return _joined([]) if path is None else load_placed(path).rules
+    return _joined([]) if path is None else load_with_places(path).rules
 
 
 def saved_rules(saved: Json, where: str) -> Rules:
@@ -48,7 +48,7 @@ def saved_rules(saved: Json, where: str) -> Rules:
         ) from None
 
 
-def load_placed(path: Path) -> Placed:
+def load_with_places(path: Path) -> RulesWithPlaces:
     mistakes: list[Mistake] = []
     return _parse(readable_sources(path, mistakes), mistakes)
 
@@ -67,13 +67,13 @@ def default_rules() -> tuple[Rule, ...]:
     return load_rules(shipped if shipped.exists() else Path(__file__).parents[2] / "rules" / "default.yaml").rules
 
 
-def _parse(sources: Sequence[Source], mistakes: list[Mistake]) -> Placed:
+def _parse(sources: Sequence[Source], mistakes: list[Mistake]) -> RulesWithPlaces:
     written = [document for source in sources for document in documents(source, mistakes)]
     parts = [part for document in written if (part := validate(Rules, document, mistakes))]
     mistakes.extend(cross_check(written))
     if mistakes:
         raise RulesError(mistakes)
-    return Placed(_joined(parts), tuple(rule.place for document in written for rule in document.each("rules")))
+    return RulesWithPlaces(_joined(parts), tuple(rule.place for document in written for rule in document.each("rules")))
 
 
 def _joined(parts: Sequence[Rules]) -> Rules:

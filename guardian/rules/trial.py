@@ -18,7 +18,7 @@ _NONE = "none"
 
 def failures(rules: Rules, case: Case, node: Node) -> list[Mistake]:
     """One for each expectation that is not met, at the place where it is written."""
-    finding, memory = _scene(case.finding)
+    finding, memory = _finding_and_memory(case.finding)
     rule, decided = deciding_rule(rules, finding, memory), decide(rules, finding, memory, case.age)
     repair, why_repair = _repair(rules, decided, memory, case.age)
     state = decided.state if decided else "ignored"
@@ -40,7 +40,7 @@ def failures(rules: Rules, case: Case, node: Node) -> list[Mistake]:
     ]
 
 
-def _scene(given: Given) -> tuple[Finding, Memory]:
+def _finding_and_memory(given: Given) -> tuple[Finding, Memory]:
     """The finding began, and was first seen, at time 0."""
     release = ReleaseId(given.namespace, given.release)
     target = given.target_namespace or given.namespace

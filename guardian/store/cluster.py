@@ -57,7 +57,7 @@ class ClusterStore(Store):
         self.api, self.namespace, self.name = api, namespace, f"cluster:{namespace}"
         self._about = {"format": str(FORMAT), "created": format_time(time.time()), "cluster": cluster.uid}
         if about is None:
-            with self._explained("create"), suppress(Conflict):  # another replica came first
+            with self._as_store_errors("create"), suppress(Conflict):  # another replica came first
                 api.send("POST", CONFIG_MAPS.path(namespace), self._about_object())
             about = find_about(api, namespace)
         self._about, where = mapping(about, "data"), f"the ConfigMap {namespace}/{ABOUT}"
@@ -72,7 +72,7 @@ class ClusterStore(Store):
     def load(self, namespaces: Collection[str] = (), known: Mapping[ReleaseId, Stored] = {}) -> dict[ReleaseId, Stored]:
         labels = f"{ROLE}=memory" + (f",{NAMESPACE} in ({','.join(namespaces)})" if namespaces else "")
         found = []
-        with self._explained("read"):
+        with self._as_store_errors("read"):
             for item in self.api.items(CONFIG_MAPS, self.namespace, labels=labels, whole=True):
                 release = release_of(item)
                 old = known.get(release)
@@ -84,7 +84,7 @@ class ClusterStore(Store):
 
     def read(self, release: ReleaseId) -> Stored | None:
         fields = named(object_name("memory", release))
-        with self._explained("read"):
+        with self._as_store_errors("read"):
             items = list(self.api.items(CONFIG_MAPS, self.namespace, fields=fields, whole=True, timeout=_WRITE_TIMEOUT))
         stored = self._stored(items[0]) if items else None
         if stored or not items:
@@ -97,19 +97,21 @@ class ClusterStore(Store):
             return ""
         metadata = object_metadata("memory", release)
         body = {"metadata": metadata | {"resourceVersion": version}, **self._contents(stored)}
-        saved = self._swap("PUT" if version else "POST", metadata["name"] if version else "", body)
+        saved = self._compare_and_swap("PUT" if version else "POST", metadata["name"] if version else "", body)
         return text(saved, "metadata", "resourceVersion")
 
     def delete(self, release: ReleaseId, version: str) -> None:
         if release.valid:
-            self._swap("DELETE", object_name("memory", release), {"preconditions": {"resourceVersion": version}})
+            self._compare_and_swap(
+                "DELETE", object_name("memory", release), {"preconditions": {"resourceVersion": version}}
+            )
 
     def save_backup(self, release: ReleaseId, backup: Backup) -> None:
         """Helm finds records by name or by label, so a backup has neither of a record's."""
         parts = {"about.json": describe_backup(backup), "record.gz": backup.packed}
         data = {key: base64.b64encode(part).decode() for key, part in parts.items()}
         secret = {"metadata": object_metadata("backup", release), "type": "helm-guardian/backup", "data": data}
-        with self._explained("write a backup to"):
+        with self._as_store_errors("write a backup to"):
             try:
                 self.api.send("PUT", SECRETS.path(self.namespace, object_name("backup", release)), secret)
             except NotFound:
@@ -117,7 +119,7 @@ class ClusterStore(Store):
 
     def read_backup(self, release: ReleaseId) -> Backup | None:
         name = object_name("backup", release)
-        with self._explained("read a backup from"):
+        with self._as_store_errors("read a backup from"):
             found = list(self.api.items(SECRETS, self.namespace, fields=named(name), whole=True))
         if not found:
             return None
@@ -125,13 +127,13 @@ class ClusterStore(Store):
         return decode_backup(about, packed, f"the Secret {self.namespace}/{name}")
 
     def drop_backup(self, release: ReleaseId) -> None:
-        with self._explained("drop a backup from"), suppress(NotFound):
+        with self._as_store_errors("drop a backup from"), suppress(NotFound):
             self.api.send("DELETE", SECRETS.path(self.namespace, object_name("backup", release)))
 
     def save_settings(self, settings: Settings) -> None:
         """Also puts the store's own ConfigMap back, if someone has deleted it."""
         saved = encode_settings(settings)
-        with self._explained("write to"):
+        with self._as_store_errors("write to"):
             about = find_about(self.api, self.namespace)
             wanted = {"settings": saved, "format": str(FORMAT)}
             if not wanted.items() <= mapping(about, "data").items():
@@ -154,8 +156,8 @@ class ClusterStore(Store):
     def _about_object(self) -> Json:
         return {"metadata": {"name": ABOUT, "labels": {ROLE: "store"}}, "data": self._about}
 
-    def _swap(self, method: str, name: str, body: Json) -> Json:
-        with self._explained("write to"):
+    def _compare_and_swap(self, method: str, name: str, body: Json) -> Json:
+        with self._as_store_errors("write to"):
             try:
                 return self.api.send(
                     method, CONFIG_MAPS.path(self.namespace, name), body, accept=METADATA, timeout=_WRITE_TIMEOUT
@@ -181,7 +183,7 @@ class ClusterStore(Store):
         return Stored(document.memory, text(item, "metadata", "resourceVersion"), document.stamp)
 
     @contextmanager
-    def _explained(self, verb: str) -> Iterator[None]:
+    def _as_store_errors(self, verb: str) -> Iterator[None]:
         try:
             yield
         except ApiError as error:

@@ -39,7 +39,7 @@ class FileStore(Store):
         self.name, self._where = str(path), f"the state file {path}"
         self._path, self._data_version = path, 0
         self._lock = threading.RLock()  # all threads share one connection
-        with self._explained():
+        with self._as_store_errors():
             if cluster and not path.exists():
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
@@ -96,17 +96,19 @@ class FileStore(Store):
         release, new = stored.memory.release, uuid.uuid4().hex
         document = encode(Document(self.format, stored.memory, stored.stamp))
         if stored.version is None:
-            self._swap("INSERT OR IGNORE INTO releases VALUES (?, ?, ?, ?)", *release, new, document)
+            self._compare_and_swap("INSERT OR IGNORE INTO releases VALUES (?, ?, ?, ?)", *release, new, document)
         else:
             statement = "UPDATE releases SET version = ?, document = ? WHERE namespace = ? AND name = ? AND version = ?"
-            self._swap(statement, new, document, *release, stored.version)
+            self._compare_and_swap(statement, new, document, *release, stored.version)
         return new
 
     def delete(self, release: ReleaseId, version: str) -> None:
-        self._swap("DELETE FROM releases WHERE namespace = ? AND name = ? AND version = ?", *release, version)
+        self._compare_and_swap(
+            "DELETE FROM releases WHERE namespace = ? AND name = ? AND version = ?", *release, version
+        )
 
     def save_backup(self, release: ReleaseId, backup: Backup) -> None:
-        with self._explained():
+        with self._as_store_errors():
             self._path.chmod(0o600)  # it holds passwords from now on, whoever made the file
         self._query(
             "INSERT OR REPLACE INTO backups VALUES (?, ?, ?, ?)", *release, describe_backup(backup), backup.packed
@@ -132,7 +134,7 @@ class FileStore(Store):
 
     @contextmanager
     def batch(self) -> Iterator[None]:
-        with self._explained():
+        with self._as_store_errors():
             self._db.execute("BEGIN IMMEDIATE")
             with self._db:
                 yield
@@ -152,16 +154,16 @@ class FileStore(Store):
         return Stored(document.memory, version, document.stamp)
 
     def _query(self, statement: str, *values: object) -> list[Any]:
-        with self._explained():
+        with self._as_store_errors():
             return self._db.execute(statement, values).fetchall()
 
-    def _swap(self, statement: str, *values: object) -> None:
-        with self._explained():
+    def _compare_and_swap(self, statement: str, *values: object) -> None:
+        with self._as_store_errors():
             if not self._db.execute(statement, values).rowcount:
                 raise WriteConflict
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_store_errors(self) -> Iterator[None]:
         try:
             with self._lock:
                 yield

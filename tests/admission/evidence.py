@@ -34,5 +34,5 @@ def answered(daemon: DaemonFixture, result: str) -> float:
     return daemon.metric("guardian_admission_requests_total", result=result) or 0
 
 
-def way_out(namespace: str, release: str) -> str:
+def denial_message(namespace: str, release: str) -> str:
     return f"helm-guardian protects {namespace}/{release}. To remove it on purpose, first run: guardian silence"

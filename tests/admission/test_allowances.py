@@ -3,7 +3,7 @@
 from sandbox.client import path
 from sandbox.helm import GATEWAY, kubectl
 from sandbox.waiting import wait_until
-from tests.admission.evidence import answered, refusals, way_out
+from tests.admission.evidence import answered, denial_message, refusals
 from tests.cluster.arrange import config_map
 from tests.repair.incidents import ENFORCE, assert_whole, fail_upgrade, history, kill_upgrade, repair, rule
 
@@ -43,7 +43,7 @@ def test_helms_ordinary_work_on_a_protected_release_is_never_refused(helm, clien
     assert (history(helm, "web")[-2:], client.find(extra)) == (["failed", "deployed"], None)
 
     assert (answered(daemon, "refused"), answered(daemon, "doubted"), refusals(daemon)) == (0, 0, [])
-    assert way_out(namespace, "web") in helm.run("uninstall", "web", check=False)
+    assert denial_message(namespace, "web") in helm.run("uninstall", "web", check=False)
     assert_whole(helm, "web")
 
 
@@ -96,5 +96,5 @@ def test_the_guardians_own_namespace_is_left_alone(any_helm, namespace, home, gu
 
     at_home.uninstall("web")
 
-    assert daemon.wait_told("firing ReleaseVanished web")["actor"] is None
-    assert way_out(namespace, "web") in any_helm.run("uninstall", "web", check=False)
+    assert daemon.wait_notified("firing ReleaseVanished web")["actor"] is None
+    assert denial_message(namespace, "web") in any_helm.run("uninstall", "web", check=False)

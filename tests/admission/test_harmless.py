@@ -8,7 +8,7 @@ from guardian.daemon.webhook import MAX_BODY
 from sandbox.admission import address
 from sandbox.client import path
 from sandbox.waiting import wait_until
-from tests.admission.evidence import answered, refusals, way_out, who
+from tests.admission.evidence import answered, denial_message, refusals, who
 
 
 def test_helm_works_while_the_daemon_is_dead_and_no_one_is_named_for_it(helm, namespace, guard):
@@ -22,7 +22,7 @@ def test_helm_works_while_the_daemon_is_dead_and_no_one_is_named_for_it(helm, na
     helm.uninstall("web")
 
     assert (helm.status("shop"), helm.records("web")) == ("deployed", [])
-    assert daemon.start().wait_told("firing ReleaseVanished web")["actor"] is None
+    assert daemon.start().wait_notified("firing ReleaseVanished web")["actor"] is None
 
 
 def test_a_daemon_that_cannot_read_allows_and_needs_no_read_for_what_is_unprotected(
@@ -47,14 +47,14 @@ def test_a_daemon_that_cannot_read_allows_and_needs_no_read_for_what_is_unprotec
     with proxy.breaking("stall", lambda request: request.method == "GET" and "/leases" not in request.path):
         plane.client_for("alice").delete(path("services", namespace, "free"))
         assert answered(daemon, "doubted") == 0
-    assert who(daemon.wait_told("firing ObjectMissing free")) == "alice"
+    assert who(daemon.wait_notified("firing ObjectMissing free")) == "alice"
 
     for fault, kind in ((500, "services"), (403, "serviceaccounts"), ("stall", "configmaps")):
         with proxy.breaking(fault, lambda request: not request.watch and request.path.endswith("/secrets")):
             client.delete(path(kind, namespace, "web"))
         assert not client.find(path(kind, namespace, "web"))
     assert answered(daemon, "refused") == 0
-    assert way_out(namespace, "web") in any_helm.run("uninstall", "web", check=False)
+    assert denial_message(namespace, "web") in any_helm.run("uninstall", "web", check=False)
 
 
 def test_a_wrong_token_or_a_bad_body_is_refused_and_leaves_no_entry(any_helm, plane, namespace, admission, guard):

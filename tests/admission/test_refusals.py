@@ -7,7 +7,7 @@ from dataclasses import replace
 from sandbox.client import path
 from sandbox.helm import kubectl
 from sandbox.waiting import wait_until
-from tests.admission.evidence import refusals, way_out, who
+from tests.admission.evidence import denial_message, refusals, who
 from tests.cluster.arrange import config_map
 from tests.repair.incidents import assert_whole, cluster_role, fail_upgrade, kill_upgrade, untouched
 
@@ -24,7 +24,7 @@ def test_every_form_of_uninstall_is_refused_once_until_removal_is_allowed(helm, 
     def refused(release, *flags, helm=alice):
         with untouched(client, namespace):
             output = helm.run("uninstall", release, *flags, check=False)
-        assert way_out(namespace, release) in output
+        assert denial_message(namespace, release) in output
         expected.append(f"{helm.user} {release} An uninstall")
         wait_until(lambda: len(refusals(daemon)) >= len(expected), 20)
         assert refusals(daemon) == expected
@@ -55,7 +55,7 @@ def test_every_form_of_uninstall_is_refused_once_until_removal_is_allowed(helm, 
     refused("web")
     daemon.settle()
     assert refusals(daemon) == expected
-    assert not any("hooked" in told for told in daemon.told())
+    assert not any("hooked" in headline for headline in daemon.notified())
     assert [who(entry) for entry in laptop.history("hooked") if entry["event"] == "refused"] == [*["alice"] * 4, "bob"]
 
 
@@ -72,7 +72,7 @@ def test_deleting_an_object_the_record_or_a_namespace_is_refused_once(
     def delete(*what, user="alice"):
         with untouched(client, namespace):
             output = kubectl(plane, "delete", *what, "--namespace", namespace, "--wait=false", user=user, check=False)
-        assert way_out(namespace, "web") in output
+        assert denial_message(namespace, "web") in output
         assert "Forbidden" in output
 
     def refused(kind, name, user="alice"):
@@ -105,7 +105,7 @@ def test_deleting_a_whole_collection_spares_the_protected_release(any_helm, plan
     output = kubectl(plane, "delete", "--raw", path("secrets", namespace), user="alice", check=False)
     kubectl(plane, "delete", "service", "web", "--namespace", namespace, user="bob", check=False)
 
-    assert way_out(namespace, "web") in output
+    assert denial_message(namespace, "web") in output
     assert_whole(any_helm, "web")
     wait_until(lambda: any(entry.startswith("bob") for entry in refusals(daemon)))
     assert [entry.split()[0] for entry in refusals(daemon)] == ["alice", "bob"]

@@ -23,31 +23,31 @@ def test_each_step_of_a_releases_life_names_who_took_it(helm, plane, namespace, 
     bob.upgrade("web")
     wait_named(laptop, "web", "upgraded bob")
     fail_upgrade(alice, "web")
-    assert who(daemon.wait_told("firing ReleaseFailed web")) == "alice"
+    assert who(daemon.wait_notified("firing ReleaseFailed web")) == "alice"
     bob.run("rollback", "web", "2")
     wait_named(laptop, "web", "rolled-back bob")
     kubectl(plane, "delete", "service", "web", "--namespace", namespace, user="bob")
-    assert who(daemon.wait_told("firing ObjectMissing web")) == "bob"
+    assert who(daemon.wait_notified("firing ObjectMissing web")) == "bob"
     alice.uninstall("web")
 
-    actor = daemon.wait_told("firing ReleaseVanished web")["actor"]
+    actor = daemon.wait_notified("firing ReleaseVanished web")["actor"]
     groups = ["system:masters", "system:authenticated"]
     assert actor == {"user": "alice", "source": "admission", "groups": groups, "pod": None}
     daemon.settle()
     life = ["installed alice", "upgraded bob", "failed alice", "rolled-back bob", "uninstalling alice", "removed alice"]
-    story = laptop.run("explain", "web", "-o", "json").json
-    for entries in (laptop.history("web"), story["timeline"], daemon.trail()):
+    explanation = laptop.run("explain", "web", "-o", "json").json
+    for entries in (laptop.history("web"), explanation["timeline"], daemon.trail()):
         assert named(entries, *LIFE) == life
         assert named(entries, "firing") == ["firing alice", "firing bob", "firing alice"]
-    for findings in (story["findings"], daemon.report()["findings"], laptop.check().findings):
+    for findings in (explanation["findings"], daemon.report()["findings"], laptop.check().findings):
         assert [finding["actor"] for finding in findings] == [actor]
     for command in ("check", "history", "explain"):
         assert "alice" in laptop.run(command, "web").stdout
 
     bob.install("web")
-    assert who(daemon.wait_told("firing ReleaseReinstalled web")) == "alice"
+    assert who(daemon.wait_notified("firing ReleaseReinstalled web")) == "alice"
     bob.uninstall("web", "--keep-history")
-    assert who(daemon.wait_told("firing ReleaseVanished web", 2)) == "bob"
+    assert who(daemon.wait_notified("firing ReleaseVanished web", 2)) == "bob"
 
 
 def test_two_users_at_once_are_each_named_for_their_own_act(helm, namespace, guard):
@@ -59,7 +59,7 @@ def test_two_users_at_once_are_each_named_for_their_own_act(helm, namespace, gua
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda release: replace(helm, user=users[release]).uninstall(release), users))
 
-    assert {release: who(daemon.wait_told(f"firing ReleaseVanished {release}")) for release in users} == users
+    assert {release: who(daemon.wait_notified(f"firing ReleaseVanished {release}")) for release in users} == users
 
 
 def test_a_pod_is_named_and_so_is_the_person_who_deletes_a_namespace(any_helm, plane, client, namespace, laptop, guard):
@@ -74,12 +74,12 @@ def test_a_pod_is_named_and_so_is_the_person_who_deletes_a_namespace(any_helm, p
     daemon = guard()
 
     Client(plane.server, plane.authority_file, token).delete(path("services", namespace, "web"))
-    actor = daemon.wait_told("firing ObjectMissing web")["actor"]
+    actor = daemon.wait_notified("firing ObjectMissing web")["actor"]
     assert (actor["user"], actor["pod"]) == (f"system:serviceaccount:{namespace}:ci", "runner")
 
     plane.client_for("bob").delete(path("namespaces", name=namespace))
     for release in ("web", "shop"):
-        finding = daemon.wait_told(f"firing ReleaseVanished {release}")
+        finding = daemon.wait_notified(f"firing ReleaseVanished {release}")
         assert (finding["cause"], who(finding)) == ("namespace-deleted", "bob")
     wait_until(lambda: not any_helm.records("web") and not any_helm.records("shop"))
     daemon.settle()
@@ -118,7 +118,7 @@ def test_neither_a_dry_run_nor_an_attempt_that_something_else_refused_accuses_an
     def noted():
         return "alice" in repr(client.items(path("configmaps", home)))
 
-    def turned_down():
+    def is_denied():
         try:
             alice.delete(f"{secret}?dryRun=All")
         except Refused:
@@ -129,14 +129,14 @@ def test_neither_a_dry_run_nor_an_attempt_that_something_else_refused_accuses_an
     alice.delete(f"{path('namespaces', name=namespace)}?dryRun=All")
     assert answered(daemon, "allowed") >= before + 2
     with refusing(plane, namespace, "alice"):
-        wait_until(turned_down)
+        wait_until(is_denied)
         for target in (secret, settings):
             with pytest.raises(Refused):
                 alice.delete(target)
         wait_until(noted, 20, "the attempt to be noted")
     wait_until(lambda: not noted(), 20, "the attempt to be dropped")
     plane.client_for("bob").delete(settings)
-    assert who(daemon.wait_told("firing ObjectMissing web")) == "bob"
+    assert who(daemon.wait_notified("firing ObjectMissing web")) == "bob"
 
     def unheard():
         before = answered(daemon, "allowed")
@@ -148,7 +148,7 @@ def test_neither_a_dry_run_nor_an_attempt_that_something_else_refused_accuses_an
     client.delete(service)
     client.delete(secret)
 
-    assert [who(daemon.wait_told("firing ObjectMissing web", n)) for n in (2, 3)] == [None, None]
+    assert [who(daemon.wait_notified("firing ObjectMissing web", n)) for n in (2, 3)] == [None, None]
     assert "alice" not in map(who, laptop.history())
 
 
@@ -163,7 +163,7 @@ def test_what_the_standby_served_is_in_the_leaders_alert_and_log(helm, namespace
     replace(helm, user="bob").run("uninstall", "shop", check=False)
     replace(helm, user="alice").uninstall("web")
 
-    assert who(leader.wait_told("firing ReleaseVanished web")) == "alice"
+    assert who(leader.wait_notified("firing ReleaseVanished web")) == "alice"
     leader.wait_logged("shop", "refused")
     leader.settle()
     for entries in (laptop.history(), leader.trail()):

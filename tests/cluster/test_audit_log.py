@@ -54,16 +54,16 @@ def test_the_real_user_behind_an_uninstall_is_named_and_those_who_only_tried_are
     kubectl(audited, "delete", "service", name, "-n", name, user="nobody", check=False)
     replace(helm, user="bob").uninstall(name, "--kube-as-user=deployer", "--kube-as-group=system:masters")
 
-    told = explain(guardian, audited, name)
-    assert told["audit"]["summary"].startswith(f"bob (as deployer) uninstalled {name}/{name} at ")
-    assert [(f["check"], f["actor"]["user"], f["actor"]["source"]) for f in told["findings"]] == [
+    explained = explain(guardian, audited, name)
+    assert explained["audit"]["summary"].startswith(f"bob (as deployer) uninstalled {name}/{name} at ")
+    assert [(f["check"], f["actor"]["user"], f["actor"]["source"]) for f in explained["findings"]] == [
         ("ReleaseVanished", "bob", "audit-log")
     ]
-    deletes = [(e["user"], e["result"]) for e in told["audit"]["events"] if e["verb"] == "delete"]
+    deletes = [(e["user"], e["result"]) for e in explained["audit"]["events"] if e["verb"] == "delete"]
     assert deletes == [("alice", "dry-run"), ("nobody", "refused"), *[("bob", "done")] * 6]
 
     alone = explain(guardian.using(None), audited, name)["audit"]
-    assert (alone["summary"], alone["removal"]["sourceIPs"]) == (told["audit"]["summary"], ["127.0.0.1"])
+    assert (alone["summary"], alone["removal"]["sourceIPs"]) == (explained["audit"]["summary"], ["127.0.0.1"])
     inferred = {event["object"]["resource"] for event in alone["events"] if event["inferred"]}
     assert inferred == {"deployments", "services", "configmaps", "secrets", "serviceaccounts"}
     table = guardian.using(None).run("explain", name, "--audit-log", "-", answer=at_metadata_level(audited))
@@ -78,9 +78,9 @@ def test_an_upgrade_that_prunes_is_no_removal_but_an_uninstall_that_keeps_the_hi
     helm.upgrade("kept", values={"extraConfigMap": True})
     helm.upgrade("kept", "--history-max=1", values={"extraConfigMap": False})
     kubectl(audited, "delete", "service", "kept", "-n", "kept", user="bob")
-    told = explain(guardian, audited, "kept")
-    assert told["audit"]["removal"] is None
-    assert [f["actor"]["user"] for f in told["findings"] if f["check"] == "ObjectMissing"] == ["bob"]
+    explained = explain(guardian, audited, "kept")
+    assert explained["audit"]["removal"] is None
+    assert [f["actor"]["user"] for f in explained["findings"] if f["check"] == "ObjectMissing"] == ["bob"]
     helm.uninstall("kept", "--keep-history")
     assert explain(guardian, audited, "kept")["audit"]["summary"].startswith("alice uninstalled kept/kept")
 
@@ -91,10 +91,10 @@ def test_a_deleted_namespace_names_the_person_and_not_the_controller(audited, tm
     kubectl(audited, "delete", "namespace", "doomed", "--dry-run=server", user="alice")
     kubectl(audited, "delete", "namespace", "doomed", "--wait=false", user="bob")
     wait_until(lambda: not helm.records("doomed"))
-    told = explain(guardian, audited, "doomed")
-    assert told["audit"]["summary"].startswith("bob deleted the namespace of doomed/doomed")
-    assert [finding["actor"]["user"] for finding in told["findings"]] == ["bob"]
-    assert "deletecollection" in {event["verb"] for event in told["audit"]["events"]}
+    explained = explain(guardian, audited, "doomed")
+    assert explained["audit"]["summary"].startswith("bob deleted the namespace of doomed/doomed")
+    assert [finding["actor"]["user"] for finding in explained["findings"]] == ["bob"]
+    assert "deletecollection" in {event["verb"] for event in explained["audit"]["events"]}
 
     unsure = guardian.run("explain", "doomed", "--audit-log", "-", answer=at_metadata_level(audited))
     assert unsure.stdout.startswith("The audit log does not prove")

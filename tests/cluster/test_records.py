@@ -68,7 +68,7 @@ def test_a_password_in_values_and_manifest_reaches_no_output_and_no_state_file(
 ) -> None:
     password, said = "correct!horse!battery", []
 
-    def look(expected: set[str]) -> None:
+    def check_now(expected: set[str]) -> None:
         assert set(guardian.check().checks) == expected
         for arguments in (("check",), ("check", "-o", "yaml"), ("history",), ("history", "-o", "json")):
             outcome = guardian.run(*arguments)
@@ -80,20 +80,20 @@ def test_a_password_in_values_and_manifest_reaches_no_output_and_no_state_file(
     plain = {**config_map("plain", annotations={"note": password}), "data": {"password": password}}
     helm.install("ngf", values={"password": password, "extraObjects": [plain]})
     client.delete(path("secrets", helm.namespace, "ngf"))
-    look({"ObjectMissing"})
+    check_now({"ObjectMissing"})
 
     invalid = config_map("invalid", labels={"quoted-by-the-error": password})
     helm.run("upgrade", "ngf", GATEWAY, values={"password": password, "extraObjects": [plain, invalid]}, check=False)
     assert password in read_record(helm, "ngf", 2)["info"]["description"]
-    look({"ReleaseFailed"})
+    check_now({"ReleaseFailed"})
 
     packed = packed_record(helm, "ngf", 2)
     append_to_manifest(helm, "ngf", 2, f"data: {{password: *{password} [")
-    look({"RecordUnreadable", "ReleaseFailed"})
+    check_now({"RecordUnreadable", "ReleaseFailed"})
 
     overwrite_record(helm, "ngf", 2, packed)
     helm.uninstall("ngf")
-    look({"ReleaseVanished"})
+    check_now({"ReleaseVanished"})
 
     for form in (password.encode(), base64.b64encode(password.encode())):
         assert [text for text in said if form in text] == []

@@ -58,9 +58,9 @@ def test_the_demo_shows_each_incident_and_leaves_nothing_behind(tmp_path: Path) 
         demo.output.index(c) for c in ("ReleasePending", "ObjectMissing", "ReleaseUninstalling", "ReleaseVanished")
     ]
     assert places == sorted(places)
-    told = " ".join(demo.output.split())
+    output_text = " ".join(demo.output.split())
     steps = "Who: alice", "helm-guardian protects edge/gateway", "still deployed", "alice: An uninstall was refused"
-    assert [told.index(step) for step in steps] == sorted(map(told.index, steps))
+    assert [output_text.index(step) for step in steps] == sorted(map(output_text.index, steps))
     assert "password is the same" in demo.output[demo.output.index("is restored") :]
     assert [*(tmp_path / "home").iterdir(), *(tmp_path / "tmp").iterdir()] == []
 

@@ -120,9 +120,9 @@ def test_a_stuck_upgrade_says_what_its_pods_do_and_a_failed_read_of_them_changes
     assert "hunter2" not in outcome.stdout
 
     with proxy.breaking(500, lambda request: request.path.endswith("/pods")):
-        blind = guardian.using(proxy.kubeconfig()).check()
-    assert not blind.json["complete"]
-    assert [f["cause"] for f in blind.findings if f["object"]] == ["readiness-probe"]
+        partial_scan = guardian.using(proxy.kubeconfig()).check()
+    assert not partial_scan.json["complete"]
+    assert [f["cause"] for f in partial_scan.findings if f["object"]] == ["readiness-probe"]
 
 
 def test_pods_refused_by_policy_and_claims_are_told_by_their_events(any_helm, guardian, client, namespace):
@@ -232,20 +232,20 @@ def test_explain_tells_a_releases_story_also_after_it_has_vanished(helm, guardia
     }
     helm.install("app", "--wait")
     helm.upgrade("app", "--wait", values={"extraObjects": [flux]})
-    story = guardian.run("explain", "app", "-o", "json").json
-    assert [(r["revision"], r["status"], r["chart"]) for r in story["revisions"]] == [
+    explanation = guardian.run("explain", "app", "-o", "json").json
+    assert [(r["revision"], r["status"], r["chart"]) for r in explanation["revisions"]] == [
         (1, "superseded", "gateway"),
         (2, "deployed", "gateway"),
     ]
-    assert {o["kind"]: o["state"] for o in story["objects"]}["Deployment"] == "healthy"
-    assert (story["manager"], story["findings"], story["next"]) == ("Flux", [], [])
+    assert {o["kind"]: o["state"] for o in explanation["objects"]}["Deployment"] == "healthy"
+    assert (explanation["manager"], explanation["findings"], explanation["next"]) == ("Flux", [], [])
 
     helm.uninstall("app")
     guardian.check()
-    story = yaml.safe_load(guardian.run("explain", "app", "-o", "yaml").stdout)
-    assert (story["status"], {o["state"] for o in story["objects"]}) == ("vanished", {"missing"})
-    assert [entry["event"] for entry in story["timeline"]] == ["upgraded", "removed", "firing"]
-    told = guardian.run("explain", "app")
-    assert told.code == 0
-    assert all(words in told.stdout for words in ("ReleaseVanished", "Managed by: Flux", "guardian forget app"))
+    explanation = yaml.safe_load(guardian.run("explain", "app", "-o", "yaml").stdout)
+    assert (explanation["status"], {o["state"] for o in explanation["objects"]}) == ("vanished", {"missing"})
+    assert [entry["event"] for entry in explanation["timeline"]] == ["upgraded", "removed", "firing"]
+    explained = guardian.run("explain", "app")
+    assert explained.code == 0
+    assert all(words in explained.stdout for words in ("ReleaseVanished", "Managed by: Flux", "guardian forget app"))
     assert "no release named typo" in guardian.run("explain", "typo").error()

@@ -61,7 +61,7 @@ def run(
     yield start
     for daemon in started:
         daemon.kill()
-        print(daemon.log, daemon.stdout_file.read_text(), *daemon.told(), sep="\n")
+        print(daemon.log, daemon.stdout_file.read_text(), *daemon.notified(), sep="\n")
     for daemon in started:
         assert "Traceback" not in daemon.log
         assert "internal error" not in daemon.log

@@ -29,13 +29,13 @@ class DaemonFixture(Daemon):
         lists = Path(f"/proc/{self.process.pid}/task").glob("*/children")
         return [Path("/proc", pid) for file in lists for pid in file.read_text().split()]
 
-    def told(self) -> list[str]:
+    def notified(self) -> list[str]:
         """Such as 'firing ObjectMissing web', in order of arrival."""
         return [_headline(body) for body in self.hook.bodies]
 
-    def wait_told(self, headline: str, times: int = 1, timeout: float = 60) -> Json:
+    def wait_notified(self, headline: str, times: int = 1, timeout: float = 60) -> Json:
         """Returns the finding."""
-        wait_until(lambda: self.told().count(headline) >= times, timeout, f"the webhook to hear {headline!r}")
+        wait_until(lambda: self.notified().count(headline) >= times, timeout, f"the webhook to hear {headline!r}")
         return [body["finding"] for body in self.hook.bodies if _headline(body) == headline][times - 1]
 
     def events(self, release: str) -> list[str]:
@@ -51,11 +51,11 @@ class DaemonFixture(Daemon):
     def wait_repair(self, release: str, result: str, saying: str = "", times: int = 1) -> str:
         """Returns the outcome's message."""
 
-        def heard() -> list[str]:
+        def matching() -> list[str]:
             messages = [repair["message"] for repair in self.repairs(release) if repair["result"] == result]
             return [message for message in messages if saying in message][times - 1 :]
 
-        return wait_until(heard, 40, f"a repair of {release} that is {result}, saying {saying!r}")[0]
+        return wait_until(matching, 40, f"a repair of {release} that is {result}, saying {saying!r}")[0]
 
     def states(self) -> list[str]:
         """Such as 'waiting ObjectMissing web'."""

@@ -35,12 +35,12 @@ def test_an_api_restart_gives_no_finding_and_the_watches_come_back(any_helm, pla
         plane.start_api()
     plane.client.delete(path("services", namespace, "web"))
     daemon.process.signal(signal.SIGCONT)
-    daemon.wait_told("firing ObjectMissing web")
+    daemon.wait_notified("firing ObjectMissing web")
 
     daemon.settle()
     any_helm.uninstall("shop")
-    assert daemon.wait_told("firing ReleaseVanished shop")["cause"] == "uninstalled"
-    assert len(daemon.told()) == 2
+    assert daemon.wait_notified("firing ReleaseVanished shop")["cause"] == "uninstalled"
+    assert len(daemon.notified()) == 2
 
 
 def test_an_etcd_that_is_restored_to_an_older_snapshot_takes_nothing_from_memory(
@@ -52,15 +52,15 @@ def test_an_etcd_that_is_restored_to_an_older_snapshot_takes_nothing_from_memory
     snapshot = plane.snapshot()
     any_helm.install("later")
     plane.client.delete(path("services", namespace, "web"))
-    daemon.wait_told("firing ObjectMissing web")
+    daemon.wait_notified("firing ObjectMissing web")
     daemon.settle()
 
     plane.restore(snapshot)
 
-    daemon.wait_told("firing ReleaseVanished later")
-    daemon.wait_told("resolved ObjectMissing web")
+    daemon.wait_notified("firing ReleaseVanished later")
+    daemon.wait_notified("resolved ObjectMissing web")
     daemon.settle()
-    assert len(daemon.told()) == 3
+    assert len(daemon.notified()) == 3
     assert [entry["event"] for entry in laptop.history("later")] == ["installed", "removed", "firing"]
     any_helm.uninstall("web")  # the watches have gone back in time too
-    daemon.wait_told("firing ReleaseVanished web", timeout=30)
+    daemon.wait_notified("firing ReleaseVanished web", timeout=30)

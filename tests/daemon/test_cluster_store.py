@@ -35,7 +35,7 @@ def test_a_laptop_finds_the_store_with_no_flag_judges_by_its_rules_and_writes_no
     daemon = run(f"--state=cluster:{USUAL}", rules=[{"name": "ours", "check": "ReleaseVanished", "severity": "info"}])
     daemon.wait_watching()
     any_helm.uninstall("web")
-    daemon.wait_told("firing ReleaseVanished web")
+    daemon.wait_notified("firing ReleaseVanished web")
     daemon.kill()
     any_helm.uninstall("shop")
     laptop = guardian.using(proxy.kubeconfig())
@@ -62,16 +62,16 @@ def test_a_damaged_or_newer_memory_is_left_alone_and_blinds_the_daemon_to_no_oth
     any_helm.uninstall("sound")
 
     daemon.restart()
-    daemon.wait_told("firing ReleaseVanished sound")
+    daemon.wait_notified("firing ReleaseVanished sound")
     reasons = " ".join(gap["reason"] for gap in daemon.report()["unknown"])
     assert ("is damaged" in reasons, "use a newer guardian" in reasons) == (True, True)
     assert daemon.metric("guardian_scan_unknown") == 2
     assert (laptop.check("newer").code, laptop.run("history", "damaged").code) == (2, 2)
     assert "is damaged" in laptop.run("silence", "damaged").error()
     client.delete(path("services", any_helm.namespace, "damaged"))
-    daemon.wait_told("firing ObjectMissing damaged")
+    daemon.wait_notified("firing ObjectMissing damaged")
     daemon.settle()
-    assert len(daemon.told()) == 2
+    assert len(daemon.notified()) == 2
     for release, document in documents.items():
         assert client.get(memory_path(client, home, release))["data"] == {"memory.json": document}
 
@@ -83,7 +83,7 @@ def test_a_damaged_or_newer_memory_is_left_alone_and_blinds_the_daemon_to_no_oth
     client.patch(memory_path(client, home, "sound"), {"data": {"memory.json": "damaged under its eyes"}})
     daemon.settle()
     assert daemon.metric("guardian_finding", release="sound") == 1
-    assert len(daemon.told()) == 2
+    assert len(daemon.notified()) == 2
 
     daemon.kill()
     client.patch(path("configmaps", home, "guardian-store"), {"data": {"format": "99"}})

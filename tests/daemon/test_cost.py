@@ -34,7 +34,7 @@ def test_a_healthy_status_write_costs_no_read_and_an_unhealthy_one_is_seen(any_h
     unready = {"conditions": [{"type": "Ready", "status": "False"}]}
     client.write_status(path("pods", namespace, pod["metadata"]["name"]), unready)
 
-    daemon.wait_told("firing WorkloadUnavailable marker")
+    daemon.wait_notified("firing WorkloadUnavailable marker")
     assert [request for request in reads(proxy) if "web" in str(request.query)] == []
 
 
@@ -58,7 +58,7 @@ class TestOnAClusterOfItsOwn:
         for namespace in namespaces:
             client.delete(path("services", namespace, namespace))
         for namespace in namespaces:
-            daemon.wait_told(f"firing ObjectMissing {namespace}")
+            daemon.wait_notified(f"firing ObjectMissing {namespace}")
 
         lists = [
             r for r in reads(proxy) if r.path.endswith(("/services", "/deployments", "/secrets", "/serviceaccounts"))

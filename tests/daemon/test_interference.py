@@ -23,8 +23,8 @@ def test_a_read_that_hangs_for_one_release_does_not_hold_up_another(run, any_hel
         client.delete(path("configmaps", any_helm.namespace, "slow"))
         wait_until(lambda: any(map(hangs, proxy.requests)))
         other.uninstall("web")
-        daemon.wait_told("firing ReleaseVanished web")
-        assert daemon.told() == ["firing ReleaseVanished web"]
+        daemon.wait_notified("firing ReleaseVanished web")
+        assert daemon.notified() == ["firing ReleaseVanished web"]
         assert sum(map(hangs, proxy.requests)) == 1
 
 
@@ -33,10 +33,10 @@ def test_memory_that_someone_deletes_is_written_again(run, any_helm, client, hom
     daemon = run()
     daemon.settle()
     any_helm.uninstall("web")
-    daemon.wait_told("firing ReleaseVanished web")
+    daemon.wait_notified("firing ReleaseVanished web")
     daemon.wait_delivered()
 
     client.delete(path("configmaps", home) + "?labelSelector=helm-guardian/role")
     wait_until(lambda: len(client.items(path("configmaps", home), "helm-guardian/role")) == 2)
     assert laptop.check().checks == ["ReleaseVanished"]
-    assert daemon.told() == ["firing ReleaseVanished web"]
+    assert daemon.notified() == ["firing ReleaseVanished web"]

@@ -20,8 +20,8 @@ def test_refusals_give_no_finding_and_what_happened_meanwhile_is_found(any_helm,
             assert daemon.get("/healthz").status == 200
             assert daemon.metric("guardian_scan_unknown") > 0
             assert not daemon.report()["complete"]
-            assert daemon.told() == ["firing ObjectMissing web"] * (times - 1)
-        daemon.wait_told("firing ObjectMissing web", times)
+            assert daemon.notified() == ["firing ObjectMissing web"] * (times - 1)
+        daemon.wait_notified("firing ObjectMissing web", times)
         wait_until(lambda: daemon.report()["complete"])
 
     records = f"secrets (records) in {namespace}"
@@ -29,14 +29,14 @@ def test_refusals_give_no_finding_and_what_happened_meanwhile_is_found(any_helm,
         any_helm.uninstall("web")
         wait_until(lambda: daemon.metric("guardian_watch_up", watch=records) == 0)
         wait_until(lambda: daemon.metric("guardian_watch_failures_total", watch=records) > 1)
-    daemon.wait_told("firing ReleaseVanished web")
+    daemon.wait_notified("firing ReleaseVanished web")
     daemon.settle()
 
     with proxy.breaking(403, lambda request: request.watch):
         failures = daemon.metric("guardian_watch_failures_total", watch=records)
         any_helm.install("web")
         wait_until(lambda: daemon.metric("guardian_watch_failures_total", watch=records) > failures + 1)
-    daemon.wait_told("resolved ReleaseVanished web", timeout=40)  # a right that was never there waits a minute
+    daemon.wait_notified("resolved ReleaseVanished web", timeout=40)  # a right that was never there waits a minute
 
 
 def test_a_watch_that_goes_silent_is_given_up_and_what_it_hid_is_found(any_helm, proxy, run):
@@ -47,10 +47,10 @@ def test_a_watch_that_goes_silent_is_given_up_and_what_it_hid_is_found(any_helm,
 
     with proxy.breaking("stall", lambda request: id(request) in open_watches):
         any_helm.uninstall("web")
-        daemon.wait_told("firing ReleaseVanished web", timeout=120)
+        daemon.wait_notified("firing ReleaseVanished web", timeout=120)
         assert daemon.metric("guardian_watch_failures_total") > 0
 
-    assert len(daemon.told()) == 1
+    assert len(daemon.notified()) == 1
 
 
 def test_a_passing_fault_of_the_store_does_not_hide_a_silence(any_helm, home, laptop, proxy, run):
@@ -66,7 +66,7 @@ def test_a_passing_fault_of_the_store_does_not_hide_a_silence(any_helm, home, la
         wait_until(lambda: daemon.states() == [] and daemon.metric("guardian_store_unsaved") == 0)
     daemon.wait_delivered()
 
-    assert daemon.told() == []
+    assert daemon.notified() == []
 
 
 def test_an_alert_still_goes_out_when_the_store_keeps_refusing_writes(any_helm, home, laptop, proxy, run):
@@ -76,7 +76,7 @@ def test_an_alert_still_goes_out_when_the_store_keeps_refusing_writes(any_helm, 
 
     with proxy.breaking(500, lambda request: request.method != "GET" and f"{home}/configmaps" in request.path):
         any_helm.uninstall("web")
-        daemon.wait_told("firing ReleaseVanished web", timeout=60)
+        daemon.wait_notified("firing ReleaseVanished web", timeout=60)
         assert daemon.metric("guardian_store_unsaved") == 1
         laptop.run("silence", "web")
         wait_until(lambda: daemon.states() == ["silenced ReleaseVanished web"])
@@ -84,4 +84,4 @@ def test_an_alert_still_goes_out_when_the_store_keeps_refusing_writes(any_helm, 
 
     assert {"removed", "silenced"} <= {entry["event"] for entry in laptop.history("web")}
     assert daemon.events("web").count("silenced") == 1
-    assert daemon.told() == ["firing ReleaseVanished web"]
+    assert daemon.notified() == ["firing ReleaseVanished web"]

@@ -19,9 +19,9 @@ def test_a_dead_receiver_delays_no_other_and_gets_everything_later(any_helm, cli
 
     with hung.breaking("hang"), failing.breaking(503), picky.breaking(400):
         client.delete(path("services", namespace, "web"))
-        daemon.wait_told("firing ObjectMissing web")
+        daemon.wait_notified("firing ObjectMissing web")
         any_helm.upgrade("web")
-        daemon.wait_told("resolved ObjectMissing web")
+        daemon.wait_notified("resolved ObjectMissing web")
         wait_until(lambda: daemon.metric("guardian_receiver_up", receiver="failing") == 0)
         wait_until(lambda: daemon.metric("guardian_notifications_total", receiver="picky", result="rejected") == 2)
         assert daemon.metric("guardian_notifications_pending", receiver="hung") == 2
@@ -49,7 +49,7 @@ def test_old_debris_and_a_mass_deletion_are_one_summary_each_in_chat(any_helm, c
     assert [message["title"] for message in chat.bodies] == ["[sandbox] 20 Helm releases: 20 ReleaseFailed firing"]
 
     client.delete(path("services", namespace, "web"))
-    wait_until(lambda: len(daemon.told()) == 41)
+    wait_until(lambda: len(daemon.notified()) == 41)
     daemon.wait_delivered()
 
     [_, message] = chat.bodies

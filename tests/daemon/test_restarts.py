@@ -10,7 +10,7 @@ def test_kill_9_loses_no_alert_or_timer_and_repeats_nothing(any_helm, client, na
     patient = {"name": "patient", "check": "ObjectMissing", "match": {"release": "timed"}, "for": "6s"}
     daemon = run(rules=[patient])
     client.delete(path("services", namespace, "told"))
-    daemon.wait_told("firing ObjectMissing told")
+    daemon.wait_notified("firing ObjectMissing told")
     daemon.wait_delivered()
 
     with daemon.hook.breaking(503):
@@ -23,9 +23,9 @@ def test_kill_9_loses_no_alert_or_timer_and_repeats_nothing(any_helm, client, na
     any_helm.uninstall("removed")
     daemon.restart()
 
-    assert daemon.wait_told("firing ObjectMissing timed")["since"] == timed[0]["since"]
+    assert daemon.wait_notified("firing ObjectMissing timed")["since"] == timed[0]["since"]
     daemon.settle()
-    assert sorted(daemon.told()) == [
+    assert sorted(daemon.notified()) == [
         "firing ObjectMissing timed",
         "firing ObjectMissing told",
         "firing ObjectMissing untold",

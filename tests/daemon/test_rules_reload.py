@@ -15,10 +15,10 @@ def test_rules_reload_on_a_change_and_on_sighup_and_bad_ones_leave_the_old(any_h
     any_helm.install("web")
     client.delete(path("services", any_helm.namespace, "web"))
     daemon = run(**rules("info"))
-    assert daemon.wait_told("firing ObjectMissing web")["severity"] == "info"
+    assert daemon.wait_notified("firing ObjectMissing web")["severity"] == "info"
 
     daemon.write_rules(rules("warning"))
-    assert daemon.wait_told("firing ObjectMissing web", 2)["severity"] == "warning"
+    assert daemon.wait_notified("firing ObjectMissing web", 2)["severity"] == "warning"
 
     daemon.write_rules(rules("apocalyptic"))
     wait_until(lambda: "the old ones stay in force" in daemon.log)
@@ -34,7 +34,7 @@ def test_rules_reload_on_a_change_and_on_sighup_and_bad_ones_leave_the_old(any_h
 
     daemon.process.signal(signal.SIGHUP)
     wait_until(lambda: daemon.metric("guardian_rules_reloads_total") == 3)
-    assert len(daemon.told()) == 2
+    assert len(daemon.notified()) == 2
 
 
 def test_rules_reload_when_the_kubelet_swaps_a_mounted_config_map(run, namespace, tmp_path):

@@ -13,7 +13,7 @@ def test_a_repair_whose_look_failed(any_helm, client, namespace, proxy, run):
     daemon = run(kubeconfig=proxy.kubeconfig(), repairs=ENFORCE, rules=rules)
     daemon.settle()
     client.delete(path("services", namespace, "ngf"))
-    daemon.wait_told("firing ObjectMissing ngf")
+    daemon.wait_notified("firing ObjectMissing ngf")
 
     with proxy.breaking(500, lambda request: not request.watch and f"/{namespace}/" in request.path):
         daemon.wait_repair("ngf", "held")
@@ -58,7 +58,7 @@ def test_a_scan_that_could_not_read_one_kind(any_helm, client, namespace, proxy,
         with proxy.breaking(500, lambda request: "services" in request.path):
             daemon.process.signal(signal.SIGHUP)
             wait_until(lambda: daemon.metric("guardian_scans_total", result="incomplete"))
-        daemon.wait_told("firing ObjectMissing ngf", timeout=30)
+        daemon.wait_notified("firing ObjectMissing ngf", timeout=30)
 
 
 def test_a_timer_that_ran_out_while_its_look_was_being_saved(any_helm, client, namespace, proxy, run):
@@ -70,7 +70,7 @@ def test_a_timer_that_ran_out_while_its_look_was_being_saved(any_helm, client, n
         client.delete(path("services", namespace, "ngf"))
         wait_until(lambda: daemon.metric("guardian_store_unsaved"))
 
-    daemon.wait_told("firing ObjectMissing ngf", timeout=30)
+    daemon.wait_notified("firing ObjectMissing ngf", timeout=30)
 
 
 def test_a_restore_whose_last_look_failed_is_no_reinstall(any_helm, namespace, proxy, run):
@@ -88,7 +88,9 @@ def test_a_restore_whose_last_look_failed_is_no_reinstall(any_helm, namespace, p
         any_helm.uninstall("ngf")
         daemon.wait_repair("ngf", "done")
 
-    daemon.wait_told("resolved ReleaseVanished ngf")
+    daemon.wait_notified("resolved ReleaseVanished ngf")
     daemon.settle()
-    assert [told for told in daemon.told() if told.startswith("firing")] == ["firing ReleaseVanished ngf"]
+    assert [headline for headline in daemon.notified() if headline.startswith("firing")] == [
+        "firing ReleaseVanished ngf"
+    ]
     assert_whole(any_helm)

@@ -29,14 +29,14 @@ def test_a_silence_mutes_until_it_ends_and_a_removal_can_be_accepted(any_helm, c
     client.delete(path("services", namespace, "web"))
     wait_until(lambda: daemon.states() == ["silenced ObjectMissing web"])
     daemon.wait_delivered()
-    assert (daemon.told(), daemon.metric("guardian_finding"), laptop.check().code) == ([], None, 0)
+    assert (daemon.notified(), daemon.metric("guardian_finding"), laptop.check().code) == ([], None, 0)
 
     say("silence", "web", "--lift")
-    daemon.wait_told("firing ObjectMissing web")
+    daemon.wait_notified("firing ObjectMissing web")
     assert "is not silenced" in laptop.run("silence", "web", "--lift").error()
 
     say("silence", "web", "--for", "3s")
-    daemon.wait_told("firing ObjectMissing web", 2)
+    daemon.wait_notified("firing ObjectMissing web", 2)
     daemon.wait_logged("web", "unsilenced", 2)
 
     say("silence", "shop", "--allow-removal")
@@ -47,12 +47,12 @@ def test_a_silence_mutes_until_it_ends_and_a_removal_can_be_accepted(any_helm, c
 
     assert "has not vanished" in laptop.run("forget", "web").error()
     any_helm.uninstall("web")
-    daemon.wait_told("firing ReleaseVanished web")
+    daemon.wait_notified("firing ReleaseVanished web")
     say("forget", "web")
-    daemon.wait_told("resolved ReleaseVanished web")
+    daemon.wait_notified("resolved ReleaseVanished web")
     daemon.settle()
     assert daemon.states() == []
-    assert not [headline for headline in daemon.told() if "shop" in headline]
+    assert not [headline for headline in daemon.notified() if "shop" in headline]
 
 
 def test_a_user_who_may_not_look_for_the_daemon_is_refused_rather_than_unheard(any_helm, plane, guardian):

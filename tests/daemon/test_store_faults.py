@@ -40,16 +40,16 @@ def test_a_quota_that_refuses_one_document_costs_no_other_release_its_memory(any
     any_helm.install("refused")
     wait_until(lambda: "a quota is used up" in daemon.log)
     client.delete(path("services", namespace, "web"))
-    daemon.wait_told("firing ObjectMissing web")
+    daemon.wait_notified("firing ObjectMissing web")
     wait_until(lambda: not daemon.metric("guardian_notifications_pending"))
     wait_until(lambda: daemon.metric("guardian_store_unsaved") == 1)
 
     daemon.restart()
     any_helm.upgrade("web")
-    daemon.wait_told("resolved ObjectMissing web")
+    daemon.wait_notified("resolved ObjectMissing web")
     client.delete(path("resourcequotas", home, "full"))
     daemon.settle()
-    assert daemon.told() == ["firing ObjectMissing web", "resolved ObjectMissing web"]
+    assert daemon.notified() == ["firing ObjectMissing web", "resolved ObjectMissing web"]
     assert client.items(path("configmaps", home), "helm-guardian/release=refused")
 
 
@@ -62,10 +62,10 @@ def test_a_write_that_lands_but_times_out_is_told_and_logged_once(
 
     with proxy.breaking("lost", lambda request: request.method == "PUT" and f"{home}/configmaps" in request.path):
         client.delete(path("services", namespace, "web"))
-        daemon.wait_told("firing ObjectMissing web")
+        daemon.wait_notified("firing ObjectMissing web")
     daemon.settle()
 
-    assert daemon.told() == ["firing ObjectMissing web"]
+    assert daemon.notified() == ["firing ObjectMissing web"]
     assert daemon.events("web") == [entry["event"] for entry in laptop.history("web")] == ["installed", "firing"]
 
 

@@ -36,7 +36,7 @@ def test_a_rolling_upgrade_repeats_no_alert_and_loses_none(released, any_helm, c
         any_helm.install(release)
     old_leader, old_standby = run(variables=released), run(variables=released)
     client.delete(path("services", namespace, "told"))
-    old_leader.wait_told("firing ObjectMissing told")
+    old_leader.wait_notified("firing ObjectMissing told")
     old_leader.wait_delivered()
 
     new = run()
@@ -51,12 +51,12 @@ def test_a_rolling_upgrade_repeats_no_alert_and_loses_none(released, any_helm, c
     any_helm.uninstall("between")
     client.delete(path("services", namespace, "silenced"))
     wait_until(lambda: new.leads)
-    new.wait_told("firing ReleaseVanished between")
+    new.wait_notified("firing ReleaseVanished between")
     any_helm.upgrade("told")
-    new.wait_told("resolved ObjectMissing told")
+    new.wait_notified("resolved ObjectMissing told")
     new.settle()
 
-    assert sorted(new.told()) == [
+    assert sorted(new.notified()) == [
         "firing ObjectMissing queued",
         "firing ObjectMissing told",
         "firing ReleaseVanished between",

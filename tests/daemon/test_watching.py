@@ -17,12 +17,12 @@ def test_healthy_work_tells_no_one_and_an_uninstall_is_told_until_the_release_is
     helm.run("rollback", "web", "1", "--history-max=2")
     daemon.wait_logged("web", "rolled-back")
     daemon.settle()
-    assert (daemon.told(), daemon.events("web")) == ([], ["installed", "upgraded", "rolled-back"])
+    assert (daemon.notified(), daemon.events("web")) == ([], ["installed", "upgraded", "rolled-back"])
     assert daemon.metric("guardian_release_status", release="web", status="deployed", chart="gateway") == 1
     assert daemon.metric("guardian_release_revision", release="web") == 3
 
     helm.uninstall("web")
-    finding = daemon.wait_told("firing ReleaseVanished web")
+    finding = daemon.wait_notified("firing ReleaseVanished web")
     assert (finding["cause"], finding["severity"], finding["namespace"]) == ("uninstalled", "critical", helm.namespace)
     assert daemon.states() == ["firing ReleaseVanished web"]
     labels = {"check": "ReleaseVanished", "severity": "critical", "release_namespace": helm.namespace, "release": "web"}
@@ -30,9 +30,9 @@ def test_healthy_work_tells_no_one_and_an_uninstall_is_told_until_the_release_is
     assert daemon.metric("guardian_release_status") is None
 
     helm.install("web")
-    daemon.wait_told("resolved ReleaseVanished web")
-    daemon.wait_told("firing ReleaseReinstalled web")
-    assert len(daemon.told()) == 3
+    daemon.wait_notified("resolved ReleaseVanished web")
+    daemon.wait_notified("firing ReleaseReinstalled web")
+    assert len(daemon.notified()) == 3
     assert daemon.metric("guardian_finding", check="ReleaseVanished") is None
     assert {"uninstalling", "removed", "firing", "resolved", "reinstalled"} <= set(daemon.events("web"))
 
@@ -56,10 +56,10 @@ def test_a_deleted_object_of_a_kind_added_later_and_a_deleted_namespace_are_told
     daemon.settle()
 
     client.delete(path("widgets", namespace, "knob", api_version=f"{group}/v1"))
-    assert daemon.wait_told("firing ObjectMissing web")["object"]["kind"] == "Widget"
+    assert daemon.wait_notified("firing ObjectMissing web")["object"]["kind"] == "Widget"
 
     client.delete(path("namespaces", name=namespace))
-    assert daemon.wait_told("firing ReleaseVanished web")["cause"] == "namespace-deleted"
+    assert daemon.wait_notified("firing ReleaseVanished web")["cause"] == "namespace-deleted"
     # A terminating namespace refuses Events.
     wait_until(lambda: "ReleaseVanished" in [event["reason"] for event in client.items(path("events", home))])
     assert daemon.states() == ["firing ReleaseVanished web"]
@@ -79,7 +79,7 @@ def test_an_event_rechecks_only_its_release_and_a_timer_fires_without_a_scan(
     proxy.requests.clear()
 
     client.delete(path("services", namespace, "web"))
-    assert daemon.wait_told("firing ObjectMissing web")["rule"] == "patient"
+    assert daemon.wait_notified("firing ObjectMissing web")["rule"] == "patient"
 
     assert daemon.metric("guardian_scans_total") == scans
     asked = [request for request in proxy.requests if not request.watch]
@@ -93,7 +93,7 @@ def test_scans_come_by_the_clock_and_a_quiet_cluster_causes_no_writes_but_the_le
     any_helm.install("web", "--wait")
     client.delete(path("services", any_helm.namespace, "web"))
     daemon = run("--interval=1s", kubeconfig=proxy.kubeconfig())
-    daemon.wait_told("firing ObjectMissing web")
+    daemon.wait_notified("firing ObjectMissing web")
     daemon.settle()
     scans, trail = daemon.metric("guardian_scans_total", result="complete"), daemon.trail()
     proxy.requests.clear()
@@ -102,4 +102,4 @@ def test_scans_come_by_the_clock_and_a_quiet_cluster_causes_no_writes_but_the_le
     wait_until(lambda: any(request.method == "PUT" for request in proxy.requests))
 
     assert {request.path.split("/")[-2] for request in proxy.requests if request.method != "GET"} == {"leases"}
-    assert (daemon.trail(), len(daemon.told())) == (trail, 1)
+    assert (daemon.trail(), len(daemon.notified())) == (trail, 1)

@@ -95,13 +95,13 @@ def test_run_reports_an_uninstall_with_only_what_a_pod_is_given(
                     return urllib3.request("GET", f"http://{address}/readyz", retries=False).status == 200
                 return False
 
-            def told() -> list[tuple[str, str]]:
+            def notified() -> list[tuple[str, str]]:
                 return [(body["finding"]["namespace"], body["finding"]["check"]) for body in receiver.bodies]
 
             try:
                 wait_until(ready, what="the guardian to be ready")
                 any_helm.uninstall("edge")
-                wait_until(lambda: (any_helm.namespace, "ReleaseVanished") in told(), what="the notice")
+                wait_until(lambda: (any_helm.namespace, "ReleaseVanished") in notified(), what="the notice")
                 os.kill(int((tmp_path / "tmp" / "pid").read_text()), signal.SIGTERM)
                 assert process.wait() == 0, process.output
             finally:

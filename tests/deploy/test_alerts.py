@@ -59,11 +59,11 @@ def test_an_uninstall_alerts_directly_and_through_prometheus_holds_through_a_res
             prometheus.wait_connected()
 
             any_helm.uninstall("ngf")
-            [told] = wait_until(lambda: direct.alerts(alertname=name), what="the direct alert")
+            [sent_directly] = wait_until(lambda: direct.alerts(alertname=name), what="the direct alert")
             [derived] = wait_until(lambda: scraped.alerts(alertname=name), what="Prometheus's alert")
             labels = {"alertname": name, "check": "ReleaseVanished", "severity": "critical", "team": "edge"}
-            assert told["labels"] == labels | {"release_namespace": namespace, "release": "ngf"}
-            assert derived["labels"] == told["labels"] | {"job": "guardian"}
+            assert sent_directly["labels"] == labels | {"release_namespace": namespace, "release": "ngf"}
+            assert derived["labels"] == sent_directly["labels"] | {"job": "guardian"}
             assert derived["annotations"]["summary"] == f"{namespace}/ngf is gone"
             assert_every_query_finds_its_series(prometheus)
 

@@ -21,10 +21,10 @@ def test_someone_on_call_goes_from_the_worst_finding_to_its_story(browser, any_h
     )
     client.delete(f"{path('roles', namespace)}?labelSelector=app.kubernetes.io/managed-by")
     client.delete(path("services", namespace, "blog"))
-    daemon.wait_told("firing ObjectMissing api")
-    daemon.wait_told("firing ObjectMissing blog")
+    daemon.wait_notified("firing ObjectMissing api")
+    daemon.wait_notified("firing ObjectMissing blog")
     any_helm.uninstall("shop")
-    vanished = daemon.wait_told("firing ReleaseVanished shop")
+    vanished = daemon.wait_notified("firing ReleaseVanished shop")
     assert laptop.run("silence", "api", "--reason", REASON).code == 0
     states = ["firing ReleaseVanished shop", "firing ObjectMissing blog", "silenced ObjectMissing api"]
     wait_until(lambda: daemon.states() == states)

@@ -42,8 +42,8 @@ def test_a_page_number_that_does_not_exist_still_gives_a_page(asked, shown):
 
 def test_all_is_well_only_after_a_recent_scan_that_read_everything():
     assert "Nothing is wrong" in overview(page_data(fleet(2)), {})
-    blind = overview(page_data(fleet(2), unknown=(Gap("Deployments", "forbidden"),)), {})
-    assert ("Nothing is wrong" in blind, "Deployments: forbidden" in blind) == (False, True)
+    incomplete = overview(page_data(fleet(2), unknown=(Gap("Deployments", "forbidden"),)), {})
+    assert ("Nothing is wrong" in incomplete, "Deployments: forbidden" in incomplete) == (False, True)
     stale = overview(page_data(fleet(2), scanned=NOW - 3600), {})
     assert ("Nothing is wrong" in stale, "No scan has finished for 1h" in stale) == (False, True)
 

@@ -43,7 +43,7 @@ def test_only_selected_releases_are_backed_up_out_of_helms_sight_and_within_the_
     assert 0 < daemon.metric("guardian_backup_bytes") <= daemon.metric("guardian_backup_budget_bytes") == 30 << 10
 
     helm.uninstall("listed")
-    daemon.wait_told("firing ReleaseVanished listed")
+    daemon.wait_notified("firing ReleaseVanished listed")
     assert "stays until" in laptop.run("forget", "listed").stdout
     assert laptop.run("repair", "listed", "--dry-run").code == 0
     assert laptop.run("forget", "listed", "--drop-backup").code == 0

@@ -79,7 +79,7 @@ def test_a_release_that_is_someone_elses_business_or_reaches_outside_its_namespa
     assert not client.find(role)
     assert not client.find(f"{role}-hook")
     assert {release: len(daemon.repairs(release)) for release in reasons} == dict.fromkeys(reasons, 1)
-    assert "firing ReleasePending flux" in daemon.told()
+    assert "firing ReleasePending flux" in daemon.notified()
 
     permitted = rule(namespace, "restore", ABSENCES, "object", outsideNamespace=True)
     reconfigure(daemon, repairs=ENFORCE, rules=[permitted, *rules])

@@ -66,7 +66,7 @@ def test_a_rollback_that_is_cut_off_after_its_unlock_keeps_its_alarm_and_is_fini
     with proxy.breaking("stall", follows_the_unlock):
         daemon = run(kubeconfig=proxy.kubeconfig(), helm=helm, ready=False, **rules)
         helm.wait_for("ngf", "failed")
-        daemon.wait_told("firing ReleasePending ngf")
+        daemon.wait_notified("firing ReleasePending ngf")
         daemon.wait_delivered()
         daemon.kill()
     daemon.start().wait_ready()
@@ -77,7 +77,9 @@ def test_a_rollback_that_is_cut_off_after_its_unlock_keeps_its_alarm_and_is_fini
     daemon.wait_repair("ngf", "done")
     daemon.settle()
     assert (history(helm), results(daemon)) == (["superseded", "failed", "deployed"], ["done"])
-    assert [told for told in daemon.told() if told.startswith("firing")] == ["firing ReleasePending ngf"]
+    assert [headline for headline in daemon.notified() if headline.startswith("firing")] == [
+        "firing ReleasePending ngf"
+    ]
 
 
 def test_a_rollback_that_fails_after_its_unlock_keeps_its_alarm_until_a_person_fixes_the_release(any_helm, proxy, run):
@@ -92,7 +94,7 @@ def test_a_rollback_that_fails_after_its_unlock_keeps_its_alarm_until_a_person_f
     assert [state for state in daemon.states() if "Release" in state] == ["firing ReleasePending ngf"]
 
     fail_upgrade(any_helm)  # a person's own failure is a finding of its own
-    daemon.wait_told("firing ReleaseFailed ngf")
+    daemon.wait_notified("firing ReleaseFailed ngf")
 
 
 def test_a_paused_leader_whose_helm_finishes_the_rollback_adds_no_second_outcome(any_helm, client, run):
@@ -135,7 +137,7 @@ def test_a_leader_whose_clock_is_ahead_does_not_unlock_a_young_upgrade(any_helm,
     rules = [rule(namespace, "unlock", "ReleasePending", after="15m"), rule(namespace, "restore", ABSENCES, after="2s")]
     daemon = run(repairs=ENFORCE, rules=rules)
     kill_upgrade(any_helm)
-    daemon.wait_told("firing ReleasePending ngf")
+    daemon.wait_notified("firing ReleasePending ngf")
     daemon.wait_delivered()
 
     daemon.skew_clock(20 * 60)

@@ -61,40 +61,40 @@ def test_a_release_is_made_whole_after_each_kind_of_loss(
         assert password(helm) == secret
         assert "--outside-namespace" in flags or survivors.items() <= uids(helm).items()
 
-    def look() -> None:
+    def check_now() -> None:
         if daemon:
             daemon.settle()
         guardian.check().assert_quiet()
 
-    look()
+    check_now()
     client.delete(path("deployments", helm.namespace, "ngf"))
     restore()
-    look()
+    check_now()
 
     client.delete(helm.record_path("ngf", 1))
     restore()
-    look()
+    check_now()
 
     client.delete(kill_in_hook(helm, "pre-delete", "uninstall", "ngf"))
     client.delete(path("services", helm.namespace, "ngf"))
     restore("--action=restore")
-    look()
+    check_now()
 
     helm.uninstall("ngf", "--no-hooks", "--keep-history")
     restore()
     assert history(helm) == ["deployed"]
     assert_upgrades_cleanly(helm)
-    look()
+    check_now()
 
     helm.uninstall("ngf")
     restore()
-    look()
+    check_now()
 
     client.delete(namespace)
     assert "--outside-namespace" in refusal(guardian)
     restore("--outside-namespace")
     assert client.get(namespace)["metadata"]["labels"]["env"] == "prod"
-    look()
+    check_now()
     assert_upgrades_cleanly(helm)
     assert [record["metadata"]["labels"]["version"] for record in helm.records("ngf")] == ["2", "3"]
     assert_secret(secret, guardian.history(), guardian.run("explain", "ngf"))

@@ -14,8 +14,8 @@ def compress(data: bytes) -> bytes:
 
 
 def release(**fields: object) -> bytes:
-    sound = {"name": "web", "info": {"status": "deployed"}, "manifest": MAP.format("web")}
-    return json.dumps(sound | fields, ensure_ascii=False).encode()
+    valid = {"name": "web", "info": {"status": "deployed"}, "manifest": MAP.format("web")}
+    return json.dumps(valid | fields, ensure_ascii=False).encode()
 
 
 def junk_at(path: str, size: int) -> bytes:

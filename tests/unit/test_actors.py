@@ -35,7 +35,7 @@ def ask(scenario, user, request, after=0.1):
     scenario.memory = replace(scenario.memory, admissions=Admissions((*scenario.memory.admissions.attempts, attempt)))
 
 
-def accused(scenario):
+def named_user(scenario):
     return scenario.finding.actor and scenario.finding.actor.user
 
 
@@ -66,7 +66,7 @@ def test_a_finding_names_only_someone_whose_request_explains_it(requests, seen, 
     for request in requests:
         ask(scenario, *request)
     scenario.see(seen)
-    assert accused(scenario) == user
+    assert named_user(scenario) == user
 
 
 def test_of_two_requests_at_the_same_instant_neither_is_named():
@@ -74,7 +74,7 @@ def test_of_two_requests_at_the_same_instant_neither_is_named():
     ask(scenario, "alice", DROP_APP)
     ask(scenario, "bob", DROP_APP, after=0.001)
     scenario.see(NO_APP)
-    assert accused(scenario) is None
+    assert named_user(scenario) is None
 
 
 @pytest.mark.parametrize(("asked", "seen"), [(DROP_APP, NO_APP), (UNINSTALL, VANISHED), (DROP_NAMESPACE, NO_NAMESPACE)])
@@ -83,7 +83,7 @@ def test_a_request_that_came_to_nothing_is_not_blamed_for_a_later_loss(asked, se
     ask(scenario, "alice", asked)
     scenario.see(WHOLE, after=4)
     scenario.see(seen)
-    assert accused(scenario) is None
+    assert named_user(scenario) is None
 
 
 def test_word_that_comes_after_the_look_still_reaches_the_finding_and_the_trail():
@@ -91,7 +91,7 @@ def test_word_that_comes_after_the_look_still_reaches_the_finding_and_the_trail(
     scenario.see(VANISHED)
     ask(scenario, "alice", UNINSTALL, after=-0.5)
     scenario.see(VANISHED)
-    assert accused(scenario) == "alice"
+    assert named_user(scenario) == "alice"
     assert [(e.event, e.actor.user) for e in scenario.memory.trail if e.actor] == [
         ("removed", "alice"),
         ("firing", "alice"),
@@ -103,10 +103,10 @@ def test_a_name_outlasts_its_evidence_but_not_its_finding():
     ask(scenario, "alice", DROP_APP)
     scenario.see(NO_APP)
     scenario.see(NO_APP, after=3600)
-    assert (accused(scenario), scenario.memory.admissions.attempts) == ("alice", ())
+    assert (named_user(scenario), scenario.memory.admissions.attempts) == ("alice", ())
     scenario.see(view("superseded", "deployed"))
     scenario.see(view("superseded", "deployed", objects=NO_APP.objects))
-    assert accused(scenario) is None
+    assert named_user(scenario) is None
 
 
 def test_whoever_removed_it_once_is_not_blamed_for_the_next_removal():
@@ -114,6 +114,6 @@ def test_whoever_removed_it_once_is_not_blamed_for_the_next_removal():
     ask(scenario, "alice", UNINSTALL)
     scenario.see(VANISHED)
     scenario.see(view("deployed", installed=T0 + 12))
-    assert accused(scenario) == "alice"
+    assert named_user(scenario) == "alice"
     scenario.see(VANISHED)
     assert scenario.memory.lifecycle.removal.actor is None

@@ -17,7 +17,7 @@ receivers:
 """
 
 
-def told(scenario, seen, after=1):
+def new_notices(scenario, seen, after=1):
     """What one more look posts, once all that came before has been delivered."""
     scenario.see(seen, after)
     memory = announce(scenario.memory, scenario.rules, scenario.now)
@@ -27,26 +27,26 @@ def told(scenario, seen, after=1):
 
 def test_a_finding_is_announced_once_again_when_it_fades_and_once_when_it_ends():
     scenario, everyone = Scenario(RECEIVERS), ("pager", "hook", "events")
-    assert told(scenario, view("deployed")) == []
-    assert told(scenario, view(objects=GONE)) == [("firing", *everyone)]
-    assert told(scenario, view(objects={})) == []
-    assert told(scenario, view(objects={}), after=DAY) == [("withdrawn", "pager"), ("firing", *everyone)]
-    assert ("resolved", *everyone) in told(scenario, view("deployed"))
+    assert new_notices(scenario, view("deployed")) == []
+    assert new_notices(scenario, view(objects=GONE)) == [("firing", *everyone)]
+    assert new_notices(scenario, view(objects={})) == []
+    assert new_notices(scenario, view(objects={}), after=DAY) == [("withdrawn", "pager"), ("firing", *everyone)]
+    assert ("resolved", *everyone) in new_notices(scenario, view("deployed"))
 
 
 def test_a_silence_withdraws_an_alert_and_its_end_brings_it_back():
     scenario, failed = Scenario(RECEIVERS + "rules: [{notify: pager}]"), view("deployed", "failed")
-    assert told(scenario, failed) == [("firing", "pager", "events")]
+    assert new_notices(scenario, failed) == [("firing", "pager", "events")]
     scenario.memory = silence(scenario.memory, Silence(scenario.now + HOUR), None, scenario.now)
-    assert told(scenario, failed) == [("withdrawn", "pager")]
-    assert told(scenario, failed, after=HOUR) == [("firing", "pager", "events")]
+    assert new_notices(scenario, failed) == [("withdrawn", "pager")]
+    assert new_notices(scenario, failed, after=HOUR) == [("firing", "pager", "events")]
 
 
 def test_a_new_receiver_hears_of_what_is_already_firing():
     scenario, failed = Scenario(), view("deployed", "failed")
-    told(scenario, failed)
+    new_notices(scenario, failed)
     scenario.rules = rules(RECEIVERS)
-    assert told(scenario, failed) == [("firing", "pager", "hook")]
+    assert new_notices(scenario, failed) == [("firing", "pager", "hook")]
 
 
 @pytest.mark.parametrize(("allowed", "left"), [(True, {}), (False, {"ReleaseVanished": "firing"})])
@@ -94,14 +94,14 @@ def test_saved_rules_read_back_the_same():
 
 def test_whoever_heard_that_it_fired_hears_that_it_ended():
     scenario, failed = Scenario(RECEIVERS), view("deployed", "failed")
-    told(scenario, failed)
+    new_notices(scenario, failed)
     scenario.rules = rules(RECEIVERS + "rules: [{notify: []}]")
-    assert told(scenario, failed) == []
-    assert told(scenario, view("superseded", "failed", "deployed")) == [("resolved", "pager", "hook", "events")]
+    assert new_notices(scenario, failed) == []
+    assert new_notices(scenario, view("superseded", "failed", "deployed")) == [("resolved", "pager", "hook", "events")]
 
 
 def test_a_vanished_release_is_resolved_when_it_expires():
     scenario = Scenario()
-    told(scenario, view("deployed"))
-    told(scenario, view(objects=GONE))
-    assert told(scenario, view(objects={}), after=30 * DAY) == [("resolved", "events")]
+    new_notices(scenario, view("deployed"))
+    new_notices(scenario, view(objects=GONE))
+    assert new_notices(scenario, view(objects={}), after=30 * DAY) == [("resolved", "events")]

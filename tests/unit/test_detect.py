@@ -13,7 +13,7 @@ from guardian.rules.repairs import repair_due
 from tests.unit.scenario import APP, CONFIG, GONE, RELEASE, RUNNING, T0, Scenario, rules, view
 
 EXPECT = "expect: [{namespace: edge, release: ngf}]"
-BLIND = ReleaseView(RELEASE)
+UNREAD = ReleaseView(RELEASE)
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_one_cause_gives_one_finding(later, check, cause):
         [view("deployed"), view("superseded", "deployed", objects=RUNNING | {CONFIG: LiveObject("replaced by Helm")})],
         [view("deployed"), view(objects=dict.fromkeys(RUNNING, Unseen.UNKNOWN))],
         [view("deployed"), view(objects={APP: Unseen.UNKNOWN, CONFIG: Unseen.ABSENT})],
-        [view("deployed"), BLIND],
+        [view("deployed"), UNREAD],
     ],
 )
 def test_what_was_never_deployed_or_could_not_be_read_has_not_vanished(views):
@@ -61,9 +61,9 @@ def test_a_failed_read_neither_opens_nor_closes_a_finding():
     scenario = Scenario()
     stuck = view("deployed", "pending-upgrade")
     assert scenario.see(stuck) == {"ReleasePending": "waiting"}
-    assert scenario.see(BLIND, after=HOUR) == {"ReleasePending": "waiting"}
+    assert scenario.see(UNREAD, after=HOUR) == {"ReleasePending": "waiting"}
     assert scenario.see(stuck) == {"ReleasePending": "firing"}
-    assert scenario.see(BLIND) == {"ReleasePending": "firing"}
+    assert scenario.see(UNREAD) == {"ReleasePending": "firing"}
 
 
 def test_a_rollback_may_still_create_what_the_failed_revision_dropped():
