@@ -26,7 +26,7 @@ metadata:
     app.kubernetes.io/instance: helm-guardian
     app.kubernetes.io/name: helm-guardian
 ---
-# A Secret, since a receiver's URL is one, and since the guardian may write the ConfigMaps here.
+# The rules are in a Secret, because a receiver's URL is secret, and because the guardian may write ConfigMaps here.
 apiVersion: v1
 kind: Secret
 metadata:
@@ -47,7 +47,7 @@ metadata:
     app.kubernetes.io/instance: helm-guardian
     app.kubernetes.io/name: helm-guardian
 rules:
-  # A release can own any kind. No `get`: on a wildcard it would reach nodes/proxy and pods/exec.
+  # A release can own any kind. There is no `get`, because on a wildcard it would allow nodes/proxy and pods/exec.
   - apiGroups: ["*"]
     resources: ["*"]
     verbs: [list, watch]
@@ -217,7 +217,7 @@ spec:
               - ALL
             readOnlyRootFilesystem: true
           volumeMounts:
-            # Whole folders: the kubelet never updates a file mounted by subPath.
+            # Whole folders are mounted, because the kubelet never updates a file mounted by subPath.
             - {name: rules, mountPath: /etc/guardian/rules, readOnly: true}
             - {name: tmp, mountPath: /tmp}
       volumes:

@@ -8,9 +8,9 @@ imagePullSecrets: []
 
 # One replica leads and the others stand by.
 replicas: 2
-# Between full scans. Watches report a deletion at once, whatever this says.
+# The time between full scans. Watches report a deletion at once, whatever the interval is.
 interval: 1m
-# Guard only these namespaces, with a Role in each. They must exist. Empty: the whole cluster.
+# Guard only these namespaces, with a Role in each. They must exist. An empty list means the whole cluster.
 namespaces: []
 # Write a Kubernetes Event for each alert.
 events: true
@@ -22,32 +22,35 @@ rulesText: ""
 # An existing Secret to mount at /etc/guardian/secrets, for the receivers' urlFile.
 receiverSecret: ""
 
-# The admission webhook (docs/admission.md): names who acts on a release, and enforces the rules' `protect`.
+# The admission webhook (docs/admission.md) records who changes a release, and enforces the rules' `protect`.
 webhook:
   enabled: false
-  # On the pods. The API server must be able to reach it.
+  # The webhook's port on the pods. The API server must be able to reach this port.
   port: 9814
   certManager:
-    # Otherwise the chart makes a certificate, and keeps it across upgrades.
+    # Get the certificate from cert-manager. Otherwise the chart makes one, and keeps it across upgrades.
     enabled: false
-    # Such as {kind: ClusterIssuer, name: internal}. Default: an authority of its own.
+    # Such as {kind: ClusterIssuer, name: internal}. By default the chart creates its own CA.
     issuerRef: {}
 
-# The rights that repairs need (docs/install.md). What is repaired is up to the rules, whose `repairs.mode` must be enforce.
+# The rights that repairs need (docs/install.md).
+# The rules decide what is repaired, and their `repairs.mode` must be enforce.
 repairs:
   enabled: false
-  # May write every kind in these, by a Role in each. They must exist.
+  # The guardian may write every kind in these namespaces, through a Role in each. They must exist.
   namespaces: []
-  # May write in every namespace, and cluster-scoped objects. Needed to undo a namespace's deletion.
+  # The guardian may write in every namespace, and cluster-scoped objects. Restoring a deleted namespace needs this.
   clusterWide: false
   # With clusterWide: the API groups of your custom resources. The usual built-in ones are covered.
   apiGroups: []
-  # `bind` and `escalate` wherever it may write, for charts whose roles hold rights that the guardian lacks.
+  # Grant `bind` and `escalate` wherever the guardian may write, for charts whose roles have rights that it lacks.
   escalate: false
 backups:
-  # May keep Secrets in its own namespace. Implied by repairs.enabled, and by rules that back up or restore.
+  # The guardian may keep backups as Secrets in its own namespace.
+  # repairs.enabled implies this, and so do rules that back up or restore. If you remove your last backup rule,
+  # set this to true so that the guardian can still delete the old backups.
   enabled: false
-  # For all backups together.
+  # The size limit for all backups together.
   budget: 100Mi
 
 rbac:
@@ -66,7 +69,7 @@ serviceMonitor:
   interval: 15s
   labels: {}
 prometheusRule:
-  # It outlives `helm uninstall`, so that the guardian's own removal raises GuardianDown.
+  # The PrometheusRule stays after `helm uninstall`, so that the guardian's own removal raises GuardianDown.
   enabled: false
   labels: {}
   # Where this project's docs/ folder can be read.

@@ -23,6 +23,8 @@ _ACT_NAMES = {Act.UNINSTALL: "An uninstall", Act.PRE_DELETE: "An uninstall"}
 
 
 class AdmissionHandler:
+    """Decides which releases a request concerns and whether to deny the request, and records who sent it."""
+
     def __init__(
         self,
         protection: Protection,
@@ -43,7 +45,7 @@ class AdmissionHandler:
         self._denied_commands: dict[ReleaseId, DeniedCommand] = {}
 
     def concerned(self, request: AdmissionRequest) -> list[Memory]:
-        """From memory alone."""
+        """Returns the memories of the releases that the request concerns. This reads nothing from the cluster."""
         obj, cache = request.object, self._cache
         if self._home == (obj.name if request.act is Act.DELETE_NAMESPACE else obj.namespace) and self._home:
             return []
@@ -64,7 +66,11 @@ class AdmissionHandler:
         return [memory for memory in memories if any(matches(matcher, memory) for matcher in matchers)]
 
     def already_denied(self, request: AdmissionRequest, protected: list[Memory], at: float) -> Memory | None:
-        """Helm goes on to delete everything after its uninstall was refused, all at once. That takes no reading."""
+        """Returns the release whose denied uninstall this request is part of, if any.
+
+        After its uninstall is denied, Helm still tries to delete every object, all at once. Those requests are denied
+        without reading the cluster.
+        """
         for memory in protected if request.act is not Act.UNINSTALL else ():
             run = max(
                 filter(None, [self._denied_commands.get(memory.release), memory.admissions.denied]),
@@ -78,11 +84,11 @@ class AdmissionHandler:
         return None
 
     def refusal(self, request: AdmissionRequest, protected: list[Memory], arrived: float) -> Memory | None:
-        """The release that must not go."""
+        """Returns the first protected release that the request would remove, if any."""
         return next((memory for memory in protected if self._protection.refuses(request, memory, arrived)), None)
 
     def explanation(self, memory: Memory) -> str:
-        """For someone who is using another kubeconfig than the daemon's."""
+        """Returns the denial's message. The hint names no context, because the reader has another kubeconfig."""
         hints = replace(self._hints, context="", kubeconfig="")
         command = hints.guardian("silence", memory.release, "--allow-removal")
         return f"helm-guardian protects {memory.release}. To remove it on purpose, first run: {command}"
@@ -111,7 +117,10 @@ class AdmissionHandler:
             self._on_noted(memory.release)
 
     def _annotated_releases(self, annotated: ReleaseId) -> list[Memory]:
-        """The annotations name the target namespace, and the records may be in another."""
+        """Returns the releases that an object's annotations can mean.
+
+        The annotations name the target namespace, and the records may be in another namespace.
+        """
         memory = self._cache.get(annotated)
         if memory.observed.has_records:
             return [memory]
@@ -133,7 +142,10 @@ def _with_attempt(attempt: Attempt, memory: Memory) -> Memory:
 
 
 def _with_refusal(request: AdmissionRequest, at: float, memory: Memory) -> Memory:
-    """One entry for one command. An uninstall asks once for each object, so a repeat is another command."""
+    """Adds one trail entry for each denied command.
+
+    An uninstall sends one request for each object, so a second request for an object belongs to another command.
+    """
     run, user = memory.admissions.denied, request.actor.user
     if run and run.user == user and at - run.time < _COMMAND_GAP and request.uid not in run.uids:
         if request.act is Act.PRE_DELETE and not run.uids:  # Helm gives up at a hook that it cannot create

@@ -1,7 +1,7 @@
-"""Whether a request would remove a protected release, judged by records read at that moment.
+"""Decides whether a request would remove a protected release, from records that are read at that moment.
 
-Refusing only the record's update is worse than nothing: Helm ignores that error and deletes every object. So the whole
-set is refused, and nothing that an upgrade, a rollback or pruning does is in it.
+Denying only the record's update is worse than denying nothing: Helm ignores that error and deletes every object. So
+every request of an uninstall is denied. No request of an upgrade, a rollback or history pruning is denied.
 """
 
 import threading
@@ -34,7 +34,7 @@ _CONTROLLERS = (
 
 
 def is_controller(user: str) -> bool:
-    """Kubernetes' own, which tidy up after someone else's act, and would try for ever if refused."""
+    """Whether the user is a Kubernetes controller. These only clean up, and would retry for ever if denied."""
     return any(user == name or (name.endswith(":") and user.startswith(name)) for name in _CONTROLLERS)
 
 
@@ -53,7 +53,7 @@ class Protection:
         self._last: dict[ReleaseId, tuple[float, _DeployedRelease | None]] = {}
 
     def refuses(self, request: AdmissionRequest, memory: Memory, arrived: float) -> bool:
-        """False on any doubt. `arrived` is by the monotonic clock."""
+        """Whether to deny the request. Any doubt allows it. `arrived` is a time of the monotonic clock."""
         release, reader = memory.release, Reader(self._api, self._scope, timeout=_READ_TIMEOUT)
         # Requests come in bursts. One read serves all that arrived before it began, and none that came later.
         with self._locks.setdefault(release, threading.Lock()):
@@ -83,7 +83,7 @@ class Protection:
         ]
         if not last_deployed or (
             memory.lifecycle.removal and last_deployed[-1].uid == memory.observed.deployed_uid
-        ):  # Helm 3 can leave one from before
+        ):  # Helm 3 can leave a deployed record behind when it uninstalls.
             return None
         self._bodies.fetch(reader, [records[-1], last_deployed[-1]], cached=False)
         body, last_deployed_body = self._bodies.of(records[-1]), self._bodies.of(last_deployed[-1])
@@ -106,7 +106,7 @@ def _removes(request: AdmissionRequest, deployed_release: _DeployedRelease) -> b
             return request.uid == deployed_release.last_deployed.uid
         case Act.PRE_DELETE:
             hooks = [hook for hook in deployed_release.body.hooks if obj in _ids_of(hook.object, deployed_release.body)]
-            # A hook that serves an upgrade or a test too may be running for that.
+            # A hook that also has an upgrade or test event may be running for that event.
             serves = {event for hook in hooks for event in hook.events}
             others = serves - {"pre-delete", "post-delete"}
             return "pre-delete" in serves and not (others and pending) and not any("test" in event for event in others)
@@ -129,6 +129,9 @@ def _lasting(body: Body) -> set[ObjectId]:
 
 
 def _ids_of(declared: DeclaredObject, body: Body) -> Iterator[ObjectId]:
-    """As a namespaced and as a cluster-scoped object. A request can be for only one, so discovery is not needed."""
+    """Yields the object's ID as namespaced and as cluster-scoped.
+
+    A request can match only one, so no discovery is needed.
+    """
     for namespace in (declared.namespace or body.namespace, ""):
         yield ObjectId(group_of(declared.api_version), declared.kind, namespace, declared.name)

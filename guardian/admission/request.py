@@ -1,4 +1,4 @@
-"""Reads an AdmissionReview into what it means for Helm. Only metadata is kept."""
+"""Parses an AdmissionReview into the Helm operation that the request is part of. Only metadata is kept."""
 
 from dataclasses import dataclass
 
@@ -27,14 +27,14 @@ class AdmissionRequest:
 
 
 def read_request(request: Json) -> AdmissionRequest | None:
-    """None if it is of no concern."""
+    """Returns the parsed request, or None if the request cannot concern a release."""
     operation, old = text(request, "operation"), mapping(request, "oldObject")
     subject = old if operation == "DELETE" else mapping(request, "object")
     metadata, actor = mapping(subject, "metadata"), actor_of(mapping(request, "userInfo"), "admission")
     if actor is None or text(request, "subResource") or text(old, "metadata", "deletionTimestamp"):
         return None
     kind = text(request, "kind", "group"), text(request, "kind", "kind")
-    generated = operation == "CREATE" and text(metadata, "generateName")  # a record knows such a hook by no name
+    generated = operation == "CREATE" and text(metadata, "generateName")  # A record has no name for such a hook.
     obj = ObjectId(*kind, text(metadata, "namespace"), "" if generated else text(metadata, "name"))
     record = _record(subject, obj)
     if act := _act_on_record(operation, record, old) if record else _act_on_object(operation, obj, subject):
@@ -64,7 +64,8 @@ def _act_on_record(operation: str, record: Record, old: Json) -> Act | None:
     if operation == "CREATE":
         return Act.REVISE
     if operation == "DELETE":
-        return Act.DELETE_RECORD if record.status == "deployed" else None  # the rest is pruning, or an uninstall's end
+        # Any other deletion is history pruning, or the end of an uninstall.
+        return Act.DELETE_RECORD if record.status == "deployed" else None
     leaves = record.status in LEAVING and text(old, "metadata", "labels", "status") not in LEAVING
     return Act.UNINSTALL if leaves else None
 

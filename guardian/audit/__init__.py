@@ -1,1 +1,1 @@
-"""Reads Kubernetes audit logs, and says who did what to a release. Pure: the caller brings the bytes."""
+"""Reads Kubernetes audit logs, and reports who did what to a release. The caller does all the I/O."""

@@ -1,4 +1,4 @@
-"""Settles whether a delete was real, where the log has not kept its options and a dry run would look the same."""
+"""Decides whether a delete was real. Where the log has no request options, a dry run looks the same."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -13,7 +13,10 @@ _ACCEPTED = (RequestResult.DONE, RequestResult.UNCONFIRMED, RequestResult.DRY_RU
 def confirm(
     requests: Sequence[AuditRequest], by_uninstall: Collection[AuditRequest], known: KnownRelease
 ) -> list[AuditRequest]:
-    """Helm's own dry run sends no writes, so what an uninstall sent was real."""
+    """Returns the requests, with a definite result for each unconfirmed delete that other evidence decides.
+
+    Helm's own dry run sends no writes, so every request of an uninstall was real.
+    """
     later: dict[Target, list[AuditRequest]] = defaultdict(list)
     sweeps = [request for request in requests if request.caller.empties_namespaces]
     settled = []
@@ -38,7 +41,7 @@ def _of_object(request: AuditRequest, following: Sequence[AuditRequest], known: 
         if then.result is RequestResult.NOT_FOUND and then.verb != "create":
             return RequestResult.DONE
         if then.result in _ACCEPTED:
-            return RequestResult.UNCONFIRMED  # it was still there: a dry run, or held by a finalizer
+            return RequestResult.UNCONFIRMED  # The object still existed: a dry run, or a finalizer.
     if known.records.get(request.target, request.time) < request.time - 1:
         return RequestResult.DRY_RUN
     return RequestResult.DONE if known.is_gone(request.target) else RequestResult.UNCONFIRMED
@@ -57,7 +60,7 @@ def _of_namespace(
     for then in requests:
         created = then.verb == "create" and then.result is RequestResult.DONE and then.target.namespace == name
         if created and request.time < then.time < (sweep or 0):
-            return RequestResult.DRY_RUN  # nothing can be created in a namespace that is going
+            return RequestResult.DRY_RUN  # Nothing can be created in a terminating namespace.
     if sweep is None:
         proved = known.is_gone(request.target)
     else:

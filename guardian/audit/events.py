@@ -16,7 +16,7 @@ _RECORD = re.compile(r"sh\.helm\.release\.v1\.(.+)\.v([0-9]{1,9})")
 
 
 def events_on(line: str) -> list[Json] | None:
-    """None if the line is neither an audit event nor a list of them."""
+    """Returns the audit events on a line, or None if the line is neither an event nor a list of events."""
     try:
         document = json.loads(line)
     except (ValueError, RecursionError):
@@ -37,7 +37,7 @@ def time_of(event: object) -> float:
 
 
 def request_of(event: Json) -> AuditRequest | None:
-    """None for anything but a write to an object, or to a collection, by someone with a name."""
+    """Returns the event's request, or None unless a named user wrote to an object or a collection."""
     verb, ref = text(event, "verb"), mapping(event, "objectRef")
     if verb not in _WRITES or text(ref, "subresource") or not (actor := actor_of(mapping(event, "user"), SOURCE)):
         return None
@@ -60,7 +60,7 @@ def request_of(event: Json) -> AuditRequest | None:
 
 
 def _code(status: Json) -> int | None:
-    """Some log pipelines write every number as a float."""
+    """Returns the HTTP status code. Some log pipelines write every number as a float."""
     code = status.get("code")
     return int(code) if isinstance(code, float) and code.is_integer() else number(status, "code")
 
@@ -69,7 +69,7 @@ def _result(event: Json, code: int | None, dry_by_uri: bool) -> RequestResult:
     deleting, options = text(event, "verb").startswith("delete"), mapping(event, "requestObject")
     if code is not None and 400 <= code < 500:
         return RequestResult.NOT_FOUND if code == 404 else RequestResult.REFUSED
-    # A delete that has a body takes its options from there alone.
+    # If a delete has a body, the API server reads the options only from the body.
     if options.get("dryRun") if deleting and options else dry_by_uri:
         return RequestResult.DRY_RUN
     if code is None or not 200 <= code < 300:
@@ -79,7 +79,7 @@ def _result(event: Json, code: int | None, dry_by_uri: bool) -> RequestResult:
 
 
 def record_of(target: Target) -> tuple[str, int] | None:
-    """The release's name and the revision, if this is a Helm record."""
+    """Returns the release's name and the revision, or None if the target is not a Helm record."""
     found = not target.group and target.resource in RECORD_RESOURCES and _RECORD.fullmatch(target.name)
     return (found[1], int(found[2])) if found else None
 

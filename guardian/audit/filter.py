@@ -1,4 +1,4 @@
-"""Keeps, of logs of any size and in any order, the requests that may concern releases of one name."""
+"""Filters audit logs, of any size and in any order, down to the requests that may concern a release."""
 
 from collections.abc import Collection, Iterable
 from typing import Literal
@@ -15,6 +15,8 @@ MAX_KEPT = 50_000
 
 
 class AuditFilter:
+    """Collects up to MAX_KEPT requests that may concern the releases with one name, in any namespace."""
+
     def __init__(self, name: str, objects: Collection[Target] = ()) -> None:
         self._name, self._objects = name, frozenset(objects)
         self._collections = {target._replace(name="") for target in objects}
@@ -51,7 +53,10 @@ class AuditFilter:
 
     @property
     def releases(self) -> set[ReleaseId]:
-        """A failed request can name a release that never was, so those count only if there is no other."""
+        """The releases that the log names.
+
+        A failed request can name a release that never existed, so failed requests count only if none succeeded.
+        """
         own = [request for request in self._kept.values() if self._is_record(request.target)]
         real = [request for request in own if request.result in (RequestResult.DONE, RequestResult.UNCONFIRMED)]
         return {ReleaseId(request.target.namespace, self._name) for request in real or own}

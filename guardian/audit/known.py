@@ -1,4 +1,4 @@
-"""What the cluster and memory know of a release, for an audit log to be read against."""
+"""Gathers what the cluster and memory know of a release, to compare with an audit log."""
 
 from collections.abc import Mapping
 
@@ -30,7 +30,7 @@ def known_release_of(memory: Memory, view: ReleaseView, plurals: Mapping[Kind, s
 
 
 def _plural(kind: str) -> str:
-    """For a kind that the cluster no longer serves, or cannot be asked about."""
+    """Guesses the resource name of a kind that discovery cannot give."""
     word = kind.lower()
     if word.endswith("y") and word[-2:-1] not in "aeiou":
         return f"{word[:-1]}ies"

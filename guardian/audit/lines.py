@@ -11,7 +11,7 @@ _GZIP = b"\x1f\x8b"
 
 
 class Lines:
-    """Yields None in place of a line that is too long."""
+    """Iterates over a log's lines. It yields None in place of a line that is too long."""
 
     def __init__(self, chunks: Iterable[bytes]) -> None:
         self._chunks = iter(chunks)

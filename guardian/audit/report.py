@@ -1,4 +1,4 @@
-"""What the log shows of one release, and who it proves to have removed it."""
+"""Builds the report of what an audit log shows about one release, including who removed the release."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -73,7 +73,7 @@ def _removal(
     stores: set[str],
     known: KnownRelease,
 ) -> Removed | None:
-    """The first act that removed its last installation: what followed only cleared up."""
+    """Returns the first request that removed the release's last installation. Later requests only cleaned up."""
     began = {uninstall.began: uninstall for uninstall in uninstalls}
     removed: Removed | None = None
     left: set[int] = set()
@@ -128,7 +128,7 @@ def _request_that_caused(finding: Finding, audit: AuditReport, known: KnownRelea
     if removed is None or removed.back != (finding.check is Check.RELEASE_REINSTALLED):
         return None
     if finding.check is Check.RELEASE_VANISHED and removed.how == "records-deleted":
-        # That leaves a release running, so someone else may have deleted its objects.
+        # Deleting the records leaves a release running, so someone else may have deleted its objects.
         deleters = {r.caller.who for r in done if r.verb.startswith("delete") and r.target in known.objects}
         return removed.request if deleters == {removed.request.caller.who} else None
     blamed = {
@@ -143,7 +143,10 @@ def _request_that_caused(finding: Finding, audit: AuditReport, known: KnownRelea
 def _deleter(
     target: Target, done: Sequence[AuditRequest], known: KnownRelease, *, recreated: bool
 ) -> AuditRequest | None:
-    """Nobody if several deleted it: while a finalizer holds an object, every delete succeeds."""
+    """Returns the request that deleted the object, or None if several users sent one.
+
+    While a finalizer holds an object, every delete succeeds.
+    """
     since = max(known.records.values(), default=known.installed_at)
     if not recreated:
         since = max([since, *(r.time for r in done if r.target == target and r.verb == "create")])

@@ -26,7 +26,7 @@ class Uninstall:
 
 @dataclass
 class _Run:
-    """One caller's writes to the newest record, with no one else's between them."""
+    """A series of writes to the newest record by one caller, with no other caller's write between them."""
 
     writes: list[AuditRequest]
     purge: list[AuditRequest] = field(default_factory=list)
@@ -35,7 +35,7 @@ class _Run:
 def find_uninstalls(
     records: Sequence[AuditRequest], requests: Sequence[AuditRequest], known: KnownRelease
 ) -> Iterator[Uninstall]:
-    """`records` are the requests on this release's records, and `requests` all that were kept."""
+    """Yields each uninstall. `records` are the requests on this release's records, and `requests` are all requests."""
     runs, own = _runs(records), set(records)
     created: dict[int, AuditRequest] = {}
     for run, after in zip_longest(runs, runs[1:]):
@@ -87,7 +87,10 @@ def _runs(records: Sequence[AuditRequest]) -> list[_Run]:
 def _deletions(
     start: AuditRequest, end: float, requests: Sequence[AuditRequest], own: set[AuditRequest]
 ) -> list[AuditRequest]:
-    """Empty if the caller was at work on another release meanwhile, as there is no telling whose they were."""
+    """Returns the caller's deletes between two times.
+
+    The list is empty if the caller also worked on another release, because the deletes could belong to either.
+    """
     if not start.caller.is_helm:
         return []
     first, last = (bisect_left(requests, at, key=lambda request: request.time) for at in (start.time, end))

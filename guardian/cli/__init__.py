@@ -31,7 +31,7 @@ class _Commands(click.Group):
         return importlib.import_module(f"guardian.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> Any:
-        """Exit 1 means a finding, so nothing else may end that way."""
+        """Runs the command, and turns each error into exit code 2, because exit code 1 means a finding."""
         gc.set_threshold(_GC_THRESHOLD)
         try:
             return super().invoke(ctx)
@@ -52,4 +52,4 @@ class _Commands(click.Group):
 @click.version_option(__version__, prog_name="guardian")
 def main() -> None:
     """Finds stuck, vanished and damaged Helm releases."""
-    gc.freeze()  # the command is imported by now, and stays for good
+    gc.freeze()  # The command's modules are imported by now, and are never freed.

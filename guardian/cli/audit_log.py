@@ -1,4 +1,4 @@
-"""guardian explain --audit-log: reads the logs against whatever the cluster can still tell, and shows the result."""
+"""guardian explain --audit-log: compares the logs with the cluster and memory, and shows the result."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -62,7 +62,7 @@ def read_audit_logs(session: Session, name: str, logs: Sequence[str], progress: 
         if not session.namespaces or r.namespace in session.namespaces
     }
     if not candidates and len(session.namespaces) == 1:
-        # The log may begin after the release's last write, and still show its namespace go.
+        # The log may begin after the release's last write, and still show the deletion of its namespace.
         named = ReleaseId(session.namespaces[0], name)
         candidates = {named} if build_report(named, audit_filter, KnownRelease()).requests else set()
     if not candidates:

@@ -1,4 +1,4 @@
-"""What the shell offers beyond click's own commands, options and choices. It reads files, and never asks a cluster."""
+"""Shell completion for the values that click cannot complete. It reads only files, and never contacts a cluster."""
 
 import os
 from pathlib import Path

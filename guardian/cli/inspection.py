@@ -1,4 +1,4 @@
-"""The parts of the engine as one command uses them: it reads once, and saves before it ends."""
+"""Makes and connects the engine's parts for one CLI command."""
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -21,6 +21,8 @@ from guardian.store.cache import MemoryCache
 
 
 class Inspection:
+    """One command's reconciler, with its cache and views. It runs without a queue, and saves before it returns."""
+
     def __init__(
         self,
         api: Api,
@@ -38,7 +40,7 @@ class Inspection:
         self._reconciler = Reconciler(self.collector, cache, self.views, rules=lambda: rules, hints=hints, clock=clock)
 
     def scan(self) -> Snapshot:
-        """Reconciles the whole scope. If memory cannot be saved, that is a gap in the report, and costs no finding."""
+        """Reconciles the whole scope. A failure to save memory is reported as a gap, and hides no finding."""
         reading = self._reconciler.read()
         for release in reading.snapshot.views:
             self._reconciler.reconcile(reading, release)
@@ -72,7 +74,7 @@ class Inspection:
         return reading.snapshot.views[release]
 
     def known(self) -> Collection[ReleaseId]:
-        """Returns the releases that are there, or that are remembered."""
+        """Returns the releases that have records or a memory."""
         return [release for release, view in self.views.all().items() if view.records or release in self.cache]
 
     def view(self, release: ReleaseId) -> ReleaseView:

@@ -17,7 +17,7 @@ Command = Callable[..., None]
 
 
 def option(*names: str, **settings: Any) -> Callable[[Command], Command]:
-    """Every option can also be set as GUARDIAN_<NAME>."""
+    """Returns a click option that can also be set as GUARDIAN_<NAME>."""
     name = next(name for name in names if name.startswith("--"))[2:].partition("/")[0]
     return click.option(*names, envvar=f"GUARDIAN_{name.upper().replace('-', '_')}", show_default=True, **settings)
 

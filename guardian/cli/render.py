@@ -37,7 +37,7 @@ def dump(document: Json, output: str) -> None:
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
-    """Never wraps or cuts a cell, so that a line can be searched for and copied."""
+    """Returns a table's lines. No cell is wrapped or cut, so that a line can be searched for and copied."""
     cells = [list(headings), *([printable(str(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     first, *rest = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
@@ -88,7 +88,7 @@ def progress() -> Iterator[Callable[[str], None]]:
 
     def show(what: str) -> None:
         bar.update(task, description=printable(f"Reading {what}", 70))
-        bar.start()  # not sooner: a credential plugin may need the terminal first
+        bar.start()  # The bar starts this late because a credential plugin may need the terminal first.
 
     try:
         yield show

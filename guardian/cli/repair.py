@@ -130,7 +130,7 @@ def _refusal(message: str) -> click.exceptions.Exit:
 
 
 def _post_event(api: Api, cache: MemoryCache, proposal: Proposal, outcome: Outcome) -> None:
-    """Where a daemon uses the store, that daemon tells the receivers and writes the Event."""
+    """Writes the repair's Event, unless a daemon uses the store. A daemon notifies and writes the Event itself."""
     if cache.store.settings is None:
         events = EventNotifier(api, lambda release: event_subjects(cache.store, cache.get(release)))
         with suppress(GuardianError):

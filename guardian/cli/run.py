@@ -74,4 +74,4 @@ def command(session: Session, **settings: Any) -> None:
     config = Config(session.namespaces, session.rules_path, session.state, session.hints, **settings)
     run(session.api, config)
     sys.stdout.flush()
-    os._exit(0)  # a thread may be waiting on a request, and an orderly exit would wait with it
+    os._exit(0)  # A normal exit would wait for any thread that is blocked in a request.

@@ -1,4 +1,4 @@
-"""What the shared options lead to: a cluster, a store and rules."""
+"""Turns the shared options into an API client, a store and rules."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -24,6 +24,8 @@ from guardian.store.cluster import ClusterStore
 
 @dataclass
 class Session:
+    """One command's shared options. The cluster and the store are opened only when they are needed."""
+
     namespaces: tuple[str, ...]
     kubeconfig: str | None
     context: str | None
@@ -47,7 +49,7 @@ class Session:
         return MemoryCache(store, self._clock(store, use), self.namespaces, saving=saving)
 
     def _clock(self, store: Store, use: Use) -> Clock:
-        """A command that shares a store with a daemon shares the daemon's clock too."""
+        """Returns the API server's clock if a daemon uses the store, so that the command and the daemon agree."""
         return self.api.clock if store.settings and use is not Use.READ else LocalClock()
 
     def inspect(
@@ -74,7 +76,10 @@ class Session:
         return inspection
 
     def remembered(self, inspection: Inspection, suffices: Callable[[Memory], bool]) -> ReleaseId:
-        """Returns the one release in scope. It scans only if memory does not suffice, as these rules may differ."""
+        """Returns the one release in scope.
+
+        It scans only if no memory satisfies `suffices`, because this command's rules may differ from the daemon's.
+        """
         memories = {r: memory for r, memory in inspection.cache.memories().items() if inspection.scope.covers(r)}
         store = inspection.cache.store
         guarded = store.settings.namespaces if store.settings else ()
@@ -90,6 +95,7 @@ class Session:
         return found
 
     def find_release(self, name: str, candidates: Iterable[ReleaseId], unknown: Iterable[Gap] = ()) -> ReleaseId:
+        """Returns the only candidate with this name in scope. Raises GuardianError if there is none, or several."""
         found = sorted({release for release in candidates if Scope(self.namespaces, name).covers(release)})
         if len(found) > 1:
             namespaces = ", ".join(release.namespace for release in found)

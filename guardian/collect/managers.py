@@ -1,4 +1,4 @@
-"""Who else manages a release. Such a manager would fight a repair."""
+"""Detects whether Flux, Fleet, k3s or an operator manages a release. Such a manager would undo a repair."""
 
 from guardian.collect.reader import Reader
 from guardian.kube.api import Resource
@@ -13,7 +13,7 @@ _K3S = "k3s or RKE2"
 
 
 def k3s_releases(reader: Reader, discovery: Discovery | None) -> set[ReleaseId] | None:
-    """None if they could not be read."""
+    """Returns the releases that have a k3s HelmChart, or None if the HelmCharts could not be read."""
     if discovery is None:
         return None
     if not discovery.has_group("helm.cattle.io"):
@@ -28,6 +28,7 @@ def k3s_releases(reader: Reader, discovery: Discovery | None) -> set[ReleaseId] 
 
 
 def manager_of(release: ReleaseId, newest: Record | None, body: Body | None, k3s: set[ReleaseId] | None) -> str | None:
+    """Returns the manager's name, an empty string for plain Helm, or None if a read failed."""
     if body and any(obj.flux for obj in body.objects):
         return "Flux"
     if body and body.fleet:

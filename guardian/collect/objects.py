@@ -1,4 +1,4 @@
-"""Reads live objects, one list a kind."""
+"""Reads live objects, with one list request for each kind."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
@@ -37,13 +37,14 @@ def digest_object(kind: Kind, obj: Json) -> tuple[ObjectId, LiveObject]:
 
 
 class Objects:
-    """What one round of a scan has seen of the cluster's objects."""
+    """The live objects that one round has read, and the reason why any other object was not seen."""
 
     def __init__(self, reader: Reader, discovery: Discovery | None) -> None:
         self._reader, self._discovery = reader, discovery
         self._resources: dict[Kind, Resource | Unseen] = {}
         self._served: dict[tuple[str, str], bool | Unseen] = {}
-        self._listed: dict[tuple[Kind, str | None], Unseen] = {}  # what not being in `live` means there
+        # This says, for each list, what it means that an object is not in `live`.
+        self._listed: dict[tuple[Kind, str | None], Unseen] = {}
         self._scopes: dict[
             tuple[str, str], tuple[str, bool]
         ] = {}  # by apiVersion and kind: the group, and if namespaced
@@ -52,7 +53,7 @@ class Objects:
 
     @property
     def searched(self) -> bool:
-        """Whether every list of the survey succeeded, so that finding no orphan means something."""
+        """Whether every list of the survey succeeded. Only then does finding no orphan prove that there is none."""
         return self._discovery is not None and Unseen.UNKNOWN not in self._listed.values()
 
     @property
@@ -69,7 +70,7 @@ class Objects:
         return self._resources[kind]
 
     def unserved(self, api_version: str, kind: str) -> bool | None:
-        """None if that could not be told."""
+        """Whether the cluster does not serve this kind in this version. None means that discovery failed."""
         if (api_version, kind) not in self._served and self._discovery:
             serves = partial(self._discovery.serves, api_version, kind)
             self._served[api_version, kind] = self._reader.attempt(f"the API {api_version}", serves)
@@ -92,7 +93,7 @@ class Objects:
         return self._listed.get((kind, obj.namespace)) or self._listed.get((kind, None), Unseen.UNKNOWN)
 
     def survey(self, kind: Kind, namespaces: Iterable[str | None], *, cached: bool) -> None:
-        """Lists what carries Helm's label. It cannot prove an absence: the label may be gone, or the cache stale."""
+        """Lists the objects that have Helm's label. This proves no absence: a label may be gone, or the cache stale."""
         resource = self.resource(kind)
         if isinstance(resource, Unseen):
             return
@@ -112,7 +113,7 @@ class Objects:
         return few
 
     def confirm(self, suspects: Collection[ObjectId]) -> None:
-        """Reads these again, consistently and whatever their labels."""
+        """Reads these objects again with a consistent read, whatever their labels are."""
         by_kind: dict[Kind, set[ObjectId]] = defaultdict(set)
         for obj in suspects:
             by_kind[obj.type].add(obj)

@@ -21,7 +21,7 @@ PODS = Resource("v1", "Pod", "pods")
 NODES = Resource("v1", "Node", "nodes", namespaced=False)
 _ONE_BY_ONE = 25  # a namespace can hold thousands of pods and Events, so this many are still worth a request each
 _FLAP_WINDOW = 2 * MINUTE
-_LONGEST_RETRY = 20 * MINUTE  # a controller that is still refused says so again within this time
+_LONGEST_RETRY = 20 * MINUTE  # A controller whose pods are still refused repeats its Event within this time.
 
 
 def looks_unhealthy(obj: ObjectId, health: Health, now: float, *, was_failing: bool = False) -> bool:
@@ -35,7 +35,7 @@ def looks_unhealthy(obj: ObjectId, health: Health, now: float, *, was_failing: b
 
 
 def examine(reader: Reader, workloads: Mapping[ObjectId, LiveObject]) -> dict[ObjectId, LiveObject]:
-    """The same workloads, with what their pods and Events say."""
+    """Returns the same workloads, with diagnoses from their pods and Events."""
     pods = _read_pods(reader, workloads)
     unhealthy = {
         obj: [pod for pod in found if unready_since(pod) or diagnose_pod(pod, ())] for obj, found in pods.items()
@@ -51,7 +51,7 @@ def examine(reader: Reader, workloads: Mapping[ObjectId, LiveObject]) -> dict[Ob
         if obj not in pods:
             examined[obj] = live._replace(health=replace(live.health, diagnoses=None))
             continue
-        # A controller replaces a pod that has failed. Only where that is the end of it is such a pod the cause.
+        # A controller replaces a failed pod, so such a pod is the cause only if the whole workload has failed.
         current = [pod for pod in unhealthy[obj] if live.health.failed or text(pod, "status", "phase") != "Failed"]
         found = [(pod, d) for pod in current if (d := diagnose_pod(pod, own.get(text(pod, "metadata", "uid"), ())))]
         diagnoses = _on_ready_nodes(reader, found) if obj.type == ids.DAEMON_SET else [d for _, d in found]
@@ -71,7 +71,7 @@ def examine(reader: Reader, workloads: Mapping[ObjectId, LiveObject]) -> dict[Ob
 
 
 def _read_pods(reader: Reader, workloads: Mapping[ObjectId, LiveObject]) -> dict[ObjectId, list[Json]]:
-    """Leaves out a workload whose pods could not be read."""
+    """Returns each workload's pods. A workload whose pods could not be read is left out."""
     pods: dict[ObjectId, list[Json]] = {obj: [] for obj in workloads}
     selectors = {obj: _selector(live) for obj, live in workloads.items() if obj.type == ids.POD or _selector(live)}
     by_namespace: dict[str, list[ObjectId]] = defaultdict(list)
@@ -106,7 +106,7 @@ def _selector(live: LiveObject) -> str:
 
 
 def _belongs(pod: Json, obj: ObjectId, selector: str) -> bool:
-    """Selectors overlap: a chart's Job often carries the labels of its Deployment."""
+    """Whether the workload owns the pod. A selector is not enough: a Job often has its Deployment's labels."""
     if obj.type == ids.POD:
         return text(pod, "metadata", "name") == obj.name
     owner = controller(pod)
@@ -120,7 +120,10 @@ def _belongs(pod: Json, obj: ObjectId, selector: str) -> bool:
 
 
 def _lacks_pods(obj: ObjectId, live: LiveObject, pods: list[Json]) -> bool:
-    """Deployments and ReplicaSets say in their status that pods are refused. Others say it only in Events."""
+    """Whether the workload's own Events must be read to learn why it has too few pods.
+
+    Deployments and ReplicaSets say in their status that pods are refused. Other kinds say so only in Events.
+    """
     if live.health is None or live.health.finished:
         return False
     if obj.type in (ids.STATEFUL_SET, ids.DAEMON_SET):
@@ -137,7 +140,7 @@ def _from_events(obj: ObjectId, events: list[Event], now: float) -> Diagnosis | 
 
 
 def _read_events(reader: Reader, subjects: Collection[tuple[str, str]]) -> dict[str, dict[str, list[Event]] | None]:
-    """By namespace and the UID of their object. None for a namespace that could not be read."""
+    """Returns Events by namespace and by their object's UID. A namespace that could not be read has None."""
     events: dict[str, dict[str, list[Event]] | None] = {namespace: {} for namespace, _ in subjects}
 
     def sort(event: Json) -> None:
@@ -155,7 +158,7 @@ def _read_events(reader: Reader, subjects: Collection[tuple[str, str]]) -> dict[
 
 
 def _on_ready_nodes(reader: Reader, found: list[tuple[Json, Diagnosis]]) -> list[Diagnosis] | None:
-    """A DaemonSet's pod on a cordoned or lost node is that node's trouble."""
+    """Drops the diagnoses of DaemonSet pods on cordoned or unready nodes, where the node is at fault."""
     names = {text(pod, "spec", "nodeName") for pod, _ in found} - {""}
     if not names:
         return [diagnosis for _, diagnosis in found]

@@ -1,4 +1,4 @@
-"""The reads of one scan or reconcile. A read that fails gives no items at all, and is written down."""
+"""Makes the read requests of one scan or reconcile."""
 
 import math
 from collections.abc import Callable, Collection
@@ -22,6 +22,8 @@ _PROBE_TIMEOUT = 3
 
 
 class Reader:
+    """Lists objects, and records each failed read as a gap. A failed list returns no items at all."""
+
     def __init__(
         self,
         api: Api,
@@ -76,7 +78,7 @@ class Reader:
         return self.attempt(what, request, outside=outside)
 
     def attempt(self, what: str, request: Callable[[], T], *, outside: bool = False) -> T | Unseen:
-        """Makes the request, unless the same one got no answer before, or the whole server is away."""
+        """Makes the request, unless the same request got no answer earlier, or the API server is down."""
         self._progress(what)
         error = self._outage or self._unanswered.get(what)
         if error is None:
@@ -86,7 +88,7 @@ class Reader:
                 error = failure
             if isinstance(error, Unreachable | Unauthorized):
                 self._unanswered[what] = error
-                # One slow kind says nothing about the others, so ask the server something that costs it nothing.
+                # One slow kind says nothing about the others, so a cheap request tests the server itself.
                 if len(self._unanswered) > 1 and not self._server_answers():
                     self._outage = error
         skip = outside and isinstance(error, Forbidden)

@@ -1,4 +1,4 @@
-"""Reads Helm's records: the metadata of all of them, and the bodies of the few that speak for a release."""
+"""Reads Helm's records: the metadata of all, and the bodies of each release's newest and last deployed ones."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -19,6 +19,8 @@ _MOST_NAMES = 50  # in one label selector
 
 @dataclass
 class RecordIndex:
+    """The metadata of the records that were listed, by release, and the lists that failed."""
+
     found: dict[ReleaseId, tuple[Record, ...]] = field(default_factory=dict)
     failed: set[tuple[Driver, str | None]] = field(default_factory=set)
     listed: bool = False
@@ -28,7 +30,10 @@ class RecordIndex:
         return self.listed or bool(self.found)
 
     def of(self, release: ReleaseId, driver: Driver | None = None) -> tuple[Record, ...] | None:
-        """None if a list that could hold them failed. `driver` is where they were last seen."""
+        """Returns the release's records, or None if a list that could hold them failed.
+
+        `driver` is where the records were last seen.
+        """
         if release in self.found:
             return self.found[release]
         drivers = [driver] if driver else DRIVERS
@@ -68,7 +73,11 @@ def list_records(reader: Reader, only: Collection[ReleaseId] | None, *, cached: 
 
 
 def find_last_deployed(records: tuple[Record, ...], memory: Memory | None) -> Record | None:
-    """In mid-upgrade and after a failed rollback no record says `deployed`; then memory or `superseded` tells."""
+    """Returns the record of the last revision that was deployed.
+
+    During an upgrade and after a failed rollback no record says `deployed`. Then the remembered record is used, or else
+    the newest that says `superseded`.
+    """
     remembered = memory.observed.deployed_uid if memory else ""
     for fits in (
         lambda record: record.status == "deployed",
@@ -81,7 +90,7 @@ def find_last_deployed(records: tuple[Record, ...], memory: Memory | None) -> Re
 
 
 class Bodies:
-    """Digests of record bodies, kept for as long as the record does not change."""
+    """A cache of the digests of record bodies. An entry is valid until its record changes."""
 
     def __init__(self) -> None:
         self._known: dict[ReleaseId, dict[tuple[str, str], Body]] = {}

@@ -1,4 +1,4 @@
-"""One round of reading: survey cheaply, then confirm whatever would accuse someone."""
+"""One round of reading: cheap lists first, then a consistent read of anything that would cause a finding."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
@@ -183,19 +183,19 @@ class Round:
         namespaces = read_namespaces(self._reader, names)
         if suspects:
             self._read_records_again(suspects)
-        # An orphan must have been there at a moment when its records were not, so it is read again after the records.
+        # An object is an orphan only if it existed while its records did not, so it is read after the records.
         objects.confirm([o for v in self._recordless() for o in self._wanted[v.release].objects if o in objects.live])
         self._complete_views(namespaces)
 
     def _suspect_objects(self, view: ReleaseView, memory: Memory | None) -> list[ObjectId]:
-        """Returns the objects that the survey shows as missing, going or replaced."""
+        """Returns the objects that the survey shows as missing, terminating or replaced."""
         uids = {obj.id: obj.uid for obj in memory.observed.objects} if memory else {}
         missed = {f.object for f in memory.findings if f.check is Check.OBJECT_MISSING} if memory else set()
         return [
             obj
             for obj in self._wanted[view.release].objects
             if (seen := self._objects.lookup(obj)) is Unseen.ABSENT
-            or obj in missed  # a stale cache would bring it back
+            or obj in missed  # A stale cache could still list the deleted object.
             or (isinstance(seen, LiveObject) and (seen.deleting or (uids.get(obj) or seen.uid) != seen.uid))
         ]
 
@@ -251,7 +251,7 @@ class Round:
 
 
 def _records_need_confirming(view: ReleaseView, memory: Memory | None) -> bool:
-    """Whether the records say something that a stale cache, or a passing moment of Helm's work, could explain."""
+    """Whether the records show a change that a stale cache, or a Helm that is still running, could explain."""
     if not view.records:
         return not (memory and memory.lifecycle.removal)
     if view.status != "deployed" or memory is None:

@@ -1,4 +1,4 @@
-"""Reads the cluster into a snapshot, in as many rounds as it takes for the releases to hold still."""
+"""Reads the cluster into a snapshot. A release whose records change during the read is read again."""
 
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
@@ -14,11 +14,13 @@ from guardian.model.memory import Memory
 from guardian.model.record import Body
 from guardian.model.snapshot import ReleaseView, Scope, Snapshot, Unseen
 
-_ROUNDS = 3  # a release that Helm is working on gets this many chances to hold still
+_ROUNDS = 3  # A release whose records keep changing is read at most this many times.
 _RECENT = 10
 
 
 class Collector:
+    """Reads the releases of one scope. It caches record bodies and API discovery between reads."""
+
     def __init__(
         self,
         api: Api,
@@ -26,11 +28,11 @@ class Collector:
         progress: Callable[[str], None] = lambda what: None,
         digests: Digests | None = None,
     ) -> None:
-        """`digests` are worth their memory only to someone who scans again."""
+        """`digests` cost memory and speed up only later scans, so a command passes none."""
         self._api, self.scope, self._progress, self._digests = api, scope, progress, digests
         self._bodies = Bodies()
         self._discovery: Discovery | None = None
-        self.resources: dict[Kind, Resource] = {}  # of the kinds that were looked at
+        self.resources: dict[Kind, Resource] = {}  # These are the resources of the kinds that were read.
 
     def collect(
         self,
@@ -58,7 +60,7 @@ class Collector:
         return Snapshot(views, tuple(reader.unknown.values()), tuple(reader.skipped.values()), first.index.listed)
 
     def recent_bodies(self, view: ReleaseView) -> dict[int, Body]:
-        """Of its newest records, by revision."""
+        """Returns the bodies of the release's newest records, by revision."""
         bodies, records = Bodies(), view.records[-_RECENT:]
         bodies.fetch(Reader(self._api, self.scope, self._progress), records, cached=False)
         return {record.revision: body for record in records if (body := bodies.of(record))}

@@ -53,7 +53,7 @@ def what_to_read(
         if attempt.act is Act.DELETE_NAMESPACE and attempt.object.name != release.namespace:
             objects.resource(ids.NAMESPACE)
             wanted.add(attempt.object)
-    # What is known to be gone is worth its requests only when someone asks about this very release.
+    # The objects of a removed release are read only when someone asks for that release by name.
     if memory and view.last_deployed is None and (not memory.lifecycle.removal or asked_by_name):
         for tracked in memory.observed.objects:
             objects.resource(tracked.id.type, tracked.api_version)

@@ -1,4 +1,4 @@
-"""How the daemon was asked to run."""
+"""The daemon's configuration, from its command line."""
 
 from dataclasses import dataclass
 from pathlib import Path

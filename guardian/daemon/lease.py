@@ -1,4 +1,4 @@
-"""Which replica leads. The client library's elector never steps down while the API hangs."""
+"""Leader election with a Lease. The client library's elector is not used: it keeps leading while the API hangs."""
 
 import time
 from collections.abc import Callable
@@ -34,7 +34,7 @@ class Lease:
         return self._terms if self._monotonic() < self._leads_until and not self._resigned else None
 
     def renew(self) -> None:
-        """Takes or keeps the Lease, if it can be had."""
+        """Renews the Lease, or acquires it if it is free or has expired."""
         began, lease = self._monotonic(), self._read()
         spec = mapping(lease, "spec")
         holder, stamp = text(spec, "holderIdentity"), datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
@@ -50,7 +50,7 @@ class Lease:
             self._leads_until = began + LEADS_FOR
 
     def resign(self) -> None:
-        """Lets the standby take over at once."""
+        """Releases the Lease, so that a standby can take over at once."""
         self._resigned = True
         for _ in range(2):  # a renewal may be on its way
             lease = self._read()
@@ -59,7 +59,10 @@ class Lease:
                 return
 
     def _has_expired(self, lease: Json) -> bool:
-        """By how long it has stood still before our eyes, since the holder's clock may be far from ours."""
+        """Whether this replica has seen no change to the Lease for DURATION.
+
+        The holder's clock may be far from ours.
+        """
         version, now = text(lease, "metadata", "resourceVersion"), self._monotonic()
         if version != self._seen:
             self._seen, self._seen_at = version, now

@@ -64,7 +64,10 @@ class _Daemon:
         log("info", "stopped")
 
     def _start(self, port: int) -> None:
-        """Waits out an API server that is down. What only a person can mend ends the process."""
+        """Starts the replica, and retries while the API server is down.
+
+        An error that needs a person ends the process.
+        """
         backoff = Backoff(1, 10)
         while self._replica is None:
             try:
@@ -98,7 +101,7 @@ async def _listen(app: web.Application, address: tuple[str, int], tls: ssl.SSLCo
 
 
 def _in_background(work: Callable[[], T]) -> "asyncio.Future[T]":
-    """Unlike an executor's, this thread cannot keep the process from ending."""
+    """Runs the work in a daemon thread. Unlike an executor's thread, it cannot keep the process from ending."""
     future: Future[T] = Future()
 
     def complete() -> None:

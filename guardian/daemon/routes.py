@@ -20,7 +20,7 @@ from guardian.page.render import HEADERS
 
 
 def application(current: Callable[[], Replica | None], webhook: AdmissionServer | None) -> web.Application:
-    """`current` gives None until the store could be opened."""
+    """Returns the HTTP application. `current` returns None until the store is open."""
     registry = registry_for(current, webhook.results if webhook else {})
     drawing = asyncio.Lock()  # one page at a time, so that readers cannot take the threads that /metrics needs
 

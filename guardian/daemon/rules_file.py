@@ -1,4 +1,4 @@
-"""The rules in force, and their file. Bad rules leave the old ones standing."""
+"""Loads the daemon's rules, and reloads them when they change. If new rules are invalid, the old ones stay."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -19,9 +19,10 @@ class RulesFile:
         self.valid, self.reloads = True, 0
 
     def reload(self, *, at_once: bool = False) -> bool:
-        """Says whether the rules changed."""
+        """Reloads the rules if their files have changed, or if `at_once` is set. Returns whether rules were loaded."""
         sources = self._sources()
-        # A file that is being saved is empty for a moment, and empty rules are valid: so it must read the same twice.
+        # A file that is being saved is empty for a moment, and empty rules are valid. So the file must have the same
+        # text in two reads.
         steady, self._seen = sources == self._seen, sources
         if not at_once and (sources == self._loaded or not steady):
             return False
@@ -33,7 +34,7 @@ class RulesFile:
             for line in (*str(error).splitlines(), "the new rules are refused, and the old ones stay in force"):
                 log("error", line)
             return False
-        if rules != self.rules:  # verdicts stand for as long as the rules are the same object
+        if rules != self.rules:  # Cached verdicts stay valid while the rules are the same object.
             self.rules = rules
         self.valid = True
         self.reloads += 1
@@ -50,7 +51,10 @@ class RulesFile:
         return rules
 
     def _sources(self) -> list[Source] | None:
-        """The text itself, since a mounted ConfigMap changes by a swap of links."""
+        """Returns the files' text.
+
+        Their times are of no use, because a mounted ConfigMap changes by a swap of links.
+        """
         with suppress(GuardianError):
             return read_sources(self._path) if self._path else []
         return None

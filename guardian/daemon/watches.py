@@ -1,4 +1,4 @@
-"""Keeps watches open. Each heals by itself, and says when it may have missed something."""
+"""Keeps watches open. Each watch reconnects by itself, and reports when it may have missed events."""
 
 import threading
 import time
@@ -16,10 +16,12 @@ OnEvent = Callable[[WatchTarget, str, Json], None]
 
 
 class Watch:
+    """One watch, followed in its own thread."""
+
     def __init__(
         self, api: Api, loops: Loops, target: WatchTarget, on_event: OnEvent, on_gap: Callable[[], object]
     ) -> None:
-        """`on_gap` is called once the watch is open, whenever something may have happened unseen before that."""
+        """`on_gap` is called each time the watch opens, if events may have been missed before that."""
         self._api, self.target, self._on_event, self._on_gap = api, target, on_event, on_gap
         self._version, self._gap, self._was_allowed = "", True, False
         self._backoff, self._stopped = Backoff(0.5, 10), threading.Event()
@@ -68,12 +70,12 @@ class Watch:
             self._version = ""
         self.up, self.forbidden, self._gap = False, isinstance(error, Forbidden), True
         self.failures += 1
-        # A right that was there is likely to be back soon: a server that is starting refuses until it has read RBAC.
+        # A starting API server answers 403 until it has loaded RBAC, so a watch that was allowed before retries soon.
         self._stopped.wait(max(self._backoff.fail(), MINUTE * (self.forbidden and not self._was_allowed)))
 
 
 def _resumable(ours: str, current: str) -> str:
-    """Returns the version to watch from. A watch from the future of a restored etcd would stay open and silent."""
+    """Returns the version to watch from. After an etcd restore ours may be ahead, and the watch would get no events."""
     ahead = ours.isdecimal() and current.isdecimal() and int(ours) > int(current)
     return current if ahead or not ours else ours
 

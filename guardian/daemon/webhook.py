@@ -1,4 +1,4 @@
-"""The admission webhook's own TLS port. Whatever goes wrong, the request is allowed."""
+"""Serves the admission webhook on its own TLS port. If anything fails, the request is allowed."""
 
 import asyncio
 import hmac
@@ -29,7 +29,7 @@ _TOKEN = re.compile(rb"[\w.~-]{16,200}")
 
 
 class Credentials:
-    """Follows its files, so that a renewed certificate needs no restart."""
+    """The webhook's certificate and token. They are reloaded when their files change, so a renewal needs no restart."""
 
     def __init__(self, config: WebhookConfig) -> None:
         self._config, self.tls = config, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -48,10 +48,8 @@ class Credentials:
                 f"the token in {config.token_file} must be 16 to 200 letters, digits, '-', '_', '.' or '~'"
             )
         try:
-            for context in (
-                ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER),
-                self.tls,
-            ):  # a failed load would spoil the one in use
+            # A spare context is tried first, because a failed load would break the one in use.
+            for context in (ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), self.tls):
                 context.load_cert_chain(config.cert, config.key, password=b"")
         except OSError:
             raise GuardianError(f"{config.cert} and {config.key} are not a certificate and its key, in PEM") from None

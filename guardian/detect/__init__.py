@@ -1,1 +1,1 @@
-"""From a snapshot and memory to findings. Pure."""
+"""Turns a release's view and memory into findings. This package does no I/O."""

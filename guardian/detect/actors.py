@@ -1,4 +1,4 @@
-"""Names who did it, once a look shows that what they attempted has happened. Without evidence it names no one."""
+"""Names the user behind a change, once a read shows that the user's request took effect."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -12,13 +12,15 @@ from guardian.model.record import LEAVING, record_name
 from guardian.model.snapshot import LiveObject, Lookup, ReleaseView, is_gone
 from guardian.model.times import MINUTE
 
-TAKES_EFFECT = 3  # seconds; an attempt that a later look does not bear out was refused by something else
-_KEEP_ATTEMPTS_FOR = 2 * MINUTE  # outlasts a failover
+TAKES_EFFECT = 3  # An attempt that shows no effect after this many seconds was refused by something else.
+_KEEP_ATTEMPTS_FOR = 2 * MINUTE  # This is longer than a failover takes.
 _SIMULTANEOUS = 0.05
 _REVISION_EVENTS = ("installed", "upgraded", "rolled-back", "failed")
 
 
 class Evidence:
+    """The requests that the webhook allowed, compared with a view. Without a matching request, nobody is named."""
+
     def __init__(self, memory: Memory, view: ReleaseView, now: float) -> None:
         self._view, self._now = view, now
         newest = view.records[-1].uid if view.records else ""
@@ -30,7 +32,10 @@ class Evidence:
         self._proved = [attempt for attempt in self._current if self._happened(attempt)]
 
     def into_memory(self, before: Memory, memory: Memory) -> Memory:
-        """Names who removed the release, and drops the attempts of no more use. `before` is the last verdict's."""
+        """Names who removed the release, and drops the attempts that are no longer needed.
+
+        `before` is the memory after the previous verdict.
+        """
         lifecycle, earlier = memory.lifecycle, before.lifecycle
         if lifecycle.reinstalls.last != earlier.reinstalls.last:
             remover = (earlier.removal and earlier.removal.actor) or self._last(Act.UNINSTALL)
@@ -52,7 +57,7 @@ class Evidence:
         )
 
     def into_trail(self, memory: Memory) -> Memory:
-        """Also into entries written a moment ago: word from another replica can come after the look."""
+        """Adds actors to the trail's recent entries too: another replica's attempt can arrive after the reconcile."""
         if not self._proved:
             return memory
         since = min(attempt.time for attempt in self._proved) - TAKES_EFFECT
@@ -125,7 +130,7 @@ class Evidence:
                 return record is None or record.status in LEAVING
             case Act.DELETE_RECORD:
                 return record is None
-            case Act.DELETE_NAMESPACE:  # once it is back, what goes from it is someone else's doing
+            case Act.DELETE_NAMESPACE:  # Once the namespace is back, later deletions in it are not this user's.
                 own = attempt.object.name == view.release.namespace
                 return is_gone(view.namespace if own else view.lookup(attempt.object))
         return _was_deleted(view.lookup(attempt.object), attempt.uid)
@@ -142,7 +147,10 @@ def _was_deleted(seen: Lookup, uid: str) -> bool:
 
 
 def _latest(attempts: Iterable[Attempt]) -> Actor | None:
-    """An earlier attempt on the same thing must have failed. Of two at once, there is no telling."""
+    """Returns the actor of the last attempt, or None if two users made an attempt at the same time.
+
+    An earlier attempt on the same object must have failed.
+    """
     ordered = sorted(attempts, key=lambda attempt: attempt.time)
     users = {attempt.actor.user for attempt in ordered if ordered[-1].time - attempt.time < _SIMULTANEOUS}
     return ordered[-1].actor if len(users) == 1 else None

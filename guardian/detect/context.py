@@ -1,4 +1,4 @@
-"""One release as the checks see it, and what they have found on it so far."""
+"""The input and the output of the checks on one release."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -15,13 +15,16 @@ from guardian.model.text import printable
 
 @dataclass(slots=True)
 class CheckContext:
-    memory: Memory  # already up to date with the view, but for its findings
+    """One release's view and memory, and the findings that the checks have reported so far."""
+
+    memory: Memory  # Everything except the findings is already updated from the view.
     view: ReleaseView
     now: float
     hints: Hints
     expected: bool = False
     found: dict[Key, Finding] = field(default_factory=dict)
-    carried: dict[Key, Finding] = field(default_factory=dict)  # from the last look, because this one could not tell
+    # These earlier findings are kept, because this view cannot tell whether they still hold.
+    carried: dict[Key, Finding] = field(default_factory=dict)
 
     def report(
         self,
@@ -35,7 +38,7 @@ class CheckContext:
         down: bool = False,
         stage: str = "",
     ) -> None:
-        """Without `since`, the finding is as old as its first sight."""
+        """Adds a finding. Without `since`, the finding's age counts from when it was first seen."""
         memory, previous = self.memory, self.memory.finding(check, obj)
         if (
             previous
@@ -43,7 +46,7 @@ class CheckContext:
             and since is not None
             and _is_new_operation(previous, memory.observed.revision, since)
         ):
-            previous = None  # another operation, with a clock of its own
+            previous = None  # This is another Helm operation, so its age starts again.
         first_seen = previous.first_seen if previous else self.now
         self.found[check, obj] = Finding(
             check,
@@ -60,14 +63,15 @@ class CheckContext:
         )
 
     def carry(self, undecided: Callable[[Finding], bool]) -> None:
+        """Keeps the earlier findings for which `undecided` is true, because a failed read cannot resolve them."""
         self.carried.update({finding.key: finding for finding in self.memory.findings if undecided(finding)})
 
     def defer(self, key: Key) -> None:
-        """Keeps what was just reported waiting, whatever the rules say."""
+        """Keeps a finding that was just reported in the waiting state, whatever the rules say."""
         self.carried[key] = self.found.pop(key)
 
     def rollback_hint(self, revision: int | None) -> str:
-        """A rollback, unless it would fail or fight another manager."""
+        """Returns a `helm rollback` command, or a safer command if the rollback would fail or fight a manager."""
         body = self.view.last_deployed_body
         if self.memory.observed.manager or self.view.unserved or (revision is None and self.view.status not in PENDING):
             return self.hints.helm(self.memory, "history")
@@ -84,7 +88,7 @@ class CheckContext:
         return self.hints.helm(self.memory, "rollback", revision, *flags)
 
     def restoring(self, otherwise: str) -> str:
-        """The command that shows a restore's plan and asks, if there is a record to restore from."""
+        """Returns the `guardian repair` command if there is a record to restore from, and else `otherwise`."""
         possible = (self.view.records or self.memory.backup) and not self.memory.observed.manager
         return self.hints.guardian("repair", self.memory.release) if possible else otherwise
 
@@ -96,5 +100,5 @@ class CheckContext:
 
 
 def _is_new_operation(previous: Finding, revision: int | None, since: float) -> bool:
-    """Revision numbers get reused, so a pending one is known by its time too."""
+    """Whether the finding is about another Helm operation. Helm reuses revision numbers, so times are compared too."""
     return previous.revision != revision or (previous.check is Check.RELEASE_PENDING and previous.since != since)

@@ -31,7 +31,7 @@ def find(context: CheckContext) -> None:
 
 
 def track(memory: Memory, findings: tuple[Finding, ...], now: float, ignored: Collection[Key] = ()) -> Memory:
-    """Keeps the findings, and writes into the trail which of them began or ended."""
+    """Returns the memory with these findings, and with a trail entry for each finding that began or ended."""
     if findings == memory.findings:
         return memory
     was = {finding.key: finding for finding in memory.findings if finding.state != "waiting"}
@@ -55,7 +55,7 @@ def track(memory: Memory, findings: tuple[Finding, ...], now: float, ignored: Co
 
 
 def successor_of(ended: Finding, findings: Collection[Finding]) -> Check | None:
-    """The finding that stands for this one now, if it did not end well."""
+    """Returns the check of the finding that replaces the ended one, or None if the problem is really over."""
     for finding in findings:
         whole = finding.check.spec.replaces_others
         worse = ended.object is not None and finding.object == ended.object and finding.state != "waiting"

@@ -1,4 +1,4 @@
-"""Commands to paste. They name the cluster that was checked, since the wrong cluster is how releases get lost."""
+"""Builds commands for a user to paste. Each names its cluster, so that it cannot run against the wrong one."""
 
 import shlex
 from dataclasses import dataclass
@@ -37,5 +37,5 @@ class Hints:
 
 
 def _operand(word: str) -> str:
-    """No real name starts with a dash, and a forged one must not become a flag."""
+    """Strips leading dashes. No real name has one, and a forged name must not become a flag."""
     return word.lstrip("-")

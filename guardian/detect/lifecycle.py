@@ -48,7 +48,7 @@ def advance(memory: Memory, view: ReleaseView, now: float, *, expected: bool) ->
 
 
 def orphans(memory: Memory, view: ReleaseView) -> list[ObjectId]:
-    """What still runs of a release that has no records."""
+    """Returns the objects that still exist of a release that has no records, workloads first."""
     target = ReleaseId(memory.observed.target_namespace or view.release.namespace, view.release.name)
     lasting = {obj.id for obj in memory.observed.objects if obj.lasting}
     found = (
@@ -60,7 +60,10 @@ def orphans(memory: Memory, view: ReleaseView) -> list[ObjectId]:
 
 
 def has_expired(memory: Memory, view: ReleaseView, now: float) -> bool:
-    """Whether nothing is left to remember. An accepted removal must outlast its orphans, or they would alarm anew."""
+    """Whether the release's memory can be deleted.
+
+    An accepted removal is kept as long as its orphans exist, or the orphans would cause a new finding.
+    """
     if not view.known or view.records or memory.findings or memory.delivery.announced or memory.delivery.outbox:
         return False
     if memory.silence or memory.backup or memory.repairs.intent or memory.admissions.attempts:
@@ -85,7 +88,10 @@ def _is_installed(view: ReleaseView) -> bool:
 
 
 def _namespace_may_be_terminating(memory: Memory, view: ReleaseView) -> bool:
-    """A terminating namespace keeps its records for a while, so they prove no return when it could not be read."""
+    """Whether the release was removed with its namespace, and that namespace could not be read now.
+
+    A terminating namespace keeps its records for a while, so those records do not prove that the release is back.
+    """
     went_with_it = memory.lifecycle.removal is not None and memory.lifecycle.removal.cause == "namespace-deleted"
     same_record = view.last_deployed is not None and view.last_deployed.uid == memory.observed.deployed_uid
     return went_with_it and same_record and not isinstance(view.namespace, LiveObject)
@@ -108,7 +114,7 @@ def _installed_lifecycle(memory: Memory, view: ReleaseView, now: float) -> Lifec
 
 
 def _cause_of_removal(memory: Memory, view: ReleaseView, last_status: str) -> str | None:
-    """None while it is there, or while a failed read leaves that open."""
+    """Returns why the release is gone, or None if it exists or a failed read leaves that unknown."""
     history_lost = not view.records or _is_new_installation(memory, view)
     if not (
         view.status == "uninstalled" or is_gone(view.namespace) or (history_lost and _objects_are_gone(memory, view))
@@ -122,7 +128,7 @@ def _cause_of_removal(memory: Memory, view: ReleaseView, last_status: str) -> st
 
 
 def _is_new_installation(memory: Memory, view: ReleaseView) -> bool:
-    """The records are those of another installation, which has yet to succeed."""
+    """Whether the records belong to another installation, which has not succeeded yet."""
     began = view.body.first_deployed if view.body else None
     return (
         view.last_deployed is None

@@ -8,7 +8,7 @@ from guardian.model.snapshot import LiveObject, Unseen, is_gone
 from guardian.model.text import some
 from guardian.model.times import MINUTE
 
-_HELMS_TIMEOUT = 5 * MINUTE  # its default timeout
+_HELMS_TIMEOUT = 5 * MINUTE  # This is Helm's default timeout.
 
 
 def check(context: CheckContext) -> None:
@@ -60,7 +60,7 @@ def _missing(context: CheckContext, obj: ObjectId, declared: DeclaredObject) -> 
     if declared.account and is_gone(view.lookup(ObjectId(*SERVICE_ACCOUNT, obj.namespace, declared.account))):
         return  # Kubernetes removes the token of an account that is not there
     if is_gone(view.objects.get(namespace_id(obj.namespace), Unseen.UNKNOWN)) and obj.type not in WORKLOADS:
-        return  # it went with a namespace of the release's own, which has the finding
+        return  # The object was deleted with a namespace that the release owns, and that namespace has the finding.
     advice = (
         f" The release is managed by {context.memory.observed.manager}: mend it there."
         if context.memory.observed.manager
@@ -85,7 +85,10 @@ def _helm_may_be_at_work(context: CheckContext) -> bool:
 
 
 def _helm_may_yet_create(context: CheckContext, obj: ObjectId) -> bool:
-    """A failed revision may have dropped the object, and the one under way be about to put it back."""
+    """Whether a running Helm may be about to create the object.
+
+    A failed revision may have dropped the object, and the pending revision may put it back.
+    """
     view, newest = context.view, context.view.records[-1]
     if view.status not in PENDING or context.memory.finding(Check.OBJECT_MISSING, obj):
         return False

@@ -129,7 +129,7 @@ def running_hooks(view: ReleaseView) -> list[ObjectId]:
 
 
 def _hook_states(view: ReleaseView) -> dict[ObjectId, str]:
-    """The record goes on saying Running after a hook has ended, so the hook's own Job or Pod is asked."""
+    """Returns each started hook's state, from its Job or Pod. The record still says Running after a hook ends."""
     states = {}
     for obj, hook in view.hooks.items():
         seen = view.lookup(obj)
@@ -171,7 +171,7 @@ def _describe_last_deployed(view: ReleaseView) -> str:
 
 
 def _should_be_running(view: ReleaseView) -> list[ObjectId]:
-    """What should be running now. An object that a stuck revision never got to create was not lost."""
+    """Returns the objects that should exist now. An object that a stuck revision never created is not lost."""
     return [
         obj for obj in view.declared if obj in view.last_deployed_declared or isinstance(view.lookup(obj), LiveObject)
     ]

@@ -34,13 +34,13 @@ def note_uninstall(memory: Memory, time: float, revision: int | None = None) -> 
 def _not_yet_logged(memory: Memory, view: ReleaseView) -> list[Record]:
     logged, newest = memory.observed.logged_revision, view.records[-1]
     if logged is None:
-        return [
-            record for record in view.records if record in (view.last_deployed, newest)
-        ]  # the rest is before our time
-    if newest.uid == logged.uid:  # a Helm that was taken for dead can still finish
+        # Older revisions were made before the guardian saw the release, so they get no entry.
+        return [record for record in view.records if record in (view.last_deployed, newest)]
+    if newest.uid == logged.uid:  # A Helm that was assumed dead can still finish.
         return [newest] if (memory.observed.status, view.status) == ("failed", "deployed") else []
     later = [record for record in view.records if (record.created, record.revision) > (logged.created, logged.revision)]
-    # Revision numbers get reused, and times are whole seconds. A record that deletions have uncovered is no news.
+    # Helm reuses revision numbers, and times are whole seconds. An old record that became the newest through deletions
+    # gets no entry.
     return later or ([newest] if newest.created >= logged.created else [])
 
 

@@ -1,4 +1,4 @@
-"""What a watch saw of records that were gone before anyone could read them. An uninstall is over in 0.2 s."""
+"""Applies what a watch saw of records that were deleted before they could be read. An uninstall takes 0.2 s."""
 
 from collections.abc import Iterable
 from dataclasses import replace

@@ -16,7 +16,7 @@ def check(context: CheckContext) -> None:
 
 
 def describe_workloads(context: CheckContext) -> str:
-    """For the finding on a stuck or failed release, since its workloads are usually why."""
+    """Returns sentences on the workloads of a stuck or failed release, because they are usually the cause."""
     workloads, unhealthy = _workloads(context), []
     for obj, health in workloads:
         if verdict := judge_workload(health, context.now):
@@ -47,7 +47,7 @@ def _judge(context: CheckContext, obj: ObjectId, health: Health) -> None:
     diagnosis = verdict.diagnosis if verdict else None
     up_for_now = diagnosis is not None and diagnosis.running is not None
     was_failing = before is not None and before.check is Check.WORKLOAD_FAILING
-    # While a crash looper is up, nothing is proved either way.
+    # A crash-looping container that is up for now proves neither failure nor recovery.
     if before and (
         health.diagnoses is None or (was_failing and (up_for_now or _starting_again(context, health, verdict)))
     ):
@@ -77,13 +77,16 @@ def _is_same_incident(before: Finding, verdict: Verdict, health: Health) -> bool
     failing, was_failing = (check is Check.WORKLOAD_FAILING for check in (verdict.check, before.check))
     if failing or was_failing:
         return failing == was_failing or before.state != "waiting"
-    if before.down and health.down:  # unless it was available for a while between two looks
+    if before.down and health.down:  # The incident is new if the workload was available between two reads.
         return before.state != "waiting" or (health.flapped or 0) <= before.first_seen
     return before.stage == health.stage
 
 
 def _starting_again(context: CheckContext, health: Health, verdict: Verdict | None) -> bool:
-    """Between two tries a pod shows no reason at all: its image is being pulled, or it has just been replaced."""
+    """Whether a failing pod may be between two tries.
+
+    A pod shows no reason while its image is being pulled, or just after it was replaced.
+    """
     silent = verdict is not None and verdict.diagnosis is None and health.short
     return silent and context.now - (health.changed or 0) < MINUTE
 

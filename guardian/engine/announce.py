@@ -1,4 +1,4 @@
-"""Decides who must be told what. It all goes into the release's memory, so that a restart loses and repeats nothing."""
+"""Decides which receivers get which notices. Notices are kept in memory, so a restart loses and repeats none."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -39,7 +39,8 @@ def announce(memory: Memory, rules: Rules, now: float) -> Memory:
             announced.append(replace(new, to=tuple(dict.fromkeys(new.to + _stateless(old.to, rules)))))
             notices += [replace(old, status=Status.WITHDRAWN, time=now), new]
         else:
-            announced.append(replace(old, to=tuple(dict.fromkeys(old.to + new.to))))  # all must hear of its end
+            # Every receiver that got the alert must also get its resolution.
+            announced.append(replace(old, to=tuple(dict.fromkeys(old.to + new.to))))
             notices.append(replace(new, to=tuple(name for name in new.to if name not in old.to)))
     notices += [replace(old, status=Status.RESOLVED, time=now) for old in before.values()]
     waiting = (_routed(notice, memory, rules) if UNROUTED in notice.to else notice for notice in delivery.outbox)
@@ -53,14 +54,14 @@ def notice_of(status: Status, finding: Finding, memory: Memory, rules: Rules, no
 
 
 def _routed(notice: Notice, memory: Memory, rules: Rules) -> Notice:
-    """A repair is told to whoever is told of its finding. Under a silence, a hold is no news."""
+    """Addresses a repair's notice to its finding's receivers. During a silence, a hold goes only to Events."""
     routing = notice_of(notice.status, notice.finding, memory, rules, notice.time)
     muted = memory.silenced(notice.time) and notice.repair and notice.repair.result is Result.HELD
     return replace(notice, to=(EVENTS,) if muted else routing.to, labels=routing.labels)
 
 
 def event_subjects(store: Store, memory: Memory) -> list[ObjectId]:
-    """What an Event on the release can be about: its record, or else its memory."""
+    """Returns the objects that an Event on the release can refer to: its record, and then its memory's ConfigMap."""
     release, kind = memory.release, "ConfigMap" if memory.observed.driver == "configmap" else "Secret"
     subjects = [ObjectId("", kind, release.namespace, record_name(release, memory.observed.revision or 1))]
     if isinstance(store, ClusterStore):
@@ -69,12 +70,12 @@ def event_subjects(store: Store, memory: Memory) -> list[ObjectId]:
 
 
 def _alert_identity(notice: Notice) -> object:
-    """What is worth telling again. A message changes with every pod."""
+    """Returns the parts of a notice whose change is announced again. The message is left out: it changes too often."""
     return notice.finding.severity, notice.labels
 
 
 def _stateless(names: tuple[str, ...], rules: Rules) -> tuple[str, ...]:
-    """Those that hear nothing of a withdrawal, and so are still owed a resolution."""
+    """Returns the receivers that get no notice of a withdrawal, and so still need a resolution."""
     return tuple(name for name in names if not any(r.name == name and r.kind.stateful for r in rules.receivers))
 
 

@@ -1,4 +1,4 @@
-"""Puts one release's story together from the last look at it and its memory."""
+"""Builds a release's explanation from its latest view and its memory."""
 
 from collections.abc import Mapping
 
@@ -24,7 +24,7 @@ _UNSEEN = {
 def explain(
     report: Report, memory: Memory, view: ReleaseView, hints: Hints, bodies: Mapping[int, Body] | None = None
 ) -> Explanation:
-    """`bodies` has the records that were opened besides those in the view."""
+    """Returns the release's explanation. `bodies` has the record bodies that were read besides those in the view."""
     opened = {
         record.revision: body for record, body in ((view.last_deployed, view.last_deployed_body),) if record and body
     }

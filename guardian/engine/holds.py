@@ -1,4 +1,4 @@
-"""Why a repair must not go ahead. Pure. A reason holds no time or count, since each new reason is announced."""
+"""The reasons to hold a repair. A reason contains no time or count, because each new reason is announced."""
 
 from collections.abc import Iterator
 
@@ -11,6 +11,7 @@ from guardian.repair.plan import Plan
 
 
 def by_state(request: RepairRequest, memory: Memory, view: ReleaseView, now: float) -> Iterator[str]:
+    """Yields the reasons to hold a repair that are known before it is planned."""
     if not view.complete:
         yield "the release could not be read in full, so the check was incomplete; try again"
     if request.rule and not memory.lifecycle.seen_deployed and (not view.records or view.status == "uninstalling"):
@@ -31,7 +32,11 @@ def by_state(request: RepairRequest, memory: Memory, view: ReleaseView, now: flo
 
 
 def by_plan(request: RepairRequest, view: ReleaseView, plan: Plan) -> Iterator[str]:
-    """Whoever can write a Secret in a namespace can forge a record there, and must not gain our rights elsewhere."""
+    """Yields the reasons to hold a repair because of what its plan would do.
+
+    Anyone who can write a Secret in a namespace can forge a record there, and must not gain the guardian's rights in
+    other namespaces.
+    """
     outside = [obj for obj in plan.touches if obj.namespace != view.release.namespace]
     if outside and not request.outside_namespace:
         permit = "'outsideNamespace: true'" if request.rule else "--outside-namespace"

@@ -1,4 +1,4 @@
-"""A person's word that a release should be left in peace for a while."""
+"""Starts, lifts and expires silences. A silence mutes one release's alerts for a while."""
 
 from dataclasses import replace
 
@@ -28,7 +28,7 @@ def apply_silence(before: Memory, memory: Memory, *, orphaned: bool, now: float)
     requested = memory.silence
     if requested is None:
         return memory
-    # A removal that is first seen after the end gets the benefit of the doubt, unless the cluster dates it.
+    # A removal that is first seen after the silence ends is allowed too, unless the cluster shows a later time.
     removal = memory.lifecycle.removal
     in_time = removal is None or removal.time <= requested.until or removal.time == now
     if requested.allow_removal and in_time:

@@ -1,1 +1,1 @@
-"""From a workload and its pods to a verdict and a sentence. Pure."""
+"""Turns a workload and its pods into a verdict and a sentence. This package does no I/O."""

@@ -9,7 +9,7 @@ _OPERATORS = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "Doe
 
 
 def condition(obj: Json, kind: str, *statuses: str) -> Json:
-    """The condition of that type, if it has one of these statuses."""
+    """Returns the condition of this type if it has one of these statuses, and else an empty mapping."""
     for found in mappings(obj, "status", "conditions"):
         if found.get("type") == kind and (not statuses or text(found, "status") in statuses):
             return found
@@ -21,7 +21,7 @@ def changed_at(found: Json) -> float | None:
 
 
 def reason(found: Json) -> str:
-    """A reason is one word by convention. A message is free text that may quote values, and is never used."""
+    """Returns the condition's one-word reason in brackets. Its message may quote values, so it is never used."""
     word = text(found, "reason")
     return f" ({word})" if re.fullmatch(r"\w{1,80}", word) else ""
 

@@ -1,4 +1,4 @@
-"""Why one container cannot run. Reasons flicker between polls, so restart counts and last states decide."""
+"""Diagnoses why a container cannot run. Reasons change between polls, so restart counts and last states decide."""
 
 import re
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from guardian.model.times import DURATION_FORM, MINUTE, parse_duration
 
 _FIRST_BACK_OFF, _LONGEST_BACK_OFF = 10, 5 * MINUTE
 _BACK_OFF_RESET = 10 * MINUTE  # after a run this long, the kubelet starts its back-off anew
-_CRASH_LOOP_RESTARTS = 3  # restarts; fewer are a stumble, if the container is up again
+_CRASH_LOOP_RESTARTS = 3  # A running container with fewer restarts is not in a crash loop.
 _IMAGE_REASONS = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError")
 
 
@@ -37,7 +37,7 @@ class Container:
         return mapping(self.status, "state", name)
 
     def probe(self, kind: str) -> str:
-        """Its description, without a query or a command, which can hold a password."""
+        """Describes the probe, without its query or command, which can hold a password."""
         probe = mapping(self.spec, f"{kind}Probe")
         if path := text(probe, "httpGet", "path").partition("?")[0]:
             return f"{kind} probe on {path}"
@@ -75,7 +75,8 @@ def diagnose_container(container: Container, pod: Json, events: Sequence[Event])
 def _image(container: Container, why: str, message: str, events: Sequence[Event]) -> tuple[str, str, str]:
     image = text(container.spec, "image") or text(container.status, "image")
     if why == "InvalidImageName":
-        return "image-invalid", "has an invalid image name", "Mend it."  # which could be any value, misplaced
+        # The name is not shown, because it could be a misplaced secret.
+        return "image-invalid", "has an invalid image name", "Mend it."
     if why == "ErrImageNeverPull":
         return "image-not-found", f"may never pull {image}, and the node lacks it", "Change its imagePullPolicy."
     # An older kubelet gives the reason only while the state is ErrImagePull, and in an Event.
@@ -153,7 +154,7 @@ def _why_it_ends(container: Container, last: Json, events: Sequence[Event], pod_
 
 
 def _looping_since(container: Container, before: Json) -> float | None:
-    """The back-off doubles with each crash in a row, so it tells how long they have gone on."""
+    """Estimates when the crash loop began, from the back-off, which doubles with each crash in a row."""
     finished = moment(before, "finishedAt")
     said = re.search(rf"back-off ({DURATION_FORM})", text(container.state("waiting"), "message"))
     if finished and said:

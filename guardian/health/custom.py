@@ -59,7 +59,7 @@ def _argo_stall(status: Json, progressing: Json, health: Health) -> Diagnosis | 
         return Diagnosis(
             "degraded", f"it is Degraded{reason(why)}", _SEE_STATUS, since=changed_at(why) or health.changed
         )
-    # With dynamicStableScale, Argo divides by the replica count here on every pass, and so never says Degraded.
+    # With dynamicStableScale, Argo divides by the replica count in each reconcile, and so never says Degraded.
     unfinished = text(status, "stableRS") != text(status, "currentPodHash")
     if status.get("promoteFull") is True and unfinished and not health.wanted:
         problem = "it was fully promoted at zero replicas, and the new version has not become stable"
@@ -68,7 +68,7 @@ def _argo_stall(status: Json, progressing: Json, health: Health) -> Diagnosis | 
 
 
 def _is_analysing(status: Json) -> bool:
-    """An analysis or experiment takes as long as its author likes."""
+    """Whether an analysis or experiment is running. Either can take any time, so the rollout is not stalled."""
     runs = [run for strategy in ("canary", "blueGreen") for run in mapping(status, strategy).values()]
     return bool(text(status, "canary", "currentExperiment")) or any(text(run, "status") == "Running" for run in runs)
 

@@ -1,4 +1,4 @@
-"""Causes that only Events tell. Their text may quote values, so only known parts of it are passed on."""
+"""Diagnoses causes that only Events show. An Event may quote values, so only known parts of it are passed on."""
 
 import re
 from collections.abc import Iterable
@@ -51,7 +51,7 @@ def is_cache_sync_error(message: str) -> bool:
 
 
 def absent_config(message: str) -> str:
-    """What a kubelet's message says is missing, if that is what it says."""
+    """Names the Secret, ConfigMap or key that a kubelet's message reports as missing, if any."""
     if found := _ABSENT.search(message):
         return f"the {_KINDS[found[1].lower()]} {found[2]}"
     if found := _ABSENT_KEY.search(message):

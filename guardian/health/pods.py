@@ -1,4 +1,4 @@
-"""Why one pod is not well."""
+"""Diagnoses why one pod is unhealthy."""
 
 import re
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ _DISPLACED = ("Evicted", "Preempting", "NodeLost", "NodeShutdown", "Shutdown", "
 
 
 def was_displaced(pod: Json) -> bool:
-    """The cluster took it away, which says nothing about the workload."""
+    """Whether the cluster evicted or rejected the pod. That says nothing about the workload's health."""
     why = text(pod, "status", "reason")
     refused_by_node = why.startswith("OutOf") or why == "UnexpectedAdmissionError"
     return why in _DISPLACED or refused_by_node or bool(condition(pod, "DisruptionTarget", "True"))

@@ -8,7 +8,7 @@ from guardian.model.health import Diagnosis, Health
 from guardian.model.times import MINUTE
 
 _LONG_OUTAGE = 10 * MINUTE
-_STALL_AFTER = 2 * MINUTE  # without a step, before a rollout that has no deadline of its own is called stalled
+_STALL_AFTER = 2 * MINUTE  # A rollout with no deadline of its own is stalled after this long without progress.
 
 
 class Verdict(NamedTuple):
@@ -19,6 +19,7 @@ class Verdict(NamedTuple):
 
 
 def judge_workload(health: Health, now: float, *, unavailable_already: bool = False) -> Verdict | None:
+    """Returns the workload's verdict, or None if the workload is healthy."""
     diagnosis = main_diagnosis(health, now)
     ready = [f"has {health.ready} of {health.wanted} pods ready"] if health.wanted and not health.finished else []
     own = health.trouble
@@ -45,7 +46,7 @@ def judge_workload(health: Health, now: float, *, unavailable_already: bool = Fa
 
 
 def describe(health: Health, now: float) -> str:
-    """A few words on a workload, well or not."""
+    """Returns a few words on the state of a workload, healthy or not."""
     if verdict := judge_workload(health, now):
         return verdict.summary
     ready = f"{health.ready} of {health.wanted} pods ready" if health.wanted else ""
@@ -56,7 +57,7 @@ def describe(health: Health, now: float) -> str:
 
 
 def main_diagnosis(health: Health, now: float) -> Diagnosis | None:
-    """The worst cause, and of equals the one that most pods share."""
+    """Returns the worst diagnosis. Among equally bad ones, it picks the cause that most pods share."""
     live = [d for d in health.diagnoses or () if d.running is None or now - d.running < d.recovery_time]
     if not live:
         return None

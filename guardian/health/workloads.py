@@ -1,4 +1,4 @@
-"""What an object's own status says about it, by kind."""
+"""Reads an object's health from its own status, with one function for each kind."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -21,12 +21,12 @@ def has_health(kind: Kind) -> bool:
 
 
 def assess(kind: Kind, obj: Json) -> Health | None:
-    """None for an object that reports nothing."""
+    """Returns the object's health, or None if its status reports none."""
     return _BY_KIND.get(kind, custom_resource)(obj)
 
 
 def _replicated(obj: Json, wanted: int, ready: int, updated: int, due: int) -> Health:
-    """`due` is how many pods a rollout is meant to update."""
+    """Returns the health of a workload with replicas. `due` is how many pods a rollout must update."""
     changed, refused = last_written(obj), condition(obj, "ReplicaFailure", "True")
     creating = text(refused, "reason") == "FailedCreate"
     return Health(

@@ -58,7 +58,7 @@ def version_path(api_version: str) -> str:
 
 
 def named(name: str) -> str:
-    """A field selector for one name."""
+    """Returns a field selector for one name."""
     return "metadata.name=" + name.replace("\\", "\\\\").replace(",", "\\,").replace("=", "\\=")
 
 
@@ -67,6 +67,8 @@ def _segment(text: str) -> str:
 
 
 class Api:
+    """The client for one API server. Every failure is raised as an ApiError."""
+
     def __init__(self, login: Login) -> None:
         self.login, self.clock = login, ClusterClock()
         self.server: str = login.configuration.host
@@ -112,7 +114,7 @@ class Api:
         timeout: float = READ_TIMEOUT,
         each: Callable[[Text], Any] = Text.item,
     ) -> Iterator[Any]:
-        """One list, item by item; metadata only, unless `whole`. A `cached` list is cheap, and may be stale."""
+        """Yields a list's items, as metadata only unless `whole` is set. A `cached` list is cheap, and may be stale."""
         query = {"labelSelector": labels, "fieldSelector": fields, "resourceVersion": "0" if cached else ""}
         query["limit"] = str(limit or "")
         headers = {"Accept": JSON if whole else _METADATA_LIST}
@@ -132,7 +134,7 @@ class Api:
         body: bytes | None = None,
         timeout: float = READ_TIMEOUT,
     ) -> Iterator[Any]:
-        """The response, unread. Whatever goes wrong while it is read becomes an ApiError too."""
+        """Yields the unread response. A failure while the caller reads the response becomes an ApiError too."""
         arguments = urlencode({key: value for key, value in (query or {}).items() if value}, errors="replace")
         url = self.server + path + (f"?{arguments}" if arguments else "")
         response = None

@@ -36,6 +36,6 @@ class ClusterClock(LocalClock):
             offset = parsedate_to_datetime(date).timestamp() + 0.5 - (sent + received) / 2
         except (ValueError, OverflowError):
             return
-        # A slow answer says little, and small corrections would only make the clock jitter.
+        # A slow answer gives an imprecise time, and small corrections would only make the clock jitter.
         if 0 <= received - sent <= _LONGEST_ROUND_TRIP and abs(offset - self._offset) > _TOLERANCE:
             self._offset = offset if abs(offset) > _TOLERANCE else 0

@@ -11,7 +11,10 @@ _AGGREGATED = ",".join(
 
 
 class Discovery:
-    """Two requests answer for every kind that exists. That one does not exist is checked with the API itself."""
+    """The cluster's API discovery.
+
+    Two requests list every kind that is served. A kind that they omit is checked with a request to its own API.
+    """
 
     def __init__(self, api: Api) -> None:
         self._api = api
@@ -24,20 +27,20 @@ class Discovery:
 
     @property
     def may_be_outdated(self) -> bool:
-        """Whether it holds an answer that may soon change: that something is not served, or a failure."""
+        """Whether an answer is cached that may soon change: a kind that is not served, or a failed request."""
         return bool(self._direct_lookups)
 
     def has_group(self, group: str) -> bool:
         return group in self._versions
 
     def serves(self, api_version: str, kind: str) -> bool:
-        """Raises ApiError if that cannot be told."""
+        """Whether the cluster serves the kind in this version. Raises ApiError if discovery fails."""
         if kind not in self._served.get(api_version, ()):
             self._look_up_directly(api_version)
         return kind in self._served.get(api_version, ())
 
     def resource(self, kind: Kind, api_version: str = "") -> Resource | None:
-        """The kind under some served version, or None if there is none. Raises ApiError if that cannot be told."""
+        """Returns the kind's resource in any served version, or None. Raises ApiError if discovery fails."""
         versions = [*self._versions.get(kind.group, ()), *filter(None, [api_version])]
         for version in versions:
             if found := self._served.get(version, {}).get(kind.kind):

@@ -1,4 +1,4 @@
-"""How a request fails. The server's own words are left out, because they can quote what was sent."""
+"""The errors of API requests. They omit the server's own message, because it can quote what was sent."""
 
 import json
 
@@ -12,7 +12,7 @@ class ApiError(GuardianError):
 
 
 class Unreachable(ApiError):
-    """No answer, or only part of one."""
+    """The server gave no answer, or only part of one."""
 
 
 class Unauthorized(ApiError):

@@ -12,7 +12,7 @@ _LONGEST_NOTE = 1024  # bytes
 
 
 def post_event(api: Api, about: ObjectId, reason: str, message: str, time: float, *, warning: bool) -> None:
-    """Named after its content, so that sending it twice leaves one."""
+    """Creates an Event. Its name is a hash of its content, so sending it twice creates only one."""
     digest = hashlib.sha256(f"{about}{reason}{message}{time}".encode()).hexdigest()[:20]
     event = {
         "metadata": {"name": f"helm-guardian.{digest}"},

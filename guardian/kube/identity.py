@@ -1,4 +1,4 @@
-"""Which cluster this is, whatever its context is called, and who is asking."""
+"""Identifies the cluster, whatever its context is called, and the user."""
 
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ def identify(api: Api) -> ClusterId:
 
 
 def who_am_i(api: Api) -> Actor | None:
-    """The API server's word for the caller. The review is not stored."""
+    """Returns the user as the API server sees it, from a SelfSubjectReview, which stores nothing."""
     try:
         answer = api.send("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
     except ApiError:

@@ -40,7 +40,7 @@ class Login:
 
     @property
     def fingerprint(self) -> str:
-        """Tells clusters apart for a user who may not read the cluster's own ID."""
+        """A hash that identifies the cluster for a user who may not read the UID of kube-system."""
         authority = self.configuration.ssl_ca_cert
         seed = self.configuration.host.encode() + (Path(authority).read_bytes().strip() if authority else b"")
         return hashlib.sha256(seed).hexdigest()[:32]
@@ -121,7 +121,10 @@ def _temporary_folder() -> str:
 
 
 class _Loader(KubeConfigLoader):
-    """Makes a failing or hanging credential plugin an error. The library logs it, and goes on as nobody."""
+    """A kubeconfig loader that raises if a credential plugin fails or hangs.
+
+    The client library only logs the failure, and continues as an anonymous user.
+    """
 
     _fresh = True
 

@@ -8,7 +8,8 @@ from guardian.kube.api import JSON, METADATA, Api, Resource
 from guardian.kube.errors import ApiError, Expired
 from guardian.model.fields import Json, mapping, number, text
 
-# Bookmarks are no heartbeat. The server is asked to end the watch, and one that outlasts that has gone silent.
+# Bookmarks are not a reliable heartbeat. So the server is asked to end each watch after this time, and a watch that
+# stays open longer is treated as dead.
 SECONDS = 45
 _GRACE = 5
 

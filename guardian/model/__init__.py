@@ -1,1 +1,1 @@
-"""The words that every other layer speaks: frozen data, and how it is written down."""
+"""The frozen data types that all other layers share, and their JSON forms."""

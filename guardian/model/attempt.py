@@ -1,4 +1,4 @@
-"""What the admission webhook was asked. Part of the stored format."""
+"""The requests that the admission webhook received. These classes are part of the stored format."""
 
 from dataclasses import dataclass
 from enum import StrEnum

@@ -1,4 +1,4 @@
-"""What code asks of a clock. A test supplies one that it moves by hand."""
+"""The interface of a clock. A test supplies a clock that it advances itself."""
 
 from typing import Protocol
 

@@ -1,4 +1,4 @@
-"""One release's story, as `explain` tells it."""
+"""The data that `guardian explain` shows about one release, including what audit logs show."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -74,7 +74,7 @@ class Caller(NamedTuple):
 
     @property
     def empties_namespaces(self) -> bool:
-        """Without an account for each controller, only the agent tells."""
+        """Whether this is the namespace controller. If controllers share an account, only the user agent shows it."""
         by_agent = self.agent.startswith("kube-controller-manager/") and self.agent.endswith("namespace-controller")
         return by_agent or self.user == "system:serviceaccount:kube-system:namespace-controller"
 
@@ -98,7 +98,7 @@ class AuditRequest(NamedTuple):
     code: int | None
     result: RequestResult
     selectors: tuple[str, ...]  # of labels, and of fields
-    inferred: bool = False  # taken for the release's only because it was deleted in the course of its uninstall
+    inferred: bool = False  # The object counts as the release's only because it was deleted during the uninstall.
 
 
 class Removed(NamedTuple):

@@ -33,7 +33,7 @@ class Actor:
 
 
 def actor_of(user: Json, source: str) -> Actor | None:
-    """From Kubernetes' UserInfo."""
+    """Returns the actor for a Kubernetes UserInfo, or None if it has no user name."""
     name = printable(text(user, "username"), 250)
     groups = tuple(printable(group, 250) for group in texts(user, "groups")[:20])
     pods = texts(user, "extra", "authentication.kubernetes.io/pod-name")
@@ -42,6 +42,8 @@ def actor_of(user: Json, source: str) -> Actor | None:
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """One problem that a check found on a release, or on one of its objects."""
+
     check: Check
     release: ReleaseId
     message: str
@@ -58,26 +60,26 @@ class Finding:
     severity: Severity = Severity.WARNING
     state: FindingState = "waiting"
     rule: str = ""
-    confirmed: bool = True  # false in a report whose look could not tell whether it still holds
+    confirmed: bool = True  # This is false in a report if the last read could not confirm the finding.
 
     @property
     def key(self) -> Key:
-        """Its identity within the release."""
+        """The finding's identity within its release."""
         return self.check, self.object
 
     @property
     def message_with_actor(self) -> str:
-        """The message for a person, with who did it."""
+        """The message, preceded by who caused the finding if that is known."""
         if self.actor is None:
             return self.message
         return f"By {self.actor.user}{f' (pod {self.actor.pod})' if self.actor.pod else ''}: {self.message}"
 
     @property
     def level(self) -> str:
-        """Its severity if it fires, or else why it does not."""
+        """The severity if the finding fires, and else its state."""
         return self.severity.value if self.state == "firing" else self.state
 
     @property
     def urgency(self) -> tuple[bool, int, bool, float, ReleaseId, str]:
-        """Sorts the worst first."""
+        """A sort key that puts the worst finding first."""
         return self.state != "firing", -self.severity.rank, not self.down, self.since, self.release, str(self.key)

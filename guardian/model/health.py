@@ -1,10 +1,12 @@
-"""How a workload is doing."""
+"""The health of a workload, and the diagnoses of its problems."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 
 class Diagnosis(NamedTuple):
+    """One reason why a workload is unhealthy."""
+
     cause: str
     text: str  # what is wrong, without a full stop
     advice: str = ""  # the next step, as a sentence
@@ -18,9 +20,11 @@ class Diagnosis(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Health:
+    """What a workload's status, pods and Events say about it."""
+
     wanted: int = 0
     ready: int = 0
-    changed: float | None = None  # it has been as it is since at least then
+    changed: float | None = None  # The workload has not changed since this time.
     short_since: float | None = None
     stage: str = ""  # differs whenever a rollout has moved on
     rolling: str = ""  # how far a rollout under way has got
@@ -32,7 +36,7 @@ class Health:
     stall: Diagnosis | None = None
     # For finding its pods.
     selector: str = ""
-    suspect: bool = False  # worth a look at its pods or Events, although it is not short
+    suspect: bool = False  # Its pods or Events must be read, although no replica is missing.
     flapped: float | None = None
     diagnoses: tuple[Diagnosis, ...] | None = ()  # by its pods and Events; None if they could not be read
 

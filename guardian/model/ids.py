@@ -1,4 +1,4 @@
-"""What releases and objects are called."""
+"""The identifiers of releases, kinds and objects."""
 
 import re
 from functools import lru_cache
@@ -74,7 +74,7 @@ _kind = lru_cache(maxsize=1024)(Kind)
 
 
 class ObjectId(NamedTuple):
-    """An object is the same object under every API version."""
+    """An object's identity. It has no API version, because the object is the same under every version."""
 
     group: str
     kind: str
@@ -106,7 +106,7 @@ def survives_rollback(live: Json) -> bool:
 
 
 def annotated_release(obj: Json) -> ReleaseId | None:
-    """The name and target namespace that Helm wrote on the object."""
+    """Returns the release name and target namespace that Helm wrote into the object's annotations."""
     return release_in(mapping(obj, "metadata", "annotations"))
 
 

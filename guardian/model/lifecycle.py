@@ -59,7 +59,7 @@ class Lifecycle:
         return replace(self, state=State.ACCEPTED, accepted_at=now)
 
     def returned(self) -> Self:
-        """The release stands again, so it is guarded as before."""
+        """The release is deployed again, so it is guarded as before."""
         return replace(self, state=State.LIVE if self.seen_deployed else State.NEW, removal=None, accepted_at=None)
 
     def no_longer_expected(self) -> Self:

@@ -24,6 +24,8 @@ class Status(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Notice:
+    """One notification about a finding or a repair."""
+
     status: Status
     finding: Finding
     time: float
@@ -48,7 +50,7 @@ class Notice:
 
 @dataclass(frozen=True, slots=True)
 class Delivery:
-    """What the daemon has said about a release, and what it has yet to say."""
+    """The notices that the daemon has announced for a release, and those that it must still deliver."""
 
     announced: tuple[Notice, ...] = ()  # the last notice on each finding that fires
     outbox: tuple[Notice, ...] = ()  # oldest first

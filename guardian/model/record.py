@@ -20,7 +20,7 @@ STATUSES = PENDING | LEAVING | {"deployed", "superseded", "failed", "unknown"}
 
 
 class Record(NamedTuple):
-    """One revision, as its Secret's or ConfigMap's metadata tells it."""
+    """The metadata of one revision's Secret or ConfigMap."""
 
     release: ReleaseId
     revision: int
@@ -57,6 +57,8 @@ class Hook(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Body:
+    """The facts that the guardian keeps from a record's decoded body."""
+
     size: int  # bytes as stored
     problem: str = ""  # why it cannot be read; then the rest is empty
     status: str = ""

@@ -85,7 +85,7 @@ def finding_json(finding: Finding) -> Json:
 
 
 def finding_labels(finding: Finding) -> dict[str, str]:
-    """What tells one alert from another. Nothing that flickers is here, as a new label would be a new alert."""
+    """Returns the labels that identify an alert. All are stable, because a changed label makes a new alert."""
     obj = finding.object or ObjectId("", "", "", "")
     values = finding.check.value, finding.severity.value, *finding.release, *obj
     return dict(zip(FINDING_LABELS, values, strict=True))

@@ -1,4 +1,4 @@
-"""What one look at the cluster found."""
+"""The result of one read of the cluster."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,6 +11,8 @@ from guardian.model.record import Body, DeclaredObject, Hook, Record
 
 
 class Unseen(Enum):
+    """The reason why a lookup has no live object."""
+
     ABSENT = "absent"  # a read succeeded and it was not there
     NO_API = "no such API"
     UNKNOWN = "unknown"  # the read failed
@@ -30,13 +32,15 @@ Lookup = LiveObject | Unseen
 
 
 def is_gone(lookup: Lookup) -> bool:
-    """Proved absent, or on its way out."""
+    """Whether the object is proved absent, or is terminating."""
     if isinstance(lookup, LiveObject):
         return lookup.deleting is not None
     return lookup in (Unseen.ABSENT, Unseen.NO_API)
 
 
 class Gap(NamedTuple):
+    """Something that could not be read, and the reason."""
+
     what: str
     reason: str
 
@@ -53,8 +57,10 @@ class Scope:
 
 @dataclass(frozen=True, slots=True)
 class ReleaseView:
+    """One release's records and live objects, as one read found them."""
+
     release: ReleaseId
-    known: bool = False  # the records were read, and held still. If not, the view proves nothing
+    known: bool = False  # The records were read, and did not change meanwhile. Otherwise the view proves nothing.
     records: tuple[Record, ...] = ()  # oldest first
     body: Body | None = None  # of the newest
     last_deployed: Record | None = None  # the last revision that was deployed
@@ -72,7 +78,7 @@ class ReleaseView:
 
     @property
     def status(self) -> str:
-        """Helm obeys the body where the label disagrees."""
+        """The newest record's status. If the label and the body disagree, the body counts, as it does for Helm."""
         if not self.records:
             return ""
         return self.body.status if self.body and self.body.status else self.records[-1].status
@@ -83,6 +89,7 @@ class ReleaseView:
 
     @property
     def complete(self) -> bool:
+        """Whether the records, the namespace and all the objects could be read."""
         return self.known and Unseen.UNKNOWN not in (self.namespace, *self.objects.values())
 
     @property

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 
 def printable(text: str, limit: int = 2000) -> str:
-    """One line with no control characters, so that it cannot steer a terminal or forge another line."""
+    """Returns the text as one line with no control characters, so that it cannot control a terminal or forge a line."""
     if len(text) > limit:
         text = text[: limit - 3] + "..."
     if text.isprintable():

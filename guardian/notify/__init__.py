@@ -1,1 +1,1 @@
-"""Tells receivers."""
+"""Sends notices to receivers, with one notifier for each kind of receiver."""

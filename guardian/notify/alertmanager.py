@@ -1,4 +1,4 @@
-"""Alerts for Alertmanager, which forgets what it is not told again."""
+"""Sends alerts to Alertmanager. An alert expires there unless it is sent again."""
 
 import time
 from collections.abc import Sequence

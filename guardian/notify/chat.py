@@ -1,4 +1,4 @@
-"""Messages for people, through Apprise. Many notices at once become one summary."""
+"""Sends chat messages through Apprise. Many notices at once become one summary."""
 
 import logging
 import re
@@ -32,7 +32,7 @@ class ChatNotifier(EndpointNotifier):
         self._full_at = 0.0
 
     def debounce_seconds(self) -> float:
-        """The first message goes at once. What follows it may be a script working through a list."""
+        """The first message is sent quickly. Later ones wait longer, because a script may be causing many more."""
         return 5 if time.monotonic() < self._full_at else 0.7
 
     def ready_in(self) -> float:
@@ -64,7 +64,7 @@ def summary(notices: Sequence[Notice]) -> tuple[str, str]:
     title = f"{releases}: " + ", ".join(f"{count} {what}" for what, count in tally.items())
     if len(notices) <= _ONE_BY_ONE:
         return title, "\n\n".join(f"{_headline(notice)}\n{_detail(notice)}" for notice in worst_first)
-    # Only the last word on each finding, or one that came and went would be listed as firing.
+    # Only each finding's last notice is listed, or a finding that has ended would show as firing.
     last = {_topic(notice): notice for notice in notices}
     current = [notice for notice in worst_first if last[_topic(notice)] is notice]
     rest = [f"and {len(current) - _LISTED} more"] if len(current) > _LISTED else []
@@ -99,6 +99,6 @@ def _detail(notice: Notice) -> str:
 
 
 def _escape_markup(text: str) -> str:
-    """Text from a cluster must not mention a whole channel, or become a link or a tag."""
+    """Escapes text from the cluster, so that it cannot mention a whole channel, or become a link or a tag."""
     text = re.sub(r"@(?=(channel|here|everyone|all|room)\b)", "@\u200b", text, flags=re.IGNORECASE)
     return text.replace("<", "\u2039").replace(">", "\u203a").replace("](", "] (")

@@ -1,4 +1,4 @@
-"""Kubernetes Events, beside the release's records if the guardian may write there, else in its own namespace."""
+"""Writes Kubernetes Events in the release's namespace if that is allowed, and else in the guardian's own."""
 
 from collections.abc import Callable, Sequence
 

@@ -1,4 +1,4 @@
-"""What every kind of receiver offers, and how one is reached. Its URL is a secret, and is in no error."""
+"""The base classes of notifiers, and their HTTP client. A receiver's URL is a secret, so no error contains it."""
 
 import json
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _pool = urllib3.PoolManager()
 
 
 class Undelivered(GuardianError):
-    """Worth another try."""
+    """The delivery failed, and should be retried."""
 
 
 class Rejected(GuardianError):
@@ -26,18 +26,20 @@ class Rejected(GuardianError):
 
 
 class Notifier:
+    """Sends notices to one receiver."""
+
     batch = 1  # notices for one `send`
-    repeats: float | None = None  # how often it must hear again of what still fires
+    repeats: float | None = None  # Firing alerts must be sent again at this interval, in seconds.
 
     def send(self, notices: Sequence[Notice]) -> None:
         raise NotImplementedError
 
     def debounce_seconds(self) -> float:
-        """Seconds of quiet to wait for, so that what happens together is sent together."""
+        """Returns how long to wait for more notices, so that notices that arise together are sent together."""
         return 0
 
     def ready_in(self) -> float:
-        """Seconds until it may be sent more."""
+        """Returns the seconds until the receiver's rate limit allows another message."""
         return 0
 
 
@@ -49,7 +51,7 @@ class EndpointNotifier(Notifier):
 
 
 def url_of(endpoint: Endpoint) -> str:
-    """A file is read each time, so that a rotated Secret needs no restart."""
+    """Returns the receiver's URL. A `urlFile` is read each time, so that a rotated Secret needs no restart."""
     if endpoint.url_file is None:
         return endpoint.url or ""
     try:

@@ -1,4 +1,4 @@
-"""A POST for each notice."""
+"""Sends one HTTP POST for each notice."""
 
 from collections.abc import Sequence
 from dataclasses import asdict

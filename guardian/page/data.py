@@ -1,4 +1,4 @@
-"""What a page is made from."""
+"""The data that the pages are rendered from."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -30,7 +30,7 @@ class PageData:
 
     @property
     def overdue(self) -> bool:
-        """A long scan must not look like a stopped one, hence the extra minute."""
+        """Whether the next scan is late. The extra minute keeps a long scan from counting as a stopped one."""
         if self.standby or self.last_scan_at is None:
             return False
         return self.report.time - self.last_scan_at > 3 * self.interval + 60
@@ -58,7 +58,7 @@ class Page(Generic[T]):
 
 
 def paginate(items: Sequence[T], requested: str, size: int) -> Page[T]:
-    """A page past the end gives the last one, since a list can shrink under its reader."""
+    """Returns the requested page. A number past the end gives the last page, because the list may have shrunk."""
     number = int(requested) if requested.isdecimal() and len(requested) < 10 else 1
     number = max(1, min(number, -(-len(items) // size)))
     before = (number - 1) * size
@@ -66,6 +66,6 @@ def paginate(items: Sequence[T], requested: str, size: int) -> Page[T]:
 
 
 def tally(findings: Sequence[Finding]) -> dict[str, int]:
-    """How many there are at each level, worst first."""
+    """Returns the number of findings at each level, worst first."""
     counts = Counter(finding.level for finding in findings)
     return {name: counts[name] for name in (*map(str, reversed(Severity)), "waiting", "silenced") if counts[name]}

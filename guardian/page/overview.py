@@ -42,7 +42,7 @@ def overview(data: PageData, query: Mapping[str, str]) -> str:
 
 
 def _rows(data: PageData) -> list[Row]:
-    """Those with findings come first, in the order of their worst. Those that are gone are there too."""
+    """Returns a row for each release, including removed ones. Releases with the worst findings come first."""
     findings: dict[ReleaseId, list[Finding]] = defaultdict(list)
     for finding in data.report.findings:
         findings[finding.release].append(finding)

@@ -17,7 +17,7 @@ _HEALTHY_STATES = ("healthy", "present", "expired")
 
 
 def release_page(data: PageData, release: ReleaseId, query: Mapping[str, str]) -> str | None:
-    """None for a release that is neither seen nor remembered."""
+    """Returns the page's HTML, or None for a release that has neither records nor a memory."""
     view = data.views.get(release)
     if release not in data.memories and not (view and view.records):
         return None

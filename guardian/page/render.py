@@ -38,7 +38,7 @@ _TONES = {
 
 
 def _shown(value: object) -> object:
-    """Escaping leaves control characters alone, and one of those can reverse a line or add one to a command."""
+    """Makes a value printable. HTML escaping keeps control characters, which can reverse a line or add a command."""
     return value if isinstance(value, Markup) else printable(str(value), 4000)
 
 

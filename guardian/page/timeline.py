@@ -68,7 +68,7 @@ class Drawing(NamedTuple):
 
 
 def in_order(entries: Iterable[Entry]) -> list[Entry]:
-    """The cluster's times are whole seconds, so within one the order of writing is the better guide."""
+    """Sorts entries by time. The cluster's times are whole seconds, so entries of one second keep their order."""
     return sorted(entries, key=lambda entry: (int(entry.time), entry.number))
 
 
@@ -87,7 +87,7 @@ def draw(trail: Sequence[Entry], revisions: Sequence[Revision]) -> Drawing:
 
 
 def _revisions_without_entry(trail: Sequence[Entry], revisions: Sequence[Revision]) -> list[Entry]:
-    """Revisions from before the trail began, and one whose outcome is not known yet."""
+    """Returns entries for revisions from before the trail began, and for one that has no outcome yet."""
     logged = {entry.revision for entry in trail if _lane_and_tone(entry)[0] == REVISIONS}
     return [
         Entry(0, revision.created, "created", f"Revision {revision.revision} is {revision.status}.", revision.revision)
@@ -97,7 +97,7 @@ def _revisions_without_entry(trail: Sequence[Entry], revisions: Sequence[Revisio
 
 
 def _grouping_key(entry: Entry) -> object:
-    """Twenty objects that go in one second are one step."""
+    """Entries with the same key are drawn as one step, such as twenty objects that were deleted in one second."""
     return int(entry.time), entry.event, entry.revision, entry.check, entry.action, entry.actor and entry.actor.user
 
 
@@ -137,7 +137,7 @@ def _step(run: list[Entry], before: TimelineStep | None, lanes: dict[str, int]) 
 
 
 def _short_name(user: str) -> str:
-    """Every service account's name begins alike. The whole name is in the tooltip and in the table."""
+    """Drops the prefix that all service accounts share. The tooltip and the table show the whole name."""
     return user.rpartition(":")[2] if user.startswith("system:") else user
 
 

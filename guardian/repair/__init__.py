@@ -1,1 +1,1 @@
-"""The repairs. Each reads the cluster into a plan, which only the gate carries out."""
+"""The repair actions. Each action reads the cluster and makes a plan, which only the gate carries out."""

@@ -1,4 +1,4 @@
-"""Creates objects as Helm would have, and never over one that is there."""
+"""Creates objects as Helm would, and never overwrites an existing object."""
 
 import time
 from collections.abc import Callable
@@ -43,7 +43,7 @@ class Creator:
             obj, body = obj._replace(namespace=""), body | {"metadata": body["metadata"] | {"namespace": None}}
         try:
             if self._is_free(resource, obj):
-                with suppress(Conflict):  # someone has put it back meanwhile, and theirs stands
+                with suppress(Conflict):  # Someone else has created the object meanwhile, so it is kept.
                     self._send(resource, obj, body)
         except ApiError as error:
             raise RepairFailed(f"cannot create {obj}: {error}") from None
@@ -68,7 +68,10 @@ class Creator:
             api.send("POST", resource.path(obj.namespace), body, query=_AS_HELM)
 
     def _is_free(self, resource: Resource, obj: ObjectId) -> bool:
-        """Waits out a deletion: an apply onto an object that is going succeeds, and then the object goes."""
+        """Waits until the object is not terminating, and returns whether it is absent.
+
+        An apply to a terminating object succeeds, and then the object is deleted all the same.
+        """
 
         def settled() -> tuple[Json | None] | None:
             live = self._context.find(resource, obj)

@@ -69,7 +69,7 @@ class HelmRunner:
 
 
 def affected_objects(context: RepairContext, release: Json, *hook_events: str) -> list[ObjectId]:
-    """Every object that Helm may write or delete for this record. Refuses a record that Helm would fail on."""
+    """Returns every object that Helm may write or delete for this record. Raises if Helm would fail on the record."""
     home = context.view.release.namespace
     if text(release, "namespace") not in ("", home) or text(release, "name") != context.view.release.name:
         raise CannotRepair("its record names another namespace or release, which Helm's command cannot work with")

@@ -1,4 +1,4 @@
-"""What failed revisions left in the cluster, and the newest manifest does not tell.
+"""Finds the objects that failed revisions left in the cluster, and that the newest manifest does not list.
 
 Helm rolls back from that manifest alone. It leaves what an earlier failed revision added or changed, and Helm 3 and
 early Helm 4 stop halfway at an object that the newest revision dropped but did not get to delete.
@@ -31,7 +31,7 @@ class _Listed(NamedTuple):
 
 
 def find_leftovers(context: RepairContext, newest: Json, target: Json, since: int) -> Leftovers | None:
-    """`since` is the target's revision."""
+    """Returns the leftovers, or None if there are none. `since` is the revision to roll back to."""
     view, in_newest, wanted = (
         context.view,
         _listed(context, text(newest, "manifest")),

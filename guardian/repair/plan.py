@@ -1,4 +1,4 @@
-"""What a repair is given, and what it offers."""
+"""The input and the output of a repair action's planner."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -37,6 +37,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Plan:
+    """The steps of one repair, and the objects that the steps affect."""
+
     steps: tuple[Step, ...]
     summary: str  # what has happened once it is done
     touches: tuple[ObjectId, ...] = ()
@@ -47,26 +49,28 @@ class Plan:
 
 @dataclass
 class RepairContext:
+    """Everything that an action needs to plan and run a repair of one release."""
+
     api: Api
     request: RepairRequest
     view: ReleaseView
     memory: Memory
     backup: Callable[[], Backup | None]
-    raise_if_stopped: Callable[[], None]  # raises if the repair must stop; for a step that waits
+    raise_if_stopped: Callable[[], None]  # A step that waits calls this, which raises if the repair must stop.
 
     @cached_property
     def discovery(self) -> Discovery:
         return Discovery(self.api)
 
     def locate(self, declared: DeclaredObject, default_namespace: str) -> tuple[ObjectId, Resource | None]:
-        """The resource is of any served version, and None if the kind is not served."""
+        """Returns the object's ID, and its resource in any served version, or None if the kind is not served."""
         kind = Kind(group_of(declared.api_version), declared.kind)
         resource = self.discovery.resource(kind, declared.api_version)
         namespace = declared.namespace or default_namespace if resource is None or resource.namespaced else ""
         return ObjectId(*kind, namespace, declared.name), resource
 
     def find(self, resource: Resource, obj: ObjectId) -> Json | None:
-        """Its metadata, by a list, which needs no `get` right."""
+        """Returns the object's metadata, or None. It uses a list request, so that it needs no `get` right."""
         return next(iter(list(self.api.items(resource, obj.namespace, fields=named(obj.name)))), None)
 
 

@@ -13,7 +13,7 @@ from guardian.repair.plan import CannotRepair
 
 
 def read_record(api: Api, record: Record) -> Json:
-    """Its Secret or ConfigMap, exactly as it was when it was judged."""
+    """Returns the record's Secret or ConfigMap. Raises CannotRepair if it has changed since it was judged."""
     resource, namespace = RECORDS[record.driver], record.release.namespace
     found: list[Json] = list(api.items(resource, namespace, fields=named(record.name), whole=True))
     for obj in found:
@@ -41,7 +41,10 @@ def open_record(api: Api, record: Record) -> Json:
 
 
 def mark_record(api: Api, record: Record, status: str, description: str) -> None:
-    """Label and body in one write, since Helm obeys the body, and only over the version that was judged."""
+    """Sets the record's status, unless the record has changed since it was judged.
+
+    The label and the body change in one write, because Helm obeys the body.
+    """
     obj = read_record(api, record)
     release = inflate(unwrap(obj, record.driver))
     _fill(obj, record.driver, release, status, description)
@@ -58,7 +61,7 @@ def create_record(api: Api, release: ReleaseId, backup: Backup, description: str
 
 
 def append_failed(api: Api, newest: Record, body: Json, description: str) -> None:
-    """As the next revision. That fails if a Helm has begun one meanwhile."""
+    """Creates a failed record as the next revision. This fails if Helm has created that revision meanwhile."""
     release, revision = newest.release, newest.revision + 1
     labels = {**(newest.labels or {}), "owner": "helm", "name": release.name, "version": str(revision)}
     obj: Json = {"metadata": {"name": record_name(release, revision), "labels": labels}}

@@ -1,7 +1,7 @@
-"""Puts back what is missing of the last deployed revision.
+"""Creates the missing objects of the last deployed revision again.
 
-The record comes last, so that Helm never calls a release deployed before it is, and a restore that was cut off is
-planned again from what is still missing.
+The record is written last, so that Helm never shows a release as deployed too early, and so that an interrupted restore
+can be planned again from what is still missing.
 """
 
 from functools import partial
@@ -64,7 +64,7 @@ def progress(view: ReleaseView, intent: Intent, now: float) -> Progress:
 def _missing(
     context: RepairContext, source: _Source, target: str
 ) -> tuple[dict[ObjectId, ManifestObject], list[str], list[ObjectId]]:
-    """What to create, what stays away and why, and what must finish going first."""
+    """Returns the objects to create, the reasons for those left out, and the terminating objects to wait for."""
     view, only = context.view, context.request.only
     items = manifest_objects(text(source.release, "manifest"))
     located = {context.locate(item.declared, target): item for item in items if item.declared.name}
@@ -157,7 +157,10 @@ def _from_uninstall(context: RepairContext, newest: Record) -> _Source:
 
 
 def _last_to_run(context: RepairContext, newest: Record) -> Record:
-    """An uninstall overwrites the newest record's status, so whether that one was ever deployed takes other proof."""
+    """Returns the record of the revision that ran last before the uninstall.
+
+    An uninstall overwrites the newest record's status, so other evidence must show whether that record was deployed.
+    """
     view, memory = context.view, context.memory
     if view.last_deployed and _ran_until_uninstalled(context, view.last_deployed, newest):
         return view.last_deployed
@@ -172,12 +175,15 @@ def _last_to_run(context: RepairContext, newest: Record) -> Record:
     # Only a revision that was deployed supersedes the one before it.
     succeeded = not had_failed and view.last_deployed is not None and view.last_deployed is not newest
     if memory.observed.deployed_uid == newest.uid or succeeded or not (memory.lifecycle.seen_deployed or had_failed):
-        return newest  # with no memory, it is for the person who reads the plan to know
+        return newest  # With no memory, the person who reads the plan must decide.
     raise CannotRepair(f"revision {newest.revision}, which was being uninstalled, was never seen deployed")
 
 
 def _ran_until_uninstalled(context: RepairContext, last_deployed: Record, newest: Record) -> bool:
-    """Helm 3 leaves such a record deployed. Helm 4 supersedes it, as the last write of the uninstall."""
+    """Whether `last_deployed` was still the running revision when the uninstall began.
+
+    Helm 3 leaves such a record deployed. Helm 4 supersedes it, as the last write of the uninstall.
+    """
     if last_deployed.status == "deployed":
         return True
     deleted, versions = (

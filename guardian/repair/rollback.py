@@ -1,4 +1,4 @@
-"""Unlocks, and has Helm roll back to the last revision that was deployed."""
+"""Unlocks a pending release, and runs `helm rollback` to the last revision that was deployed."""
 
 from functools import partial
 
@@ -89,8 +89,9 @@ def _run(context: RepairContext, helm: HelmRunner, last_deployed: Record, left: 
     view = context.view
     arguments = [view.release.name, str(last_deployed.revision), "--history-max=0", f"--timeout={HOOK_TIMEOUT}s"]
     if view.last_deployed_body and view.last_deployed_body.server_side and not helm.is_version_3():
-        arguments.append("--force-conflicts")  # or it stops halfway at a field that an autoscaler owns
-    # Helm reads the records for itself, so see that they are still those of the plan.
+        # Without the flag, Helm stops halfway at a field that an autoscaler owns.
+        arguments.append("--force-conflicts")
+    # Helm reads the records again itself, so check that they have not changed since the plan was made.
     for record in {
         last_deployed.uid: last_deployed,
         **({} if view.status in PENDING else {"": view.records[-1]}),

@@ -1,4 +1,4 @@
-"""Has Helm run a stuck uninstall again."""
+"""Finishes a stuck uninstall by running `helm uninstall` again."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""Objects that no repair creates unasked, because doing so would run something twice or pass for lost data."""
+"""Objects that a repair does not create by default: a Job would run twice, and an empty volume hides data loss."""
 
 from guardian.kube.api import Resource
 from guardian.model import ids
@@ -11,6 +11,7 @@ _EMPTY = "an empty volume can pass for the data (allow it with --volumes, or 'vo
 
 
 def why_withheld(context: RepairContext, obj: ObjectId, body: Json) -> str:
+    """Returns why the repair must not create this object, or an empty string if it may."""
     if obj.type == ids.JOB or (obj.type == ids.POD and text(body, "spec", "restartPolicy") in ("Never", "OnFailure")):
         return "no repair runs a Job a second time"
     if context.request.volumes:

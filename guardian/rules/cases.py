@@ -66,7 +66,7 @@ class Cases(Section):
 
 
 def load_cases_and_rules(cases: Path, rules: Path | None) -> tuple[Rules, list[tuple[Case, Node]]]:
-    """Raises with the mistakes of both at once."""
+    """Returns the rules and the cases. A RulesError lists the mistakes of both together."""
     mistakes: list[Mistake] = []
     written = _read(cases, mistakes)
     try:
@@ -95,7 +95,7 @@ def _read(path: Path, mistakes: list[Mistake]) -> list[tuple[Case, Node]]:
 
 
 def _case_mistakes(case: Case, node: Node) -> Iterator[Mistake]:
-    """A case that tests nothing, or a finding that cannot occur, would pass and prove nothing."""
+    """Yields a mistake for a case that expects nothing, or whose finding cannot occur. Such a case proves nothing."""
     if not case.expect.model_fields_set:
         keys = ", ".join(Expected.model_fields)
         yield Mistake(node.closest(["expect"]).place, f"this case expects nothing; give one of {keys}")

@@ -1,6 +1,6 @@
-"""Mistakes that lie between entries, which may be in different files.
+"""Finds mistakes that involve several entries, which may be in different files.
 
-These read the documents as written and not the models, so that they still run when something else is wrong.
+These checks read the YAML nodes and not the validated models, so they still run when something else is wrong.
 """
 
 import re
@@ -69,7 +69,7 @@ def _word(node: Node | None) -> str:
 
 
 def _one_of(entry: Node, noun: str, keys: Sequence[str]) -> Iterator[Mistake]:
-    """Silent where a key is misspelt, which is a mistake already."""
+    """Yields a mistake unless the entry has exactly one of the keys. A misspelt key is reported elsewhere."""
     if isinstance(entry.value, dict):
         given = [key for key in keys if key in entry.value]
         if len(given) > 1 or not (given or entry.value.keys() - {"name"}):

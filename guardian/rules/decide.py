@@ -1,4 +1,4 @@
-"""What the rules make of a finding."""
+"""Applies the rules to a finding."""
 
 import math
 from dataclasses import replace
@@ -15,7 +15,7 @@ __all__ = ["applies", "decide", "deciding_rule", "fires_at", "matches", "receive
 
 
 def decide(rules: Rules, finding: Finding, memory: Memory, now: float) -> Finding | None:
-    """None if it is ignored."""
+    """Returns the finding with its severity, state and rule, or None if a rule ignores the finding."""
     rule = deciding_rule(rules, finding, memory)
     if rule.ignore:
         return None
@@ -32,7 +32,7 @@ def decide(rules: Rules, finding: Finding, memory: Memory, now: float) -> Findin
 
 
 def deciding_rule(rules: Rules, finding: Finding, memory: Memory) -> Rule:
-    """The first rule that matches, with what it leaves out taken from the first default that does."""
+    """Returns the first rule that matches. The first matching default supplies the keys that the rule leaves out."""
     default = next(rule for rule in default_rules() if applies(rule, finding, memory))
     must_show = finding.check is Check.RELEASE_VANISHED and finding.release in rules.expected
     for rule in rules.rules:
@@ -43,13 +43,13 @@ def deciding_rule(rules: Rules, finding: Finding, memory: Memory) -> Rule:
 
 
 def fires_at(rules: Rules, finding: Finding, memory: Memory) -> float:
-    """Infinity if it is ignored."""
+    """Returns the time at which the finding fires, or infinity if a rule ignores the finding."""
     rule = deciding_rule(rules, finding, memory)
     return math.inf if rule.ignore else finding.since + (rule.for_ or 0)
 
 
 def receivers_of(rules: Rules, rule: Rule) -> tuple[str, ...]:
-    """Who is told of what this rule decides, Kubernetes Events aside."""
+    """Returns the names of the receivers that this rule notifies. Kubernetes Events are not included."""
     return tuple(receiver.name for receiver in rules.receivers if rule.notify is None or receiver.name in rule.notify)
 
 

@@ -37,14 +37,14 @@ class Node(NamedTuple):
         return self.value.get(key) if isinstance(self.value, dict) else None
 
     def each(self, key: str) -> "list[Node]":
-        """The items under a key, where one item may stand for a list."""
+        """Returns the items under a key. A single item counts as a list of one."""
         node = self.get(key)
         if node is None or node.value is None:
             return []
         return node.value if isinstance(node.value, list) else [node]
 
     def closest(self, path: Sequence[str | int]) -> "Node":
-        """As far along the path as was written."""
+        """Returns the node at the path, or the deepest node on the path that exists."""
         node = self
         for step in path:
             if isinstance(step, str):
@@ -59,7 +59,7 @@ class _UnreadableFile(Exception):
 
 
 def documents(source: Source, mistakes: list[Mistake]) -> Iterator[Node]:
-    """The documents that hold something."""
+    """Yields the file's YAML documents that are not empty."""
     if control := _CONTROL.search(source.text):
         before = source.text[: control.start()]
         place = Place(source.name, before.count("\n") + 1, len(before) - before.rfind("\n"))

@@ -1,4 +1,4 @@
-"""Rules that are valid but cannot do what they say. Only what is certain is reported."""
+"""Warns of rules that are valid but cannot have the intended effect. Only certain cases are reported."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -12,11 +12,11 @@ from guardian.rules.schema import MATCH_KEYS, Matcher, Rule, Rules, key_name
 
 _EVERYTHING = Matcher.model_construct()
 _LEFT_AT_DRY_RUN = "repairs, but the mode is left at dry-run; write 'repairs: {mode: enforce}', or 'dry-run' if meant"
-_MOST_COMPARED = 500  # each rule is held against every earlier one
+_MOST_COMPARED = 500  # Each rule is compared with every earlier rule.
 
 
 def warnings(rules: Rules, places: Sequence[Place] = ()) -> list[str]:
-    """One line each, starting with the rule's place if places are given."""
+    """Returns one line for each warning. A line starts with the rule's place, if places are given."""
     lines = []
     # Whoever writes `mode: dry-run` means it.
     left_at_dry_run = (
@@ -82,7 +82,10 @@ def _contradicts_itself(selector: str) -> bool:
 
 
 def _shadowing(rule: Rule, checks: Sequence[Check], earlier: Sequence[Rule], *, expects: bool) -> Iterator[str]:
-    """Deciding and repairing each go to the first rule that fits, and that need not be the same one."""
+    """Yields a warning if earlier rules take all of this rule's findings.
+
+    The first matching rule decides a finding, and the first matching rule with a repair repairs it. These can differ.
+    """
 
     def decides(other: Rule, check: Check) -> bool:
         return not (other.ignore and expects and check is Check.RELEASE_VANISHED and not rule.ignore)
@@ -101,7 +104,7 @@ def _shadowing(rule: Rule, checks: Sequence[Check], earlier: Sequence[Rule], *, 
 def _shadows(
     rule: Rule, checks: Sequence[Check], earlier: Sequence[Rule], takes: Callable[[Rule, Check], bool]
 ) -> list[str]:
-    """The earlier rules that between them take all of this one's findings, or none if some finding gets through."""
+    """Returns the earlier rules that together take all of this rule's findings, or none if any finding gets through."""
     match = rule.match or _EVERYTHING
     wider = [other for other in earlier if _covers(other.match or _EVERYTHING, match)]
     names: dict[str, None] = {}
@@ -136,7 +139,7 @@ def _globs_cover(key: GlobKey, wide: tuple[str, ...] | None, narrow: tuple[str, 
         return True
     if narrow is None:
         return "*" in wide and not key.of_finding  # a finding may have no object or cause
-    # A star stands for whatever the narrower glob's stars do; `?` and `[...]` can only be held against plain text.
+    # A star covers the narrower glob's stars. `?` and `[...]` can only be compared with plain text.
     starred = tuple(glob for glob in wide if "?" not in glob and "[" not in glob)
     return all(
         glob in wide

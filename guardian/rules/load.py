@@ -1,4 +1,4 @@
-"""From files to rules, or to every mistake in them."""
+"""Loads rules from files. An error lists every mistake in the files."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -35,7 +35,7 @@ class RulesWithPlaces(NamedTuple):
 
 
 def load_rules(path: Path | None) -> Rules:
-    """With no path, the defaults alone decide."""
+    """Returns the rules in a file or folder. With no path the rules are empty, so the defaults decide."""
     return _joined([]) if path is None else load_with_places(path).rules
 
 
@@ -77,7 +77,7 @@ def _parse(sources: Sequence[Source], mistakes: list[Mistake]) -> RulesWithPlace
 
 
 def _joined(parts: Sequence[Rules]) -> Rules:
-    """Lists run on from one document to the next."""
+    """Merges documents into one set of rules. Their lists are concatenated in order."""
     fields: dict[str, Any] = {"api_version": API_VERSION}
     for name in Rules.model_fields:
         given = [getattr(part, name) for part in parts if name in part.model_fields_set]

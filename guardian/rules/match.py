@@ -1,4 +1,4 @@
-"""Whether a matcher speaks of a release, or of one of its findings."""
+"""Tests a matcher against a release, or against one of its findings."""
 
 from guardian.model.finding import Finding
 from guardian.model.memory import Memory
@@ -6,7 +6,7 @@ from guardian.rules.schema import MATCH_KEYS, Matcher
 
 
 def matches(matcher: Matcher | None, memory: Memory, finding: Finding | None = None) -> bool:
-    """A key that asks about something unknown or absent does not match, so with no finding `kind` never does."""
+    """Whether every key matches. A key about an unknown or absent fact does not, such as `kind` with no finding."""
     if matcher is None:
         return True
     for field, key in MATCH_KEYS.items():

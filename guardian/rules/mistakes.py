@@ -32,7 +32,7 @@ class Mistake(NamedTuple):
 
 
 class RulesError(GuardianError):
-    """One line a mistake, in the order of the files."""
+    """An error with one line for each mistake, in the order of the files."""
 
     def __init__(self, mistakes: Iterable[Mistake]) -> None:
         self.mistakes = sorted(set(mistakes))  # an alias repeats the mistakes of its anchor
@@ -43,7 +43,7 @@ class RulesError(GuardianError):
 
 
 def quoted(word: str) -> str:
-    """With a space before it; or nothing unless it looks like a word, as a slip can put a URL where a key belongs."""
+    """Returns the word in quotes after a space, or nothing if it could be a misplaced URL or another secret."""
     return f" {word!a}" if re.fullmatch(r"[^:/@=]{1,40}|guardian/\w{1,12}", word) else ""
 
 

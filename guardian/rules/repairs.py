@@ -12,18 +12,21 @@ _ABOUT_FINDINGS = dict.fromkeys(FINDING_KEYS)
 
 
 def repair_rule(rules: Rules, finding: Finding, memory: Memory) -> Rule | None:
-    """The first matching rule that has a repair, unless an earlier one ignores the finding."""
+    """Returns the first matching rule that has a repair, unless an earlier rule ignores the finding."""
     deciding = (rule for rule in rules.rules if (rule.repair or rule.ignore) and applies(rule, finding, memory))
     rule = next(deciding, None)
     return None if rule is None or rule.ignore else rule
 
 
 def repair_due(rules: Rules, finding: Finding, memory: Memory) -> float:
-    """Once the finding fires and `after` has passed since it was first seen. Infinity if no rule repairs it."""
+    """Returns when the repair is due, or infinity if no rule repairs the finding.
+
+    A repair is due once the finding fires and `after` has passed since the finding was first seen.
+    """
     rule = repair_rule(rules, finding, memory)
     if rule is None or rule.repair is None:
         return math.inf
-    # Someone who is installing it again gets the whole of `after` for each try.
+    # Each change of the records restarts `after`, because someone may be installing the release again.
     due = max(finding.first_seen, memory.observed.records_changed) + rule.repair.after
     return max(due, fires_at(rules, finding, memory)) if finding.state == "waiting" else due
 

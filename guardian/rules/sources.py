@@ -51,7 +51,7 @@ def readable_sources(path: Path, mistakes: list[Mistake], what: str = "rules") -
 
 
 def _files_in(folder: Path) -> list[Path]:
-    """A mounted ConfigMap holds each file twice more, under names that start with a dot."""
+    """Returns a folder's rules files. Names with a leading dot are skipped: a mounted ConfigMap has such copies."""
     named = (file for file in folder.iterdir() if file.suffix.lower() in SUFFIXES and not file.name.startswith("."))
     return sorted(file for file in named if not file.is_dir())
 

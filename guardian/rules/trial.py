@@ -1,4 +1,4 @@
-"""Puts a user's case to the code that decides real findings."""
+"""Runs a user's test case through the code that decides real findings."""
 
 from guardian.model.checks import OBJECT_CHECKS
 from guardian.model.finding import Finding
@@ -17,7 +17,7 @@ _NONE = "none"
 
 
 def failures(rules: Rules, case: Case, node: Node) -> list[Mistake]:
-    """One for each expectation that is not met, at the place where it is written."""
+    """Returns one mistake for each expectation that is not met, at the place where the expectation is written."""
     finding, memory = _finding_and_memory(case.finding)
     rule, decided = deciding_rule(rules, finding, memory), decide(rules, finding, memory, case.age)
     repair, why_repair = _repair(rules, decided, memory, case.age)
@@ -41,7 +41,7 @@ def failures(rules: Rules, case: Case, node: Node) -> list[Mistake]:
 
 
 def _finding_and_memory(given: Given) -> tuple[Finding, Memory]:
-    """The finding began, and was first seen, at time 0."""
+    """Builds the case's finding and memory. The finding began, and was first seen, at time 0."""
     release = ReleaseId(given.namespace, given.release)
     target = given.target_namespace or given.namespace
     obj = ObjectId("", given.kind or "", target, given.name or "") if given.check in OBJECT_CHECKS else None
@@ -56,7 +56,7 @@ def _finding_and_memory(given: Given) -> tuple[Finding, Memory]:
 
 
 def _repair(rules: Rules, decided: Finding | None, memory: Memory, age: float) -> tuple[str, str]:
-    """The action that is due, and why."""
+    """Returns the action that is due, and the reason."""
     if decided is None:
         return _NONE, "it is ignored"
     rule = repair_rule(rules, decided, memory)

@@ -1,4 +1,4 @@
-"""Holds one document against the schema, and puts pydantic's complaints in the user's terms."""
+"""Validates one document against the schema, and rewords pydantic's errors for the user."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -47,7 +47,7 @@ def _explain(error: ErrorDetails, root: type[Section], document: Node, *, advise
 
 
 def _key_advice(key: str, section: type[Section]) -> str:
-    """A real key in the wrong place is nearly always a slip of indentation."""
+    """Returns advice on an unknown key. A valid key in the wrong place is nearly always an indentation mistake."""
     for name, inner in _keys(section).items():
         if inner and key in _keys(inner):
             return f"it belongs under {name!r}"

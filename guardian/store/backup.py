@@ -1,4 +1,4 @@
-"""A backup as bytes: the same in every store."""
+"""Encodes and decodes a backup. Every store uses the same encoding."""
 
 import json
 

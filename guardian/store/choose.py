@@ -18,6 +18,8 @@ HOME = "helm-guardian"
 
 
 class Use(Enum):
+    """What a command does with the store. This decides which store `--state auto` picks, and whether one is created."""
+
     READ = "read"
     CHECK = "check"  # updates a file, and only reads a cluster store
     AMEND = "amend"  # writes something that a daemon must see

@@ -1,4 +1,4 @@
-"""Memory in the cluster: one ConfigMap for each release, and one about the store."""
+"""The cluster store: one ConfigMap for each release, and one that describes the store."""
 
 import base64
 import gzip
@@ -107,7 +107,7 @@ class ClusterStore(Store):
             )
 
     def save_backup(self, release: ReleaseId, backup: Backup) -> None:
-        """Helm finds records by name or by label, so a backup has neither of a record's."""
+        """Writes the backup as a Secret. It has neither a record's name nor its labels, so that Helm ignores it."""
         parts = {"about.json": describe_backup(backup), "record.gz": backup.packed}
         data = {key: base64.b64encode(part).decode() for key, part in parts.items()}
         secret = {"metadata": object_metadata("backup", release), "type": "helm-guardian/backup", "data": data}
@@ -131,7 +131,7 @@ class ClusterStore(Store):
             self.api.send("DELETE", SECRETS.path(self.namespace, object_name("backup", release)))
 
     def save_settings(self, settings: Settings) -> None:
-        """Also puts the store's own ConfigMap back, if someone has deleted it."""
+        """Saves the daemon's settings, and creates the store's own ConfigMap again if someone has deleted it."""
         saved = encode_settings(settings)
         with self._as_store_errors("write to"):
             about = find_about(self.api, self.namespace)
@@ -176,7 +176,7 @@ class ClusterStore(Store):
             document = decode(_document(item), where)
             if document.memory.release != release:
                 raise damaged(where)
-        except StoreError as error:  # one document must not blind the guardian to every other release
+        except StoreError as error:  # One damaged document must not hide all the other releases.
             self.unreadable[release] = str(error)
             return None
         self.format = max(self.format, document.format)  # a leader has upgraded the store since it was opened

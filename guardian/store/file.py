@@ -1,4 +1,4 @@
-"""Memory in a SQLite file."""
+"""The file store, which keeps memory in SQLite."""
 
 import errno
 import os

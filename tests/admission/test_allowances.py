@@ -62,7 +62,7 @@ def test_the_guardians_own_repairs_are_never_refused(helm, client, namespace, la
     daemon.wait_repair("web", "done")
     daemon.wait_repair("shop", "done")
     repair(laptop, "--action=restore", "--force", release="half")
-    helm.uninstall("going", "--no-hooks")  # past saving, and a refusal would only leave it stuck
+    helm.uninstall("going", "--no-hooks")  # The release cannot be saved now, and a denial would only leave it stuck.
 
     assert helm.records("going") == []
     for release in ("web", "shop", "half"):

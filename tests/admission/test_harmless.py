@@ -1,4 +1,4 @@
-"""The webhook must never hurt the cluster, nor take a stranger's word."""
+"""The webhook must never harm the cluster, or trust a request that lacks its token."""
 
 import json
 import ssl
@@ -36,7 +36,7 @@ def test_a_daemon_that_cannot_read_allows_and_needs_no_read_for_what_is_unprotec
     def reads():
         return [r for r in proxy.requests if r.method == "GET" and not r.watch and "/leases" not in r.path]
 
-    # A dry run is judged like any request, and leaves nothing for a later look to read.
+    # A dry run is judged like any request, and leaves nothing for a later reconcile to read.
     before, allowed = reads(), answered(daemon, "allowed")
     for kind in ("services", "deployments"):
         client.delete(f"{path(kind, namespace, 'free')}?dryRun=All")

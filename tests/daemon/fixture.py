@@ -30,11 +30,11 @@ class DaemonFixture(Daemon):
         return [Path("/proc", pid) for file in lists for pid in file.read_text().split()]
 
     def notified(self) -> list[str]:
-        """Such as 'firing ObjectMissing web', in order of arrival."""
+        """Returns the notices that the receiver got, such as 'firing ObjectMissing web', in order of arrival."""
         return [_headline(body) for body in self.hook.bodies]
 
     def wait_notified(self, headline: str, times: int = 1, timeout: float = 60) -> Json:
-        """Returns the finding."""
+        """Waits for the notice, and returns its finding."""
         wait_until(lambda: self.notified().count(headline) >= times, timeout, f"the webhook to hear {headline!r}")
         return [body["finding"] for body in self.hook.bodies if _headline(body) == headline][times - 1]
 

@@ -1,4 +1,4 @@
-"""An event costs what its releases cost, and a slow kind blinds only the releases that use it."""
+"""An event reads only its own releases, and a slow kind affects only the releases that use it."""
 
 import signal
 

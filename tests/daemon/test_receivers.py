@@ -1,4 +1,4 @@
-"""Who is told, how often, and what they must never hear."""
+"""Which receivers are notified, how often, and what a notice must never contain."""
 
 import base64
 import json

@@ -1,4 +1,4 @@
-"""Work that met a passing fault is tried again, though no event follows and the next scan is an hour away."""
+"""Work that failed briefly is retried, although no event follows and the next scan is an hour away."""
 
 import signal
 

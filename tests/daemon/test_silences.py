@@ -1,4 +1,4 @@
-"""A person's word reaches a running daemon."""
+"""A running daemon obeys a silence or an accepted removal that a command has saved."""
 
 from pathlib import Path
 

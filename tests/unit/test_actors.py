@@ -1,4 +1,4 @@
-"""Who is named, given what the webhook noted and what a look then shows."""
+"""Who is named, given the requests that the webhook noted and the view that is read afterwards."""
 
 from dataclasses import replace
 

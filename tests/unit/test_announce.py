@@ -18,7 +18,7 @@ receivers:
 
 
 def new_notices(scenario, seen, after=1):
-    """What one more look posts, once all that came before has been delivered."""
+    """Returns the notices that one more reconcile adds, after all earlier notices have been delivered."""
     scenario.see(seen, after)
     memory = announce(scenario.memory, scenario.rules, scenario.now)
     scenario.memory = replace(memory, delivery=replace(memory.delivery, outbox=()))

@@ -4,7 +4,7 @@
 {{- regexReplaceAll "^([0-9])" (replace "." "-" $name) "g${1}" -}}
 {{- end }}
 
-{{/* For objects outside its namespace, where another guardian of the same name may have some too. */}}
+{{/* The name for objects outside the guardian's namespace. It must differ from that of a guardian in another namespace. */}}
 {{- define "guardian.sharedName" -}}
 {{ include "guardian.name" . }}:{{ .Release.Namespace }}
 {{- end }}
@@ -16,7 +16,7 @@
 {{- .Values.serviceAccount.name | default (include "guardian.name" .) }}
 {{- end }}
 
-{{/* No version here: some scrape configs copy a pod's labels, and a new label would be a new alert. */}}
+{{/* The selector has no version, because some scrape configs copy a pod's labels, and a new label would be a new alert. */}}
 {{- define "guardian.selector" -}}
 app.kubernetes.io/name: helm-guardian
 app.kubernetes.io/instance: {{ .Release.Name | quote }}

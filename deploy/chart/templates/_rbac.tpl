@@ -44,14 +44,14 @@ subjects:
 {{- end }}
 
 {{- define "guardian.rights.read" -}}
-# A release can own any kind. No `get`: on a wildcard it would reach nodes/proxy and pods/exec.
+# A release can own any kind. There is no `get`, because on a wildcard it would allow nodes/proxy and pods/exec.
 - apiGroups: ["*"]
   resources: ["*"]
   verbs: [list, watch]
 {{- end }}
 
 {{- define "guardian.rights.namespace" -}}
-# In a Role this reaches only the Role's own namespace.
+# In a Role, this rule covers only the Role's own namespace.
 - apiGroups: [""]
   resources: [namespaces]
   verbs: [get]
@@ -84,7 +84,7 @@ subjects:
 {{- end }}
 
 {{- define "guardian.rights.repair" -}}
-# Only ever in a Role, which cannot reach nodes/proxy.
+# This wildcard is used only in a Role, which cannot grant nodes/proxy.
 - apiGroups: ["*"]
   resources: ["*"]
   verbs: {{ include "guardian.repairVerbs" . }}
@@ -92,7 +92,7 @@ subjects:
 {{- end }}
 
 {{- define "guardian.rights.repairEverywhere" -}}
-# By name, since a wildcard that takes in the core group would reach nodes/proxy.
+# Resources are listed by name, because a wildcard on the core group would grant nodes/proxy.
 - apiGroups: [""]
   resources: [configmaps, endpoints, limitranges, namespaces, persistentvolumeclaims, persistentvolumes, pods,
     podtemplates, replicationcontrollers, resourcequotas, secrets, serviceaccounts, services]

@@ -105,7 +105,7 @@ spec:
           securityContext:
             {{- toYaml .Values.securityContext | nindent 12 }}
           volumeMounts:
-            # Whole folders: the kubelet never updates a file mounted by subPath.
+            # Whole folders are mounted, because the kubelet never updates a file mounted by subPath.
             - {name: rules, mountPath: /etc/guardian/rules, readOnly: true}
             {{- if .Values.receiverSecret }}
             - {name: secrets, mountPath: /etc/guardian/secrets, readOnly: true}

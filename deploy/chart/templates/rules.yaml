@@ -2,7 +2,7 @@
 {{- fail "give rules or rulesText, not both" }}
 {{- end }}
 {{- $rules := .Values.rulesText | default (merge (deepCopy (.Values.rules | default dict)) (dict "apiVersion" "guardian/v1") | toYaml | printf "%s\n") -}}
-# A Secret, since a receiver's URL is one, and since the guardian may write the ConfigMaps here.
+# The rules are in a Secret, because a receiver's URL is secret, and because the guardian may write ConfigMaps here.
 apiVersion: v1
 kind: Secret
 metadata:

@@ -5,7 +5,7 @@
 {{- $name := printf "%s-webhook" (include "guardian.name" .) }}
 {{- $host := printf "%s.%s.svc" (include "guardian.name" .) .Release.Namespace }}
 {{- $kept := (lookup "v1" "Secret" .Release.Namespace $name).data | default dict }}
-{{- /* Lower case, since Kubernetes wants each part of a Service's path to be a DNS name. */}}
+{{- /* The token is lower case, because Kubernetes requires each part of a Service's path to be a DNS name. */}}
 {{- $data := dict "token" ($kept.token | default (randAlphaNum 32 | lower | b64enc)) }}
 
 {{- if .Values.webhook.certManager.enabled }}
@@ -20,7 +20,7 @@ metadata:
 spec:
   selfSigned: {}
 ---
-# A lasting authority, so that the API server trusts both the old certificate and the new during a renewal.
+# The CA is long-lived, so that the API server trusts both the old certificate and the new during a renewal.
 apiVersion: cert-manager.io/v1
 kind: Certificate
 metadata:
