@@ -23,7 +23,7 @@ from guardian.store.base import StoreUnreachable
     "--fail-on",
     type=click.Choice([severity.value for severity in Severity], case_sensitive=False),
     default="warning",
-    help="The least severity that gives exit 1.",
+    help="The lowest severity that causes exit code 1.",
 )
 @options.option("--fail-on-waiting", is_flag=True, help="Also fail on findings whose 'for' has not passed.")
 @options.shared
@@ -32,7 +32,7 @@ def command(
 ) -> None:
     """Scan once, and say what is wrong. Never writes to the cluster.
 
-    Exits 1 if a finding is firing; else 2 if anything could not be looked at; else 0.
+    Exits 1 if a finding is firing; else 2 if anything could not be read; else 0.
     """
     try:
         with render.progress() as progress:

@@ -23,7 +23,7 @@ from guardian.model.times import format_time
 )
 @options.shared
 def command(session: Session, release: str, output: str, logs: tuple[str, ...]) -> None:
-    """Tell one release's story: revisions, objects, findings, timeline and what to do next."""
+    """Show one release's revisions, objects, findings, timeline and what to do next."""
     if logs:
         _with_logs(session, release, output, logs)
         return

@@ -14,7 +14,7 @@ from guardian.store.choose import Use
 
 @click.command("forget")
 @options.release
-@options.option("--drop-backup", is_flag=True, help="Drop its backup now, and not in 7 days.")
+@options.option("--drop-backup", is_flag=True, help="Delete the release's backup now, instead of in 7 days.")
 @options.shared
 def command(session: Session, release: str, drop_backup: bool) -> None:
     """Accept that a release was removed, which resolves its finding."""

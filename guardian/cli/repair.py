@@ -35,10 +35,12 @@ REFUSED = 1
     help="[default: the one that fits]",
 )
 @options.option("--dry-run", is_flag=True, help="Only show the plan.")
-@options.option("-y", "--yes", is_flag=True, help="Do not ask.")
-@options.option("--force", is_flag=True, help="Go on despite another manager, a running hook or an older backup.")
+@options.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
+@options.option("--force", is_flag=True, help="Continue despite another manager, a running hook or an older backup.")
 @options.option("--outside-namespace", is_flag=True, help="Also touch objects outside the release's namespace.")
-@options.option("--volumes", is_flag=True, help="Also create claims again, empty; or let a rollback delete them.")
+@options.option(
+    "--volumes", is_flag=True, help="Allow creating empty PersistentVolumeClaims, or deleting them in a rollback."
+)
 @options.option("--no-hooks", is_flag=True, help="For finish-uninstall: leave out the chart's hooks.")
 @options.shared
 def command(session: Session, release: str, action: str | None, dry_run: bool, yes: bool, **permits: bool) -> None:

@@ -43,7 +43,7 @@ def lint(path: Path) -> None:
     help="A file or a folder. [default: the built-in rules alone]",
 )
 def test(cases: Path, rules_path: Path | None) -> None:
-    """Hold the rules against CASES, a file or a folder.
+    """Test the rules against CASES, a file or a folder.
 
     Exits 0 if all pass, 1 if a case fails, and 2 on a mistake in the cases or the rules.
     """

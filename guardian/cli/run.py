@@ -44,23 +44,32 @@ def _release(text: str) -> ReleaseId:
 
 @click.command("run")
 @options.option(
-    "--listen", default="127.0.0.1:9813", callback=options.checked(address), metavar="HOST:PORT", help="For HTTP."
+    "--listen",
+    default="127.0.0.1:9813",
+    callback=options.checked(address),
+    metavar="HOST:PORT",
+    help="Where to serve the status page, metrics and health checks.",
 )
-@options.option("--interval", default="1m", callback=options.checked(_interval), help="Between full scans.")
+@options.option("--interval", default="1m", callback=options.checked(_interval), help="The time between full scans.")
 @options.option("--events/--no-events", default=True, help="Write a Kubernetes Event for each alert.")
-@options.option("--backup-budget", default="100Mi", callback=options.checked(_size), help="For all backups together.")
+@options.option(
+    "--backup-budget", default="100Mi", callback=options.checked(_size), help="The size limit for all backups together."
+)
 @options.option(
     "--own-release",
     callback=options.checked(_release),
     metavar="NAMESPACE/NAME",
-    help="The guardian's; no rule repairs it.",
+    help="The guardian's own release, which no rule repairs.",
 )
 @options.option(
-    "--webhook-listen", callback=options.checked(address), metavar="HOST:PORT", help="For the admission webhook."
+    "--webhook-listen",
+    callback=options.checked(address),
+    metavar="HOST:PORT",
+    help="Where to serve the admission webhook.",
 )
-@options.option("--webhook-cert", type=_FILE, help="Its certificate, in PEM.")
-@options.option("--webhook-key", type=_FILE, help="That certificate's key.")
-@options.option("--webhook-token-file", type=_FILE, help="Holds the TOKEN of its path, /admit/TOKEN.")
+@options.option("--webhook-cert", type=_FILE, help="The webhook's certificate, in PEM.")
+@options.option("--webhook-key", type=_FILE, help="The key of the webhook's certificate.")
+@options.option("--webhook-token-file", type=_FILE, help="A file with the TOKEN of the webhook's path, /admit/TOKEN.")
 @options.shared
 def command(session: Session, **settings: Any) -> None:
     """Watch the cluster until stopped: alert, repair, keep the trail, and serve metrics."""

@@ -17,13 +17,13 @@ _LONGEST = 365 * DAY
 
 @click.command("silence")
 @options.release
-@options.option("--for", "duration", default="2h", callback=options.duration, help="How long.")
-@options.option("--reason", default="", help="Goes into the trail.")
-@options.option("--allow-removal", is_flag=True, help="Also accept the release's removal meanwhile.")
+@options.option("--for", "duration", default="2h", callback=options.duration, help="How long the silence lasts.")
+@options.option("--reason", default="", help="A reason to record in the audit trail.")
+@options.option("--allow-removal", is_flag=True, help="Also allow the release to be removed during the silence.")
 @options.option("--lift", is_flag=True, help="End the silence now.")
 @options.shared
 def command(session: Session, release: str, duration: float, reason: str, allow_removal: bool, lift: bool) -> None:
-    """Mute a release's alerts for a while. Its trail goes on."""
+    """Mute a release's alerts for a while. Its audit trail is still written."""
     if lift and allow_removal:
         raise click.UsageError("--lift ends a silence, so it cannot go with --allow-removal")
     if not 0 < duration <= _LONGEST:

@@ -62,7 +62,7 @@ def _missing(context: CheckContext, obj: ObjectId, declared: DeclaredObject) -> 
     if is_gone(view.objects.get(namespace_id(obj.namespace), Unseen.UNKNOWN)) and obj.type not in WORKLOADS:
         return  # The object was deleted with a namespace that the release owns, and that namespace has the finding.
     advice = (
-        f" The release is managed by {context.memory.observed.manager}: mend it there."
+        f" The release is managed by {context.memory.observed.manager}: fix it there."
         if context.memory.observed.manager
         else ""
     )

@@ -81,7 +81,7 @@ def _pending(context: CheckContext, newest: Record) -> None:
     sentences = [f"Revision {newest.revision} is {view.status}, and Helm refuses other upgrades until that ends."]
     sentences += [
         _describe_last_deployed(view) if view.last_deployed else _describe_existing(view),
-        "Before you act, see that no Helm still runs.",
+        "Before you act, check that no Helm still runs.",
     ]
     context.report(
         Check.RELEASE_PENDING,
@@ -150,7 +150,7 @@ def _with_reasons(context: CheckContext, sentences: list[str]) -> str:
     if missing := sorted(f"{kind} ({version})" for (version, kind), unserved in view.unserved.items() if unserved):
         sentences.append(f"The cluster does not serve {some(missing)}, which Helm needs to go on.")
     if context.memory.observed.manager:
-        sentences.append(f"It is managed by {context.memory.observed.manager}: mend it there.")
+        sentences.append(f"It is managed by {context.memory.observed.manager}: fix it there.")
     return " ".join(filter(None, sentences))
 
 

@@ -76,7 +76,7 @@ def _image(container: Container, why: str, message: str, events: Sequence[Event]
     image = text(container.spec, "image") or text(container.status, "image")
     if why == "InvalidImageName":
         # The name is not shown, because it could be a misplaced secret.
-        return "image-invalid", "has an invalid image name", "Mend it."
+        return "image-invalid", "has an invalid image name", "Fix it."
     if why == "ErrImageNeverPull":
         return "image-not-found", f"may never pull {image}, and the node lacks it", "Change its imagePullPolicy."
     # An older kubelet gives the reason only while the state is ErrImagePull, and in an Event.
@@ -95,7 +95,7 @@ def _image(container: Container, why: str, message: str, events: Sequence[Event]
     if re.search(r"unauthorized|access denied|forbidden|authentication required", said):
         return "image-pull", f"is denied the image {image}", "Check the image's name and the imagePullSecrets."
     if re.search(r"not found|manifest unknown", said):
-        return "image-not-found", f"wants the image {image}, which is not found", "Push it, or mend its name or tag."
+        return "image-not-found", f"wants the image {image}, which is not found", "Push it, or fix its name or tag."
     return "image-pull", f"cannot pull the image {image}", "Check that the nodes can reach the registry."
 
 
@@ -105,7 +105,7 @@ def _config(message: str) -> tuple[str, str, str]:
     if "runAsNonRoot" in message:
         return "bad-config", "has runAsNonRoot, and its image does not name a non-root UID", "Set runAsUser."
     if "no command specified" in message or "executable file not found" in message:
-        return "bad-command", "has no command that can be run", "Mend its command or its image."
+        return "bad-command", "has no command that can be run", "Fix its command or its image."
     return "bad-config", "cannot be created", "The pod's Events say why."
 
 
@@ -147,7 +147,7 @@ def _why_it_ends(container: Container, last: Json, events: Sequence[Event], pod_
             problem = (
                 f"is in a crash loop (exit code {code}), killed for failing its {container.probe(kind) or 'probe'}"
             )
-            return "liveness-probe", problem, "Mend the probe, or give it more time."
+            return "liveness-probe", problem, "Fix the probe, or give it more time."
     advice = "It has to keep running; check its command." if code == 0 else "Read its log."
     how = "has ended" if pod_failed else "is in a crash loop"
     return "crash-loop", how + ("" if code is None else f" with exit code {code}"), advice

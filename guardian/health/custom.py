@@ -50,7 +50,7 @@ def argo_rollout(obj: Json) -> Health:
 
 def _argo_stall(status: Json, progressing: Json, health: Health) -> Diagnosis | None:
     if status.get("abort") is True:
-        advice = "The stable version still serves. Upgrade to a mended version, or retry the rollout."
+        advice = "The stable version still serves. Upgrade to a fixed version, or retry the rollout."
         return Diagnosis(
             "aborted", "its rollout was aborted", advice, since=moment(status, "abortedAt") or health.changed
         )
