@@ -1,6 +1,7 @@
 """Reads the cluster into a snapshot. A release whose records change during the read is read again."""
 
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from functools import partial
 
 from guardian.collect.digests import Digests
@@ -55,9 +56,10 @@ class Collector:
                 changing = again.changing
         if only is None and first.index.listed:
             self._bodies.keep_only(first.index.found)
-        if reader.unknown:
+        if gaps := tuple(reader.unknown.values()):
             self._discovery = None  # a kind may have gone
-        return Snapshot(views, tuple(reader.unknown.values()), tuple(reader.skipped.values()), first.index.listed)
+            views = {release: view if view.complete else replace(view, gaps=gaps) for release, view in views.items()}
+        return Snapshot(views, gaps, tuple(reader.skipped.values()), first.index.listed)
 
     def recent_bodies(self, view: ReleaseView) -> dict[int, Body]:
         """Returns the bodies of the release's newest records, by revision."""

@@ -13,7 +13,7 @@ from guardian.repair.plan import Plan
 def by_state(request: RepairRequest, memory: Memory, view: ReleaseView, now: float) -> Iterator[str]:
     """Yields the reasons to hold a repair that are known before it is planned."""
     if not view.complete:
-        yield "the release could not be read in full, so the check was incomplete; try again"
+        yield _why_incomplete(request, view)
     if request.rule and not memory.lifecycle.seen_deployed and (not view.records or view.status == "uninstalling"):
         yield "it was never seen deployed"
     if request.force:
@@ -44,3 +44,14 @@ def by_plan(request: RepairRequest, view: ReleaseView, plan: Plan) -> Iterator[s
         yield f"it would touch {some(outside, 10)}, outside the namespace {home}; {permit} allows that"
     if request.rule and plan.waits_for:
         yield f"it waits for the old {plan.waits_for[-1]} to go"
+
+
+def _why_incomplete(request: RepairRequest, view: ReleaseView) -> str:
+    """Says which read failed. A rule's hold omits the error, which can differ at each try and would be announced."""
+    if not view.gaps:
+        problem = "Helm's records changed while they were read"
+    elif request.rule:
+        problem = f"{min(view.gaps).what} could not be read"
+    else:
+        problem = some(f"{gap.what} could not be read ({gap.reason})" for gap in sorted(view.gaps))
+    return f"{problem}, so the check was incomplete; {'the guardian will try' if request.rule else 'try'} again"

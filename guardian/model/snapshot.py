@@ -75,6 +75,7 @@ class ReleaseView:
     namespace: Lookup = Unseen.UNKNOWN
     namespace_labels: Mapping[str, str] | None = None
     manager: str | None = None  # empty for plain Helm; None if it could not be told
+    gaps: tuple[Gap, ...] = field(default=(), compare=False)  # the failures of the read that left the view incomplete
 
     @property
     def status(self) -> str:

@@ -118,7 +118,8 @@ def test_a_restore_waits_for_the_mode_the_leader_a_calm_cluster_a_full_look_and_
     with proxy.breaking(500, lambda request: request.path.endswith("/roles") and not request.watch):
         daemon.write_rules({"repairs": ENFORCE, "rules": rules})
         daemon.wait_repair("ngf", "done")
-        daemon.wait_repair("unread", "held", "incomplete")
+        held = daemon.wait_repair("unread", "held", "incomplete")
+        assert f"roles.rbac.authorization.k8s.io in {namespace} could not be read" in held
         assert "services" not in uids(helm, "unread")
     daemon.settle()
     daemon.wait_repair("unread", "done")
