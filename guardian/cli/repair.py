@@ -39,7 +39,9 @@ REFUSED = 1
 @options.option("--force", is_flag=True, help="Continue despite another manager, a running hook or an older backup.")
 @options.option("--outside-namespace", is_flag=True, help="Also touch objects outside the release's namespace.")
 @options.option(
-    "--volumes", is_flag=True, help="Allow creating empty PersistentVolumeClaims, or deleting them in a rollback."
+    "--volumes",
+    is_flag=True,
+    help="Allow creating empty claims, or a rollback that deletes claims, volumes, Namespaces or CRDs.",
 )
 @options.option("--no-hooks", is_flag=True, help="For finish-uninstall: leave out the chart's hooks.")
 @options.shared

@@ -8,6 +8,7 @@ from guardian.daemon.senders import Senders
 from guardian.daemon.store_sync import StoreSync
 from guardian.daemon.triggers import SOON
 from guardian.daemon.workqueue import WorkQueue
+from guardian.engine.announce import keep_announcements
 from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
 from guardian.store.cache import Listener
@@ -35,6 +36,10 @@ class DaemonListener(Listener):
     def published(self, base: Memory, previous: Memory, memory: Memory) -> None:
         self.trail.write(base, previous, memory)
         self.senders.published(base, previous, memory)
+
+    def after_replay(self, published: Memory, held: Memory, replayed: Memory) -> Memory:
+        """A standby's earlier announcements yield to those of the replica that leads now."""
+        return keep_announcements(published, held, replayed) if self.leading() else replayed
 
     def keeps_lost(self, memory: Memory) -> bool:
         """The leader deletes a memory that has expired, so a standby keeps only one that cannot have."""

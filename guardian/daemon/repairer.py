@@ -3,11 +3,10 @@
 import heapq
 import threading
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import partial
 
 from guardian.daemon.loops import Loops, surviving
-from guardian.engine.choose import Candidate, choose_repair, request_of
+from guardian.engine.choose import Candidate, choose_repair, is_still_wanted
 from guardian.engine.gate import Gate
 from guardian.engine.limits import RepairLimits
 from guardian.engine.reconciler import Requeue
@@ -116,7 +115,5 @@ class Repairer:
 
     def _resume(self, release: ReleaseId, intent: Intent) -> Requeue:
         """No other thread repairs this release, so a rule's intent is from a leader that was cut off."""
-        rules = self._rules()
-        still_wanted = replace(intent.request, only=None) in [request_of(rule) for rule in rules.rules if rule.repair]
-        outcome = self._gate.resume(release, intent, allowed=still_wanted and rules.repairs.mode == "enforce")
+        outcome = self._gate.resume(release, intent, lambda memory: is_still_wanted(memory, intent, self._rules()))
         return Requeue(after=0 if outcome else _LOOK_AGAIN)

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 from itertools import count, islice
-from typing import NamedTuple
 
 from guardian.model.ids import ReleaseId
 
@@ -19,16 +18,16 @@ class Priority(IntEnum):
     ROUTINE = 1  # status changes and retries
 
 
-class _Pending(NamedTuple):
-    due: float
-    priority: Priority
+# When a release is due at each priority, in the order of the priorities.
+_Dues = tuple[float, ...]
+_NEVER = (math.inf,) * len(Priority)
 
 
 class WorkQueue:
     """Hands each release to one worker at a time.
 
-    A release that is added twice is handed out once, at the earlier time and the higher priority. A release that is
-    added while a worker holds it is handed out again after that worker is done.
+    A release that is added twice is handed out once, at the earlier time. It is urgent only once its urgent time has
+    come. A release that is added while a worker holds it is handed out again after that worker is done.
     """
 
     def __init__(
@@ -39,7 +38,7 @@ class WorkQueue:
         self._lock = threading.RLock()
         self._workers = {lowest: threading.Condition(self._lock) for lowest in Priority}
         self._released = threading.Condition(self._lock)
-        self._pending: dict[ReleaseId, _Pending] = {}
+        self._pending: dict[ReleaseId, _Dues] = {}
         self._timers: list[
             tuple[float, int, ReleaseId]
         ] = []  # a heap; an entry that `_pending` has outdated is skipped
@@ -54,10 +53,10 @@ class WorkQueue:
         with self._lock:
             due = self._monotonic() + delay
             for release in releases:
-                old = self._pending.get(release)
-                new = _Pending(min(due, old.due), min(priority, old.priority)) if old else _Pending(due, priority)
-                if new != old:
-                    self._schedule(release, new)
+                dues = self._pending.get(release, _NEVER)
+                if due < dues[priority]:
+                    self._pending[release] = (*dues[:priority], due, *dues[priority + 1 :])
+                    self._set_timer(release, due, priority)
 
     def retry(self, release: ReleaseId, give_up_at: float = math.inf) -> None:
         """Adds the release after a delay that doubles with each failure, unless the delay has reached `give_up_at`."""
@@ -133,24 +132,23 @@ class WorkQueue:
         finally:
             self._done([release] if claimed else [])
 
-    def _schedule(self, release: ReleaseId, pending: _Pending) -> None:
-        self._unready(release)
-        self._pending[release] = pending
-        heapq.heappush(self._timers, (pending.due, next(self._order), release))
+    def _set_timer(self, release: ReleaseId, due: float, priority: Priority) -> None:
+        heapq.heappush(self._timers, (due, next(self._order), release))
         if len(self._timers) > 4 * len(self._pending) + 1000:  # a timer that is days away is outdated many times
-            self._timers = [(each.due, next(self._order), key) for key, each in self._pending.items()]
-            heapq.heapify(self._timers)
+            current = ((time, key) for key, dues in self._pending.items() for time in dues if time < math.inf)
+            self._timers = sorted((time, next(self._order), key) for time, key in current)
         for lowest, workers in self._workers.items():
-            if pending.priority <= lowest:
+            if priority <= lowest:
                 workers.notify_all()
 
     def _due_batch(self, limit: int, lowest: Priority) -> list[ReleaseId]:
         now = self._monotonic()
         while self._timers and self._timers[0][0] <= now:
             release = heapq.heappop(self._timers)[2]
-            pending = self._pending.get(release)
-            if pending and pending.due <= now and release not in self._held:
-                self._ready[pending.priority].setdefault(release.namespace, {})[release] = None
+            due = [priority for priority in Priority if self._pending.get(release, _NEVER)[priority] <= now]
+            if due and release not in self._held:
+                self._unready(release)
+                self._ready[due[0]].setdefault(release.namespace, {})[release] = None
         for priority, namespaces in self._ready.items():
             if namespaces and priority <= lowest:
                 namespace = next(iter(namespaces))
@@ -177,6 +175,7 @@ class WorkQueue:
         with self._lock:
             for release in releases:
                 self._held.remove(release)
-                if pending := self._pending.get(release):
-                    self._schedule(release, pending)
+                for priority, due in zip(Priority, self._pending.get(release, _NEVER), strict=True):
+                    if due < math.inf:
+                        self._set_timer(release, due, priority)
             self._released.notify_all()

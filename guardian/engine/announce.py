@@ -48,6 +48,18 @@ def announce(memory: Memory, rules: Rules, now: float) -> Memory:
     return replace(memory, delivery=delivery.with_notices(*_only_for(rules, [*waiting, *notices])))
 
 
+def keep_announcements(published: Memory, held: Memory, replayed: Memory) -> Memory:
+    """Returns the replayed memory with what receivers were told, or are being told, while it could not be saved.
+
+    A replay on someone else's write can come to other findings. The next `announce` then tells the difference.
+    """
+    released = {notice.id for notice in published.delivery.outbox}
+    owed = [notice for notice in held.delivery.outbox if notice.id in released]
+    owed += [notice for notice in replayed.delivery.outbox if notice.repair and notice.id not in released]
+    delivery = replace(replayed.delivery, announced=published.delivery.announced, outbox=tuple(owed))
+    return replace(replayed, delivery=delivery)
+
+
 def notice_of(status: Status, finding: Finding, memory: Memory, rules: Rules, now: float) -> Notice:
     rule = deciding_rule(rules, finding, memory)
     return Notice(status, finding, now, (*receivers_of(rules, rule), EVENTS), dict(rule.labels or {}))

@@ -58,7 +58,7 @@ def choose_repair(memory: Memory, view: ReleaseView, asker: Rules | ByHand, now:
             if time > now:
                 times.append(time)
             elif finding.state != "waiting":
-                due[request_of(rule)].append(finding)
+                due[_request_of(rule)].append(finding)
     candidates = tuple(Candidate(_limited_to(request, findings), findings[0]) for request, findings in due.items())
     return Choice(candidates, next_at=min(times, default=math.inf))
 
@@ -70,10 +70,10 @@ def finding_for(memory: Memory, action: Action, now: float) -> Finding:
     return next((finding for finding in memory.findings if finding.check in checks), stand_in)
 
 
-def request_of(rule: Rule) -> RepairRequest:
-    assert rule.repair
-    repair = rule.repair
-    return RepairRequest(repair.action, rule.name, outside_namespace=repair.outside_namespace, volumes=repair.volumes)
+def is_still_wanted(memory: Memory, intent: Intent, rules: Rules) -> bool:
+    """Whether the rule that began a repair asks for that same repair of one of the release's findings now."""
+    asking = (rule for finding in memory.findings if (rule := repair_rule(rules, finding, memory)))
+    return rules.repairs.mode == "enforce" and replace(intent.request, only=None) in map(_request_of, asking)
 
 
 def without_spent_outcome(memory: Memory, rules: Rules) -> Memory:
@@ -101,3 +101,9 @@ def _limited_to(request: RepairRequest, findings: list[Finding]) -> RepairReques
     if findings[0].object is None:
         return request
     return replace(request, only=tuple(finding.object for finding in findings if finding.object))
+
+
+def _request_of(rule: Rule) -> RepairRequest:
+    assert rule.repair
+    repair = rule.repair
+    return RepairRequest(repair.action, rule.name, outside_namespace=repair.outside_namespace, volumes=repair.volumes)

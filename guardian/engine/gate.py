@@ -25,7 +25,10 @@ from guardian.model.snapshot import ReleaseView
 from guardian.model.text import printable, some
 from guardian.repair.plan import CannotRepair, Plan, Planner, Progress, RepairContext, RepairFailed, planner_of
 from guardian.repair.records import record_uids
+from guardian.store.base import WriteUnconfirmed
 from guardian.store.cache import MemoryCache
+
+_MOST_ATTEMPTS = 10  # A repair that itself ends the process must not be resumed for ever.
 
 
 @dataclass(frozen=True)
@@ -89,7 +92,8 @@ class Gate:
             reasons = tuple(self.limits.reserve(self.cache.get(release), now))
         if reasons or plan is None:
             return self.hold(Candidate(request, proposal.finding), *reasons)
-        intent = Intent(request, now, proposal.view.records[-1].uid if proposal.view.records else "")
+        records, deployed = proposal.view.records, proposal.view.last_deployed
+        intent = Intent(request, now, records[-1].uid if records else "", deployed.revision if deployed else None)
         self._save_intent(release, intent)
         try:
             for step in plan.steps:
@@ -105,7 +109,7 @@ class Gate:
         self._settle(release)
         return self._conclude(proposal.finding, request, result, message, ends=intent)
 
-    def resume(self, release: ReleaseId, intent: Intent, *, allowed: bool) -> Outcome | None:
+    def resume(self, release: ReleaseId, intent: Intent, wanted: Callable[[Memory], bool]) -> Outcome | None:
         """Finishes a repair that has no outcome, or records why it cannot. Returns None if it is too early to tell."""
         request, view = intent.request, self.refresh(release)
         if not view.complete:
@@ -120,13 +124,19 @@ class Gate:
             return self._conclude(finding, request, Result.DONE, message, ends=intent)
         if progress is Progress.OVERTAKEN:
             why = ", and someone else has changed the release since"
-        elif allowed:
+        elif intent.attempt >= _MOST_ATTEMPTS:
+            why = f" {intent.attempt} times, so the guardian gives up"
+        elif request.rule:
             proposal = self.propose(view, Candidate(request, finding))
-            if not proposal.holds:
-                return self.carry_out(proposal)
             if proposal.unread or proposal.view.records[-1:] != view.records[-1:]:
                 return None
-            why = f", and cannot go on: {'; '.join(proposal.holds)}"
+            nothing_left = proposal.plan is not None and not proposal.plan.steps
+            if not (nothing_left or wanted(self.cache.get(release))):
+                why = ", and no rule asks for it any more"
+            elif proposal.holds:
+                why = f", and cannot go on: {'; '.join(proposal.holds)}"
+            else:
+                return self.carry_out(proposal)
         message = f"The {request.action} was interrupted{why}."
         return self._conclude(finding, request, Result.FAILED, message, ends=intent)
 
@@ -142,11 +152,12 @@ class Gate:
         return self._conclude(proposal.finding, request, Result.PLANNED, message + _left(plan))
 
     def _save_intent(self, release: ReleaseId, intent: Intent) -> None:
-        """After a StoreError the reservation stays, since a write that got no answer may have landed."""
         try:
             self._require_leading()
             self.cache.persist(release, lambda memory: self.announce(begin(memory, intent, self.actor), intent.began))
-        except Interrupted:
+        except WriteUnconfirmed:
+            raise  # The write may have landed, so the reservation stays.
+        except GuardianError:
             self._end_reservation(release)
             raise
         self._end_reservation(release)

@@ -19,10 +19,11 @@ def by_state(request: RepairRequest, memory: Memory, view: ReleaseView, now: flo
     if request.force:
         return
     override = "" if request.rule else "; --force overrides that"
-    # The same repair twice is harmless, and that is how an interrupted one is finished.
+    # A repair that was interrupted is finished by running it again, as the same rule or by hand again.
     intent = memory.repairs.intent
-    if intent and intent.request.action is not request.action and now - intent.began < ABANDONED:
-        yield f"a {intent.request.action} of it is under way{override}"
+    running = intent.request if intent and now - intent.began < ABANDONED else request
+    if (running.action, running.rule) != (request.action, request.rule):
+        yield f"a {running.action} of it is under way{override}"
     if manager := view.manager or memory.observed.manager:
         yield f"it is managed by {manager}{override}"
     elif view.manager is None and view.body and not view.body.problem:

@@ -27,6 +27,12 @@ def begin(memory: Memory, intent: Intent, actor: Actor | None) -> Memory:
     if request.action.spec.removes_release:
         memory = accept(memory, now, actor)
     started = (*repairs.started, now)[-_TIMES_KEPT:] if request.rule and not resuming else repairs.started
+    if resuming and repairs.intent:
+        intent = replace(intent, attempt=repairs.intent.attempt + 1)
+    elif repairs.intent:
+        replaced = repairs.intent.request
+        message = f"The {replaced.action} had no outcome yet, and another repair takes its place."
+        memory = _with_entry(memory, now, Result.FAILED, message, replaced.action, replaced.rule, actor)
     memory = replace(memory, repairs=replace(repairs, intent=intent, started=started))
     message = f"The {request.action} {'goes on after an interruption' if resuming else 'begins'}."
     return _with_entry(memory, now, "started", message, request.action, request.rule, actor)

@@ -96,9 +96,12 @@ class Reconciler:
 
     def read(self, only: Collection[ReleaseId] | None = None) -> Reading:
         """Reads these releases in bulk, or the whole scope. It judges nothing, so it needs to hold no release."""
-        memories, quiet = self._cache.memories(), {}
+        quiet = {}
         if only is None:
+            memories = self._cache.memories()
             quiet = {release: last.view for release, last in self._quiet.copy().items() if self.is_quiet(release)}
+        else:
+            memories = {release: self._cache.get(release) for release in only if release in self._cache}
         return Reading(self._collector.collect(memories, self._rules().expected, only, quiet), memories)
 
     def finish_scan(self, reading: Reading) -> None:

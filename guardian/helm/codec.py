@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator
 from sys import getsizeof, intern
 from typing import TypeVar
@@ -34,6 +35,7 @@ T = TypeVar("T")
 
 MAX_STORED = 1 << 20
 _HELMS_LABELS = frozenset({"owner", "name", "status", "version", "createdAt", "modifiedAt"})
+_ROLLBACK_TO = re.compile(r"Rollback to ([0-9]{1,9})")
 _FLEET_MARKS = {"fleet.cattle.io/bundle-id", "fleet.cattle.io/agent-namespace"}
 _TOO_LARGE_TO_REPAIR = f"the record takes more than {MAX_REPAIR_RECORD >> 20} MiB, too much for a repair"
 
@@ -224,6 +226,7 @@ def digest(release: Json, size: int = 0) -> Body:
         first_deployed=moment(info, "first_deployed"),
         deleted=moment(info, "deleted"),
         rollback=description.startswith("Rollback "),
+        rollback_to=int(target[1]) if (target := _ROLLBACK_TO.match(description)) else None,
         restored=description == RESTORED,
         failed_by_guardian=description.startswith((UNLOCKED, ADDED)),
         server_side=text(release, "apply_method") == "ssa",

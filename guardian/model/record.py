@@ -68,6 +68,7 @@ class Body:
     first_deployed: float | None = None  # the same in every revision of one installation
     deleted: float | None = None
     rollback: bool = False
+    rollback_to: int | None = None  # A rollback that has failed no longer names its target.
     restored: bool = False  # by the guardian
     failed_by_guardian: bool = False  # it unlocked this revision, or added it to roll back from
     server_side: bool = False  # applied as Helm 4 does by default

@@ -36,6 +36,8 @@ class Intent:
     request: RepairRequest
     began: float
     record_uid: str = ""  # of the newest record when the repair was planned
+    revision: int | None = None  # the last deployed revision at that time
+    attempt: int = 1  # counts up each time that a leader resumes the repair
 
 
 @dataclass(frozen=True, slots=True)

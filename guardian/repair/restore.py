@@ -57,8 +57,11 @@ def plan(context: RepairContext) -> Plan:
 
 
 def progress(view: ReleaseView, intent: Intent, now: float) -> Progress:
-    """A new plan finds what is still missing, even if that is nothing."""
-    return Progress.UNFINISHED
+    """A restore is never DONE: a new plan finds what is still missing, even if that is nothing."""
+    same_record = (view.records[-1].uid if view.records else "") == intent.record_uid
+    restored = view.status == "deployed" and view.body is not None and view.body.restored
+    uninstalled_since = intent.request.only is not None and view.status in LEAVING
+    return Progress.UNFINISHED if (same_record or restored) and not uninstalled_since else Progress.OVERTAKEN
 
 
 def _missing(

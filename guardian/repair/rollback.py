@@ -14,11 +14,12 @@ from guardian.repair import unlock
 from guardian.repair.helm import HOOK_TIMEOUT, HelmRunner, affected_objects
 from guardian.repair.leftovers import Leftovers, find_leftovers
 from guardian.repair.plan import CannotRepair, Plan, Progress, RepairContext, Step
-from guardian.repair.records import append_failed, open_record, read_record
+from guardian.repair.records import append_failed, open_record, read_record, record_uids
 from guardian.repair.withheld import why_withheld
 
 # Helm can outlive a guardian that was killed or paused. After this many seconds without a write, it is taken for dead.
 _HELM_IDLE_TIMEOUT = 15
+_HELM_STARTS_WITHIN = 60  # seconds after the intent was saved
 
 
 def plan(context: RepairContext) -> Plan:
@@ -68,9 +69,12 @@ def progress(view: ReleaseView, intent: Intent, now: float) -> Progress:
         return Progress.OVERTAKEN
     newest = view.records[-1]
     planned_on = newest.uid == intent.record_uid
+    # A person may have rolled back too. Only the target and the time tell their record from the guardian's.
+    same_target = intent.revision is None or view.body.rollback_to in (None, intent.revision)
+    ours = view.body.rollback and same_target and newest.created <= intent.began + _HELM_STARTS_WITHIN
     if view.status == "deployed":
-        return Progress.DONE if view.body.rollback and not planned_on else Progress.OVERTAKEN
-    if not (planned_on or view.body.failed_by_guardian or view.body.rollback):
+        return Progress.DONE if ours and not planned_on else Progress.OVERTAKEN
+    if not (planned_on or view.body.failed_by_guardian or ours):
         return Progress.OVERTAKEN
     hooks = (seen.health for obj in view.hooks if isinstance(seen := view.lookup(obj), LiveObject))
     last_sign = max(intent.began, newest.written or 0, *(health.changed or 0 for health in hooks if health))
@@ -97,6 +101,8 @@ def _run(context: RepairContext, helm: HelmRunner, last_deployed: Record, left: 
         **({} if view.status in PENDING else {"": view.records[-1]}),
     }.values():
         read_record(context.api, record)
+    if record_uids(context.api, view.release, view.records[-1].driver) - {record.uid for record in view.records}:
+        raise CannotRepair("someone has begun another upgrade or rollback meanwhile")
     if left:
         append_failed(context.api, view.records[-1], left.release, f"{ADDED}, to roll back from")
     helm.run("rollback", *arguments)

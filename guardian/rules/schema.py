@@ -160,7 +160,10 @@ class Repair(Section):
     outside_namespace: Flag = Field(
         False, alias="outsideNamespace", description="May touch objects outside the release's namespace."
     )
-    volumes: Flag = Field(False, description="May create claims again, with empty volumes.")
+    volumes: Flag = Field(
+        False,
+        description="May create claims again, empty. Lets a rollback delete claims, volumes, Namespaces and CRDs.",
+    )
 
 
 class Rule(Section):

@@ -22,6 +22,10 @@ class StoreUnreachable(StoreError):
     """A request to the store failed, which says nothing about what the store holds."""
 
 
+class WriteUnconfirmed(StoreUnreachable):
+    """A write got no clear answer, so it may have landed."""
+
+
 class DiskFull(StoreError):
     """The state file cannot grow."""
 

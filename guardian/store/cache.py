@@ -42,6 +42,10 @@ class Listener:
         `base` is what this process's own changes were applied to.
         """
 
+    def after_replay(self, published: Memory, held: Memory, replayed: Memory) -> Memory:
+        """Returns what to hold after a replay of changes that were published although they were not saved."""
+        return replayed
+
     def keeps_lost(self, memory: Memory) -> bool:
         """Whether to hold on to a memory that the store has lost, or has an older version of."""
         return False
@@ -228,7 +232,10 @@ class MemoryCache:
             slot.stored = theirs or Stored(Memory(release))
             landed = slot.stored.stamp.writers.get(self._writer, 0)
             slot.journal = [entry for entry in slot.journal if entry[0] > landed]
-            self._hold(slot, _replayed(release, theirs.memory if theirs else None, slot.journal))
+            replayed = _replayed(release, theirs.memory if theirs else None, slot.journal)
+            if replayed and slot.memory and slot.journal and slot.journal[0][0] < slot.published_through:
+                replayed = self.listener.after_replay(slot.published, slot.memory, replayed)
+            self._hold(slot, replayed)
             if slot.journal:
                 self._mark_unsaved(slot)
             else:

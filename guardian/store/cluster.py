@@ -17,7 +17,16 @@ from guardian.model.ids import ReleaseId
 from guardian.model.repair import Backup
 from guardian.model.times import format_time
 from guardian.store.backup import decode_backup, describe_backup
-from guardian.store.base import FORMAT, Settings, Store, Stored, StoreError, StoreUnreachable, WriteConflict
+from guardian.store.base import (
+    FORMAT,
+    Settings,
+    Store,
+    Stored,
+    StoreError,
+    StoreUnreachable,
+    WriteConflict,
+    WriteUnconfirmed,
+)
 from guardian.store.document import Document, damaged, decode, decode_settings, encode, encode_settings, require_format
 from guardian.store.shrink import ever_smaller
 
@@ -26,6 +35,7 @@ ROLE, NAMESPACE, RELEASE = (f"helm-guardian/{key}" for key in ("role", "namespac
 _PLAIN_UP_TO = 64 << 10  # small documents stay readable with kubectl
 _MOST_INFLATED = 64 << 20
 _WRITE_TIMEOUT = 5
+_NO_CLEAR_ANSWER = (0, 502, 504)  # no answer at all, or a timeout on the way
 _MOST_PACKED = 900 << 10  # a ConfigMap holds 1 MiB
 
 
@@ -187,7 +197,9 @@ class ClusterStore(Store):
         try:
             yield
         except ApiError as error:
-            raise StoreUnreachable(f"cannot {verb} the memory in {self.name}: {error}") from None
+            unconfirmed = verb.startswith("write") and error.status in _NO_CLEAR_ANSWER
+            kind = WriteUnconfirmed if unconfirmed else StoreUnreachable
+            raise kind(f"cannot {verb} the memory in {self.name}: {error}") from None
 
 
 def _document(item: Json) -> bytes:

@@ -6,7 +6,7 @@ import pytest
 
 from sandbox.client import path
 from sandbox.waiting import wait_until
-from tests.repair.incidents import ABSENCES, ENFORCE, assert_whole, fail_upgrade, history, kill_upgrade, rule
+from tests.repair.incidents import ABSENCES, ENFORCE, assert_whole, fail_upgrade, history, kill_upgrade, refusal, rule
 
 HOLDS_ITS_ROLLBACK = {"hooks": {"pre-rollback": "hold"}}
 
@@ -95,6 +95,33 @@ def test_a_rollback_that_fails_after_its_unlock_keeps_its_alarm_until_a_person_f
 
     fail_upgrade(any_helm)  # a person's own failure is a finding of its own
     daemon.wait_notified("firing ReleaseFailed ngf")
+
+
+def test_an_interrupted_rollback_leaves_a_persons_own_rollback_alone(helm, client, namespace, proxy, run):
+    helm.install("ngf", values={"holdPods": True, "image": "example.invalid/gateway:one"})
+    helm.upgrade("ngf")
+    fail_upgrade(helm)
+    rules = [rule(namespace, "rollback", "ReleaseFailed")]
+    with proxy.breaking("stall", lambda request: request.path.endswith("/version")):  # Helm asks this first
+        daemon = run(kubeconfig=proxy.kubeconfig(), helm=helm, ready=False, repairs=ENFORCE, rules=rules)
+        daemon.wait_logged("ngf", "repair-started")
+        daemon.terminate()
+
+    with helm.start("rollback", "ngf", "1", "--wait") as person:
+        helm.wait_for("ngf", "pending-rollback", person)
+        daemon.start().wait_repair("ngf", "failed", "someone else has changed")
+        assert helm.status("ngf") == "pending-rollback"
+
+
+def test_a_rollback_leaves_an_upgrade_alone_that_began_after_its_plan(helm, home, laptop, proxy, run):
+    helm.install("ngf")
+    fail_upgrade(helm)
+    run().terminate()
+    laptop = laptop.using(proxy.kubeconfig()).with_helm(helm)
+
+    with proxy.overtaking(lambda request: b"repair-started" in request.body, lambda: kill_upgrade(helm)):
+        assert "someone has begun another upgrade" in refusal(laptop)
+    assert helm.status("ngf") == "pending-upgrade"
 
 
 def test_a_paused_leader_whose_helm_finishes_the_rollback_adds_no_second_outcome(any_helm, client, run):

@@ -4,7 +4,7 @@ from collections import Counter
 from itertools import count
 
 from guardian.model.snapshot import ReleaseView, Scope, Snapshot
-from guardian.store.base import Store, Stored, StoreUnreachable, WriteConflict
+from guardian.store.base import Store, Stored, StoreUnreachable, WriteConflict, WriteUnconfirmed
 from guardian.store.document import Document, decode, encode
 from tests.unit.scenario import T0
 
@@ -79,7 +79,7 @@ class FlakyStore(Store):
     def _begin(self, call):
         self.calls[call] += 1
         if call in self.failing:
-            raise StoreUnreachable(f"no {call}")
+            raise (WriteUnconfirmed if call == "answer" else StoreUnreachable)(f"no {call}")
 
     def _end(self, call, result):
         self._during.pop(call, lambda: None)()

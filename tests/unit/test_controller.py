@@ -80,6 +80,12 @@ def test_an_exception_requeues_its_release_and_touches_no_other(rig):
     assert (rig.collector.reads, rig.checks(OTHER)) == ([[OTHER]], ["ReleaseFailed"])
 
 
+def test_an_event_does_not_go_through_the_other_releases(rig, monkeypatch):
+    monkeypatch.setattr(rig.cache, "memories", None)
+    rig.see(RELEASE, FAILED)
+    assert rig.checks(RELEASE) == ["ReleaseFailed"]
+
+
 def test_a_waiting_finding_comes_back_when_its_time_is_up_and_not_before(rig):
     rig.see(RELEASE, view("deployed", "pending-upgrade"))
     due = rig.cache.get(RELEASE).findings[0].since + 15 * MINUTE

@@ -1,5 +1,7 @@
 """The gate, the limits and the repairer. A scripted plan stands where a real repair's steps would."""
 
+from dataclasses import replace
+
 import pytest
 
 from guardian.engine.choose import ByHand, choose_repair
@@ -120,6 +122,42 @@ def test_an_intent_whose_write_got_no_answer_counts_once_against_the_total():
     assert (rig.planner.acted, len(rig.cache.get(A).repairs.started)) == (["a"], 1)
 
 
+def test_an_intent_that_the_store_refused_takes_nothing_from_the_total():
+    rig = broken(A, B, limits="total: 1/1h")
+    rig.store.refused = {A}
+    rig.repairer.work()
+    rig.repairer.work()
+    assert rig.planner.acted == ["b"]
+
+
+def test_a_repair_that_is_interrupted_every_time_is_given_up():
+    def crash():
+        raise MemoryError
+
+    rig = broken(A, limits="perRelease: 1/24h")
+    for _ in range(20):
+        rig.planner.acts[A] = crash
+        rig.scan()
+        rig.repairer.work()
+    assert outcomes(rig, A) == ["started"] * 10 + ["failed"]
+
+
+@pytest.mark.parametrize(("force", "expected"), [(False, ["held", "done"]), (True, ["failed", "started", "done"])])
+def test_a_repair_by_hand_needs_force_while_a_rules_is_under_way(force, expected):
+    rig = broken(A)
+    by_hand = replace(rig.gate, limits=None)
+
+    def meanwhile():
+        rig.clock.advance(1)
+        seen = rig.views.get(A)
+        (candidate,) = choose_repair(rig.cache.get(A), seen, ByHand(None, {"force": force}), 0).candidates
+        by_hand.carry_out(by_hand.propose(seen, candidate))
+
+    rig.planner.acts[A] = meanwhile
+    rig.repairer.work()
+    assert outcomes(rig, A) == ["started", *expected]
+
+
 def test_a_limit_frees_up_when_its_window_has_passed():
     rig = broken(A, B, limits="total: 1/1h")
     rig.repairer.work()
@@ -194,6 +232,7 @@ def test_a_repair_that_another_leader_took_over_has_one_outcome(leads_again):
     [
         (Progress.UNFINISHED, repairing("perRelease: 1/1h"), ["started", "started", "done"]),
         (Progress.UNFINISHED, "", ["started", "failed"]),
+        (Progress.UNFINISHED, repairing().replace("edge", "elsewhere"), ["started", "failed"]),
         (Progress.OVERTAKEN, repairing(), ["started", "failed"]),
         (Progress.RUNNING, repairing(), ["started"]),
     ],

@@ -6,6 +6,8 @@ from contextlib import closing
 import pytest
 
 from guardian.daemon.store_sync import RELOAD_EVERY, WAIT_FOR_STORE, StoreSync
+from guardian.detect.hints import Hints
+from guardian.engine.judge import judge
 from guardian.engine.silence import silence
 from guardian.kube.identity import ClusterId
 from guardian.model.memory import Silence
@@ -115,6 +117,27 @@ def test_a_silence_that_only_the_store_knew_of_stops_the_alert(rig, failing):
     rig.save()
     assert rig.heard() == []
     assert rig.cache.get(RELEASE).findings[0].state == "silenced"
+
+
+@pytest.mark.parametrize("command", ["silence", "check", "repair"])
+def test_an_alert_that_went_out_unsaved_is_sent_and_resolved_once_whoever_writes_first(rig, command):
+    rig.store.refused = {RELEASE}
+    rig.see(RELEASE, FAILED)
+    rig.save()
+    assert rig.heard() == [ALERT]
+
+    rig.store.refused, fixed = set(), view("superseded", "failed", "deployed")
+    if command == "silence":
+        silence_by_hand(rig)
+    else:
+        seen, now = FAILED if command == "check" else fixed, rig.clock.now() + 1
+        MemoryCache(rig.store, rig.clock).persist(RELEASE, lambda memory: judge(memory, seen, rig.rules, Hints(), now))
+    for seen in (FAILED if command == "check" else fixed, fixed):
+        rig.see(RELEASE, seen)
+        rig.save()
+        rig.scan()
+        rig.save()
+    assert rig.heard() == [ALERT, "resolved ReleaseFailed ngf"]
 
 
 def test_a_write_that_lands_without_an_answer_gives_one_alert_and_one_entry(rig):

@@ -67,7 +67,8 @@ def test_a_document_with_every_field_filled_opens_whole(number):
 
 def test_the_migration_puts_every_field_of_format_1_where_the_sample_of_format_2_has_it():
     migrated, expected = json.loads(encode(replace(opened(FULL[1]), format=2))), json.loads(FULL[2])
-    expected["memory"]["repairs"]["intent"]["record_uid"], expected["memory"]["delivery"]["dropped"] = "", {}
+    expected["memory"]["repairs"]["intent"] |= {"record_uid": "", "revision": None, "attempt": 1}
+    expected["memory"]["delivery"]["dropped"] = {}
     assert keeps(migrated["memory"], expected["memory"])
 
 

@@ -26,13 +26,23 @@ def taken(queue, limit=10, lowest=Priority.ROUTINE):
         return batch
 
 
-def test_duplicates_merge_at_the_earlier_time_and_the_higher_priority(queue, clock):
-    queue.add([A], 5, Priority.URGENT)
-    queue.add([A], 2, Priority.ROUTINE)
+def test_duplicates_merge_at_the_earlier_time(queue, clock):
+    queue.add([A], 5)
+    queue.add([A], 2)
     assert taken(queue) == []
     clock.advance(2)
-    assert taken(queue, lowest=Priority.URGENT) == [A]
+    assert taken(queue) == [A]
     clock.advance(10)
+    assert taken(queue) == []
+
+
+def test_a_retry_is_not_urgent_until_the_releases_timer_has_run_out(queue, clock):
+    queue.add([A], 100)
+    queue.retry(A)
+    clock.advance(1)
+    assert taken(queue, lowest=Priority.URGENT) == []
+    clock.advance(99)
+    assert taken(queue, lowest=Priority.URGENT) == [A]
     assert taken(queue) == []
 
 
