@@ -1,1 +1,1 @@
-"""`guardian run`: the schedule, the watches, the lease, delivery and HTTP around the engine's pass."""
+"""`guardian run`: the controller around the reconciler, with its watches, its Lease, delivery and HTTP."""

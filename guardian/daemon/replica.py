@@ -92,7 +92,7 @@ class Replica:
         self.backups = Backups(
             api, cache, rules=self.rules, clock=api.clock, budget=config.backup_budget, owns_the_store=True
         )
-        self.scanner = Scanner(self._scan, config.interval, self.leading)
+        self.scanner = Scanner(self._scan, config.interval, api.clock, self.leading)
         self.watches = Watches(api, self.loops, on_gap=self.scanner.request)
         self._triggers = Triggers(
             self.watches,

@@ -1,7 +1,6 @@
 """Runs the full scans: on a schedule, and whenever a watch may have missed something."""
 
 import threading
-import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
@@ -9,6 +8,7 @@ from apscheduler.schedulers.background import BackgroundScheduler
 
 from guardian.daemon.logs import log
 from guardian.daemon.loops import Backoff, Loops
+from guardian.model.clock import Clock
 from guardian.model.snapshot import Gap
 
 _GATHER = 0.5  # watches that break together heal together, and one scan serves them all
@@ -16,11 +16,16 @@ _GATHER = 0.5  # watches that break together heal together, and one scan serves 
 
 class Scanner:
     def __init__(
-        self, scan: Callable[[], tuple[bool, tuple[Gap, ...]]], interval: float, leading: Callable[[], bool]
+        self,
+        scan: Callable[[], tuple[bool, tuple[Gap, ...]]],
+        interval: float,
+        clock: Clock,
+        leading: Callable[[], bool],
     ) -> None:
         """`scan` returns whether it could list the records, and what it could not read."""
         self._scan, self.interval, self._leading = scan, interval, leading
         self._wanted, self._backoff = threading.Event(), Backoff(1, min(interval, 15))
+        self._clock = clock
         self._gaps: tuple[Gap, ...] = ()
         self.results = {"complete": 0, "incomplete": 0, "failed": 0}
         self.last_at: float | None = None  # when the last scan that listed the records ended
@@ -43,7 +48,7 @@ class Scanner:
         self._wanted.clear()
         if not self._leading():
             return
-        began, listed = time.monotonic(), False
+        began, listed = self._clock.monotonic(), False
         try:
             listed, gaps = self._scan()
         finally:
@@ -56,5 +61,5 @@ class Scanner:
         self._gaps = gaps
         if listed:
             self.results["incomplete" if gaps else "complete"] += 1
-            self.last_at, self.last_seconds = time.time(), time.monotonic() - began
+            self.last_at, self.last_seconds = self._clock.now(), self._clock.monotonic() - began
             self._backoff.succeed()

@@ -69,6 +69,8 @@ class StoreSync:
             except Exception:
                 self.request_reload()
                 raise
+            # An unreadable document may have stood in the way of a save until now.
+            self._queue.add(self._cache.unsaved(), priority=Priority.ROUTINE)
 
     def publish_overdue(self) -> None:
         for release in self._cache.unsaved(longer_than=WAIT_FOR_STORE):

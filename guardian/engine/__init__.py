@@ -1,1 +1,1 @@
-"""The pass: collect, detect, decide, save."""
+"""What the daemon and the commands share: reconciling, announcing, backups and the gate for repairs."""

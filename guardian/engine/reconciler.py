@@ -8,9 +8,10 @@ import threading
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from guardian.collect.pods import looks_unhealthy
+from guardian.collect.scan import Collector
 from guardian.detect.hints import Hints
 from guardian.detect.tombstones import Tombstone, apply_tombstones
 from guardian.engine.announce import announce
@@ -20,21 +21,9 @@ from guardian.engine.views import Views
 from guardian.model.clock import Clock
 from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
-from guardian.model.snapshot import Gap, LiveObject, ReleaseView, Scope, Snapshot
+from guardian.model.snapshot import Gap, LiveObject, ReleaseView, Snapshot
 from guardian.rules.schema import Rules
 from guardian.store.cache import MemoryCache
-
-
-class Collects(Protocol):
-    scope: Scope
-
-    def collect(
-        self,
-        memories: Mapping[ReleaseId, Memory],
-        expected: Collection[ReleaseId],
-        only: Collection[ReleaseId] | None,
-        quiet: Mapping[ReleaseId, ReleaseView],
-    ) -> Snapshot: ...
 
 
 class Requeue(NamedTuple):
@@ -64,7 +53,7 @@ class _Quiet(NamedTuple):
 class Reconciler:
     def __init__(
         self,
-        collector: Collects,
+        collector: Collector,
         cache: MemoryCache,
         views: Views,
         *,

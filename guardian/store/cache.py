@@ -221,8 +221,6 @@ class MemoryCache:
             if release in self.store.unreadable or not release.valid:  # what the process holds is all there is
                 return
             if (theirs and theirs.version) == ours.version:
-                if release in self._unsaved:  # an unreadable document may have stood in the way until now
-                    self._mark_unsaved(slot)
                 return
             self.listener.rebased(release)
             if self._is_lost(ours, theirs) and slot.memory and self.listener.keeps_lost(slot.memory):

@@ -14,14 +14,6 @@ SOUND, FAILED, VANISHED = view("deployed"), view("deployed", "failed"), view(obj
 OTHER = named("other")
 
 
-@pytest.fixture
-def rig():
-    rig = Rig()
-    rig.see(RELEASE, SOUND)
-    rig.save()
-    return rig
-
-
 def test_a_scan_that_a_worker_has_overtaken_publishes_nothing_and_queues_the_release(rig):
     rig.show(RELEASE, view("deployed", namespace_labels={"changed": "yes"}))
     rig.collector.after_next_read(lambda: rig.see(RELEASE, VANISHED))

@@ -23,14 +23,6 @@ SOUND, FAILED = view("deployed"), view("deployed", "failed")
 ALERT = "firing ReleaseFailed ngf"
 
 
-@pytest.fixture
-def rig():
-    rig = Rig()
-    rig.see(RELEASE, SOUND)
-    rig.save()
-    return rig
-
-
 def silence_by_hand(rig):
     command, now = MemoryCache(rig.store, rig.clock), rig.clock.now()
     command.persist(RELEASE, lambda memory: silence(memory, Silence(now + HOUR), None, now))
@@ -82,6 +74,18 @@ def test_a_refused_document_delays_neither_another_release_nor_its_own_alert(rig
     rig.save()
     assert rig.store.memory(RELEASE).findings
     assert sorted(rig.heard()) == [ALERT, "firing ReleaseFailed refused"]
+
+
+def test_a_refused_write_is_tried_again_only_after_its_backoff(rig):
+    rig.store.refused = {RELEASE}
+    rig.see(RELEASE, FAILED)
+    tries = []
+    for seconds in (0, 0, 0.5, 0.5, 0.5):
+        rig.store.calls.clear()
+        rig.clock.advance(seconds)
+        rig.save()
+        tries.append(rig.store.calls["write"])
+    assert tries == [1, 0, 1, 0, 1]
 
 
 def test_an_alert_goes_ahead_of_the_writes_of_a_first_start():
