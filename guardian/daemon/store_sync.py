@@ -11,6 +11,7 @@ from guardian.daemon.workqueue import Priority, WorkQueue
 from guardian.model.errors import GuardianError, describe_bug
 from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
+from guardian.model.notice import Status
 from guardian.model.times import MINUTE
 from guardian.store.base import StoreError
 from guardian.store.cache import MemoryCache
@@ -27,7 +28,8 @@ _PAUSE_AFTER_A_FAILURE = 0.05  # a quota that refuses thousands of documents mus
 class StoreSync:
     def __init__(self, cache: MemoryCache, monotonic: Callable[[], float] = time.monotonic) -> None:
         self._cache, self._monotonic = cache, monotonic
-        self._queue = WorkQueue(first_retry=0.5, longest_retry=30, monotonic=monotonic)
+        # Retries stay close together, because a crash loses whatever is not saved.
+        self._queue = WorkQueue(first_retry=0.5, longest_retry=2, monotonic=monotonic)
         self._announced: dict[ReleaseId, str | None] = {}  # versions that a watch saw, and that may be someone else's
         self._lock = threading.Lock()
         self._untried: set[ReleaseId] = set()
@@ -74,8 +76,7 @@ class StoreSync:
 
     def publish_overdue(self) -> None:
         for release in self._cache.unsaved(longer_than=WAIT_FOR_STORE):
-            memory = self._cache.get(release)
-            if memory.delivery.outbox and memory is not self._cache.published(release):
+            if self._cache.get(release) is not self._cache.published(release):
                 self._cache.publish_unsaved(release)
 
     def flush(self, seconds: float) -> None:
@@ -134,9 +135,11 @@ class StoreSync:
         try:
             self._cache.save(release)
         except StoreError:
-            # If the document can still be read, the cache knows of any new silence, and the alert need not wait.
+            # If the document can still be read, the cache knows of any new silence, and a new alert need not wait.
+            # Other news does wait: a leader that took over without it would think that an alert was still open.
             self._cache.refresh(release)
-            self._cache.publish_unsaved(release)
+            if any(notice.status is Status.FIRING for notice in self._cache.get(release).delivery.outbox):
+                self._cache.publish_unsaved(release)
             raise
 
     def _log(self, problem: str, release: ReleaseId) -> None:

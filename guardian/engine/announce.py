@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from guardian.model.checks import Check
 from guardian.model.finding import Finding
 from guardian.model.ids import ObjectId
 from guardian.model.memory import Memory
@@ -35,7 +36,7 @@ def announce(memory: Memory, rules: Rules, now: float) -> Memory:
         elif old is None or old.status is Status.WITHDRAWN:
             announced.append(new)
             notices.append(new)
-        elif _alert_identity(old) != _alert_identity(new) or (finding.actor and not old.finding.actor):
+        elif _alert_identity(old) != _alert_identity(new) or _is_news(old.finding, finding):
             announced.append(replace(new, to=tuple(dict.fromkeys(new.to + _stateless(old.to, rules)))))
             notices += [replace(old, status=Status.WITHDRAWN, time=now), new]
         else:
@@ -46,6 +47,12 @@ def announce(memory: Memory, rules: Rules, now: float) -> Memory:
     waiting = (_routed(notice, memory, rules) if UNROUTED in notice.to else notice for notice in delivery.outbox)
     delivery = replace(delivery, announced=tuple(announced), outbox=(), logged=memory.entries)
     return replace(memory, delivery=delivery.with_notices(*_only_for(rules, [*waiting, *notices])))
+
+
+def _is_news(announced: Finding, finding: Finding) -> bool:
+    """Whether the actor has become known, or another operation is stuck than the one that was announced."""
+    another = finding.check is Check.RELEASE_PENDING and finding.first_seen != announced.first_seen
+    return another or (finding.actor is not None and announced.actor is None)
 
 
 def keep_announcements(published: Memory, held: Memory, replayed: Memory) -> Memory:

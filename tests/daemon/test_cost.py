@@ -55,8 +55,9 @@ class TestOnAClusterOfItsOwn:
         daemon.settle()
         proxy.requests.clear()
 
-        for namespace in namespaces:
-            client.delete(path("services", namespace, namespace))
+        with daemon.process.paused():  # The events then arrive together.
+            for namespace in namespaces:
+                client.delete(path("services", namespace, namespace))
         for namespace in namespaces:
             daemon.wait_notified(f"firing ObjectMissing {namespace}")
 

@@ -57,3 +57,12 @@ def test_a_full_outbox_drops_the_oldest_flap_before_any_last_state():
     other_alert = view("deployed", "failed", objects=LACKING.objects)
     flaps = [(RELEASE, FAILED if number % 2 else other_alert) for number in range(OUTBOX_LENGTH + 1)]
     assert after(*flaps).heard() == ["firing ObjectMissing ngf", "firing ReleaseFailed ngf"]
+
+
+def test_another_stuck_upgrade_is_announced_although_the_first_was_never_seen_to_end():
+    rig, first = Rig("rules: [{check: ReleasePending, for: 0s}]"), ("deployed", "pending-upgrade")
+    for statuses in (first, first, ("superseded", "failed", "deployed", "pending-upgrade")):
+        rig.see(RELEASE, view(*statuses))
+        rig.save()
+        rig.heard()
+    assert [(notice.status, notice.finding.revision) for notice in rig.inbox.notices] == [("firing", 2), ("firing", 4)]

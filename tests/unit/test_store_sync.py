@@ -88,6 +88,30 @@ def test_a_refused_write_is_tried_again_only_after_its_backoff(rig):
     assert tries == [1, 0, 1, 0, 1]
 
 
+def test_many_refused_changes_are_saved_soon_after_the_store_is_back(rig):
+    rig.store.refused = {RELEASE}
+    for seen in (FAILED, SOUND) * 5:
+        rig.see(RELEASE, seen)
+        rig.save()
+    rig.store.refused = set()
+    rig.clock.advance(2)
+    rig.save()
+    assert rig.cache.unsaved() == []
+
+
+def test_the_end_of_an_alert_waits_for_a_refused_write_but_not_for_long(rig):
+    rig.see(RELEASE, FAILED)
+    rig.save()
+    assert rig.heard() == [ALERT]
+    rig.store.refused = {RELEASE}
+    rig.see(RELEASE, SOUND)
+    rig.save()
+    assert rig.heard() == [ALERT]
+    rig.clock.advance(WAIT_FOR_STORE)
+    rig.sync.publish_overdue()
+    assert rig.heard() == [ALERT, "resolved ReleaseFailed ngf"]
+
+
 def test_an_alert_goes_ahead_of_the_writes_of_a_first_start():
     rig = Rig()
     for number in range(100):
