@@ -147,7 +147,7 @@ def test_a_control_plane_can_run_without_a_controller_manager() -> None:
         assert {Path(f"/proc/{pid}/comm").read_text().strip() for pid in started} == {"etcd", "kube-apiserver"}
 
 
-def test_a_skewed_daemon_has_another_wall_clock_and_the_same_monotonic_clock(
+def test_a_skewed_daemon_has_another_wall_clock_and_dates_its_scans_by_the_cluster(
     plane: ControlPlane, namespace: str, tmp_path: Path
 ) -> None:
     skew, began, began_monotonic = 86400, time.time(), time.monotonic()
@@ -157,6 +157,6 @@ def test_a_skewed_daemon_has_another_wall_clock_and_the_same_monotonic_clock(
     script = "import datetime, time; print(datetime.datetime.now(datetime.UTC).timestamp(), time.monotonic())"
     now, monotonic = map(float, subprocess.check_output([sys.executable, "-c", script], env=daemon.environment).split())
 
-    assert began <= scanned - skew <= time.time()
+    assert began - 2 <= scanned <= time.time() + 2  # the API server's Date header has only whole seconds
     assert began <= now - skew <= time.time()
     assert began_monotonic <= monotonic <= time.monotonic()
