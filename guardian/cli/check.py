@@ -41,7 +41,10 @@ def command(
             inspection.keep_backups()
     except (ApiError, StoreUnreachable) as error:
         if output != "table":
-            empty = Report(session.api.login.context, time.time(), "none", unknown=(Gap("the cluster", str(error)),))
+            gap = Gap("the cluster", str(error))
+            empty = Report(
+                session.api.login.context, time.time(), "none", unknown=(gap,), cluster=session.hints.cluster
+            )
             render.dump(report_json(empty), output)
         raise
     report = inspection.report()

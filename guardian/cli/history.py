@@ -39,7 +39,10 @@ def command(session: Session, release: str | None, since: float | None, output: 
     entries = [(r, entry) for r in releases for entry in memories[r].trail if entry.time >= (since or 0)]
     entries.sort(key=lambda pair: (int(pair[1].time), pair[0], pair[1].number))
     if output != "table":
-        render.dump({"apiVersion": API_VERSION, "entries": [entry_json(*pair) for pair in entries]}, output)
+        cluster = str(cache.store.cluster(session.cluster_name)) or None
+        render.dump(
+            {"apiVersion": API_VERSION, "cluster": cluster, "entries": [entry_json(*pair) for pair in entries]}, output
+        )
     elif entries:
         render.say(*render.trail(entries))
     else:

@@ -1,5 +1,6 @@
 """The options that commands share."""
 
+import re
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -46,6 +47,12 @@ def _release(name: str) -> str:
     return name
 
 
+def _cluster_name(text: str) -> str:
+    if text and not re.fullmatch(r"\w[-\w.:/@+ ]{0,99}", text):
+        raise ValueError("a cluster's name has at most 100 letters, digits, spaces and any of - _ . : / @ +")
+    return text.strip()
+
+
 def _selector(text: str) -> str:
     parse_selector(text)
     return text
@@ -74,6 +81,12 @@ _SHARED = (
         shell_complete=completion.contexts,
         help="The kubeconfig's context.",
     ),
+    option(
+        "--cluster-name",
+        callback=checked(_cluster_name),
+        metavar="NAME",
+        help="What alerts and reports call this cluster. [default: the daemon's name for it, or a short id]",
+    ),
     option("--rules", type=click.Path(path_type=Path), help="A rules file, or a folder of them."),
     option(
         "--state",
@@ -96,9 +109,11 @@ def shared(command: Command) -> Command:
         context: str | None,
         rules: Path | None,
         state: str,
+        cluster_name: str | None,
         **rest: Any,
     ) -> None:
-        session = Session(() if all_namespaces else namespace, kubeconfig, context, rules, state or "auto")
+        namespaces = () if all_namespaces else namespace
+        session = Session(namespaces, kubeconfig, context, rules, state or "auto", cluster_name or "")
         click.get_current_context().call_on_close(session.close)
         command(session, **rest)
 

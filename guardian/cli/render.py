@@ -48,7 +48,10 @@ def heading(report: Report, where: str) -> list[str]:
     memory = ". With no memory yet, a vanished release is found only if the rules 'expect' it."
     if report.remembers_since:
         memory = f", since {format_time(report.remembers_since)}"
-    return [f"Cluster: {bold(report.context)} ({printable(where)})", printable(f"Memory: {report.store}{memory}"), ""]
+    name, where = (
+        (report.cluster.name, f"context {report.context}, {where}") if report.cluster.name else (report.context, where)
+    )
+    return [f"Cluster: {bold(name)} ({printable(where)})", printable(f"Memory: {report.store}{memory}"), ""]
 
 
 def gap_lines(report: Report) -> list[str]:

@@ -12,7 +12,7 @@ from guardian.kube.clock import LocalClock
 from guardian.kube.login import log_in
 from guardian.model.clock import Clock
 from guardian.model.errors import GuardianError
-from guardian.model.ids import ReleaseId
+from guardian.model.ids import Cluster, ReleaseId
 from guardian.model.memory import Memory
 from guardian.model.snapshot import Gap, Scope
 from guardian.rules.load import load_rules, saved_rules
@@ -31,6 +31,7 @@ class Session:
     context: str | None
     rules_path: Path | None
     state: str
+    cluster_name: str
     _stores: list[Store] = field(default_factory=list)
 
     @cached_property
@@ -40,7 +41,9 @@ class Session:
     @property
     def hints(self) -> Hints:
         context = self.api.login.context if self.api.login.kubeconfig else ""
-        return Hints(context, self.kubeconfig or "", "" if self.state in ("auto", "none") else self.state)
+        state = "" if self.state in ("auto", "none") else self.state
+        cluster = self._stores[-1].cluster(self.cluster_name) if self._stores else Cluster(self.cluster_name)
+        return Hints(context, self.kubeconfig or "", state, cluster)
 
     def cache(self, use: Use) -> MemoryCache:
         store = open_store(self.state, lambda: self.api, use)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from loguru import logger
 
 from guardian.model.actions import Action
-from guardian.model.ids import API_VERSION
+from guardian.model.ids import API_VERSION, Cluster
 from guardian.model.memory import Entry, Memory
 from guardian.model.repair import Result
 from guardian.model.report import entry_json
@@ -34,7 +34,8 @@ def log(level: str, message: object) -> None:
 class TrailLog:
     """Writes each trail entry to stdout once, and counts the repairs among them."""
 
-    def __init__(self) -> None:
+    def __init__(self, cluster: Cluster) -> None:
+        self._heading = {"apiVersion": API_VERSION, "cluster": str(cluster)}
         self.repairs: Counter[tuple[str, str]] = Counter(
             {(action, result): 0 for action in Action for result in Result}
         )
@@ -48,7 +49,7 @@ class TrailLog:
         written = {_identity(entry) for entry in previous.trail if entry.number <= previous.delivery.logged}
         for entry in memory.trail:
             if first <= entry.number <= last and _identity(entry) not in written:
-                _write_line(json.dumps({"apiVersion": API_VERSION, **entry_json(memory.release, entry)}))
+                _write_line(json.dumps(self._heading | entry_json(memory.release, entry)))
                 if (key := (entry.action or "", entry.event.removeprefix("repair-"))) in self.repairs:
                     self.repairs[key] += 1
 

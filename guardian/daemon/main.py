@@ -49,7 +49,8 @@ class _Daemon:
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, ending.set)
         loop.add_signal_handler(signal.SIGHUP, lambda: self._replica.reload_rules() if self._replica else None)
-        port = await _listen(application(lambda: self._replica, self._webhook), self._config.listen)
+        routes = application(lambda: self._replica, self._webhook, self._config.hints.cluster.name)
+        port = await _listen(routes, self._config.listen)
         if self._webhook and self._config.webhook:
             await _listen(self._webhook.application, self._config.webhook.listen, self._webhook.credentials.tls)
         log("info", f"helm-guardian {__version__} listens on {self._config.listen[0]}:{port}")

@@ -12,10 +12,12 @@ from guardian.model.report import finding_labels
 Samples = Iterable[tuple[Mapping[str, str], float]]
 
 
-def registry_for(current: Callable[[], Replica | None], admissions: Mapping[str, int]) -> CollectorRegistry:
+def registry_for(
+    current: Callable[[], Replica | None], admissions: Mapping[str, int], cluster_name: str
+) -> CollectorRegistry:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    registry.register(_Metrics(current, admissions))
+    registry.register(_Metrics(current, admissions, cluster_name))
     return registry
 
 
@@ -28,10 +30,17 @@ def _metric(name: str, meaning: str, samples: Samples | float) -> Metric:
 
 
 class _Metrics(Collector):
-    def __init__(self, current: Callable[[], Replica | None], admissions: Mapping[str, int]) -> None:
-        self._current, self._admissions = current, admissions
+    def __init__(self, current: Callable[[], Replica | None], admissions: Mapping[str, int], cluster_name: str) -> None:
+        self._current, self._admissions, self._cluster_name = current, admissions, cluster_name
 
     def collect(self) -> Iterator[Metric]:
+        for metric in self._metrics():
+            if self._cluster_name:  # Without a name there is no label, so that Prometheus can add its external one.
+                for sample in metric.samples:
+                    sample.labels.setdefault("cluster", self._cluster_name)  # a rule's own label wins
+            yield metric
+
+    def _metrics(self) -> Iterator[Metric]:
         replica = self._current()
         leading = bool(replica and replica.leading())
         yield _metric("build_info", "The version that runs.", [({"version": __version__}, 1)])

@@ -33,7 +33,7 @@ from guardian.engine.views import Views
 from guardian.kube.api import CONFIG_MAPS, Api
 from guardian.kube.watch import WatchTarget
 from guardian.model.fields import Json, text
-from guardian.model.ids import ObjectId, ReleaseId
+from guardian.model.ids import Cluster, ObjectId, ReleaseId
 from guardian.model.report import Report
 from guardian.model.snapshot import Gap, Scope
 from guardian.model.times import MINUTE
@@ -53,8 +53,10 @@ class Replica:
         self.api, self.config, self.rules_file, self.store = api, config, rules_file, store
         self.scope, self.loops, self.views = Scope(config.namespaces), Loops(), Views()
         home = store.namespace if isinstance(store, ClusterStore) else ""
+        self.cluster = Cluster(config.hints.cluster.name, store.cluster().id)
         # The CLI finds the default namespace itself, so hints name only other stores.
-        self.hints = replace(config.hints, state=store.name) if home not in ("", HOME) else config.hints
+        state = config.hints.state if home in ("", HOME) else store.name
+        self.hints = replace(config.hints, state=state, cluster=self.cluster)
         # No two live processes share a host and a port, so a container that restarts takes its own lease straight back.
         identity = f"{socket.gethostname()}_{config.listen[0]}:{port}"
         self._leadership = Leadership(Lease(api, home, identity) if home else None)
@@ -67,9 +69,9 @@ class Replica:
         self._connect_reconciling()
         limits = self._connect_repairs()
         events = EventNotifier(api, self._event_subjects)
-        self.senders = Senders(self.cache, events, self.loops, cluster=config.hints.context, leading=self.leading)
+        self.senders = Senders(self.cache, events, self.loops, cluster=self.cluster, leading=self.leading)
         self.senders.configure(self.rules())
-        self.trail = TrailLog()
+        self.trail = TrailLog(self.cluster)
         trackers = self.senders.track, self.backups.track, limits.track
         self.cache.listener = DaemonListener(self._queue, self._sync, self.senders, self.trail, trackers, self.leading)
         self.admission = AdmissionHandler(
@@ -123,7 +125,7 @@ class Replica:
             show_step=self.loops.beat,
             limits=limits,
             leading=self.leading,
-            announce=lambda memory, now: announce(memory, self.rules(), now),
+            announce=lambda memory, now: announce(memory, self.rules(), now, self.cluster),
         )
         self._repairer = Repairer(
             gate,
@@ -216,7 +218,7 @@ class Replica:
         self._settings_saved = True  # first, so that a change of the rules during the write is not missed
         try:
             rules = self.rules().model_dump(mode="json", by_alias=True, exclude={"receivers"})
-            self.store.save_settings(Settings(rules, self.config.namespaces))
+            self.store.save_settings(Settings(rules, self.config.namespaces, *self.cluster))
         except Exception:
             self._settings_saved = False
             raise

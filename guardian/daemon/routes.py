@@ -19,9 +19,11 @@ from guardian.page.release import no_such_release, release_page
 from guardian.page.render import HEADERS
 
 
-def application(current: Callable[[], Replica | None], webhook: AdmissionServer | None) -> web.Application:
+def application(
+    current: Callable[[], Replica | None], webhook: AdmissionServer | None, cluster_name: str
+) -> web.Application:
     """Returns the HTTP application. `current` returns None until the store is open."""
-    registry = registry_for(current, webhook.results if webhook else {})
+    registry = registry_for(current, webhook.results if webhook else {}, cluster_name)
     drawing = asyncio.Lock()  # one page at a time, so that readers cannot take the threads that /metrics needs
 
     def started() -> Replica:

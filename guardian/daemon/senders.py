@@ -8,7 +8,7 @@ from pkgutil import resolve_name
 from guardian.daemon.loops import Loops
 from guardian.daemon.sender import Sender
 from guardian.model.errors import GuardianError
-from guardian.model.ids import ReleaseId
+from guardian.model.ids import Cluster, ReleaseId
 from guardian.model.memory import Memory
 from guardian.model.notice import EVENTS
 from guardian.notify.notifier import Notifier
@@ -26,7 +26,7 @@ def require_senders(rules: Rules) -> None:
 
 class Senders:
     def __init__(
-        self, cache: MemoryCache, events: Notifier, loops: Loops, *, cluster: str, leading: Callable[[], bool]
+        self, cache: MemoryCache, events: Notifier, loops: Loops, *, cluster: Cluster, leading: Callable[[], bool]
     ) -> None:
         self._cache, self._loops, self._cluster, self._leading = cache, loops, cluster, leading
         self._with_notices = {release for release, memory in cache.memories().items() if memory.delivery.outbox}

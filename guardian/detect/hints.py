@@ -3,7 +3,7 @@
 import shlex
 from dataclasses import dataclass
 
-from guardian.model.ids import ObjectId, ReleaseId
+from guardian.model.ids import Cluster, ObjectId, ReleaseId
 from guardian.model.memory import Memory
 from guardian.model.text import printable
 
@@ -13,6 +13,7 @@ class Hints:
     context: str = ""
     kubeconfig: str = ""
     state: str = ""  # only if the user chose one
+    cluster: Cluster = Cluster()
 
     def helm(self, memory: Memory, verb: str, *arguments: object) -> str:
         words = ["helm", verb, _operand(memory.release.name), *arguments, "-n", memory.release.namespace]
@@ -33,7 +34,9 @@ class Hints:
     def _line(self, words: list[object] | list[str], context_flag: str) -> str:
         cluster = [context_flag, self.context] if self.context else []
         cluster += ["--kubeconfig", self.kubeconfig] if self.kubeconfig else []
-        return shlex.join(printable(str(word), 400) for word in (*words, *cluster))
+        # A pod cannot know what its cluster's context is called in the reader's kubeconfig.
+        comment = f"  # in cluster {self.cluster}" if str(self.cluster) and not self.context else ""
+        return shlex.join(printable(str(word), 400) for word in (*words, *cluster)) + comment
 
 
 def _operand(word: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from guardian.model.checks import Check
 from guardian.model.finding import Finding
-from guardian.model.ids import ObjectId
+from guardian.model.ids import Cluster, ObjectId
 from guardian.model.memory import Memory
 from guardian.model.notice import EVENTS, UNROUTED, Notice, Status
 from guardian.model.record import record_name
@@ -16,7 +16,7 @@ from guardian.store.base import Store
 from guardian.store.cluster import ClusterStore, object_name
 
 
-def announce(memory: Memory, rules: Rules, now: float) -> Memory:
+def announce(memory: Memory, rules: Rules, now: float, cluster: Cluster) -> Memory:
     """Returns the memory with a notice for each finding that has begun, changed or ended since the last call."""
     delivery = memory.delivery
     if not (memory.findings or delivery.announced or delivery.outbox) and delivery.logged == memory.entries:

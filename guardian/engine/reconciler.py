@@ -132,7 +132,7 @@ class Reconciler:
             after = apply_tombstones(memory, tombstones, now, records_remain=memory.observed.has_records)
         if after is None or not self._in_daemon:
             return after
-        return announce(without_spent_outcome(after, rules), rules, now)
+        return announce(without_spent_outcome(after, rules), rules, now, self._hints.cluster)
 
     def _tombstones_before(self, view: ReleaseView) -> tuple[Tombstone, ...]:
         """A record that is still in the view was deleted after the read, so its tombstone is for the next one."""

@@ -37,6 +37,7 @@ def make_report(cache: MemoryCache, views: Views, scope: Scope, hints: Hints, *,
         findings=tuple(sorted(findings, key=lambda finding: finding.urgency)),
         unknown=views.unknown,
         skipped=views.skipped,
+        cluster=hints.cluster,
     )
 
 

@@ -12,6 +12,10 @@ class ClusterId(NamedTuple):
     uid: str  # of kube-system; empty for a user who may not read it
     fingerprint: str  # of the address and the certificate authority
 
+    @property
+    def short(self) -> str:
+        return (self.uid or self.fingerprint)[:8]
+
     def same_as(self, other: "ClusterId") -> bool:
         return self.uid == other.uid if self.uid and other.uid else self.fingerprint == other.fingerprint
 

@@ -31,6 +31,16 @@ class ReleaseId(NamedTuple):
         return bool(NAMESPACE_FORM.fullmatch(self.namespace) and RELEASE_FORM.fullmatch(self.name))
 
 
+class Cluster(NamedTuple):
+    """Which cluster a report or an alert is about."""
+
+    name: str = ""  # from --cluster-name
+    id: str = ""  # short, and stable for as long as the store lasts
+
+    def __str__(self) -> str:
+        return self.name or self.id
+
+
 class Kind(NamedTuple):
     group: str
     kind: str

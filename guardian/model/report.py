@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from guardian.model.fields import Json
 from guardian.model.finding import Actor, Finding
-from guardian.model.ids import API_VERSION, ObjectId, ReleaseId
+from guardian.model.ids import API_VERSION, Cluster, ObjectId, ReleaseId
 from guardian.model.memory import Entry
 from guardian.model.snapshot import Gap
 from guardian.model.times import format_time
@@ -35,6 +35,7 @@ class Report:
     findings: tuple[Finding, ...] = ()  # worst first
     unknown: tuple[Gap, ...] = ()
     skipped: tuple[Gap, ...] = ()
+    cluster: Cluster = Cluster()
 
 
 def report_json(report: Report) -> Json:
@@ -42,6 +43,7 @@ def report_json(report: Report) -> Json:
     return {
         "apiVersion": API_VERSION,
         "context": report.context,
+        "cluster": str(report.cluster) or None,
         "time": format_time(report.time),
         "complete": not report.unknown,
         "unknown": [gap._asdict() for gap in report.unknown],

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from guardian.model.finding import Severity
+from guardian.model.ids import Cluster
 from guardian.model.notice import Notice, Status
 from guardian.model.repair import Result
 from guardian.model.text import counted
@@ -23,7 +24,7 @@ _TYPES = {Severity.CRITICAL: "failure", Severity.WARNING: "warning", Severity.IN
 class ChatNotifier(EndpointNotifier):
     batch = 100_000
 
-    def __init__(self, endpoint: Endpoint, cluster: str) -> None:
+    def __init__(self, endpoint: Endpoint, cluster: Cluster) -> None:
         import apprise
 
         logging.getLogger("apprise").disabled = True  # it logs URLs

@@ -10,6 +10,7 @@ import urllib3
 
 from guardian import __version__
 from guardian.model.errors import GuardianError
+from guardian.model.ids import Cluster
 from guardian.model.notice import Notice
 from guardian.rules.schema import Endpoint
 
@@ -46,7 +47,7 @@ class Notifier:
 class EndpointNotifier(Notifier):
     """A notifier for a receiver of the rules. `cluster` is the cluster's name, if it has one."""
 
-    def __init__(self, endpoint: Endpoint, cluster: str) -> None:
+    def __init__(self, endpoint: Endpoint, cluster: Cluster) -> None:
         self._endpoint, self._cluster = endpoint, cluster
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from guardian.model.errors import GuardianError
 from guardian.model.fields import Json
-from guardian.model.ids import ReleaseId
+from guardian.model.ids import Cluster, ReleaseId
 from guardian.model.memory import Memory
 from guardian.model.repair import Backup
 
@@ -57,6 +57,8 @@ class Settings:
 
     rules: Json = field(default_factory=dict)  # without the receivers
     namespaces: tuple[str, ...] = ()
+    cluster_name: str = ""
+    cluster_id: str = ""  # saved, because a user with other rights or another address would work out another
 
 
 class Store:
@@ -66,8 +68,14 @@ class Store:
     since: float | None = None  # when the store began to remember, unless that is now
     settings: Settings | None = None  # None if no daemon uses the store
 
-    def __init__(self) -> None:
+    def __init__(self, cluster_id: str = "") -> None:
+        self._cluster_id = cluster_id
         self.unreadable: dict[ReleaseId, str] = {}  # documents that are left as they are, and why
+
+    def cluster(self, name: str = "") -> Cluster:
+        """Returns the cluster that this store remembers. Without a `name`, it has the one that a daemon saved."""
+        saved = self.settings or Settings()
+        return Cluster(name or saved.cluster_name, saved.cluster_id or self._cluster_id)
 
     def load(self, namespaces: Collection[str] = (), known: Mapping[ReleaseId, Stored] = {}) -> dict[ReleaseId, Stored]:
         """Returns at least the releases of these namespaces; with none, all.

@@ -31,7 +31,7 @@ def open_store(where: str, connect: Callable[[], Api], use: Use) -> Store:
     if where == "none":
         if use is Use.AMEND:
             raise GuardianError("with --state none there is no memory to note it in")
-        return Store()
+        return Store("" if use is Use.READ else identify(connect()).short)
     if where == "auto":
         return _automatic(connect(), use)
     if where.startswith("cluster:"):
@@ -69,4 +69,4 @@ def _automatic(api: Api, use: Use) -> Store:
             ) from None
     folder = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser() / HOME
     path = folder / f"{cluster.uid or cluster.fingerprint}.db"
-    return FileStore(path, cluster) if use is not Use.READ or path.exists() else Store()
+    return FileStore(path, cluster) if use is not Use.READ or path.exists() else Store(cluster.short)

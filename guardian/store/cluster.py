@@ -63,7 +63,7 @@ class ClusterStore(Store):
 
     def __init__(self, api: Api, namespace: str, cluster: ClusterId, about: Json | None) -> None:
         """Without `about`, the store is created."""
-        super().__init__()
+        super().__init__(cluster._replace(uid=cluster.uid or text(about, "data", "cluster")).short)
         self.api, self.namespace, self.name = api, namespace, f"cluster:{namespace}"
         self._about = {"format": str(FORMAT), "created": format_time(time.time()), "cluster": cluster.uid}
         if about is None:

@@ -64,7 +64,9 @@ class FileStore(Store):
         about = dict(self._query("SELECT key, value FROM about"))
         if self._query("PRAGMA quick_check(1)") != [("ok",)] or not isinstance(about.get("created"), float):
             raise damaged(self._where)
-        if cluster and not cluster.same_as(ClusterId(about.get("uid", ""), about.get("fingerprint", ""))):
+        remembered = ClusterId(about.get("uid", ""), about.get("fingerprint", ""))
+        self._cluster_id = remembered.short
+        if cluster and not cluster.same_as(remembered):
             raise StoreError(f"{self._where} is the memory of another cluster; give this one a file of its own")
         self._query("PRAGMA secure_delete = ON")  # or a dropped backup's bytes would stay in the file
         self.since = None if created else about["created"]

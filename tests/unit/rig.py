@@ -16,7 +16,7 @@ from guardian.engine.gate import Gate
 from guardian.engine.limits import RepairLimits
 from guardian.engine.reconciler import Reconciler
 from guardian.engine.views import Views
-from guardian.model.ids import ReleaseId
+from guardian.model.ids import Cluster, ReleaseId
 from guardian.model.notice import EVENTS
 from guardian.notify.notifier import Notifier, Undelivered
 from guardian.repair.plan import Plan, Progress, Step
@@ -98,13 +98,13 @@ class Rig:
             planner=lambda action: self.planner,
             limits=self.limits,
             leading=leading,
-            announce=lambda memory, now: announce(memory, self.rules, now),
+            announce=lambda memory, now: announce(memory, self.rules, now, Cluster()),
         )
         self.repairer = Repairer(
             self.gate, self.limits, cache, self.views, leading=leading, requeue=self.controller.requeue, **given
         )
-        senders = Senders(cache, self.inbox, NoThreads(), cluster="", leading=leading)
-        self.sender, self.trail = senders.by_name[EVENTS], TrailLog()
+        senders = Senders(cache, self.inbox, NoThreads(), cluster=Cluster(), leading=leading)
+        self.sender, self.trail = senders.by_name[EVENTS], TrailLog(Cluster())
         trackers = senders.track, self.limits.track
         cache.listener = DaemonListener(self.queue, self.sync, senders, self.trail, trackers, leading)
 

@@ -4,6 +4,7 @@ import pytest
 
 from guardian.engine.announce import announce
 from guardian.engine.silence import silence
+from guardian.model.ids import Cluster
 from guardian.model.memory import Silence
 from guardian.model.times import DAY, HOUR
 from guardian.notify.chat import summary
@@ -20,7 +21,7 @@ receivers:
 def new_notices(scenario, seen, after=1):
     """Returns the notices that one more reconcile adds, after all earlier notices have been delivered."""
     scenario.see(seen, after)
-    memory = announce(scenario.memory, scenario.rules, scenario.now)
+    memory = announce(scenario.memory, scenario.rules, scenario.now, Cluster())
     scenario.memory = replace(memory, delivery=replace(memory.delivery, outbox=()))
     return [(notice.status, *notice.to) for notice in memory.delivery.outbox]
 
@@ -61,7 +62,7 @@ def test_only_an_allowed_removal_stays_quiet_after_its_silence(allowed, left):
 def test_many_notices_are_one_short_summary():
     scenario = Scenario()
     scenario.see(view("deployed", "failed"))
-    (notice,) = announce(scenario.memory, scenario.rules, scenario.now).delivery.outbox
+    (notice,) = announce(scenario.memory, scenario.rules, scenario.now, Cluster()).delivery.outbox
     many = [
         replace(notice, finding=replace(notice.finding, release=RELEASE._replace(name=f"r{n}"))) for n in range(300)
     ]

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from guardian.engine.announce import announce
 from guardian.helm.codec import inflate
 from guardian.kube.identity import ClusterId
+from guardian.model.ids import Cluster
 from guardian.model.lifecycle import Lifecycle, Removal, State
 from guardian.model.memory import Memory
 from guardian.rules.load import load_rules, saved_rules
@@ -125,7 +126,7 @@ def from_a_newer_version():
     """A deployed release with a firing finding, and with what a later version might add to its document."""
     scenario = Scenario()
     scenario.see(view("deployed", "failed"))
-    document = json.loads(encode(Document(2, announce(scenario.memory, scenario.rules, scenario.now))))
+    document = json.loads(encode(Document(2, announce(scenario.memory, scenario.rules, scenario.now, Cluster()))))
     memory = document["memory"]
     drift = memory["findings"][0] | {"check": "ObjectDrifted", "fields": [{"path": ".spec"}]}
     memory["findings"].insert(0, drift)
@@ -145,7 +146,7 @@ def test_what_a_newer_version_wrote_is_kept_through_a_new_verdict():
     document = opened(written)
     scenario.memory = document.memory
     assert scenario.see(view("deployed", "failed", "failed")) == {"ReleaseFailed": "firing"}
-    announced = announce(scenario.memory, scenario.rules, scenario.now)
+    announced = announce(scenario.memory, scenario.rules, scenario.now, Cluster())
     assert [notice.status for notice in announced.delivery.outbox] == ["firing"]
 
     again = json.loads(encode(replace(document, memory=announced)))
