@@ -83,9 +83,10 @@ class CheckContext:
         added = self.view.declared.keys() - self.view.last_deployed_declared.keys()
         if any(obj.type in HOLD_DATA and not is_gone(self.view.lookup(obj)) for obj in added):
             return self.hints.guardian("repair", self.memory.release)
-        # Without the flag Helm 4 stops halfway at a field that an autoscaler owns, and then no revision is deployed.
-        flags = ["--force-conflicts"] if body and body.server_side else []
-        return self.hints.helm(self.memory, "rollback", revision, *flags)
+        # Helm 4 stops halfway at a field that an autoscaler owns unless it gets a flag, and Helm 3 refuses that flag.
+        if body and body.server_side:
+            return self.hints.guardian("repair", self.memory.release)
+        return self.hints.helm(self.memory, "rollback", revision)
 
     def restoring(self, otherwise: str) -> str:
         """Returns the `guardian repair` command if there is a record to restore from, and else `otherwise`."""

@@ -1,4 +1,3 @@
-import re
 import shutil
 from dataclasses import replace
 from datetime import datetime
@@ -20,7 +19,8 @@ def test_a_killed_upgrade_is_pending_until_it_is_rolled_back(helm: Helm, guardia
     finding = young.only("ReleasePending")
     assert (young.code, finding["state"], finding["severity"], finding["revision"]) == (0, "waiting", "critical", 2)
     assert finding["since"] == helm.records("ngf")[-1]["metadata"]["creationTimestamp"]
-    assert "rollback ngf 1" in finding["hint"]
+    # A rollback of Helm 4's release needs a flag that Helm 3 refuses, and nobody knows which Helm the reader has.
+    assert finding["hint"].startswith("helm rollback ngf 1 " if helm.major == 3 else "guardian repair ngf ")
     assert guardian.check("--fail-on-waiting").code == 1
     without_memory = guardian.impatient().check("--state", "none")
     assert (without_memory.code, without_memory.only("ReleasePending")["state"]) == (1, "firing")
@@ -112,7 +112,7 @@ def test_after_five_failed_upgrades_with_pruning_the_rollback_target_is_the_last
     outcome = guardian.check()
     finding = outcome.only("ReleaseFailed")
     assert (outcome.code, finding["severity"], finding["revision"]) == (1, "warning", 6)
-    assert re.search(r"rollback ngf 1\b", finding["hint"])
+    assert "The last good revision is 1." in finding["message"]
     assert guardian.check("--fail-on", "critical").code == 0
 
     paste_hint(helm, guardian, finding)
