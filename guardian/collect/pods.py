@@ -10,7 +10,7 @@ from guardian.health.events import Event, diagnose_claim, latest, read_event, re
 from guardian.health.pods import diagnose_pod, is_relevant, unready_since
 from guardian.kube.api import EVENTS, Resource, named
 from guardian.model import ids
-from guardian.model.fields import Json, controller, dig, mapping, text
+from guardian.model.fields import Json, controller, dig, mapping, moment, text
 from guardian.model.health import Diagnosis, Health
 from guardian.model.ids import ObjectId
 from guardian.model.selector import parse_selector, selects
@@ -65,7 +65,10 @@ def examine(reader: Reader, workloads: Mapping[ObjectId, LiveObject]) -> dict[Ob
             diagnoses = None
         times = [live.health.short_since, *(unready_since(pod) for pod in current)]
         since = min(filter(None, times), default=None)
-        health = replace(live.health, short_since=since, diagnoses=None if diagnoses is None else tuple(diagnoses))
+        newest = max((moment(pod, "metadata", "creationTimestamp") or 0 for pod in pods[obj]), default=None)
+        health = replace(
+            live.health, short_since=since, newest_pod=newest, diagnoses=None if diagnoses is None else tuple(diagnoses)
+        )
         examined[obj] = live._replace(health=health)
     return examined
 

@@ -1,18 +1,42 @@
 """Checks on the health of a release's workloads."""
 
+from collections.abc import Iterator
+
 from guardian.detect.context import CheckContext
 from guardian.health.verdict import Verdict, describe, judge_workload, main_diagnosis
 from guardian.model.checks import WORKLOAD_CHECKS, Check
 from guardian.model.finding import Finding
 from guardian.model.health import Health
 from guardian.model.ids import POD, ObjectId
-from guardian.model.snapshot import LiveObject
+from guardian.model.memory import Memory
+from guardian.model.snapshot import LiveObject, ReleaseView
 from guardian.model.times import MINUTE
+
+_MILDEST_FIRST = (Check.ROLLOUT_STALLED, Check.WORKLOAD_UNAVAILABLE, Check.WORKLOAD_FAILING)
+_CRASHES = ("crash-loop", "out-of-memory", "liveness-probe")
+_FIRST_RUN = 30  # A crash looper's replacement is Ready until its first crash, so it must last this many seconds.
 
 
 def check(context: CheckContext) -> None:
     for obj, health in _workloads(context):
         _judge(context, obj, health)
+
+
+def without_outranked(findings: list[Finding]) -> list[Finding]:
+    """Drops a workload's finding once a worse one on the same workload has stopped waiting."""
+    worst: dict[ObjectId | None, int] = {}
+    for finding in findings:
+        if finding.check in WORKLOAD_CHECKS and finding.state != "waiting":
+            worst[finding.object] = max(worst.get(finding.object, 0), _rank(finding.check))
+    return [f for f in findings if f.check not in WORKLOAD_CHECKS or _rank(f.check) >= worst.get(f.object, 0)]
+
+
+def ends_of_first_runs(memory: Memory, view: ReleaseView) -> Iterator[float]:
+    """Yields the times at which a crash looper's new pods will have lasted long enough to count as healthy."""
+    for finding in memory.findings:
+        seen = view.lookup(finding.object) if finding.object else None
+        if isinstance(seen, LiveObject) and seen.health and (end := _end_of_first_run(finding, seen.health)):
+            yield end
 
 
 def describe_workloads(context: CheckContext) -> str:
@@ -41,20 +65,26 @@ def _workloads(context: CheckContext) -> list[tuple[ObjectId, Health]]:
 
 
 def _judge(context: CheckContext, obj: ObjectId, health: Health) -> None:
-    before = next((f for f in context.memory.findings if f.object == obj and f.check in WORKLOAD_CHECKS), None)
-    already = before is not None and (before.check, before.state) == (Check.WORKLOAD_UNAVAILABLE, "firing")
-    verdict = judge_workload(health, context.now, unavailable_already=already)
+    earlier = [finding for check in _MILDEST_FIRST if (finding := context.memory.finding(check, obj))]
+    verdict = judge_workload(health, context.now)
     diagnosis = verdict.diagnosis if verdict else None
     up_for_now = diagnosis is not None and diagnosis.running is not None
-    was_failing = before is not None and before.check is Check.WORKLOAD_FAILING
+    was_failing = any(finding.check is Check.WORKLOAD_FAILING for finding in earlier)
     # A crash-looping container that is up for now proves neither failure nor recovery.
-    if before and (
+    if earlier and (
         health.diagnoses is None or (was_failing and (up_for_now or _starting_again(context, health, verdict)))
     ):
-        context.carry(lambda finding: finding is before)
+        context.carried.update({finding.key: finding for finding in earlier})
         return
+    # An incident that has fired stays open until the workload is healthy, or until a worse finding fires.
+    incident = next((finding for finding in earlier if finding.state != "waiting"), None)
+    if incident and (verdict.check is not incident.check if verdict else _is_unsettled(context, incident, health)):
+        _keep_open(context, incident, health, _hint(context, obj, verdict, health))
+        if verdict and _rank(verdict.check) < _rank(incident.check):
+            return
     if verdict is None:
         return
+    before = context.memory.finding(verdict.check, obj) or next(iter(earlier), None)
     since = verdict.since
     if diagnosis and diagnosis.running and since:
         since += max(context.now - diagnosis.running, 0)  # the time that it has been up does not count against it
@@ -73,12 +103,47 @@ def _judge(context: CheckContext, obj: ObjectId, health: Health) -> None:
     )
 
 
+def _rank(check: Check) -> int:
+    return _MILDEST_FIRST.index(check)
+
+
+def _is_unsettled(context: CheckContext, incident: Finding, health: Health) -> bool:
+    """Whether a workload that shows no fault has yet to prove that it is healthy."""
+    starting_job = health.suspect and health.selector
+    return bool(health.rolling or starting_job) or context.now < _end_of_first_run(incident, health)
+
+
+def _end_of_first_run(finding: Finding, health: Health) -> float:
+    """Returns 0 unless the finding's crashing pods were replaced by pods with the same spec."""
+    same_spec = finding.stage.partition("/")[0] == health.stage.partition("/")[0]
+    replaced = (health.newest_pod or 0) > finding.first_seen
+    return (health.changed or 0) + _FIRST_RUN if finding.cause in _CRASHES and same_spec and replaced else 0
+
+
+def _keep_open(context: CheckContext, incident: Finding, health: Health, hint: str) -> None:
+    """Reports the incident with today's state. It keeps its cause, because a rule may route it by that."""
+    verdict, cause = judge_workload(health, context.now), f" ({incident.cause})" if incident.cause else ""
+    state = verdict.summary if verdict else f"has {describe(health, context.now)}"
+    context.report(
+        incident.check,
+        f"{incident.object} {state}. It has not recovered from being {incident.check.spec.object_state}{cause}.",
+        hint,
+        obj=incident.object,
+        since=incident.since,
+        cause=incident.cause,
+        down=health.down,
+        stage=incident.stage,
+    )
+
+
 def _is_same_incident(before: Finding, verdict: Verdict, health: Health) -> bool:
     failing, was_failing = (check is Check.WORKLOAD_FAILING for check in (verdict.check, before.check))
+    if before.state != "waiting":  # A stalled rollout that loses its pods is a new outage, with a clock of its own.
+        return failing or verdict.check is before.check
     if failing or was_failing:
-        return failing == was_failing or before.state != "waiting"
+        return failing == was_failing
     if before.down and health.down:  # The incident is new if the workload was available between two reads.
-        return before.state != "waiting" or (health.flapped or 0) <= before.first_seen
+        return (health.flapped or 0) <= before.first_seen
     return before.stage == health.stage
 
 
@@ -91,8 +156,8 @@ def _starting_again(context: CheckContext, health: Health, verdict: Verdict | No
     return silent and context.now - (health.changed or 0) < MINUTE
 
 
-def _hint(context: CheckContext, obj: ObjectId, verdict: Verdict, health: Health) -> str:
-    diagnosis = verdict.diagnosis
+def _hint(context: CheckContext, obj: ObjectId, verdict: Verdict | None, health: Health) -> str:
+    diagnosis = verdict.diagnosis if verdict else None
     if not (diagnosis and diagnosis.pod):
         return context.hints.kubectl("describe", obj)
     pod = ObjectId(*POD, obj.namespace, diagnosis.pod)

@@ -10,6 +10,7 @@ from guardian.detect.findings import find, track
 from guardian.detect.hints import Hints
 from guardian.detect.lifecycle import advance, has_expired, orphans
 from guardian.detect.tombstones import Tombstone, apply_tombstones
+from guardian.detect.workloads import ends_of_first_runs, without_outranked
 from guardian.engine.silence import apply_silence
 from guardian.model.memory import Memory
 from guardian.model.snapshot import ReleaseView
@@ -40,7 +41,9 @@ def judge(
             findings.append(replace(decided, state="waiting") if unproved else decided)
         else:
             ignored.add(key)
-    after = track(current, tuple(sorted(findings, key=lambda finding: str(finding.key))), now, ignored)
+    after = track(
+        current, tuple(sorted(without_outranked(findings), key=lambda finding: str(finding.key))), now, ignored
+    )
     after = evidence.into_trail(after) if evidence else after
     if not expected and has_expired(after, view, now):
         return None
@@ -52,9 +55,10 @@ def as_new_verdict(memory: Memory, now: float) -> Memory:
     return replace(memory, verdict_id=max(memory.verdict_id + 1, int(now * 1e6)))
 
 
-def next_change(memory: Memory, rules: Rules, now: float) -> float:
+def next_change(memory: Memory, view: ReleaseView, rules: Rules, now: float) -> float:
     """Returns when time alone will next change a verdict, or infinity if it never will."""
     times = [fires_at(rules, finding, memory) for finding in memory.findings if finding.state == "waiting"]
     times += [memory.silence.until] if memory.silence else []
     times += [attempt.time + TAKES_EFFECT for attempt in memory.admissions.attempts]
+    times += ends_of_first_runs(memory, view)
     return min((time for time in times if time > now), default=math.inf)

@@ -119,7 +119,7 @@ class Reconciler:
             self._quiet[release] = _Quiet(view, memory, rules)
             return Requeue()
         choice = choose_repair(memory, view, rules, now)
-        comes_back = min(next_change(memory, rules, now), choice.next_at)
+        comes_back = min(next_change(memory, view, rules, now), choice.next_at)
         return Requeue(failed, comes_back - self._clock.now(), repair=choice.is_due)
 
     def _next_memory(

@@ -18,7 +18,7 @@ class Verdict(NamedTuple):
     since: float | None
 
 
-def judge_workload(health: Health, now: float, *, unavailable_already: bool = False) -> Verdict | None:
+def judge_workload(health: Health, now: float) -> Verdict | None:
     """Returns the workload's verdict, or None if the workload is healthy."""
     diagnosis = main_diagnosis(health, now)
     ready = [f"has {health.ready} of {health.wanted} pods ready"] if health.wanted and not health.finished else []
@@ -32,7 +32,7 @@ def judge_workload(health: Health, now: float, *, unavailable_already: bool = Fa
             Check.WORKLOAD_FAILING, _sentence(ready, cause, detail), detail._replace(cause=cause.cause), since
         )
     stall = health.stall or _stall_without_deadline(health, now)
-    if stall and not health.down and not (health.short and unavailable_already):
+    if stall and not health.down:
         summary = _sentence(ready, stall, diagnosis)
         detail = (diagnosis or stall)._replace(cause=stall.cause)
         return Verdict(Check.ROLLOUT_STALLED, summary, detail, stall.since or health.changed)

@@ -38,6 +38,7 @@ class Health:
     selector: str = ""
     suspect: bool = False  # Its pods or Events must be read, although no replica is missing.
     flapped: float | None = None
+    newest_pod: float | None = None  # when that pod was created, if the pods were read
     diagnoses: tuple[Diagnosis, ...] | None = ()  # by its pods and Events; None if they could not be read
 
     @property

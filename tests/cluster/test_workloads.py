@@ -168,7 +168,8 @@ def test_a_daemon_sets_pod_on_a_cordoned_node_is_not_a_failure(any_helm, guardia
         write_pods(any_helm, "agent", 1, captured("crashloop.waiting-CrashLoopBackOff"))
         wait_until(lambda: guardian.check().checks == ["WorkloadFailing"])
         client.patch(node, {"spec": {"unschedulable": True}})
-        wait_until(lambda: guardian.check().checks == ["WorkloadUnavailable"])
+        wait_until(lambda: guardian.check("--state=none").checks == ["WorkloadUnavailable"])
+        assert guardian.check().checks == ["WorkloadFailing"]  # an incident that was open before the cordon stays open
     finally:
         client.delete(node)
 
