@@ -56,6 +56,7 @@ class Inspection:
         backups = Backups(self._api, self.cache, rules=lambda: self.rules, clock=self.clock)
         try:
             with suppress(ApiError):  # the next check tries again
+                backups.audit()
                 for release, view in self.views.all().items():
                     backups.keep(release, None if self.views.is_outdated(release) else view)
         except StoreError as error:

@@ -37,10 +37,14 @@ class Controller:
             loops.start("reconciling", partial(self.work, lowest, timeout=5))
 
     def work(self, lowest: Priority = Priority.ROUTINE, timeout: float = 0) -> None:
-        """Reconciles one batch. A standby only empties the queue, since a new leader begins with a full scan."""
+        """Reconciles one batch. A standby only saves the records that its webhook saw; a new leader scans anyway."""
         with self._queue.take(BATCH, timeout, lowest) as batch:
             if batch and self._leading():
                 self.requeue(self._reconcile(batch))
+            else:
+                self.requeue(
+                    {release: Requeue(failed=not self._backed_up(release)) for release in batch}, may_repair=False
+                )
 
     def refresh(self, release: ReleaseId) -> ReleaseView:
         """Reconciles the release now, for the repair that is at work on it. Returns what was read."""
@@ -105,5 +109,5 @@ class Controller:
 
     def _backed_up(self, release: ReleaseId) -> bool:
         with surviving(f"keeping backups of {release}"):
-            return not self._leading() or self._keep_backup(release)
+            return self._keep_backup(release)
         return False

@@ -8,6 +8,7 @@ from guardian.admission.handler import AdmissionHandler
 from guardian.admission.protection import Protection
 from guardian.collect.digests import Digests
 from guardian.collect.scan import Collector
+from guardian.daemon.backup_triggers import BackupTriggers
 from guardian.daemon.config import Config
 from guardian.daemon.controller import Controller
 from guardian.daemon.leadership import Leadership
@@ -66,7 +67,7 @@ class Replica:
         self.cache = MemoryCache(store, api.clock, config.namespaces)
         self._sync = StoreSync(self.cache)
         self._queue = WorkQueue(first_retry=0.25, longest_retry=MINUTE)
-        self._connect_reconciling()
+        self._connect_reconciling(home)
         limits = self._connect_repairs()
         events = EventNotifier(api, self._event_subjects)
         self.senders = Senders(self.cache, events, self.loops, cluster=self.cluster, leading=self.leading)
@@ -85,7 +86,7 @@ class Replica:
             on_noted=lambda release: self._queue.add([release], SOON),
         )
 
-    def _connect_reconciling(self) -> None:
+    def _connect_reconciling(self, home: str) -> None:
         api, cache, views, config = self.api, self.cache, self.views, self.config
         collector = Collector(api, self.scope, self.loops.beat, Digests())
         self._reconciler = Reconciler(
@@ -94,6 +95,7 @@ class Replica:
         self.backups = Backups(
             api, cache, rules=self.rules, clock=api.clock, budget=config.backup_budget, owns_the_store=True
         )
+        self._backup_triggers = BackupTriggers(self.backups, self._queue, scope=self.scope, rules=self.rules, home=home)
         self.scanner = Scanner(self._scan, config.interval, api.clock, self.leading)
         self.watches = Watches(api, self.loops, on_gap=self.scanner.request)
         self._triggers = Triggers(
@@ -104,6 +106,7 @@ class Replica:
             scope=self.scope,
             resources=collector.resources,
             clock=api.clock,
+            other_watches=self._backup_triggers.watches,
         )
         self._controller = Controller(
             self._queue,
@@ -111,7 +114,7 @@ class Replica:
             leading=self.leading,
             scan_interval=config.interval,
             follow=self._triggers.follow,
-            keep_backup=lambda release: self.backups.keep(release, views.get(release)),
+            keep_backup=lambda release: self.backups.keep(release, views.get(release) if self.leading() else None),
             start_repairs=lambda releases: self._repairer.submit(releases),
         )
 
@@ -198,7 +201,10 @@ class Replica:
         self._reconciler.reset()
 
     def _scan(self) -> tuple[bool, tuple[Gap, ...]]:
-        listed = self._controller.scan(self.backups.lacking.copy(), self.loops.beat).snapshot.listed
+        need_backups = self.backups.lacking.copy()
+        with surviving("checking the backups"):
+            need_backups |= self.backups.audit()
+        listed = self._controller.scan(need_backups, self.loops.beat).snapshot.listed
         if listed and self.leading():
             self._triggers.tidy()
         return listed, self.views.unknown

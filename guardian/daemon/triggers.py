@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from guardian.collect.objects import HELMS_OBJECTS
 from guardian.collect.pods import looks_unhealthy
-from guardian.daemon.watches import Watches
+from guardian.daemon.watches import OnEvent, Watches
 from guardian.daemon.workqueue import Priority, WorkQueue
 from guardian.detect.tombstones import Tombstone
 from guardian.engine.reconciler import Reconciler
@@ -38,8 +38,10 @@ class Triggers:
         scope: Scope,
         resources: Mapping[Kind, Resource],
         clock: Clock,
+        other_watches: Callable[[], Mapping[WatchTarget, OnEvent]],
     ) -> None:
         """`resources` is the collector's own mapping, which grows as it meets new kinds."""
+        self._other_watches = other_watches
         self._watches, self._queue, self._reconciler, self._views = watches, queue, reconciler, views
         self._scope, self._resources, self._clock = scope, resources, clock
         self._deployed: set[str] = set()  # the UIDs of the records that a watch saw deployed
@@ -48,7 +50,7 @@ class Triggers:
         self._owners: dict[ObjectId, tuple[ReleaseId, ...]] = {}
         self._by_namespace: dict[str, set[ReleaseId]] = {}
         self._users: Counter[tuple[Kind, str | None]] = Counter()  # how many objects need each watch
-        self._basics: dict[WatchTarget, Callable[[WatchTarget, str, Json], None]] = {}
+        self._basics: dict[WatchTarget, OnEvent] = {}
         for namespace in scope.namespaces or (None,):
             for driver in DRIVERS:
                 self._basics[WatchTarget(RECORDS[driver], namespace, _RECORDS, role="records")] = self._on_record
@@ -56,7 +58,7 @@ class Triggers:
             self._basics[WatchTarget(NAMESPACES, fields=fields, role=namespace or "all")] = self._on_namespace
 
     def start(self) -> None:
-        for target, on_event in self._basics.items():
+        for target, on_event in {**self._basics, **self._other_watches()}.items():
             self._watches.add(target, on_event)
 
     def stop(self) -> None:
@@ -94,7 +96,8 @@ class Triggers:
             targets = {target for place in self._users if (target := self._target(*place))}
             for target in targets:
                 self._watches.add(target, self._on_object)
-            self._watches.keep_only({*targets, *self._basics})
+            self.start()
+            self._watches.keep_only({*targets, *self._basics, *self._other_watches()})
 
     def _place_of(self, obj: ObjectId) -> tuple[Kind, str | None]:
         return obj.type, obj.namespace if self._scope.namespaces else None

@@ -34,7 +34,8 @@ def _vanished(context: CheckContext, removal: Removal) -> None:
     )
     if memory.observed.deployed_revision:
         observed = memory.observed
-        message += f" It last ran revision {observed.deployed_revision} ({observed.chart} {observed.chart_version})."
+        chart = f" ({observed.chart} {observed.chart_version})" if observed.chart_version else ""
+        message += f" It last ran revision {observed.deployed_revision}{chart}."
     if removal.cause != "never-seen":
         message += f" If that was meant, run: {context.hints.guardian('forget', memory.release)}"
     hint = context.restoring(context.hints.guardian("explain", memory.release))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from guardian.detect.revisions import note_uninstall
 from guardian.model.memory import Memory
+from guardian.model.observed import LoggedRevision
 from guardian.model.record import LEAVING, Record
 
 
@@ -20,6 +21,13 @@ def apply_tombstones(memory: Memory, tombstones: Iterable[Tombstone], now: float
         observed, lifecycle = memory.observed, memory.lifecycle
         if records_remain and record.uid != observed.record_uid:
             continue  # Helm has pruned an old revision
+        if was_deployed and not records_remain and lifecycle.seen_deployed and _is_unseen(record, memory):
+            message = f"Revision {record.revision} was deployed, and was gone before it could be read."
+            event = "upgraded" if record.revision > 1 else "installed"
+            memory = memory.with_entry(min(record.created, now), event, message, revision=record.revision)
+            logged = LoggedRevision(record.created, record.revision, record.uid)
+            observed = replace(with_deployed(record, memory).observed, revision=record.revision, logged_revision=logged)
+            memory = replace(memory, observed=observed)
         if was_deployed and not lifecycle.seen_deployed and not records_remain:
             labels = dict(record.labels or {})
             observed = replace(observed, revision=record.revision, driver=record.driver, labels=labels)
@@ -34,3 +42,16 @@ def apply_tombstones(memory: Memory, tombstones: Iterable[Tombstone], now: float
             removal = replace(lifecycle.removal, cause="uninstalled")
             memory = replace(memory, observed=leaving, lifecycle=lifecycle.removed(removal))
     return memory
+
+
+def with_deployed(record: Record, memory: Memory) -> Memory:
+    """Returns the memory with this record as the last that ran, so that no restore takes an older backup for it."""
+    if record.uid == memory.observed.deployed_uid or not _is_unseen(record, memory):
+        return memory
+    observed = replace(memory.observed, deployed_revision=record.revision, deployed_uid=record.uid, chart_version="")
+    return replace(memory, observed=observed)
+
+
+def _is_unseen(record: Record, memory: Memory) -> bool:
+    logged = memory.observed.logged_revision
+    return logged is None or (record.created, record.revision) > (logged.created, logged.revision)

@@ -4,28 +4,34 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
-from guardian.helm.codec import BadRecord
+from guardian.detect.tombstones import with_deployed
+from guardian.engine.coverage import BACKUP_GRACE
+from guardian.helm.codec import BadRecord, is_intact, read_body, read_header
 from guardian.kube.api import Api
 from guardian.model.clock import Clock
 from guardian.model.errors import GuardianError
+from guardian.model.fields import Json
 from guardian.model.ids import ReleaseId
 from guardian.model.lifecycle import EXPIRES_AFTER
 from guardian.model.memory import Memory
-from guardian.model.record import Record
-from guardian.model.repair import BackupNote
+from guardian.model.record import Driver, Record
+from guardian.model.repair import Backup, BackupNote
 from guardian.model.snapshot import ReleaseView
 from guardian.model.times import DAY
 from guardian.repair.plan import CannotRepair
-from guardian.repair.records import copy_record
+from guardian.repair.records import as_backup, copy_record
 from guardian.rules.repairs import wants_backup
 from guardian.rules.schema import Rules
+from guardian.store.base import Damaged
 from guardian.store.cache import MemoryCache
 
 BUDGET = 100 << 20
 AFTER_ACCEPTANCE = 7 * DAY
 # After this many failures in a row, no copy is tried for some seconds. Each failure can cost a worker a timeout.
 _FAILURES_BEFORE_A_REST, _REST = 3, 5
+_EXPIRED = "The backup was deleted, because its time was up."
 
 
 class Backups:
@@ -46,6 +52,8 @@ class Backups:
         self._lock = threading.Lock()
         self._sizes: dict[ReleaseId, int] = {}
         self._reserved: dict[ReleaseId, int] = {}  # for the copies that are being taken
+        self._offered: dict[ReleaseId, tuple[Record, Json]] = {}  # deployed records that were seen, and not yet copied
+        self._changed: dict[ReleaseId, str] = {}  # versions in the store that memory has no note of; empty if deleted
         self._failures, self._rest_until = 0, 0.0
         self.size = 0
         for memory in cache.memories().values():
@@ -59,24 +67,100 @@ class Backups:
                 self._sizes[memory.release] = memory.backup.size
                 self.size += memory.backup.size
 
+    def offer(self, obj: Json, driver: Driver) -> ReleaseId | None:
+        """Holds a deployed record until the next `keep`. Returns its release if the backup needs that record."""
+        record = read_header(obj, driver)
+        if record is None or record.status != "deployed" or not record.release.valid:
+            return None
+        memory = self._cache.get(record.release)
+        if not (self._cache.saving and _is_newer(record, memory.backup) and wants_backup(self._rules(), memory)):
+            return None
+        with self._lock:
+            earlier = self._offered.get(record.release)
+            if earlier is None or _number(earlier[0].resource_version) < _number(record.resource_version):
+                self._offered[record.release] = record, obj
+        return record.release
+
+    def saw_in_store(self, release: ReleaseId, version: str) -> bool:
+        """Notes the version that a backup has in the store. Returns whether the next `keep` must look into it."""
+        note = self._cache.get(release).backup
+        if changed := note is not None and (not version or version != note.stored_version):
+            self._changed[release] = version
+        return changed
+
+    def audit(self) -> set[ReleaseId]:
+        """Returns the releases whose backup someone else has deleted or changed."""
+        if not (self._cache.saving and (noted := self._sizes.copy())):
+            return set()
+        versions = self._cache.store.backup_versions()
+        return {release for release in noted if self.saw_in_store(release, versions.get(release, ""))}
+
     def keep(self, release: ReleaseId, view: ReleaseView | None) -> bool:
-        """Takes or drops the release's backup. The caller holds the release. Returns False if it must try again."""
+        """Takes or drops the release's backup. Returns False if the release must be reconciled again.
+
+        The caller holds the release. A standby has no view, and only copies what its webhook has seen.
+        """
         if view is None:
             self.lacking.discard(release)
-        if not (self._cache.saving and view and view.known):
+        if not self._cache.saving:
             return True
-        memory = self._cache.get(release)
+        entries = self._cache.get(release).entries
+        self._verify(release)
+        if not (self._keep_offered(release, view) and (view is None or not view.known or self._keep_current(view))):
+            return False
+        return self._cache.get(release).entries == entries  # a new entry is logged by the next reconcile
+
+    def _verify(self, release: ReleaseId) -> None:
+        """Makes memory say what the store really holds."""
+        version, note = self._changed.get(release), self._cache.get(release).backup
+        if version is None:
+            return
+        if note and (not version or version != note.stored_version):  # else it was the echo of our own write
+            try:
+                found = self._cache.store.read_backup(release)
+            except Damaged:
+                found = None
+            self.track(
+                self._cache.update(release, partial(_as_found, _note_of(found, note, version), self._clock.now()))
+            )
+        if self._changed.get(release) == version:
+            del self._changed[release]
+
+    def _keep_offered(self, release: ReleaseId, view: ReleaseView | None) -> bool:
+        if (offer := self._offered.get(release)) is None:
+            return True
+        (record, obj), memory = offer, self._cache.get(release)
+        if release in self._cache and _is_newer(record, memory.backup):
+            judged = view and view.last_deployed and view.last_deployed.resource_version == record.resource_version
+            body = view.last_deployed_body if view and judged else read_body(obj, record.driver)
+            if view is None:  # The leader may never see this record, and must not take an older one for the last.
+                self._cache.update(release, partial(with_deployed, record))
+            if body and not body.problem and not self._copy(record, body.size, partial(as_backup, record, obj)):
+                return False
+        with self._lock:
+            if self._offered.get(release) is offer:
+                del self._offered[release]
+        return True
+
+    def _keep_current(self, view: ReleaseView) -> bool:
+        release, memory = view.release, self._cache.get(view.release)
         if record := self._record_to_copy(memory, view):
             assert view.last_deployed_body
             self.lacking.add(release)
-            if self._clock.monotonic() < self._rest_until:
-                return False
-            if self._reserve(release, view.last_deployed_body.size * 3 // 4):
-                self._take(record)
-            return True
+            return self._copy(record, view.last_deployed_body.size, partial(copy_record, self._api, record))
         self.lacking.discard(release)
         if self._is_spent(memory, view):
-            self.track(drop_backup(self._cache, release))
+            drop_backup(self._cache, release)
+            note = partial(Memory.with_entry, time=self._clock.now(), event="backup-dropped", message=_EXPIRED)
+            self.track(self._cache.update(release, note))
+        return True
+
+    def _copy(self, record: Record, stored_size: int, read: Callable[[], Backup]) -> bool:
+        """Returns False if it is too soon after a failure to try."""
+        if self._clock.monotonic() < self._rest_until:
+            return False
+        if self._reserve(record.release, stored_size * 3 // 4):
+            self._take(record, read)
         return True
 
     def _record_to_copy(self, memory: Memory, view: ReleaseView) -> Record | None:
@@ -93,14 +177,14 @@ class Backups:
                 self._reserved[release] = max(growth, 0)
             return fits
 
-    def _take(self, record: Record) -> None:
+    def _take(self, record: Record, read: Callable[[], Backup]) -> None:
         release = record.release
         try:
             self._cache.save(release)  # nothing would ever find or drop a backup whose release is not in the store
             with suppress(CannotRepair, BadRecord):  # a record that has changed is copied at the next reconcile
-                backup = copy_record(self._api, record)
-                self._cache.store.save_backup(release, backup)
-                note = BackupNote(record.revision, record.uid, record.resource_version, len(backup.packed))
+                backup = read()
+                version = self._cache.store.save_backup(release, backup)
+                note = BackupNote(record.revision, record.uid, record.resource_version, len(backup.packed), version)
                 self.track(self._cache.update(release, lambda memory: replace(memory, backup=note)))
                 self.lacking.discard(release)
             self._failures = 0
@@ -121,7 +205,33 @@ class Backups:
             return now - lifecycle.accepted_at >= AFTER_ACCEPTANCE
         if lifecycle.removal:
             return memory.release not in rules.expected and now - lifecycle.removal.time >= EXPIRES_AFTER
-        return self._owns_the_store and view.status == "deployed" and view.complete and not wants_backup(rules, memory)
+        unselected_at = memory.coverage.backup_unselected_at
+        is_whole = self._owns_the_store and view.status == "deployed" and view.complete
+        return is_whole and unselected_at is not None and now - unselected_at >= BACKUP_GRACE
+
+
+def _is_newer(record: Record, note: BackupNote | None) -> bool:
+    return note is None or _number(record.resource_version) > _number(note.version)
+
+
+def _number(resource_version: str) -> int:
+    return int(resource_version) if resource_version.isdecimal() else 0
+
+
+def _note_of(found: Backup | None, note: BackupNote, version: str) -> BackupNote | None:
+    """Returns the note that describes what was found in the store, or None if that is of no use."""
+    if found is None or not is_intact(found.packed):
+        return None
+    if (found.uid, len(found.packed)) == (note.uid, note.size):
+        return replace(note, stored_version=version)
+    return BackupNote(found.revision, found.uid, "", len(found.packed), version)
+
+
+def _as_found(note: BackupNote | None, now: float, memory: Memory) -> Memory:
+    if note is None and memory.backup:
+        message = f"The backup of revision {memory.backup.revision} was deleted or damaged in the store."
+        memory = memory.with_entry(now, "backup-lost", message)
+    return replace(memory, backup=note)
 
 
 def drop_backup(cache: MemoryCache, release: ReleaseId) -> Memory:

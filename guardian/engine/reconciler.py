@@ -16,6 +16,7 @@ from guardian.detect.hints import Hints
 from guardian.detect.tombstones import Tombstone, apply_tombstones
 from guardian.engine.announce import announce
 from guardian.engine.choose import choose_repair, without_spent_outcome
+from guardian.engine.coverage import note_coverage
 from guardian.engine.judge import judge, next_change
 from guardian.engine.views import Views
 from guardian.model.clock import Clock
@@ -132,6 +133,8 @@ class Reconciler:
             after = apply_tombstones(memory, tombstones, now, records_remain=memory.observed.has_records)
         if after is None or not self._in_daemon:
             return after
+        if view.known:
+            after = note_coverage(after, rules, now, first_seen=memory.observed.revision is None)
         return announce(without_spent_outcome(after, rules), rules, now, self._hints.cluster)
 
     def _tombstones_before(self, view: ReleaseView) -> tuple[Tombstone, ...]:
@@ -151,7 +154,7 @@ class Reconciler:
 
 def _is_at_rest(memory: Memory, view: ReleaseView, now: float) -> bool:
     """Whether neither time nor a pod can change the verdict while the records and objects stay as they are."""
-    if view.status != "deployed" or memory.findings or memory.silence:
+    if view.status != "deployed" or memory.findings or memory.silence or memory.coverage.backup_unselected_at:
         return False
     if memory.admissions.attempts or memory.repairs.intent or memory.lifecycle.removal:
         return False

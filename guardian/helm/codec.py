@@ -136,6 +136,14 @@ def pack(release: Json) -> bytes:
     return gzip.compress(json.dumps(release, separators=(",", ":")).encode(), mtime=0)
 
 
+def is_intact(packed: bytes) -> bool:
+    """Whether the bytes still hold a release, by the checksum of their compression and their JSON."""
+    try:
+        return bool(_decode(packed, MAX_INFLATED, _skim))
+    except BadRecord:
+        return False
+
+
 def _without_repeats(pairs: list[tuple[str, object]]) -> Json:
     if len(found := dict(pairs)) < len(pairs):
         raise ValueError("Helm merges the values of a repeated key, but the guardian would take the last value")

@@ -43,6 +43,15 @@ class Silence:
     allow_removal: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class Coverage:
+    """What the daemon's rules do for a release."""
+
+    protected: bool = False
+    backed_up: bool = False
+    backup_unselected_at: float | None = None  # since when it has a backup that no rule selects
+
+
 class UnknownField(NamedTuple):
     """Something that a newer version wrote into the document. It is written back as it is."""
 
@@ -62,6 +71,7 @@ class Memory:
     silence: Silence | None = None  # engine.silence
     admissions: Admissions = Admissions()  # admission.handler
     backup: BackupNote | None = None  # engine.backups
+    coverage: Coverage = Coverage()  # engine.coverage
     repairs: RepairLog = RepairLog()  # engine.gate
     delivery: Delivery = Delivery()  # engine.announce
     # This differs after each new verdict, so that a process which read the cluster earlier cannot overwrite one.

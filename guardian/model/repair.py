@@ -78,6 +78,7 @@ class BackupNote:
     uid: str
     version: str
     size: int
+    stored_version: str = ""  # the copy's own version in the store, which shows whether someone has changed it
 
 
 @dataclass(frozen=True, slots=True)

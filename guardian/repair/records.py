@@ -31,7 +31,10 @@ def record_uids(api: Api, release: ReleaseId, driver: Driver) -> set[str]:
 
 
 def copy_record(api: Api, record: Record) -> Backup:
-    obj = read_record(api, record)
+    return as_backup(record, read_record(api, record))
+
+
+def as_backup(record: Record, obj: Json) -> Backup:
     labels = mapping(obj, "metadata", "labels")
     return Backup(record.revision, record.uid, record.driver, labels, unwrap(obj, record.driver))
 

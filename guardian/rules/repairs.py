@@ -6,7 +6,7 @@ from guardian.model.finding import Finding
 from guardian.model.memory import Memory
 from guardian.rules.decide import applies, fires_at
 from guardian.rules.match import matches
-from guardian.rules.schema import FINDING_KEYS, Rule, Rules
+from guardian.rules.schema import FINDING_KEYS, Matcher, Rule, Rules
 
 _ABOUT_FINDINGS = dict.fromkeys(FINDING_KEYS)
 
@@ -32,6 +32,10 @@ def repair_due(rules: Rules, finding: Finding, memory: Memory) -> float:
 
 
 def wants_backup(rules: Rules, memory: Memory) -> bool:
+    return any(matches(matcher, memory) for matcher in backup_matchers(rules))
+
+
+def backup_matchers(rules: Rules) -> tuple[Matcher, ...]:
+    """Returns the entries of `backup`, and those that the rules which restore imply."""
     restoring = (rule.match for rule in rules.rules if rule.repair and rule.repair.action.spec.creates_objects)
-    implied = (match.model_copy(update=_ABOUT_FINDINGS) for match in restoring if match)
-    return any(matches(matcher, memory) for matcher in (*rules.backup, *implied))
+    return *rules.backup, *(match.model_copy(update=_ABOUT_FINDINGS) for match in restoring if match)

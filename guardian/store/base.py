@@ -26,6 +26,10 @@ class WriteUnconfirmed(StoreUnreachable):
     """A write got no clear answer, so it may have landed."""
 
 
+class Damaged(StoreError):
+    """What the store holds cannot be decoded."""
+
+
 class DiskFull(StoreError):
     """The state file cannot grow."""
 
@@ -94,8 +98,13 @@ class Store:
     def delete(self, release: ReleaseId, version: str) -> None:
         """Raises WriteConflict as `write` does."""
 
-    def save_backup(self, release: ReleaseId, backup: Backup) -> None:
-        pass
+    def save_backup(self, release: ReleaseId, backup: Backup) -> str:
+        """Returns the version that the copy has in the store."""
+        return ""
+
+    def backup_versions(self) -> dict[ReleaseId, str]:
+        """Returns the version of each backup that the store holds."""
+        return {}
 
     def read_backup(self, release: ReleaseId) -> Backup | None:
         return None

@@ -116,16 +116,26 @@ class ClusterStore(Store):
                 "DELETE", object_name("memory", release), {"preconditions": {"resourceVersion": version}}
             )
 
-    def save_backup(self, release: ReleaseId, backup: Backup) -> None:
+    def save_backup(self, release: ReleaseId, backup: Backup) -> str:
         """Writes the backup as a Secret. It has neither a record's name nor its labels, so that Helm ignores it."""
         parts = {"about.json": describe_backup(backup), "record.gz": backup.packed}
         data = {key: base64.b64encode(part).decode() for key, part in parts.items()}
         secret = {"metadata": object_metadata("backup", release), "type": "helm-guardian/backup", "data": data}
-        with self._as_store_errors("write a backup to"):
+        with self._as_store_errors("write a backup to", writes=True):
             try:
-                self.api.send("PUT", SECRETS.path(self.namespace, object_name("backup", release)), secret)
+                path = SECRETS.path(self.namespace, object_name("backup", release))
+                saved = self.api.send("PUT", path, secret, accept=METADATA)
             except NotFound:
-                self.api.send("POST", SECRETS.path(self.namespace), secret)
+                saved = self.api.send("POST", SECRETS.path(self.namespace), secret, accept=METADATA)
+        return text(saved, "metadata", "resourceVersion")
+
+    def backup_versions(self) -> dict[ReleaseId, str]:
+        with self._as_store_errors("list the backups of"):
+            return {
+                release: text(item, "metadata", "resourceVersion")
+                for item in self.api.items(SECRETS, self.namespace, labels=f"{ROLE}=backup")
+                if text(item, "metadata", "name") == object_name("backup", release := release_of(item))
+            }
 
     def read_backup(self, release: ReleaseId) -> Backup | None:
         name = object_name("backup", release)
@@ -143,7 +153,7 @@ class ClusterStore(Store):
     def save_settings(self, settings: Settings) -> None:
         """Saves the daemon's settings, and creates the store's own ConfigMap again if someone has deleted it."""
         saved = encode_settings(settings)
-        with self._as_store_errors("write to"):
+        with self._as_store_errors("write to", writes=True):
             about = find_about(self.api, self.namespace)
             wanted = {"settings": saved, "format": str(FORMAT)}
             if not wanted.items() <= mapping(about, "data").items():
@@ -167,7 +177,7 @@ class ClusterStore(Store):
         return {"metadata": {"name": ABOUT, "labels": {ROLE: "store"}}, "data": self._about}
 
     def _compare_and_swap(self, method: str, name: str, body: Json) -> Json:
-        with self._as_store_errors("write to"):
+        with self._as_store_errors("write to", writes=True):
             try:
                 return self.api.send(
                     method, CONFIG_MAPS.path(self.namespace, name), body, accept=METADATA, timeout=_WRITE_TIMEOUT
@@ -193,11 +203,11 @@ class ClusterStore(Store):
         return Stored(document.memory, text(item, "metadata", "resourceVersion"), document.stamp)
 
     @contextmanager
-    def _as_store_errors(self, verb: str) -> Iterator[None]:
+    def _as_store_errors(self, verb: str, *, writes: bool = False) -> Iterator[None]:
         try:
             yield
         except ApiError as error:
-            unconfirmed = verb.startswith("write") and error.status in _NO_CLEAR_ANSWER
+            unconfirmed = writes and error.status in _NO_CLEAR_ANSWER
             kind = WriteUnconfirmed if unconfirmed else StoreUnreachable
             raise kind(f"cannot {verb} the memory in {self.name}: {error}") from None
 

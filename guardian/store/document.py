@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from guardian.model.fields import Json, number
 from guardian.model.memory import Memory
-from guardian.store.base import FORMAT, Settings, Stamp, StoreError
+from guardian.store.base import FORMAT, Damaged, Settings, Stamp, StoreError
 from guardian.store.format1 import to_format_1, to_format_2
 from guardian.store.unknown import put_back, set_aside
 
@@ -83,6 +83,6 @@ def require_format(version: int | None, where: str, newest: int = FORMAT) -> int
 
 
 def damaged(where: str) -> StoreError:
-    return StoreError(
+    return Damaged(
         f"{where} is damaged, or is not the guardian's memory; it is left as it is. Move it away to start anew"
     )

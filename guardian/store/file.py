@@ -6,6 +6,7 @@ import sqlite3
 import threading
 import time
 import uuid
+import zlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,6 +29,10 @@ _TABLES = (
     "CREATE TABLE backups (namespace TEXT, name TEXT, about BLOB NOT NULL, packed BLOB NOT NULL,"
     " PRIMARY KEY (namespace, name))",
 )
+
+
+def _backup_version(about: bytes, size: int) -> str:
+    return f"{zlib.crc32(about):x}-{size}"
 
 
 class FileStore(Store):
@@ -109,12 +114,16 @@ class FileStore(Store):
             "DELETE FROM releases WHERE namespace = ? AND name = ? AND version = ?", *release, version
         )
 
-    def save_backup(self, release: ReleaseId, backup: Backup) -> None:
+    def save_backup(self, release: ReleaseId, backup: Backup) -> str:
         with self._as_store_errors():
             self._path.chmod(0o600)  # it holds passwords from now on, whoever made the file
-        self._query(
-            "INSERT OR REPLACE INTO backups VALUES (?, ?, ?, ?)", *release, describe_backup(backup), backup.packed
-        )
+        about = describe_backup(backup)
+        self._query("INSERT OR REPLACE INTO backups VALUES (?, ?, ?, ?)", *release, about, backup.packed)
+        return _backup_version(about, len(backup.packed))
+
+    def backup_versions(self) -> dict[ReleaseId, str]:
+        rows = self._query("SELECT namespace, name, CAST(about AS BLOB), length(packed) FROM backups")
+        return {ReleaseId(namespace, name): _backup_version(about, size) for namespace, name, about, size in rows}
 
     def read_backup(self, release: ReleaseId) -> Backup | None:
         rows = self._query("SELECT about, packed FROM backups WHERE namespace = ? AND name = ?", *release)

@@ -15,7 +15,7 @@ from sandbox.helm import Helm
 from sandbox.waiting import wait_until
 from tests.cluster.command import Guardian
 from tests.daemon.fixture import DaemonFixture
-from tests.repair.incidents import ABSENCES, backing_up, refusal, rule
+from tests.repair.incidents import ABSENCES, backing_up, refusal, repair, rule, settings
 
 DAY = 24 * 3600
 
@@ -50,8 +50,96 @@ def test_only_selected_releases_are_backed_up_out_of_helms_sight_and_within_the_
     assert len(backups()) == 1
     assert "there is no backup" in refusal(laptop, release="listed")
 
-    daemon.write_rules({})
-    wait_until(lambda: (backups(), daemon.metric("guardian_backup_bytes")) == ([], 0))
+
+def backups_in(client: Client, home: str) -> dict[str, dict]:
+    secrets = client.items(path("secrets", home), "helm-guardian/role=backup")
+    return {secret["metadata"]["labels"]["helm-guardian/release"]: secret for secret in secrets}
+
+
+def test_a_backup_that_is_deleted_or_damaged_is_taken_again_and_one_that_is_relabelled_is_not(
+    any_helm, run, client, home, namespace
+):
+    for release in ("deleted", "damaged", "labelled", "gone"):
+        any_helm.install(release)
+    daemon = run(backup=[{"namespace": namespace}])
+    any_helm.uninstall("gone")
+    assert daemon.wait_notified("firing ReleaseVanished gone")["hint"].startswith("guardian repair")
+    daemon.settle()
+    before = backups_in(client, home)
+    paths = {release: path("secrets", home, secret["metadata"]["name"]) for release, secret in before.items()}
+
+    client.patch(paths["labelled"], {"metadata": {"labels": {"team": "edge"}}})
+    client.patch(paths["damaged"], {"data": {"record.gz": before["damaged"]["data"]["record.gz"][:400]}})
+    client.delete(paths["deleted"])
+    client.delete(paths["gone"])
+
+    for release in ("deleted", "damaged", "gone"):
+        daemon.wait_logged(release, "backup-lost")
+    after = backups_in(client, home)
+    assert {r: secret["data"] for r, secret in after.items()} == {
+        r: before[r]["data"] for r in before.keys() - {"gone"}
+    }
+    assert "backup-lost" not in daemon.events("labelled")
+    assert [finding["hint"].split()[1] for finding in daemon.report()["findings"]] == ["explain"]
+
+    daemon.wait_delivered()
+    daemon.kill()
+    client.delete(paths["deleted"])
+    daemon.start().wait_ready()
+    assert "deleted" in backups_in(client, home)
+
+
+def test_check_takes_a_backup_again_that_its_file_has_lost(any_helm, guardian, tmp_path):
+    file = tmp_path / "state.db"
+    guardian = backing_up(guardian.with_variables(GUARDIAN_STATE=str(file)))
+    any_helm.install("ngf")
+    guardian.check().assert_quiet()
+    with closing(sqlite3.connect(file, isolation_level=None)) as store:
+        store.execute("DELETE FROM backups")
+        guardian.check().assert_quiet()
+        assert store.execute("SELECT name FROM backups").fetchall() == [("ngf",)]
+
+
+@pytest.mark.parametrize("fits_the_budget", [True, False])
+def test_a_revision_that_came_and_went_during_a_pause_is_never_mistaken_for_the_older(
+    fits_the_budget, helm, run, laptop, client, namespace
+):
+    helm.install("ngf")
+    daemon = run("--backup-budget=30Ki", backup=[{"namespace": namespace}])
+    daemon.settle()
+    with daemon.process.paused():
+        ballast = {} if fits_the_budget else {"ballast": secrets.token_hex(40_000)}
+        helm.upgrade("ngf", values=settings(colour="green") | ballast)
+        helm.uninstall("ngf")
+    daemon.wait_notified("firing ReleaseVanished ngf")
+    daemon.settle()
+
+    assert "It last ran revision 2" in daemon.report()["findings"][0]["message"]
+    if fits_the_budget:
+        assert "Revision 2 is restored" in repair(laptop).stdout
+        assert client.get(path("configmaps", namespace, "ngf-settings"))["data"] == {"colour": "green"}
+    else:
+        assert "its backup is of revision 1, older than what last ran" in refusal(laptop)
+
+
+def test_a_label_that_ends_protection_and_backups_leaves_the_backup_and_a_trace(any_helm, run, client, home, namespace):
+    def label(value):
+        client.patch(path("namespaces", name=namespace), {"metadata": {"labels": {"env": value}}})
+
+    label("prod")
+    any_helm.install("ngf")
+    selected = [{"namespaceSelector": "env=prod"}]
+    daemon = run(backup=selected, protect=selected)
+    daemon.settle()
+
+    label(None)
+    daemon.wait_logged("ngf", "backup-stopped")
+    daemon.settle()
+    assert list(backups_in(client, home)) == ["ngf"]
+    label("prod")
+    daemon.wait_logged("ngf", "backup-started")
+
+    assert daemon.events("ngf") == ["installed", "unprotected", "backup-stopped", "protected", "backup-started"]
 
 
 @pytest.mark.parametrize(("removal", "days"), [("accepted", 7), ("unexplained", 30), ("expected", None)])

@@ -1,11 +1,14 @@
 """What backups cost when none can be taken."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from guardian.engine.backups import Backups
+from guardian.model.repair import BackupNote
+from guardian.model.times import DAY
 from guardian.store.base import StoreError
 from tests.unit.rig import Rig, named
-from tests.unit.scenario import view
+from tests.unit.scenario import rules, view
 
 FLEET = [named(f"app-{number}") for number in range(20)]
 
@@ -37,3 +40,24 @@ def test_a_store_that_is_away_is_not_tried_once_for_every_release():
     assert tries() == 3
     rig.clock.advance(5)
     assert tries() == 4
+
+
+def test_a_backup_that_no_rule_selects_stays_for_seven_days():
+    rig = Rig("backup: {namespace: edge}")
+    release = FLEET[0]
+    rig.see(release, view("deployed"))
+    rig.cache.update(release, lambda memory: replace(memory, backup=BackupNote(1, "uid", "1", 100)))
+    backups = Backups(None, rig.cache, rules=lambda: rig.rules, clock=rig.clock, owns_the_store=True)
+    rig.rules = rules()
+
+    def backup_after(seconds):
+        rig.clock.advance(seconds)
+        rig.scan()
+        assert not rig.reconciler.is_quiet(release)  # a scan does not look at a quiet release's backup
+        backups.keep(release, rig.views.get(release))
+        return rig.cache.get(release).backup
+
+    assert backup_after(0)
+    assert backup_after(7 * DAY - 1)
+    assert not backup_after(1)
+    assert rig.events(release) == ["installed", "backup-stopped", "backup-dropped"]
