@@ -19,3 +19,5 @@ rules:
   - {name: default-workload-unavailable-down, check: WorkloadUnavailable, match: {down: true}, severity: critical, for: 10m}
   - {name: default-workload-unavailable, check: WorkloadUnavailable, severity: warning, for: 10m}
   - {name: default-rollout-stalled, check: RolloutStalled, severity: warning, for: 10m}
+  - {name: default-rules-refused, check: RulesRefused, severity: warning, for: 0s}
+  - {name: default-protection-ended, check: ProtectionEnded, severity: warning, for: 0s}

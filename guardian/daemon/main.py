@@ -40,7 +40,9 @@ def run(api: Api, config: Config) -> None:
 class _Daemon:
     def __init__(self, api: Api, config: Config) -> None:
         self._api, self._config = api, config
-        self._rules_file = RulesFile(config.rules, has_webhook=config.webhook is not None)
+        self._rules_file = RulesFile(
+            config.rules, has_webhook=config.webhook is not None, keep_last=config.keep_last_rules
+        )
         self._webhook = AdmissionServer(config.webhook, self._handler) if config.webhook else None
         self._replica: Replica | None = None
 

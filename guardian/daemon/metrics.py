@@ -49,10 +49,12 @@ class _Metrics(Collector):
         yield _metric("admission_requests_total", "Requests to the admission webhook.", results)
         if replica is None:
             return
-        yield _metric("rules_reload_success", "0 while the rules on disk are refused.", replica.rules_file.valid)
+        yield _metric("rules_reload_success", "0 while the rules on disk are refused.", not replica.rules_file.refusal)
         yield _metric("rules_reloads_total", "Reloads of the rules that succeeded.", replica.rules_file.reloads)
         yield _metric("store_unsaved", "Releases with changes that are not saved yet.", len(replica.cache.unsaved()))
         if leading:
+            ended = replica.own_alerts.protection_ended
+            yield _metric("protection_ended", "1 for a day after the rules ended all protection or backups.", ended)
             yield from _releases(replica)
             yield from _scans(replica)
             yield from _receivers(replica)

@@ -16,10 +16,12 @@ from guardian.daemon.lease import Lease
 from guardian.daemon.listener import DaemonListener
 from guardian.daemon.logs import TrailLog
 from guardian.daemon.loops import Loops, surviving
+from guardian.daemon.own_alerts import OwnAlerts
 from guardian.daemon.repairer import Repairer
 from guardian.daemon.rules_file import RulesFile
 from guardian.daemon.scanner import Scanner
 from guardian.daemon.senders import Senders
+from guardian.daemon.settings_sync import SettingsSync
 from guardian.daemon.store_sync import StoreSync
 from guardian.daemon.triggers import SOON, Triggers
 from guardian.daemon.watches import Watches
@@ -40,7 +42,7 @@ from guardian.model.snapshot import Gap, Scope
 from guardian.model.times import MINUTE
 from guardian.notify.events import EventNotifier
 from guardian.rules.schema import Rules
-from guardian.store.base import Settings, Store
+from guardian.store.base import Store
 from guardian.store.cache import MemoryCache
 from guardian.store.choose import HOME
 from guardian.store.cluster import ABOUT, ROLE, ClusterStore, release_of
@@ -52,6 +54,7 @@ _TICK = 0.5
 class Replica:
     def __init__(self, api: Api, config: Config, rules_file: RulesFile, store: Store, port: int) -> None:
         self.api, self.config, self.rules_file, self.store = api, config, rules_file, store
+        rules_file.fall_back(store)
         self.scope, self.loops, self.views = Scope(config.namespaces), Loops(), Views()
         home = store.namespace if isinstance(store, ClusterStore) else ""
         self.cluster = Cluster(config.hints.cluster.name, store.cluster().id)
@@ -62,7 +65,7 @@ class Replica:
         identity = f"{socket.gethostname()}_{config.listen[0]}:{port}"
         self._leadership = Leadership(Lease(api, home, identity) if home else None)
         self.leading = self._leadership.leading
-        self._reload_asked = self._settings_saved = self._was_ready = False
+        self._reload_asked = self._was_ready = False
 
         self.cache = MemoryCache(store, api.clock, config.namespaces)
         self._sync = StoreSync(self.cache)
@@ -72,6 +75,7 @@ class Replica:
         events = EventNotifier(api, self._event_subjects)
         self.senders = Senders(self.cache, events, self.loops, cluster=self.cluster, leading=self.leading)
         self.senders.configure(self.rules())
+        self._connect_own_alerts(home)
         self.trail = TrailLog(self.cluster)
         trackers = self.senders.track, self.backups.track, limits.track
         self.cache.listener = DaemonListener(self._queue, self._sync, self.senders, self.trail, trackers, self.leading)
@@ -142,6 +146,21 @@ class Replica:
         )
         return limits
 
+    def _connect_own_alerts(self, home: str) -> None:
+        subjects = [ObjectId("", "ConfigMap", home, ABOUT)] if home and self.config.events else []
+        self.own_alerts = OwnAlerts(
+            self.config.own_release or ReleaseId(home or HOME, HOME),
+            self.rules_file,
+            EventNotifier(self.api, lambda release: subjects),
+            self.loops,
+            cluster=self.cluster,
+            clock=self.api.clock,
+            leading=self.leading,
+        )
+        self._settings = SettingsSync(
+            self.store, self.own_alerts, rules=self.rules, namespaces=self.config.namespaces, cluster=self.cluster
+        )
+
     def rules(self) -> Rules:
         return self.rules_file.rules
 
@@ -166,12 +185,16 @@ class Replica:
 
     def stop(self) -> None:
         """Kills any Helm, saves what was sent, and then hands the Lease over."""
+        was_leading = self.leading()
         self._leadership.stop()
         self.loops.stopped.set()
         with surviving("stopping"):
             self._repairer.wait_until_idle(0.5)
             self.senders.stop(0.5)
+            self.own_alerts.senders.stop(0.2)
             self._sync.flush(1)
+            if was_leading:
+                self._settings.sync()
         self._leadership.resign()
 
     def report(self) -> Report:
@@ -188,9 +211,9 @@ class Replica:
     def _take_over(self) -> None:
         self.cache.reload()  # the last leader's final writes
         self._reconciler.reset()
-        self._settings_saved = False
+        self._settings.take_over()
         with surviving("saving the settings"):  # before any other write, since it sets the store's format
-            self._save_settings()
+            self._settings.sync()
 
     def _start_leading(self) -> None:
         self._triggers.start()
@@ -213,28 +236,19 @@ class Replica:
         asked, self._reload_asked = self._reload_asked, False
         if self.rules_file.reload(at_once=asked):
             self.senders.configure(self.rules())
-            self._settings_saved = False
             self.scanner.request()
 
     def _sync_settings(self) -> None:
-        if self.leading() and not self._settings_saved:
-            self._save_settings()
-
-    def _save_settings(self) -> None:
-        self._settings_saved = True  # first, so that a change of the rules during the write is not missed
-        try:
-            rules = self.rules().model_dump(mode="json", by_alias=True, exclude={"receivers"})
-            self.store.save_settings(Settings(rules, self.config.namespaces, *self.cluster))
-        except Exception:
-            self._settings_saved = False
-            raise
+        if self.leading():
+            self._settings.sync()
 
     def _event_subjects(self, release: ReleaseId) -> list[ObjectId]:
         return event_subjects(self.store, self.cache.get(release)) if self.config.events else []
 
     def _on_store_event(self, target: WatchTarget, event: str, obj: Json) -> None:
         if text(obj, "metadata", "name") == ABOUT:
-            self._settings_saved = self._settings_saved and event != "DELETED"
+            if event == "DELETED":
+                self._settings.lost()
         elif self.scope.covers(release := release_of(obj)):
             self._sync.changed_in_store(
                 release, None if event == "DELETED" else text(obj, "metadata", "resourceVersion")

@@ -1,22 +1,40 @@
 """Loads the daemon's rules, and reloads them when they change. If new rules are invalid, the old ones stay."""
 
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 from guardian.daemon.logs import log
-from guardian.daemon.senders import require_senders
 from guardian.model.errors import GuardianError
 from guardian.rules.lint import warnings
-from guardian.rules.load import Source, load_rules, read_sources
-from guardian.rules.schema import Rules
+from guardian.rules.load import Source, load_rules, read_sources, saved_rules
+from guardian.rules.salvage import valid_receivers
+from guardian.rules.schema import Receiver, Rules
+from guardian.store.base import Store
 
 
 class RulesFile:
-    def __init__(self, path: Path | None, *, has_webhook: bool) -> None:
-        self._path, self._has_webhook = path, has_webhook
+    def __init__(self, path: Path | None, *, has_webhook: bool, keep_last: bool) -> None:
+        """With `keep_last`, a refused file is no error yet. Call `fall_back` before using the rules."""
+        self._path, self._has_webhook, self.keep_last = path, has_webhook, keep_last
         self._loaded = self._seen = self._sources()
-        self.rules = self._load()
-        self.valid, self.reloads = True, 0
+        self.refusal, self.reloads = "", 0  # why the file is refused, with one line for each mistake
+        try:
+            self.rules = self._load()
+        except GuardianError as error:
+            if not keep_last:
+                raise
+            self.refusal = str(error)
+
+    def fall_back(self, store: Store) -> None:
+        """If the file is refused, uses the rules that are saved in the store, and the file's valid receivers."""
+        if not (self.refusal and self._path):
+            return
+        if store.settings is None:
+            raise GuardianError(f"{self.refusal}\n{store.name} holds no earlier rules to start on")
+        receivers = tuple(filter(_can_send_to, valid_receivers(self._path)))
+        self.rules = saved_rules(store.settings.rules, store.name).model_copy(update={"receivers": receivers})
+        self._log_refusal(f"the rules are refused, so those saved in {store.name} are in force")
 
     def reload(self, *, at_once: bool = False) -> bool:
         """Reloads the rules if their files have changed, or if `at_once` is set. Returns whether rules were loaded."""
@@ -30,20 +48,28 @@ class RulesFile:
         try:
             rules = self._load()
         except GuardianError as error:
-            self.valid = False
-            for line in (*str(error).splitlines(), "the new rules are refused, and the old ones stay in force"):
-                log("error", line)
+            self.refusal = str(error)
+            self._log_refusal("the new rules are refused, and the old ones stay in force")
             return False
         if rules != self.rules:  # Cached verdicts stay valid while the rules are the same object.
             self.rules = rules
-        self.valid = True
+        self.refusal = ""
         self.reloads += 1
         log("info", "the rules were reloaded")
         return True
 
+    def _log_refusal(self, consequence: str) -> None:
+        for line in (*self.refusal.splitlines(), consequence):
+            log("error", line)
+
     def _load(self) -> Rules:
         rules = load_rules(self._path)
-        require_senders(rules)
+        for receiver in rules.receivers:
+            if not _can_send_to(receiver):
+                extra = receiver.kind.extra
+                raise GuardianError(
+                    f"the receiver {receiver.name} needs {extra.title()}; install the guardian with its {extra!r} extra"
+                )
         for warning in warnings(rules):
             log("warning", warning)
         if rules.protect and not self._has_webhook:
@@ -58,3 +84,7 @@ class RulesFile:
         with suppress(GuardianError):
             return read_sources(self._path) if self._path else []
         return None
+
+
+def _can_send_to(receiver: Receiver) -> bool:
+    return not receiver.kind.extra or find_spec(receiver.kind.extra) is not None

@@ -2,26 +2,16 @@
 
 import time
 from collections.abc import Callable
-from importlib.util import find_spec
 from pkgutil import resolve_name
 
 from guardian.daemon.loops import Loops
 from guardian.daemon.sender import Sender
-from guardian.model.errors import GuardianError
 from guardian.model.ids import Cluster, ReleaseId
 from guardian.model.memory import Memory
 from guardian.model.notice import EVENTS
 from guardian.notify.notifier import Notifier
 from guardian.rules.schema import Receiver, Rules
 from guardian.store.cache import MemoryCache
-
-
-def require_senders(rules: Rules) -> None:
-    for receiver in rules.receivers:
-        if (extra := receiver.kind.extra) and not find_spec(extra):
-            raise GuardianError(
-                f"the receiver {receiver.name} needs {extra.title()}; install the guardian with its {extra!r} extra"
-            )
 
 
 class Senders:

@@ -11,6 +11,7 @@ class Subject(Enum):
     RELEASE = auto()  # the release as a whole, so the finding has no object
     OBJECT = auto()  # one object of the release
     WORKLOAD = auto()  # the health of one object; the finding's cause is a diagnosis
+    GUARDIAN = auto()  # the guardian's own rules; only receivers get such a finding
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,8 +62,10 @@ class Check(StrEnum):
     WORKLOAD_FAILING = "WorkloadFailing", CheckSpec(Subject.WORKLOAD, object_state="failing")
     WORKLOAD_UNAVAILABLE = "WorkloadUnavailable", CheckSpec(Subject.WORKLOAD, object_state="unavailable")
     ROLLOUT_STALLED = "RolloutStalled", CheckSpec(Subject.WORKLOAD, object_state="stalled")
+    RULES_REFUSED = "RulesRefused", CheckSpec(Subject.GUARDIAN)
+    PROTECTION_ENDED = "ProtectionEnded", CheckSpec(Subject.GUARDIAN, causes=("protect", "backup", "receivers"))
 
 
 WORKLOAD_CHECKS = frozenset(check for check in Check if check.spec.subject is Subject.WORKLOAD)
-OBJECT_CHECKS = frozenset(check for check in Check if check.spec.subject is not Subject.RELEASE)
+OBJECT_CHECKS = frozenset(check for check in Check if check.spec.subject in (Subject.OBJECT, Subject.WORKLOAD))
 DELETION_CHECKS = frozenset(check for check in Check if check.spec.deletion)

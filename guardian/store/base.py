@@ -63,6 +63,7 @@ class Settings:
     namespaces: tuple[str, ...] = ()
     cluster_name: str = ""
     cluster_id: str = ""  # saved, because a user with other rights or another address would work out another
+    own_alerts: str = ""  # the open alerts about the guardian itself, as a memory document
 
 
 class Store:
@@ -111,6 +112,10 @@ class Store:
 
     def drop_backup(self, release: ReleaseId) -> None:
         pass
+
+    def read_settings(self) -> Settings | None:
+        """Reads the settings again, since another replica may have saved its own."""
+        return self.settings
 
     def save_settings(self, settings: Settings) -> None:
         """Only a daemon that leads calls this, so it also moves the store to the newest format."""

@@ -150,6 +150,11 @@ class ClusterStore(Store):
         with self._as_store_errors("drop a backup from"), suppress(NotFound):
             self.api.send("DELETE", SECRETS.path(self.namespace, object_name("backup", release)))
 
+    def read_settings(self) -> Settings | None:
+        with self._as_store_errors("read"):
+            saved = text(find_about(self.api, self.namespace), "data", "settings")
+        return decode_settings(saved, f"the ConfigMap {self.namespace}/{ABOUT}") if saved else self.settings
+
     def save_settings(self, settings: Settings) -> None:
         """Saves the daemon's settings, and creates the store's own ConfigMap again if someone has deleted it."""
         saved = encode_settings(settings)

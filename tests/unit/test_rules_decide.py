@@ -37,6 +37,8 @@ PENDING, VANISHED = finding(Check.RELEASE_PENDING), finding(Check.RELEASE_VANISH
 DEFAULTS = {  # severity and seconds, then the same when down
     "ReleasePending": ("critical", 900) * 2,
     "ReleaseUninstalling": ("critical", 300, "critical", 30),
+    "RulesRefused": ("warning", 0) * 2,
+    "ProtectionEnded": ("warning", 0) * 2,
     "ReleaseFailed": ("warning", 0) * 2,
     "ReleaseVanished": ("critical", 0) * 2,
     "ReleaseOrphaned": ("warning", 0) * 2,

@@ -1,0 +1,125 @@
+"""Alerts about the guardian itself: its rules are refused, or they have ended all protection.
+
+They are findings on a stand-in release, so the rules route them and the senders deliver them like any other.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from guardian.daemon.loops import Loops
+from guardian.daemon.rules_file import RulesFile
+from guardian.daemon.senders import Senders
+from guardian.engine.announce import announce
+from guardian.model.checks import Check
+from guardian.model.clock import Clock
+from guardian.model.finding import Finding
+from guardian.model.ids import Cluster, ReleaseId
+from guardian.model.memory import Memory
+from guardian.model.text import printable
+from guardian.model.times import DAY
+from guardian.notify.notifier import Notifier
+from guardian.rules.decide import decide
+from guardian.rules.repairs import backup_matchers
+from guardian.rules.schema import Receiver, Rule, Rules
+from guardian.store.base import FORMAT, Store
+from guardian.store.cache import MemoryCache
+from guardian.store.document import Document, decode, encode
+
+_ENDED_ALERT_LASTS = DAY  # The change may have been meant, and there is no other way to acknowledge it.
+# By the finding's cause: the part of the rules, and what it means when that part has become empty.
+_SAFEGUARDS: dict[str, tuple[Callable[[Rules], object], str]] = {
+    "protect": (lambda rules: rules.protect, "protect any release"),
+    "backup": (backup_matchers, "back up any release"),
+    "receivers": (lambda rules: rules.receivers, "name any receiver"),
+}
+
+
+class OwnAlerts:
+    def __init__(
+        self,
+        release: ReleaseId,
+        rules_file: RulesFile,
+        events: Notifier,
+        loops: Loops,
+        *,
+        cluster: Cluster,
+        clock: Clock,
+        leading: Callable[[], bool],
+    ) -> None:
+        self._release, self._rules_file, self._cluster, self._clock = release, rules_file, cluster, clock
+        self._cache = MemoryCache(Store(), clock)
+        self.senders = Senders(self._cache, events, loops, cluster=cluster, leading=leading)
+        self._previous = rules_file.rules
+        self._receivers: tuple[Receiver, ...] = ()
+        self._saved: tuple[Memory | None, str] = None, ""
+
+    @property
+    def protection_ended(self) -> bool:
+        finding = self._memory.finding(Check.PROTECTION_ENDED)
+        return finding is not None and finding.state == "firing"
+
+    def saved_form(self) -> str:
+        """Returns what the next leader must know in order to repeat no alert and to resolve each one."""
+        memory = self._memory
+        if memory is not self._saved[0]:
+            is_open = memory.findings or memory.delivery.outbox
+            self._saved = memory, encode(Document(FORMAT, memory)).decode() if is_open else ""
+        return self._saved[1]
+
+    def take_over(self, saved_form: str, previous: Rules | None, where: str) -> None:
+        """Goes on from where the last leader was. `previous` are its rules, if they can be read."""
+        self._previous = previous or self._rules_file.rules
+        memory = decode(saved_form.encode(), where).memory if saved_form else None
+        self._hold(lambda _: memory if memory and memory.release == self._release else Memory(self._release))
+
+    def sync(self, rules: Rules) -> None:
+        """Opens and closes the alerts by today's rules."""
+        memory, now = self._memory, self._clock.now()
+        found = [*self._refused(memory, now), *self._ended(memory, rules, now)]
+        self._previous = rules
+        findings = tuple(_decided(found, rules, memory, now))
+        # An emptied file names no receivers, so the last ones stay until they have been told.
+        is_open = any(finding.state == "firing" for finding in (*findings, *memory.findings))
+        if rules.receivers or not (is_open or memory.delivery.outbox):
+            self._receivers = rules.receivers
+        routing = rules.model_copy(update={"receivers": self._receivers})
+        if not (self._rules_file.keep_last or any(Check.RULES_REFUSED in (rule.check or ()) for rule in rules.rules)):
+            only_events = Rule.model_construct(check=(Check.RULES_REFUSED,), notify=())  # receivers must opt in
+            routing = routing.model_copy(update={"rules": (only_events, *rules.rules)})
+        self.senders.configure(routing)
+        self._hold(lambda memory: announce(replace(memory, findings=findings), routing, now, self._cluster))
+
+    @property
+    def _memory(self) -> Memory:
+        return self._cache.get(self._release)
+
+    def _hold(self, change: Callable[[Memory], Memory]) -> None:
+        self.senders.track(self._cache.update(self._release, change))
+        self._cache.publish_unsaved(self._release)
+
+    def _refused(self, memory: Memory, now: float) -> Iterator[Finding]:
+        if refusal := self._rules_file.refusal:
+            first, *rest = refusal.splitlines()
+            message = f"The guardian's new rules are refused, so the last good rules stay in force. {first}"
+            message += f" (and {len(rest)} more)" if rest else ""
+            earlier = memory.finding(Check.RULES_REFUSED)
+            yield self._finding(Check.RULES_REFUSED, message, earlier.since if earlier else now)
+
+    def _ended(self, memory: Memory, rules: Rules, now: float) -> Iterator[Finding]:
+        lost = {cause: what for cause, (part, what) in _SAFEGUARDS.items() if part(self._previous) and not part(rules)}
+        earlier = memory.finding(Check.PROTECTION_ENDED)
+        if lost:
+            message = f"The guardian's rules have changed, and no longer {' or '.join(lost.values())}."
+            yield replace(self._finding(Check.PROTECTION_ENDED, message, now), cause=next(iter(lost)))
+        elif earlier and earlier.cause in _SAFEGUARDS and not _SAFEGUARDS[earlier.cause][0](rules):
+            yield earlier
+
+    def _finding(self, check: Check, message: str, since: float) -> Finding:
+        return Finding(check, self._release, printable(message), "guardian rules lint RULES_FILE", since, since)
+
+
+def _decided(found: list[Finding], rules: Rules, memory: Memory, now: float) -> Iterator[Finding]:
+    for finding in filter(None, (decide(rules, finding, memory, now) for finding in found)):
+        # A silenced alert is withdrawn, so that nobody is told "resolved" of protection that is still gone.
+        is_over = finding.check is Check.PROTECTION_ENDED and now - finding.since >= _ENDED_ALERT_LASTS
+        yield replace(finding, state="silenced") if is_over else finding
