@@ -166,9 +166,13 @@ class Replica:
 
     @property
     def ready(self) -> bool:
-        """A leader is ready once its first scan is done, and it has tried to save what that scan found."""
+        """A leader is ready once its first scan is done, and it has tried to save what that scan found.
+
+        A standby stays ready when it takes the lead, because it may be the only replica that serves the webhook.
+        """
         self._was_ready |= self.scanner.last_at is not None and self._sync.has_tried_everything
-        return self._was_ready or self._leadership.is_standby
+        self._was_ready |= self._leadership.is_standby
+        return self._was_ready
 
     def start(self) -> None:
         loops = self.loops
@@ -184,10 +188,9 @@ class Replica:
         self._leadership.start(loops, on_start=self._take_over, on_stop=self._stop_leading, then=self._start_leading)
 
     def stop(self) -> None:
-        """Kills any Helm, saves what was sent, and then hands the Lease over."""
+        """Kills any Helm, saves what was sent, and then hands the Lease over. The replica goes on as a standby."""
         was_leading = self.leading()
         self._leadership.stop()
-        self.loops.stopped.set()
         with surviving("stopping"):
             self._repairer.wait_until_idle(0.5)
             self.senders.stop(0.5)
@@ -196,6 +199,9 @@ class Replica:
             if was_leading:
                 self._settings.sync()
         self._leadership.resign()
+
+    def flush(self, seconds: float) -> None:
+        self._sync.flush(seconds)
 
     def report(self) -> Report:
         context, now = self.api.login.context, self.api.clock.now()
