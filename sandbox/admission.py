@@ -64,15 +64,20 @@ class Admission:
     def url(self, daemon: Daemon) -> str:
         return f"https://{address(daemon)}/admit/{self.token}"
 
-    def connect(self, daemon: Daemon) -> Daemon:
-        """Creates the configuration or points it at this daemon, and returns once the API server calls it."""
+    def connect(self, *daemons: Daemon, through: str = "", records_to: Daemon | None = None) -> Daemon:
+        """Creates or changes the configuration, and returns the first daemon once the API server calls any of them.
+
+        Several daemons need `through`, the address of their balancer. `records_to` gets the requests on Helm's records.
+        """
         client, own = self._plane.client, path(_CONFIGURATIONS, name=self.name)
         authority = base64.b64encode(self._plane.authority.cert_pem.bytes()).decode()
-        webhooks = [
-            {**webhook, "clientConfig": {"url": f"https://{address(daemon)}{_path(webhook)}", "caBundle": authority}}
-            for webhook in self._webhooks
-        ]
-        before = calls(daemon.wait_ready())
+
+        def url(webhook: Json) -> str:
+            daemon = records_to if records_to and webhook["name"].startswith("records.") else daemons[0]
+            return f"https://{through or address(daemon)}{_path(webhook)}"
+
+        webhooks = [{**each, "clientConfig": {"url": url(each), "caBundle": authority}} for each in self._webhooks]
+        before = sum(calls(daemon.wait_ready()) for daemon in daemons)
         if client.find(own):
             client.patch(own, {"webhooks": webhooks})
         else:
@@ -81,10 +86,10 @@ class Admission:
         def called() -> bool:
             # Cluster-scoped, so that it passes any namespaceSelector, and a dry run, so that it leaves nothing.
             client.create(f"{path('clusterroles', api_version='rbac.authorization.k8s.io/v1')}?dryRun=All", _PROBE)
-            return calls(daemon) > before
+            return sum(map(calls, daemons)) > before
 
         wait_until(called, what="the API server to call the webhook")
-        return daemon
+        return daemons[0]
 
     def disconnect(self) -> None:
         if self._plane.client.find(own := path(_CONFIGURATIONS, name=self.name)):

@@ -1,4 +1,4 @@
-"""Answers admission requests, and notes in memory who asked. No answer waits for the store."""
+"""Answers admission requests, and notes in memory who asked."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -85,7 +85,21 @@ class AdmissionHandler:
 
     def refusal(self, request: AdmissionRequest, protected: list[Memory], arrived: float) -> Memory | None:
         """Returns the first protected release that the request would remove, if any."""
-        return next((memory for memory in protected if self._protection.refuses(request, memory, arrived)), None)
+        for memory in protected:
+            if self._protection.refuses(request, memory, arrived):
+                return memory
+        if request.act is not Act.DELETE_OBJECT:
+            return None
+        # Another replica may have denied this user's uninstall a moment ago, and no watch has told this one yet.
+        at = self.clock.now()
+        guarded = [memory.release for memory in protected if not memory.removal_allowed(at)]
+        for release in guarded:
+            self._cache.refresh(release)
+        return self.already_denied(request, [self._cache.get(release) for release in guarded], at)
+
+    def save(self, release: ReleaseId) -> None:
+        """Saves a denied uninstall before Helm goes on, because Helm's next request may reach another replica."""
+        self._cache.save(release)
 
     def explanation(self, memory: Memory) -> str:
         """Returns the denial's message. The hint names no context, because the reader has another kubeconfig."""

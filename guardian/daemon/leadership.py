@@ -37,7 +37,7 @@ class Leadership:
         term = self._current_term()
         if self._term is not None and self._term != term:
             self._term = None
-            log("warning", "this replica no longer leads")
+            log("info" if self._stopped else "warning", "this replica no longer leads")
             on_stop()
         if self._term is None and term is not None:
             on_start()

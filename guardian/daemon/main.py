@@ -28,7 +28,11 @@ from guardian.model.errors import GuardianError
 from guardian.store.choose import Use, open_store
 
 T = TypeVar("T")
-_TIME_TO_STOP = 3
+# These are seconds after SIGTERM. The process ends within 5.
+_HAND_OVER_BY = 3
+_SERVE_UNTIL = 4  # a Service sends new connections for a while after its pod has begun to stop
+_CLOSE_BY = 4.4
+_SAVE_BY = 4.7
 
 
 def run(api: Api, config: Config) -> None:
@@ -51,10 +55,10 @@ class _Daemon:
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, ending.set)
         loop.add_signal_handler(signal.SIGHUP, lambda: self._replica.reload_rules() if self._replica else None)
-        routes = application(lambda: self._replica, self._webhook, self._config.hints.cluster.name)
-        port = await _listen(routes, self._config.listen)
+        routes = application(lambda: self._replica, self._webhook, self._config.hints.cluster.name, ending.is_set)
+        port = await _listen(web.AppRunner(routes, access_log=None), self._config.listen)
         if self._webhook and self._config.webhook:
-            await _listen(self._webhook.application, self._config.webhook.listen, self._webhook.credentials.tls)
+            await _listen(self._webhook.runner, self._config.webhook.listen, self._webhook.credentials.tls)
         log("info", f"helm-guardian {__version__} listens on {self._config.listen[0]}:{port}")
         starting, ended = _in_background(lambda: self._start(port)), asyncio.ensure_future(ending.wait())
         either: list[asyncio.Future[Any]] = [starting, ended]
@@ -63,8 +67,19 @@ class _Daemon:
             starting.result()
         await ended
         if self._replica:
-            await asyncio.wait([_in_background(self._replica.stop)], timeout=_TIME_TO_STOP)
+            await self._stop(self._replica)
         log("info", "stopped")
+
+    async def _stop(self, replica: Replica) -> None:
+        """Hands the Lease over at once, and then serves the webhook until no more requests can be expected."""
+        began, handing_over = time.monotonic(), _in_background(replica.stop)
+        if self._webhook is None:
+            await asyncio.wait([handing_over], timeout=_HAND_OVER_BY)
+            return
+        log("info", f"stopping; the webhook is served for {_SERVE_UNTIL}s more")
+        await self._webhook.drain(serve_until=began + _SERVE_UNTIL, close_by=began + _CLOSE_BY)
+        left = max(began + _SAVE_BY - time.monotonic(), 0)
+        await asyncio.wait([_in_background(lambda: replica.flush(left))], timeout=left)
 
     def _start(self, port: int) -> None:
         """Starts the replica, and retries while the API server is down.
@@ -92,8 +107,8 @@ class _Daemon:
         return self._replica.admission if self._replica else None
 
 
-async def _listen(app: web.Application, address: tuple[str, int], tls: ssl.SSLContext | None = None) -> int:
-    runner = web.AppRunner(app, access_log=None)
+async def _listen(runner: web.AppRunner, address: tuple[str, int], tls: ssl.SSLContext | None = None) -> int:
+    """Returns the port. An empty host means every address, of IPv4 and of IPv6."""
     await runner.setup()
     try:
         await web.TCPSite(runner, address[0] or None, address[1], ssl_context=tls, backlog=1024).start()

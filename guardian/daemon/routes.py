@@ -20,7 +20,10 @@ from guardian.page.render import HEADERS
 
 
 def application(
-    current: Callable[[], Replica | None], webhook: AdmissionServer | None, cluster_name: str
+    current: Callable[[], Replica | None],
+    webhook: AdmissionServer | None,
+    cluster_name: str,
+    stopping: Callable[[], bool],
 ) -> web.Application:
     """Returns the HTTP application. `current` returns None until the store is open."""
     registry = registry_for(current, webhook.results if webhook else {}, cluster_name)
@@ -42,6 +45,8 @@ def application(
         return web.Response(text="ok\n")
 
     async def readiness(request: web.Request) -> web.Response:
+        if stopping():
+            return web.Response(status=503, text="stopping\n")
         ready = started().ready
         return web.Response(status=200 if ready else 503, text="ok\n" if ready else "the first scan is not done\n")
 

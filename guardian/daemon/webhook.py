@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -19,12 +20,15 @@ from guardian.admission.request import read_request
 from guardian.daemon.config import WebhookConfig
 from guardian.daemon.logs import log
 from guardian.daemon.loops import surviving
+from guardian.model.attempt import Act
 from guardian.model.errors import GuardianError
 from guardian.model.fields import Json, mapping, text
 from guardian.model.memory import Memory
 
 MAX_BODY = 8 << 20  # an update of a full record carries it twice, in base64
 _READ_TIMEOUT = 2.3  # seconds, of the 3 that the API server waits
+_SAVE_TIMEOUT = 0.4
+_QUIET = 0.05  # seconds without a request, after which a burst of requests is taken to be over
 _TOKEN = re.compile(rb"[\w.~-]{16,200}")
 
 
@@ -71,8 +75,32 @@ class AdmissionServer:
         self.credentials, self._handler = Credentials(config), handler
         self._readers = ThreadPoolExecutor(16, "admission")
         self.results: Counter[str] = Counter(allowed=0, refused=0, doubted=0, rejected=0)
-        self.application = web.Application(client_max_size=MAX_BODY)
-        self.application.router.add_post("/admit/{token}", self._admit)
+        self._draining, self._under_way, self._last_answer = False, 0, 0.0
+        application = web.Application(client_max_size=MAX_BODY)
+        application.router.add_post("/admit/{token}", self._serve)
+        self.runner = web.AppRunner(application, access_log=None)
+
+    async def drain(self, *, serve_until: float, close_by: float) -> None:
+        """Goes on judging, and then closes the port and every connection. The times are of the monotonic clock.
+
+        The API server allows a request whose connection breaks, and does not send it again. So each answer tells it to
+        close that connection. An idle connection cannot be told, and is closed last, in a pause between requests.
+        """
+        self._draining = True
+        await asyncio.sleep(serve_until - time.monotonic())
+        while (now := time.monotonic()) < close_by and (self._under_way or now - self._last_answer < _QUIET):
+            await asyncio.sleep(_QUIET / 5)
+        await asyncio.wait([asyncio.create_task(self.runner.cleanup())], timeout=_QUIET)
+
+    async def _serve(self, request: web.Request) -> web.Response:
+        self._under_way += 1
+        try:
+            response = await self._admit(request)
+        finally:
+            self._under_way, self._last_answer = self._under_way - 1, time.monotonic()
+        if self._draining:
+            response.force_close()
+        return response
 
     async def _admit(self, request: web.Request) -> web.Response:
         try:
@@ -118,6 +146,8 @@ class AdmissionServer:
                 )
         if refused:
             handler.note_denied(admission, refused, at)
+            if admission.act is Act.UNINSTALL:
+                await self._save(partial(handler.save, refused.release))
             return "refused", handler.explanation(refused)
         handler.note_allowed(admission, memories, at)
         return result, None
@@ -129,3 +159,8 @@ class AdmissionServer:
             )
         except TimeoutError:
             raise GuardianError("its records could not be read in time") from None
+
+    async def _save(self, save: Callable[[], None]) -> None:
+        """Waits a moment for the save. If the save fails, it is logged and tried again like any other."""
+        with suppress(TimeoutError, GuardianError):
+            await asyncio.wait_for(asyncio.get_running_loop().run_in_executor(self._readers, save), _SAVE_TIMEOUT)
