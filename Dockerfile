@@ -21,7 +21,9 @@ COPY --from=build /opt/guardian /opt/guardian
 # /tmp is the only place that is ever written to. One malloc arena keeps the watch threads from growing the heap.
 ENV PATH=/opt/guardian/bin:/usr/local/bin:/usr/bin:/bin HOME=/tmp \
     MALLOC_ARENA_MAX=1 PYTHONDONTWRITEBYTECODE=1 PYTHONUNBUFFERED=1
+# The kubelet passes on only the user of USER. A user that is not in /etc/passwd would run with group 0.
+RUN echo 'guardian:x:65532:65532::/tmp:/usr/sbin/nologin' >>/etc/passwd && echo 'guardian:x:65532:' >>/etc/group
 USER 65532:65532
 EXPOSE 9813
 ENTRYPOINT ["guardian"]
-CMD ["run", "--listen=0.0.0.0:9813"]
+CMD ["run", "--listen=:9813"]

@@ -178,9 +178,11 @@ spec:
           imagePullPolicy: IfNotPresent
           args:
             - run
-            - --listen=0.0.0.0:9813
+            # With no host it listens on IPv4 and IPv6, whichever the pod has.
+            - --listen=:9813
             - --interval=1m
             - --rules=/etc/guardian/rules
+            - --keep-last-rules
             - --own-release=helm-guardian/helm-guardian
             - --backup-budget=100Mi
           env:

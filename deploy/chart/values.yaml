@@ -6,6 +6,9 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# What alerts, metrics and reports call this cluster. Set it if several clusters share a receiver or a Prometheus.
+clusterName: ""
+
 # One replica leads and the others stand by.
 replicas: 2
 # The time between full scans. Watches report a deletion at once, whatever the interval is.
@@ -27,6 +30,13 @@ webhook:
   enabled: false
   # The webhook's port on the pods. The API server must be able to reach this port.
   port: 9814
+  # The token in the webhook's path: 16 to 63 lower-case letters and digits. By default the chart makes one and
+  # keeps it, which `helm template` cannot do. Under a GitOps tool, set it, and use existingSecret or certManager.
+  token: ""
+  # Your own Secret with tls.crt and tls.key, for the Service's name. It needs token and caBundle.
+  existingSecret: ""
+  # The authority that signed the certificate in existingSecret, in PEM.
+  caBundle: ""
   certManager:
     # Get the certificate from cert-manager. Otherwise the chart makes one, and keeps it across upgrades.
     enabled: false
@@ -76,6 +86,9 @@ prometheusRule:
   runbookBase: docs/
   # The PromQL matchers that pick this guardian's series. Default: its namespace, and the ServiceMonitor's job.
   selector: ""
+  # Give each finding's alert the release's namespace as its `namespace` label, in place of the guardian's.
+  # This changes how Alertmanager routes and inhibits those alerts.
+  releaseNamespace: false
 dashboard:
   # A ConfigMap for Grafana's sidecar.
   enabled: false
@@ -88,6 +101,7 @@ resources:
     memory: 128Mi
   limits:
     memory: 512Mi
+# There is no runAsUser, because OpenShift picks the user itself. Elsewhere the image sets the user and the group.
 podSecurityContext:
   runAsNonRoot: true
   seccompProfile:

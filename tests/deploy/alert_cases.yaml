@@ -51,6 +51,20 @@ tests:
     alert_rule_test:
       - {eval_time: 2m, alertname: HelmObjectMissing, exp_alerts: []}
 
+  - name: a healthy cluster neither hides another cluster's dead guardian nor resolves its alert
+    interval: 1m
+    input_series:
+      - {series: 'guardian_leader{cluster="eu", job="g", namespace="a"}', values: 1 1 stale}
+      - {series: 'guardian_leader{cluster="us", job="g", namespace="a"}', values: 1x5}
+      - {series: 'guardian_finding{cluster="eu", job="g", namespace="a", check="ObjectMissing"}', values: 1 1 stale}
+      - {series: 'guardian_finding{cluster="us", job="g", namespace="a", check="ObjectMissing"}', values: 1 1 stale}
+    promql_expr_test:
+      - expr: count by (alertname, cluster) (ALERTS{alertstate="firing"})
+        eval_time: 4m
+        exp_samples:
+          - {labels: '{alertname="HelmObjectMissing", cluster="eu"}', value: 1}
+          - {labels: '{alertname="GuardianDown", cluster="eu"}', value: 1}
+
   - name: a rule's label named namespace cannot make an alert last for ever
     interval: 1m
     input_series:
@@ -76,6 +90,7 @@ tests:
       - {series: 'guardian_receiver_up{job="g", instance="1", receiver="chat"}', values: 1x30}
       - {series: 'guardian_notifications_total{job="g", instance="1", receiver="chat", result="sent"}', values: 0+1x30}
       - {series: 'guardian_rules_reload_success{job="g", instance="1"}', values: 1x30}
+      - {series: 'guardian_protection_ended{job="g", instance="1"}', values: 0x30}
       - {series: 'guardian_store_unsaved{job="g", instance="1"}', values: 0x30}
       - {series: 'guardian_repairs_total{job="g", instance="1", action="restore", result="done"}', values: 0+1x30}
       - {series: 'guardian_repairs_total{job="g", instance="1", action="restore", result="failed"}', values: 0x30}
@@ -91,21 +106,25 @@ tests:
       - {expr: *firing, eval_time: 4m}
       - {expr: *firing, eval_time: 5m, exp_samples: [{labels: '{alertname="GuardianStale"}', value: 1}]}
 
-  - name: each of the guardian's own troubles has its alert
+  - name: each of the guardian's own troubles has its alert, which names its cluster
     interval: 1m
     input_series:
-      - {series: 'guardian_leader{job="g"}', values: 1x15}
-      - {series: 'guardian_last_scan_timestamp_seconds{job="g"}', values: 0x15}
-      - {series: 'guardian_scan_interval_seconds{job="g"}', values: 60x15}
-      - {series: 'guardian_scan_unknown{job="g"}', values: 2x15}
-      - {series: 'guardian_watch_up{job="g", watch="pods"}', values: 0x15}
-      - {series: 'guardian_receiver_up{job="g", receiver="chat"}', values: 0x15}
-      - {series: 'guardian_notifications_total{job="g", receiver="hook", result="rejected"}', values: 0 1x14}
-      - {series: 'guardian_rules_reload_success{job="g"}', values: 0x15}
-      - {series: 'guardian_store_unsaved{job="g"}', values: 3x15}
-      - {series: 'guardian_backups_missing{job="g"}', values: 1x15}
+      - {series: 'guardian_leader{cluster="eu", job="g"}', values: 1x15}
+      - {series: 'guardian_last_scan_timestamp_seconds{cluster="eu", job="g"}', values: 0x15}
+      - {series: 'guardian_scan_interval_seconds{cluster="eu", job="g"}', values: 60x15}
+      - {series: 'guardian_scan_unknown{cluster="eu", job="g"}', values: 2x15}
+      - {series: 'guardian_watch_up{cluster="eu", job="g", watch="pods"}', values: 0x15}
+      - {series: 'guardian_receiver_up{cluster="eu", job="g", receiver="chat"}', values: 0x15}
+      - {series: 'guardian_notifications_total{cluster="eu", job="g", receiver="hook", result="rejected"}', values: 0 1x14}
+      - {series: 'guardian_rules_reload_success{cluster="eu", job="g"}', values: 0x15}
+      - {series: 'guardian_protection_ended{cluster="eu", job="g"}', values: 1x15}
+      - {series: 'guardian_store_unsaved{cluster="eu", job="g"}', values: 3x15}
+      - {series: 'guardian_backups_missing{cluster="eu", job="g"}', values: 1x15}
+      # The guardian of another cluster scans on time.
+      - {series: 'guardian_last_scan_timestamp_seconds{cluster="us", job="g"}', values: 0+60x15}
+      - {series: 'guardian_scan_interval_seconds{cluster="us", job="g"}', values: 60x15}
     promql_expr_test:
-      - expr: *firing
+      - expr: count by (alertname, receiver) (ALERTS{alertstate="firing", cluster="eu"})
         eval_time: 10m
         exp_samples:
           - {labels: '{alertname="GuardianStale"}', value: 1}
@@ -114,19 +133,20 @@ tests:
           - {labels: '{alertname="GuardianReceiverDown", receiver="chat"}', value: 1}
           - {labels: '{alertname="GuardianNoticesRejected", receiver="hook"}', value: 1}
           - {labels: '{alertname="GuardianRulesRefused"}', value: 1}
+          - {labels: '{alertname="GuardianProtectionEnded"}', value: 1}
           - {labels: '{alertname="GuardianStoreFailing"}', value: 1}
           - {labels: '{alertname="GuardianBackupsMissing"}', value: 1}
 
   - name: one failed repair alerts for half an hour
     interval: 1m
     input_series:
-      - {series: 'guardian_repairs_total{job="g", action="rollback", result="failed"}', values: 0 0 1x40}
+      - {series: 'guardian_repairs_total{cluster="eu", job="g", action="rollback", result="failed"}', values: 0 0 1x40}
     alert_rule_test:
       - {eval_time: 1m, alertname: GuardianRepairFailed, exp_alerts: []}
       - eval_time: 2m
         alertname: GuardianRepairFailed
         exp_alerts: &failed
-          - exp_labels: {job: g, action: rollback, severity: warning}
+          - exp_labels: {cluster: eu, job: g, action: rollback, severity: warning}
             exp_annotations:
               summary: helm-guardian's rollback of a release has failed
               description: guardian history --since 1h

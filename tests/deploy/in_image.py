@@ -50,6 +50,16 @@ def test_it_runs_as_a_numeric_user_and_holds_helm_and_apprise(run: list[str]) ->
     assert user == USER and helm.startswith(f"v{tools.HELM[4]}")
 
 
+def test_its_group_is_not_0_when_the_runtime_is_given_only_the_user(run: list[str]) -> None:
+    assert subprocess.check_output(inside(run, "id", "-g", options=(f"--user={USER}",)), text=True).strip() == USER
+
+
+def test_it_runs_as_any_user_in_group_0_as_on_openshift(run: list[str]) -> None:
+    subprocess.run(
+        inside(run, "sh", "-c", "guardian --version && helm env", options=("--user=1000770000:0",)), check=True
+    )
+
+
 def test_check_finds_a_missing_object(run: list[str], plane: ControlPlane, any_helm: Helm) -> None:
     any_helm.install("edge")
     [service, *_] = plane.client.items(path("services", any_helm.namespace))

@@ -18,7 +18,7 @@ from sandbox.waiting import wait_until
 
 ROOT = Path(__file__).parents[2]
 RULES = {rule["alert"]: rule for group in yaml.safe_load(ALERTS.read_text())["groups"] for rule in group["rules"]}
-VARIABLES = {"$job": ".*", "$release_namespace": ".*", "$__rate_interval": "1m"}
+VARIABLES = {"$cluster": ".*", "$job": ".*", "$release_namespace": ".*", "$__rate_interval": "1m"}
 
 
 def test_every_check_has_an_alert_and_all_are_built_alike() -> None:
@@ -80,14 +80,48 @@ def test_an_uninstall_alerts_directly_and_through_prometheus_holds_through_a_res
             assert {rule["health"] for rule in prometheus.rules()} == {"ok"}
 
 
+@pytest.mark.usefixtures("needs_monitoring")
+def test_the_dashboard_shows_a_fleet_or_one_of_its_clusters(
+    plane: ControlPlane, any_helm: Helm, tmp_path: Path
+) -> None:
+    any_helm.install("ngf")
+    flags = "-n", any_helm.namespace, "--state=none"
+    eu, us = (Daemon(tmp_path, plane.kubeconfig(), *flags, f"--cluster-name={name}") for name in ("eu", "us"))
+    panels = json.loads(DASHBOARD.read_text())["panels"]
+    queries = {f"{p['title']} {p['type']} {t['refId']}": t["expr"] for p in panels for t in p["targets"]}
+    with eu, us, Alertmanager(tmp_path) as pager, Prometheus(tmp_path, [eu.address, us.address], pager) as prometheus:
+        wait_until(lambda: len(prometheus.query("guardian_release_status")) == 2, what="a scrape of each")
+
+        def shown(name: str, cluster: str) -> list[dict[str, str]]:
+            query = filled(queries[name], VARIABLES | {"$cluster": cluster})
+            return [series["metric"] for series in prometheus.query(query)]
+
+        assert choices(prometheus, "cluster", VARIABLES) == ["eu", "us"]
+        for name in "Leaders stat A", "Releases table A":
+            assert sorted(labels["cluster"] for labels in shown(name, ".*")) == ["eu", "us"]
+            assert [labels["cluster"] for labels in shown(name, "eu")] == ["eu"]
+        assert [labels["instance"] for labels in shown("Memory timeseries A", "us")] == [us.address]
+        assert [name for name in queries if shown(name, "asia")] == ["Leaders stat A"]
+
+
+def filled(query: str, variables: dict[str, str]) -> str:
+    return re.sub(r"\$\w+", lambda variable: variables[variable[0]], query)
+
+
+def choices(prometheus: Prometheus, name: str, variables: dict[str, str]) -> list[str]:
+    """Returns the values that Grafana would offer for a variable."""
+    [query] = (v["query"] for v in json.loads(DASHBOARD.read_text())["templating"]["list"] if v["name"] == name)
+    [(series, label)] = re.findall(r"label_values\((.+), (\w+)\)", filled(query, variables))
+    return prometheus.get(f"/api/v1/label/{label}/values", **{"match[]": series})["data"]
+
+
 def assert_every_query_finds_its_series(prometheus: Prometheus) -> None:
-    dashboard = json.loads(DASHBOARD.read_text())
-    for panel in dashboard["panels"]:
+    for panel in json.loads(DASHBOARD.read_text())["panels"]:
         for target in panel["targets"]:
-            query = re.sub(r"\$\w+", lambda variable: VARIABLES[variable[0]], target["expr"])
+            query = filled(target["expr"], VARIABLES)
             wait_until(lambda query=query: prometheus.query(query), 20, f"data in the panel {panel['title']!r}")
-    for metric, label in re.findall(r"label_values\((\w+), (\w+)\)", json.dumps(dashboard["templating"])):
-        assert prometheus.get(f"/api/v1/label/{label}/values", **{"match[]": metric})["data"]
+    for label in "job", "release_namespace":
+        assert choices(prometheus, label, VARIABLES)
 
     exported = {series["metric"]["__name__"] for series in prometheus.query('{__name__=~"guardian_.+"}')}
     assert set(re.findall(r"guardian_\w+", ALERTS.read_text())) <= exported

@@ -12,6 +12,7 @@ from sandbox.daemon import Daemon
 from sandbox.helm import Helm, kubectl
 from sandbox.receiver import RecordingReceiver
 from sandbox.waiting import wait_until
+from tests.repair.incidents import cluster_role
 
 under_both_helms = pytest.mark.parametrize("installation", [3, 4], ids="helm{}".format, indirect=True)
 
@@ -75,7 +76,7 @@ def test_with_listed_namespaces_it_needs_only_roles_and_takes_new_rules_without_
 ) -> None:
     home, guarded = installation.namespace, any_helm.namespace
     values = {"namespaces": [guarded], "rbac": {"eventsBesideReleases": True}, "receiverSecret": "receivers"}
-    any_helm.install("edge")
+    any_helm.install("edge", values={"extraObjects": [cluster_role(guarded)]})
 
     with RecordingReceiver() as receiver:
         client.create(path("secrets", home), {"metadata": {"name": "receivers"}, "stringData": {"hook": receiver.url}})
@@ -97,6 +98,7 @@ def test_with_listed_namespaces_it_needs_only_roles_and_takes_new_rules_without_
                 lambda: "ReleaseVanished" in [body["finding"]["check"] for body in receiver.bodies], what="the notice"
             )
             wait_until(lambda: events_about(client, guarded, "edge"), what="an Event beside the release")
+            assert [line for line in daemon.log.splitlines() if "(403)" in line] == []
 
     assert not installation.may("list", "secrets", "kube-system")
     assert not installation.may("list", "secrets", home)

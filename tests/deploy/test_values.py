@@ -1,6 +1,9 @@
 """What the chart renders for given values. No cluster is needed."""
 
 import json
+import re
+import shutil
+import socket
 import subprocess
 from pathlib import Path
 
@@ -8,11 +11,16 @@ import pytest
 import yaml
 
 from guardian import __version__
+from guardian.cli.run import address
 from guardian.rules.schema import Rules
 from sandbox import tools
 from sandbox.account import CHART
 from sandbox.client import Json
 from sandbox.monitoring import DASHBOARD
+
+DOCKERFILE = CHART.parents[1] / "Dockerfile"
+TOKEN = "0123456789abcdef"
+OWN = {"enabled": True, "token": TOKEN, "existingSecret": "mine", "caBundle": "-----BEGIN CERTIFICATE-----"}
 
 
 def template(values: Json, release: str = "guardian") -> subprocess.CompletedProcess[str]:
@@ -44,6 +52,14 @@ def rendered(values: Json, release: str = "guardian") -> dict[str, Json]:
         ({"backups": {"budget": "1GB"}}, "budget"),
         ({"webhook": {"port": 9813}}, "port"),
         ({"webhook": {"certManager": {"issuerRef": {"kind": "ClusterIssuer"}}}}, "issuerRef"),
+        ({"clusterName": 'a"b'}, "clusterName"),
+        ({"webhook": {"token": "Upper-Case-Is-No-Path"}}, "token"),
+        ({"webhook": OWN | {"token": ""}}, "give webhook.caBundle and webhook.token"),
+        ({"webhook": OWN | {"caBundle": ""}}, "give webhook.caBundle and webhook.token"),
+        ({"webhook": OWN | {"caBundle": "LS0tLS1CRUdJTg=="}}, "caBundle"),
+        ({"webhook": OWN | {"existingSecret": ""}}, "set that too"),
+        ({"webhook": OWN | {"existingSecret": "guardian-webhook"}}, "cannot be guardian-webhook"),
+        ({"webhook": OWN | {"certManager": {"enabled": True}}}, "not both"),
     ],
 )
 def test_a_mistake_in_the_values_is_refused_by_name(values: Json, complaint: str) -> None:
@@ -72,16 +88,44 @@ def test_a_receivers_url_lands_only_in_a_secret(as_text: bool) -> None:
 def test_it_may_keep_secrets_at_home_only_when_backups_are_wanted(values: Json, granted: bool) -> None:
     role = rendered(values)["Role"]
     assert role["metadata"]["namespace"] == "ops"
-    assert any(rule["resources"] == ["secrets"] for rule in role["rules"]) is granted
+    verbs = {verb for rule in role["rules"] if rule["resources"] == ["secrets"] for verb in rule["verbs"]}
+    assert verbs == ({"list", "watch", "create", "update", "delete"} if granted else set())
 
 
 def test_no_value_under_repairs_grants_anything_until_they_are_enabled() -> None:
     assert rendered({"repairs": {"namespaces": ["edge"], "clusterWide": True, "escalate": True}}) == rendered({})
 
 
-def test_the_daemon_is_told_its_own_release_and_its_budget() -> None:
-    [container] = rendered({"backups": {"budget": "1Gi"}})["Deployment"]["spec"]["template"]["spec"]["containers"]
-    assert {"--own-release=ops/guardian", "--backup-budget=1Gi"} <= set(container["args"])
+def test_the_daemon_is_told_its_own_release_its_budget_and_its_cluster() -> None:
+    objects = rendered({"backups": {"budget": "1Gi"}, "clusterName": "eu: prod"})
+    [container] = objects["Deployment"]["spec"]["template"]["spec"]["containers"]
+    wanted = {"--own-release=ops/guardian", "--backup-budget=1Gi", "--cluster-name=eu: prod", "--keep-last-rules"}
+    assert wanted <= set(container["args"])
+
+
+def test_the_chart_and_the_image_listen_on_ipv4_and_ipv6() -> None:
+    [container] = rendered({"webhook": {"enabled": True}})["Deployment"]["spec"]["template"]["spec"]["containers"]
+    given = re.findall(r'listen=([^\s"]+)', " ".join([*container["args"], DOCKERFILE.read_text()]))
+    assert len(given) == 3
+    for host, port in map(address, given):
+        found = socket.getaddrinfo(host or None, port, flags=socket.AI_PASSIVE)  # as asyncio does
+        assert {family for family, *_ in found} == {socket.AF_INET, socket.AF_INET6}
+
+
+def test_the_user_and_group_come_from_the_image_so_that_openshift_can_pick_its_own() -> None:
+    assert not re.search("runAsUser|runAsGroup|fsGroup", json.dumps(rendered({})["Deployment"]))
+    [user] = re.findall(r"(?m)^USER ([1-9]\d*:[1-9]\d*)$", DOCKERFILE.read_text())
+    assert re.search(f":x:{user}:.*>>/etc/passwd", DOCKERFILE.read_text())
+
+
+@pytest.mark.parametrize(
+    "webhook", [OWN, {"enabled": True, "token": TOKEN, "certManager": {"enabled": True}}], ids=["own", "cert-manager"]
+)
+def test_a_gitops_tool_renders_the_same_bytes_each_time(webhook: Json) -> None:
+    values = {"webhook": webhook, "prometheusRule": {"enabled": True, "releaseNamespace": True}}
+    first = template(values).stdout
+    assert f"path: /admit/{TOKEN}\n" in first
+    assert template(values).stdout == first
 
 
 def test_the_schema_lets_through_every_section_of_the_rules() -> None:
@@ -96,7 +140,7 @@ def test_with_cert_manager_the_pods_and_the_configuration_use_its_certificate(is
     objects = {(obj["kind"], obj["metadata"]["name"]): obj for obj in yaml.safe_load_all(done.stdout) if obj}
 
     configuration = objects["ValidatingWebhookConfiguration", "guardian.ops"]
-    assert configuration["metadata"]["annotations"] == {"cert-manager.io/inject-ca-from": "ops/guardian-webhook"}
+    assert configuration["metadata"]["annotations"]["cert-manager.io/inject-ca-from"] == "ops/guardian-webhook"
     assert not any("caBundle" in webhook["clientConfig"] for webhook in configuration["webhooks"])
     certificate = objects["Certificate", "guardian-webhook"]["spec"]
     assert certificate["dnsNames"] == ["guardian.ops.svc"]
@@ -117,7 +161,7 @@ def test_the_webhook_fails_open_and_its_service_reaches_the_port_that_the_daemon
     objects = rendered({"webhook": {"enabled": True, "port": 10250}})
     [container] = objects["Deployment"]["spec"]["template"]["spec"]["containers"]
     targets = {port["port"]: port["targetPort"] for port in objects["Service"]["spec"]["ports"]}
-    assert "--webhook-listen=0.0.0.0:10250" in container["args"]
+    assert "--webhook-listen=:10250" in container["args"]
     for webhook in objects["ValidatingWebhookConfiguration"]["webhooks"]:
         assert (webhook["failurePolicy"], webhook["timeoutSeconds"]) == ("Ignore", 3)
         assert webhook["sideEffects"] == "NoneOnDryRun"
@@ -151,3 +195,11 @@ def test_the_charts_alerts_concern_its_own_guardian_and_link_to_the_given_runboo
         assert rule["annotations"]["runbook_url"].startswith((f"{base}/checks.md#", f"{base}/metrics.md#"))
     (file := tmp_path / "rules.yaml").write_text(json.dumps(spec))
     subprocess.run(["promtool", "check", "rules", file], check=True)
+
+
+@pytest.mark.usefixtures("needs_monitoring")
+def test_the_charts_alerts_can_carry_the_cluster_and_the_releases_namespace(tmp_path: Path) -> None:
+    values = {"clusterName": "eu", "prometheusRule": {"enabled": True, "releaseNamespace": True}}
+    (tmp_path / "rules.yaml").write_text(json.dumps(rendered(values)["PrometheusRule"]["spec"]))
+    cases = shutil.copy(Path(__file__).with_name("chart_alert_cases.yaml"), tmp_path)
+    subprocess.run(["promtool", "test", "rules", cases], check=True)

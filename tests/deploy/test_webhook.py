@@ -5,16 +5,18 @@ import re
 import socket
 import ssl
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import pytest
+import urllib3
 
-from sandbox.account import Installation
+from sandbox.account import CHART, NAME, Installation
 from sandbox.admission import Admission, address, calls
 from sandbox.client import Client, Json, path
 from sandbox.control_plane import ControlPlane
 from sandbox.daemon import Daemon
-from sandbox.helm import kubectl
+from sandbox.helm import CommandFailed, kubectl
 from sandbox.waiting import wait_until
 
 ON = {"webhook": {"enabled": True}}
@@ -58,6 +60,54 @@ def test_the_certificate_and_token_are_kept_across_upgrades_and_a_replica_serves
 
     with installation.daemon(tmp_path) as daemon:
         assert served(daemon.wait_ready(), authority, f"guardian.{installation.namespace}.svc")
+
+
+def test_a_replica_serves_an_existing_secret_at_the_given_token(
+    installation: Installation, plane: ControlPlane, namespace: str, client: Client, tmp_path: Path
+) -> None:
+    host, token = f"guardian.{installation.namespace}.svc", "0123456789abcdef"
+    issued, authority = plane.authority.issue_cert(host), plane.authority_file.read_text()
+    files = {"tls.crt": issued.cert_chain_pems[0].bytes().decode(), "tls.key": issued.private_key_pem.bytes().decode()}
+    client.create(path("secrets", installation.namespace), {"metadata": {"name": "mine"}, "stringData": files})
+    webhook = {"enabled": True, "existingSecret": "mine", "token": token, "caBundle": authority}
+
+    installation.install({"namespaces": [namespace], "webhook": webhook})
+
+    config = installation.configuration()["webhooks"][0]["clientConfig"]
+    with installation.daemon(tmp_path) as daemon:
+        trusted = ssl.create_default_context(cadata=base64.b64decode(config["caBundle"]).decode())
+        with urllib3.PoolManager(ssl_context=trusted, server_hostname=host) as pool:
+            url = f"https://{address(daemon.wait_ready())}{config['service']['path']}"
+            assert pool.request("POST", url, json={"request": {"uid": "1"}}).status == 200
+
+
+def test_helm_4_upgrades_it_on_aks(installation: Installation, namespace: str, client: Client) -> None:
+    """With no replica the Service has no endpoints, so the API server dials nothing."""
+    values = ON | {"replicas": 0, "namespaces": [namespace]}
+    own = path("validatingwebhookconfigurations", name=f"guardian.{installation.namespace}")
+    upgrade = partial(installation.helm.upgrade, NAME, "--install", chart=CHART, values=values)
+
+    def enforce() -> None:
+        """Does what AKS's admissions enforcer does."""
+        found = client.get(own)
+        if found["metadata"].get("annotations", {}).get("admissions.enforcer/disabled") != "true":
+            for webhook in found["webhooks"]:
+                managed = {"key": "kubernetes.azure.com/managedby", "operator": "NotIn", "values": ["aks"]}
+                webhook["namespaceSelector"]["matchExpressions"].append(managed)
+            client.request("PUT", f"{own}?fieldManager=admissionsenforcer", found)
+
+    upgrade()
+    enforce()
+    upgrade()
+
+    # An earlier chart lacked the annotation. Its installation needs the flag that the manual names, and only once.
+    client.patch(own, {"metadata": {"annotations": {"admissions.enforcer/disabled": None}}})
+    enforce()
+    with pytest.raises(CommandFailed, match="admissionsenforcer"):
+        upgrade()
+    upgrade("--force-conflicts")
+    enforce()
+    upgrade()
 
 
 def test_protect_without_the_webhook_gives_a_warning(installation: Installation) -> None:

@@ -1,5 +1,6 @@
 # Prometheus loads this file as it is, and the chart's PrometheusRule is made from it.
-# A guardian is a job and a namespace. The chart narrows each matcher on `job` to its own guardian.
+# A guardian is a cluster, a job and a namespace, and any of these labels may be absent.
+# The chart narrows each matcher on `job` to its own guardian.
 groups:
   # A finding has already waited out its rule's `for`, and carries its own severity.
   # The second half of each expression holds a firing alert while its guardian has no leader, for up to a day.
@@ -10,8 +11,8 @@ groups:
           max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
             (guardian_finding{job!="", check="ReleasePending"})
           or max without (alertname, alertstate) (ALERTS{alertname="HelmReleasePending"})
-            and on (job, namespace) last_over_time(guardian_leader{job!=""}[1d])
-            unless on (job, namespace) guardian_leader{job!=""} == 1
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }} is stuck pending"
           description: &explain "guardian explain {{ $labels.release }} -n {{ $labels.release_namespace }}"
@@ -22,8 +23,8 @@ groups:
           max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
             (guardian_finding{job!="", check="ReleaseUninstalling"})
           or max without (alertname, alertstate) (ALERTS{alertname="HelmReleaseUninstalling"})
-            and on (job, namespace) last_over_time(guardian_leader{job!=""}[1d])
-            unless on (job, namespace) guardian_leader{job!=""} == 1
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }} is stuck uninstalling"
           description: *explain
@@ -34,8 +35,8 @@ groups:
           max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
             (guardian_finding{job!="", check="ReleaseFailed"})
           or max without (alertname, alertstate) (ALERTS{alertname="HelmReleaseFailed"})
-            and on (job, namespace) last_over_time(guardian_leader{job!=""}[1d])
-            unless on (job, namespace) guardian_leader{job!=""} == 1
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has failed"
           description: *explain
@@ -46,8 +47,8 @@ groups:
           max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
             (guardian_finding{job!="", check="ReleaseVanished"})
           or max without (alertname, alertstate) (ALERTS{alertname="HelmReleaseVanished"})
-            and on (job, namespace) last_over_time(guardian_leader{job!=""}[1d])
-            unless on (job, namespace) guardian_leader{job!=""} == 1
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }} is gone"
           description: *explain
@@ -58,8 +59,8 @@ groups:
           max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
             (guardian_finding{job!="", check="ReleaseOrphaned"})
           or max without (alertname, alertstate) (ALERTS{alertname="HelmReleaseOrphaned"})
-            and on (job, namespace) last_over_time(guardian_leader{job!=""}[1d])
-            unless on (job, namespace) guardian_leader{job!=""} == 1
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has lost its records, and its objects still run"
           description: *explain
@@ -70,8 +71,8 @@ groups:
           max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
             (guardian_finding{job!="", check="ReleaseReinstalled"})
           or max without (alertname, alertstate) (ALERTS{alertname="HelmReleaseReinstalled"})
-            and on (job, namespace) last_over_time(guardian_leader{job!=""}[1d])
-            unless on (job, namespace) guardian_leader{job!=""} == 1
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }} was removed and installed again"
           description: *explain
@@ -82,8 +83,8 @@ groups:
           max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
             (guardian_finding{job!="", check="RecordUnreadable"})
           or max without (alertname, alertstate) (ALERTS{alertname="HelmRecordUnreadable"})
-            and on (job, namespace) last_over_time(guardian_leader{job!=""}[1d])
-            unless on (job, namespace) guardian_leader{job!=""} == 1
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has a record that cannot be read"
           description: *explain
@@ -94,8 +95,8 @@ groups:
           max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
             (guardian_finding{job!="", check="RecordNearLimit"})
           or max without (alertname, alertstate) (ALERTS{alertname="HelmRecordNearLimit"})
-            and on (job, namespace) last_over_time(guardian_leader{job!=""}[1d])
-            unless on (job, namespace) guardian_leader{job!=""} == 1
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has a record near the 1 MiB limit"
           description: *explain
@@ -106,8 +107,8 @@ groups:
           max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
             (guardian_finding{job!="", check="ObjectMissing"})
           or max without (alertname, alertstate) (ALERTS{alertname="HelmObjectMissing"})
-            and on (job, namespace) last_over_time(guardian_leader{job!=""}[1d])
-            unless on (job, namespace) guardian_leader{job!=""} == 1
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }}: {{ $labels.object_kind }} {{ $labels.object_name }} is missing"
           description: *explain
@@ -118,8 +119,8 @@ groups:
           max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
             (guardian_finding{job!="", check="ObjectRecreated"})
           or max without (alertname, alertstate) (ALERTS{alertname="HelmObjectRecreated"})
-            and on (job, namespace) last_over_time(guardian_leader{job!=""}[1d])
-            unless on (job, namespace) guardian_leader{job!=""} == 1
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }}: {{ $labels.object_kind }} {{ $labels.object_name }} was deleted and made again"
           description: *explain
@@ -130,8 +131,8 @@ groups:
           max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
             (guardian_finding{job!="", check="ObjectTerminating"})
           or max without (alertname, alertstate) (ALERTS{alertname="HelmObjectTerminating"})
-            and on (job, namespace) last_over_time(guardian_leader{job!=""}[1d])
-            unless on (job, namespace) guardian_leader{job!=""} == 1
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }}: {{ $labels.object_kind }} {{ $labels.object_name }} is stuck terminating"
           description: *explain
@@ -142,8 +143,8 @@ groups:
           max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
             (guardian_finding{job!="", check="ApiRemoved"})
           or max without (alertname, alertstate) (ALERTS{alertname="HelmApiRemoved"})
-            and on (job, namespace) last_over_time(guardian_leader{job!=""}[1d])
-            unless on (job, namespace) guardian_leader{job!=""} == 1
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }} uses an API that is no longer served"
           description: *explain
@@ -154,8 +155,8 @@ groups:
           max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
             (guardian_finding{job!="", check="WorkloadFailing"})
           or max without (alertname, alertstate) (ALERTS{alertname="HelmWorkloadFailing"})
-            and on (job, namespace) last_over_time(guardian_leader{job!=""}[1d])
-            unless on (job, namespace) guardian_leader{job!=""} == 1
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }}: {{ $labels.object_kind }} {{ $labels.object_name }} is failing"
           description: *explain
@@ -166,8 +167,8 @@ groups:
           max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
             (guardian_finding{job!="", check="WorkloadUnavailable"})
           or max without (alertname, alertstate) (ALERTS{alertname="HelmWorkloadUnavailable"})
-            and on (job, namespace) last_over_time(guardian_leader{job!=""}[1d])
-            unless on (job, namespace) guardian_leader{job!=""} == 1
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }}: {{ $labels.object_kind }} {{ $labels.object_name }} has too few ready replicas"
           description: *explain
@@ -178,8 +179,8 @@ groups:
           max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
             (guardian_finding{job!="", check="RolloutStalled"})
           or max without (alertname, alertstate) (ALERTS{alertname="HelmRolloutStalled"})
-            and on (job, namespace) last_over_time(guardian_leader{job!=""}[1d])
-            unless on (job, namespace) guardian_leader{job!=""} == 1
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }}: {{ $labels.object_kind }} {{ $labels.object_name }} has stopped rolling out"
           description: *explain
@@ -189,8 +190,8 @@ groups:
     rules:
       - alert: GuardianDown
         expr: |
-          max by (job, namespace) (last_over_time(guardian_leader{job!=""}[1d]))
-            unless on (job, namespace) guardian_leader{job!=""} == 1
+          max by (cluster, job, namespace) (last_over_time(guardian_leader{job!=""}[1d]))
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
           or absent_over_time(guardian_leader{job!=""}[1d])
         for: 2m
         labels: {severity: critical}
@@ -200,8 +201,8 @@ groups:
 
       - alert: GuardianStale
         expr: |
-          max by (job, namespace) (guardian_leader{job!=""} == 1)
-          unless on (job, namespace)
+          max by (cluster, job, namespace) (guardian_leader{job!=""} == 1)
+          unless on (cluster, job, namespace)
             time() - guardian_last_scan_timestamp_seconds{job!=""} < 2 * guardian_scan_interval_seconds{job!=""} + 60
         for: 5m
         labels: {severity: critical}
@@ -211,7 +212,7 @@ groups:
 
       - alert: GuardianBlind
         expr: |
-          max by (job, namespace) (guardian_scan_unknown{job!=""}) > 0
+          max by (cluster, job, namespace) (guardian_scan_unknown{job!=""}) > 0
         for: 10m
         keep_firing_for: 2m
         labels: {severity: warning}
@@ -221,7 +222,7 @@ groups:
 
       - alert: GuardianWatchDown
         expr: |
-          count by (job, namespace) (guardian_watch_up{job!=""} == 0)
+          count by (cluster, job, namespace) (guardian_watch_up{job!=""} == 0)
         for: 10m
         keep_firing_for: 2m
         labels: {severity: warning}
@@ -231,7 +232,7 @@ groups:
 
       - alert: GuardianReceiverDown
         expr: |
-          min by (job, namespace, receiver) (guardian_receiver_up{job!=""}) == 0
+          min by (cluster, job, namespace, receiver) (guardian_receiver_up{job!=""}) == 0
         for: 5m
         keep_firing_for: 2m
         labels: {severity: warning}
@@ -241,7 +242,7 @@ groups:
 
       - alert: GuardianNoticesRejected
         expr: |
-          sum by (job, namespace, receiver)
+          sum by (cluster, job, namespace, receiver)
             (increase(guardian_notifications_total{job!="", result=~"rejected|dropped"}[30m])) > 0
         labels: {severity: warning}
         annotations:
@@ -250,16 +251,25 @@ groups:
 
       - alert: GuardianRulesRefused
         expr: |
-          min by (job, namespace) (guardian_rules_reload_success{job!=""}) == 0
+          min by (cluster, job, namespace) (guardian_rules_reload_success{job!=""}) == 0
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "helm-guardian has refused its new rules, and will not start with them"
+          summary: "helm-guardian has refused its new rules, and goes on with the last good ones"
           runbook_url: docs/metrics.md#guardianrulesrefused
+
+      - alert: GuardianProtectionEnded
+        expr: |
+          max by (cluster, job, namespace) (guardian_protection_ended{job!=""}) == 1
+        keep_firing_for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "A change of helm-guardian's rules has ended all protection or all backups"
+          runbook_url: docs/metrics.md#guardianprotectionended
 
       - alert: GuardianStoreFailing
         expr: |
-          max by (job, namespace) (guardian_store_unsaved{job!=""}) > 0
+          max by (cluster, job, namespace) (guardian_store_unsaved{job!=""}) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -268,7 +278,7 @@ groups:
 
       - alert: GuardianRepairFailed
         expr: |
-          sum by (job, namespace, action) (increase(guardian_repairs_total{job!="", result="failed"}[30m])) > 0
+          sum by (cluster, job, namespace, action) (increase(guardian_repairs_total{job!="", result="failed"}[30m])) > 0
         labels: {severity: warning}
         annotations:
           summary: "helm-guardian's {{ $labels.action }} of a release has failed"
@@ -277,7 +287,7 @@ groups:
 
       - alert: GuardianBackupsMissing
         expr: |
-          max by (job, namespace) (guardian_backups_missing{job!=""}) > 0
+          max by (cluster, job, namespace) (guardian_backups_missing{job!=""}) > 0
         for: 10m
         keep_firing_for: 2m
         labels: {severity: warning}

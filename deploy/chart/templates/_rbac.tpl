@@ -38,7 +38,7 @@ subjects:
 {{- if or .Values.backups.enabled .Values.repairs.enabled (include "guardian.rulesBackUp" .) }}
 - apiGroups: [""]
   resources: [secrets]
-  verbs: [list, create, update, delete]
+  verbs: [list, watch, create, update, delete]
 {{- end }}
 {{ if .Values.events }}{{ include "guardian.rights.events" . }}{{ end }}
 {{- end }}

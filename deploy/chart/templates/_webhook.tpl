@@ -6,8 +6,10 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
   {{- include "guardian.metadata" (dict "root" .root "name" (printf "%s.%s" $name $home) "clusterScoped" true) | nindent 2 }}
-  {{- if .root.Values.webhook.certManager.enabled }}
   annotations:
+    # Otherwise AKS rewrites each namespaceSelector, and Helm 4's next upgrade fails on the conflict.
+    admissions.enforcer/disabled: "true"
+  {{- if .root.Values.webhook.certManager.enabled }}
     cert-manager.io/inject-ca-from: {{ $home }}/{{ $name }}-webhook
   {{- end }}
 webhooks:

@@ -1,11 +1,20 @@
 {{- $certManager := and .Values.webhook.enabled .Values.webhook.certManager.enabled | default false }}
-{{- $webhookSecrets := compact (list (.Values.webhook.enabled | ternary "webhook" "") ($certManager | ternary "webhook-tls" "")) -}}
+{{- $tls := or $certManager .Values.webhook.existingSecret | empty | ternary "webhook" "webhook-tls" }}
+{{- $webhookSecrets := dict }}
+{{- if .Values.webhook.enabled }}
+{{- $_ := set $webhookSecrets "webhook" (printf "%s-webhook" (include "guardian.name" .)) }}
+{{- $_ := set $webhookSecrets $tls (.Values.webhook.existingSecret | default (printf "%s-%s" (include "guardian.name" .) $tls)) }}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   {{- include "guardian.metadata" (dict "root" .) | nindent 2 }}
 spec:
   replicas: {{ .Values.replicas }}
+  {{- if .Values.webhook.enabled }}
+  # Every node must know of a new pod before the next old pod stops.
+  minReadySeconds: 5
+  {{- end }}
   selector:
     matchLabels:
       {{- include "guardian.selector" . | nindent 6 }}
@@ -51,9 +60,14 @@ spec:
           {{- end }}
           args:
             - run
-            - --listen=0.0.0.0:9813
+            # With no host it listens on IPv4 and IPv6, whichever the pod has.
+            - --listen=:9813
             - --interval={{ .Values.interval }}
             - --rules=/etc/guardian/rules
+            - --keep-last-rules
+            {{- with .Values.clusterName }}
+            - {{ printf "--cluster-name=%s" . | quote }}
+            {{- end }}
             - --own-release={{ .Release.Namespace }}/{{ .Release.Name }}
             - --backup-budget={{ .Values.backups.budget }}
             {{- range .Values.namespaces }}
@@ -63,8 +77,7 @@ spec:
             - --no-events
             {{- end }}
             {{- if .Values.webhook.enabled }}
-            {{- $tls := $certManager | ternary "webhook-tls" "webhook" }}
-            - --webhook-listen=0.0.0.0:{{ .Values.webhook.port }}
+            - --webhook-listen=:{{ .Values.webhook.port }}
             - --webhook-cert=/etc/guardian/{{ $tls }}/tls.crt
             - --webhook-key=/etc/guardian/{{ $tls }}/tls.key
             - --webhook-token-file=/etc/guardian/webhook/token
@@ -110,7 +123,7 @@ spec:
             {{- if .Values.receiverSecret }}
             - {name: secrets, mountPath: /etc/guardian/secrets, readOnly: true}
             {{- end }}
-            {{- range $webhookSecrets }}
+            {{- range keys $webhookSecrets | sortAlpha }}
             - {name: {{ . }}, mountPath: /etc/guardian/{{ . }}, readOnly: true}
             {{- end }}
             - {name: tmp, mountPath: /tmp}
@@ -126,10 +139,10 @@ spec:
           secret:
             secretName: {{ quote . }}
         {{- end }}
-        {{- range $webhookSecrets }}
-        - name: {{ . }}
+        {{- range $volume, $secret := $webhookSecrets }}
+        - name: {{ $volume }}
           secret:
-            secretName: {{ include "guardian.name" $ }}-{{ . }}
+            secretName: {{ quote $secret }}
         {{- end }}
         - name: tmp
           emptyDir:

@@ -14,9 +14,6 @@ spec:
 {{- end }}
 
 {{- if .Values.prometheusRule.enabled }}
-{{- $job := .Values.serviceMonitor.enabled | ternary (printf "job=%q, " (include "guardian.name" .)) "" }}
-{{- $selector := .Values.prometheusRule.selector | default (printf "%snamespace=%q" $job .Release.Namespace) }}
-{{- $runbooks := printf "runbook_url: %s/" (trimSuffix "/" .Values.prometheusRule.runbookBase) }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -26,7 +23,7 @@ metadata:
     # GuardianDown must outlive the guardian's own uninstall.
     helm.sh/resource-policy: keep
 spec:
-  {{- .Files.Get "files/alerts.yaml" | replace `job!=""` $selector | replace "runbook_url: docs/" $runbooks | nindent 2 }}
+  {{- include "guardian.alerts" . | nindent 2 }}
 {{- end }}
 
 {{- if .Values.dashboard.enabled }}

@@ -6,9 +6,22 @@
 {{- $host := printf "%s.%s.svc" (include "guardian.name" .) .Release.Namespace }}
 {{- $kept := (lookup "v1" "Secret" .Release.Namespace $name).data | default dict }}
 {{- /* The token is lower case, because Kubernetes requires each part of a Service's path to be a DNS name. */}}
-{{- $data := dict "token" ($kept.token | default (randAlphaNum 32 | lower | b64enc)) }}
+{{- $data := dict "token" (.Values.webhook.token | default "" | b64enc | default $kept.token | default (randAlphaNum 32 | lower | b64enc)) }}
+{{- $caBundle := .Values.webhook.caBundle | default "" | b64enc }}
+{{- if and $caBundle (not .Values.webhook.existingSecret) }}
+{{- fail "webhook.caBundle is the authority of the certificate in webhook.existingSecret, so set that too" }}
+{{- end }}
 
+{{- if .Values.webhook.existingSecret }}
 {{- if .Values.webhook.certManager.enabled }}
+{{- fail "give webhook.existingSecret or webhook.certManager.enabled, not both" }}
+{{- else if eq .Values.webhook.existingSecret $name }}
+{{- fail (printf "webhook.existingSecret cannot be %s, because the chart keeps the token in a Secret of that name" $name) }}
+{{- else if not (and $caBundle .Values.webhook.token) }}
+{{- fail "with webhook.existingSecret, give webhook.caBundle and webhook.token: the webhook's configuration holds both, and cannot refer to a Secret" }}
+{{- end }}
+
+{{- else if .Values.webhook.certManager.enabled }}
 {{- $issuer := .Values.webhook.certManager.issuerRef }}
 {{- if not $issuer }}
 {{- $issuer = dict "name" (printf "%s-ca" $name) }}
@@ -67,5 +80,5 @@ metadata:
 data:
   {{- toYaml $data | nindent 2 }}
 ---
-{{ include "guardian.webhook.configuration" (dict "root" . "token" (b64dec $data.token) "caBundle" (get $data "ca.crt")) }}
+{{ include "guardian.webhook.configuration" (dict "root" . "token" (b64dec $data.token) "caBundle" ($caBundle | default (get $data "ca.crt"))) }}
 {{- end }}
