@@ -4,6 +4,7 @@ import json
 import re
 from urllib.parse import parse_qs
 
+from guardian.audit.gke import from_gke
 from guardian.model.explanation import AuditRequest, Caller, RequestResult, Target
 from guardian.model.fields import Json, dig, mapping, mappings, moment, number, text, texts
 from guardian.model.finding import actor_of
@@ -21,10 +22,11 @@ def events_on(line: str) -> list[Json] | None:
         document = json.loads(line)
     except (ValueError, RecursionError):
         return None
-    if text(document, "kind") != "EventList":
-        return [document] if _is_event(document) else None
-    items = mappings(document, "items")
-    events = list(filter(_is_event, items))
+    if text(document, "kind") == "EventList":
+        items: list[Json] = list(mappings(document, "items"))
+    else:
+        items = document if isinstance(document, list) else [document]
+    events = list(filter(_is_event, (from_gke(item) or item for item in items)))
     return None if items and not events else events
 
 
@@ -49,6 +51,7 @@ def request_of(event: Json) -> AuditRequest | None:
         printable(text(event, "impersonatedUser", "username"), 250),
         tuple(printable(address, 60) for address in texts(event, "sourceIPs")[-10:]),
         printable(text(event, "userAgent"), 250),
+        actor.arn,
     )
     uri = text(event, "requestURI")[:10_000]
     query = parse_qs(uri.partition("?")[2]) if "?" in uri else {}

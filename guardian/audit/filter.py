@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from typing import Literal
 
 from guardian.audit.events import RECORD_RESOURCES, events_on, record_of, request_of, time_of
-from guardian.audit.lines import MAX_LINE, Lines
+from guardian.audit.lines import MAX_LINE, Lines, unfolded
 from guardian.model.errors import GuardianError
 from guardian.model.explanation import AuditRequest, LogFile, RequestResult, Target
 from guardian.model.ids import ReleaseId
@@ -27,10 +27,10 @@ class AuditFilter:
     def read(self, file: str, chunks: Iterable[bytes]) -> None:
         lines, events, bad, long = Lines(chunks), 0, 0, 0
         first, last = float("inf"), 0.0
-        for line in lines:
+        for line in unfolded(lines):
             if line is None:
                 long += 1
-            elif line := line.strip("\ufeff\0\x1a \t"):
+            else:
                 found = events_on(line)
                 bad += found is None
                 for event in found or ():
@@ -43,7 +43,7 @@ class AuditFilter:
             seen += [f"{counted(long, 'line')} over {MAX_LINE >> 20} MiB"] * bool(long)
             raise GuardianError(
                 f"{file} holds no Kubernetes audit event ({', '.join(seen) or 'it is empty'}); "
-                "it needs one JSON event, or one EventList, a line"
+                "it needs JSON: audit events, EventLists, or GKE's entries from Cloud Logging"
             )
         self.files.append(LogFile(file, events, bad, long, lines.cut_off, first, last))
 

@@ -7,6 +7,7 @@ from itertools import chain
 
 MAX_LINE = 8 << 20  # characters; an event with both its bodies, at the API server's limit of 3 MiB each, fits
 CHUNK = 1 << 16
+_PADDING = "\ufeff\0\x1a \t"
 _GZIP = b"\x1f\x8b"
 
 
@@ -47,6 +48,38 @@ class Lines:
         except zlib.error:
             self.cut_off = True
         self.cut_off |= not member.eof
+
+
+def unfolded(lines: Iterable[str | None]) -> Iterator[str | None]:
+    """Yields each line that is not blank, but each indented JSON object as one line, as `gcloud` and `jq` print them.
+
+    Only one object of an array is held at a time. None stands for a line or an object that is too long.
+    """
+    parts: list[str] = []
+    depth = length = 0
+    for line in lines:
+        content = (line or "").strip(_PADDING)
+        if line is not None and not content:
+            continue
+        indent = len(line) - len(line.lstrip(" \t")) if line else depth + 1
+        if parts:
+            closes = indent == depth and content in ("}", "},")
+            if closes or indent > depth:
+                length += len(line) if line else MAX_LINE
+                if length <= MAX_LINE:
+                    parts.append("}" if closes else content)
+                if not closes:
+                    continue
+            yield "".join(parts) if length <= MAX_LINE else None  # if it was cut off, it counts as one bad line
+            parts = []
+            if closes:
+                continue
+        if content == "{":
+            parts, depth, length = [content], indent, 1
+        elif content not in ("[", "]"):
+            yield content or None
+    if parts:
+        yield "".join(parts)
 
 
 def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:

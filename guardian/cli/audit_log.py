@@ -193,6 +193,7 @@ def _request_json(request: AuditRequest) -> Json:
         "selector": ",".join(filter(None, request.selectors)) or None,
         "inferred": request.inferred,
         "user": request.caller.user,
+        "arn": request.caller.arn,
         "impersonated": request.caller.impersonated or None,
         "sourceIPs": list(request.caller.addresses),
         "userAgent": request.caller.agent,

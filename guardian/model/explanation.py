@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Literal, NamedTuple
 
 from guardian.model.fields import Json
-from guardian.model.finding import Actor
+from guardian.model.finding import Actor, with_arn
 from guardian.model.ids import ObjectId, ReleaseId
 from guardian.model.memory import Memory
 from guardian.model.report import Report, entry_json, object_json, report_json
@@ -63,10 +63,12 @@ class Caller(NamedTuple):
     impersonated: str
     addresses: tuple[str, ...]
     agent: str
+    arn: str | None = None
 
     @property
     def who(self) -> str:
-        return f"{self.user} (as {self.impersonated})" if self.impersonated else self.user
+        name = with_arn(self.user, self.arn)
+        return f"{name} (as {self.impersonated})" if self.impersonated else name
 
     @property
     def is_helm(self) -> bool:

@@ -30,6 +30,16 @@ class Actor:
     source: str  # where the evidence came from
     groups: tuple[str, ...] = ()
     pod: str | None = None
+    arn: str | None = None  # On EKS many people can share one user name, and this is who signed in to AWS.
+
+    @property
+    def name(self) -> str:
+        """The user's name, with the ARN if that says more."""
+        return with_arn(self.user, self.arn)
+
+
+def with_arn(user: str, arn: str | None) -> str:
+    return f"{user} ({arn})" if arn and arn != user else user
 
 
 def actor_of(user: Json, source: str) -> Actor | None:
@@ -37,7 +47,9 @@ def actor_of(user: Json, source: str) -> Actor | None:
     name = printable(text(user, "username"), 250)
     groups = tuple(printable(group, 250) for group in texts(user, "groups")[:20])
     pods = texts(user, "extra", "authentication.kubernetes.io/pod-name")
-    return Actor(name, source, groups, printable(pods[0], 253) if pods else None) if name else None
+    arns = texts(user, "extra", "arn")
+    pod, arn = (printable(values[0], 253) if values else None for values in (pods, arns))
+    return Actor(name, source, groups, pod, arn) if name else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +84,7 @@ class Finding:
         """The message, preceded by who caused the finding if that is known."""
         if self.actor is None:
             return self.message
-        return f"By {self.actor.user}{f' (pod {self.actor.pod})' if self.actor.pod else ''}: {self.message}"
+        return f"By {self.actor.name}{f' (pod {self.actor.pod})' if self.actor.pod else ''}: {self.message}"
 
     @property
     def level(self) -> str:
