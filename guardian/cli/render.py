@@ -60,7 +60,7 @@ def gap_lines(report: Report) -> list[str]:
 
 
 def trail(entries: Sequence[tuple[ReleaseId, Entry]]) -> list[str]:
-    rows = [(format_time(e.time), r, e.event, e.actor.user if e.actor else "-", e.message) for r, e in entries]
+    rows = [(format_time(e.time), r, e.event, e.actor.name if e.actor else "-", e.message) for r, e in entries]
     return table(("TIME", "RELEASE", "EVENT", "WHO", "MESSAGE"), rows)
 
 

@@ -110,7 +110,7 @@ class Evidence:
         if uninstaller := self._last(Act.UNINSTALL):
             return uninstaller
         by_hand = [attempt for attempt in self._proved if attempt.act in (Act.DELETE_RECORD, Act.DELETE_OBJECT)]
-        alone = len({attempt.actor.user for attempt in by_hand}) == 1
+        alone = len({attempt.actor.name for attempt in by_hand}) == 1
         return self._last(Act.DELETE_RECORD) if alone and cause == "unknown" else None
 
     def _reviser(self, revision: int | None) -> Actor | None:
@@ -152,5 +152,5 @@ def _latest(attempts: Iterable[Attempt]) -> Actor | None:
     An earlier attempt on the same object must have failed.
     """
     ordered = sorted(attempts, key=lambda attempt: attempt.time)
-    users = {attempt.actor.user for attempt in ordered if ordered[-1].time - attempt.time < _SIMULTANEOUS}
+    users = {attempt.actor.name for attempt in ordered if ordered[-1].time - attempt.time < _SIMULTANEOUS}
     return ordered[-1].actor if len(users) == 1 else None

@@ -115,4 +115,10 @@ def object_json(obj: ObjectId | None) -> Json | None:
 def actor_json(actor: Actor | None) -> Json | None:
     if actor is None:
         return None
-    return {"user": actor.user, "source": actor.source, "groups": list(actor.groups), "pod": actor.pod}
+    return {
+        "user": actor.user,
+        "source": actor.source,
+        "groups": list(actor.groups),
+        "pod": actor.pod,
+        "arn": actor.arn,
+    }

@@ -1,5 +1,6 @@
 """Who is named, and who is not."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -32,7 +33,7 @@ def test_each_step_of_a_releases_life_names_who_took_it(helm, plane, namespace, 
 
     actor = daemon.wait_notified("firing ReleaseVanished web")["actor"]
     groups = ["system:masters", "system:authenticated"]
-    assert actor == {"user": "alice", "source": "admission", "groups": groups, "pod": None}
+    assert actor == {"user": "alice", "source": "admission", "groups": groups, "pod": None, "arn": None}
     daemon.settle()
     life = ["installed alice", "upgraded bob", "failed alice", "rolled-back bob", "uninstalling alice", "removed alice"]
     explanation = laptop.run("explain", "web", "-o", "json").json
@@ -170,3 +171,17 @@ def test_what_the_standby_served_is_in_the_leaders_alert_and_log(helm, namespace
         assert sorted(named(entries, "refused", "removed")) == ["refused bob", "removed alice"]
     assert standby.trail() == []
     assert answered(leader, "allowed") + answered(leader, "refused") == 0
+
+
+def test_on_eks_the_arn_is_kept_beside_a_shared_user_name(any_helm, plane, namespace, laptop, guard):
+    arn = "arn:aws:sts::111122223333:assumed-role/admins/alice"
+    any_helm.install("web")
+    daemon = guard()
+    config = json.loads(plane.kubeconfig().read_text())
+    config["users"][0]["user"] |= {"as": "admins", "as-groups": ["system:masters"], "as-user-extra": {"arn": [arn]}}
+    (kubeconfig := daemon.folder / "eks.json").write_text(json.dumps(config))
+
+    kubectl(plane, "--kubeconfig", kubeconfig, "delete", "service", "web", "--namespace", namespace)
+
+    assert daemon.wait_notified("firing ObjectMissing web")["actor"]["arn"] == arn
+    assert f"admins ({arn})" in laptop.run("history", "web").stdout

@@ -1,6 +1,7 @@
 import gzip
 import json
 import tracemalloc
+from functools import partial
 from itertools import chain, repeat
 
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from guardian.audit import filter as filtering
+from guardian.audit import lines
 from guardian.audit.filter import AuditFilter
 from guardian.audit.report import build_report
 from guardian.model.explanation import KnownRelease
@@ -126,6 +128,99 @@ def test_what_others_delete_during_an_uninstall_is_not_taken_for_the_release(mea
     assert {request.target.name for request in found.requests} <= {"web", "sh.helm.release.v1.ngf.v1"}
 
 
+def gke(user, verb, resource_name, code=0, **more):
+    """An entry as Cloud Logging holds it. It leaves out a status code of 0."""
+    resource = resource_name.split("/")[-2]
+    payload = {
+        "@type": "type.googleapis.com/google.cloud.audit.AuditLog",
+        "serviceName": "k8s.io",
+        "methodName": f"io.k8s.core.v1.{resource}.{verb}",
+        "resourceName": resource_name,
+        "authenticationInfo": {"principalEmail": user},
+        "requestMetadata": {"callerIp": "192.0.2.1", "callerSuppliedUserAgent": "Helm/3.19.0"},
+        "status": {"code": code} if code else {},
+    }
+    if verb.startswith("delete"):
+        payload["request"] = {"kind": "DeleteOptions", "propagationPolicy": "Background"}
+    return {"protoPayload": payload, "operation": {"producer": "k8s.io", "first": True, "last": True}, **more}
+
+
+def gke_log(*entries):
+    """Newest first, as `gcloud logging read` lists them."""
+    stamps = ({"insertId": str(n), "timestamp": f"2027-01-15T08:00:{n:02}.123456Z"} for n in range(len(entries)))
+    return [entry | stamp for entry, stamp in zip(entries, stamps, strict=True)][::-1]
+
+
+EDGE = "core/v1/namespaces/edge"
+RECORD = f"{EDGE}/secrets/sh.helm.release.v1.ngf.v1"
+GKE_INSTALL = gke("alice", "create", RECORD), gke("alice", "update", RECORD)
+GKE_UNINSTALL = (
+    gke("bob", "update", RECORD),
+    gke("bob", "delete", "apps/v1/namespaces/edge/deployments/web"),
+    gke("bob", "delete", "rbac.authorization.k8s.io/v1/clusterroles/web"),
+    gke("bob", "delete", RECORD),
+)
+GKE = gke_log(*GKE_INSTALL, *GKE_UNINSTALL)
+GCLOUD = json.dumps(GKE, indent=2)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [GCLOUD, GCLOUD.replace("\n", "\r\n"), json.dumps(GKE), log(GKE), "\n".join(json.dumps(e, indent=2) for e in GKE)],
+    ids=["gcloud", "gcloud-on-windows", "array-on-a-line", "sink", "jq"],
+)
+def test_gkes_log_names_who_uninstalled(text):
+    found = account(text.encode())
+    assert (found.removed.how, found.files[0].events, found.files[0].bad_lines) == ("uninstalled", 6, 0)
+    assert found.removed.request.caller[:4] == ("bob", "", ("192.0.2.1",), "Helm/3.19.0")
+    inferred = [str(request.target) for request in found.requests if request.inferred]
+    assert inferred == ["deployments.apps edge/web", "clusterroles.rbac.authorization.k8s.io web"]
+
+
+@pytest.mark.parametrize(
+    ("entry", "result", "how"),
+    [
+        (gke("eve", "delete", EDGE), "done", "namespace-deleted"),
+        (gke("eve", "delete", f"{EDGE}/namespaces/edge"), "done", "namespace-deleted"),
+        (gke("eve", "delete", EDGE, code=7), "refused", None),
+        (gke("eve", "delete", EDGE, code=5), "not-found", None),
+        (gke("eve", "delete", EDGE, code=4), "unknown", None),
+        (gke("eve", "delete", EDGE, operation={"first": True}), "unknown", None),
+        (gke("eve", "delete", EDGE, labels={"command.gke.io/dryRun": "All"}), "dry-run", None),
+        (gke("eve", "deletecollection", f"{EDGE}/secrets"), "unconfirmed", None),
+    ],
+)
+def test_on_gke_too_a_remover_is_named_only_on_proof(entry, result, how):
+    found = account(log(gke_log(*GKE_INSTALL, entry)).encode())
+    assert (found.requests[-1].result, found.removed and found.removed.how) == (result, how)
+
+
+def test_an_indented_entry_that_is_cut_off_costs_only_itself():
+    [file] = account(f"{GCLOUD[:200]}\n{LOG}{GCLOUD[:-50]}".encode()).files
+    assert (file.events, file.bad_lines) == (10, 2)
+
+
+def test_an_indented_array_may_be_longer_than_a_line_but_an_entry_may_not(monkeypatch):
+    monkeypatch.setattr(lines, "MAX_LINE", 1000)
+    [file] = account(json.dumps([GKE[0] | {"labels": ["x"] * 500}, *GKE], indent=2).encode()).files
+    assert (file.events, file.long_lines, file.bad_lines) == (6, 1, 0)
+
+
+def test_on_eks_the_arn_tells_apart_people_who_share_a_user_name(tmp_path):
+    def by(person, event):
+        return event | {"user": {"username": "admins", "extra": {"arn": [f"arn:aws:iam::111122223333:user/{person}"]}}}
+
+    others = by("eve", event("", "delete", "services/other"))
+    began, *rest = (by("bob", event) for event in UNINSTALL)
+    explain = "explain", "ngf", "--audit-log", "-"
+    run = partial(Guardian(None, (), tmp_path).run, *explain, answer=log(timed(*INSTALL, began, others, *rest)))
+
+    assert run().stdout.startswith("admins (arn:aws:iam::111122223333:user/bob) uninstalled edge/ngf")
+    audit = json.loads(run("-o", "json").stdout)["audit"]
+    assert audit["removal"]["actor"]["arn"] == audit["removal"]["arn"] == "arn:aws:iam::111122223333:user/bob"
+    assert "other" not in [event["object"]["name"] for event in audit["events"]]
+
+
 def test_an_endless_line_is_skipped_in_bounded_memory():
     sieve = AuditFilter("ngf")
     tracemalloc.start()
@@ -176,8 +271,8 @@ BENT = st.builds(dict.__or__, st.sampled_from(EVENTS), st.dictionaries(FIELDS, A
 
 @settings(max_examples=50, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.binary(max_size=20) | BENT.map(lambda event: json.dumps(event).encode()), max_size=5))
-def test_no_line_crashes_the_reader(lines):
-    assert account(LOG.encode() + b"\n".join(lines), 500).files[0].events >= 5
+def test_no_line_crashes_the_reader(more):
+    assert account(LOG.encode() + b"\n".join(more), 500).files[0].events >= 5
 
 
 @settings(max_examples=50, derandomize=True, deadline=None, database=None)
