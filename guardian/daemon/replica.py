@@ -101,7 +101,7 @@ class Replica:
         )
         self._backup_triggers = BackupTriggers(self.backups, self._queue, scope=self.scope, rules=self.rules, home=home)
         self.scanner = Scanner(self._scan, config.interval, api.clock, self.leading)
-        self.watches = Watches(api, self.loops, on_gap=self.scanner.request)
+        self.watches = Watches(api, self.loops, on_gap=self.scanner.request, namespaces=config.namespaces)
         self._triggers = Triggers(
             self.watches,
             self._queue,

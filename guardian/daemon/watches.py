@@ -19,9 +19,20 @@ class Watch:
     """One watch, followed in its own thread."""
 
     def __init__(
-        self, api: Api, loops: Loops, target: WatchTarget, on_event: OnEvent, on_gap: Callable[[], object]
+        self,
+        api: Api,
+        loops: Loops,
+        target: WatchTarget,
+        on_event: OnEvent,
+        on_gap: Callable[[], object],
+        *,
+        optional: bool,
     ) -> None:
-        """`on_gap` is called each time the watch opens, if events may have been missed before that."""
+        """`on_gap` is called each time the watch opens, if events may have been missed before that.
+
+        For an `optional` watch, the lack of the right is no fault.
+        """
+        self._optional = optional
         self._api, self.target, self._on_event, self._on_gap = api, target, on_event, on_gap
         self._version, self._gap, self._was_allowed = "", True, False
         self._backoff, self._stopped = Backoff(0.5, 10), threading.Event()
@@ -63,7 +74,8 @@ class Watch:
             self._gap = False
 
     def _fail(self, error: ApiError) -> None:
-        if not self._backoff.failing and not isinstance(error, Expired):
+        is_expected = isinstance(error, Expired) or (isinstance(error, Forbidden) and self._optional)
+        if not self._backoff.failing and not is_expected:
             log("warning", f"the watch on {self.name} is down: {error}")
         # A version that a restored or restarted server does not know fails in other ways than 410 too.
         if isinstance(error, Expired) or (self.up and self._backoff.failing):
@@ -81,8 +93,9 @@ def _resumable(ours: str, current: str) -> str:
 
 
 class Watches:
-    def __init__(self, api: Api, loops: Loops, on_gap: Callable[[], object]) -> None:
-        self._api, self._loops, self._on_gap = api, loops, on_gap
+    def __init__(self, api: Api, loops: Loops, on_gap: Callable[[], object], namespaces: Collection[str] = ()) -> None:
+        """With `namespaces`, a Role in each of them is enough, so any watch outside them is optional."""
+        self._api, self._loops, self._on_gap, self._namespaces = api, loops, on_gap, namespaces
         self._open: dict[WatchTarget, Watch] = {}
         self._lock = threading.Lock()
 
@@ -92,7 +105,8 @@ class Watches:
     def add(self, target: WatchTarget, on_event: OnEvent) -> None:
         with self._lock:
             if target not in self._open:
-                self._open[target] = Watch(self._api, self._loops, target, on_event, self._on_gap)
+                optional = bool(self._namespaces) and target.namespace not in self._namespaces
+                self._open[target] = Watch(self._api, self._loops, target, on_event, self._on_gap, optional=optional)
 
     def keep_only(self, targets: Collection[WatchTarget]) -> None:
         with self._lock:
