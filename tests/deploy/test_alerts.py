@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from guardian.model.checks import Check
+from guardian.model.checks import Check, Subject
 from sandbox.admission import Admission
 from sandbox.control_plane import ControlPlane
 from sandbox.daemon import Daemon
@@ -22,8 +22,11 @@ VARIABLES = {"$cluster": ".*", "$job": ".*", "$release_namespace": ".*", "$__rat
 
 
 def test_every_check_has_an_alert_and_all_are_built_alike() -> None:
-    assert {name for name in RULES if name.startswith("Helm")} == {f"Helm{check.value}" for check in Check}
-    assert len({RULES[f"Helm{check.value}"]["expr"].replace(check.value, "") for check in Check}) == 1
+    own = {check for check in Check if check.spec.subject is Subject.GUARDIAN}
+    on_releases = set(Check) - own
+    assert {f"Guardian{check.value}" for check in own} <= set(RULES)
+    assert {name for name in RULES if name.startswith("Helm")} == {f"Helm{check.value}" for check in on_releases}
+    assert len({RULES[f"Helm{check.value}"]["expr"].replace(check.value, "") for check in on_releases}) == 1
 
 
 def test_every_alert_links_to_its_own_runbook() -> None:

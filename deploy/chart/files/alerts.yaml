@@ -264,7 +264,7 @@ groups:
         keep_firing_for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "A change of helm-guardian's rules has ended all protection or all backups"
+          summary: "A change of helm-guardian's rules has ended all protection, all backups or all notifications"
           runbook_url: docs/metrics.md#guardianprotectionended
 
       - alert: GuardianStoreFailing
