@@ -128,4 +128,5 @@ def assert_every_query_finds_its_series(prometheus: Prometheus) -> None:
 
     exported = {series["metric"]["__name__"] for series in prometheus.query('{__name__=~"guardian_.+"}')}
     assert set(re.findall(r"guardian_\w+", ALERTS.read_text())) <= exported
-    assert set(re.findall(r"guardian_\w+", (ROOT / "docs" / "metrics.md").read_text())) == exported
+    documented = set(re.findall(r"guardian_\w+", (ROOT / "docs" / "metrics.md").read_text()))
+    assert documented - {"guardian_namespace"} == exported  # that one is a label
