@@ -48,7 +48,7 @@ def test_every_form_of_uninstall_is_refused_once_until_removal_is_allowed(helm, 
     assert_whole(helm, "hooked")
 
     command = re.search(r"first run: guardian (.*?--allow-removal[^\"\n]*)", output)[1]
-    assert laptop.within().run(*shlex.split(command)).code == 0
+    assert laptop.within().run(*shlex.split(command, comments=True)).code == 0
     alice.uninstall("hooked")
     assert helm.records("hooked") == []
     fail_upgrade(helm, "web")
