@@ -8,7 +8,8 @@ from guardian.model.notice import Notice, Status
 from guardian.model.repair import Outcome, Result
 from guardian.model.report import finding_labels
 from guardian.model.times import MINUTE, format_time
-from guardian.notify.notifier import EndpointNotifier, post, url_of
+from guardian.notify.http import post
+from guardian.notify.notifier import EndpointNotifier, url_of
 
 _ALERT_LIFETIME = 60 * MINUTE  # no replica leads while the API is down, and that must not resolve an alert
 

@@ -8,7 +8,8 @@ from guardian.model.ids import API_VERSION
 from guardian.model.notice import Notice
 from guardian.model.report import finding_json
 from guardian.model.times import format_time
-from guardian.notify.notifier import EndpointNotifier, post, url_of
+from guardian.notify.http import post
+from guardian.notify.notifier import EndpointNotifier, url_of
 
 
 class WebhookNotifier(EndpointNotifier):
