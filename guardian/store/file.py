@@ -50,7 +50,7 @@ class FileStore(Store):
                 os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
             if not path.is_file():
                 raise StoreError(f"{self._where} {'is not a file' if path.exists() else 'does not exist'}")
-            self._db = sqlite3.connect(path, _LOCK_WAIT, isolation_level=None, check_same_thread=False)
+            self._db = sqlite3.connect(path, timeout=_LOCK_WAIT, isolation_level=None, check_same_thread=False)
         try:
             self._open(cluster, empty=path.stat().st_size == 0)
         except StoreError:
