@@ -42,19 +42,22 @@ class _Rule:
     fault: Fault
     applies: Callable[[Request], bool]
     lifted: threading.Event
+    retry_after: int | None
 
 
 class Proxy(ThreadingHTTPServer):
     """The proxy server, as a context manager. It passes tokens on, but not client certificates."""
 
-    def __init__(self, plane: ControlPlane) -> None:
+    def __init__(self, plane: ControlPlane, tls: ssl.SSLContext | None = None) -> None:
+        """Without `tls`, the proxy shows the API server's own certificate."""
         super().__init__(("127.0.0.1", 0), _Relay)
         self.plane, self.url = plane, f"https://127.0.0.1:{self.server_port}"
         self.requests: list[Request] = []
         self.rules: list[_Rule] = []
         self.upstream_tls = ssl.create_default_context(cafile=plane.authority_file)
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        tls.load_cert_chain(plane.certificate_file, plane.key_file)
+        if tls is None:
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            tls.load_cert_chain(plane.certificate_file, plane.key_file)
         self.socket = tls.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
 
     def __enter__(self) -> "Proxy":
@@ -69,9 +72,11 @@ class Proxy(ThreadingHTTPServer):
         return self.plane.kubeconfig(user, server=self.url)
 
     @contextmanager
-    def breaking(self, fault: Fault, applies: Callable[[Request], bool] = lambda request: True) -> Iterator[None]:
+    def breaking(
+        self, fault: Fault, applies: Callable[[Request], bool] = lambda request: True, retry_after: int | None = None
+    ) -> Iterator[None]:
         """Within the block, matching requests meet the fault. Open watches that match go silent, or are cut."""
-        rule = _Rule(fault, applies, threading.Event())
+        rule = _Rule(fault, applies, threading.Event(), retry_after)
         self.rules = [*self.rules, rule]
         try:
             yield
@@ -120,7 +125,7 @@ class _Relay(BaseHTTPRequestHandler):
         self.server.requests.append(request)
         rule = self.server.rule_for(request)
         if rule and isinstance(rule.fault, int):
-            self._refuse(rule.fault)
+            self._refuse(rule.fault, rule.retry_after)
         elif rule and rule.fault == "stall":
             self._hang_up(rule)
         else:
@@ -162,10 +167,12 @@ class _Relay(BaseHTTPRequestHandler):
             rule.lifted.wait()
         self.close_connection = True
 
-    def _refuse(self, status: int) -> None:
+    def _refuse(self, status: int, retry_after: int | None) -> None:
         answer = {"kind": "Status", "apiVersion": "v1", "status": "Failure", "message": "injected", "code": status}
         body = json.dumps(answer).encode()
         self.send_response_only(status)
+        if retry_after is not None:
+            self.send_header("Retry-After", str(retry_after))
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
