@@ -1,26 +1,22 @@
-"""Requests to the API server: always with a timeout, and a write is never sent twice."""
+"""Requests to the API server: always with a timeout, and a write that may have taken effect is never sent twice."""
 
 import json
-import ssl
-import threading
-import time
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
-import urllib3
-from kubernetes.client.rest import RESTClientObject
 from urllib3 import exceptions as transport
 
-from guardian import __version__
 from guardian.kube.clock import ClusterClock
-from guardian.kube.errors import ApiError, Unauthorized, Unreachable, refusal
+from guardian.kube.connection import Connection
+from guardian.kube.errors import ApiError, Unreachable, refusal
 from guardian.kube.login import Login
 from guardian.kube.stream import Text, stream_items
+from guardian.kube.transport import describe_failure, through
 from guardian.model.fields import Json
 
-CONNECT_TIMEOUT = 5.0
 READ_TIMEOUT = 12.0
 JSON = "application/json"
 METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
@@ -71,13 +67,9 @@ class Api:
 
     def __init__(self, login: Login) -> None:
         self.login, self.clock = login, ClusterClock()
-        self.server: str = login.configuration.host
-        login.configuration.connection_pool_maxsize = 16
-        if not login.configuration.verify_ssl:
-            urllib3.disable_warnings(transport.InsecureRequestWarning)  # the kubeconfig asked for it
-        self._pool = RESTClientObject(login.configuration).pool_manager
-        self._lock = threading.Lock()
-        self._authorization, self._good_until = "", 0.0
+        self.server = re.sub(r"//[^/]*@", "//", login.server.url, count=1)  # A password in the URL is never shown.
+        self._route = self.server + through(login.server.proxy)
+        self._connection = Connection(login, self.clock)
 
     def get(self, path: str, *, accept: str = JSON, timeout: float = READ_TIMEOUT) -> Json:
         with self.open("GET", path, headers={"Accept": accept, "Accept-Encoding": "gzip"}, timeout=timeout) as response:
@@ -139,71 +131,29 @@ class Api:
         url = self.server + path + (f"?{arguments}" if arguments else "")
         response = None
         try:
-            response = self._request(method, url, headers or {}, body, timeout)
+            headers = {"Accept": JSON, **(headers or {})}
+            # Only a caller that has a deadline to keep, such as the webhook or the Lease, shortens the timeout.
+            response = self._connection.request(
+                method, url, headers, body, timeout, has_deadline=timeout < READ_TIMEOUT
+            )
             if response.status >= 300:
-                raise refusal(response.status, response.read(1 << 16), self.server)
+                raise refusal(response.status, response.read(1 << 16), self._route)
             yield response
-        except Unauthorized:
-            self._good_until = 0.0
-            raise
         except (transport.HTTPError, OSError) as error:
             raise self._unreachable(error, timeout) from None
         except (ValueError, RecursionError):
-            raise Unreachable(f"the answer from {self.server} was cut short, or is not Kubernetes JSON") from None
+            raise Unreachable(f"the answer from {self._route} was cut short, or is not Kubernetes JSON") from None
         finally:
             if response is not None:
                 response.close()
                 response.release_conn()
 
-    def _request(self, method: str, url: str, extra: Mapping[str, str], body: bytes | None, timeout: float) -> Any:
-        headers = {"Accept": JSON, "User-Agent": f"helm-guardian/{__version__}", **self.login.headers, **extra}
-        if authorization := self._authorize():
-            headers["Authorization"] = authorization
-
-        def attempt() -> Any:
-            limits = urllib3.Timeout(connect=min(CONNECT_TIMEOUT, timeout), read=timeout)
-            sent = time.time()
-            response = self._pool.urlopen(
-                method, url, False, body=body, headers=headers, timeout=limits, retries=False, preload_content=False
-            )
-            self.clock.learn(response.headers.get("Date", ""), sent, time.time())
-            return response
-
-        if method != "GET":
-            return attempt()
-        try:
-            response = attempt()
-        except transport.ProtocolError:  # an idle connection that the server had closed
-            return attempt()
-        if response.status == 429 and timeout >= READ_TIMEOUT:
-            response.drain_conn()
-            time.sleep(1)  # what the API server's Retry-After asks for
-            return attempt()
-        return response
-
-    def _authorize(self) -> str:
-        with self._lock:
-            if time.time() >= self._good_until:
-                self._authorization, self._good_until = self.login.credential()
-            if not (self._authorization.isascii() and self._authorization.isprintable()):
-                raise Unauthorized("the token has characters that no token has")
-            return self._authorization
-
     def _unreachable(self, error: Exception, timeout: float) -> ApiError:
-        if isinstance(error, transport.NewConnectionError):
-            cause = error.__cause__
-            why = cause.strerror if isinstance(cause, OSError) and cause.strerror else "no connection"
-            return Unreachable(f"cannot reach {self.server}: {why.lower()}")
-        if isinstance(error, transport.ConnectTimeoutError):
-            return Unreachable(f"cannot reach {self.server}: the connection timed out")
-        if isinstance(error, transport.TimeoutError | TimeoutError):
-            return Unreachable(f"{self.server} did not answer within {timeout:g}s")
-        if isinstance(error, transport.SSLError):
-            cause = error.args[0]
-            if isinstance(cause, ssl.SSLCertVerificationError):
-                return Unreachable(f"the certificate of {self.server} is not trusted: {cause.verify_message}")
-            return Unreachable(f"TLS with {self.server} failed: {getattr(cause, 'reason', None) or 'connection lost'}")
-        return Unreachable(f"the connection to {self.server} broke")
+        if isinstance(error, transport.ReadTimeoutError | TimeoutError):
+            return Unreachable(f"{self._route} did not answer within {timeout:g}s")
+        if isinstance(error, transport.ProtocolError):
+            return Unreachable(f"the connection to {self._route} broke")
+        return Unreachable(f"cannot reach {self._route}: {describe_failure(error)}")
 
 
 def _object(data: bytes) -> Json:

@@ -1,168 +1,174 @@
 """Finds the cluster and the credentials, as kubectl would."""
 
+import base64
 import hashlib
-import logging
 import os
 import ssl
-import sys
-import tempfile
-import threading
-import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
+from urllib.parse import urlsplit
 
-import yaml
-from kubernetes.client import Configuration
-from kubernetes.config import ConfigException
-from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
-
-from guardian.kube.errors import Unauthorized
+from guardian.kube.credentials import Credential, CredentialCache
+from guardian.kube.kubeconfig import Cluster, Context, Entry, Kubeconfig, existing_files, load, search_path
+from guardian.kube.proxy import Proxy, parse_proxy, proxy_from_environment
+from guardian.kube.tls import tls_context
+from guardian.kube.user import TokenFile, credential_source, impersonation_headers
 from guardian.model.errors import GuardianError
-from guardian.model.text import printable
+from guardian.model.fields import Json
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
-PLUGIN_TIMEOUT = 20
-
-# The Authorization header, and the time until which it is good.
-Credential = tuple[str, float]
+_EXEC_EXTENSION = "client.authentication.k8s.io/exec"
 
 
-@dataclass
+@dataclass(frozen=True)
+class Server:
+    """An API server, and how to reach and verify it."""
+
+    url: str
+    authority: bytes = field(default=b"", repr=False)  # PEM; if it is empty, the system's authorities are trusted
+    proxy: Proxy | None = None
+    verify: bool = True
+    tls_name: str = ""
+    compress: bool = True
+
+
+@dataclass(frozen=True)
 class Login:
+    """The cluster and the user that a command works with."""
+
     context: str
-    configuration: Any
-    credential: Callable[[], Credential]
+    server: Server
+    credentials: CredentialCache
     kubeconfig: str = ""  # empty in a pod
-    headers: dict[str, str] = field(default_factory=dict)
+    user: str = ""  # the name of the kubeconfig's entry
+    impersonation: list[tuple[str, str]] = field(default_factory=list)  # headers
     pod_namespace: str = ""
 
     @property
     def fingerprint(self) -> str:
         """A hash that identifies the cluster for a user who may not read the UID of kube-system."""
-        authority = self.configuration.ssl_ca_cert
-        seed = self.configuration.host.encode() + (Path(authority).read_bytes().strip() if authority else b"")
-        return hashlib.sha256(seed).hexdigest()[:32]
+        return hashlib.sha256(self.server.url.encode() + self.server.authority.strip()).hexdigest()[:32]
+
+    def require_same_kubeconfig(self) -> None:
+        """Raises unless a program that reads the kubeconfig now would get this login's cluster, proxy and user."""
+        if not self.kubeconfig:
+            return
+        files = existing_files(self.kubeconfig)
+        if any(file.is_fifo() for file in files):
+            raise GuardianError(f"the kubeconfig {self.kubeconfig} is a pipe, which can be read only once")
+        _, cluster, user = _select(load(files), self.context, self.kubeconfig)
+        if (_server(cluster), user.name, impersonation_headers(user)) != (self.server, self.user, self.impersonation):
+            raise GuardianError(
+                f"the context {self.context!r} in {self.kubeconfig} has changed since the guardian started"
+            )
+
+
+class _Selection(NamedTuple):
+    context: str
+    cluster: Entry
+    user: Entry
 
 
 def log_in(kubeconfig: str | None, context: str | None) -> Login:
-    wanted = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
-    paths = [path for part in wanted.split(os.pathsep) if part and (path := Path(part).expanduser()).exists()]
-    if paths:
-        return _from_files(paths, context)
-    if not kubeconfig and not context and os.environ.get("KUBERNETES_SERVICE_HOST"):
+    """Returns the login, with its first credential. This is when a credential plugin may prompt the user."""
+    search = search_path(kubeconfig)
+    files = existing_files(search)
+    config = load(files)
+    if config == Kubeconfig() and not kubeconfig and not context and os.environ.get("KUBERNETES_SERVICE_HOST"):
         return _in_pod()
-    raise GuardianError(f"no kubeconfig at {wanted}; pass --kubeconfig or set KUBECONFIG")
+    if not files:
+        raise GuardianError(f"no kubeconfig at {search}; pass --kubeconfig or set KUBECONFIG")
+    where = os.pathsep.join(map(str, files))
+    context, cluster, user = _select(config, context, where)
+    server, impersonation = _server(cluster), impersonation_headers(user)
+    is_encrypted = server.url.startswith("https://")  # client-go sends no credentials over plain HTTP.
+    source = credential_source(user, _cluster_info(cluster, server)) if is_encrypted else Credential
+    return Login(context, server, CredentialCache(source), where, user.name, impersonation)
 
 
 def _in_pod() -> Login:
-    def read(name: str) -> str:
-        try:
-            return (SERVICE_ACCOUNT / name).read_text().strip()
-        except OSError as error:
-            raise Unauthorized(f"cannot read the pod's credentials at {error.filename}: {error.strerror}") from None
-
-    read("ca.crt")
     host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT", "443")
-    configuration = Configuration(host=f"https://{f'[{host}]' if ':' in host else host}:{port}")
-    configuration.ssl_ca_cert = str(SERVICE_ACCOUNT / "ca.crt")
-    return Login(
-        "in-cluster",
-        configuration,
-        lambda: (f"Bearer {read('token')}", time.time() + 60),  # the kubelet rotates it
-        pod_namespace=read("namespace") if (SERVICE_ACCOUNT / "namespace").exists() else "",
+    url = _server_url(f"https://{f'[{host}]' if ':' in host else host}:{port}", "KUBERNETES_SERVICE_HOST or _PORT")
+    try:
+        authority = (SERVICE_ACCOUNT / "ca.crt").read_bytes()
+        namespace = (SERVICE_ACCOUNT / "namespace").read_text() if (SERVICE_ACCOUNT / "namespace").exists() else ""
+    except OSError as error:
+        raise GuardianError(f"cannot read the pod's credentials at {error.filename}: {error.strerror}") from None
+    _require_certificates(authority, str(SERVICE_ACCOUNT / "ca.crt"))
+    server = Server(url, authority, proxy_from_environment(url, os.environ))
+    credentials = CredentialCache(TokenFile(SERVICE_ACCOUNT / "token"))
+    return Login("in-cluster", server, credentials, pod_namespace=namespace.strip())
+
+
+def _select(config: Kubeconfig, name: str | None, where: str) -> _Selection:
+    name = name or config.current_context
+    if name not in config.contexts:
+        problem = f"has no context {name!r}" if name else "sets no current context"
+        known = ", ".join(config.contexts) or "none"
+        raise GuardianError(f"the kubeconfig {where} {problem}; pass --context (it has: {known})")
+    entry = config.contexts[name]
+    context = entry.parse(Context)
+    if context.cluster not in config.clusters:
+        raise GuardianError(f"{entry} names the cluster {context.cluster!r}, which is not defined")
+    anonymous = Entry("user", context.user, entry.file, {})
+    return _Selection(name, config.clusters[context.cluster], config.users.get(context.user, anonymous))
+
+
+def _server(entry: Entry) -> Server:
+    cluster = entry.parse(Cluster)
+    url = _server_url(cluster.server, f"the server of {entry}")
+    if cluster.proxy_url:  # It applies whatever NO_PROXY says, and to loopback addresses too.
+        proxy: Proxy | None = parse_proxy(cluster.proxy_url, f"the proxy-url of {entry}")
+    else:
+        proxy = proxy_from_environment(url, os.environ)
+    if url.startswith("http://"):
+        return Server(url, proxy=proxy, compress=not cluster.disable_compression)
+    authority = entry.file_or_data(
+        "certificate-authority", cluster.certificate_authority, cluster.certificate_authority_data
+    )
+    if authority and cluster.insecure_skip_tls_verify:
+        raise GuardianError(f"{entry} has both a certificate authority and insecure-skip-tls-verify; keep one")
+    _require_certificates(authority, f"the certificate authority of {entry}")
+    return Server(
+        url,
+        authority,
+        proxy,
+        verify=not cluster.insecure_skip_tls_verify,
+        tls_name=cluster.tls_server_name,
+        compress=not cluster.disable_compression,
     )
 
 
-def _from_files(paths: list[Path], context: str | None) -> Login:
-    where = os.pathsep.join(map(str, paths))
+def _server_url(address: str, source: str) -> str:
+    """Returns the address without a final slash. For client-go, a bare host:port means plain HTTP."""
+    url = (address if "://" in address else f"http://{address}").rstrip("/")
     try:
-        merger = KubeConfigMerger(os.pathsep.join(str(path) for path in paths if path.stat().st_size))
-        # The library lets the last file choose the context. For kubectl and Helm the first does.
-        chosen = (file.get("current-context") for file in merger.config_files.values())
-        context = context or next(filter(None, chosen), None)
-        known = [entry["name"] for entry in merger.config.value["contexts"]] if merger.config else []
-        if context not in known:
-            problem = f"has no context {context!r}" if context else "sets no current context"
-            raise GuardianError(
-                f"the kubeconfig {where} {problem}; pass --context (it has: {', '.join(known) or 'none'})"
-            )
-        loader = _Loader(
-            merger.config, active_context=context, config_base_path=None, temp_file_path=_temporary_folder()
-        )
-        configuration = Configuration()
-        loader.load_and_set(configuration)
-        if not configuration.host.startswith(("https://", "http://")) or "host" not in vars(loader):
-            raise GuardianError(f"the kubeconfig {where} gives context {context!r} no http(s) server")
-        if configuration.cert_file:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_cert_chain(configuration.cert_file, configuration.key_file)
-        return Login(str(context), configuration, loader.credential, where, loader.impersonation())
-    except yaml.MarkedYAMLError as error:  # its text would quote the line, which may hold a token
-        line = f" (line {error.problem_mark.line + 1})" if error.problem_mark else ""
-        raise GuardianError(f"the kubeconfig {where} is not valid YAML{line}") from None
+        is_valid = url.startswith(("https://", "http://")) and urlsplit(url).hostname and urlsplit(url).port != 0
+    except ValueError:
+        is_valid = False
+    if not is_valid:
+        raise GuardianError(f"{source} is not an http(s) URL")
+    return url
+
+
+def _require_certificates(authority: bytes, source: str) -> None:
+    try:
+        if authority:
+            tls_context(authority)
     except ssl.SSLError:
-        raise GuardianError(f"the client certificate or key in the kubeconfig {where} is damaged") from None
-    except OSError as error:
-        raise GuardianError(f"cannot read {error.filename or where}: {error.strerror}") from None
-    except ConfigException as error:
-        # The library's text can embed a whole user entry, token and all, after "in".
-        raise GuardianError(f"cannot use the kubeconfig {where}: {str(error).partition(' in ')[0]}") from None
-    except (yaml.YAMLError, ValueError, TypeError, KeyError, AttributeError):
-        raise GuardianError(f"{where} is not a valid kubeconfig") from None
+        raise GuardianError(f"{source} is damaged: it must be PEM certificates") from None
 
 
-def _temporary_folder() -> str:
-    """Returns where the client library may write a kubeconfig's certificates, even if the disk is full."""
-    try:
-        return tempfile.gettempdir()
-    except FileNotFoundError:  # it could write to none of the usual folders
-        return "/dev/shm"
-
-
-class _Loader(KubeConfigLoader):
-    """A kubeconfig loader that raises if a credential plugin fails or hangs.
-
-    The client library only logs the failure, and continues as an anonymous user.
-    """
-
-    _fresh = True
-
-    def credential(self) -> Credential:
-        if not self._fresh:
-            try:
-                self._load_authentication()
-            except (ConfigException, OSError):
-                raise Unauthorized("the credentials that the kubeconfig names can no longer be read") from None
-        self._fresh = False
-        expiry = getattr(self, "expiry", None)
-        return getattr(self, "token", "").strip(), expiry.timestamp() - 10 if expiry else float("inf")
-
-    def impersonation(self) -> dict[str, str]:
-        user = self._user.value if self._user else {}
-        if user.get("as-groups"):
-            raise GuardianError("the kubeconfig impersonates groups ('as-groups'), which is not supported")
-        return {"Impersonate-User": str(user["as"])} if user.get("as") else {}
-
-    def _load_from_exec_plugin(self) -> bool:
-        if self._user is None or "exec" not in self._user:
-            return False
-        complaints: list[str] = []
-        outcome: list[object] = []
-
-        def swallow(record: logging.LogRecord) -> bool:
-            complaints.append(record.getMessage())
-            return False
-
-        run = super()._load_from_exec_plugin
-        thread = threading.Thread(target=lambda: outcome.append(run()), daemon=True)
-        logging.root.addFilter(swallow)
-        try:
-            thread.start()
-            thread.join(None if sys.stdout.isatty() else PLUGIN_TIMEOUT)  # on a terminal, someone may be logging in
-        finally:
-            logging.root.removeFilter(swallow)
-        if any(outcome):
-            return True
-        why = f"failed: {' '.join(' '.join(complaints).split())}" if outcome else f"gave no answer in {PLUGIN_TIMEOUT}s"
-        raise Unauthorized(printable(f"the credential plugin {self._user['exec'].safe_get('command')!r} {why}", 400))
+def _cluster_info(entry: Entry, server: Server) -> Json:
+    """Returns what an exec plugin with `provideClusterInfo` is told about the cluster."""
+    cluster = entry.parse(Cluster)
+    optional = {
+        "tls-server-name": cluster.tls_server_name,
+        "insecure-skip-tls-verify": cluster.insecure_skip_tls_verify,
+        "certificate-authority-data": base64.b64encode(server.authority).decode(),
+        "proxy-url": cluster.proxy_url,
+        "disable-compression": cluster.disable_compression,
+    }
+    config = next((item.extension for item in cluster.extensions if item.name == _EXEC_EXTENSION), None)
+    return {"server": cluster.server, "config": config, **{key: value for key, value in optional.items() if value}}

@@ -1,4 +1,4 @@
-"""Watches one kind. The client library's own helper has no read timeout, and hides a 410."""
+"""Watches one kind."""
 
 import json
 from collections.abc import Iterator

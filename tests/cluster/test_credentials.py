@@ -32,9 +32,13 @@ def test_a_client_certificate_and_an_exec_plugin_log_in_and_a_failing_plugin_is_
         outcome.assert_quiet()
         assert list(outcome.releases) == ["ngf"]
 
-    line = guardian.using(plane.kubeconfig(login=plugin("raise SystemExit('sign in first')"))).run("check").error()
-    assert "credential plugin" in line
-    assert "sign in first" in line
+    failing = plane.kubeconfig(login=plugin("raise SystemExit('sign in first')"))
+    failed = guardian.using(failing).spawn("check", "-o", "json")
+    assert failed.code == 2
+    assert failed.stderr.splitlines() == [
+        "sign in first",
+        f"guardian: the credential plugin {sys.executable!r} failed with exit code 1",
+    ]
 
 
 def test_in_a_pod_the_service_account_is_used(
@@ -55,6 +59,8 @@ def test_in_a_pod_the_service_account_is_used(
 
     outcome.assert_quiet()
     assert (outcome.json["context"], list(outcome.releases)) == ("in-cluster", ["ngf"])
+    (tmp_path / "empty").touch()
+    assert guardian.using(tmp_path / "empty").with_variables(**address).check().json["context"] == "in-cluster"
 
 
 def test_a_user_who_may_only_list_one_namespace_gets_a_complete_check_of_it(
