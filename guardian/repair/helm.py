@@ -8,6 +8,8 @@ from contextlib import suppress
 from subprocess import DEVNULL, PIPE
 
 from guardian.helm.objects import hook_manifests, manifest_objects, require_one_reading
+from guardian.kube.login import Login
+from guardian.model.errors import GuardianError
 from guardian.model.fields import Json, text
 from guardian.model.ids import ObjectId
 from guardian.model.text import some
@@ -25,12 +27,18 @@ class HelmRunner:
         program = shutil.which(wanted)
         if program is None:
             raise CannotRepair(f"it runs Helm, and {wanted!r} is not found; put it on PATH or set GUARDIAN_HELM")
-        login, self._program, self._raise_if_stopped = context.api.login, program, context.raise_if_stopped
+        self._login, self._program, self._raise_if_stopped = context.api.login, program, context.raise_if_stopped
+        try:
+            self._login.require_same_kubeconfig()
+        except GuardianError as error:
+            raise CannotRepair(f"it runs Helm, which reads the kubeconfig again, and {error}") from None
         # These would point Helm at another server or user.
         self._env = {name: value for name, value in os.environ.items() if not name.startswith("HELM_KUBE")}
         self._env |= {"HELM_DRIVER": context.view.records[-1].driver, "HELM_NAMESPACE": context.view.release.namespace}
-        self._env |= {"KUBECONFIG": login.kubeconfig, "HELM_NO_PLUGINS": "1"}
-        self._env |= {"HELM_KUBECONTEXT": login.context} if login.kubeconfig else {}
+        self._env["HELM_NO_PLUGINS"] = "1"
+        # In a pod KUBECONFIG stays as it is, so that Helm finds no kubeconfig either, and uses the ServiceAccount.
+        if self._login.kubeconfig:
+            self._env |= {"KUBECONFIG": self._login.kubeconfig, "HELM_KUBECONTEXT": self._login.context}
 
     def is_version_3(self) -> bool:
         return self.run("version", "--short").lstrip().startswith("v3")
@@ -40,7 +48,7 @@ class HelmRunner:
         try:
             helm = subprocess.Popen(
                 [self._program, verb, *arguments],
-                env=self._env,
+                env=self._env | _prompted_token(self._login),
                 stdin=DEVNULL,
                 stdout=PIPE,
                 stderr=PIPE,
@@ -66,6 +74,17 @@ class HelmRunner:
             self._raise_if_stopped()
             if time.monotonic() > deadline:
                 raise RepairFailed(f"helm {verb} was stopped after {TIMEOUT}s")
+
+
+def _prompted_token(login: Login) -> dict[str, str]:
+    """Returns the variable that gives Helm a token for which a plugin may have prompted, as Helm has no terminal.
+
+    A token that could expire while Helm runs is not passed on, because Helm could not renew it.
+    """
+    credential = login.credentials.latest
+    if credential.prompted and not credential.key_pair and credential.expires > time.time() + TIMEOUT:
+        return {"HELM_KUBETOKEN": credential.authorization.removeprefix("Bearer ")}
+    return {}
 
 
 def affected_objects(context: RepairContext, release: Json, *hook_events: str) -> list[ObjectId]:
