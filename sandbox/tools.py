@@ -11,6 +11,7 @@ from pathlib import Path
 KUBERNETES = "1.34.3"
 ETCD = "3.4.16"
 HELM = {3: "3.19.0", 4: "4.2.0"}
+NEWEST_PYTHON = "3.15.1"
 
 
 @dataclass(frozen=True)
@@ -24,19 +25,24 @@ class Tools:
 
 def install() -> Tools:
     """Return the programs' paths, downloading whichever are not in the cache yet."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "helm-guardian-sandbox"
     version = os.environ.get("SANDBOX_KUBERNETES") or KUBERNETES
-    kubernetes = _ensure(cache, version, "kubernetes-server", "kubernetes-client")
+    kubernetes = _ensure(version, "kubernetes-server", "kubernetes-client")
     return Tools(
-        etcd=_ensure(cache, ETCD, "etcd") / "etcd",
+        etcd=_ensure(ETCD, "etcd") / "etcd",
         api_server=kubernetes / "kube-apiserver",
         controller_manager=kubernetes / "kube-controller-manager",
         kubectl=kubernetes / "kubectl",
-        helm={major: _ensure(cache, pin, "kubernetes-helm") / "helm" for major, pin in HELM.items()},
+        helm={major: _ensure(pin, "kubernetes-helm") / "helm" for major, pin in HELM.items()},
     )
 
 
-def _ensure(cache: Path, version: str, *packages: str) -> Path:
+def newest_python() -> Path:
+    """Returns the newest Python that the wheel is tested on, downloading it if it is not in the cache yet."""
+    return _ensure(NEWEST_PYTHON, "python") / "python3"
+
+
+def _ensure(version: str, *packages: str) -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "helm-guardian-sandbox"
     prefix = cache / f"{packages[0]}-{version}"
     finished = prefix / ".finished"
     if not finished.exists():
@@ -60,3 +66,4 @@ async def _download(specs: list[str], prefix: Path, packages: Path) -> None:
 
 if __name__ == "__main__":
     install()
+    newest_python()
