@@ -13,6 +13,16 @@ from tests.cluster.arrange import append_to_manifest, dead_api
 from tests.cluster.command import Guardian
 
 
+def impatient_for(plural):
+    """Returns `Api.items` with a short timeout for one kind."""
+    items = Api.items
+
+    def impatient(api, resource, *arguments, **options):
+        return items(api, resource, *arguments, **options | ({"timeout": 0.5} if resource.plural == plural else {}))
+
+    return impatient
+
+
 @pytest.mark.parametrize("fault", [403, 429, 500, 503, "cut", "stall"])
 def test_a_list_that_fails_opens_nothing_and_closes_nothing(
     any_helm: Helm, guardian: Guardian, client: Client, proxy: Proxy, fault: Fault, monkeypatch: pytest.MonkeyPatch
@@ -24,7 +34,7 @@ def test_a_list_that_fails_opens_nothing_and_closes_nothing(
     def check_without(plural: str) -> list[str]:
         with monkeypatch.context() as patch, proxy.breaking(fault, lambda request: request.path.endswith(plural)):
             if fault == "stall":
-                patch.setitem(Api.items.__kwdefaults__ or {}, "timeout", 0.5)
+                patch.setattr(Api, "items", impatient_for(plural))
             outcome = guardian.check()
         assert outcome.code != 0
         assert not outcome.json["complete"]
