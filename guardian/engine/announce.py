@@ -28,7 +28,7 @@ def announce(memory: Memory, rules: Rules, now: float, cluster: Cluster) -> Memo
         if finding.state == "waiting":
             continue
         old = before.pop(finding.key, None)
-        new = notice_of(Status.FIRING, finding, memory, rules, now)
+        new = _firing(finding, memory, rules, now, cluster)
         if finding.state == "silenced":
             if old and old.status is Status.FIRING:
                 notices.append(replace(old, status=Status.WITHDRAWN, time=now))
@@ -36,15 +36,16 @@ def announce(memory: Memory, rules: Rules, now: float, cluster: Cluster) -> Memo
         elif old is None or old.status is Status.WITHDRAWN:
             announced.append(new)
             notices.append(new)
-        elif _alert_identity(old) != _alert_identity(new) or _is_news(old.finding, finding):
+        elif _alert_identity(old) != _alert_identity(new):
             announced.append(replace(new, to=tuple(dict.fromkeys(new.to + _stateless(old.to, rules)))))
             notices += [replace(old, status=Status.WITHDRAWN, time=now), new]
         else:
-            # Every receiver that got the alert must also get its resolution.
-            announced.append(replace(old, to=tuple(dict.fromkeys(old.to + new.to))))
-            notices.append(replace(new, to=tuple(name for name in new.to if name not in old.to)))
+            # The alert goes on, so it keeps its labels. Every receiver that got it must also get its resolution.
+            new, is_news = replace(new, origin=old.origin), _is_news(old.finding, finding)
+            announced.append(replace(new if is_news else old, to=tuple(dict.fromkeys(old.to + new.to))))
+            notices.append(replace(new, to=tuple(name for name in new.to if is_news or name not in old.to)))
     notices += [replace(old, status=Status.RESOLVED, time=now) for old in before.values()]
-    waiting = (_routed(notice, memory, rules) if UNROUTED in notice.to else notice for notice in delivery.outbox)
+    waiting = (_routed(each, memory, rules, cluster) if UNROUTED in each.to else each for each in delivery.outbox)
     delivery = replace(delivery, announced=tuple(announced), outbox=(), logged=memory.entries)
     return replace(memory, delivery=delivery.with_notices(*_only_for(rules, [*waiting, *notices])))
 
@@ -67,16 +68,19 @@ def keep_announcements(published: Memory, held: Memory, replayed: Memory) -> Mem
     return replace(replayed, delivery=delivery)
 
 
-def notice_of(status: Status, finding: Finding, memory: Memory, rules: Rules, now: float) -> Notice:
+def _firing(finding: Finding, memory: Memory, rules: Rules, now: float, cluster: Cluster) -> Notice:
     rule = deciding_rule(rules, finding, memory)
-    return Notice(status, finding, now, (*receivers_of(rules, rule), EVENTS), dict(rule.labels or {}))
+    labels = {"cluster_id": cluster.id, "cluster": cluster.name, "namespace": finding.release.namespace}
+    origin = {name: value for name, value in labels.items() if value}
+    to = *receivers_of(rules, rule), EVENTS
+    return Notice(Status.FIRING, finding, now, to, labels=dict(rule.labels or {}), origin=origin)
 
 
-def _routed(notice: Notice, memory: Memory, rules: Rules) -> Notice:
+def _routed(notice: Notice, memory: Memory, rules: Rules, cluster: Cluster) -> Notice:
     """Addresses a repair's notice to its finding's receivers. During a silence, a hold goes only to Events."""
-    routing = notice_of(notice.status, notice.finding, memory, rules, notice.time)
+    routing = _firing(notice.finding, memory, rules, notice.time, cluster)
     muted = memory.silenced(notice.time) and notice.repair and notice.repair.result is Result.HELD
-    return replace(notice, to=(EVENTS,) if muted else routing.to, labels=routing.labels)
+    return replace(notice, to=(EVENTS,) if muted else routing.to, labels=routing.labels, origin=routing.origin)
 
 
 def event_subjects(store: Store, memory: Memory) -> list[ObjectId]:
@@ -89,7 +93,7 @@ def event_subjects(store: Store, memory: Memory) -> list[ObjectId]:
 
 
 def _alert_identity(notice: Notice) -> object:
-    """Returns the parts of a notice whose change is announced again. The message is left out: it changes too often."""
+    """Returns the parts of a notice whose change ends its alert and opens another."""
     return notice.finding.severity, notice.labels
 
 

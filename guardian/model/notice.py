@@ -30,8 +30,10 @@ class Notice:
     finding: Finding
     time: float
     to: tuple[str, ...]  # in an outbox, the receivers that have yet to get the notice
-    labels: dict[str, str] = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)  # the rule's
     repair: Outcome | None = None
+    # The cluster and the namespace, as labels. They are stored because an alert must end with the labels it began with.
+    origin: dict[str, str] = field(default_factory=dict)
 
     @property
     def id(self) -> Hashable:
@@ -41,7 +43,8 @@ class Notice:
     @property
     def alert(self) -> Hashable:
         """Names the alert that this notice opens or ends. A repair's notice stands alone."""
-        return self.id if self.repair else (self.finding.key, self.finding.severity, *sorted(self.labels.items()))
+        labels = sorted((self.origin | self.labels).items())
+        return self.id if self.repair else (self.finding.key, self.finding.severity, *labels)
 
     @property
     def is_critical(self) -> bool:

@@ -32,7 +32,7 @@ def _alert(notice: Notice) -> Json:
         "hint": finding.hint,
     }
     annotations |= {"cause": finding.cause or "", "actor": finding.actor.user if finding.actor else ""}
-    labels = notice.labels | finding_labels(finding) | {"alertname": f"Helm{finding.check}"}
+    labels = notice.origin | notice.labels | finding_labels(finding) | {"alertname": f"Helm{finding.check}"}
     return {
         "labels": {name: value for name, value in labels.items() if value},
         "annotations": {name: value for name, value in annotations.items() if value},
@@ -46,8 +46,9 @@ def _repair(notice: Notice, outcome: Outcome) -> Json:
     release, now = notice.finding.release, time.time()
     labels = {"alertname": "GuardianRepair", "release_namespace": release.namespace, "release": release.name}
     labels |= {"action": outcome.action, "result": outcome.result}
+    labels |= {"severity": "warning" if outcome.result is Result.FAILED else "info"}
     return {
-        "labels": notice.labels | labels | {"severity": "warning" if outcome.result is Result.FAILED else "info"},
+        "labels": notice.origin | notice.labels | labels,
         "annotations": {"summary": f"{outcome.action} {outcome.result}: {release}", "description": outcome.message},
         "startsAt": format_time(min(notice.time, now)),
         "endsAt": format_time(now + 10 * MINUTE),

@@ -46,7 +46,7 @@ class ChatNotifier(EndpointNotifier):
         title, body = summary(notices)
         firing = [notice.finding.severity for notice in notices if not _is_good_news(notice)]
         kind = _TYPES[max(firing, key=lambda severity: severity.rank)] if firing else "success"
-        title = f"[{self._cluster}] {title}" if self._cluster else title
+        title = f"[{self._cluster}] {title}"
         if not service.notify(
             title=_escape_markup(title), body=_escape_markup(body), notify_type=kind, body_format="text"
         ):

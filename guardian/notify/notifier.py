@@ -36,7 +36,7 @@ class Notifier:
 
 
 class EndpointNotifier(Notifier):
-    """A notifier for a receiver of the rules. `cluster` is the cluster's name, if it has one."""
+    """A notifier for a receiver of the rules."""
 
     def __init__(self, endpoint: Endpoint, cluster: Cluster) -> None:
         self._endpoint, self._cluster = endpoint, cluster

@@ -17,6 +17,7 @@ class WebhookNotifier(EndpointNotifier):
         for notice in notices:
             document: Json = {
                 "apiVersion": API_VERSION,
+                "cluster": str(self._cluster),
                 "status": notice.status,
                 "time": format_time(notice.time),
                 "finding": finding_json(notice.finding),

@@ -44,7 +44,7 @@ def test_old_debris_and_a_mass_deletion_are_one_summary_each_in_chat(any_helm, c
     for number in range(20):
         store_record(any_helm, {**body, "name": f"failed-{number}", "manifest": ""}, 1, "failed")
         store_record(any_helm, {**body, "name": f"app-{number}"}, 1, "deployed")  # they share the objects of web
-    daemon = run(receivers=[{"name": "chat", "apprise": {"url": f"json://{chat.address}"}}])
+    daemon = run("--cluster-name=sandbox", receivers=[{"name": "chat", "apprise": {"url": f"json://{chat.address}"}}])
     daemon.settle()
     assert [message["title"] for message in chat.bodies] == ["[sandbox] 20 Helm releases: 20 ReleaseFailed firing"]
 

@@ -69,6 +69,36 @@ def test_a_rolling_upgrade_repeats_no_alert_and_loses_none(released, any_helm, c
     assert "has format 2, and this guardian reads up to 1" in old_leader.log
 
 
+def test_an_alert_ends_with_the_labels_that_the_released_version_gave_it(
+    released, any_helm, client, namespace, new_receiver, run
+):
+    pager = new_receiver()
+    receivers = [{"name": "pager", "alertmanager": {"url": pager.url}}]
+
+    def labels(release):
+        return [alert["labels"] for body in pager.bodies for alert in body if alert["labels"]["release"] == release]
+
+    any_helm.install("before")
+    any_helm.install("after")
+    old = run(variables=released, receivers=receivers)
+    client.delete(path("services", namespace, "before"))
+    [first, *_] = wait_until(lambda: labels("before"))
+    old.wait_delivered()
+    assert old.terminate() == 0
+
+    new = run("--cluster-name=prod", receivers=receivers)
+    client.delete(path("services", namespace, "after"))
+    any_helm.upgrade("before")
+    new.wait_notified("resolved ObjectMissing before")
+    new.wait_notified("firing ObjectMissing after")
+    new.wait_delivered()
+
+    assert len(labels("before")) > 1
+    assert all(each == first for each in labels("before"))
+    assert labels("after")[0].keys() - first.keys() == {"cluster", "cluster_id", "namespace"}
+    assert new.hook.bodies[-1]["cluster"] == "prod"
+
+
 def test_a_state_file_of_the_released_check_still_tells_of_a_vanished_release(released, any_helm, guardian, tmp_path):
     guardian = guardian.with_variables(GUARDIAN_STATE=str(tmp_path / "state.db"))
     command = [sys.executable, "-m", "guardian", *guardian.arguments("check")]

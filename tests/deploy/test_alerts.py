@@ -65,8 +65,12 @@ def test_an_uninstall_alerts_directly_and_through_prometheus_holds_through_a_res
             [sent_directly] = wait_until(lambda: direct.alerts(alertname=name), what="the direct alert")
             [derived] = wait_until(lambda: scraped.alerts(alertname=name), what="Prometheus's alert")
             labels = {"alertname": name, "check": "ReleaseVanished", "severity": "critical", "team": "edge"}
-            assert sent_directly["labels"] == labels | {"release_namespace": namespace, "release": "ngf"}
-            assert derived["labels"] == sent_directly["labels"] | {"job": "guardian"}
+            labels |= {"release_namespace": namespace, "release": "ngf"}
+            assert sent_directly["labels"] == labels | {
+                "namespace": namespace,
+                "cluster_id": daemon.report()["cluster"],
+            }
+            assert derived["labels"] == labels | {"job": "guardian"}
             assert derived["annotations"]["summary"] == f"{namespace}/ngf is gone"
             assert_every_query_finds_its_series(prometheus)
 

@@ -4,8 +4,10 @@ import pytest
 
 from guardian.engine.announce import announce
 from guardian.engine.silence import silence
+from guardian.model.finding import Actor
 from guardian.model.ids import Cluster
 from guardian.model.memory import Silence
+from guardian.model.notice import superseded
 from guardian.model.times import DAY, HOUR
 from guardian.notify.chat import summary
 from guardian.rules.load import RulesError, saved_rules
@@ -18,12 +20,16 @@ receivers:
 """
 
 
-def new_notices(scenario, seen, after=1):
-    """Returns the notices that one more reconcile adds, after all earlier notices have been delivered."""
-    scenario.see(seen, after)
-    memory = announce(scenario.memory, scenario.rules, scenario.now, Cluster())
+def announced(scenario, cluster):
+    """Returns the notices that the last reconcile adds, after all earlier notices have been delivered."""
+    memory = announce(scenario.memory, scenario.rules, scenario.now, cluster)
     scenario.memory = replace(memory, delivery=replace(memory.delivery, outbox=()))
-    return [(notice.status, *notice.to) for notice in memory.delivery.outbox]
+    return memory.delivery.outbox
+
+
+def new_notices(scenario, seen, after=1):
+    scenario.see(seen, after)
+    return [(notice.status, *notice.to) for notice in announced(scenario, Cluster())]
 
 
 def test_a_finding_is_announced_once_again_when_it_fades_and_once_when_it_ends():
@@ -106,3 +112,31 @@ def test_a_vanished_release_is_resolved_when_it_expires():
     new_notices(scenario, view("deployed"))
     new_notices(scenario, view(objects=GONE))
     assert new_notices(scenario, view(objects={}), after=30 * DAY) == [("resolved", "events")]
+
+
+def test_an_alert_keeps_its_cluster_until_it_ends_even_for_a_new_receiver_and_with_news():
+    scenario, renamed = Scenario(), Cluster("new", "1234")
+    scenario.see(view("deployed", "failed"))
+    notices = announced(scenario, Cluster("old", "1234"))
+    scenario.rules = rules(RECEIVERS)
+    notices += announced(scenario, renamed)
+    [finding] = scenario.memory.findings
+    scenario.memory = replace(scenario.memory, findings=(replace(finding, actor=Actor("alice", "audit")),))
+    notices += announced(scenario, renamed)
+    scenario.see(view("superseded", "failed", "deployed"))
+    notices += announced(scenario, renamed)
+
+    assert [notice.status for notice in notices] == ["firing", "firing", "firing", "resolved"]
+    for notice in notices:
+        assert notice.origin == {"cluster": "old", "cluster_id": "1234", "namespace": "edge"}
+        assert notice.labels == {}
+
+
+def test_an_alert_under_the_new_cluster_name_does_not_supersede_the_end_of_one_under_the_old():
+    scenario, notices = Scenario(RECEIVERS), ()
+    failed, fixed = view("deployed", "failed"), view("deployed")
+    for seen, name in [(failed, "old"), (fixed, "new"), (failed, "new"), (fixed, "new")]:
+        scenario.see(seen)
+        notices += announced(scenario, Cluster(name, "1234"))
+    assert [notice.origin["cluster"] for notice in notices] == ["old", "old", "new", "new"]
+    assert superseded(notices) == set()
