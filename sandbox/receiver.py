@@ -25,9 +25,9 @@ class Post:
 class RecordingReceiver(ThreadingHTTPServer):
     """A webhook receiver, as a context manager. `posts` has the accepted requests, and `refused` has the others."""
 
-    def __init__(self) -> None:
-        super().__init__(("127.0.0.1", 0), _Recorder)
-        self.address = f"127.0.0.1:{self.server_port}"
+    def __init__(self, host: str = "127.0.0.1", port: int = 0) -> None:
+        super().__init__((host, port), _Recorder)
+        self.address = f"{host}:{self.server_port}"
         self.url = f"http://{self.address}"
         self.posts: list[Post] = []
         self.refused: list[Post] = []

@@ -32,15 +32,15 @@ class Sender:
         self.name, self._notifier, self._cache = name, notifier, cache
         self._with_notices, self._leading = with_notices, leading
         self._news, self._stopped, self._sending = threading.Event(), threading.Event(), threading.Lock()
-        self._backoff, self._repeat_at = Backoff(1, 30), 0.0
+        self._backoff = Backoff(1, 30)
         self.results: Counter[str] = Counter(sent=0, failed=0, rejected=0, superseded=0, dropped=0)
 
     @property
     def up(self) -> bool:
-        return not self._backoff.failing
+        return not self._backoff.failing and self._notifier.up
 
     def start(self, loops: Loops) -> None:
-        loops.start(f"the receiver {self.name}", partial(self._step, loops.beat), until=self._stopped)
+        loops.start(f"the receiver {self.name}", self._wait_and_step, until=self._stopped)
 
     def wake(self) -> None:
         self._news.set()
@@ -52,7 +52,7 @@ class Sender:
             self._sending.release()
 
     def replace_notifier(self, notifier: Notifier) -> None:
-        self._notifier, self._repeat_at = notifier, 0
+        self._notifier = notifier
         self._backoff.succeed()
 
     def pending(self) -> int:
@@ -70,11 +70,18 @@ class Sender:
                 self._mark_delivered(sent, skipped)
         return finished
 
-    def _step(self, beat: Callable[[], None]) -> None:
+    def _wait_and_step(self) -> None:
         self._news.wait(0.5)
         self._news.clear()
+        self.step()
+
+    def step(self) -> None:
+        """Sends the notices that are due, and then has the notifier repeat what its receiver would forget."""
         notifier = self._notifier
-        if not self._leading() or self._backoff.left or notifier.ready_in():
+        if not self._leading():
+            notifier.stand_by()
+            return
+        if self._stopped.is_set() or self._backoff.left or notifier.ready_in():
             return
         if (quiet := notifier.debounce_seconds()) and self.pending():
             give_up = time.monotonic() + _LONGEST_GATHERING
@@ -82,9 +89,10 @@ class Sender:
                 self._news.clear()
         if not self.send_round():
             self.wake()
-        elif notifier.repeats and time.monotonic() >= self._repeat_at:  # noqa: SIM102
-            if self._deliver(self._still_firing(), lambda batch: beat()):
-                self._repeat_at = time.monotonic() + notifier.repeats
+            return
+        for failure in notifier.keep_current(self._still_firing):
+            self.results["failed"] += 1
+            log("warning", f"the receiver {self.name} failed: {failure}")
 
     def _due(self) -> tuple[list[Notice], dict[Hashable, list[Notice]]]:
         """Returns the notices to send in order, and by release and alert those that a flap has superseded."""
@@ -117,14 +125,12 @@ class Sender:
             if notice.status is Status.FIRING and self.name in notice.to
         ]
 
-    def _deliver(
-        self, notices: Sequence[Notice], done: Callable[[Sequence[Notice]], None], deadline: float | None = None
-    ) -> bool:
+    def _deliver(self, notices: Sequence[Notice], done: Callable[[Sequence[Notice]], None], deadline: float) -> bool:
         """Returns whether all were sent."""
         size = self._notifier.batch
         for start in range(0, len(notices), size):
             batch = notices[start : start + size]
-            if self._stopped.is_set() or not self._leading() or (start and deadline and time.monotonic() > deadline):
+            if self._stopped.is_set() or not self._leading() or (start and time.monotonic() > deadline):
                 return False
             try:
                 self._notifier.send(batch)

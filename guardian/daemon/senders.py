@@ -9,16 +9,24 @@ from guardian.daemon.sender import Sender
 from guardian.model.ids import Cluster, ReleaseId
 from guardian.model.memory import Memory
 from guardian.model.notice import EVENTS
-from guardian.notify.notifier import Notifier
+from guardian.notify.notifier import Notifier, NotifierContext
 from guardian.rules.schema import Receiver, Rules
 from guardian.store.cache import MemoryCache
 
 
 class Senders:
     def __init__(
-        self, cache: MemoryCache, events: Notifier, loops: Loops, *, cluster: Cluster, leading: Callable[[], bool]
+        self,
+        cache: MemoryCache,
+        events: Notifier,
+        loops: Loops,
+        *,
+        cluster: Cluster,
+        leading: Callable[[], bool],
+        runbook_base: str = "docs/",
     ) -> None:
-        self._cache, self._loops, self._cluster, self._leading = cache, loops, cluster, leading
+        self._cache, self._loops, self._leading = cache, loops, leading
+        self._context = NotifierContext(cluster, runbook_base)
         self._with_notices = {release for release, memory in cache.memories().items() if memory.delivery.outbox}
         self._receivers: dict[str, Receiver] = {}
         self.by_name = {EVENTS: self._start(EVENTS, events)}
@@ -66,5 +74,5 @@ class Senders:
         return self._with_notices.copy()
 
     def _notifier(self, receiver: Receiver) -> Notifier:
-        notifier: Notifier = resolve_name(receiver.kind.notifier)(receiver.endpoint, self._cluster)
+        notifier: Notifier = resolve_name(receiver.kind.notifier)(receiver.endpoint, self._context)
         return notifier

@@ -1,55 +1,66 @@
 """Sends alerts to Alertmanager. An alert expires there unless it is sent again."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from guardian.model.fields import Json
-from guardian.model.notice import Notice, Status
-from guardian.model.repair import Outcome, Result
-from guardian.model.report import finding_labels
-from guardian.model.times import MINUTE, format_time
-from guardian.notify.http import post
-from guardian.notify.notifier import EndpointNotifier, url_of
+from guardian.model.notice import Notice
+from guardian.model.times import MINUTE
+from guardian.notify.alerts import Alert
+from guardian.notify.notifier import EndpointNotifier, NotifierContext, Undelivered, urls_of
+from guardian.notify.peers import Peers
+from guardian.rules.schema import AnyEndpoint
 
-_ALERT_LIFETIME = 60 * MINUTE  # no replica leads while the API is down, and that must not resolve an alert
+_REPEAT_INTERVAL = MINUTE
 
 
 class AlertmanagerNotifier(EndpointNotifier):
-    batch = 200
-    repeats = MINUTE
+    def __init__(
+        self, endpoint: AnyEndpoint, context: NotifierContext, monotonic: Callable[[], float] = time.monotonic
+    ) -> None:
+        super().__init__(endpoint, context)
+        self._monotonic, self._repeat_at = monotonic, 0.0
+        self._urls_unreadable = False
+        self.peers = Peers(monotonic)
+
+    @property
+    def batch(self) -> int:
+        return 100_000  # All at once, so that a resolve is not sent if the alert has fired again behind it.
+
+    @property
+    def up(self) -> bool:
+        return self.peers.up and not self._urls_unreadable
 
     def send(self, notices: Sequence[Notice]) -> None:
-        base, mark, query = url_of(self._endpoint).partition("?")
-        url = base.rstrip("/").removesuffix("/api/v2/alerts") + "/api/v2/alerts" + mark + query
-        post(url, [_repair(notice, notice.repair) if notice.repair else _alert(notice) for notice in notices])
+        self._read_urls()
+        self.peers.deliver(self._alerts(notices))
+
+    def keep_current(self, firing: Callable[[], Sequence[Notice]]) -> list[str]:
+        failures = []
+        if self._monotonic() >= self._repeat_at:
+            self._repeat_at = self._monotonic() + _REPEAT_INTERVAL
+            try:
+                self._read_urls()
+            except Undelivered as error:  # The URLs that were read before still get the alerts.
+                failures.append(str(error))
+            self.peers.repeat(self._alerts(firing()))
+        return failures + self.peers.catch_up()
+
+    def stand_by(self) -> None:
+        self._repeat_at, self._urls_unreadable = 0, False
+        self.peers.clear()
+
+    def _read_urls(self) -> None:
+        try:
+            self.peers.set_urls([_api_url(url) for url in urls_of(self._endpoint)])
+        except Undelivered:
+            self._urls_unreadable = True
+            raise
+        self._urls_unreadable = False
+
+    def _alerts(self, notices: Sequence[Notice]) -> list[Alert]:
+        return [Alert(notice, self._context.runbook_base, self._monotonic()) for notice in notices]
 
 
-def _alert(notice: Notice) -> Json:
-    finding, now = notice.finding, time.time()
-    annotations = {
-        "summary": f"{finding.check}: {finding.release}",
-        "description": finding.message_with_actor,
-        "hint": finding.hint,
-    }
-    annotations |= {"cause": finding.cause or "", "actor": finding.actor.user if finding.actor else ""}
-    labels = notice.origin | notice.labels | finding_labels(finding) | {"alertname": f"Helm{finding.check}"}
-    return {
-        "labels": {name: value for name, value in labels.items() if value},
-        "annotations": {name: value for name, value in annotations.items() if value},
-        "startsAt": format_time(min(finding.since, notice.time, now)),
-        "endsAt": format_time(now + _ALERT_LIFETIME if notice.status is Status.FIRING else now),
-    }
-
-
-def _repair(notice: Notice, outcome: Outcome) -> Json:
-    """Alertmanager has no events, so a repair is an alert that ends by itself."""
-    release, now = notice.finding.release, time.time()
-    labels = {"alertname": "GuardianRepair", "release_namespace": release.namespace, "release": release.name}
-    labels |= {"action": outcome.action, "result": outcome.result}
-    labels |= {"severity": "warning" if outcome.result is Result.FAILED else "info"}
-    return {
-        "labels": notice.origin | notice.labels | labels,
-        "annotations": {"summary": f"{outcome.action} {outcome.result}: {release}", "description": outcome.message},
-        "startsAt": format_time(min(notice.time, now)),
-        "endsAt": format_time(now + 10 * MINUTE),
-    }
+def _api_url(url: str) -> str:
+    base, mark, query = url.partition("?")
+    return base.rstrip("/").removesuffix("/api/v2/alerts") + "/api/v2/alerts" + mark + query

@@ -7,12 +7,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 from guardian.model.finding import Severity
-from guardian.model.ids import Cluster
 from guardian.model.notice import Notice, Status
 from guardian.model.repair import Result
 from guardian.model.text import counted
-from guardian.notify.notifier import EndpointNotifier, Undelivered, url_of
-from guardian.rules.schema import Endpoint
+from guardian.notify.notifier import EndpointNotifier, NotifierContext, Undelivered, url_of
+from guardian.rules.schema import AnyEndpoint
 
 _ONE_BY_ONE = 3
 _LISTED = 15
@@ -24,11 +23,11 @@ _TYPES = {Severity.CRITICAL: "failure", Severity.WARNING: "warning", Severity.IN
 class ChatNotifier(EndpointNotifier):
     batch = 100_000
 
-    def __init__(self, endpoint: Endpoint, cluster: Cluster) -> None:
+    def __init__(self, endpoint: AnyEndpoint, context: NotifierContext) -> None:
         import apprise
 
         logging.getLogger("apprise").disabled = True  # it logs URLs
-        super().__init__(endpoint, cluster)
+        super().__init__(endpoint, context)
         self._apprise = apprise.Apprise
         self._full_at = 0.0
 
@@ -46,7 +45,7 @@ class ChatNotifier(EndpointNotifier):
         title, body = summary(notices)
         firing = [notice.finding.severity for notice in notices if not _is_good_news(notice)]
         kind = _TYPES[max(firing, key=lambda severity: severity.rank)] if firing else "success"
-        title = f"[{self._cluster}] {title}"
+        title = f"[{self._context.cluster}] {title}"
         if not service.notify(
             title=_escape_markup(title), body=_escape_markup(body), notify_type=kind, body_format="text"
         ):

@@ -17,7 +17,7 @@ class WebhookNotifier(EndpointNotifier):
         for notice in notices:
             document: Json = {
                 "apiVersion": API_VERSION,
-                "cluster": str(self._cluster),
+                "cluster": str(self._context.cluster),
                 "status": notice.status,
                 "time": format_time(notice.time),
                 "finding": finding_json(notice.finding),

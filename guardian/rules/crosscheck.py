@@ -83,9 +83,9 @@ def _receiver(entry: Node) -> Iterator[Mistake]:
     for key, kind in RECEIVER_KINDS.items():
         if endpoint := entry.get(key):
             yield from _one_of(endpoint, repr(key), ("url", "urlFile"))
-            url = endpoint.get("url")
-            if url and kind.http and "://" in _word(url) and not re.match("https?://", _word(url)):
-                yield Mistake(url.place, "'url' must start with http:// or https://")
+            for url in endpoint.each("url") if kind.http else ():
+                if "://" in _word(url) and not re.match("https?://", _word(url)):
+                    yield Mistake(url.place, "'url' must start with http:// or https://")
 
 
 def _routing(rule: Node, receivers: tuple[str, ...]) -> Iterator[Mistake]:

@@ -112,14 +112,24 @@ class Endpoint(Section):
     url_file: FilePath | None = Field(None, alias="urlFile", description="A file that holds it, read at each use.")
 
 
+class AlertmanagerEndpoint(Section):
+    """Where an Alertmanager's peers are. Each address of a host name is a peer. Give one of the two."""
+
+    url: Some[Url] | None = Field(None, repr=False, description="The base URL of each peer.")
+    url_file: FilePath | None = Field(None, alias="urlFile", description="A file with one URL on each line.")
+
+
+AnyEndpoint = Endpoint | AlertmanagerEndpoint
+
+
 class Receiver(Section):
     """Someone for the daemon to tell. Give one kind."""
 
     name: Word = Field(description="What 'notify' and the metrics call it.")
     # This is the table of the kinds of receiver.
     alertmanager: Annotated[
-        Endpoint | None, ReceiverKind("guardian.notify.alertmanager:AlertmanagerNotifier", stateful=True)
-    ] = Field(None, description="An Alertmanager's base URL.")
+        AlertmanagerEndpoint | None, ReceiverKind("guardian.notify.alertmanager:AlertmanagerNotifier", stateful=True)
+    ] = Field(None, description="An Alertmanager, or a cluster of them.")
     webhook: Annotated[Endpoint | None, ReceiverKind("guardian.notify.webhook:WebhookNotifier")] = Field(
         None, description="Gets a POST of JSON for each notice."
     )
@@ -132,8 +142,8 @@ class Receiver(Section):
         return RECEIVER_KINDS[self._given]
 
     @property
-    def endpoint(self) -> Endpoint:
-        endpoint: Endpoint = getattr(self, self._given)
+    def endpoint(self) -> AnyEndpoint:
+        endpoint: AnyEndpoint = getattr(self, self._given)
         return endpoint
 
     @property

@@ -3,15 +3,17 @@
 from dataclasses import replace
 
 from guardian.detect.hints import Hints
+from guardian.engine.announce import announce
 from guardian.engine.judge import judge
 from guardian.model.health import Health
-from guardian.model.ids import ObjectId, ReleaseId
+from guardian.model.ids import Cluster, ObjectId, ReleaseId
 from guardian.model.memory import Memory
 from guardian.model.record import Body, DeclaredObject, Record
 from guardian.model.snapshot import LiveObject, ReleaseView, Unseen
 from guardian.rules.load import Source, parse_rules
 
 T0 = 1_800_000_000.0
+CLUSTER = Cluster("prod", "1a2b3c4d")
 RELEASE = ReleaseId("edge", "ngf")
 APP = ObjectId("apps", "Deployment", "edge", "ngf")
 CONFIG = ObjectId("", "ConfigMap", "edge", "ngf")
@@ -74,3 +76,11 @@ class Scenario:
     @property
     def events(self):
         return [entry.event for entry in self.memory.trail]
+
+
+def firing_notice():
+    """Returns the notice of a failed upgrade in CLUSTER."""
+    scenario = Scenario()
+    scenario.see(view("deployed", "failed"))
+    [notice] = announce(scenario.memory, scenario.rules, scenario.now, CLUSTER).delivery.outbox
+    return notice
