@@ -53,6 +53,12 @@ def _release(text: str) -> ReleaseId:
 @options.option("--interval", default="1m", callback=options.checked(_interval), help="The time between full scans.")
 @options.option("--events/--no-events", default=True, help="Write a Kubernetes Event for each alert.")
 @options.option(
+    "--runbook-base",
+    default="docs/",
+    metavar="URL",
+    help="Where the docs/ folder can be read, for alerts' runbook_url.",
+)
+@options.option(
     "--backup-budget", default="100Mi", callback=options.checked(_size), help="The size limit for all backups together."
 )
 @options.option(

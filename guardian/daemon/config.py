@@ -24,6 +24,7 @@ class Config:
     listen: tuple[str, int]
     interval: float
     events: bool
+    runbook_base: str
     keep_last_rules: bool
     backup_budget: int
     own_release: ReleaseId | None

@@ -73,7 +73,9 @@ class Replica:
         self._connect_reconciling(home)
         limits = self._connect_repairs()
         events = EventNotifier(api, self._event_subjects)
-        self.senders = Senders(self.cache, events, self.loops, cluster=self.cluster, leading=self.leading)
+        self.senders = Senders(
+            self.cache, events, self.loops, cluster=self.cluster, leading=self.leading, runbook_base=config.runbook_base
+        )
         self.senders.configure(self.rules())
         self._connect_own_alerts(home)
         self.trail = TrailLog(self.cluster)
