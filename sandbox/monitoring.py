@@ -64,9 +64,23 @@ class _Server:
 
 
 class Alertmanager(_Server):
-    def __init__(self, parent: Path) -> None:
-        config = {"route": {"receiver": "nobody"}, "receivers": [{"name": "nobody"}]}
-        super().__init__(parent, "prometheus-alertmanager", config, "--storage.path={}", "--cluster.listen-address=")
+    """With `mesh`, it gossips on the first of those loopback addresses, and joins the peers at the others."""
+
+    def __init__(self, parent: Path, config: Json | None = None, mesh: Sequence[str] = ()) -> None:
+        config = config or {"route": {"receiver": "nobody"}, "receivers": [{"name": "nobody"}]}
+        flags = ["--cluster.listen-address="]  # Its default is to gossip on every interface.
+        if mesh:
+            flags = [f"--cluster.listen-address={mesh[0]}", f"--cluster.advertise-address={mesh[0]}"]
+            flags += [f"--cluster.peer={peer}" for peer in mesh[1:]]
+            flags += ["--cluster.gossip-interval=20ms", "--cluster.peer-timeout=2s"]
+        super().__init__(parent, "prometheus-alertmanager", config, "--storage.path={}", *flags)
+
+    def wait_meshed(self, size: int) -> None:
+        def meshed() -> bool:
+            cluster = self.get("/api/v2/status")["cluster"]
+            return bool(cluster["status"] == "ready" and len(cluster["peers"]) == size)
+
+        wait_until(meshed, what=f"a mesh of {size} Alertmanagers")
 
     def alerts(self, **labels: str) -> list[Json]:
         """Returns the alerts that are not resolved."""
