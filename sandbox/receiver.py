@@ -25,10 +25,11 @@ class Post:
 class RecordingReceiver(ThreadingHTTPServer):
     """A webhook receiver, as a context manager. `posts` has the accepted requests, and `refused` has the others."""
 
-    def __init__(self, host: str = "127.0.0.1", port: int = 0) -> None:
+    def __init__(self, host: str = "127.0.0.1", port: int = 0, answer: object = None) -> None:
         super().__init__((host, port), _Recorder)
         self.address = f"{host}:{self.server_port}"
         self.url = f"http://{self.address}"
+        self.answer = b"" if answer is None else json.dumps(answer).encode()
         self.posts: list[Post] = []
         self.refused: list[Post] = []
         self.fault: tuple[Fault, threading.Event] | None = None
@@ -73,7 +74,8 @@ class _Recorder(BaseHTTPRequestHandler):
         (self.server.refused if lifted else self.server.posts).append(post)
         if isinstance(fault, int):
             self.send_response(fault)
-            self.send_header("Content-Length", "0")
+            self.send_header("Content-Length", str(len(self.server.answer)))
             self.end_headers()
+            self.wfile.write(self.server.answer)
         elif lifted:
             lifted.wait()

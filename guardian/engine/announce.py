@@ -98,15 +98,15 @@ def _alert_identity(notice: Notice) -> object:
 
 
 def _stateless(names: tuple[str, ...], rules: Rules) -> tuple[str, ...]:
-    """Returns the receivers that get no notice of a withdrawal, and so still need a resolution."""
+    """Returns the receivers that may make nothing of a withdrawal, and so still need a resolution."""
     return tuple(name for name in names if not any(r.name == name and r.kind.stateful for r in rules.receivers))
 
 
 def _only_for(rules: Rules, notices: list[Notice]) -> Iterator[Notice]:
     """Leaves out each receiver that the rules no longer have, or that has no use for the notice."""
     known = {EVENTS, *(receiver.name for receiver in rules.receivers)}
-    stateful = {receiver.name for receiver in rules.receivers if receiver.kind.stateful}
+    keeping = {receiver.name for receiver in rules.receivers if receiver.kind.withdrawals}
     for notice in notices:
-        wanted = stateful if notice.status is Status.WITHDRAWN else known
+        wanted = keeping if notice.status is Status.WITHDRAWN else known
         if to := tuple(name for name in notice.to if name in wanted):
             yield notice if to == notice.to else replace(notice, to=to)

@@ -1,104 +1,94 @@
-"""Sends chat messages through Apprise. Many notices at once become one summary."""
+"""Sends notices through Apprise: to chat and mail as messages, and to on-call services as incidents."""
 
-import logging
-import re
 import time
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
 
-from guardian.model.finding import Severity
 from guardian.model.notice import Notice, Status
-from guardian.model.repair import Result
-from guardian.model.text import counted
-from guardian.notify.notifier import EndpointNotifier, NotifierContext, Undelivered, url_of
+from guardian.model.times import DAY
+from guardian.notify.incidents import keeps_incidents, update_incident
+from guardian.notify.messages import message, message_type
+from guardian.notify.notifier import EndpointNotifier, NotifierContext, Rejected, Undelivered, url_of
+from guardian.notify.services import Service, Unexplained, notify, services_of
 from guardian.rules.schema import AnyEndpoint
 
-_ONE_BY_ONE = 3
-_LISTED = 15
 # Five messages can go at once, and then one every 30 s, which sums up whatever has gathered meanwhile.
 _BURST, _REFILL = 5, 30
-_TYPES = {Severity.CRITICAL: "failure", Severity.WARNING: "warning", Severity.INFO: "info"}
 
 
 class ChatNotifier(EndpointNotifier):
-    batch = 100_000
-
-    def __init__(self, endpoint: AnyEndpoint, context: NotifierContext) -> None:
-        import apprise
-
-        logging.getLogger("apprise").disabled = True  # it logs URLs
+    def __init__(
+        self, endpoint: AnyEndpoint, context: NotifierContext, monotonic: Callable[[], float] = time.monotonic
+    ) -> None:
         super().__init__(endpoint, context)
-        self._apprise = apprise.Apprise
-        self._full_at = 0.0
+        self._monotonic, self._full_at = monotonic, 0.0
+        self._unexplained_since: float | None = None
+
+    @property
+    def batch(self) -> int:
+        """Each incident takes a request, and a summary takes one for any number of notices."""
+        on_call = self._on_call()
+        return 1 if all(on_call) else 20 if any(on_call) else 100_000
 
     def debounce_seconds(self) -> float:
         """The first message is sent quickly. Later ones wait longer, because a script may be causing many more."""
-        return 5 if time.monotonic() < self._full_at else 0.7
+        if all(self._on_call()):
+            return 0
+        return 5 if self._monotonic() < self._full_at else 0.7
 
     def ready_in(self) -> float:
-        return max(self._full_at - (_BURST - 1) * _REFILL - time.monotonic(), 0)
+        return max(self._full_at - (_BURST - 1) * _REFILL - self._monotonic(), 0)
 
     def send(self, notices: Sequence[Notice]) -> None:
-        service = self._apprise()
-        if not service.add(url_of(self._endpoint)):
-            raise Undelivered("Apprise does not know its URL's form")
-        title, body = summary(notices)
-        firing = [notice.finding.severity for notice in notices if not _is_good_news(notice)]
-        kind = _TYPES[max(firing, key=lambda severity: severity.rank)] if firing else "success"
-        title = f"[{self._context.cluster}] {title}"
-        if not service.notify(
-            title=_escape_markup(title), body=_escape_markup(body), notify_type=kind, body_format="text"
-        ):
-            raise Undelivered("the service did not take it")
-        self._full_at = max(self._full_at, time.monotonic()) + _REFILL
+        """Tries every service that the URL names, even if one fails."""
+        errors: list[Undelivered | Rejected] = []
+        services = services_of(url_of(self._endpoint))
+        for service in services:
+            for request in self._requests(service, notices):
+                try:
+                    request()
+                except Rejected as error:
+                    errors.append(error)
+                except Undelivered as error:
+                    errors.insert(0, error)
+                    break
+        self._give_up_after_a_day(errors[0] if errors else None)
+        if errors:
+            raise errors[0]
+        if _news(notices) and not all(map(keeps_incidents, services)):
+            self._full_at = max(self._full_at, self._monotonic()) + _REFILL
+
+    def _requests(self, service: Service, notices: Sequence[Notice]) -> Iterator[Callable[[], None]]:
+        if keeps_incidents(service):
+            # A repair has no end, so nothing would close its incident.
+            yield from (partial(update_incident, service, n, self._context.cluster) for n in notices if not n.repair)
+        elif news := _news(notices):
+            limit = None if service.overflow_mode == "split" else service.body_maxlen
+            yield partial(notify, service, *message(news, self._context.cluster, limit), message_type(news))
+
+    def _give_up_after_a_day(self, error: Exception | None) -> None:
+        """A service that gives no HTTP status, such as mail, cannot say that it will never take a message."""
+        if not isinstance(error, Unexplained):
+            self._unexplained_since = None
+        elif self._unexplained_since is None:
+            self._unexplained_since = self._monotonic()
+        elif self._monotonic() - self._unexplained_since >= DAY:
+            self._unexplained_since = None
+            raise Rejected(f"{error}, for a whole day")
+
+    def _on_call(self) -> tuple[bool, ...]:
+        """Returns for each service of the URL whether it keeps incidents."""
+        try:
+            return _on_call_services(url_of(self._endpoint))
+        except Undelivered:  # `send` reports it
+            return (False,)
 
 
-def summary(notices: Sequence[Notice]) -> tuple[str, str]:
-    worst_first = sorted(notices, key=lambda notice: (notice.status is Status.RESOLVED, notice.finding.urgency))
-    if len(notices) == 1:
-        return _headline(notices[0]), _detail(notices[0])
-    tally = Counter(
-        f"{n.repair.action} {n.repair.result}" if n.repair else f"{n.finding.check} {n.status}" for n in worst_first
-    )
-    releases = counted(len({notice.finding.release for notice in notices}), "Helm release")
-    title = f"{releases}: " + ", ".join(f"{count} {what}" for what, count in tally.items())
-    if len(notices) <= _ONE_BY_ONE:
-        return title, "\n\n".join(f"{_headline(notice)}\n{_detail(notice)}" for notice in worst_first)
-    # Only each finding's last notice is listed, or a finding that has ended would show as firing.
-    last = {_topic(notice): notice for notice in notices}
-    current = [notice for notice in worst_first if last[_topic(notice)] is notice]
-    rest = [f"and {len(current) - _LISTED} more"] if len(current) > _LISTED else []
-    return title, "\n".join([*map(_headline, current[:_LISTED]), *rest, "'guardian check' shows them all."])
+def _news(notices: Sequence[Notice]) -> list[Notice]:
+    """Returns what is worth a message. A withdrawal only closes an incident."""
+    return [notice for notice in notices if notice.status is not Status.WITHDRAWN]
 
 
-def _topic(notice: Notice) -> object:
-    return notice.finding.release, notice.repair.action if notice.repair else notice.finding.key
-
-
-def _is_good_news(notice: Notice) -> bool:
-    return notice.status is Status.RESOLVED or (notice.repair is not None and notice.repair.result is Result.DONE)
-
-
-def _headline(notice: Notice) -> str:
-    finding = notice.finding
-    if notice.repair:
-        return f"REPAIR {notice.repair.result.upper()} {notice.repair.action} {finding.release}"
-    word = finding.severity if notice.status is Status.FIRING else notice.status
-    return f"{word.upper()} {finding.check} {finding.release}" + (f" ({finding.object})" if finding.object else "")
-
-
-def _detail(notice: Notice) -> str:
-    finding = notice.finding
-    if notice.repair:
-        return notice.repair.message
-    return (
-        f"It was: {finding.message}"
-        if notice.status is Status.RESOLVED
-        else f"{finding.message_with_actor}\n{finding.hint}"
-    )
-
-
-def _escape_markup(text: str) -> str:
-    """Escapes text from the cluster, so that it cannot mention a whole channel, or become a link or a tag."""
-    text = re.sub(r"@(?=(channel|here|everyone|all|room)\b)", "@\u200b", text, flags=re.IGNORECASE)
-    return text.replace("<", "\u2039").replace(">", "\u203a").replace("](", "] (")
+@lru_cache(maxsize=64)
+def _on_call_services(url: str) -> tuple[bool, ...]:
+    return tuple(map(keeps_incidents, services_of(url)))

@@ -58,5 +58,6 @@ class ReceiverKind:
 
     notifier: str  # the class that sends to it, as module:name
     http: bool = True  # its URL must start with http:// or https://
-    stateful: bool = False  # it keeps alerts, and so must be told when one is withdrawn
+    withdrawals: bool = False  # it may keep alerts, and so must be told when one is withdrawn
+    stateful: bool = False  # it always keeps alerts, so an alert that was withdrawn needs no resolution
     extra: str = ""  # the optional package that it needs

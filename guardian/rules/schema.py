@@ -128,13 +128,15 @@ class Receiver(Section):
     name: Word = Field(description="What 'notify' and the metrics call it.")
     # This is the table of the kinds of receiver.
     alertmanager: Annotated[
-        AlertmanagerEndpoint | None, ReceiverKind("guardian.notify.alertmanager:AlertmanagerNotifier", stateful=True)
+        AlertmanagerEndpoint | None,
+        ReceiverKind("guardian.notify.alertmanager:AlertmanagerNotifier", withdrawals=True, stateful=True),
     ] = Field(None, description="An Alertmanager, or a cluster of them.")
     webhook: Annotated[Endpoint | None, ReceiverKind("guardian.notify.webhook:WebhookNotifier")] = Field(
         None, description="Gets a POST of JSON for each notice."
     )
     apprise: Annotated[
-        Endpoint | None, ReceiverKind("guardian.notify.chat:ChatNotifier", http=False, extra="apprise")
+        Endpoint | None,
+        ReceiverKind("guardian.notify.chat:ChatNotifier", http=False, withdrawals=True, extra="apprise"),
     ] = Field(None, description="Slack, Teams, PagerDuty, mail and more, by Apprise URL.")
 
     @property

@@ -9,7 +9,7 @@ from guardian.model.ids import Cluster
 from guardian.model.memory import Silence
 from guardian.model.notice import superseded
 from guardian.model.times import DAY, HOUR
-from guardian.notify.chat import summary
+from guardian.notify.messages import message
 from guardian.rules.load import RulesError, saved_rules
 from tests.unit.scenario import GONE, RELEASE, Scenario, rules, view
 
@@ -72,8 +72,8 @@ def test_many_notices_are_one_short_summary():
     many = [
         replace(notice, finding=replace(notice.finding, release=RELEASE._replace(name=f"r{n}"))) for n in range(300)
     ]
-    title, body = summary(many)
-    assert (title, len(body.splitlines())) == ("300 Helm releases: 300 ReleaseFailed firing", 17)
+    title, body = message(many, Cluster("prod"))
+    assert (title, len(body.splitlines())) == ("[prod] 300 Helm releases: 300 ReleaseFailed firing", 17)
 
 
 @pytest.mark.parametrize(
@@ -143,3 +143,11 @@ def test_an_alert_under_the_new_cluster_name_does_not_supersede_the_end_of_one_u
         notices += announced(scenario, Cluster(name, "1234"))
     assert [notice.origin["cluster"] for notice in notices] == ["old", "old", "new", "new"]
     assert superseded(notices) == set()
+
+
+def test_an_apprise_receiver_gets_both_the_withdrawal_for_a_pager_and_the_resolution_for_chat():
+    scenario, failed = Scenario("receivers: [{name: any, apprise: {urlFile: /url}}]"), view("deployed", "failed")
+    new_notices(scenario, failed)
+    scenario.memory = silence(scenario.memory, Silence(scenario.now + HOUR), None, scenario.now)
+    assert new_notices(scenario, failed) == [("withdrawn", "any")]
+    assert new_notices(scenario, view("superseded", "failed", "deployed")) == [("resolved", "any", "events")]
