@@ -7,7 +7,7 @@ from guardian.model.checks import Check
 from guardian.model.finding import Finding
 from guardian.model.ids import Cluster, ObjectId
 from guardian.model.memory import Memory
-from guardian.model.notice import EVENTS, UNROUTED, Notice, Status
+from guardian.model.notice import EVENTS, UNROUTED, EventSubject, Notice, Status
 from guardian.model.record import record_name
 from guardian.model.repair import Result
 from guardian.rules.decide import deciding_rule, receivers_of
@@ -83,12 +83,13 @@ def _routed(notice: Notice, memory: Memory, rules: Rules, cluster: Cluster) -> N
     return replace(notice, to=(EVENTS,) if muted else routing.to, labels=routing.labels, origin=routing.origin)
 
 
-def event_subjects(store: Store, memory: Memory) -> list[ObjectId]:
+def event_subjects(store: Store, memory: Memory) -> list[EventSubject]:
     """Returns the objects that an Event on the release can refer to: its record, and then its memory's ConfigMap."""
     release, kind = memory.release, "ConfigMap" if memory.observed.driver == "configmap" else "Secret"
-    subjects = [ObjectId("", kind, release.namespace, record_name(release, memory.observed.revision or 1))]
+    record = ObjectId("", kind, release.namespace, record_name(release, memory.observed.revision or 1))
+    subjects = [EventSubject(record, memory.observed.record_uid)]
     if isinstance(store, ClusterStore):
-        subjects.append(ObjectId("", "ConfigMap", store.namespace, object_name("memory", release)))
+        subjects.append(EventSubject(ObjectId("", "ConfigMap", store.namespace, object_name("memory", release))))
     return subjects
 
 

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Self
+from typing import NamedTuple, Self
 
 from guardian.model.finding import Finding, Severity
+from guardian.model.ids import ObjectId
 from guardian.model.repair import Outcome
 
 EVENTS = "events"  # the receiver that is always there: Kubernetes Events
@@ -20,6 +21,13 @@ class Status(StrEnum):
     RESOLVED = "resolved"
     WITHDRAWN = "withdrawn"  # The cause remains, but the alert was silenced, or replaced by one with other labels.
     REPAIR = "repair"  # The notice carries a repair's outcome.
+
+
+class EventSubject(NamedTuple):
+    """The object that a Kubernetes Event is about."""
+
+    id: ObjectId
+    uid: str = ""  # If it is not known, it is looked up.
 
 
 @dataclass(frozen=True, slots=True)

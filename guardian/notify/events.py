@@ -6,14 +6,14 @@ from guardian.kube.api import Api
 from guardian.kube.errors import ApiError, Forbidden, NotFound
 from guardian.kube.events import post_event
 from guardian.model.finding import Severity
-from guardian.model.ids import ObjectId, ReleaseId
-from guardian.model.notice import Notice, Status
+from guardian.model.ids import ReleaseId
+from guardian.model.notice import EventSubject, Notice, Status
 from guardian.model.repair import Result
 from guardian.notify.notifier import Notifier, Rejected, Undelivered
 
 
 class EventNotifier(Notifier):
-    def __init__(self, api: Api, subjects: Callable[[ReleaseId], Sequence[ObjectId]]) -> None:
+    def __init__(self, api: Api, subjects: Callable[[ReleaseId], Sequence[EventSubject]]) -> None:
         """`subjects` gives what an Event may be about, the preferred first. With none, nothing is written."""
         self._api, self._subjects = api, subjects
 

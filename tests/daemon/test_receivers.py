@@ -2,8 +2,10 @@
 
 import base64
 import json
+from dataclasses import replace
 
 from sandbox.client import path
+from sandbox.helm import kubectl
 from sandbox.waiting import wait_until
 from tests.cluster.arrange import read_record, store_record
 
@@ -95,3 +97,16 @@ def test_passwords_in_values_and_in_receivers_urls_show_nowhere(
     for place, content in shown.items():
         for secret in (password, base64.b64encode(password.encode()).decode(), token):
             assert secret not in json.dumps(content), place
+
+
+def test_kubectl_describe_shows_the_events_on_a_record_and_on_a_memory(any_helm, plane, client, namespace, home, run):
+    def described(place, *what):
+        return kubectl(plane, "describe", "configmap", "-n", place, *what).partition("\nEvents:")[2]
+
+    replace(any_helm, driver="configmap").install("web")
+    run()
+    client.delete(path("services", namespace, "web"))
+    wait_until(lambda: "ObjectMissing" in described(namespace, "sh.helm.release.v1.web.v1"), what="the record's Event")
+
+    client.delete(path("namespaces", name=namespace))  # A terminating namespace refuses Events.
+    wait_until(lambda: "helm-guardian" in described(home, "-l", "helm-guardian/role=memory"), what="the memory's Event")
