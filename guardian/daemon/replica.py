@@ -36,7 +36,8 @@ from guardian.engine.views import Views
 from guardian.kube.api import CONFIG_MAPS, Api
 from guardian.kube.watch import WatchTarget
 from guardian.model.fields import Json, text
-from guardian.model.ids import Cluster, ObjectId, ReleaseId
+from guardian.model.ids import Cluster, ReleaseId
+from guardian.model.notice import EventSubject
 from guardian.model.report import Report
 from guardian.model.snapshot import Gap, Scope
 from guardian.model.times import MINUTE
@@ -250,7 +251,7 @@ class Replica:
         if self.leading():
             self._settings.sync()
 
-    def _event_subjects(self, release: ReleaseId) -> list[ObjectId]:
+    def _event_subjects(self, release: ReleaseId) -> list[EventSubject]:
         return event_subjects(self.store, self.cache.get(release)) if self.config.events else []
 
     def _on_store_event(self, target: WatchTarget, event: str, obj: Json) -> None:
