@@ -33,7 +33,7 @@ def like_kube_prometheus(url):
     ]
     return {
         # Peers repeat each other's notifications unless the interval is longer than their wait for each other.
-        "route": {"receiver": "on-call", "group_by": ["..."], "group_wait": "0s", "group_interval": "4s"},
+        "route": {"receiver": "on-call", "group_by": ["..."], "group_wait": "0s", "group_interval": "6s"},
         "receivers": [{"name": "on-call", "webhook_configs": [{"url": url}]}],
         "inhibit_rules": inhibit_rules,
     }
