@@ -2,6 +2,7 @@
 
 import socket
 import ssl
+import threading
 import time
 from contextlib import ExitStack
 from dataclasses import replace
@@ -15,6 +16,7 @@ from guardian.model.ids import Cluster
 from guardian.model.notice import UNROUTED, Status
 from guardian.model.repair import Outcome, Result
 from guardian.model.times import MINUTE, parse_time
+from guardian.notify.addresses import post_to
 from guardian.notify.alertmanager import AlertmanagerNotifier
 from guardian.notify.notifier import NotifierContext, Rejected, Undelivered
 from guardian.rules.schema import AlertmanagerEndpoint
@@ -152,6 +154,37 @@ def test_a_hung_peer_delays_no_other_and_then_gets_only_the_latest_state(peers):
         assert len(hung.refused) == 1
     pager.after(5, FIRING)
     assert take(hung) == ["firing"]
+
+
+def test_a_slow_peer_that_accepts_a_resolve_is_still_owed_the_firing_that_came_meanwhile(peers, monkeypatch):
+    (slow, quick), asked, may_answer = peers, threading.Event(), threading.Event()
+
+    def post_slowly(url, address, alerts):
+        if url.startswith(slow.url):
+            asked.set()
+            may_answer.wait(60)
+        return post_to(url, address, alerts)
+
+    monkeypatch.setattr("guardian.notify.peers.post_to", post_slowly)
+    pager = Pager(url=[slow.url, quick.url])
+    pager.send([RESOLVED])
+    assert asked.wait(60)
+    pager.send([FIRING])
+    may_answer.set()
+    pager.settle()
+    assert take(slow) == ["resolved", "firing"]
+
+
+def test_a_peer_that_failed_gets_all_that_fires_again_since_it_may_have_restarted(peers):
+    restarted, live = peers
+    pager = Pager(url=[restarted.url, live.url])
+    pager.after(0, FIRING)
+    take(restarted)
+    with restarted.breaking(503):
+        pager.send([replace(RESOLVED, labels={"team": "other"})])
+        pager.settle()
+    pager.after(5, FIRING)
+    assert sorted(take(restarted)) == ["firing", "resolved"]
 
 
 def test_a_peer_gets_a_resolve_that_it_missed_long_ago_and_its_failure_is_reported_once(peers):
