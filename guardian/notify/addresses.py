@@ -1,13 +1,17 @@
 """Sends to one address of a host name. The Host header and TLS still go by the name."""
 
 import json
+import os
 import socket
 from urllib.parse import unquote
-from urllib.request import getproxies, proxy_bypass
 
 import urllib3
 
 from guardian import __version__
+from guardian.kube.proxy import proxy_from_environment
+from guardian.kube.tls import tls_context
+from guardian.kube.transport import describe_failure, open_pool
+from guardian.model.errors import GuardianError
 from guardian.notify.http import post
 from guardian.notify.notifier import Undelivered, status_error
 
@@ -21,11 +25,13 @@ def addresses_of(url: str) -> list[str]:
         parts = urllib3.util.parse_url(url)
         if parts.scheme not in ("http", "https") or not parts.host:
             raise Undelivered("its URL does not start with http:// or https://")
-        if not proxy_bypass(parts.host) and getproxies().get(parts.scheme):
+        if proxy_from_environment(parts._replace(auth=None).url, os.environ):
             return [BY_NAME]
         found = socket.getaddrinfo(parts.host.strip("[]"), parts.port, type=socket.SOCK_STREAM)
     except ValueError:
-        raise Undelivered("its URL is malformed") from None
+        raise Undelivered("its URL is not valid") from None
+    except GuardianError as error:
+        raise Undelivered(str(error)) from None
     except OSError as error:
         raise Undelivered(f"its host name has no address ({error.strerror})") from None
     return sorted({str(address[0]) for *_, address in found})
@@ -40,16 +46,13 @@ def post_to(url: str, address: str, document: object) -> str:
     headers = {"Content-Type": "application/json", "User-Agent": f"helm-guardian/{__version__}"}
     headers["Host"] = parts.netloc or ""
     if parts.auth:
-        headers |= urllib3.make_headers(basic_auth=unquote(parts.auth))
+        headers |= urllib3.make_headers(basic_auth=unquote(parts.auth, "latin-1"))
+    tls = tls_context() if parts.scheme == "https" else None
     try:
-        with (
-            urllib3.HTTPSConnectionPool(address, parts.port or 443, server_hostname=(parts.host or "").strip("[]"))
-            if parts.scheme == "https"
-            else urllib3.HTTPConnectionPool(address, parts.port or 80)
-        ) as pool:
+        with open_pool(None, tls, server_name=(parts.host or "").strip("[]")) as pool:
             response = pool.request(
                 "POST",
-                parts.request_uri,
+                parts._replace(auth=None, host=f"[{address}]" if ":" in address else address).url,
                 body=json.dumps(document),
                 headers=headers,
                 timeout=_TIMEOUT,
@@ -57,8 +60,9 @@ def post_to(url: str, address: str, document: object) -> str:
                 preload_content=False,
             )
             response.close()  # the answer's body is of no use, and could be endless
+            response.release_conn()
     except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
-        raise Undelivered(f"no answer ({type(error).__name__})") from None
+        raise Undelivered(f"no answer ({describe_failure(error)})") from None
     if response.status >= 300:
         raise status_error(response.status)
     return response.headers.get("Date", "")

@@ -131,7 +131,7 @@ def test_each_address_of_a_name_is_sent_to_with_tls_and_the_host_header_by_name(
         pager = Pager(url=f"https://am.test:{port}")
         pager.send([FIRING])
         pager.settle()
-        with pytest.raises(Undelivered, match="SSLError"):
+        with pytest.raises(Undelivered, match="it is for another host"):
             Pager(url=f"https://other.test:{port}").send([FIRING])
     assert [post.headers["Host"] for server in servers for post in server.posts] == [f"am.test:{port}"] * 2
 
@@ -140,6 +140,16 @@ def test_behind_a_proxy_a_name_is_sent_to_once_and_is_not_looked_up(peers, monke
     monkeypatch.setenv("http_proxy", peers[0].url)
     Pager(url="http://am.test:9093").send([FIRING])
     assert [post.path for post in peers[0].posts] == ["http://am.test:9093/api/v2/alerts"]
+
+
+def test_a_name_that_no_proxy_lists_is_sent_to_at_each_address(peers, dns, monkeypatch):
+    port, dns["am.test"] = peers[0].server_port, ["127.0.0.1", "127.0.0.2"]
+    monkeypatch.setenv("HTTP_PROXY", peers[0].url)
+    monkeypatch.setenv("NO_PROXY", "*.test")
+    pager = Pager(url=f"http://am.test:{port}")
+    pager.send([FIRING])
+    pager.settle()
+    assert [post.path for peer in peers for post in peer.posts] == ["/api/v2/alerts"] * 2
 
 
 def test_a_hung_peer_delays_no_other_and_then_gets_only_the_latest_state(peers):
@@ -242,7 +252,7 @@ def test_a_notice_is_dropped_only_if_every_peer_rejects_it(peers, second, error)
     [
         ("\n", "holds no URL"),
         ("s3cret", "does not start with http"),
-        ("http://s3cret:port", "is malformed"),
+        ("http://s3cret:port", "is not valid"),
         ("http://s3cret.test", "has no address"),
     ],
 )
