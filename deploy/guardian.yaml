@@ -183,6 +183,7 @@ spec:
             - --interval=1m
             - --rules=/etc/guardian/rules
             - --keep-last-rules
+            - "--runbook-base=docs/"
             - --own-release=helm-guardian/helm-guardian
             - --backup-budget=100Mi
           env:

@@ -9,8 +9,10 @@ from guardian.admission.request import AdmissionRequest
 from guardian.detect.hints import Hints
 from guardian.model.attempt import Act, Admissions, Attempt, DeniedCommand
 from guardian.model.clock import Clock
+from guardian.model.fields import Json
 from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
+from guardian.model.record import Driver
 from guardian.model.snapshot import Scope
 from guardian.rules.match import matches
 from guardian.rules.schema import Rules
@@ -36,8 +38,10 @@ class AdmissionHandler:
         clock: Clock,
         home: str,
         on_noted: Callable[[ReleaseId], None],
+        on_record_leaving: Callable[[Json, Driver], None],
     ) -> None:
         """`home` is the guardian's own namespace, which it leaves alone."""
+        self._on_record_leaving = on_record_leaving
         self._protection, self._cache, self._scope, self._rules = protection, cache, scope, rules
         self._hints, self._home, self._on_noted = hints, home, on_noted
         self.clock = clock
@@ -102,12 +106,14 @@ class AdmissionHandler:
         self._cache.save(release)
 
     def explanation(self, memory: Memory) -> str:
-        """Returns the denial's message. The hint names no context, because the reader has another kubeconfig."""
-        hints = replace(self._hints, context="", kubeconfig="")
+        """Returns the denial's message. The hint names no cluster, because the reader has just used the right one."""
+        hints = Hints(state=self._hints.state)
         command = hints.guardian("silence", memory.release, "--allow-removal")
         return f"helm-guardian protects {memory.release}. To remove it on purpose, first run: {command}"
 
     def note_allowed(self, request: AdmissionRequest, memories: list[Memory], at: float) -> None:
+        if request.record and request.old and memories:  # This may be the last chance to back the record up.
+            self._on_record_leaving(request.old, request.record.driver)
         if request.act is not Act.PRE_DELETE and not request.actor.user.endswith(":namespace-controller"):
             attempt = Attempt(at, request.act, request.actor, request.object, request.uid)
             for memory in memories:

@@ -1,6 +1,6 @@
-"""Parses an AdmissionReview into the Helm operation that the request is part of. Only metadata is kept."""
+"""Parses an AdmissionReview into the Helm operation that the request is part of."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from guardian.helm.codec import read_header
 from guardian.model import ids
@@ -24,6 +24,7 @@ class AdmissionRequest:
     record: Record | None = None
     annotated: ReleaseId | None = None  # by Helm's annotations, which name the target namespace
     owned: bool = False
+    old: Json = field(default_factory=dict, repr=False)  # The whole record before the request, values included.
 
 
 def read_request(request: Json) -> AdmissionRequest | None:
@@ -48,6 +49,7 @@ def read_request(request: Json) -> AdmissionRequest | None:
             record,
             annotated_release(subject),
             bool(mappings(metadata, "ownerReferences")),
+            old if record else {},
         )
     return None
 

@@ -45,10 +45,11 @@ class OwnAlerts:
         cluster: Cluster,
         clock: Clock,
         leading: Callable[[], bool],
+        runbook_base: str,
     ) -> None:
         self._release, self._rules_file, self._cluster, self._clock = release, rules_file, cluster, clock
         self._cache = MemoryCache(Store(), clock)
-        self.senders = Senders(self._cache, events, loops, cluster=cluster, leading=leading)
+        self.senders = Senders(self._cache, events, loops, cluster=cluster, leading=leading, runbook_base=runbook_base)
         self._previous = rules_file.rules
         self._receivers: tuple[Receiver, ...] = ()
         self._saved: tuple[Memory | None, str] = None, ""

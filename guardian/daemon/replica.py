@@ -36,7 +36,7 @@ from guardian.engine.views import Views
 from guardian.kube.api import CONFIG_MAPS, Api
 from guardian.kube.watch import WatchTarget
 from guardian.model.fields import Json, text
-from guardian.model.ids import Cluster, ReleaseId
+from guardian.model.ids import Cluster, ObjectId, ReleaseId
 from guardian.model.notice import EventSubject
 from guardian.model.report import Report
 from guardian.model.snapshot import Gap, Scope
@@ -91,6 +91,7 @@ class Replica:
             clock=api.clock,
             home=home or api.login.pod_namespace,
             on_noted=lambda release: self._queue.add([release], SOON),
+            on_record_leaving=self._backup_triggers.offer,
         )
 
     def _connect_reconciling(self, home: str) -> None:
@@ -150,7 +151,7 @@ class Replica:
         return limits
 
     def _connect_own_alerts(self, home: str) -> None:
-        subjects = [ObjectId("", "ConfigMap", home, ABOUT)] if home and self.config.events else []
+        subjects = [EventSubject(ObjectId("", "ConfigMap", home, ABOUT))] if home and self.config.events else []
         self.own_alerts = OwnAlerts(
             self.config.own_release or ReleaseId(home or HOME, HOME),
             self.rules_file,
@@ -159,6 +160,7 @@ class Replica:
             cluster=self.cluster,
             clock=self.api.clock,
             leading=self.leading,
+            runbook_base=self.config.runbook_base,
         )
         self._settings = SettingsSync(
             self.store, self.own_alerts, rules=self.rules, namespaces=self.config.namespaces, cluster=self.cluster

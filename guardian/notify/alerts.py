@@ -74,6 +74,6 @@ def _annotations(notice: Notice, runbook_base: str) -> dict[str, str]:
         "runbook_url": f"{runbook_base}/checks.md#{finding.check.lower()}",
         "hint": finding.hint,
         "cause": finding.cause or "",
-        "actor": finding.actor.user if finding.actor else "",
+        "actor": finding.actor.name if finding.actor else "",
     }
     return {name: value for name, value in annotations.items() if value}

@@ -18,9 +18,9 @@ class Rejected(GuardianError):
     """The receiver will never take this message, and it must not hold up those behind it."""
 
 
-def status_error(status: int) -> GuardianError:
+def status_error(status: int, route: str = "") -> GuardianError:
     """Returns the error for an HTTP status that is not a success."""
-    return (Rejected if status in (400, 413, 422) else Undelivered)(f"it answered {status}")
+    return (Rejected if status in (400, 413, 422) else Undelivered)(f"it answered {status}{route}")
 
 
 class NotifierContext(NamedTuple):

@@ -16,8 +16,8 @@ from typing import TypeVar
 from guardian.kube.clock import ClusterClock
 from guardian.model.errors import GuardianError, describe_bug
 from guardian.model.times import MINUTE
-from guardian.notify.addresses import addresses_of, post_to
 from guardian.notify.alerts import LIFETIME, Alert
+from guardian.notify.http import addresses_of, post
 from guardian.notify.notifier import Rejected, Undelivered
 
 T = TypeVar("T")
@@ -198,7 +198,7 @@ class Peers:
         """Dates the alerts by the peer's clock. If its answer shows that we had that wrong, they are sent once more."""
         for _ in range(2):
             sent, peer_now, monotonic = time.time(), peer.clock.now(), self._monotonic()
-            date = post_to(url, peer.address, [alert.as_json(peer_now, monotonic) for alert in alerts])
+            date = post(url, [alert.as_json(peer_now, monotonic) for alert in alerts], peer.address)
             received, assumed = time.time(), peer.clock.now()
             peer.clock.learn(date, sent, received)
             if abs(peer.clock.now() - assumed) < 1:

@@ -16,8 +16,8 @@ from guardian.model.ids import Cluster
 from guardian.model.notice import UNROUTED, Status
 from guardian.model.repair import Outcome, Result
 from guardian.model.times import MINUTE, parse_time
-from guardian.notify.addresses import post_to
 from guardian.notify.alertmanager import AlertmanagerNotifier
+from guardian.notify.http import post
 from guardian.notify.notifier import NotifierContext, Rejected, Undelivered
 from guardian.rules.schema import AlertmanagerEndpoint
 from sandbox.receiver import RecordingReceiver
@@ -169,13 +169,13 @@ def test_a_hung_peer_delays_no_other_and_then_gets_only_the_latest_state(peers):
 def test_a_slow_peer_that_accepts_a_resolve_is_still_owed_the_firing_that_came_meanwhile(peers, monkeypatch):
     (slow, quick), asked, may_answer = peers, threading.Event(), threading.Event()
 
-    def post_slowly(url, address, alerts):
+    def post_slowly(url, alerts, address):
         if url.startswith(slow.url):
             asked.set()
             may_answer.wait(60)
-        return post_to(url, address, alerts)
+        return post(url, alerts, address)
 
-    monkeypatch.setattr("guardian.notify.peers.post_to", post_slowly)
+    monkeypatch.setattr("guardian.notify.peers.post", post_slowly)
     pager = Pager(url=[slow.url, quick.url])
     pager.send([RESOLVED])
     assert asked.wait(60)

@@ -65,6 +65,7 @@ spec:
             - --interval={{ .Values.interval }}
             - --rules=/etc/guardian/rules
             - --keep-last-rules
+            - {{ printf "--runbook-base=%s" .Values.prometheusRule.runbookBase | quote }}
             {{- with .Values.clusterName }}
             - {{ printf "--cluster-name=%s" . | quote }}
             {{- end }}
