@@ -52,6 +52,11 @@ def with_deployed(record: Record, memory: Memory) -> Memory:
     return replace(memory, observed=observed)
 
 
+def may_have_run_last(record: Record, memory: Memory) -> bool:
+    """Whether memory knows of no later revision. Helm can leave an older record marked as deployed."""
+    return record.uid == memory.observed.deployed_uid or _is_unseen(record, memory)
+
+
 def _is_unseen(record: Record, memory: Memory) -> bool:
     logged = memory.observed.logged_revision
     return logged is None or (record.created, record.revision) > (logged.created, logged.revision)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from guardian.detect.tombstones import with_deployed
+from guardian.detect.tombstones import may_have_run_last, with_deployed
 from guardian.engine.coverage import BACKUP_GRACE
 from guardian.helm.codec import BadRecord, is_intact, read_body, read_header
 from guardian.kube.api import Api
@@ -73,11 +73,11 @@ class Backups:
         if record is None or record.status != "deployed" or not record.release.valid:
             return None
         memory = self._cache.get(record.release)
-        if not (self._cache.saving and _is_newer(record, memory.backup) and wants_backup(self._rules(), memory)):
+        if not (self._cache.saving and _is_newer(record, memory) and wants_backup(self._rules(), memory)):
             return None
         with self._lock:
             earlier = self._offered.get(record.release)
-            if earlier is None or _number(earlier[0].resource_version) < _number(record.resource_version):
+            if earlier is None or _age_order(earlier[0]) < _age_order(record):
                 self._offered[record.release] = record, obj
         return record.release
 
@@ -130,7 +130,7 @@ class Backups:
         if (offer := self._offered.get(release)) is None:
             return True
         (record, obj), memory = offer, self._cache.get(release)
-        if release in self._cache and _is_newer(record, memory.backup):
+        if release in self._cache and _is_newer(record, memory):
             judged = view and view.last_deployed and view.last_deployed.resource_version == record.resource_version
             body = view.last_deployed_body if view and judged else read_body(obj, record.driver)
             if view is None:  # The leader may never see this record, and must not take an older one for the last.
@@ -210,8 +210,15 @@ class Backups:
         return is_whole and unselected_at is not None and now - unselected_at >= BACKUP_GRACE
 
 
-def _is_newer(record: Record, note: BackupNote | None) -> bool:
-    return note is None or _number(record.resource_version) > _number(note.version)
+def _is_newer(record: Record, memory: Memory) -> bool:
+    """Whether the record should take the place of the release's backup."""
+    written_later = memory.backup is None or _number(record.resource_version) > _number(memory.backup.version)
+    return written_later and may_have_run_last(record, memory)
+
+
+def _age_order(record: Record) -> tuple[float, int, int]:
+    """Sorts the oldest record first. A write to an old record does not make it a later revision."""
+    return record.created, record.revision, _number(record.resource_version)
 
 
 def _number(resource_version: str) -> int:

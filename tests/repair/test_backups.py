@@ -166,3 +166,18 @@ def test_a_removed_releases_backup_lasts_its_time(
 
     assert backups_after((days or 90) - 0.1) == 1
     assert backups_after((days or 90) + 0.1) == (0 if days else 1)
+
+
+def test_an_older_record_that_helm_left_deployed_does_not_replace_the_backup(helm, run, laptop, client, namespace):
+    helm.install("ngf")
+    helm.upgrade("ngf", values=settings(colour="green"))
+    daemon = run(backup=[{"namespace": namespace}])
+    daemon.settle()
+    with daemon.process.paused():
+        older = path("secrets", namespace, "sh.helm.release.v1.ngf.v1")
+        client.patch(older, {"metadata": {"labels": {"status": "deployed"}}})
+        helm.uninstall("ngf")
+    daemon.wait_notified("firing ReleaseVanished ngf")
+    daemon.settle()
+
+    assert "Revision 2 is restored" in repair(laptop).stdout
