@@ -107,12 +107,17 @@ class OwnAlerts:
             yield self._finding(Check.RULES_REFUSED, message, earlier.since if earlier else now)
 
     def _ended(self, memory: Memory, rules: Rules, now: float) -> Iterator[Finding]:
-        lost = {cause: what for cause, (part, what) in _SAFEGUARDS.items() if part(self._previous) and not part(rules)}
+        """Yields the finding until each lost part is back. Its `stage` lists the parts that it is about."""
+        empty = [cause for cause, (part, _) in _SAFEGUARDS.items() if not part(rules)]
+        just_lost = [cause for cause in empty if _SAFEGUARDS[cause][0](self._previous)]
         earlier = memory.finding(Check.PROTECTION_ENDED)
-        if lost:
-            message = f"The guardian's rules have changed, and no longer {' or '.join(lost.values())}."
-            yield replace(self._finding(Check.PROTECTION_ENDED, message, now), cause=next(iter(lost)))
-        elif earlier and earlier.cause in _SAFEGUARDS and not _SAFEGUARDS[earlier.cause][0](rules):
+        still_lost = [cause for cause in empty if earlier and cause in earlier.stage.split()]
+        if just_lost:
+            lost = just_lost + (still_lost if earlier and earlier.state != "silenced" else [])
+            what = " or ".join(_SAFEGUARDS[cause][1] for cause in dict.fromkeys(lost))
+            message = f"The guardian's rules have changed, and no longer {what}."
+            yield replace(self._finding(Check.PROTECTION_ENDED, message, now), cause=lost[0], stage=" ".join(lost))
+        elif earlier and still_lost:
             yield earlier
 
     def _finding(self, check: Check, message: str, since: float) -> Finding:

@@ -51,8 +51,9 @@ def announce(memory: Memory, rules: Rules, now: float, cluster: Cluster) -> Memo
 
 
 def _is_news(announced: Finding, finding: Finding) -> bool:
-    """Whether the actor has become known, or another operation is stuck than the one that was announced."""
-    another = finding.check is Check.RELEASE_PENDING and finding.first_seen != announced.first_seen
+    """Whether the actor has become known, another operation is stuck, or the rules have lost another safeguard."""
+    can_recur = finding.check in (Check.RELEASE_PENDING, Check.PROTECTION_ENDED)
+    another = can_recur and finding.first_seen != announced.first_seen
     return another or (finding.actor is not None and announced.actor is None)
 
 
