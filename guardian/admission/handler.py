@@ -9,12 +9,12 @@ from guardian.admission.request import AdmissionRequest
 from guardian.detect.hints import Hints
 from guardian.model.attempt import Act, Admissions, Attempt, DeniedCommand
 from guardian.model.clock import Clock
-from guardian.model.fields import Json
 from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
-from guardian.model.record import Driver
+from guardian.model.record import Record
 from guardian.model.snapshot import Scope
 from guardian.rules.match import matches
+from guardian.rules.repairs import wants_backup
 from guardian.rules.schema import Rules
 from guardian.store.cache import Change, MemoryCache
 
@@ -38,10 +38,10 @@ class AdmissionHandler:
         clock: Clock,
         home: str,
         on_noted: Callable[[ReleaseId], None],
-        on_record_leaving: Callable[[Json, Driver], None],
+        back_up: Callable[[Record], None],
     ) -> None:
         """`home` is the guardian's own namespace, which it leaves alone."""
-        self._on_record_leaving = on_record_leaving
+        self.back_up = back_up
         self._protection, self._cache, self._scope, self._rules = protection, cache, scope, rules
         self._hints, self._home, self._on_noted = hints, home, on_noted
         self.clock = clock
@@ -101,6 +101,14 @@ class AdmissionHandler:
             self._cache.refresh(release)
         return self.already_denied(request, [self._cache.get(release) for release in guarded], at)
 
+    def record_to_back_up(self, request: AdmissionRequest, memories: list[Memory]) -> Record | None:
+        """Returns the record that the request is about to end, if the backup is not of that record."""
+        if request.act not in (Act.UNINSTALL, Act.DELETE_RECORD) or not memories:
+            return None
+        backup = memories[0].backup
+        is_kept = backup is not None and backup.uid == request.uid
+        return request.record if not is_kept and wants_backup(self._rules(), memories[0]) else None
+
     def save(self, release: ReleaseId) -> None:
         """Saves a denied uninstall before Helm goes on, because Helm's next request may reach another replica."""
         self._cache.save(release)
@@ -112,8 +120,6 @@ class AdmissionHandler:
         return f"helm-guardian protects {memory.release}. To remove it on purpose, first run: {command}"
 
     def note_allowed(self, request: AdmissionRequest, memories: list[Memory], at: float) -> None:
-        if request.record and request.old and memories:  # This may be the last chance to back the record up.
-            self._on_record_leaving(request.old, request.record.driver)
         if request.act is not Act.PRE_DELETE and not request.actor.user.endswith(":namespace-controller"):
             attempt = Attempt(at, request.act, request.actor, request.object, request.uid)
             for memory in memories:

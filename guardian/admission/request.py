@@ -1,6 +1,6 @@
-"""Parses an AdmissionReview into the Helm operation that the request is part of."""
+"""Parses an AdmissionReview into the Helm operation that the request is part of. Only metadata is kept."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from guardian.helm.codec import read_header
 from guardian.model import ids
@@ -24,7 +24,6 @@ class AdmissionRequest:
     record: Record | None = None
     annotated: ReleaseId | None = None  # by Helm's annotations, which name the target namespace
     owned: bool = False
-    old: Json = field(default_factory=dict, repr=False)  # The whole record before the request, values included.
 
 
 def read_request(request: Json) -> AdmissionRequest | None:
@@ -49,7 +48,6 @@ def read_request(request: Json) -> AdmissionRequest | None:
             record,
             annotated_release(subject),
             bool(mappings(metadata, "ownerReferences")),
-            old if record else {},
         )
     return None
 

@@ -6,10 +6,10 @@ from guardian.daemon.triggers import SOON
 from guardian.daemon.watches import OnEvent
 from guardian.daemon.workqueue import WorkQueue
 from guardian.engine.backups import Backups
-from guardian.kube.api import RECORDS, SECRETS
+from guardian.kube.api import RECORDS, SECRETS, Api, named
 from guardian.kube.watch import WatchTarget
 from guardian.model.fields import Json, text
-from guardian.model.record import DRIVERS, Driver
+from guardian.model.record import DRIVERS, Driver, Record
 from guardian.model.snapshot import Scope
 from guardian.rules.repairs import backup_matchers
 from guardian.rules.schema import Rules
@@ -18,9 +18,10 @@ from guardian.store.cluster import ROLE, release_of
 
 class BackupTriggers:
     def __init__(
-        self, backups: Backups, queue: WorkQueue, *, scope: Scope, rules: Callable[[], Rules], home: str
+        self, api: Api, backups: Backups, queue: WorkQueue, *, scope: Scope, rules: Callable[[], Rules], home: str
     ) -> None:
         """`home` is the namespace of a cluster store, and is empty for any other store."""
+        self._api = api
         self._backups, self._queue, self._scope, self._rules, self._home = backups, queue, scope, rules, home
 
     def watches(self) -> dict[WatchTarget, OnEvent]:
@@ -39,14 +40,19 @@ class BackupTriggers:
             wanted[WatchTarget(SECRETS, self._home, f"{ROLE}=backup", role="backups")] = self._on_backup
         return wanted
 
-    def offer(self, record: Json, driver: Driver) -> None:
-        """Takes a whole deployed record, which may be gone before anyone can read it again."""
+    def read_before_it_goes(self, record: Record) -> None:
+        """Reads a record whose end the webhook is about to allow. The request's own copy could be forged."""
+        resource, namespace = RECORDS[record.driver], record.release.namespace
+        for obj in self._api.items(resource, namespace, fields=named(record.name), whole=True, timeout=2):
+            self._offer(obj, record.driver)
+
+    def _offer(self, record: Json, driver: Driver) -> None:
         if (release := self._backups.offer(record, driver)) and self._scope.covers(release):
             self._queue.add([release], SOON)
 
     def _on_deployed_record(self, target: WatchTarget, event: str, obj: Json) -> None:
         if event != "DELETED":
-            self.offer(obj, "secret" if target.resource == SECRETS else "configmap")
+            self._offer(obj, "secret" if target.resource == SECRETS else "configmap")
 
     def _on_backup(self, target: WatchTarget, event: str, obj: Json) -> None:
         version = "" if event == "DELETED" else text(obj, "metadata", "resourceVersion")

@@ -1,4 +1,4 @@
-"""Leader election with a Lease. The client library's elector is not used: it keeps leading while the API hangs."""
+"""Leader election with a Lease. A leader stops by its own clock, even while the API hangs."""
 
 import time
 from collections.abc import Callable

@@ -80,7 +80,7 @@ class OwnAlerts:
         self._previous = rules
         findings = tuple(_decided(found, rules, memory, now))
         # An emptied file names no receivers, so the last ones stay until they have been told.
-        is_open = any(finding.state == "firing" for finding in (*findings, *memory.findings))
+        is_open = any(finding.state != "silenced" for finding in (*findings, *memory.findings))
         if rules.receivers or not (is_open or memory.delivery.outbox):
             self._receivers = rules.receivers
         routing = rules.model_copy(update={"receivers": self._receivers})

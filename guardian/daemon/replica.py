@@ -91,7 +91,7 @@ class Replica:
             clock=api.clock,
             home=home or api.login.pod_namespace,
             on_noted=lambda release: self._queue.add([release], SOON),
-            on_record_leaving=self._backup_triggers.offer,
+            back_up=self._backup_triggers.read_before_it_goes,
         )
 
     def _connect_reconciling(self, home: str) -> None:
@@ -103,7 +103,9 @@ class Replica:
         self.backups = Backups(
             api, cache, rules=self.rules, clock=api.clock, budget=config.backup_budget, owns_the_store=True
         )
-        self._backup_triggers = BackupTriggers(self.backups, self._queue, scope=self.scope, rules=self.rules, home=home)
+        self._backup_triggers = BackupTriggers(
+            api, self.backups, self._queue, scope=self.scope, rules=self.rules, home=home
+        )
         self.scanner = Scanner(self._scan, config.interval, api.clock, self.leading)
         self.watches = Watches(api, self.loops, on_gap=self.scanner.request, namespaces=config.namespaces)
         self._triggers = Triggers(

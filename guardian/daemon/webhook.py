@@ -149,6 +149,8 @@ class AdmissionServer:
             if admission.act is Act.UNINSTALL:
                 await self._save(partial(handler.save, refused.release))
             return "refused", handler.explanation(refused)
+        if record := handler.record_to_back_up(admission, memories):
+            await self._save(partial(handler.back_up, record))
         handler.note_allowed(admission, memories, at)
         return result, None
 
@@ -161,6 +163,6 @@ class AdmissionServer:
             raise GuardianError("its records could not be read in time") from None
 
     async def _save(self, save: Callable[[], None]) -> None:
-        """Waits a moment for the save. If the save fails, it is logged and tried again like any other."""
+        """Waits a moment for the save. The answer does not depend on it, so a failure is left to the usual retries."""
         with suppress(TimeoutError, GuardianError):
             await asyncio.wait_for(asyncio.get_running_loop().run_in_executor(self._readers, save), _SAVE_TIMEOUT)

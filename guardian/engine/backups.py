@@ -205,7 +205,7 @@ class Backups:
             return now - lifecycle.accepted_at >= AFTER_ACCEPTANCE
         if lifecycle.removal:
             return memory.release not in rules.expected and now - lifecycle.removal.time >= EXPIRES_AFTER
-        unselected_at = memory.coverage.backup_unselected_at
+        unselected_at = memory.coverage.backup_unselected_at if memory.coverage else None
         is_whole = self._owns_the_store and view.status == "deployed" and view.complete
         return is_whole and unselected_at is not None and now - unselected_at >= BACKUP_GRACE
 

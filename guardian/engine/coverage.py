@@ -12,13 +12,13 @@ from guardian.rules.schema import Rules
 BACKUP_GRACE = 7 * DAY
 
 
-def note_coverage(memory: Memory, rules: Rules, now: float, *, first_seen: bool) -> Memory:
-    """Returns the memory with today's coverage. What a release has when it is first seen is no change."""
-    before = memory.coverage
+def note_coverage(memory: Memory, rules: Rules, now: float) -> Memory:
+    """Returns the memory with today's coverage. What a release has when a daemon first sees it is no change."""
+    first_seen, before = memory.coverage is None, memory.coverage or Coverage()
     protected, backed_up = any(matches(matcher, memory) for matcher in rules.protect), wants_backup(rules, memory)
     unselected_at = None if backed_up or memory.backup is None else before.backup_unselected_at or now
     coverage = Coverage(protected, backed_up, unselected_at)
-    if coverage == before or not memory.observed.has_records:
+    if coverage == memory.coverage or not memory.observed.has_records:
         return memory
     memory = replace(memory, coverage=coverage)
     if first_seen:
@@ -29,7 +29,7 @@ def note_coverage(memory: Memory, rules: Rules, now: float, *, first_seen: bool)
         memory = memory.with_entry(now, "unprotected", "The rules no longer protect the release.")
     if backed_up and not before.backed_up:
         memory = memory.with_entry(now, "backup-started", "The rules now select the release for backup.")
-    if not backed_up and (before.backed_up or unselected_at == now):
+    if not backed_up and before.backed_up:
         kept = f" Its last backup stays until {format_time(now + BACKUP_GRACE)}." if memory.backup else ""
         memory = memory.with_entry(now, "backup-stopped", f"The rules no longer select the release for backup.{kept}")
     return memory

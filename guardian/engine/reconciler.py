@@ -134,7 +134,7 @@ class Reconciler:
         if after is None or not self._in_daemon:
             return after
         if view.known:
-            after = note_coverage(after, rules, now, first_seen=memory.observed.revision is None)
+            after = note_coverage(after, rules, now)
         return announce(without_spent_outcome(after, rules), rules, now, self._hints.cluster)
 
     def _tombstones_before(self, view: ReleaseView) -> tuple[Tombstone, ...]:
@@ -154,7 +154,12 @@ class Reconciler:
 
 def _is_at_rest(memory: Memory, view: ReleaseView, now: float) -> bool:
     """Whether neither time nor a pod can change the verdict while the records and objects stay as they are."""
-    if view.status != "deployed" or memory.findings or memory.silence or memory.coverage.backup_unselected_at:
+    if (
+        view.status != "deployed"
+        or memory.findings
+        or memory.silence
+        or (memory.coverage and memory.coverage.backup_unselected_at)
+    ):
         return False
     if memory.admissions.attempts or memory.repairs.intent or memory.lifecycle.removal:
         return False

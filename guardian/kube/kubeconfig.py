@@ -90,6 +90,8 @@ class Entry(NamedTuple):
             return msgspec.convert(_without_nulls(self.fields or {}), shape)
         except msgspec.ValidationError as error:  # Its text has types and field names, and no values.
             raise GuardianError(f"{self} is not valid: {error}") from None
+        except RecursionError:
+            raise GuardianError(f"{self} is not valid: it contains itself") from None
 
     def path(self, name: str) -> Path:
         """Returns a path that the entry names. A relative path starts at the entry's own file."""

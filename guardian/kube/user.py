@@ -32,6 +32,8 @@ class TokenFile:
             self._token = self._file.read_text(errors="replace").strip() or self._token
         except OSError as error:
             problem = str(error.strerror)
+        except ValueError:
+            problem = "that is not a file's name"
         if not self._token:
             raise GuardianError(f"cannot read a token from {self._file}: {problem}")
         return Credential(bearer(self._token), expires=time.time() + _REREAD_FILES)

@@ -71,7 +71,7 @@ class Memory:
     silence: Silence | None = None  # engine.silence
     admissions: Admissions = Admissions()  # admission.handler
     backup: BackupNote | None = None  # engine.backups
-    coverage: Coverage = Coverage()  # engine.coverage
+    coverage: Coverage | None = None  # engine.coverage; None until a daemon has judged the release
     repairs: RepairLog = RepairLog()  # engine.gate
     delivery: Delivery = Delivery()  # engine.announce
     # This differs after each new verdict, so that a process which read the cluster earlier cannot overwrite one.

@@ -30,7 +30,9 @@ def _explain(error: ErrorDetails, root: type[Section], document: Node, *, advise
     key = next((step for step in reversed(path) if isinstance(step, str)), "")
     if error["type"] == "extra_forbidden":
         advice = f"; {_key_advice(key, _section_at(root, path[:-1]))}" if advise else ""
-        yield Mistake(node.key_place or node.place, f"unknown key{quoted(key)}{advice}")
+        # In braces, YAML takes whatever follows a comma in an unquoted URL for a key with no value.
+        beside_a_url = node.value is None and document.closest(path[:-1]).get("url")
+        yield Mistake(node.key_place or node.place, f"unknown key{'' if beside_a_url else quoted(key)}{advice}")
     elif error["type"] == "missing":
         keys = tuple(_keys(_section_at(root, path[:-1])))
         written = node.value if advise and isinstance(node.value, dict) else {}

@@ -61,3 +61,11 @@ def test_a_backup_that_no_rule_selects_stays_for_seven_days():
     assert backup_after(7 * DAY - 1)
     assert not backup_after(1)
     assert rig.events(release) == ["installed", "backup-stopped", "backup-dropped"]
+
+
+def test_a_release_that_an_older_version_remembered_has_not_gained_its_coverage():
+    rig, release = Rig("protect: {namespace: edge}"), FLEET[0]
+    rig.see(release, view("deployed"))
+    rig.cache.update(release, lambda memory: replace(memory, coverage=None))
+    rig.see(release, view("deployed"))
+    assert (rig.events(release), rig.cache.get(release).coverage.protected) == (["installed"], True)

@@ -221,3 +221,9 @@ def test_any_slip_of_the_hand_gives_rules_or_placed_mistakes(at, lost, typed):
         parse(CLEAN[:at] + typed + CLEAN[at + lost :])
     except RulesError as error:
         assert all(mistake.place.line and mistake.place.column for mistake in error.mistakes)
+
+
+def test_the_tail_of_an_unquoted_url_is_not_quoted_as_a_key():
+    with pytest.raises(RulesError, match="unknown key;") as refusal:
+        parse_rules([Source("r", "apiVersion: guardian/v1\nreceivers: {name: a, webhook: {url: http://a/b,SECRET}}")])
+    assert "SECRET" not in str(refusal.value)
