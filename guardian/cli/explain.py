@@ -80,6 +80,9 @@ def _lines(explanation: Explanation) -> list[str]:
         lines += [*render.table(("REVISION", "STATUS", "CREATED", "CHART"), rows), ""]
     if explanation.objects:
         lines += [*render.table(("OBJECT", "STATE", "DETAIL"), explanation.objects), ""]
+    if explanation.dependencies:
+        needs = [(d.object, d.state, "; ".join(filter(None, [d.reason, d.detail]))) for d in explanation.dependencies]
+        lines += [*render.table(("DEPENDENCY", "STATE", "DETAIL"), needs), ""]
     if memory.trail:
         lines += [*render.trail([(memory.release, entry) for entry in memory.trail]), ""]
     lines += render.gap_lines(report)

@@ -1,14 +1,19 @@
-"""Detects whether Flux, Fleet, k3s or an operator manages a release. Such a manager would undo a repair."""
+"""Detects whether Flux, Fleet, k3s, Argo CD or an operator manages a release. Such a manager would undo a repair."""
+
+from collections.abc import Mapping
 
 from guardian.collect.reader import Reader
 from guardian.kube.api import Resource
 from guardian.kube.discovery import Discovery
 from guardian.model.fields import Json, text
-from guardian.model.ids import ReleaseId
+from guardian.model.ids import CRD, NAMESPACE, ObjectId, ReleaseId
+from guardian.model.memory import Memory
+from guardian.model.observed import ARGO_CD
 from guardian.model.record import Body, Record
-from guardian.model.snapshot import ReleaseView, Unseen
+from guardian.model.snapshot import LiveObject, Lookup, ReleaseView, Unseen
 
 _HELM_CHARTS = Resource("helm.cattle.io/v1", "HelmChart", "helmcharts")
+_OFTEN_SHARED = (NAMESPACE, CRD)
 _K3S = "k3s or RKE2"
 
 
@@ -38,6 +43,19 @@ def manager_of(release: ReleaseId, newest: Record | None, body: Body | None, k3s
     if newest and newest.owner:
         return f"an operator ({newest.owner})"
     return None if k3s is None or body is None or body.problem else ""
+
+
+def argo_or(
+    otherwise: str | None, deployed: Record | None, objects: Mapping[ObjectId, Lookup], memory: Memory | None
+) -> str | None:
+    """Returns Argo CD if it has written the release's objects since Helm last did. It writes no record itself."""
+    live = [seen for obj, seen in objects.items() if isinstance(seen, LiveObject) and obj.type not in _OFTEN_SHARED]
+    since = deployed.created if deployed else 0
+    if any(seen.argo_wrote is not None and seen.argo_wrote >= since for seen in live):
+        return ARGO_CD
+    # Argo CD may have pruned every object that showed its mark.
+    was_argo = memory and memory.observed.stale and memory.observed.deployed_uid == (deployed.uid if deployed else "")
+    return ARGO_CD if was_argo and any(isinstance(seen, Unseen) for seen in objects.values()) else otherwise
 
 
 def may_have_another_manager(view: ReleaseView, k3s: set[ReleaseId] | None) -> bool:

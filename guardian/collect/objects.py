@@ -6,16 +6,18 @@ from functools import partial
 from sys import intern
 
 from guardian.collect.reader import FEW, Reader
+from guardian.health.specs import is_read_whole, read_spec
 from guardian.health.workloads import assess, has_health
 from guardian.kube.api import NAMESPACES, Resource, named
 from guardian.kube.discovery import Discovery
 from guardian.kube.errors import Forbidden, NotFound
 from guardian.model import ids
-from guardian.model.fields import Json, mapping, moment, texts
+from guardian.model.fields import Json, mapping, moment, text, texts
 from guardian.model.ids import Kind, ObjectId, group_of, release_in
 from guardian.model.snapshot import LiveObject, Lookup, Unseen
 
 HELMS_OBJECTS = f"{ids.HELM_LABEL}=Helm"
+_ARGO_TRACKING = "argocd.argoproj.io/tracking-id"
 
 
 def digest_object(kind: Kind, obj: Json) -> tuple[ObjectId, LiveObject]:
@@ -33,14 +35,28 @@ def digest_object(kind: Kind, obj: Json) -> tuple[ObjectId, LiveObject]:
         release_in(annotations) if free else None,
         ids.FLUX_LABEL in (metadata.get("labels") or ()),
         assess(kind, obj) if has_health(kind) else None,
+        read_spec(kind, obj, identity.namespace),
+        tuple(text(owner, "uid") for owner in metadata["ownerReferences"]) if "ownerReferences" in metadata else (),
+        _argo_wrote(metadata, annotations),
     )
+
+
+def _argo_wrote(metadata: Json, annotations: Json) -> float | None:
+    entries, tracked = metadata.get("managedFields") or (), _ARGO_TRACKING in annotations
+    times = [
+        moment(entry, "time") or 0
+        for entry in entries
+        if entry.get("manager") == "argocd-controller"
+        or (tracked and f"f:{_ARGO_TRACKING}" in mapping(entry, "fieldsV1", "f:metadata", "f:annotations"))
+    ]
+    return max(times) if times else None
 
 
 class Objects:
     """The live objects that one round has read, and the reason why any other object was not seen."""
 
-    def __init__(self, reader: Reader, discovery: Discovery | None) -> None:
-        self._reader, self._discovery = reader, discovery
+    def __init__(self, reader: Reader, discovery: Discovery | None, *, optional: bool = False) -> None:
+        self._reader, self._discovery, self._optional = reader, discovery, optional
         self._resources: dict[Kind, Resource | Unseen] = {}
         self._served: dict[tuple[str, str], bool | Unseen] = {}
         # This says, for each list, what it means that an object is not in `live`.
@@ -92,13 +108,15 @@ class Objects:
             return resource
         return self._listed.get((kind, obj.namespace)) or self._listed.get((kind, None), Unseen.UNKNOWN)
 
-    def survey(self, kind: Kind, namespaces: Iterable[str | None], *, cached: bool) -> None:
-        """Lists the objects that have Helm's label. This proves no absence: a label may be gone, or the cache stale."""
+    def survey(
+        self, kind: Kind, namespaces: Iterable[str | None], *, cached: bool, labels: str = HELMS_OBJECTS
+    ) -> None:
+        """Lists the objects with these labels. This proves no absence: a label may be gone, or the cache stale."""
         resource = self.resource(kind)
         if isinstance(resource, Unseen):
             return
         for namespace in namespaces if resource.namespaced else [None]:
-            found = self._list(resource, kind, namespace, labels=HELMS_OBJECTS, cached=cached)
+            found = self._list(resource, kind, namespace, labels=labels, cached=cached)
             self._listed[kind, namespace] = found if isinstance(found, Unseen) else Unseen.ABSENT
             self.live.update(() if isinstance(found, Unseen) else found)
 
@@ -153,7 +171,8 @@ class Objects:
             partial(digest_object, kind),
             labels=labels,
             fields=fields,
-            whole=has_health(kind),
+            whole=is_read_whole(kind),
+            optional=self._optional,
             cached=cached,
             reusable=cached,
         )
@@ -169,7 +188,7 @@ def read_namespaces(reader: Reader, names: Collection[str]) -> dict[str, Namespa
 
     def one(name: str) -> list[tuple[str, NamespaceLookup]]:
         try:
-            return [digest(obj) for obj in reader.api.items(NAMESPACES, fields=named(name))]
+            return [digest(obj) for obj in reader.api.items(NAMESPACES, fields=named(name), whole=True)]
         except Forbidden:
             try:  # a Role can grant `get` on its own namespace, but never `list`
                 return [digest(reader.api.get(NAMESPACES.path(name=name)))]
@@ -179,7 +198,7 @@ def read_namespaces(reader: Reader, names: Collection[str]) -> dict[str, Namespa
     result: dict[str, NamespaceLookup] = {}
     for namespace in reader.namespaces_to_list(names):
         if namespace is None:
-            found = reader.read(NAMESPACES, None, digest)
+            found = reader.read(NAMESPACES, None, digest, whole=True)
         else:
             found = reader.attempt(
                 f"the namespace {namespace}", partial(one, namespace), outside=bool(reader.scope.namespaces)

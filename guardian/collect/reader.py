@@ -41,6 +41,10 @@ class Reader:
         self._unanswered: dict[str, ApiError] = {}
         self._outage: ApiError | None = None
 
+    def for_details(self) -> "Reader":
+        """Returns a reader for what only adds to a message. It gives up sooner, and its failures are no gaps."""
+        return Reader(self.api, self.scope, self._progress, _PROBE_TIMEOUT)
+
     def namespaces_to_list(self, namespaces: Collection[str] | None = None) -> list[str | None]:
         """Returns where to list, to cover these namespaces or the whole scope. None stands for the whole cluster."""
         if namespaces is None:
@@ -60,8 +64,12 @@ class Reader:
         whole: bool = False,
         cached: bool = False,
         reusable: bool = False,
+        optional: bool = False,
     ) -> list[T] | Unseen:
-        """Lists a kind, and returns the digest of each item. A `reusable` digest depends on the item alone."""
+        """Lists a kind, and returns the digest of each item.
+
+        A `reusable` digest depends on the item alone. An `optional` read is skipped if this user may not make it.
+        """
         namespace = namespace if resource.namespaced else None
         what = (what or str(resource)) + (f" in {namespace}" if namespace else "")
         outside = bool(self.scope.namespaces) and namespace not in self.scope.namespaces
@@ -75,7 +83,7 @@ class Reader:
         def request() -> list[T]:
             return [digested for digested in items(resource, namespace, each=each) if digested is not None]
 
-        return self.attempt(what, request, outside=outside)
+        return self.attempt(what, request, outside=outside or optional)
 
     def attempt(self, what: str, request: Callable[[], T], *, outside: bool = False) -> T | Unseen:
         """Makes the request, unless the same request got no answer earlier, or the API server is down."""

@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
-from guardian.collect.managers import k3s_releases, may_have_another_manager
+from guardian.collect.dependencies import DependencyReader
+from guardian.collect.managers import argo_or, k3s_releases, may_have_another_manager
 from guardian.collect.objects import NamespaceLookup, Objects, read_namespaces
 from guardian.collect.pods import examine, looks_unhealthy
 from guardian.collect.reader import FEW, Reader
 from guardian.collect.records import Bodies, RecordIndex, find_last_deployed, list_records
 from guardian.collect.wanted import Wanted, what_to_read
+from guardian.detect.needs import custom_resources
 from guardian.kube.api import Resource
 from guardian.kube.discovery import Discovery
 from guardian.model import ids
@@ -17,7 +19,7 @@ from guardian.model.checks import Check
 from guardian.model.ids import Kind, ObjectId, ReleaseId
 from guardian.model.memory import Memory
 from guardian.model.record import LEAVING, Record
-from guardian.model.snapshot import LiveObject, ReleaseView, Unseen
+from guardian.model.snapshot import NO_SURROUNDINGS, LiveObject, ReleaseView, Unseen
 
 _ORPHAN_KINDS = (ids.DEPLOYMENT, ids.STATEFUL_SET, ids.DAEMON_SET, ids.CRON_JOB, ids.SERVICE)
 
@@ -31,6 +33,7 @@ class Round:
         self._reader, self._bodies, self._memories, self._only = reader, bodies, memories, only
         self._is_scan = only is None
         self._objects = Objects(reader, None)
+        self._dependency_resources: dict[Kind, Resource] = {}
         self._wanted: dict[ReleaseId, Wanted] = {}
         self.index = RecordIndex()
         self.views: dict[ReleaseId, ReleaseView] = {}
@@ -61,12 +64,13 @@ class Round:
             self._declare(self.unchanged.pop(release), k3s)
         self._find_orphans()
         self._confirm()
+        self._read_surroundings(discovery)
         for release in self.changing:
             self.views[release] = replace(self.views[release], known=False)
 
     @property
     def resources(self) -> dict[Kind, Resource]:
-        return self._objects.resources
+        return self._dependency_resources | self._objects.resources
 
     def _known(self) -> list[ReleaseView]:
         return [view for view in self.views.values() if view.known and view.release not in self.changing]
@@ -227,6 +231,7 @@ class Round:
         lookup, searched = self._objects.lookup, self._objects.searched
         for view in self._known():
             wanted, (namespace, labels) = self._wanted[view.release], namespaces[view.release.namespace]
+            objects = {obj: lookup(obj) for obj in wanted.objects}
             self.views[view.release] = ReleaseView(
                 view.release,
                 known=True,
@@ -237,17 +242,29 @@ class Round:
                 declared=wanted.declared,
                 last_deployed_declared=wanted.last_deployed_declared,
                 hooks=wanted.hooks,
-                objects={obj: lookup(obj) for obj in wanted.objects},
+                objects=objects,
                 searched=searched,
                 unserved=wanted.unserved,
                 namespace=namespace,
                 namespace_labels=labels,
-                manager=wanted.manager,
+                manager=wanted.manager
+                or argo_or(wanted.manager, view.last_deployed, objects, self._memories.get(view.release)),
             )
         for release, view in list(self.unchanged.items()):
             namespace, labels = namespaces[release.namespace]
             if (namespace, labels) != (view.namespace, view.namespace_labels):
                 self.views[release] = replace(self.unchanged.pop(release), namespace=namespace, namespace_labels=labels)
+
+    def _read_surroundings(self, discovery: Discovery | None) -> None:
+        reader = DependencyReader(self._reader, discovery, self._objects if self._is_scan else None)
+        # An operator can give a quiet release's custom resource a workload at any time.
+        quiet = [v for v in self.unchanged.values() if v.surroundings is not NO_SURROUNDINGS or custom_resources(v)]
+        for release, found in reader.read([*self._known(), *quiet], self._memories).items():
+            view = self.views.get(release) or self.unchanged[release]
+            if found != view.surroundings or release in reader.changing:
+                self.views[release] = replace(self.unchanged.pop(release, view), surroundings=found)
+        self.changing |= reader.changing
+        self._dependency_resources = reader.objects.resources
 
 
 def _records_need_confirming(view: ReleaseView, memory: Memory | None) -> bool:

@@ -4,27 +4,32 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Mapping
 
+from guardian.collect.dependencies import NOT_HELMS, NOT_RECORDS, OPERATED_KINDS
 from guardian.collect.objects import HELMS_OBJECTS
 from guardian.collect.pods import looks_unhealthy
 from guardian.daemon.watches import OnEvent, Watches
 from guardian.daemon.workqueue import Priority, WorkQueue
+from guardian.detect.needs import custom_resources
 from guardian.detect.tombstones import Tombstone
 from guardian.engine.reconciler import Reconciler
 from guardian.engine.views import Views
+from guardian.health.specs import is_read_whole, read_spec
 from guardian.health.verdict import judge_workload
 from guardian.health.workloads import assess, has_health
 from guardian.helm.codec import read_header
 from guardian.kube.api import NAMESPACES, RECORDS, Resource, named
 from guardian.kube.watch import WatchTarget
 from guardian.model.clock import Clock
-from guardian.model.fields import Json, text
+from guardian.model.fields import Json, mappings, text
 from guardian.model.ids import Kind, ObjectId, ReleaseId, annotated_release, group_of
 from guardian.model.record import DRIVERS
-from guardian.model.snapshot import Scope
+from guardian.model.snapshot import LiveObject, ReleaseView, Scope, Unseen
+from guardian.model.specs import Spec
 
 _RECORDS = "owner=helm"
 SOON = 0.25  # this lets an uninstall, or the deletion of several objects, end before it is judged
 _AT_LEISURE = 1.5  # for a workload's status, which changes all the time
+_Place = tuple[Kind, str | None, str]  # a watch's kind, namespace and label selector
 
 
 class Triggers:
@@ -46,10 +51,10 @@ class Triggers:
         self._scope, self._resources, self._clock = scope, resources, clock
         self._deployed: set[str] = set()  # the UIDs of the records that a watch saw deployed
         self._lock = threading.Lock()
-        self._followed: dict[ReleaseId, Mapping[ObjectId, object]] = {}
+        self._followed: dict[ReleaseId, ReleaseView] = {}
         self._owners: dict[ObjectId, tuple[ReleaseId, ...]] = {}
         self._by_namespace: dict[str, set[ReleaseId]] = {}
-        self._users: Counter[tuple[Kind, str | None]] = Counter()  # how many objects need each watch
+        self._users: Counter[_Place] = Counter()  # how many objects need each watch
         self._basics: dict[WatchTarget, OnEvent] = {}
         for namespace in scope.namespaces or (None,):
             for driver in DRIVERS:
@@ -70,21 +75,22 @@ class Triggers:
         """Watches the objects of the release's latest view."""
         view = self._views.get(release)
         with self._lock:
-            old, new = self._followed.pop(release, {}), view.objects if view else {}
+            old, new = _to_watch(self._followed.pop(release, None)), _to_watch(view)
             if view:
-                self._followed[release] = new
+                self._followed[release] = view
                 self._by_namespace.setdefault(release.namespace, set()).add(release)
             elif release in (neighbours := self._by_namespace.get(release.namespace, set())):
                 neighbours.remove(release)
                 if not neighbours:
                     del self._by_namespace[release.namespace]
-            for obj in old.keys() - new.keys():
-                self._users[self._place_of(obj)] -= 1
-                if others := tuple(owner for owner in self._owners.pop(obj) if owner != release):
+            for obj, labels in old - new:
+                self._users[self._place_of(obj, labels)] -= 1
+                if others := tuple(owner for owner in self._owners.pop(obj, ()) if owner != release):
                     self._owners[obj] = others
-            for obj in new.keys() - old.keys():
-                self._owners[obj] = (*self._owners.get(obj, ()), release)
-                place = self._place_of(obj)
+            for obj, labels in new - old:
+                if obj.name:
+                    self._owners[obj] = (*self._owners.get(obj, ()), release)
+                place = self._place_of(obj, labels)
                 self._users[place] += 1
                 if self._users[place] == 1 and (target := self._target(*place)):
                     self._watches.add(target, self._on_object)
@@ -99,14 +105,14 @@ class Triggers:
             self.start()
             self._watches.keep_only({*targets, *self._basics, *self._other_watches()})
 
-    def _place_of(self, obj: ObjectId) -> tuple[Kind, str | None]:
-        return obj.type, obj.namespace if self._scope.namespaces else None
+    def _place_of(self, obj: ObjectId, labels: str) -> _Place:
+        return obj.type, obj.namespace if self._scope.namespaces else None, labels
 
-    def _target(self, kind: Kind, namespace: str | None) -> WatchTarget | None:
+    def _target(self, kind: Kind, namespace: str | None, labels: str) -> WatchTarget | None:
         if resource := self._resources.get(kind):
-            return WatchTarget(
-                resource, namespace if resource.namespaced else None, HELMS_OBJECTS, whole=has_health(kind)
-            )
+            role = "" if labels == HELMS_OBJECTS else "dependencies"
+            namespace = namespace if resource.namespaced else None
+            return WatchTarget(resource, namespace, labels, role=role, whole=is_read_whole(kind))
         return None
 
     def _on_namespace(self, target: WatchTarget, event: str, obj: Json) -> None:
@@ -117,7 +123,7 @@ class Triggers:
     def _on_object(self, target: WatchTarget, event: str, obj: Json) -> None:
         kind = Kind(group_of(target.resource.api_version), target.resource.kind)
         identity = ObjectId(*kind, text(obj, "metadata", "namespace"), text(obj, "metadata", "name"))
-        owners = self._owners.get(identity, ())
+        owners = self._owners.get(identity) or self._operated_for(identity, obj)
         going = event == "DELETED" or bool(text(obj, "metadata", "deletionTimestamp"))
         if going and not owners and (marked := annotated_release(obj)) and self._is_known(marked):
             owners = (marked,)  # the reconcile that will tell us of this object is still under way
@@ -125,14 +131,30 @@ class Triggers:
             self._queue.add(owners, SOON)
         elif target.whole and owners:
             if self._is_healthy(identity, obj):  # that changes the verdict only on a release that had a problem
-                owners = tuple(r for r in owners if self._queue.is_held(r) or not self._reconciler.is_quiet(r))
+                spec = read_spec(kind, obj, identity.namespace)
+                owners = tuple(r for r in owners if self._queue.is_held(r) or not self._is_quiet(r, identity, spec))
             self._queue.add(owners, _AT_LEISURE, Priority.ROUTINE)
+
+    def _operated_for(self, workload: ObjectId, obj: Json) -> tuple[ReleaseId, ...]:
+        """Returns the releases of the custom resource that owns a workload which no reconcile has seen yet."""
+        for owner in mappings(obj, "metadata", "ownerReferences") if workload.type in OPERATED_KINDS else ():
+            kind = Kind(group_of(text(owner, "apiVersion")), text(owner, "kind"))
+            for namespace in (workload.namespace, ""):
+                if releases := self._owners.get(ObjectId(*kind, namespace, text(owner, "name"))):
+                    return releases
+        return ()
+
+    def _is_quiet(self, release: ReleaseId, obj: ObjectId, spec: Spec | None) -> bool:
+        """Whether the release's last verdict found nothing, and was given with this spec of the object."""
+        view = self._views.get(release)
+        seen = view.lookup(obj) if view else None
+        return isinstance(seen, LiveObject) and seen.spec == spec and self._reconciler.is_quiet(release)
 
     def _is_known(self, release: ReleaseId) -> bool:
         return self._views.get(release) is not None or self._queue.is_held(release)
 
     def _is_healthy(self, identity: ObjectId, obj: Json) -> bool:
-        health, now = assess(identity.type, obj), self._clock.now()
+        health, now = assess(identity.type, obj) if has_health(identity.type) else None, self._clock.now()
         return health is None or not (
             health.rolling or judge_workload(health, now) or looks_unhealthy(identity, health, now)
         )
@@ -149,3 +171,18 @@ class Triggers:
         elif record.status == "deployed":
             self._deployed.add(record.uid)
         self._queue.add([record.release], SOON)
+
+
+def _to_watch(view: ReleaseView | None) -> set[tuple[ObjectId, str]]:
+    """Returns each object to follow, with the label selector of its watch. An empty name stands for any workload."""
+    if view is None:
+        return set()
+    wanted = {(obj, HELMS_OBJECTS) for obj in view.objects}
+    namespaces = {obj.namespace or view.release.namespace for obj in custom_resources(view).values()}
+    for obj, seen in view.surroundings.objects.items():
+        if seen is not Unseen.SKIPPED:
+            wanted.add((obj, NOT_HELMS if obj.type in OPERATED_KINDS else NOT_RECORDS))
+    for namespace in namespaces if view.surroundings.owners_searched else ():
+        for kind in OPERATED_KINDS:
+            wanted.update((ObjectId(*kind, namespace, ""), labels) for labels in (HELMS_OBJECTS, NOT_HELMS))
+    return wanted

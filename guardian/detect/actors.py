@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from guardian.model.attempt import Act, Attempt
 from guardian.model.checks import Check
+from guardian.model.dependencies import defines
 from guardian.model.finding import Actor, Finding
-from guardian.model.ids import ObjectId, namespace_id
+from guardian.model.ids import CRD, ObjectId, namespace_id
 from guardian.model.memory import Entry, Memory
 from guardian.model.record import LEAVING, record_name
 from guardian.model.snapshot import LiveObject, Lookup, ReleaseView, is_gone
@@ -90,6 +91,11 @@ class Evidence:
                 return self._last(Act.UNINSTALL) or self._last(Act.DELETE_RECORD)
             case Check.RELEASE_REINSTALLED:
                 return memory.lifecycle.reinstalls.removed_by
+            case Check.API_REMOVED if finding.object:
+                kind = finding.object.type
+                return _latest(a for a in self._proved if a.object.type == CRD and defines(a.object, kind))
+            case Check.DATA_LOST | Check.DEPENDENCY_MISSING if revision := _dropped_in(finding, memory):
+                return self._reviser(revision)
             case check if check.spec.deletion and finding.object:
                 return self._deleter(finding, finding.object, memory)
         return None
@@ -101,7 +107,7 @@ class Evidence:
         if person := self._last(Act.DELETE_NAMESPACE, obj if obj.kind == "Namespace" else namespace_id(obj.namespace)):
             return person
         uid = next((remembered.uid for remembered in memory.observed.objects if remembered.id == obj), None)
-        of_this_one = finding.check is not Check.OBJECT_RECREATED and uid
+        of_this_one = finding.check not in (Check.OBJECT_RECREATED, Check.DATA_LOST) and uid
         return _latest(a for a in self._proved if a.object == obj and (not of_this_one or a.uid == uid))
 
     def _remover(self, cause: str) -> Actor | None:
@@ -140,6 +146,14 @@ class Evidence:
             return self._now - attempt.time < TAKES_EFFECT
         # Once the release is back, its last removal says nothing about its next.
         return self._view.status != "deployed" or attempt.act not in (Act.UNINSTALL, Act.DELETE_RECORD)
+
+
+def _dropped_in(finding: Finding, memory: Memory) -> int | None:
+    """Returns the revision that dropped the finding's object from the manifest, if that is what deleted it."""
+    if finding.check is Check.DATA_LOST:
+        return next((loss.revision for loss in memory.dependencies.losses if loss.holder.id == finding.object), None)
+    dropped = any(holder.declared and holder.id == finding.object for holder in memory.dependencies.data)
+    return finding.revision if dropped else None
 
 
 def _was_deleted(seen: Lookup, uid: str) -> bool:

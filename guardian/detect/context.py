@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from guardian.detect.hints import Hints
-from guardian.model.checks import Check
+from guardian.model.checks import OBJECT_CHECKS, Check
 from guardian.model.finding import Finding, Key
 from guardian.model.ids import HOLD_DATA, WORKLOADS, ObjectId
 from guardian.model.memory import Memory
@@ -66,6 +66,18 @@ class CheckContext:
         """Keeps the earlier findings for which `undecided` is true, because a failed read cannot resolve them."""
         self.carried.update({finding.key: finding for finding in self.memory.findings if undecided(finding)})
 
+    def carry_object(self, obj: ObjectId) -> None:
+        """Keeps the earlier findings on an object that could not be read."""
+        # With discovery down, a cluster-scoped object cannot be told from a namespaced one.
+        for check in OBJECT_CHECKS:
+            for candidate in (obj, obj._replace(namespace="")):
+                if finding := self.memory.finding(check, candidate):
+                    self.carried[finding.key] = finding
+
+    @property
+    def is_stale(self) -> bool:
+        return self.memory.observed.stale
+
     def defer(self, key: Key) -> None:
         """Keeps a finding that was just reported in the waiting state, whatever the rules say."""
         self.carried[key] = self.found.pop(key)
@@ -88,10 +100,10 @@ class CheckContext:
             return self.hints.guardian("repair", self.memory.release)
         return self.hints.helm(self.memory, "rollback", revision)
 
-    def restoring(self, otherwise: str) -> str:
+    def restoring(self, otherwise: str, *flags: str) -> str:
         """Returns the `guardian repair` command if there is a record to restore from, and else `otherwise`."""
         possible = (self.view.records or self.memory.backup) and not self.memory.observed.manager
-        return self.hints.guardian("repair", self.memory.release) if possible else otherwise
+        return self.hints.guardian("repair", self.memory.release, *flags) if possible else otherwise
 
     def is_down(self, objects: Iterable[ObjectId]) -> bool:
         lookups = (self.view.lookup(obj) for obj in objects if obj.type in WORKLOADS)

@@ -4,13 +4,16 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 
-from guardian.detect import objects, presence, records, workloads
+from guardian.detect import backends, data, dependencies, objects, presence, records, workloads
 from guardian.detect.context import CheckContext
 from guardian.model.checks import Check
+from guardian.model.dependencies import Dependencies
 from guardian.model.finding import Finding, Key
 from guardian.model.ids import ObjectId
+from guardian.model.lifecycle import State
 from guardian.model.memory import Memory
 from guardian.model.record import LEAVING
+from guardian.model.snapshot import ReleaseView
 
 
 def find(context: CheckContext) -> None:
@@ -28,6 +31,26 @@ def find(context: CheckContext) -> None:
     elif not gone and view.status not in LEAVING:
         objects.check(context)
         workloads.check(context)
+        dependencies.check(context)
+        data.check(context)
+        backends.check(context)
+
+
+def with_dependencies(memory: Memory, view: ReleaseView, now: float) -> Memory:
+    """Returns the memory with what the view shows of the release's dependencies and data."""
+    if memory.lifecycle.state is State.ACCEPTED:
+        tracked = Dependencies()
+    elif view.known and view.is_present and not memory.lifecycle.removal:
+        seen = dependencies.seen_dependencies(memory, view, now)
+        tracked = Dependencies(seen, *data.track_data(memory, view, now), backends.wired_objects(memory, view))
+    else:
+        return memory
+    return memory if tracked == memory.dependencies else replace(memory, dependencies=tracked)
+
+
+def one_for_each_cause(findings: list[Finding], view: ReleaseView) -> list[Finding]:
+    """Drops the findings that another has taken over. That depends on which of them fire, so the rules come first."""
+    return dependencies.without_explained(workloads.without_outranked(findings), view)
 
 
 def track(memory: Memory, findings: tuple[Finding, ...], now: float, ignored: Collection[Key] = ()) -> Memory:

@@ -1,5 +1,6 @@
 """Moves a release through its lifecycle: whether it has been deployed, has gone, or has come back."""
 
+import math
 from dataclasses import replace
 
 from guardian.detect.observe import observe
@@ -101,7 +102,7 @@ def _installed_lifecycle(memory: Memory, view: ReleaseView, now: float) -> Lifec
     """Returns the lifecycle of a release that has a deployed revision. It counts a return as a reinstall."""
     lifecycle, body = memory.lifecycle, view.last_deployed_body
     installed_at = (body and body.first_deployed) or lifecycle.installed_at
-    again = lifecycle.removal or lifecycle.installed_at not in (None, installed_at)
+    again = lifecycle.removal or (lifecycle.installed_at not in (None, installed_at) and not _goes_on(memory, view))
     # The record shows a restore even when a fault has kept the restore's outcome from being saved.
     restored = memory.repairs.restoring or (body and body.restored)
     if again and lifecycle.seen_deployed and not (lifecycle.state is State.ACCEPTED or restored):
@@ -111,6 +112,18 @@ def _installed_lifecycle(memory: Memory, view: ReleaseView, now: float) -> Lifec
     if lifecycle.state in (State.VANISHED, State.ACCEPTED):
         lifecycle = lifecycle.returned()
     return lifecycle if installed_at == lifecycle.installed_at else replace(lifecycle, installed_at=installed_at)
+
+
+def _goes_on(memory: Memory, view: ReleaseView) -> bool:
+    """Whether the records continue the remembered ones. werf and nelm reset `first_deployed` at every write."""
+    observed, body, deployed = memory.observed, view.last_deployed_body, view.last_deployed
+    if body is None or deployed is None:
+        return False
+    if body.install:  # `helm install --replace` keeps the older records too.
+        return deployed.uid == observed.record_uid and deployed.uid == observed.deployed_uid
+    was_reset = (body.first_deployed or 0) >= (body.last_deployed or math.inf)
+    is_later = deployed.revision > (observed.revision or 0)
+    return (was_reset and is_later) or any(record.uid == observed.record_uid for record in view.records)
 
 
 def _cause_of_removal(memory: Memory, view: ReleaseView, last_status: str) -> str | None:
@@ -141,7 +154,8 @@ def _objects_are_gone(memory: Memory, view: ReleaseView) -> bool:
     if not memory.observed.objects:
         return view.searched and not orphans(memory, view)
     lasting = {obj.id: view.lookup(obj.id) for obj in memory.observed.objects if obj.lasting}
-    if any(obj.type in WORKLOADS and is_gone(seen) for obj, seen in lasting.items()):
+    pruned = memory.observed.stale and memory.observed.status not in LEAVING  # Argo CD may have removed a workload.
+    if not pruned and any(obj.type in WORKLOADS and is_gone(seen) for obj, seen in lasting.items()):
         return True
     evidence = [seen for obj, seen in lasting.items() if obj.namespace] or list(lasting.values())
     read = [seen for seen in evidence if seen is not Unseen.SKIPPED]

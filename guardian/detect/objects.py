@@ -1,10 +1,12 @@
 """Checks on the objects of a release's manifest: missing, re-created, held in deletion, or of a removed API."""
 
 from guardian.detect.context import CheckContext
-from guardian.model.checks import OBJECT_CHECKS, Check
-from guardian.model.ids import SERVICE_ACCOUNT, WORKLOADS, ObjectId, namespace_id
+from guardian.model.checks import STALE, Check
+from guardian.model.dependencies import defines
+from guardian.model.ids import CRD, JOB, POD, SERVICE_ACCOUNT, WORKLOADS, ObjectId, namespace_id
 from guardian.model.record import PENDING, DeclaredObject
 from guardian.model.snapshot import LiveObject, Unseen, is_gone
+from guardian.model.specs import NamespaceSpec
 from guardian.model.text import some
 from guardian.model.times import MINUTE
 
@@ -19,7 +21,7 @@ def check(context: CheckContext) -> None:
         if isinstance(seen, LiveObject) and not (seen.deleting or recreated):
             continue
         if seen in (Unseen.UNKNOWN, Unseen.SKIPPED):
-            _carry_findings(context, obj)
+            context.carry_object(obj)
         elif seen is Unseen.ABSENT:
             _missing(context, obj, declared)
         elif isinstance(seen, LiveObject) and seen.deleting:
@@ -37,15 +39,7 @@ def check(context: CheckContext) -> None:
         if unserved:
             _api_removed(context, api[0], users)
         else:
-            _carry_findings(context, users[0])
-
-
-def _carry_findings(context: CheckContext, obj: ObjectId) -> None:
-    # With discovery down, a cluster-scoped object cannot be told from a namespaced one.
-    for check in OBJECT_CHECKS:
-        for candidate in (obj, obj._replace(namespace="")):
-            if finding := context.memory.finding(check, candidate):
-                context.carried[finding.key] = finding
+            context.carry_object(users[0])
 
 
 def _missing(context: CheckContext, obj: ObjectId, declared: DeclaredObject) -> None:
@@ -61,6 +55,8 @@ def _missing(context: CheckContext, obj: ObjectId, declared: DeclaredObject) -> 
         return  # Kubernetes removes the token of an account that is not there
     if is_gone(view.objects.get(namespace_id(obj.namespace), Unseen.UNKNOWN)) and obj.type not in WORKLOADS:
         return  # The object was deleted with a namespace that the release owns, and that namespace has the finding.
+    if obj.type in (JOB, POD) and context.memory.observed.saw_complete(obj):
+        return  # Tidying away what has done its work is no loss.
     advice = (
         f" The release is managed by {context.memory.observed.manager}: fix it there."
         if context.memory.observed.manager
@@ -71,7 +67,8 @@ def _missing(context: CheckContext, obj: ObjectId, declared: DeclaredObject) -> 
         f"{obj} is in the manifest of revision {view.last_deployed.revision}, and not in the cluster.{advice}",
         context.restoring(context.hints.helm(context.memory, "history")),
         obj=obj,
-        down=obj.type in WORKLOADS,
+        cause=STALE if context.is_stale else "job-removed" if obj.type == JOB else None,
+        down=obj.type in WORKLOADS and not context.is_stale,
     )
     before = context.memory.finding(Check.OBJECT_MISSING, obj)
     # Hooks delete what Helm cannot change in place, for Helm to create anew.
@@ -99,10 +96,11 @@ def _helm_may_yet_create(context: CheckContext, obj: ObjectId) -> bool:
 def _terminating(context: CheckContext, obj: ObjectId, seen: LiveObject) -> None:
     if context.view.declared[obj].transient and seen.finalizers == ("foregroundDeletion",):
         return  # a Job whose time to live is up
+    blocker = seen.spec.blocker if isinstance(seen.spec, NamespaceSpec) else ""
     held = f"these finalizers hold it: {some(seen.finalizers, 5)}" if seen.finalizers else "it has not gone yet"
     context.report(
         Check.OBJECT_TERMINATING,
-        f"{obj} is being deleted, and {held}.",
+        f"{obj} is being deleted, and {held}. {blocker}".strip(),
         context.hints.kubectl("describe", obj),
         obj=obj,
         since=seen.deleting,
@@ -111,12 +109,18 @@ def _terminating(context: CheckContext, obj: ObjectId, seen: LiveObject) -> None
 
 
 def _api_removed(context: CheckContext, api_version: str, users: list[ObjectId]) -> None:
-    first = users[0]
+    first, view, cause = users[0], context.view, None
     message = f"The cluster no longer serves {first.kind} in {api_version}, so the next upgrade will fail."
-    if first.type.custom and context.view.lookup(first) is Unseen.NO_API:
+    if first.type.custom and view.lookup(first) is Unseen.NO_API:
         message += f" Its CRD is gone, and with it {some(users)}; install the CRD again."
         hint = context.hints.helm(context.memory, "history")
+        crds = (obj for obj in (*view.declared, *view.surroundings.dependencies) if obj.type == CRD)
+        if any(defines(crd, first.type) for crd in crds):
+            hint = context.restoring(hint, "--outside-namespace")
+        if lost := [obj for obj in users if obj in view.last_deployed_declared]:
+            cause = "crd-deleted"
+            message = f"The CRD of {first.kind} was deleted, and took {some(lost)} with it. Install the CRD again."
     else:
         message += f" The manifest has {some(users)}; the mapkubeapis plugin rewrites it."
         hint = context.hints.helm(context.memory, "mapkubeapis", "--dry-run")
-    context.report(Check.API_REMOVED, message, hint, obj=first)
+    context.report(Check.API_REMOVED, message, hint, obj=first, cause=STALE if context.is_stale else cause)

@@ -15,7 +15,10 @@ def observe(memory: Memory, view: ReleaseView, logged: LoggedRevision | None, no
     namespace_labels = before.namespace_labels if view.namespace_labels is None else dict(view.namespace_labels)
     if not view.records:
         changed = now if before.has_records else before.records_changed
-        return replace(before, has_records=False, records_changed=changed, namespace_labels=namespace_labels)
+        manager = view.manager or before.manager
+        return replace(
+            before, manager=manager, has_records=False, records_changed=changed, namespace_labels=namespace_labels
+        )
     newest, status = view.records[-1], view.status
     body = view.body if view.body and not view.body.problem else None
     readable = view.last_deployed_body and not view.last_deployed_body.problem and status not in LEAVING
@@ -57,10 +60,11 @@ def _track_objects(before: Observed, view: ReleaseView, now: float, *, compare_u
         old, seen = known.get(obj), view.lookup(obj)
         uid = old.uid if old and compare_uids else None
         recreated = old.recreated if old and old.recreated and now - old.recreated < HELD_FOR else None
+        completed = bool(old and old.completed)
         if isinstance(seen, LiveObject):
             if uid not in (None, seen.uid):
                 recreated = now
-            uid = seen.uid
-        lasting = not (declared.kept or declared.transient)
-        objects.append(TrackedObject(obj, declared.api_version, lasting, uid, recreated))
+            uid, completed = seen.uid, bool(seen.health and seen.health.finished and not seen.health.failed)
+        lasting = not (declared.kept or declared.transient or completed)
+        objects.append(TrackedObject(obj, declared.api_version, lasting, uid, recreated, completed))
     return tuple(objects)

@@ -1,17 +1,20 @@
 """Checks on whether a release is there at all: vanished, orphaned, reinstalled."""
 
+from guardian.detect.backends import check_callers, describe_callers
 from guardian.detect.context import CheckContext
 from guardian.detect.lifecycle import REMOVAL_MESSAGES, orphans
-from guardian.model.checks import Check
+from guardian.model.checks import STALE, Check
 from guardian.model.ids import WORKLOADS
 from guardian.model.lifecycle import EXPIRES_AFTER, FADES_AFTER, HELD_FOR, Removal, State
-from guardian.model.snapshot import is_gone
+from guardian.model.snapshot import LiveObject, is_gone
+from guardian.model.specs import NamespaceSpec
 from guardian.model.text import counted, some
 
 
 def check(context: CheckContext) -> None:
     memory = context.memory
     if memory.lifecycle.state is State.ACCEPTED:
+        check_callers(context)
         return
     if memory.lifecycle.removal:
         _vanished(context, memory.lifecycle.removal)
@@ -36,6 +39,11 @@ def _vanished(context: CheckContext, removal: Removal) -> None:
         observed = memory.observed
         chart = f" ({observed.chart} {observed.chart_version})" if observed.chart_version else ""
         message += f" It last ran revision {observed.deployed_revision}{chart}."
+    namespace = context.view.namespace
+    if isinstance(namespace, LiveObject) and isinstance(namespace.spec, NamespaceSpec):
+        message += f" {namespace.spec.blocker}"
+    if callers := describe_callers(context.view):
+        message += f" {callers}"
     if removal.cause != "never-seen":
         message += f" If that was meant, run: {context.hints.guardian('forget', memory.release)}"
     hint = context.restoring(context.hints.guardian("explain", memory.release))
@@ -55,6 +63,7 @@ def _orphaned(context: CheckContext) -> None:
             f"Helm's records are gone, but the objects are still there: {some(left)}."
             " Installing it again under the same name adopts them.",
             context.restoring(context.hints.kubectl("describe", left[0])),
+            cause=STALE if context.is_stale else None,
             down=context.is_down(left),
         )
     elif context.memory.lifecycle.seen_deployed:

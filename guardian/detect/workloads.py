@@ -55,7 +55,8 @@ def describe_workloads(context: CheckContext) -> str:
 
 def _workloads(context: CheckContext) -> list[tuple[ObjectId, Health]]:
     lookups = (
-        (obj, context.view.lookup(obj)) for obj in {**context.view.last_deployed_declared, **context.view.declared}
+        (obj, context.view.lookup(obj))
+        for obj in {**context.view.last_deployed_declared, **context.view.declared, **context.view.operated}
     )
     return [
         (obj, seen.health)

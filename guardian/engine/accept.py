@@ -2,17 +2,31 @@
 
 from dataclasses import replace
 
+from guardian.detect.dependencies import without_accepted
 from guardian.detect.findings import track
 from guardian.engine.judge import as_new_verdict
 from guardian.model.checks import Check
 from guardian.model.errors import GuardianError
-from guardian.model.finding import Actor
+from guardian.model.finding import Actor, Finding
 from guardian.model.lifecycle import State
 from guardian.model.memory import Memory
+from guardian.model.text import some
+
+_BY_MEMORY = ("crd", "operator-made", "selector")
 
 
 def was_removed(memory: Memory) -> bool:
     return bool(memory.lifecycle.removal) or any(finding.check.spec.absence for finding in memory.findings)
+
+
+def has_something_to_forget(memory: Memory) -> bool:
+    return was_removed(memory) or any(map(_can_be_accepted, memory.findings))
+
+
+def _can_be_accepted(finding: Finding) -> bool:
+    """Whether the finding rests on memory alone, so that it would stay even though the change was meant."""
+    by_memory = finding.check in (Check.DEPENDENCY_MISSING, Check.BACKEND_MISSING) and finding.cause in _BY_MEMORY
+    return finding.check is Check.DATA_LOST or by_memory
 
 
 def accept(memory: Memory, now: float, actor: Actor | None) -> Memory:
@@ -24,9 +38,16 @@ def forget(memory: Memory, now: float, actor: Actor | None = None) -> Memory:
     """Accepts a removal that has already happened, and ends the findings about it."""
     if memory.lifecycle.state is State.ACCEPTED:
         return memory
+    if not memory.lifecycle.removal and (losses := list(filter(_can_be_accepted, memory.findings))):
+        memory = as_new_verdict(without_accepted(memory, {finding.object for finding in losses}), now)
+        what = some(finding.object for finding in losses)
+        memory = memory.with_entry(now, "accepted", f"The loss of {what} was accepted.", actor=actor)
+        memory = track(memory, tuple(finding for finding in memory.findings if finding not in losses), now)
+        if not was_removed(memory):
+            return memory
     if not was_removed(memory):
         raise GuardianError(
-            f"{memory.release} has not vanished, so there is no removal to accept;"
+            f"{memory.release} has not vanished and has lost no data, so there is no removal to accept;"
             " to announce one, use 'guardian silence --allow-removal'"
         )
     is_back = memory.lifecycle.state is not State.VANISHED and not memory.finding(Check.RELEASE_ORPHANED)

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 
 from guardian.detect.hints import Hints
 from guardian.health.verdict import describe, judge_workload
-from guardian.model.explanation import Explanation, ObjectState, Revision
+from guardian.model.dependencies import Dependency
+from guardian.model.explanation import DependencyState, Explanation, ObjectState, Revision
 from guardian.model.finding import Finding
-from guardian.model.ids import ObjectId
+from guardian.model.ids import CLAIM, JOB, POD, ObjectId
 from guardian.model.memory import Memory
 from guardian.model.record import Body
 from guardian.model.report import Report
@@ -40,9 +41,25 @@ def explain(
         memory,
         view.status or (memory.display_status if view.known else "unknown"),
         tuple(revisions),
-        tuple(_state(obj, view, report.time) for obj in objects),
+        tuple(_state(obj, memory, view, report.time) for obj in objects),
         tuple(dict.fromkeys(step for finding in report.findings for step in _steps(finding, hints))),
+        dependency_states(memory, view, report.time),
     )
+
+
+def dependency_states(memory: Memory, view: ReleaseView, now: float) -> tuple[DependencyState, ...]:
+    """Returns today's dependencies, and the remembered ones whose workload or release is gone."""
+    remembered = {
+        seen.id: Dependency(seen.need, (seen.user,) if seen.user else ()) for seen in memory.dependencies.seen
+    }
+    states = []
+    for obj, dependency in sorted({**remembered, **view.surroundings.dependencies}.items()):
+        was_read = obj in view.objects or obj in view.surroundings.objects
+        state = _state(obj, memory, view, now) if was_read else ObjectState(obj, "remembered", "")
+        if state.state == "missing" and obj not in remembered and obj.type != CLAIM:
+            state = ObjectState(obj, "absent", "it was never seen to exist")
+        states.append(DependencyState(*state, dependency.need, dependency.users))
+    return tuple(states)
 
 
 def _steps(finding: Finding, hints: Hints) -> list[str]:
@@ -52,10 +69,12 @@ def _steps(finding: Finding, hints: Hints) -> list[str]:
     return steps
 
 
-def _state(obj: ObjectId, view: ReleaseView, now: float) -> ObjectState:
+def _state(obj: ObjectId, memory: Memory, view: ReleaseView, now: float) -> ObjectState:
     seen = view.lookup(obj)
     if seen is Unseen.ABSENT and obj in view.declared and view.declared[obj].transient:
-        return ObjectState(obj, "expired", "it removes itself when it has finished")
+        return ObjectState(obj, "expired", "it is deleted when it has finished")
+    if seen is Unseen.ABSENT and obj.type in (JOB, POD) and memory.observed.saw_complete(obj):
+        return ObjectState(obj, "expired", "it was deleted after it had finished")
     if isinstance(seen, Unseen):
         return ObjectState(obj, *_UNSEEN[seen])
     if seen.deleting:

@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from guardian.detect.actors import TAKES_EFFECT, Evidence
 from guardian.detect.context import CheckContext
-from guardian.detect.findings import find, track
+from guardian.detect.data import HELD_FOR
+from guardian.detect.findings import find, one_for_each_cause, track, with_dependencies
 from guardian.detect.hints import Hints
 from guardian.detect.lifecycle import advance, has_expired, orphans
 from guardian.detect.tombstones import Tombstone, apply_tombstones
-from guardian.detect.workloads import ends_of_first_runs, without_outranked
+from guardian.detect.workloads import ends_of_first_runs
 from guardian.engine.silence import apply_silence
 from guardian.model.memory import Memory
 from guardian.model.snapshot import ReleaseView
@@ -27,6 +28,7 @@ def judge(
     current = advance(current, view, now, expected=expected)
     if view.known and current.silence:
         current = apply_silence(memory, current, orphaned=not view.records and bool(orphans(current, view)), now=now)
+    current = with_dependencies(current, view, now)
     evidence = Evidence(memory, view, now) if view.known else None
     current = evidence.into_memory(memory, current) if evidence else current
     context = CheckContext(current, view, now, hints, expected)
@@ -42,7 +44,7 @@ def judge(
         else:
             ignored.add(key)
     after = track(
-        current, tuple(sorted(without_outranked(findings), key=lambda finding: str(finding.key))), now, ignored
+        current, tuple(sorted(one_for_each_cause(findings, view), key=lambda finding: str(finding.key))), now, ignored
     )
     after = evidence.into_trail(after) if evidence else after
     if not expected and has_expired(after, view, now):
@@ -60,5 +62,6 @@ def next_change(memory: Memory, view: ReleaseView, rules: Rules, now: float) -> 
     times = [fires_at(rules, finding, memory) for finding in memory.findings if finding.state == "waiting"]
     times += [memory.silence.until] if memory.silence else []
     times += [attempt.time + TAKES_EFFECT for attempt in memory.admissions.attempts]
+    times += [loss.time + HELD_FOR for loss in memory.dependencies.losses]
     times += ends_of_first_runs(memory, view)
     return min((time for time in times if time > now), default=math.inf)

@@ -163,5 +163,8 @@ def _is_at_rest(memory: Memory, view: ReleaseView, now: float) -> bool:
         return False
     if memory.admissions.attempts or memory.repairs.intent or memory.lifecycle.removal:
         return False
-    healths = ((obj, seen.health) for obj, seen in view.objects.items() if isinstance(seen, LiveObject) and seen.health)
+    if memory.dependencies.losses or view.surroundings.selects_pods:
+        return False
+    lookups = (*view.objects.items(), *view.surroundings.objects.items())
+    healths = ((obj, seen.health) for obj, seen in lookups if isinstance(seen, LiveObject) and seen.health)
     return not any(health.rolling or health.diagnoses or looks_unhealthy(obj, health, now) for obj, health in healths)

@@ -14,6 +14,7 @@ import pybase64
 from isal import isal_zlib
 
 from guardian.helm import skim
+from guardian.helm.crds import crd_names
 from guardian.helm.limits import (
     MAX_INFLATED,
     MAX_NODES,
@@ -44,7 +45,9 @@ _pick_digested_fields = skim.fields(
     {
         "namespace": skim.short_text,
         "apply_method": skim.short_text,
-        "info": skim.fields(dict.fromkeys(["status", "description", "first_deployed", "deleted"], skim.short_text)),
+        "info": skim.fields(
+            dict.fromkeys(["status", "description", "first_deployed", "last_deployed", "deleted"], skim.short_text)
+        ),
         "chart": skim.fields(
             {
                 "metadata": skim.fields(
@@ -53,7 +56,8 @@ _pick_digested_fields = skim.fields(
                         "version": skim.short_text,
                         "annotations": skim.fields(dict.fromkeys(_FLEET_MARKS, skim.short_text)),
                     }
-                )
+                ),
+                "files": skim.items(skim.fields({"name": skim.short_text, "data": skim.as_it_is})),
             }
         ),
         "manifest": skim.manifest_pieces,
@@ -232,6 +236,8 @@ def digest(release: Json, size: int = 0) -> Body:
         chart=printable(text(chart, "name"), 250),
         chart_version=printable(text(chart, "version"), 250),
         first_deployed=moment(info, "first_deployed"),
+        last_deployed=moment(info, "last_deployed"),
+        install=description.startswith(("Install complete", "Initial install")),
         deleted=moment(info, "deleted"),
         rollback=description.startswith("Rollback "),
         rollback_to=int(target[1]) if (target := _ROLLBACK_TO.match(description)) else None,
@@ -241,6 +247,7 @@ def digest(release: Json, size: int = 0) -> Body:
         fleet=mapping(chart, "annotations").keys() >= _FLEET_MARKS,
         objects=tuple(obj for obj in reader.read(_manifest(release)) if obj.name),
         hooks=tuple(hook for entry in _items(release, "hooks", dict) for hook in _hooks(entry, reader)),
+        crds=crd_names(_items(mapping(release, "chart"), "files", dict), reader),
     )
 
 

@@ -17,7 +17,7 @@ from guardian.helm.limits import (
 )
 from guardian.helm.plain_heading import read_plain_heading
 from guardian.model.fields import Json, dig, mapping, mappings, text
-from guardian.model.ids import FLUX_LABEL, RESOURCE_POLICY
+from guardian.model.ids import FLUX_LABEL, RESOURCE_POLICY, WERF_DELETE_POLICY
 from guardian.model.record import DeclaredObject
 
 _ACCOUNT = "kubernetes.io/service-account.name"
@@ -112,6 +112,8 @@ def declare(obj: Json, document: Json) -> DeclaredObject:
         raise BadManifest("a manifest has an object with no apiVersion or kind")
     metadata = mapping(obj, "metadata")
     token = kind == "Secret" and text(obj, "type") == _TOKEN_TYPE
+    has_ttl = kind == "Job" and dig(obj, "spec", "ttlSecondsAfterFinished") is not None
+    werf_policy = text(metadata, "annotations", WERF_DELETE_POLICY)
     return DeclaredObject(
         intern(api_version),
         intern(kind),
@@ -119,7 +121,7 @@ def declare(obj: Json, document: Json) -> DeclaredObject:
         text(metadata, "name"),
         # An uninstall keeps an object whatever the policy's value is. Helm ignores the policy on a list's items.
         kept=RESOURCE_POLICY in mapping(document, "metadata", "annotations"),
-        transient=kind == "Job" and dig(obj, "spec", "ttlSecondsAfterFinished") is not None,
+        transient=has_ttl or "succeeded" in werf_policy or "failed" in werf_policy,
         account=text(metadata, "annotations", _ACCOUNT) if token else "",
         flux=FLUX_LABEL in mapping(metadata, "labels"),
     )
@@ -131,7 +133,7 @@ def _plain_object(source: str) -> DeclaredObject | None:
     if heading is None or heading.kind == "Job" or _RENAMES.search(source, heading.length - 1):
         return None
     start = source[: heading.length]
-    if RESOURCE_POLICY in start or FLUX_LABEL in start or _ACCOUNT in start:
+    if RESOURCE_POLICY in start or FLUX_LABEL in start or _ACCOUNT in start or WERF_DELETE_POLICY in start:
         return None
     return DeclaredObject(intern(heading.api_version), intern(heading.kind), heading.namespace, heading.name)
 

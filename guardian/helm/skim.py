@@ -48,15 +48,19 @@ def fields(pickers: Mapping[str, Picker]) -> Picker:
 def items(picker: Picker) -> Picker:
     """Returns a picker for the items of a list. An item is picked only when the iterator reaches the item."""
 
-    def pick(raw: Raw) -> Iterator[Any] | None:
+    def pick(raw: Raw) -> Iterator[Any]:
         view = memoryview(raw)
         if view[0] != ord("["):
-            return None
+            return
         if has_too_many_nodes(view):
             raise BadRecord(f"a list in the record has more than {MAX_NODES:,} nodes")
-        return map(picker, _decode_list(raw))
+        yield from map(picker, _decode_list(raw))
 
     return pick
+
+
+def as_it_is(raw: Raw) -> Raw:
+    return raw
 
 
 def short_text(raw: Raw) -> str | None:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 from typing import Self
 
+STALE = "stale-manifest"  # the cause of a finding that rests on a record which no longer says what should run
+
 
 class Subject(Enum):
     """What a check's findings are about."""
@@ -51,14 +53,28 @@ class Check(StrEnum):
             next_command="forget",
         ),
     )
-    RELEASE_ORPHANED = "ReleaseOrphaned", CheckSpec(Subject.RELEASE, absence=True)
+    RELEASE_ORPHANED = "ReleaseOrphaned", CheckSpec(Subject.RELEASE, causes=(STALE,), absence=True)
     RELEASE_REINSTALLED = "ReleaseReinstalled", CheckSpec(Subject.RELEASE, absence=True)
     RECORD_UNREADABLE = "RecordUnreadable", CheckSpec(Subject.RELEASE)
     RECORD_NEAR_LIMIT = "RecordNearLimit", CheckSpec(Subject.RELEASE)
-    OBJECT_MISSING = "ObjectMissing", CheckSpec(Subject.OBJECT, deletion=True)
+    OBJECT_MISSING = "ObjectMissing", CheckSpec(Subject.OBJECT, causes=(STALE, "job-removed"), deletion=True)
     OBJECT_RECREATED = "ObjectRecreated", CheckSpec(Subject.OBJECT, deletion=True)
     OBJECT_TERMINATING = "ObjectTerminating", CheckSpec(Subject.OBJECT, deletion=True)
-    API_REMOVED = "ApiRemoved", CheckSpec(Subject.OBJECT)
+    API_REMOVED = "ApiRemoved", CheckSpec(Subject.OBJECT, causes=(STALE, "crd-deleted"))
+    DEPENDENCY_MISSING = (
+        "DependencyMissing",
+        CheckSpec(Subject.OBJECT, causes=("referenced", "crd", "operator-made"), deletion=True),
+    )
+    DATA_LOST = (
+        "DataLost",
+        CheckSpec(
+            Subject.OBJECT,
+            causes=("claim-deleted", "claim-replaced", "dropped-by-upgrade"),
+            deletion=True,
+            next_command="forget",
+        ),
+    )
+    BACKEND_MISSING = "BackendMissing", CheckSpec(Subject.OBJECT, causes=("selector", "api-service", "webhook"))
     WORKLOAD_FAILING = "WorkloadFailing", CheckSpec(Subject.WORKLOAD, object_state="failing")
     WORKLOAD_UNAVAILABLE = "WorkloadUnavailable", CheckSpec(Subject.WORKLOAD, object_state="unavailable")
     ROLLOUT_STALLED = "RolloutStalled", CheckSpec(Subject.WORKLOAD, object_state="stalled")

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
+from guardian.model.dependencies import Need
 from guardian.model.fields import Json
 from guardian.model.finding import Actor, with_arn
 from guardian.model.ids import ObjectId, ReleaseId
 from guardian.model.memory import Memory
 from guardian.model.report import Report, entry_json, object_json, report_json
+from guardian.model.text import some
 from guardian.model.times import format_time
 
 
@@ -27,6 +29,21 @@ class ObjectState(NamedTuple):
     detail: str
 
 
+class DependencyState(NamedTuple):
+    object: ObjectId
+    state: str
+    detail: str
+    need: Need
+    users: tuple[ObjectId, ...]
+
+    @property
+    def reason(self) -> str:
+        """Why the release needs the object, in words."""
+        if self.need is Need.CRD:
+            return "from the chart's crds/"
+        return f"{'made for' if self.need is Need.OPERATOR_MADE else 'needed by'} {some(self.users)}"
+
+
 @dataclass(frozen=True, slots=True)
 class Explanation:
     report: Report  # on this release alone
@@ -35,6 +52,7 @@ class Explanation:
     revisions: tuple[Revision, ...]
     objects: tuple[ObjectState, ...]
     steps: tuple[str, ...]
+    dependencies: tuple[DependencyState, ...] = ()
 
 
 class Target(NamedTuple):
@@ -170,6 +188,16 @@ def explanation_json(explanation: Explanation) -> Json:
         ],
         "objects": [
             {**(object_json(o.object) or {}), "state": o.state, "detail": o.detail} for o in explanation.objects
+        ],
+        "dependencies": [
+            {
+                **(object_json(each.object) or {}),
+                "state": each.state,
+                "detail": each.detail,
+                "need": each.need.value,
+                "users": [object_json(user) for user in each.users],
+            }
+            for each in explanation.dependencies
         ],
         "timeline": [entry_json(memory.release, entry) for entry in memory.trail],
         "next": list(explanation.steps),

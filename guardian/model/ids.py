@@ -13,6 +13,7 @@ RELEASE_NAME = "meta.helm.sh/release-name"
 RELEASE_NAMESPACE = "meta.helm.sh/release-namespace"
 RESOURCE_POLICY = "helm.sh/resource-policy"
 HOOK = "helm.sh/hook"
+WERF_DELETE_POLICY = "werf.io/delete-policy"
 FLUX_LABEL = "helm.toolkit.fluxcd.io/name"
 
 NAMESPACE_FORM = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
@@ -64,6 +65,12 @@ SERVICE = Kind("", "Service")
 SERVICE_ACCOUNT = Kind("", "ServiceAccount")
 POD = Kind("", "Pod")
 CLAIM = Kind("", "PersistentVolumeClaim")
+VOLUME = Kind("", "PersistentVolume")
+CRD = Kind("apiextensions.k8s.io", "CustomResourceDefinition")
+API_SERVICE = Kind("apiregistration.k8s.io", "APIService")
+WEBHOOK_CONFIGURATIONS = tuple(
+    Kind("admissionregistration.k8s.io", f"{verb}WebhookConfiguration") for verb in ("Mutating", "Validating")
+)
 DEPLOYMENT = Kind("apps", "Deployment")
 STATEFUL_SET = Kind("apps", "StatefulSet")
 DAEMON_SET = Kind("apps", "DaemonSet")
@@ -75,9 +82,7 @@ ROLLOUT = Kind("argoproj.io", "Rollout")
 # The kinds that keep pods running, so that losing one is an outage.
 WORKLOADS = frozenset({DEPLOYMENT, STATEFUL_SET, DAEMON_SET, REPLICA_SET, POD, ROLLOUT})
 # The kinds whose deletion destroys data that no manifest can bring back.
-HOLD_DATA = frozenset(
-    {CLAIM, NAMESPACE, Kind("", "PersistentVolume"), Kind("apiextensions.k8s.io", "CustomResourceDefinition")}
-)
+HOLD_DATA = frozenset({CLAIM, NAMESPACE, VOLUME, CRD})
 
 
 _kind = lru_cache(maxsize=1024)(Kind)

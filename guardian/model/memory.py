@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 from guardian.model.actions import Action
 from guardian.model.attempt import Admissions
 from guardian.model.checks import Check
+from guardian.model.dependencies import Dependencies
 from guardian.model.finding import Actor, Finding
 from guardian.model.ids import ObjectId, ReleaseId
 from guardian.model.lifecycle import Lifecycle, State
@@ -66,6 +67,7 @@ class Memory:
     release: ReleaseId
     observed: Observed = Observed()  # detect.observe
     lifecycle: Lifecycle = Lifecycle()  # model.lifecycle
+    dependencies: Dependencies = Dependencies()  # detect.dependencies, detect.data and detect.backends
     findings: tuple[Finding, ...] = ()  # detect.findings
     trail: tuple[Entry, ...] = ()  # `with_entry`, below
     silence: Silence | None = None  # engine.silence

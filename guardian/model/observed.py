@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from guardian.model.ids import ObjectId
 from guardian.model.record import Driver
 
+ARGO_CD = "Argo CD"
+
 
 @dataclass(frozen=True, slots=True)
 class TrackedObject:
@@ -15,6 +17,7 @@ class TrackedObject:
     lasting: bool  # it goes only when the release does
     uid: str | None
     recreated: float | None = None
+    completed: bool = False  # a Job or Pod that was seen to succeed
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,3 +53,11 @@ class Observed:
 
     namespace_labels: dict[str, str] | None = None
     logged_revision: LoggedRevision | None = None
+
+    def saw_complete(self, obj: ObjectId) -> bool:
+        return any(tracked.completed and tracked.id == obj for tracked in self.objects)
+
+    @property
+    def stale(self) -> bool:
+        """Whether the record no longer says what should run, because Argo CD has taken the release over."""
+        return self.manager == ARGO_CD

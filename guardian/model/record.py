@@ -44,7 +44,7 @@ class DeclaredObject(NamedTuple):
     namespace: str  # as written, so possibly empty or meaningless
     name: str
     kept: bool = False  # outlives an uninstall
-    transient: bool = False  # removes itself
+    transient: bool = False  # It is deleted when it has done its work.
     account: str = ""  # a token Secret lives only as long as this ServiceAccount
     flux: bool = False
 
@@ -66,7 +66,9 @@ class Body:
     chart: str = ""
     chart_version: str = ""
     first_deployed: float | None = None  # the same in every revision of one installation
+    last_deployed: float | None = None
     deleted: float | None = None
+    install: bool = False  # `helm install` made this revision
     rollback: bool = False
     rollback_to: int | None = None  # A rollback that has failed no longer names its target.
     restored: bool = False  # by the guardian
@@ -75,6 +77,7 @@ class Body:
     fleet: bool = False
     objects: tuple[DeclaredObject, ...] = ()
     hooks: tuple[Hook, ...] = ()
+    crds: tuple[str, ...] = ()  # the names of those in the chart's crds/
 
 
 def record_name(release: ReleaseId, revision: int) -> str:

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
+from guardian.model.dependencies import Dependency, Need
 from guardian.model.health import Health
 from guardian.model.ids import ObjectId, ReleaseId
-from guardian.model.record import Body, DeclaredObject, Hook, Record
+from guardian.model.record import LEAVING, Body, DeclaredObject, Hook, Record
+from guardian.model.specs import Spec
 
 
 class Unseen(Enum):
@@ -26,6 +28,9 @@ class LiveObject(NamedTuple):
     owner: ReleaseId | None = None  # by Helm's annotations, if nothing else owns it and an uninstall would remove it
     flux: bool = False
     health: Health | None = None
+    spec: Spec | None = None
+    owned_by: tuple[str, ...] = ()  # the UIDs in its owner references
+    argo_wrote: float | None = None  # when Argo CD last wrote it, if Argo CD tracks it
 
 
 Lookup = LiveObject | Unseen
@@ -55,6 +60,29 @@ class Scope:
         return (not self.namespaces or release.namespace in self.namespaces) and self.name in ("", release.name)
 
 
+class Caller(NamedTuple):
+    """A fail-closed webhook's configuration, or an APIService, and the Service that it calls."""
+
+    object: ObjectId
+    service: ObjectId
+    service_is_gone: bool
+
+
+class Surroundings(NamedTuple):
+    """What a release needs besides its manifest, as one read found it. None stands for a failed or skipped read."""
+
+    dependencies: Mapping[ObjectId, Dependency]
+    objects: Mapping[ObjectId, Lookup]  # those dependencies, and remembered objects that the manifest no longer lists
+    owners_searched: bool  # for the workloads that its custom resources own
+    selects_pods: Mapping[ObjectId, bool | None]  # for each Service that has stopped matching its pod templates
+    has_endpoints: Mapping[ObjectId, bool | None]  # for each Service of its fail-closed webhooks
+    callers: tuple[Caller, ...] | None  # of its Services, once the release has gone
+    retained_volumes: Mapping[str, str]  # by the UID of a claim that is gone
+
+
+NO_SURROUNDINGS = Surroundings({}, {}, True, {}, {}, (), {})
+
+
 @dataclass(frozen=True, slots=True)
 class ReleaseView:
     """One release's records and live objects, as one read found them."""
@@ -75,6 +103,7 @@ class ReleaseView:
     namespace: Lookup = Unseen.UNKNOWN
     namespace_labels: Mapping[str, str] | None = None
     manager: str | None = None  # empty for plain Helm; None if it could not be told
+    surroundings: Surroundings = NO_SURROUNDINGS
     gaps: tuple[Gap, ...] = field(default=(), compare=False)  # the failures of the read that left the view incomplete
 
     @property
@@ -91,7 +120,20 @@ class ReleaseView:
     @property
     def complete(self) -> bool:
         """Whether the records, the namespace and all the objects could be read."""
-        return self.known and Unseen.UNKNOWN not in (self.namespace, *self.objects.values())
+        lookups = self.namespace, *self.objects.values(), *self.surroundings.objects.values()
+        return self.known and Unseen.UNKNOWN not in lookups
+
+    @property
+    def is_present(self) -> bool:
+        """Whether the release has a readable manifest, and is not being removed."""
+        readable = self.body is not None and not self.body.problem
+        return readable and self.status not in LEAVING and not is_gone(self.namespace)
+
+    @property
+    def operated(self) -> dict[ObjectId, Lookup]:
+        """The workloads that operators made from the release's custom resources."""
+        dependencies = self.surroundings.dependencies.items()
+        return {obj: self.lookup(obj) for obj, each in dependencies if each.need is Need.OPERATOR_MADE}
 
     @property
     def looks_intact(self) -> bool:
@@ -99,7 +141,12 @@ class ReleaseView:
         return self.status == "deployed" and Unseen.ABSENT not in self.objects.values()
 
     def lookup(self, obj: ObjectId) -> Lookup:
-        return self.objects.get(obj, Unseen.UNKNOWN)
+        return self.objects.get(obj) or self.surroundings.objects.get(obj, Unseen.UNKNOWN)
+
+    def is_settled(self, obj: ObjectId) -> bool:
+        """Whether the object is alive, or is no longer the release's. Otherwise it is missing or could not be read."""
+        seen = self.objects.get(obj) or self.surroundings.objects.get(obj)
+        return seen is None or (isinstance(seen, LiveObject) and not seen.deleting)
 
 
 @dataclass(frozen=True, slots=True)

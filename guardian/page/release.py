@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from guardian.engine.explain import explain
+from guardian.engine.explain import dependency_states, explain
 from guardian.model.explanation import Explanation, ObjectState
 from guardian.model.ids import ReleaseId
 from guardian.model.snapshot import ReleaseView
@@ -25,6 +25,7 @@ def release_page(data: PageData, release: ReleaseId, query: Mapping[str, str]) -
     findings = explanation.report.findings
     hints = {finding.hint for finding in findings}
     objects = sorted(explanation.objects, key=lambda state: (state.state in _HEALTHY_STATES, state.state == "present"))
+    dependencies = sorted(explanation.dependencies, key=lambda state: state.state in _HEALTHY_STATES)
     return render(
         "release.html",
         data,
@@ -36,6 +37,7 @@ def release_page(data: PageData, release: ReleaseId, query: Mapping[str, str]) -
         findings=paginate(findings, query.get("findings", ""), FINDINGS_A_PAGE),
         steps=[step for step in explanation.steps if step not in hints],
         objects=paginate(objects, query.get("objects", ""), OBJECTS_A_PAGE),
+        dependencies=paginate(dependencies, query.get("dependencies", ""), OBJECTS_A_PAGE),
         revisions=paginate(explanation.revisions[::-1], query.get("revisions", ""), REVISIONS_A_PAGE),
         records_read=bool(view and view.known),
         drawing=draw(explanation.memory.trail, explanation.revisions),
@@ -53,4 +55,6 @@ def _explanation(data: PageData, release: ReleaseId, view: ReleaseView | None) -
     if view is not None:
         return explain(report, memory, view, data.hints)
     objects = tuple(ObjectState(obj.id, "remembered", "") for obj in memory.observed.objects)
-    return Explanation(report, memory, memory.display_status, (), objects, ())
+    return Explanation(
+        report, memory, memory.display_status, (), objects, (), dependency_states(memory, ReleaseView(release), 0)
+    )

@@ -3,7 +3,7 @@
 from guardian.kube.api import Resource
 from guardian.model import ids
 from guardian.model.fields import Json, mappings, number, text
-from guardian.model.ids import Kind, ObjectId
+from guardian.model.ids import ObjectId
 from guardian.repair.plan import RepairContext
 
 _CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
@@ -16,7 +16,7 @@ def why_withheld(context: RepairContext, obj: ObjectId, body: Json) -> str:
         return "no repair runs a Job a second time"
     if context.request.volumes:
         return ""
-    if obj.type in (ids.CLAIM, Kind("", "PersistentVolume")):
+    if obj.type in (ids.CLAIM, ids.VOLUME):
         return _EMPTY
     if obj.type == ids.STATEFUL_SET and (templates := mappings(body, "spec", "volumeClaimTemplates")):
         first, replicas = number(body, "spec", "ordinals", "start") or 0, number(body, "spec", "replicas")

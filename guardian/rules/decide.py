@@ -38,7 +38,11 @@ def deciding_rule(rules: Rules, finding: Finding, memory: Memory) -> Rule:
     for rule in rules.rules:
         if not (rule.ignore and must_show) and applies(rule, finding, memory):
             for_ = default.for_ if rule.for_ is None else rule.for_
-            return rule.model_copy(update={"for_": for_, "severity": rule.severity or default.severity})
+            # A finding that goes to nobody by default is sent once a rule raises its severity.
+            notify = default.notify if rule.notify is None and rule.severity is None else rule.notify
+            return rule.model_copy(
+                update={"for_": for_, "severity": rule.severity or default.severity, "notify": notify}
+            )
     return default
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from guardian.model.dependencies import Dependencies
 from guardian.model.ids import WORKLOADS
 from guardian.model.memory import Memory
 
@@ -10,8 +11,9 @@ from guardian.model.memory import Memory
 def ever_smaller(memory: Memory) -> Iterator[Memory]:
     """Yields the memory, and then smaller versions of it. Each has every list cut to half the length before."""
     yield memory
+    needs = memory.dependencies
     lists = memory.observed.objects, memory.findings, memory.delivery.announced, memory.delivery.outbox, memory.trail
-    length = max(map(len, lists))
+    length = max(map(len, (*lists, needs.seen, needs.data, needs.losses, needs.wired)))
     while length > 1:
         length //= 2
         memory = _cut_to(memory, length)
@@ -28,13 +30,16 @@ def _cut_to(memory: Memory, length: int) -> Memory:
     kept = {finding.key for finding in worst}
     # An announcement without its finding would pass for a finding that has ended.
     announced = tuple(notice for notice in delivery.announced if notice.finding.key in kept)
-    intent = memory.repairs.intent
+    intent, needs = memory.repairs.intent, memory.dependencies
     if intent and intent.request.only:
         intent = replace(intent, request=replace(intent.request, only=intent.request.only[:length]))
     return replace(
         memory,
         observed=replace(observed, objects=tuple(objects), pre_delete=observed.pre_delete[:length]),
         findings=tuple(finding for finding in memory.findings if finding.key in kept),
+        dependencies=Dependencies(
+            needs.seen[:length], needs.data[:length], needs.losses[:length], needs.wired[:length]
+        ),
         trail=memory.trail[-length:],
         admissions=replace(memory.admissions, attempts=memory.admissions.attempts[-length:]),
         repairs=replace(memory.repairs, intent=intent),

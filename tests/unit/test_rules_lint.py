@@ -32,7 +32,7 @@ def warned(rules: str, extra: str = "") -> list[str]:
         ("{match: {releaseSelector: a=b}}, {match: {releaseSelector: 'c,a in (b)'}}", "decided earlier"),
         ("{check: ReleasePending, match: {name: ngf}}", "did you mean 'release'?"),
         ("{check: [ReleaseFailed, ObjectMissing], match: {kind: Job}}", "never apply to ReleaseFailed"),
-        ("{check: ObjectMissing, match: {cause: a}}", "has no 'cause'"),
+        ("{check: ObjectRecreated, match: {cause: a}}", "has no 'cause'"),
         ("{check: ReleaseVanished, match: {cause: uninstall}}", "did you mean 'uninstalled'?"),
         ("{check: ReleaseVanished, match: {cause: [unknown, neverseen]}}", "did you mean 'never-seen'?"),
         ("{match: {namespaceSelector: 'env=a,env=b'}}", "no labels satisfy"),

@@ -128,16 +128,16 @@ def from_a_newer_version():
     scenario.see(view("deployed", "failed"))
     document = json.loads(encode(Document(2, announce(scenario.memory, scenario.rules, scenario.now, Cluster()))))
     memory = document["memory"]
-    drift = memory["findings"][0] | {"check": "ObjectDrifted", "fields": [{"path": ".spec"}]}
+    drift = memory["findings"][0] | {"check": "LaterCheck", "later_list": [{"path": ".spec"}]}
     memory["findings"].insert(0, drift)
     memory["findings"][1]["runbook"] = "a page"
     memory["delivery"]["announced"].append(memory["delivery"]["announced"][0] | {"finding": drift})
-    memory["trail"][0] |= {"changes": {"images": ["a"]}}
-    memory["trail"][-1] |= {"check": "ObjectDrifted", "action": "reapply"}
+    memory["trail"][0] |= {"later_key": {"images": ["a"]}}
+    memory["trail"][-1] |= {"check": "LaterCheck", "action": "later-action"}
     memory["observed"]["objects"][1]["digest"] = "abc"
-    memory["observed"]["app_version"] = "2.0"
-    memory["repairs"]["intent"] = {"request": {"action": "reapply"}, "began": 1.0}
-    memory["dependencies"] = [{"name": "tls"}]
+    memory["observed"]["later_fact"] = "2.0"
+    memory["repairs"]["intent"] = {"request": {"action": "later-action"}, "began": 1.0}
+    memory["later_part"] = [{"name": "tls"}]
     return document | {"signature": "xyz"}, scenario
 
 
@@ -151,17 +151,17 @@ def test_what_a_newer_version_wrote_is_kept_through_a_new_verdict():
 
     again = json.loads(encode(replace(document, memory=announced)))
     old, new = written["memory"], again["memory"]
-    assert (again["signature"], new["dependencies"]) == ("xyz", old["dependencies"])
+    assert (again["signature"], new["later_part"]) == ("xyz", old["later_part"])
     assert (new["findings"][0]["runbook"], new["findings"][1]) == ("a page", old["findings"][0])
     assert new["delivery"]["announced"] == old["delivery"]["announced"]
     assert new["trail"][: len(old["trail"])] == old["trail"]
-    assert (new["observed"]["objects"], new["observed"]["app_version"]) == (old["observed"]["objects"], "2.0")
+    assert (new["observed"]["objects"], new["observed"]["later_fact"]) == (old["observed"]["objects"], "2.0")
     assert new["repairs"]["intent"] == old["repairs"]["intent"]
 
 
 def test_an_unknown_check_and_field_are_kept_in_format_1_too():
     written = json.loads(FULL[1])
-    written["memory"]["findings"][0]["check"], written["memory"]["later"] = "ObjectDrifted", 1
+    written["memory"]["findings"][0]["check"], written["memory"]["later"] = "LaterCheck", 1
     assert keeps(json.loads(encode(opened(written))), written)
 
 

@@ -150,6 +150,42 @@ groups:
           description: *explain
           runbook_url: docs/checks.md#apiremoved
 
+      - alert: HelmDependencyMissing
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="DependencyMissing"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmDependencyMissing"})
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has lost something that it needs"
+          description: *explain
+          runbook_url: docs/checks.md#dependencymissing
+
+      - alert: HelmDataLost
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="DataLost"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmDataLost"})
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has lost data"
+          description: *explain
+          runbook_url: docs/checks.md#datalost
+
+      - alert: HelmBackendMissing
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="BackendMissing"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmBackendMissing"})
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} cannot be reached, although its pods are ready"
+          description: *explain
+          runbook_url: docs/checks.md#backendmissing
+
       - alert: HelmWorkloadFailing
         expr: |
           max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
