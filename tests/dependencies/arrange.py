@@ -1,0 +1,82 @@
+"""Workloads that need things, and the things that they need."""
+
+import shutil
+
+import yaml
+
+from sandbox.client import path
+from sandbox.helm import GATEWAY
+from sandbox.waiting import wait_until
+
+
+def workload(kind, name, *, pod=(), container=(), **spec):
+    """Returns a workload whose pods become ready. `pod` and `container` add to their specs."""
+    containers = [{"name": "app", "image": "example.invalid/app:1", **dict(container)}]
+    template = {"metadata": {"labels": {"app": name}}, "spec": {"containers": containers, **dict(pod)}}
+    spec |= {"selector": {"matchLabels": {"app": name}}, "template": template}
+    return {"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
+def mounting(name, *sources, **pod):
+    """Returns a Deployment that mounts a volume of each source."""
+    volumes = [{"name": f"v{n}", **source} for n, source in enumerate(sources)]
+    mounts = [{"name": volume["name"], "mountPath": f"/{volume['name']}"} for volume in volumes]
+    return workload("Deployment", name, pod={"volumes": volumes, **pod}, container={"volumeMounts": mounts})
+
+
+def claim(name, **spec):
+    spec |= {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    return {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec}
+
+
+def add_volumes(client, storage_class, count, policy="Retain"):
+    """Creates volumes that the controller manager binds to this class's claims."""
+    for number in range(count):
+        spec = {
+            "storageClassName": storage_class,
+            "accessModes": ["ReadWriteOnce"],
+            "capacity": {"storage": "1Gi"},
+            "persistentVolumeReclaimPolicy": policy,
+            "csi": {"driver": "example.invalid", "volumeHandle": f"{storage_class}-{number}"},
+        }
+        client.create(path("persistentvolumes"), {"metadata": {"name": f"{storage_class}-{number}"}, "spec": spec})
+
+
+def bound(client, namespace, name, other_than=None):
+    """Waits until the claim is bound, and returns it. `other_than` is an earlier claim of that name."""
+
+    def found():
+        live = client.find(path("persistentvolumeclaims", namespace, name))
+        is_new = live and (other_than is None or live["metadata"]["uid"] != other_than["metadata"]["uid"])
+        return is_new and live["status"]["phase"] == "Bound" and live
+
+    return wait_until(found, what=f"the claim {name} to be bound")
+
+
+def only(*objects):
+    """Returns values for the gateway chart that add these objects, and start no pod of its own."""
+    return {"replicas": 0, "extraObjects": list(objects)}
+
+
+def chart_with_crd(folder, group):
+    """Returns a copy of the gateway chart with the CRD of Widgets in its crds/."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {
+        "group": group,
+        "scope": "Namespaced",
+        "names": {"kind": "Widget", "plural": "widgets"},
+        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+    }
+    crd = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+    chart = shutil.copytree(GATEWAY, folder / "with-crd")
+    (chart / "crds").mkdir()
+    (chart / "crds/widgets.yaml").write_text(
+        yaml.safe_dump(crd | {"metadata": {"name": f"widgets.{group}"}, "spec": spec})
+    )
+    return chart
+
+
+def found(outcome):
+    """Returns each finding as its check, its object's name and its cause."""
+    assert outcome.json["complete"], outcome.stdout
+    return {(f["check"], f["object"] and f["object"]["name"], f["cause"]) for f in outcome.findings}
