@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from guardian.detect.context import CheckContext
+from guardian.detect.failures import advise, describe_failure, fixing_hint
 from guardian.detect.workloads import describe_workloads
 from guardian.health.verdict import main_diagnosis
 from guardian.helm.codec import MAX_STORED
@@ -97,11 +98,18 @@ def _failed(context: CheckContext, newest: Record) -> None:
     how = {"failed": "failed", "superseded": "is superseded, with nothing newer"}.get(
         view.status, "has no known status"
     )
+    sentences = [f"Revision {newest.revision} {how}."]
+    hint = context.rollback_hint(view.last_deployed.revision if view.last_deployed else None)
+    if failure := view.body.failure if view.body else None:
+        why = describe_failure(view, failure)
+        sentences = [f"Revision {newest.revision} failed, because {why}.", advise(view, failure)]
+        hint = fixing_hint(context, failure) or hint
     context.report(
         Check.RELEASE_FAILED,
-        _with_reasons(context, [f"Revision {newest.revision} {how}.", _describe_last_deployed(view)]),
-        context.rollback_hint(view.last_deployed.revision if view.last_deployed else None),
+        _with_reasons(context, [*sentences, _describe_last_deployed(view)]),
+        hint,
         since=newest.written or newest.created,
+        cause=failure.cause.value if failure else None,
         down=context.is_down(_should_be_running(view)),
     )
 

@@ -1,9 +1,11 @@
 """Writes each install, upgrade and rollback into the trail, once, when its outcome is known."""
 
+from guardian.detect.failures import describe_failure
 from guardian.model.memory import Memory
 from guardian.model.observed import LoggedRevision
 from guardian.model.record import Record
 from guardian.model.snapshot import ReleaseView
+from guardian.model.text import printable
 
 _ENDED = ("deployed", "superseded", "failed")
 
@@ -50,6 +52,9 @@ def _describe_revision(memory: Memory, view: ReleaseView, record: Record, status
     )
     what = f"Revision {record.revision}" + (f" ({body.chart} {body.chart_version})" if body and body.chart else "")
     was = memory.observed.status if memory.observed.record_uid == record.uid else ""
+    if status == "failed" and body and body.failure:
+        why = describe_failure(view, body.failure)
+        return "failed", printable(f"{what} failed, because {why} ({body.failure.cause}).")
     if status == "failed":
         return "failed", f"{what} failed."
     if was == "pending-rollback" or (body and body.rollback):

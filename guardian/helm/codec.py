@@ -15,6 +15,7 @@ from isal import isal_zlib
 
 from guardian.helm import skim
 from guardian.helm.crds import crd_names
+from guardian.helm.failure import read_failure
 from guardian.helm.limits import (
     MAX_INFLATED,
     MAX_NODES,
@@ -46,7 +47,8 @@ _pick_digested_fields = skim.fields(
         "namespace": skim.short_text,
         "apply_method": skim.short_text,
         "info": skim.fields(
-            dict.fromkeys(["status", "description", "first_deployed", "last_deployed", "deleted"], skim.short_text)
+            dict.fromkeys(["status", "first_deployed", "last_deployed", "deleted"], skim.short_text)
+            | {"description": skim.long_text}
         ),
         "chart": skim.fields(
             {
@@ -229,9 +231,12 @@ def digest(release: Json, size: int = 0) -> Body:
     reader = ManifestReader()
     info, chart = mapping(release, "info"), mapping(release, "chart", "metadata")
     namespace, description = text(release, "namespace"), text(info, "description")
+    status = text(info, "status")
+    objects = tuple(obj for obj in reader.read(_manifest(release)) if obj.name)
+    hooks = tuple(hook for entry in _items(release, "hooks", dict) for hook in _hooks(entry, reader))
     return Body(
         size,
-        status=_status(status) if (status := text(info, "status")) else "",
+        status=_status(status) if status else "",
         namespace=namespace if NAMESPACE_FORM.fullmatch(namespace) else "",
         chart=printable(text(chart, "name"), 250),
         chart_version=printable(text(chart, "version"), 250),
@@ -245,9 +250,10 @@ def digest(release: Json, size: int = 0) -> Body:
         failed_by_guardian=description.startswith((UNLOCKED, ADDED)),
         server_side=text(release, "apply_method") == "ssa",
         fleet=mapping(chart, "annotations").keys() >= _FLEET_MARKS,
-        objects=tuple(obj for obj in reader.read(_manifest(release)) if obj.name),
-        hooks=tuple(hook for entry in _items(release, "hooks", dict) for hook in _hooks(entry, reader)),
+        objects=objects,
+        hooks=hooks,
         crds=crd_names(_items(mapping(release, "chart"), "files", dict), reader),
+        failure=read_failure(description, objects, hooks) if status == "failed" else None,
     )
 
 
@@ -275,8 +281,8 @@ def _hooks(entry: Json, reader: ManifestReader) -> list[Hook]:
     for event in _items(entry, "events", str):
         reader.count_names((event,), overhead=getsizeof(""))
         events.append(event)
-    shared_events, started = tuple(events), text(entry, "last_run", "phase") == "Running"
-    return [Hook(obj, shared_events, started) for obj in objects]
+    shared_events, phase = tuple(events), text(entry, "last_run", "phase")
+    return [Hook(obj, shared_events, phase == "Running", phase == "Failed") for obj in objects]
 
 
 def _status(status: str) -> str:

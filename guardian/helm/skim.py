@@ -17,6 +17,7 @@ from guardian.model.fields import Json
 Picker = Callable[[Raw], Any]
 
 _PIECE = 1 << 16
+_LONG_TEXT = 1 << 18
 _NODE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[{]|[^\s,:"\[\]{}]+', re.DOTALL)
 _STRING_START = re.compile(rb'"(?:[^"\\]|\\u....|\\[^u]){0,2000}')
 # This is manifest.SEPARATOR as JSON writes it. The look-behind rules out a backslash that is itself escaped.
@@ -69,6 +70,14 @@ def short_text(raw: Raw) -> str | None:
         return _string(raw)
     start = _STRING_START.match(memoryview(raw))
     return _string(start[0] + b'"') if start else None
+
+
+def long_text(raw: Raw) -> str | None:
+    """Picks a string whose end matters too. Of a huge string, it keeps the start and the end, which stays escaped."""
+    if len(raw) <= _LONG_TEXT:
+        return _string(raw)
+    start = short_text(raw)
+    return start and f"{start} ... {bytes(memoryview(raw)[-200:-1]).decode(errors='replace')}"
 
 
 def manifest_pieces(raw: Raw) -> Iterator[str]:

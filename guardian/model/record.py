@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Literal, NamedTuple
 
 from guardian.model.ids import ReleaseId
@@ -53,6 +54,27 @@ class Hook(NamedTuple):
     object: DeclaredObject
     events: tuple[str, ...]
     started: bool  # the record says Running, which it still does after the hook has failed
+    failed: bool = False  # Helm could not create it, saw it fail, or stopped waiting for it.
+
+
+class FailureCause(StrEnum):
+    """Why a revision failed. The values are the released causes of ReleaseFailed."""
+
+    FIELD_CONFLICT = "field-conflict"
+    IMMUTABLE_FIELD = "immutable-field"
+    HOOK_EXISTS = "hook-exists"
+    HOOK_FAILED = "hook-failed"
+    TIMEOUT = "timeout"
+    FORBIDDEN = "forbidden"
+    REFUSED = "refused"
+
+
+class Failure(NamedTuple):
+    """What is kept of the error that failed a revision."""
+
+    cause: FailureCause
+    object: DeclaredObject | None = None  # one of the record's own objects or hooks
+    fields: tuple[str, ...] = ()  # paths
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +100,7 @@ class Body:
     objects: tuple[DeclaredObject, ...] = ()
     hooks: tuple[Hook, ...] = ()
     crds: tuple[str, ...] = ()  # the names of those in the chart's crds/
+    failure: Failure | None = None
 
 
 def record_name(release: ReleaseId, revision: int) -> str:

@@ -1,0 +1,126 @@
+"""Reads why a revision failed from its record's description.
+
+The description is Helm's error, which can quote values. So it is matched from its start, and never searched for a name
+or a field: a value could imitate one. An object counts only if the record lists it.
+"""
+
+import re
+from collections.abc import Sequence
+
+from guardian.model.record import DeclaredObject, Failure, FailureCause, Hook
+
+_START = re.compile(
+    r'(?i:release|upgrade|rollback) "[^"]{1,63}" failed: '
+    r"(?P<hook>failed (?:pre|post)-[a-z]+: |(?:pre|post)-[a-z]+ hooks failed: )?"
+    r"(?:warning: Hook \S+ \S+ failed: |\d+ errors? occurred:\s+\* "
+    r"|failed to (?:create resource|replace object): ){0,4}"
+)
+# Helm puts one of these before the API server's answer.
+_REQUESTS = (
+    re.compile(r'cannot patch "(?P<name>[^"]+)" with kind (?P<kind>\w+): '),
+    re.compile(
+        r"(?:server-side apply failed for|conflict occurred while applying) object "
+        r"(?P<namespace>[^\s/]*)/(?P<name>\S+) \S+, Kind=(?P<kind>\w+): "
+    ),
+)
+_ANSWER = re.compile(
+    r'(?P<kind>\w+)[\w.-]*+ (?:"(?P<name>[^"]+)" )?(?P<verdict>already exists|is invalid: |is forbidden: )'
+)
+_WAITS = (
+    re.compile(r"resource (?P<kind>\w+)/(?P<namespace>[^\s/]*)/(?P<name>\S+) not ready"),
+    re.compile(r"(?P<kind>job|pod) (?P<name>\S+) failed"),
+)
+_REFUSALS = ("admission webhook ", "Internal error occurred: failed calling webhook ", "failed to create typed patch ")
+_TIMEOUTS = ("context deadline exceeded", "timed out waiting for the condition", "would exceed context deadline")
+_NEXT_ERROR = re.compile(r" && (?:cannot patch|server-side apply|conflict occurred|failed to) |\n\t\* ")
+_IMMUTABLE = re.compile(
+    r"is immutable|may not change once set|cannot change roleRef|pod updates may not change"
+    r"|updates to (?:statefulset spec|\w+ are forbidden)"
+)
+_INVALID_FIELD = re.compile(r"\[?(\S{1,300}): (?:Invalid value|Forbidden|Required value|Unsupported value|Too |Dupl)")
+_ANOTHER_FIELD = re.compile(r", \S{1,300}: (?:Invalid value|Forbidden)")
+_CONFLICTS = re.compile(r"Apply failed with \d+ conflicts?: ")
+_CONFLICT = re.compile(r'(?:conflicts? with "[^"]*"(?: with subresource "\w+")?(?: using \S+(?: at \S+)?)?: ?|- )(.*)')
+_ROOTS = (
+    "spec|metadata|data|stringData|binaryData|type|immutable|rules|roleRef|subjects|webhooks|parameters|provisioner"
+)
+_PATH = re.compile(rf"\.(?:{_ROOTS})(?:\.[A-Za-z_][\w/-]{{0,62}}|\[[^\]]*\]){{0,16}}", re.ASCII)
+_SUBSCRIPT = re.compile(r'\[(?:(\d{1,4})|name="([\w.-]{1,63})"|[^\]]*)\]', re.ASCII)
+_MOST_LINES = 50
+
+
+def read_failure(description: str, objects: Sequence[DeclaredObject], hooks: Sequence[Hook]) -> Failure | None:
+    """Returns the first error of a failed revision, or None if its description has no known form."""
+    if not (start := _START.match(description)):
+        return None
+    error, in_hook = _NEXT_ERROR.split(description[start.end() :], 1)[0].rstrip(), bool(start["hook"])
+    if request := _first_match(_REQUESTS, error):
+        error = error[request.end() :]
+    cause, fields = _classify(error, in_hook=in_hook)
+    if cause is None:
+        return None
+    if subject := request or _first_match((_ANSWER, *_WAITS), error):
+        candidates = {obj for obj in ([hook.object for hook in hooks] if in_hook else objects) if _is(obj, subject)}
+    else:
+        candidates = {hook.object for hook in hooks if in_hook and hook.failed and hook.object.name}
+    return Failure(cause, candidates.pop() if len(candidates) == 1 else None, fields)
+
+
+def _first_match(patterns: Sequence[re.Pattern[str]], error: str) -> re.Match[str] | None:
+    return next((found for pattern in patterns if (found := pattern.match(error))), None)
+
+
+def _classify(error: str, *, in_hook: bool) -> tuple[FailureCause | None, tuple[str, ...]]:
+    if conflicts := _CONFLICTS.match(error):
+        if in_hook:  # Only a hook that was left behind can have another field manager.
+            return FailureCause.HOOK_EXISTS, ()
+        return FailureCause.FIELD_CONFLICT, _conflicting_fields(error[conflicts.end() :])
+    if answer := _ANSWER.match(error):
+        details = error[answer.end() :]
+        if answer["verdict"] == "already exists":
+            return FailureCause.HOOK_EXISTS if in_hook else None, ()
+        if answer["verdict"] == "is invalid: ":
+            return _classify_invalid(details, in_hook=in_hook)
+        # Quotas, Pod Security and admission policies say "forbidden" too, but no right would help against them.
+        lacks_right = details.startswith(('User "', 'user "'))
+        return FailureCause.FORBIDDEN if lacks_right else FailureCause.REFUSED, ()
+    if error.startswith(_REFUSALS):
+        return FailureCause.REFUSED, ()
+    if error.endswith(_TIMEOUTS):
+        return FailureCause.TIMEOUT, ()
+    return FailureCause.HOOK_FAILED if in_hook else None, ()
+
+
+def _classify_invalid(details: str, *, in_hook: bool) -> tuple[FailureCause, tuple[str, ...]]:
+    first = _INVALID_FIELD.match(details)
+    fields = (path,) if first and (path := _path(f".{first[1]}")) else ()
+    if not (immutable := _IMMUTABLE.search(details)):
+        return FailureCause.REFUSED, fields
+    if in_hook:  # Helm 4 applies a hook over the one that was left behind, and a Job's pod template cannot change.
+        return FailureCause.HOOK_EXISTS, ()
+    is_first = not (details.startswith("[") and _ANOTHER_FIELD.search(details, 0, immutable.start()))
+    return FailureCause.IMMUTABLE_FIELD, fields if is_first else ()
+
+
+def _conflicting_fields(conflicts: str) -> tuple[str, ...]:
+    paths = []
+    for line in conflicts.split("\n", _MOST_LINES)[:_MOST_LINES]:
+        if not (found := _CONFLICT.fullmatch(line)):
+            break
+        paths.append(_path(found[1]))
+    return tuple(dict.fromkeys(filter(None, paths)))
+
+
+def _path(written: str) -> str:
+    """Returns a field's path, or "" for anything else. A list item's key can be a value, so only a name is kept."""
+    if len(written) > 300 or not _PATH.fullmatch(written):
+        return ""
+    return _SUBSCRIPT.sub(lambda found: f"[{found[1] or found[2] or '*'}]", written)
+
+
+def _is(obj: DeclaredObject, subject: re.Match[str]) -> bool:
+    """Whether the error is about this object. The error gives a kind or its plural, and does not always give a name."""
+    kind, word, parts = obj.kind.lower(), subject["kind"].lower(), subject.groupdict()
+    same_kind = word in (kind, f"{kind}s", f"{kind}es", f"{kind[:-1]}ies")
+    same_namespace = not (obj.namespace and parts.get("namespace")) or obj.namespace == parts["namespace"]
+    return bool(obj.name) and same_kind and same_namespace and parts["name"] in (None, obj.name)
