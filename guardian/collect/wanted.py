@@ -48,7 +48,7 @@ def what_to_read(
     wanted = {*declared, *deployed}
     wanted.update(ObjectId(*ids.SERVICE_ACCOUNT, o.namespace, d.account) for o, d in declared.items() if d.account)
     if view.status != "deployed":
-        wanted.update(obj for obj, hook in hooks.items() if hook.started and obj.name)
+        wanted.update(obj for obj, hook in hooks.items() if (hook.started or hook.failed) and obj.name)
     for attempt in memory.admissions.attempts if memory else ():
         if attempt.act is Act.DELETE_NAMESPACE and attempt.object.name != release.namespace:
             objects.resource(ids.NAMESPACE)

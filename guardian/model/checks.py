@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 from typing import Self
 
+from guardian.model.record import FailureCause
+
 STALE = "stale-manifest"  # the cause of a finding that rests on a record which no longer says what should run
 
 
@@ -42,7 +44,7 @@ class Check(StrEnum):
         "ReleaseUninstalling",
         CheckSpec(Subject.RELEASE, replaces_others=True, next_command="repair"),
     )
-    RELEASE_FAILED = "ReleaseFailed", CheckSpec(Subject.RELEASE)
+    RELEASE_FAILED = "ReleaseFailed", CheckSpec(Subject.RELEASE, causes=tuple(cause.value for cause in FailureCause))
     RELEASE_VANISHED = (
         "ReleaseVanished",
         CheckSpec(
