@@ -13,6 +13,7 @@ from guardian.model.text import some
 from guardian.repair import unlock
 from guardian.repair.helm import HOOK_TIMEOUT, HelmRunner, affected_objects
 from guardian.repair.leftovers import Leftovers, find_leftovers
+from guardian.repair.old_hooks import how_to_delete, old_hooks
 from guardian.repair.plan import CannotRepair, Plan, Progress, RepairContext, Step
 from guardian.repair.records import append_failed, open_record, read_record, record_uids
 from guardian.repair.withheld import why_withheld
@@ -38,6 +39,10 @@ def plan(context: RepairContext) -> Plan:
         )
     target = open_record(context.api, view.last_deployed)
     touches += affected_objects(context, target, "pre-rollback", "post-rollback")
+    if text(target, "apply_method") != "ssa" and (old := old_hooks(context, target, "pre-rollback", "post-rollback")):
+        raise CannotRepair(
+            f"Helm would stop at the hook {some(old)}, which already exists; {how_to_delete(context, old)}"
+        )
     for item in manifest_objects(text(target, "manifest")):
         obj = context.locate(item.declared, view.release.namespace)[0]
         if is_gone(view.lookup(obj)) and (why := why_withheld(context, obj, item.body)):
@@ -61,7 +66,12 @@ def plan(context: RepairContext) -> Plan:
         summary += f", from a failed revision {added} that was added for that"
     roll_back = Step(description, partial(_run, context, HelmRunner(context), view.last_deployed, left))
     steps = (*(unlock.plan(context).steps if view.status in PENDING else ()), roll_back)
-    return Plan(steps, f"{summary}.", tuple(dict.fromkeys(touches)))
+    summary += "."
+    if old := old_hooks(context, newest, "pre-upgrade", "post-upgrade"):
+        summary += (
+            f" The next upgrade can still fail, because the hook {some(old)} is left; {how_to_delete(context, old)}"
+        )
+    return Plan(steps, summary, tuple(dict.fromkeys(touches)))
 
 
 def progress(view: ReleaseView, intent: Intent, now: float) -> Progress:
