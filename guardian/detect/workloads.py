@@ -14,6 +14,7 @@ from guardian.model.times import MINUTE
 
 _MILDEST_FIRST = (Check.ROLLOUT_STALLED, Check.WORKLOAD_UNAVAILABLE, Check.WORKLOAD_FAILING)
 _CRASHES = ("crash-loop", "out-of-memory", "liveness-probe")
+_REFUSAL_MESSAGE = 'jsonpath={.status.conditions[?(@.type=="ReplicaFailure")].message}{"\\n"}'
 _FIRST_RUN = 30  # A crash looper's replacement is Ready until its first crash, so it must last this many seconds.
 
 
@@ -111,7 +112,7 @@ def _rank(check: Check) -> int:
 def _is_unsettled(context: CheckContext, incident: Finding, health: Health) -> bool:
     """Whether a workload that shows no fault has yet to prove that it is healthy."""
     starting_job = health.suspect and health.selector
-    return bool(health.rolling or starting_job) or context.now < _end_of_first_run(incident, health)
+    return bool(health.rolling or health.outdated or starting_job) or context.now < _end_of_first_run(incident, health)
 
 
 def _end_of_first_run(finding: Finding, health: Health) -> float:
@@ -125,6 +126,8 @@ def _keep_open(context: CheckContext, incident: Finding, health: Health, hint: s
     """Reports the incident with today's state. It keeps its cause, because a rule may route it by that."""
     verdict, cause = judge_workload(health, context.now), f" ({incident.cause})" if incident.cause else ""
     state = verdict.summary if verdict else f"has {describe(health, context.now)}"
+    if health.outdated and not verdict:
+        state = "has changed, and its controller has not reported on the change yet"
     context.report(
         incident.check,
         f"{incident.object} {state}. It has not recovered from being {incident.check.spec.object_state}{cause}.",
@@ -160,6 +163,9 @@ def _starting_again(context: CheckContext, health: Health, verdict: Verdict | No
 def _hint(context: CheckContext, obj: ObjectId, verdict: Verdict | None, health: Health) -> str:
     diagnosis = verdict.diagnosis if verdict else None
     if not (diagnosis and diagnosis.pod):
+        if health.trouble and health.trouble.cause == "pods-refused":
+            # `describe` leaves out a condition's message, and a Deployment's refusals are Events of its ReplicaSet.
+            return context.hints.kubectl("get", obj, "-o", _REFUSAL_MESSAGE)
         return context.hints.kubectl("describe", obj)
     pod = ObjectId(*POD, obj.namespace, diagnosis.pod)
     if not diagnosis.container:

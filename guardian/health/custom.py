@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from guardian.health.conditions import changed_at, condition, count, reason, selector_of, unobserved
+from guardian.health.conventions import READY, KnownCondition, known_conditions
 from guardian.model.fields import Json, dig, last_written, mapping, mappings, moment, number, text
 from guardian.model.health import Diagnosis, Health
 
@@ -10,20 +11,54 @@ _SEE_STATUS = "Its status says more."
 
 
 def custom_resource(obj: Json) -> Health | None:
-    ready, stalled = condition(obj, "Ready"), condition(obj, "Stalled", "True")
-    observes = number(obj, "status", "observedGeneration") is not None
-    if not (ready or stalled or observes):
+    """Returns a custom resource's health, or None if its status has nothing that the guardian understands."""
+    known, stalled = list(known_conditions(obj)), condition(obj, "Stalled", "True")
+    if not (known or stalled or number(obj, "status", "observedGeneration") is not None):
         return None
     if any(dig(obj, "spec", switch) is True for switch in ("suspend", "paused")):
-        return Health(note="suspended")
-    health = Health(changed=last_written(obj), note="ready" if text(ready, "status") == "True" else "")
-    if stalled:
+        return Health(note="suspended", unproven=not known)
+    health = Health(changed=last_written(obj), unproven=True)
+    if stalled and not _is_outdated(obj, number(stalled, "observedGeneration")):
         stall = Diagnosis("stalled", f"it reports Stalled{reason(stalled)}", _SEE_STATUS, since=changed_at(stalled))
         return replace(health, stall=stall)
-    if text(ready, "status") in ("False", "Unknown"):
-        trouble = Diagnosis("not-ready", f"it is not Ready{reason(ready)}", _SEE_STATUS, since=changed_at(ready))
-        return replace(health, trouble=trouble)
-    return replace(health, stall=_unobserved(obj, health))
+    current = [each for each in known if not _is_outdated(obj, _generation_of(obj, each))]
+    if fault := next((each for each in current if _is_fault(obj, each)), None):
+        return replace(health, trouble=_diagnose(fault))
+    health = replace(health, stall=_unobserved(obj, health))
+    if (known or stalled) and not current:
+        return replace(health, note="its conditions are for an older generation", outdated=True)
+    if current and all(text(each.condition, "status") == each.convention.good for each in current):
+        return replace(health, note="ready", unproven=False)
+    return health
+
+
+def _generation_of(obj: Json, known: KnownCondition) -> int | None:
+    """Returns the generation that a condition describes, if the status tells."""
+    own = number(known.condition, "observedGeneration")
+    # Some controllers raise the status's own number only after a success, while Ready already reports the failure.
+    return own if own or known.convention is READY else number(obj, "status", "observedGeneration")
+
+
+def _is_outdated(obj: Json, observed: int | None) -> bool:
+    """Whether a condition describes an older spec. Zero stands for a number that the controller never sets."""
+    behind = count(obj, "metadata", "generation") - observed if observed else 0
+    return behind > 0 and behind > _normal_lag(obj)
+
+
+def _is_fault(obj: Json, known: KnownCondition) -> bool:
+    convention, found = known.convention, known.condition
+    if text(found, "status") not in convention.bad or text(found, "reason") in convention.starting:
+        return False
+    # A DeploymentConfig with `test` runs pods only during a deployment.
+    idle = number(obj, "spec", "replicas") == 0 or dig(obj, "spec", "test") is True
+    return not (convention.needs_replicas and idle)
+
+
+def _diagnose(fault: KnownCondition) -> Diagnosis:
+    convention, found, part = fault
+    state = "is not Ready" if convention is READY else f"reports {convention.type}={text(found, 'status')}"
+    problem = f"it {state}{reason(found)}" + (f" for {part}" if part else "")
+    return Diagnosis("not-ready", problem, _SEE_STATUS, since=changed_at(found))
 
 
 def argo_rollout(obj: Json) -> Health:
@@ -76,6 +111,10 @@ def _is_analysing(status: Json) -> bool:
 def _unobserved(obj: Json, health: Health) -> Diagnosis | None:
     if number(obj, "status", "observedGeneration") is None:
         return None
+    return unobserved(obj, health.changed, slack=_normal_lag(obj))
+
+
+def _normal_lag(obj: Json) -> int:
     # Where the status is no subresource, writing it raises the generation, so a controller is always one behind.
     apart = any(entry.get("subresource") == "status" for entry in mappings(obj, "metadata", "managedFields"))
-    return unobserved(obj, health.changed, slack=0 if apart else 1)
+    return 0 if apart else 1

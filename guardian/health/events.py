@@ -15,9 +15,9 @@ _REFUSALS = (
         "Raise the quota, or fit the pods' resources to it.",
     ),
     (rf"violates PodSecurity {_NAME}", "Pod Security ({})", "Fix the pods' securityContext."),
-    (rf"admission webhook {_NAME}", "the admission webhook {}", "Its Events have the webhook's reason."),
+    (rf"admission webhook {_NAME}", "the admission webhook {}", "The hint shows the webhook's reason."),
     (rf"failed calling webhook {_NAME}", "the webhook {}, which does not answer", "Fix that webhook."),
-    (r"ValidatingAdmissionPolicy '([\w.-]{1,253})'", "the admission policy {}", "Its Events have the policy's reason."),
+    (r"ValidatingAdmissionPolicy '([\w.-]{1,253})'", "the admission policy {}", "The hint shows the policy's reason."),
     (rf"serviceaccount {_NAME} not found", "the API server, as there is no ServiceAccount {}", "Create it."),
     (r"(?:maximum|minimum) (\w{1,30}) usage per", "a LimitRange on {}", "Fit the pods' resources to it."),
 )
@@ -63,7 +63,7 @@ def refusal(message: str, since: float | None) -> Diagnosis:
     for pattern, who, advice in _REFUSALS:
         if found := re.search(pattern, message):
             return Diagnosis("pods-refused", f"its pods are refused by {who.format(found[1])}", advice, True, since)
-    return Diagnosis("pods-refused", "the API server refuses its pods", "Its Events say why.", True, since)
+    return Diagnosis("pods-refused", "the API server refuses its pods", "The hint shows why.", True, since)
 
 
 def diagnose_claim(events: Iterable[Event]) -> Diagnosis | None:

@@ -50,7 +50,7 @@ def describe(health: Health, now: float) -> str:
     if verdict := judge_workload(health, now):
         return verdict.summary
     ready = f"{health.ready} of {health.wanted} pods ready" if health.wanted else ""
-    idle = "scaled to zero" if health.selector else "healthy"
+    idle = "scaled to zero" if health.selector else "" if health.unproven else "healthy"
     words = ", ".join(filter(None, [ready, health.note, health.rolling])) or idle
     diagnosis = main_diagnosis(health, now)
     return f"{words}: {diagnosis.text}" if diagnosis else words

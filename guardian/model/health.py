@@ -31,6 +31,8 @@ class Health:
     progress: float | None = None  # when that rollout last moved
     deadline: bool = False  # its controller says by itself when a rollout has stalled
     note: str = ""  # a state that is intended, such as paused
+    unproven: bool = False  # No condition that the guardian understands says that this custom resource works.
+    outdated: bool = False  # All its conditions describe an older generation.
     finished: bool = False  # a Job or Pod that has ended, well or badly
     trouble: Diagnosis | None = None  # by its own status
     stall: Diagnosis | None = None
