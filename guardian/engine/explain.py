@@ -82,5 +82,6 @@ def _state(obj: ObjectId, memory: Memory, view: ReleaseView, now: float) -> Obje
     if seen.health is None:
         return ObjectState(obj, "present", "")
     verdict = judge_workload(seen.health, now)
-    state = verdict.check.spec.object_state if verdict else "unknown" if seen.health.diagnoses is None else "healthy"
+    faultless = "present" if seen.health.unproven else "healthy"
+    state = verdict.check.spec.object_state if verdict else "unknown" if seen.health.diagnoses is None else faultless
     return ObjectState(obj, state, printable(describe(seen.health, now)))
