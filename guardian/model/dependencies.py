@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 from guardian.model.ids import Kind, ObjectId
 
+# The kinds of dependency that a backup can hold.
+COPIED_KINDS = frozenset({Kind("", "ServiceAccount"), Kind("", "Secret"), Kind("", "ConfigMap")})
+
 
 class Need(StrEnum):
     """Why a release needs an object. All but the last are causes of DependencyMissing."""

@@ -31,6 +31,7 @@ class LiveObject(NamedTuple):
     spec: Spec | None = None
     owned_by: tuple[str, ...] = ()  # the UIDs in its owner references
     argo_wrote: float | None = None  # when Argo CD last wrote it, if Argo CD tracks it
+    version: str = ""  # the resourceVersion, only of a dependency that a backup can hold
 
 
 Lookup = LiveObject | Unseen
