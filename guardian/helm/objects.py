@@ -45,8 +45,11 @@ class ManifestObject(NamedTuple):
 def manifest_objects(manifest: str) -> list[ManifestObject]:
     """Returns the objects in Helm's install order. Kinds that Helm does not know come last."""
     found = run_in_turn(len(manifest), lambda: _read_objects(manifest))
-    rank = {kind: position for position, kind in enumerate(_INSTALL_ORDER)}
-    return sorted(found, key=lambda item: rank.get(item.declared.kind, len(rank)))
+    return sorted(found, key=lambda item: install_rank(item.declared.kind))
+
+
+def install_rank(kind: str) -> int:
+    return _INSTALL_ORDER.index(kind) if kind in _INSTALL_ORDER else len(_INSTALL_ORDER)
 
 
 def _read_objects(manifest: str) -> list[ManifestObject]:
