@@ -64,6 +64,7 @@ def command(session: Session, release: str, action: str | None, dry_run: bool, y
         cache=cache,
         clock=inspection.clock,
         refresh=inspection.refresh,
+        hints=inspection.hints,
         actor=None if dry_run else who_am_i(session.api),
         show_step=lambda step: click.echo(printable(f"{step} ..."), err=True),
         show_private=_show_helms_error,
@@ -112,6 +113,7 @@ def _lines(proposal: Proposal) -> list[str]:
         lines += [printable(f"  Wait for the old {obj} to go") for obj in plan.waits_for]
         lines += [printable(f"  {number}. {step.description}") for number, step in enumerate(plan.steps, 1)]
         lines += [printable(f"  Not restored: {left}") for left in plan.left]
+        lines += [printable(f"  To finish, {remedy}") for remedy in plan.remedies]
     return [*lines, *(f"  {render.bold('Held:', 'red')} {reason}" for reason in proposal.holds), ""]
 
 

@@ -20,6 +20,7 @@ from guardian.helm.codec import read_header
 from guardian.kube.api import NAMESPACES, RECORDS, Resource, named
 from guardian.kube.watch import WatchTarget
 from guardian.model.clock import Clock
+from guardian.model.dependencies import COPIED_KINDS
 from guardian.model.fields import Json, mappings, text
 from guardian.model.ids import Kind, ObjectId, ReleaseId, annotated_release, group_of
 from guardian.model.record import DRIVERS
@@ -44,9 +45,10 @@ class Triggers:
         resources: Mapping[Kind, Resource],
         clock: Clock,
         other_watches: Callable[[], Mapping[WatchTarget, OnEvent]],
+        copies_dependencies: Callable[[ReleaseId], bool],
     ) -> None:
         """`resources` is the collector's own mapping, which grows as it meets new kinds."""
-        self._other_watches = other_watches
+        self._other_watches, self._copies_dependencies = other_watches, copies_dependencies
         self._watches, self._queue, self._reconciler, self._views = watches, queue, reconciler, views
         self._scope, self._resources, self._clock = scope, resources, clock
         self._deployed: set[str] = set()  # the UIDs of the records that a watch saw deployed
@@ -129,11 +131,18 @@ class Triggers:
             owners = (marked,)  # the reconcile that will tell us of this object is still under way
         if going or event == "ADDED":
             self._queue.add(owners, SOON)
+        elif kind in COPIED_KINDS and target.labels == NOT_RECORDS:
+            copying = [release for release in owners if self._copies_dependency(release, identity)]
+            self._queue.add(copying, _AT_LEISURE, Priority.ROUTINE)
         elif target.whole and owners:
             if self._is_healthy(identity, obj):  # that changes the verdict only on a release that had a problem
                 spec = read_spec(kind, obj, identity.namespace)
                 owners = tuple(r for r in owners if self._queue.is_held(r) or not self._is_quiet(r, identity, spec))
             self._queue.add(owners, _AT_LEISURE, Priority.ROUTINE)
+
+    def _copies_dependency(self, release: ReleaseId, obj: ObjectId) -> bool:
+        view = self._views.get(release)
+        return view is not None and obj in view.surroundings.dependencies and self._copies_dependencies(release)
 
     def _operated_for(self, workload: ObjectId, obj: Json) -> tuple[ReleaseId, ...]:
         """Returns the releases of the custom resource that owns a workload which no reconcile has seen yet."""

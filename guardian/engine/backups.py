@@ -1,13 +1,14 @@
-"""Keeps a copy of the last deployed record of each release that the rules select."""
+"""Keeps a copy of the last deployed record of each release that the rules select, and of its dependencies."""
 
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
 from guardian.detect.tombstones import may_have_run_last, with_deployed
 from guardian.engine.coverage import BACKUP_GRACE
+from guardian.engine.dependency_copies import Changes, fitting, needed_changes, read_copy
 from guardian.helm.codec import BadRecord, is_intact, read_body, read_header
 from guardian.kube.api import Api
 from guardian.model.clock import Clock
@@ -22,8 +23,9 @@ from guardian.model.snapshot import ReleaseView
 from guardian.model.times import DAY
 from guardian.repair.plan import CannotRepair
 from guardian.repair.records import as_backup, copy_record
-from guardian.rules.repairs import wants_backup
+from guardian.rules.repairs import wants_backup, wants_dependencies
 from guardian.rules.schema import Rules
+from guardian.store.backup import room_for_dependencies
 from guardian.store.base import Damaged
 from guardian.store.cache import MemoryCache
 
@@ -48,7 +50,7 @@ class Backups:
         """Only the store's owner drops a backup that its rules do not select; a `check` may have other rules."""
         self._api, self._cache, self._rules, self._clock = api, cache, rules, clock
         self.budget, self._owns_the_store = budget, owns_the_store
-        self.lacking: set[ReleaseId] = set()  # the releases that should have a backup of what runs, and have none
+        self.lacking: set[ReleaseId] = set()  # the selected releases whose backup is absent, outdated or incomplete
         self._lock = threading.Lock()
         self._sizes: dict[ReleaseId, int] = {}
         self._reserved: dict[ReleaseId, int] = {}  # for the copies that are being taken
@@ -80,6 +82,9 @@ class Backups:
             if earlier is None or _age_order(earlier[0]) < _age_order(record):
                 self._offered[record.release] = record, obj
         return record.release
+
+    def copies_dependencies(self, release: ReleaseId) -> bool:
+        return wants_dependencies(self._rules(), self._cache.get(release))
 
     def saw_in_store(self, release: ReleaseId, version: str) -> bool:
         """Notes the version that a backup has in the store. Returns whether the next `keep` must look into it."""
@@ -116,15 +121,16 @@ class Backups:
         if version is None:
             return
         if note and (not version or version != note.stored_version):  # else it was the echo of our own write
-            try:
-                found = self._cache.store.read_backup(release)
-            except Damaged:
-                found = None
-            self.track(
-                self._cache.update(release, partial(_as_found, _note_of(found, note, version), self._clock.now()))
-            )
+            found = _note_of(self._stored(release), note, version)
+            self.track(self._cache.update(release, partial(_as_found, found, self._clock.now())))
         if self._changed.get(release) == version:
             del self._changed[release]
+
+    def _stored(self, release: ReleaseId) -> Backup | None:
+        try:
+            return self._cache.store.read_backup(release)
+        except Damaged:
+            return None
 
     def _keep_offered(self, release: ReleaseId, view: ReleaseView | None) -> bool:
         if (offer := self._offered.get(release)) is None:
@@ -147,19 +153,63 @@ class Backups:
         if record := self._record_to_copy(memory, view):
             assert view.last_deployed_body
             self.lacking.add(release)
-            return self._copy(record, view.last_deployed_body.size, partial(copy_record, self._api, record))
-        self.lacking.discard(release)
+            if not self._copy(record, view.last_deployed_body.size, partial(copy_record, self._api, record)):
+                return False
+            memory = self._cache.get(release)
         if self._is_spent(memory, view):
             drop_backup(self._cache, release)
             note = partial(Memory.with_entry, time=self._clock.now(), event="backup-dropped", message=_EXPIRED)
-            self.track(self._cache.update(release, note))
+            memory = self._cache.update(release, note)
+            self.track(memory)
+        changes = self._dependency_changes(memory, view)
+        if changes.to_copy or changes.to_drop:
+            self.lacking.add(release)
+            if self._clock.monotonic() < self._rest_until:
+                return False
+            changes = self._copy_dependencies(release, changes)
+        if changes.to_copy or changes.out_of_reach or self._record_to_copy(memory, view):
+            self.lacking.add(release)
+        else:
+            self.lacking.discard(release)
         return True
+
+    def _dependency_changes(self, memory: Memory, view: ReleaseView) -> Changes:
+        rules, note = self._rules(), memory.backup
+        if note and view.is_present and not memory.lifecycle.removal:
+            if wants_dependencies(rules, memory):
+                return needed_changes(memory, view, rules)
+            # Copies that are no longer kept current must not be restored. An unselected backup goes as a whole.
+            if note.dependencies and self._owns_the_store and view.complete and wants_backup(rules, memory):
+                return Changes([], {each.id for each in note.dependencies}, out_of_reach=False)
+        return Changes([], set(), out_of_reach=False)
+
+    def _copy_dependencies(self, release: ReleaseId, changes: Changes) -> Changes:
+        """Writes the changes that fit into the backup, and returns the rest."""
+        with self._writing(release):
+            backup, note = self._stored(release), self._cache.get(release).backup
+            if backup is None or note is None or backup.uid != note.uid:
+                return changes  # Someone else has changed the backup, and its watch or the next audit will tell.
+            copies, done = tuple(each for each in backup.dependencies if each.id not in changes.to_drop), set()
+            with self._lock:
+                free = self.budget - self.size - sum(self._reserved.values())
+            room = min(room_for_dependencies(backup), note.size + free - len(backup.packed))
+            for obj in changes.to_copy:  # One at a time, so that many large objects cannot fill the memory.
+                if fresh := read_copy(self._api, obj):
+                    copies = fitting(copies, [fresh], room)
+                    done |= {obj} if fresh in copies else set()
+            changed = replace(backup, dependencies=copies)
+            if changed.note(note.version, note.stored_version) != note:
+                if not self._reserve(release, changed.note("", "").size):
+                    return changes
+                self._save(release, changed, note.version)
+        return changes._replace(to_copy=[obj for obj in changes.to_copy if obj not in done])
 
     def _copy(self, record: Record, stored_size: int, read: Callable[[], Backup]) -> bool:
         """Returns False if it is too soon after a failure to try."""
         if self._clock.monotonic() < self._rest_until:
             return False
-        if self._reserve(record.release, stored_size * 3 // 4):
+        note = self._cache.get(record.release).backup
+        if self._reserve(record.release, stored_size * 3 // 4 + (note.size - note.record_size if note else 0)):
             self._take(record, read)
         return True
 
@@ -173,20 +223,32 @@ class Backups:
     def _reserve(self, release: ReleaseId, size: int) -> bool:
         with self._lock:
             growth = size - self._sizes.get(release, 0)
-            if fits := self.size + sum(self._reserved.values()) + growth <= self.budget:
+            if fits := growth < 0 or self.size + sum(self._reserved.values()) + growth <= self.budget:
                 self._reserved[release] = max(growth, 0)
             return fits
 
     def _take(self, record: Record, read: Callable[[], Backup]) -> None:
         release = record.release
-        try:
+        with self._writing(release):
             self._cache.save(release)  # nothing would ever find or drop a backup whose release is not in the store
             with suppress(CannotRepair, BadRecord):  # a record that has changed is copied at the next reconcile
-                backup = read()
-                version = self._cache.store.save_backup(release, backup)
-                note = BackupNote(record.revision, record.uid, record.resource_version, len(backup.packed), version)
-                self.track(self._cache.update(release, lambda memory: replace(memory, backup=note)))
-                self.lacking.discard(release)
+                backup, note = read(), self._cache.get(release).backup
+                # A copy may be all that is left of a dependency, so it passes to the new record's backup.
+                if ((note and note.dependencies) or self.copies_dependencies(release)) and (
+                    old := self._stored(release)
+                ):
+                    backup = replace(backup, dependencies=fitting((), old.dependencies, room_for_dependencies(backup)))
+                self._save(release, backup, record.resource_version)
+
+    def _save(self, release: ReleaseId, backup: Backup, record_version: str) -> None:
+        note = backup.note(record_version, self._cache.store.save_backup(release, backup))
+        self.track(self._cache.update(release, lambda memory: replace(memory, backup=note)))
+
+    @contextmanager
+    def _writing(self, release: ReleaseId) -> Iterator[None]:
+        """Counts the failures in a row, and ends the release's reservation."""
+        try:
+            yield
             self._failures = 0
         except GuardianError:
             self._failures += 1
@@ -195,7 +257,7 @@ class Backups:
             raise
         finally:
             with self._lock:
-                del self._reserved[release]
+                self._reserved.pop(release, None)
 
     def _is_spent(self, memory: Memory, view: ReleaseView) -> bool:
         if memory.backup is None:
@@ -229,9 +291,8 @@ def _note_of(found: Backup | None, note: BackupNote, version: str) -> BackupNote
     """Returns the note that describes what was found in the store, or None if that is of no use."""
     if found is None or not is_intact(found.packed):
         return None
-    if (found.uid, len(found.packed)) == (note.uid, note.size):
-        return replace(note, stored_version=version)
-    return BackupNote(found.revision, found.uid, "", len(found.packed), version)
+    same_record = (found.uid, len(found.packed)) == (note.uid, note.record_size)
+    return found.note(note.version if same_record else "", version)
 
 
 def _as_found(note: BackupNote | None, now: float, memory: Memory) -> Memory:

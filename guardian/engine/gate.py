@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
+from guardian.detect.hints import Hints
 from guardian.detect.observe import without_uids
 from guardian.engine import holds
 from guardian.engine.choose import Candidate, finding_for
@@ -29,6 +30,7 @@ from guardian.store.base import WriteUnconfirmed
 from guardian.store.cache import MemoryCache
 
 _MOST_ATTEMPTS = 10  # A repair that itself ends the process must not be resumed for ever.
+_LONGEST_MESSAGE = 1900
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class Gate:
     clock: Clock
     refresh: Callable[[ReleaseId], ReleaseView]  # reconciles the release now, and returns what that read
     planner: Callable[[Action], Planner] = planner_of
+    hints: Hints = field(default_factory=Hints)
     # A command gives these.
     actor: Actor | None = None
     show_step: Callable[[str], None] = lambda description: None
@@ -71,12 +74,14 @@ class Gate:
         plan, unread = None, not view.complete
         if view.complete:
             backup = partial(self.cache.store.read_backup, release)
-            context = RepairContext(self.api, request, view, memory, backup, partial(self._go_on, request, view))
+            go_on = partial(self._go_on, request, view)
+            context = RepairContext(self.api, request, view, memory, backup, go_on, self.hints)
             try:
                 plan = self.planner(request.action).plan(context)
                 reasons += holds.by_plan(request, view, plan)
                 if not plan.steps and not memory.repairs.intent:
-                    reasons.append("; ".join(["nothing is missing that it may put back", *plan.left]))
+                    left = "; ".join(["nothing is missing that it may put back", *plan.left])
+                    reasons.append(_with_remedies(left, plan))
             except (BadRecord, BadManifest) as error:
                 reasons.append(f"a record cannot be used: {error}")
             except (CannotRepair, ApiError) as error:
@@ -101,7 +106,7 @@ class Gate:
                 self.show_step(step.description)
                 step.act()
             plan.verify()
-            result, message = Result.DONE, f"{plan.summary}{_left(plan)}"
+            result, message = Result.DONE, _with_left(plan.summary, plan)
         except (CannotRepair, RepairFailed, ApiError, BadRecord) as error:
             result, message = Result.FAILED, f"The {request.action} failed: {error}."
             if isinstance(error, RepairFailed) and error.private:
@@ -149,7 +154,7 @@ class Gate:
         request, plan = proposal.request, proposal.plan
         assert plan
         message = f"Dry run. The {request.action} would do this: {some((step.description for step in plan.steps), 10)}."
-        return self._conclude(proposal.finding, request, Result.PLANNED, message + _left(plan))
+        return self._conclude(proposal.finding, request, Result.PLANNED, _with_left(message, plan))
 
     def _save_intent(self, release: ReleaseId, intent: Intent) -> None:
         try:
@@ -170,7 +175,7 @@ class Gate:
         self, finding: Finding, request: RepairRequest, result: Result, message: str, ends: Intent | None = None
     ) -> Outcome:
         self._require_leading()
-        outcome, now = Outcome(request.action, result, printable(message), request.rule), self.clock.now()
+        outcome, now = Outcome(request.action, result, printable(message.rstrip()), request.rule), self.clock.now()
         notify = request.rule is not None or self.cache.store.settings is not None  # only a daemon sends notices
 
         def change(memory: Memory) -> Memory:
@@ -209,5 +214,15 @@ class Gate:
         self.cache.update(release, without_uids)
 
 
-def _left(plan: Plan) -> str:
-    return f" Not restored: {'; '.join(plan.left)}." if plan.left else ""
+def _with_left(message: str, plan: Plan) -> str:
+    if not plan.left:
+        return message
+    return _with_remedies(f"{message} Not restored: {'; '.join(plan.left)}", plan) + ("" if plan.remedies else ".")
+
+
+def _with_remedies(message: str, plan: Plan) -> str:
+    """A message that is too long for an outcome is cut before the commands, which are of no use in part."""
+    if not plan.remedies:
+        return message
+    remedies = f". To finish, {' ; then '.join(plan.remedies)} "
+    return printable(message, max(_LONGEST_MESSAGE - len(remedies), 300)) + remedies

@@ -31,7 +31,10 @@ class Action(StrEnum):
         "restore",
         ActionSpec(
             "restore",
-            (Check.RELEASE_VANISHED, Check.RELEASE_ORPHANED, Check.RELEASE_UNINSTALLING, Check.OBJECT_MISSING),
+            (
+                *(Check.RELEASE_VANISHED, Check.RELEASE_ORPHANED, Check.RELEASE_UNINSTALLING, Check.OBJECT_MISSING),
+                *(Check.DEPENDENCY_MISSING, Check.API_REMOVED),
+            ),
             creates_objects=True,
         ),
     )

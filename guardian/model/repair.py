@@ -1,9 +1,11 @@
 """Repairs, as they are asked for and remembered. Part of the stored format."""
 
+import json
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 from guardian.model.actions import Action
+from guardian.model.fields import Json
 from guardian.model.ids import ObjectId
 from guardian.model.record import Driver
 from guardian.model.times import MINUTE
@@ -71,14 +73,45 @@ class RepairLog:
 
 
 @dataclass(frozen=True, slots=True)
+class DependencyNote:
+    """Which version of a dependency the backup holds."""
+
+    id: ObjectId
+    version: str
+    size: int
+
+
+@dataclass(frozen=True, slots=True)
 class BackupNote:
     """Which record the backup is a copy of."""
 
     revision: int
     uid: str
     version: str
-    size: int
+    size: int  # with the dependencies
     stored_version: str = ""  # the copy's own version in the store, which shows whether someone has changed it
+    dependencies: tuple[DependencyNote, ...] = ()
+
+    @property
+    def record_size(self) -> int:
+        return self.size - sum(each.size for each in self.dependencies)
+
+
+@dataclass(frozen=True, slots=True)
+class DependencyCopy:
+    """A Secret, ConfigMap or ServiceAccount, in the form in which a restore creates it."""
+
+    id: ObjectId
+    version: str  # the resourceVersion that was copied
+    body: Json = field(repr=False)
+
+    @property
+    def stored(self) -> Json:
+        return {"version": self.version, "object": self.body}
+
+    @property
+    def size(self) -> int:
+        return len(json.dumps(self.stored)) + len(", ")
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,3 +121,9 @@ class Backup:
     driver: Driver
     labels: dict[str, str]  # the record's, Helm's own among them
     packed: bytes = field(default=b"", repr=False)  # its compressed body, with the values
+    dependencies: tuple[DependencyCopy, ...] = ()
+
+    def note(self, record_version: str, stored_version: str) -> BackupNote:
+        copies = tuple(DependencyNote(copy.id, copy.version, copy.size) for copy in self.dependencies)
+        size = len(self.packed) + sum(copy.size for copy in copies)
+        return BackupNote(self.revision, self.uid, record_version, size, stored_version, copies)

@@ -17,6 +17,7 @@ from guardian.repair.plan import RepairContext, RepairFailed
 T = TypeVar("T")
 TIMEOUT = 2 * MINUTE  # for all the waiting of one restore
 _AS_HELM = {"fieldManager": "helm"}  # under another name, a later upgrade by Helm 4 would conflict
+_AS_GUARDIAN = {"fieldManager": "helm-guardian"}
 
 
 class Creator:
@@ -35,7 +36,7 @@ class Creator:
         with suppress(Forbidden):
             self._wait(lambda: self._context.find(self.ACCOUNTS, account), f"{obj} to be ready")
 
-    def create(self, obj: ObjectId, body: Json) -> None:
+    def create(self, obj: ObjectId, body: Json, *, as_helm: bool = True) -> None:
         resource = self._resource(obj, text(body, "apiVersion"))
         if not resource.namespaced:  # its kind may not have been served when the plan was made
             if obj.namespace and not self._context.request.outside_namespace:
@@ -44,7 +45,10 @@ class Creator:
         try:
             if self._is_free(resource, obj):
                 with suppress(Conflict):  # Someone else has created the object meanwhile, so it is kept.
-                    self._send(resource, obj, body)
+                    if as_helm:
+                        self._send(resource, obj, body)
+                    else:
+                        self._context.api.send("POST", resource.path(obj.namespace), body, query=_AS_GUARDIAN)
         except ApiError as error:
             raise RepairFailed(f"cannot create {obj}: {error}") from None
         self._made[obj] = resource

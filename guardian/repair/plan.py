@@ -7,6 +7,7 @@ from functools import cached_property
 from importlib import import_module
 from typing import Protocol, cast
 
+from guardian.detect.hints import Hints
 from guardian.kube.api import Api, Resource, named
 from guardian.kube.discovery import Discovery
 from guardian.model.actions import Action
@@ -45,6 +46,7 @@ class Plan:
     left: tuple[str, ...] = ()  # what will not come back, and why
     waits_for: tuple[ObjectId, ...] = ()
     verify: Callable[[], None] = field(default=lambda: None, compare=False)
+    remedies: tuple[str, ...] = ()  # how a person gets back what is left; each ends with a command
 
 
 @dataclass
@@ -57,6 +59,7 @@ class RepairContext:
     memory: Memory
     backup: Callable[[], Backup | None]
     raise_if_stopped: Callable[[], None]  # A step that waits calls this, which raises if the repair must stop.
+    hints: Hints = field(default_factory=Hints)
 
     @cached_property
     def discovery(self) -> Discovery:

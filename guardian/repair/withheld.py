@@ -6,7 +6,7 @@ from guardian.model.fields import Json, mappings, number, text
 from guardian.model.ids import ObjectId
 from guardian.repair.plan import RepairContext
 
-_CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 _EMPTY = "an empty volume can pass for the data (allow it with --volumes, or 'volumes: true')"
 
 
@@ -20,7 +20,7 @@ def why_withheld(context: RepairContext, obj: ObjectId, body: Json) -> str:
         return _EMPTY
     if obj.type == ids.STATEFUL_SET and (templates := mappings(body, "spec", "volumeClaimTemplates")):
         first, replicas = number(body, "spec", "ordinals", "start") or 0, number(body, "spec", "replicas")
-        claims = [claim["metadata"] for claim in context.api.items(_CLAIMS, obj.namespace)]
+        claims = [claim["metadata"] for claim in context.api.items(CLAIMS, obj.namespace)]
         there = {text(claim, "name") for claim in claims if not text(claim, "deletionTimestamp")}
         ordinals = range(first, first + (1 if replicas is None else replicas))
         if any(f"{text(t, 'metadata', 'name')}-{obj.name}-{n}" not in there for n in ordinals for t in templates):

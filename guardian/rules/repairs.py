@@ -35,6 +35,19 @@ def wants_backup(rules: Rules, memory: Memory) -> bool:
     return any(matches(matcher, memory) for matcher in backup_matchers(rules))
 
 
+def wants_dependencies(rules: Rules, memory: Memory) -> bool:
+    return any(entry.dependencies and matches(entry, memory) for entry in rules.backup)
+
+
+def trusts_outside_namespace(rules: Rules, memory: Memory) -> bool:
+    """Whether a rule lets a restore of this release touch other namespaces."""
+    return any(
+        matches(rule.match.model_copy(update=_ABOUT_FINDINGS), memory)
+        for rule in rules.rules
+        if rule.match and rule.repair and rule.repair.action.spec.creates_objects and rule.repair.outside_namespace
+    )
+
+
 def backup_matchers(rules: Rules) -> tuple[Matcher, ...]:
     """Returns the entries of `backup`, and those that the rules which restore imply."""
     restoring = (rule.match for rule in rules.rules if rule.repair and rule.repair.action.spec.creates_objects)

@@ -98,6 +98,14 @@ class Matcher(Section):
     )
 
 
+class BackupEntry(Matcher):
+    """The releases to back up. Every matcher key that is given must match."""
+
+    dependencies: Flag | None = Field(
+        None, description="Also keeps the Secrets, ConfigMaps and ServiceAccounts that the pods need. Default: false."
+    )
+
+
 class Expectation(Section):
     """A release that must exist."""
 
@@ -198,7 +206,7 @@ class Rules(Section):
     api_version: ApiVersion = Field(alias="apiVersion")
     expect: Many[Expectation] = Field((), description="Releases that must exist, even with no memory of them.")
     protect: Many[Matcher] = Field((), description="Releases whose removal is refused. Needs the admission webhook.")
-    backup: Many[Matcher] = Field(
+    backup: Many[BackupEntry] = Field(
         (), description="Releases whose last deployed record is kept. A restore rule implies it."
     )
     repairs: Repairs = Field(default_factory=Repairs.model_construct, description="How far the rules' repairs may go.")

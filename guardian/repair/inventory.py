@@ -1,0 +1,113 @@
+"""What a restore is to create and what it leaves out, while its plan is being made."""
+
+from enum import Enum
+from typing import NamedTuple
+
+from guardian.helm.manifest import declare
+from guardian.helm.objects import manifest_objects
+from guardian.kube.api import Resource
+from guardian.model import ids
+from guardian.model.checks import Check
+from guardian.model.fields import Json, text
+from guardian.model.ids import Kind, ObjectId
+from guardian.model.record import DeclaredObject
+from guardian.model.snapshot import is_gone
+from guardian.repair.create import Creator
+from guardian.repair.plan import RepairContext
+from guardian.repair.remedies import Remedies
+from guardian.repair.source import Source
+from guardian.repair.withheld import why_withheld
+
+
+class Origin(Enum):
+    """Where an object's body comes from. The value ends the description of its step."""
+
+    MANIFEST = ""
+    CRDS = " from the chart's crds/"
+    BACKUP = " from its backup"
+
+
+class Missing(NamedTuple):
+    body: Json
+    origin: Origin
+
+
+class Inventory:
+    """A restore's objects. It begins with those that the manifest lists and the cluster lacks."""
+
+    def __init__(self, context: RepairContext, source: Source) -> None:
+        self.context, self.source = context, source
+        self.target = text(source.release, "namespace") or context.view.release.namespace
+        self.remedies = Remedies(context, source.release, self.target)
+        self.manifest: dict[ObjectId, Json] = {}
+        self.missing: dict[ObjectId, Missing] = {}  # to be created
+        self.left: dict[ObjectId, str] = {}  # missing and not to be created, with the reason
+        self.terminating: set[ObjectId] = set()
+        self.stalled: set[ObjectId] = set()  # workloads whose next pod will not start after the restore
+        for item in manifest_objects(text(source.release, "manifest")):
+            if item.declared.name:
+                self._consider(item.declared, item.body)
+
+    def is_asked_for(self, obj: ObjectId) -> bool:
+        """A rule asks only for the objects of its findings. One ApiRemoved stands for all objects of its kind."""
+        only, memory = self.context.request.only, self.context.memory
+        if only is None or obj in only:
+            return True
+        return obj.type.custom and any(o.type == obj.type and memory.finding(Check.API_REMOVED, o) for o in only)
+
+    def lacks(self, resource: Resource | None, obj: ObjectId) -> bool:
+        """Whether the object is absent or about to go."""
+        view = self.context.view
+        if resource is None or (obj.namespace == view.release.namespace and is_gone(view.namespace)):
+            return True
+        live = self.context.find(resource, obj)
+        if text(live, "metadata", "deletionTimestamp"):
+            self.terminating.add(obj)
+        return live is None or obj in self.terminating
+
+    def leave_out(self, obj: ObjectId, why: str) -> None:
+        self.missing.pop(obj, None)
+        self.left[obj] = why
+
+    def add(self, obj: ObjectId, body: Json, origin: Origin) -> None:
+        """Adds an object that the manifest does not list. Without the permit, the rest of the restore still goes on."""
+        request = self.context.request
+        if obj.namespace == self.context.view.release.namespace or request.outside_namespace:
+            self.missing[obj] = Missing(body, origin)
+        else:
+            permit = "'outsideNamespace: true'" if request.rule else "--outside-namespace"
+            self.leave_out(obj, f"it is outside the release's namespace; {permit} creates it{origin.value}")
+
+    def withhold_unusable(self) -> None:
+        """Leaves out what the cluster would refuse or remove. Call it last: it depends on what else comes back."""
+        defined = {defined_kind(each.body) for obj, each in self.missing.items() if obj.type == ids.CRD}
+        for obj, (body, _) in list(self.missing.items()):
+            declared = declare(body, body)
+            account = ObjectId(*ids.SERVICE_ACCOUNT, obj.namespace, declared.account)
+            if obj.type not in defined and not self.context.discovery.serves(declared.api_version, obj.kind):
+                self.leave_out(obj, f"the cluster does not serve it in {declared.api_version}")
+            elif account.name and account not in self.missing and not self.context.find(Creator.ACCOUNTS, account):
+                self.leave_out(obj, "Kubernetes removes the token of an account that is not there")
+
+    def _consider(self, declared: DeclaredObject, body: Json) -> None:
+        context = self.context
+        obj, resource = context.locate(declared, self.target)
+        self.manifest[obj] = body
+        dropped = not self.source.record_steps and obj not in context.view.declared  # by a failed or stuck revision
+        if dropped or not self.is_asked_for(obj) or self._has_done_its_work(obj, declared, body):
+            return
+        if self.lacks(resource, obj):
+            self.missing[obj] = Missing(body, Origin.MANIFEST)
+            if why := why_withheld(context, obj, body):
+                self.leave_out(obj, why)
+
+    def _has_done_its_work(self, obj: ObjectId, declared: DeclaredObject, body: Json) -> bool:
+        if obj.type in (ids.JOB, ids.POD):
+            return declared.transient or self.context.memory.observed.saw_complete(obj)
+        # An object that werf deletes only when it fails is meant to stay, so it comes back with a removed release.
+        deleted_on_success = "succeeded" in text(body, "metadata", "annotations", ids.WERF_DELETE_POLICY)
+        return declared.transient and (deleted_on_success or not self.source.record_steps)
+
+
+def defined_kind(crd: Json) -> Kind:
+    return Kind(text(crd, "spec", "group"), text(crd, "spec", "names", "kind"))
