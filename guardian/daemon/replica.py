@@ -117,6 +117,7 @@ class Replica:
             resources=collector.resources,
             clock=api.clock,
             other_watches=self._backup_triggers.watches,
+            copies_dependencies=self.backups.copies_dependencies,
         )
         self._controller = Controller(
             self._queue,
@@ -135,6 +136,7 @@ class Replica:
             cache=self.cache,
             clock=self.api.clock,
             refresh=self._controller.refresh,
+            hints=self.hints,
             show_step=self.loops.beat,
             limits=limits,
             leading=self.leading,
