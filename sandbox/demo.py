@@ -181,10 +181,41 @@ def restored(demo: Demo) -> None:
         done, *_ = wait_until(lambda: [entry for entry in daemon.trail() if entry["event"] == "repair-done"])
         demo.note(f"{time.monotonic() - began:.1f} s after Helm was started, the trail says:")
         demo.console.print(done["message"], style="green")
+        daemon.terminate()
     if plane.client.get(secret)["data"] == password:
         demo.note("Its generated password is the same as before.")
     demo.show("helm", "history", RELEASE)
     demo.console.print(demo.helm.run("history", RELEASE), soft_wrap=True)
+
+
+def certificate(demo: Demo) -> None:
+    """The namespace is deleted, and the certificate that a hook made comes back too"""
+    plane, name = demo.plane, f"{RELEASE}-tls"
+    demo.show("helm", "upgrade", RELEASE, "./gateway", "--set", "certificateHook=pre-upgrade")
+    demo.helm.upgrade(RELEASE, values={"certificateHook": "pre-upgrade"})
+    demo.note(f"The pods mount the Secret {name}, which is in no manifest. No pod runs here, so the demo makes it.")
+    secret = {"metadata": {"name": name}, "stringData": {"tls.key": os.urandom(16).hex()}}
+    made = plane.client.create(path("secrets", NAMESPACE), secret)
+    repair = {"action": "restore", "after": "0s", "outsideNamespace": True}
+    rule = {"name": "keep-the-edge", "check": "ReleaseVanished", "match": {"namespace": NAMESPACE}, "repair": repair}
+    backup = [{"namespace": NAMESPACE, "dependencies": True}]
+    rules = {"backup": backup, "repairs": {"mode": "enforce"}, "rules": [rule]}
+    demo.rules(rules)
+    arguments = "--state", f"cluster:{HOME}", "--interval", "1h"
+    demo.show("guardian", "run", "--rules", "rules.yaml", *arguments)
+    with Daemon(plane.folder, plane.kubeconfig(), *arguments, rules=rules) as daemon:
+        daemon.wait_ready()
+        demo.show("kubectl", "delete", "namespace", NAMESPACE)
+        began = time.monotonic()
+        kubectl(plane, "delete", "namespace", NAMESPACE, "--wait=false")
+        done, *_ = wait_until(
+            lambda: [e for e in daemon.trail() if e["event"] == "repair-done" and rule["name"] in e["message"]]
+        )
+        demo.note(f"{time.monotonic() - began:.1f} s later, the trail says:")
+        demo.console.print(done["message"], style="green")
+    back = plane.client.get(path("secrets", NAMESPACE, name))
+    if back["data"] == made["data"] and back["metadata"]["uid"] != made["metadata"]["uid"]:
+        demo.note(f"The Secret {name} is back, with the same key.")
 
 
 # The scenes run in this order on one cluster. A scene's docstring is its title.
@@ -196,6 +227,7 @@ SCENES: list[Callable[[Demo], None]] = [
     clean_uninstall,
     live,
     restored,
+    certificate,
 ]
 
 

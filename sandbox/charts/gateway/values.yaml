@@ -12,5 +12,8 @@ hooks:
   pre-upgrade: ""
   pre-rollback: ""
   pre-delete: ""
+# The pods mount the Secret RELEASE-tls, which the manifest does not list. A hook Pod stands for its maker, and runs on
+# these events, such as `pre-install,pre-upgrade`. No pod really runs here, so the caller creates the Secret.
+certificateHook: ""
 # Whole objects, added to the manifest as they are.
 extraObjects: []

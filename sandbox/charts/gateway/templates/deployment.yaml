@@ -22,3 +22,10 @@ spec:
           envFrom:
             - configMapRef: {name: {{ .Release.Name }}}
             - secretRef: {name: {{ .Release.Name }}}
+          {{- if .Values.certificateHook }}
+          volumeMounts:
+            - {name: tls, mountPath: /etc/tls}
+      volumes:
+        - name: tls
+          secret: {secretName: {{ .Release.Name }}-tls}
+          {{- end }}
