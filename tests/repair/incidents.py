@@ -2,6 +2,9 @@
 
 import base64
 import json
+import os
+import secrets
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,6 +17,7 @@ from tests.cluster.command import CommandResult, Guardian
 KINDS = "serviceaccounts", "secrets", "configmaps", "services", "deployments"  # the gateway's, in install order
 ABSENCES = ["ReleaseVanished", "ReleaseOrphaned", "ObjectMissing"]
 ENFORCE = {"mode": "enforce", "total": "100/1h", "haltAbove": 100}
+HOOKED = {"certificateHook": "pre-install,pre-upgrade"}
 
 
 def rule(namespace: str, action: str, check: str | list[str], release: str = "*", **repair: object) -> Json:
@@ -119,3 +123,20 @@ def versions(client: Client, namespace: str) -> dict[tuple[str, str], object]:
         for kind, metadata in found
         if metadata["name"] != "kube-root-ca.crt"
     }
+
+
+def make_secret(client, namespace, name="ngf-tls", **fields):
+    key = secrets.token_hex(12)
+    client.create(path("secrets", namespace), {"metadata": {"name": name}, "stringData": {"key": key}, **fields})
+    return key
+
+
+def paste_remedy(helm, output, folder):
+    """Runs the plan's one command in a shell, as a person would."""
+    (line,) = (line for line in output.splitlines() if line.startswith("  To finish"))
+    (folder / "helm").symlink_to(helm.program)
+    (folder / "kubectl").symlink_to(helm.plane.tools.kubectl)
+    command = line[line.index(": helm ") + 2 :].replace("CHART", f"{GATEWAY} --disable-openapi-validation")
+    command = command.replace("kubectl create", "kubectl create --validate=false")
+    env = helm.environment() | {"PATH": f"{folder}{os.pathsep}{os.defpath}"}
+    subprocess.run(["bash", "-o", "pipefail", "-c", command], env=env, check=True)
