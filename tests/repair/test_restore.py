@@ -155,7 +155,7 @@ def test_the_oddities_come_back_with_the_values_that_helm_gave_them(
 
     assert len(given) >= 59
     assert _oddities(client, namespace) == given
-    assert all(name in said for name in ("job-plain", "bare-pod"))
+    assert "bare-pod" in said
     assert client.items(path("jobs", namespace)) == []
     helm.upgrade("odd", *["--force-conflicts"] * (helm.major == 4), chart=ODDITIES)
 
@@ -203,9 +203,9 @@ def test_no_job_runs_again_and_empty_volumes_come_only_when_asked_for(
     def names(kind: str) -> set[str]:
         return {obj["metadata"]["name"] for obj in client.items(path(kind, namespace))}
 
-    job = declare(
-        "batch/v1", "Job", "migrate", {"template": {"spec": {"restartPolicy": "Never", "containers": containers}}}
-    )
+    # The Job is suspended, because one that was seen complete is not named.
+    template = {"spec": {"restartPolicy": "Never", "containers": containers}}
+    job = declare("batch/v1", "Job", "migrate", {"suspend": True, "template": template})
     objects = [job, declare("v1", "PersistentVolumeClaim", "uploads", room), database("kept"), database("lost")]
     helm.install("ngf", values={"extraObjects": objects, "hooks": {"pre-install": "run"}})
     wait_until(lambda: len(names("persistentvolumeclaims")) == 3)
