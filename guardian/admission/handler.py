@@ -1,15 +1,17 @@
 """Answers admission requests, and notes in memory who asked."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
-from guardian.admission.protection import Protection, is_controller
+from guardian.admission.index import DependencyIndex
+from guardian.admission.protection import Protection, Stake, instances, is_controller
 from guardian.admission.request import AdmissionRequest
 from guardian.detect.hints import Hints
 from guardian.model.attempt import Act, Admissions, Attempt, DeniedCommand
 from guardian.model.clock import Clock
-from guardian.model.ids import ReleaseId
+from guardian.model.ids import CRD, ObjectId, ReleaseId
 from guardian.model.memory import Memory
 from guardian.model.record import Record
 from guardian.model.snapshot import Scope
@@ -31,6 +33,7 @@ class AdmissionHandler:
         self,
         protection: Protection,
         cache: MemoryCache,
+        index: DependencyIndex,
         *,
         scope: Scope,
         rules: Callable[[], Rules],
@@ -41,7 +44,7 @@ class AdmissionHandler:
         back_up: Callable[[Record], None],
     ) -> None:
         """`home` is the guardian's own namespace, which it leaves alone."""
-        self.back_up = back_up
+        self._index, self.back_up = index, back_up
         self._protection, self._cache, self._scope, self._rules = protection, cache, scope, rules
         self._hints, self._home, self._on_noted = hints, home, on_noted
         self.clock = clock
@@ -56,50 +59,68 @@ class AdmissionHandler:
         if request.record:
             found = [cache.get(request.record.release)]
         elif request.act is Act.DELETE_OBJECT:
-            found = self._annotated_releases(request.annotated) if request.annotated and request.annotated.valid else []
+            affected = [*self._owners(request), *map(cache.get, self._index.needing(obj))]
+            affected += self._holders(obj, request) if request.defines else ()
+            found = list({memory.release: memory for memory in affected}.values())
         elif request.act is Act.PRE_DELETE:
             found = [memory for memory in cache.memories().values() if obj in memory.observed.pre_delete]
         else:
             found = [m for m in cache.memories().values() if m.observed.has_records and _lives_in(m, obj.name)]
-        return [m for m in found if self._scope.covers(m.release) and m.release.namespace != self._home]
+        return list(filter(self._is_guarded, found))
 
-    def protected(self, request: AdmissionRequest, memories: list[Memory]) -> list[Memory]:
-        if request.act is Act.REVISE or is_controller(request.actor.user):
+    def stakes(self, request: AdmissionRequest, memories: list[Memory], at: float) -> list[Stake]:
+        """Returns the protected releases that the request may harm. This reads nothing from the cluster."""
+        if request.act is Act.REVISE or is_controller(request.actor.user) or not self._rules().protect:
             return []
-        matchers = self._rules().protect
-        return [memory for memory in memories if any(matches(matcher, memory) for matcher in matchers)]
+        # A release that only depends on the object has no say in its deletion.
+        subjects = self._owners(request) if request.act is Act.DELETE_OBJECT else memories
+        subjects = list(filter(self._is_guarded, subjects)) if memories else []
+        stakes = [Stake(memory, memory) for memory in subjects if self._is_protected(memory)]
+        for subject in subjects:
+            others = self._stakes_in_crds(subject, request)
+            if request.act is not Act.UNINSTALL:  # One is enough to tell that a denied uninstall may be going on.
+                others = islice((stake for stake in others if not stake.protected.removal_allowed(at)), 1)
+            stakes += others
+        if request.defines:
+            holders = filter(self._is_protected, self._holders(request.object, request))
+            stakes += [Stake(holder, holder, request.object) for holder in holders]
+        return stakes
 
-    def already_denied(self, request: AdmissionRequest, protected: list[Memory], at: float) -> Memory | None:
-        """Returns the release whose denied uninstall this request is part of, if any.
+    def already_denied(self, request: AdmissionRequest, stakes: list[Stake], at: float) -> Stake | None:
+        """Returns the stake of the denied uninstall that this request is part of, if any.
 
         After its uninstall is denied, Helm still tries to delete every object, all at once. Those requests are denied
         without reading the cluster.
         """
-        for memory in protected if request.act is not Act.UNINSTALL else ():
+        for stake in stakes if request.act is not Act.UNINSTALL else ():
+            subject = self._cache.get(stake.subject.release)
             run = max(
-                filter(None, [self._denied_commands.get(memory.release), memory.admissions.denied]),
+                filter(None, [self._denied_commands.get(subject.release), subject.admissions.denied]),
                 key=lambda r: r.time,
                 default=None,
             )
-            if not (run and run.uninstall and run.user == request.actor.user) or memory.removal_allowed(at):
+            if not (run and run.uninstall and run.user == request.actor.user):
                 continue
-            if at - run.time < _COMMAND_GAP and at - run.uninstall < _LONGEST_COMMAND:
-                return memory
+            is_running = at - run.time < _COMMAND_GAP and at - run.uninstall < _LONGEST_COMMAND
+            if is_running and not self._cache.get(stake.protected.release).removal_allowed(at):
+                return stake
         return None
 
-    def refusal(self, request: AdmissionRequest, protected: list[Memory], arrived: float) -> Memory | None:
-        """Returns the first protected release that the request would remove, if any."""
-        for memory in protected:
-            if self._protection.refuses(request, memory, arrived):
-                return memory
-        if request.act is not Act.DELETE_OBJECT:
-            return None
+    def refusal(self, request: AdmissionRequest, stakes: list[Stake], arrived: float) -> Stake | None:
+        """Returns the first stake that the request would really harm, if any."""
+        at, unsure = self.clock.now(), []
+        for stake in stakes:
+            is_own = stake.subject is stake.protected
+            # The owner of a CRD is only kept from an uninstall. Its upgrades and single deletions are its own affair.
+            if (is_own or request.act is Act.UNINSTALL) and self._protection.refuses(request, stake, arrived):
+                return stake
+            may_follow = request.act is Act.DELETE_OBJECT or not (is_own or request.act is Act.UNINSTALL)
+            if may_follow and not stake.protected.removal_allowed(at):
+                unsure.append(stake)
         # Another replica may have denied this user's uninstall a moment ago, and no watch has told this one yet.
-        at = self.clock.now()
-        guarded = [memory.release for memory in protected if not memory.removal_allowed(at)]
-        for release in guarded:
+        for release in {stake.subject.release for stake in unsure}:
             self._cache.refresh(release)
-        return self.already_denied(request, [self._cache.get(release) for release in guarded], at)
+        return self.already_denied(request, unsure, self.clock.now())
 
     def record_to_back_up(self, request: AdmissionRequest, memories: list[Memory]) -> Record | None:
         """Returns the record that the request is about to end, if the backup is not of that record."""
@@ -113,11 +134,16 @@ class AdmissionHandler:
         """Saves a denied uninstall before Helm goes on, because Helm's next request may reach another replica."""
         self._cache.save(release)
 
-    def explanation(self, memory: Memory) -> str:
+    def explanation(self, stake: Stake) -> str:
         """Returns the denial's message. The hint names no cluster, because the reader has just used the right one."""
-        hints = Hints(state=self._hints.state)
-        command = hints.guardian("silence", memory.release, "--allow-removal")
-        return f"helm-guardian protects {memory.release}. To remove it on purpose, first run: {command}"
+        release = stake.protected.release
+        command = Hints(state=self._hints.state).guardian("silence", release, "--allow-removal")
+        if stake.crd:
+            return (
+                f"helm-guardian protects {release}, and deleting {stake.crd} would delete that release's objects"
+                f" of this kind. To do so on purpose, first run: {command}"
+            )
+        return f"helm-guardian protects {release}. To remove it on purpose, first run: {command}"
 
     def note_allowed(self, request: AdmissionRequest, memories: list[Memory], at: float) -> None:
         if request.act is not Act.PRE_DELETE and not request.actor.user.endswith(":namespace-controller"):
@@ -126,27 +152,65 @@ class AdmissionHandler:
                 if request.act in (Act.REVISE, Act.UNINSTALL) and (
                     memory.admissions.denied or memory.release in self._denied_commands
                 ):
-                    self._denied_commands[memory.release] = DeniedCommand("", at)  # another command has begun
+                    self._remember(memory.release, DeniedCommand("", at))  # another command has begun
                 self._note(request, memory, partial(_with_attempt, attempt))
 
-    def note_denied(self, request: AdmissionRequest, memory: Memory, at: float) -> None:
-        run = self._denied_commands.get(memory.release)
+    def note_denied(self, request: AdmissionRequest, stake: Stake, at: float) -> None:
+        subject, why = stake.subject, "the release is protected"
+        run = self._denied_commands.get(subject.release)
         if request.act is Act.UNINSTALL and not request.dry_run:
-            self._denied_commands[memory.release] = DeniedCommand(request.actor.user, at, uninstall=at)
+            self._remember(subject.release, DeniedCommand(request.actor.user, at, uninstall=at))
         elif run and run.user == request.actor.user and at - run.time < _COMMAND_GAP:
-            self._denied_commands[memory.release] = replace(run, time=at)
-        self._note(request, memory, partial(_with_refusal, request, at))
+            self._remember(subject.release, replace(run, time=at))
+        if subject is not stake.protected:
+            why = f"the protected release {stake.protected.release} needs its {stake.crd}"
+            if request.act is Act.UNINSTALL:
+                message = f"An uninstall of {subject.release} was refused, as this release needs its {stake.crd}."
+                self._note(
+                    request, stake.protected, lambda m: m.with_entry(at, "refused", message, actor=request.actor)
+                )
+        self._note(request, subject, partial(_with_refusal, request, at, why))
+
+    def _remember(self, release: ReleaseId, command: DeniedCommand) -> None:
+        """Keeps the release's latest command, and forgets those that must have ended."""
+        recent = {key: run for key, run in self._denied_commands.items() if command.time - run.time < _LONGEST_COMMAND}
+        self._denied_commands = recent | {release: command}
+
+    def _is_guarded(self, memory: Memory) -> bool:
+        return self._scope.covers(memory.release) and memory.release.namespace != self._home
+
+    def _is_protected(self, memory: Memory) -> bool:
+        return any(matches(matcher, memory) for matcher in self._rules().protect)
+
+    def _holders(self, crd: ObjectId, request: AdmissionRequest, *, only_protected: bool = False) -> Iterator[Memory]:
+        """Yields the releases that have objects of the CRD's kind."""
+        releases = self._index.using_group(crd.name.partition(".")[2], only_protected=only_protected)
+        for memory in map(self._cache.get, releases):
+            if memory.observed.has_records and self._is_guarded(memory) and instances(memory, crd, request):
+                yield memory
+
+    def _stakes_in_crds(self, owner: Memory, request: AdmissionRequest) -> Iterator[Stake]:
+        """Yields the other protected releases that need a CRD which the owner's uninstall would delete.
+
+        Denying only the CRD's deletion would leave the owner half removed, so its whole uninstall is denied.
+        """
+        for crd in (obj.id for obj in owner.observed.objects if obj.lasting and obj.id.type == CRD):
+            for holder in self._holders(crd, request, only_protected=True):
+                if holder.release != owner.release and self._is_protected(holder):
+                    yield Stake(holder, owner, crd)
 
     def _note(self, request: AdmissionRequest, memory: Memory, change: Change) -> None:
         if not request.dry_run:
             self._cache.update(memory.release, change)
             self._on_noted(memory.release)
 
-    def _annotated_releases(self, annotated: ReleaseId) -> list[Memory]:
+    def _owners(self, request: AdmissionRequest) -> list[Memory]:
         """Returns the releases that an object's annotations can mean.
 
         The annotations name the target namespace, and the records may be in another namespace.
         """
+        if not (annotated := request.annotated) or not annotated.valid:
+            return []
         memory = self._cache.get(annotated)
         if memory.observed.has_records:
             return [memory]
@@ -167,7 +231,7 @@ def _with_attempt(attempt: Attempt, memory: Memory) -> Memory:
     return replace(memory, admissions=Admissions(attempts, None if begins_anew else memory.admissions.denied))
 
 
-def _with_refusal(request: AdmissionRequest, at: float, memory: Memory) -> Memory:
+def _with_refusal(request: AdmissionRequest, at: float, why: str, memory: Memory) -> Memory:
     """Adds one trail entry for each denied command.
 
     An uninstall sends one request for each object, so a second request for an object belongs to another command.
@@ -186,7 +250,7 @@ def _with_refusal(request: AdmissionRequest, at: float, memory: Memory) -> Memor
     run = DeniedCommand(user, at, (request.uid,) * request.collection, at if request.act is Act.UNINSTALL else None)
     memory = _with_denied(memory, run if run.uninstall or request.collection else None)
     what = _ACT_NAMES.get(request.act) or f"Deleting {request.object}"
-    return memory.with_entry(at, "refused", f"{what} was refused, as the release is protected.", actor=request.actor)
+    return memory.with_entry(at, "refused", f"{what} was refused, as {why}.", actor=request.actor)
 
 
 def _with_denied(memory: Memory, denied: DeniedCommand | None) -> Memory:

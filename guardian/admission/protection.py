@@ -7,7 +7,8 @@ every request of an uninstall is denied. No request of an upgrade, a rollback or
 import threading
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from guardian.admission.request import AdmissionRequest
 from guardian.collect.objects import read_namespaces
@@ -15,13 +16,16 @@ from guardian.collect.reader import Reader
 from guardian.collect.records import Bodies, list_records
 from guardian.kube.api import Api
 from guardian.model.attempt import Act
-from guardian.model.ids import ObjectId, ReleaseId, group_of, namespace_id
+from guardian.model.checks import Check
+from guardian.model.dependencies import defines
+from guardian.model.ids import JOB, POD, ObjectId, ReleaseId, group_of, namespace_id
 from guardian.model.memory import Memory
 from guardian.model.record import LEAVING, PENDING, Body, DeclaredObject, Record
 from guardian.model.snapshot import Scope, Unseen, is_gone
 from guardian.store.base import Store
 
 _READ_TIMEOUT = 2
+_KEEP_READS_FOR = 60  # seconds; far longer than any request waits
 _CONTROLLERS = (
     "system:kube-controller-manager",
     "system:kube-scheduler",
@@ -46,30 +50,74 @@ class _DeployedRelease:
     lasting: set[ObjectId]  # what neither the deployed revision nor the newest would delete
 
 
+class Stake(NamedTuple):
+    """A protected release that a request may harm."""
+
+    protected: Memory
+    subject: Memory  # the release that remembers the refusal: the protected one, or the owner of its CRD
+    crd: ObjectId | None = None  # if the harm is that this CRD would take the release's objects with it
+
+
+@dataclass(slots=True)
+class _SharedRead:
+    """The last read of one release, which a burst of requests shares. The times are of the monotonic clock."""
+
+    used: float
+    began: float = 0
+    result: _DeployedRelease | None = None
+    bodies: Bodies = field(default_factory=Bodies)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+def instances(memory: Memory, crd: ObjectId, request: AdmissionRequest) -> list[ObjectId]:
+    """Returns the release's objects of the CRD's kind, except those that are known to be gone."""
+    return [
+        obj
+        for obj in (tracked.id for tracked in memory.observed.objects)
+        if (obj.type == request.defines if crd == request.object else defines(crd, obj.type))
+        and not memory.finding(Check.OBJECT_MISSING, obj)
+    ]
+
+
 class Protection:
     def __init__(self, api: Api, scope: Scope, store: Store) -> None:
-        self._api, self._scope, self._store, self._bodies = api, scope, store, Bodies()
-        self._locks: dict[ReleaseId, threading.Lock] = {}
-        self._last: dict[ReleaseId, tuple[float, _DeployedRelease | None]] = {}
+        self._api, self._scope, self._store = api, scope, store
+        self._reads: dict[ReleaseId, _SharedRead] = {}
+        self._reads_lock = threading.Lock()
 
-    def refuses(self, request: AdmissionRequest, memory: Memory, arrived: float) -> bool:
+    def refuses(self, request: AdmissionRequest, stake: Stake, arrived: float) -> bool:
         """Whether to deny the request. Any doubt allows it. `arrived` is a time of the monotonic clock."""
-        release, reader = memory.release, Reader(self._api, self._scope, timeout=_READ_TIMEOUT)
+        memory, reader = stake.protected, Reader(self._api, self._scope, timeout=_READ_TIMEOUT)
+        release, shared = memory.release, self._shared_read(memory.release)
         # Requests come in bursts. One read serves all that arrived before it began, and none that came later.
-        with self._locks.setdefault(release, threading.Lock()):
-            began, deployed_release = self._last.get(release, (0, None))
-            if began < arrived:
+        with shared.lock:
+            if shared.began < arrived:
                 began = time.monotonic()
                 stored = self._store.read(release)  # a silence counts as soon as its command has returned
                 memory = stored.memory if stored else memory
                 guarded = not memory.removal_allowed(self._api.clock.now()) and _is_active(reader, release.namespace)
-                deployed_release = self._read(reader, memory) if guarded else None
-                self._last[release] = began, deployed_release
-        if deployed_release is None or not _removes(request, deployed_release):
+                shared.result = self._read(reader, memory, shared.bodies) if guarded else None
+                shared.began = began
+            deployed_release = shared.result
+        if deployed_release is None:
+            return False
+        if stake.crd:
+            is_pruned = stake.crd in deployed_release.lasting and _is_argos(request, memory, deployed_release)
+            return not (is_pruned or deployed_release.lasting.isdisjoint(instances(memory, stake.crd, request)))
+        if not _removes(request, deployed_release) or _is_argos(request, memory, deployed_release):
             return False
         return request.object.namespace in ("", release.namespace) or _is_active(reader, request.object.namespace)
 
-    def _read(self, reader: Reader, memory: Memory) -> _DeployedRelease | None:
+    def _shared_read(self, release: ReleaseId) -> _SharedRead:
+        """Returns the release's shared read, and forgets those that no request has used lately."""
+        with self._reads_lock:
+            now = time.monotonic()
+            self._reads = {key: read for key, read in self._reads.items() if now - read.used < _KEEP_READS_FOR}
+            shared = self._reads.setdefault(release, _SharedRead(now))
+            shared.used = now
+            return shared
+
+    def _read(self, reader: Reader, memory: Memory, bodies: Bodies) -> _DeployedRelease | None:
         release = memory.release
         records = list_records(reader, [release], cached=False).of(release)
         if not records or records[-1].status in (*LEAVING, "pending-install"):
@@ -85,8 +133,8 @@ class Protection:
             memory.lifecycle.removal and last_deployed[-1].uid == memory.observed.deployed_uid
         ):  # Helm 3 can leave a deployed record behind when it uninstalls.
             return None
-        self._bodies.fetch(reader, [records[-1], last_deployed[-1]], cached=False)
-        body, last_deployed_body = self._bodies.of(records[-1]), self._bodies.of(last_deployed[-1])
+        bodies.fetch(reader, [records[-1], last_deployed[-1]], cached=False)
+        body, last_deployed_body = bodies.of(records[-1]), bodies.of(last_deployed[-1])
         if not (body and last_deployed_body) or body.problem or last_deployed_body.problem:
             return None
         return _DeployedRelease(records[-1], body, last_deployed[-1], _lasting(body) & _lasting(last_deployed_body))
@@ -95,6 +143,17 @@ class Protection:
 def _is_active(reader: Reader, namespace: str) -> bool:
     seen, _ = read_namespaces(reader, [namespace])[namespace]
     return not is_gone(seen) and seen is not Unseen.UNKNOWN
+
+
+def _is_argos(request: AdmissionRequest, memory: Memory, deployed_release: _DeployedRelease) -> bool:
+    """Whether the request deletes an object that is Argo CD's to prune, so that the manifest no longer counts."""
+    if request.act is Act.DELETE_NAMESPACE:
+        is_declared = request.object in deployed_release.lasting
+        return memory.observed.stale and is_declared and request.object.name != memory.release.namespace
+    # Argo CD can take over and prune before the next scan has noticed, so the object's own marks count too.
+    wrote = request.live.argo_wrote if request.live else None
+    is_marked = wrote is not None and wrote >= deployed_release.last_deployed.created
+    return request.act is Act.DELETE_OBJECT and (memory.observed.stale or is_marked)
 
 
 def _removes(request: AdmissionRequest, deployed_release: _DeployedRelease) -> bool:
@@ -115,6 +174,9 @@ def _removes(request: AdmissionRequest, deployed_release: _DeployedRelease) -> b
             inside = any(other.namespace == obj.name for other in lasting)
             return obj.name == deployed_release.newest.release.namespace or inside or namespace_id(obj.name) in lasting
         case Act.DELETE_OBJECT:
+            health = request.live.health if request.live and obj.type in (JOB, POD) else None
+            if health and health.finished and not health.failed:
+                return False  # Tidying away what has done its work is no loss.
             # An upgrade's hook may delete what Helm cannot change in place.
             own_account = request.actor.user.startswith(f"system:serviceaccount:{deployed_release.body.namespace}:")
             by_hook = own_account and request.actor.pod and any(hook.started for hook in deployed_release.body.hooks)

@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 
+from guardian.collect.objects import digest_object
 from guardian.helm.codec import read_header
 from guardian.model import ids
 from guardian.model.attempt import Act
 from guardian.model.fields import Json, mapping, mappings, text
 from guardian.model.finding import Actor, actor_of
-from guardian.model.ids import ObjectId, ReleaseId, annotated_release
+from guardian.model.ids import Kind, ObjectId, ReleaseId, annotated_release
 from guardian.model.record import LEAVING, Driver, Record, record_name
+from guardian.model.snapshot import LiveObject
 
 _DRIVERS: dict[str, Driver] = {"Secret": "secret", "ConfigMap": "configmap"}
 
@@ -24,6 +26,8 @@ class AdmissionRequest:
     record: Record | None = None
     annotated: ReleaseId | None = None  # by Helm's annotations, which name the target namespace
     owned: bool = False
+    live: LiveObject | None = None  # a release's own object, as it was before its deletion
+    defines: Kind | None = None  # if the object is a CRD
 
 
 def read_request(request: Json) -> AdmissionRequest | None:
@@ -38,6 +42,10 @@ def read_request(request: Json) -> AdmissionRequest | None:
     obj = ObjectId(*kind, text(metadata, "namespace"), "" if generated else text(metadata, "name"))
     record = _record(subject, obj)
     if act := _act_on_record(operation, record, old) if record else _act_on_object(operation, obj, subject):
+        # Operators and replicators copy Helm's annotations, so without the label they mean nothing.
+        annotated = annotated_release(subject) if text(metadata, "labels", ids.HELM_LABEL) == "Helm" else None
+        is_deletion = act is Act.DELETE_OBJECT
+        defined = Kind(text(subject, "spec", "group"), text(subject, "spec", "names", "kind"))
         return AdmissionRequest(
             act,
             obj,
@@ -46,8 +54,10 @@ def read_request(request: Json) -> AdmissionRequest | None:
             request.get("dryRun") is True,
             operation == "DELETE" and not text(request, "name"),
             record,
-            annotated_release(subject),
+            annotated,
             bool(mappings(metadata, "ownerReferences")),
+            live=digest_object(obj.type, subject)[1] if is_deletion and annotated else None,
+            defines=defined if is_deletion and obj.type == ids.CRD else None,
         )
     return None
 

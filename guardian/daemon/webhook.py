@@ -16,6 +16,7 @@ from pathlib import Path
 from aiohttp import web
 
 from guardian.admission.handler import AdmissionHandler
+from guardian.admission.protection import Stake
 from guardian.admission.request import read_request
 from guardian.daemon.config import WebhookConfig
 from guardian.daemon.logs import log
@@ -23,7 +24,6 @@ from guardian.daemon.loops import surviving
 from guardian.model.attempt import Act
 from guardian.model.errors import GuardianError
 from guardian.model.fields import Json, mapping, text
-from guardian.model.memory import Memory
 
 MAX_BODY = 8 << 20  # an update of a full record carries it twice, in base64
 _READ_TIMEOUT = 2.3  # seconds, of the 3 that the API server waits
@@ -135,26 +135,26 @@ class AdmissionServer:
         if handler is None or admission is None:
             return "allowed" if handler else "doubted", None
         memories, result, at = handler.concerned(admission), "allowed", handler.clock.now()
-        protected = handler.protected(admission, memories)
-        refused = handler.already_denied(admission, protected, at)
-        if protected and not refused:
+        stakes = handler.stakes(admission, memories, at)
+        refused = handler.already_denied(admission, stakes, at)
+        if stakes and not refused:
             result = "doubted"
-            with surviving(f"allowing a request on {protected[0].release} unjudged"):
+            with surviving(f"allowing a request on {stakes[0].subject.release} unjudged"):
                 refused, result = (
-                    await self._read(partial(handler.refusal, admission, protected, time.monotonic())),
+                    await self._read(partial(handler.refusal, admission, stakes, time.monotonic())),
                     "allowed",
                 )
         if refused:
             handler.note_denied(admission, refused, at)
             if admission.act is Act.UNINSTALL:
-                await self._save(partial(handler.save, refused.release))
+                await self._save(partial(handler.save, refused.subject.release))
             return "refused", handler.explanation(refused)
         if record := handler.record_to_back_up(admission, memories):
             await self._save(partial(handler.back_up, record))
         handler.note_allowed(admission, memories, at)
         return result, None
 
-    async def _read(self, refusal: Callable[[], Memory | None]) -> Memory | None:
+    async def _read(self, refusal: Callable[[], Stake | None]) -> Stake | None:
         try:
             return await asyncio.wait_for(
                 asyncio.get_running_loop().run_in_executor(self._readers, refusal), _READ_TIMEOUT

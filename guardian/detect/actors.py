@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from guardian.model.attempt import Act, Attempt
-from guardian.model.checks import Check
+from guardian.model.checks import DELETION_CHECKS, Check
 from guardian.model.dependencies import defines
 from guardian.model.finding import Actor, Finding
-from guardian.model.ids import CRD, ObjectId, namespace_id
+from guardian.model.ids import CLAIM, CRD, ObjectId, namespace_id
 from guardian.model.memory import Entry, Memory
 from guardian.model.record import LEAVING, record_name
-from guardian.model.snapshot import LiveObject, Lookup, ReleaseView, is_gone
+from guardian.model.snapshot import LiveObject, Lookup, ReleaseView, Unseen, is_gone
 from guardian.model.times import MINUTE
 
 TAKES_EFFECT = 3  # An attempt that shows no effect after this many seconds was refused by something else.
@@ -53,9 +53,8 @@ class Evidence:
     def into_finding(self, finding: Finding, memory: Memory) -> Finding:
         previous = memory.finding(*finding.key)
         same = previous and previous.first_seen == finding.first_seen and finding.check is not Check.RELEASE_REINSTALLED
-        return replace(
-            finding, actor=self._actor_of_finding(finding, memory) or (previous.actor if previous and same else None)
-        )
+        earlier = (previous.actor if same else None) if previous else _actor_of_forerunner(finding, memory)
+        return replace(finding, actor=self._actor_of_finding(finding, memory) or earlier)
 
     def into_trail(self, memory: Memory) -> Memory:
         """Adds actors to the trail's recent entries too: another replica's attempt can arrive after the reconcile."""
@@ -92,10 +91,7 @@ class Evidence:
             case Check.RELEASE_REINSTALLED:
                 return memory.lifecycle.reinstalls.removed_by
             case Check.API_REMOVED if finding.object:
-                kind = finding.object.type
-                return _latest(a for a in self._proved if a.object.type == CRD and defines(a.object, kind))
-            case Check.DATA_LOST | Check.DEPENDENCY_MISSING if revision := _dropped_in(finding, memory):
-                return self._reviser(revision)
+                return self._crd_deleter(finding.object)
             case check if check.spec.deletion and finding.object:
                 return self._deleter(finding, finding.object, memory)
         return None
@@ -106,9 +102,18 @@ class Evidence:
         # The controller that empties a namespace does so for whoever deleted it.
         if person := self._last(Act.DELETE_NAMESPACE, obj if obj.kind == "Namespace" else namespace_id(obj.namespace)):
             return person
-        uid = next((remembered.uid for remembered in memory.observed.objects if remembered.id == obj), None)
-        of_this_one = finding.check not in (Check.OBJECT_RECREATED, Check.DATA_LOST) and uid
-        return _latest(a for a in self._proved if a.object == obj and (not of_this_one or a.uid == uid))
+        deletions = [attempt for attempt in self._proved if attempt.object == obj]
+        if finding.check is Check.DATA_LOST:
+            uid = next((loss.holder.uid for loss in memory.dependencies.losses if loss.holder.id == obj), None)
+        elif finding.check is Check.OBJECT_RECREATED:
+            uid = None
+        else:
+            known = {each.id: each.uid for each in memory.dependencies.data}
+            uid = next((each.uid for each in memory.observed.objects if each.id == obj), known.get(obj))
+        return _latest(attempt for attempt in deletions if uid in (None, attempt.uid)) or self._crd_deleter(obj)
+
+    def _crd_deleter(self, instance: ObjectId) -> Actor | None:
+        return _latest(a for a in self._proved if a.object.type == CRD and defines(a.object, instance.type))
 
     def _remover(self, cause: str) -> Actor | None:
         if cause == "namespace-deleted":
@@ -139,21 +144,28 @@ class Evidence:
             case Act.DELETE_NAMESPACE:  # Once the namespace is back, later deletions in it are not this user's.
                 own = attempt.object.name == view.release.namespace
                 return is_gone(view.namespace if own else view.lookup(attempt.object))
-        return _was_deleted(view.lookup(attempt.object), attempt.uid)
+        seen = view.lookup(attempt.object)
+        if attempt.object.type == CRD and seen is Unseen.SKIPPED:  # Without the right to read CRDs, discovery tells.
+            return any(view.lookup(obj) is Unseen.NO_API and defines(attempt.object, obj.type) for obj in view.declared)
+        return _was_deleted(seen, attempt.uid)
 
     def _is_still_needed(self, attempt: Attempt) -> bool:
         if not self._happened(attempt):
             return self._now - attempt.time < TAKES_EFFECT
+        obj, view = attempt.object, self._view
+        is_dependency = attempt.act is Act.DELETE_OBJECT and obj not in view.objects and obj.type != CLAIM
+        if is_dependency and isinstance(seen := view.lookup(obj), LiveObject) and not seen.deleting:
+            return False  # Whoever rotated a dependency is not to blame for its next deletion.
         # Once the release is back, its last removal says nothing about its next.
         return self._view.status != "deployed" or attempt.act not in (Act.UNINSTALL, Act.DELETE_RECORD)
 
 
-def _dropped_in(finding: Finding, memory: Memory) -> int | None:
-    """Returns the revision that dropped the finding's object from the manifest, if that is what deleted it."""
-    if finding.check is Check.DATA_LOST:
-        return next((loss.revision for loss in memory.dependencies.losses if loss.holder.id == finding.object), None)
-    dropped = any(holder.declared and holder.id == finding.object for holder in memory.dependencies.data)
-    return finding.revision if dropped else None
+def _actor_of_forerunner(finding: Finding, memory: Memory) -> Actor | None:
+    """Returns who was named for an earlier stage of the same deletion. A claim can stay Terminating for days."""
+    if finding.object is None or finding.check is not Check.DATA_LOST:
+        return None
+    stages = (memory.finding(check, finding.object) for check in sorted(DELETION_CHECKS - {Check.OBJECT_RECREATED}))
+    return next((stage.actor for stage in stages if stage and stage.actor), None)
 
 
 def _was_deleted(seen: Lookup, uid: str) -> bool:

@@ -18,6 +18,7 @@ from sandbox.control_plane import ControlPlane
 from sandbox.daemon import Daemon
 from sandbox.helm import CommandFailed, kubectl
 from sandbox.waiting import wait_until
+from tests.cluster.arrange import define_kind
 
 ON = {"webhook": {"enabled": True}}
 HOOK = {"annotations": {"helm.sh/hook": "pre-upgrade,pre-delete"}}
@@ -143,15 +144,17 @@ def test_it_is_sent_only_what_concerns_helm_and_nothing_twice(
     record, wide = {"labels": {"owner": "helm"}}, int(not narrowed)
     roles = path("clusterroles")
     cases = [  # where, the metadata, and the calls for a create, an update and a delete
-        (path("configmaps", guarded), {}, (0, 0, 0)),
-        (path("configmaps", guarded), {"labels": LABEL}, (0, 0, 0)),
-        (path("configmaps", guarded), {"annotations": {"helm.sh/hook": "post-delete"}}, (0, 0, 0)),
-        (path("configmaps", guarded), HOOK, (1, 0, 0)),
+        (path("configmaps", guarded), {}, (0, 0, 1)),
+        (path("configmaps", guarded), {"labels": LABEL}, (0, 0, 1)),
+        (path("configmaps", guarded), {"annotations": {"helm.sh/hook": "post-delete"}}, (0, 0, 1)),
+        (path("configmaps", guarded), HOOK, (1, 0, 1)),
         (path("configmaps", guarded), marked(guarded), (0, 0, 1)),
         (path("configmaps", guarded), record | HOOK, (1, 1, 1)),
         (path("secrets", guarded), marked(guarded, owner="helm"), (1, 1, 1)),
         (path("serviceaccounts", guarded), marked(guarded, owner="helm"), (0, 0, 1)),
         (path("secrets", other), record, (wide, wide, wide)),
+        (path("secrets", other), {}, (0, 0, wide)),
+        (path("secrets", home), {}, (0, 0, 0)),
         (path("secrets", home), record, (0, 0, 0)),
         (path("secrets", home), marked(guarded), (0, 0, 0)),
         (roles, {"labels": LABEL}, (0, 0, 0)),
@@ -165,7 +168,7 @@ def test_it_is_sent_only_what_concerns_helm_and_nothing_twice(
     ):
         admission.connect(daemon)
 
-        def sent(request: Callable[..., Json], *arguments: object) -> int:
+        def sent(request: Callable[..., object], *arguments: object) -> int:
             before = calls(daemon)
             request(*arguments)
             return calls(daemon) - before
@@ -174,6 +177,14 @@ def test_it_is_sent_only_what_concerns_helm_and_nothing_twice(
             created = sent(client.create, place, {"metadata": {"name": guarded, **metadata}})
             updated = sent(client.patch, f"{place}/{guarded}", {"metadata": {"labels": {"changed": "yes"}}})
             assert (created, updated, sent(client.delete, f"{place}/{guarded}")) == expected, (place, metadata)
+        collector = "--as=system:serviceaccount:kube-system:generic-garbage-collector", "--as-group=system:masters"
+        client.create(path("secrets", guarded), {"metadata": {"name": "litter"}})
+        assert sent(kubectl, plane, "delete", "secret", "litter", "-n", guarded, *collector) == 0
+        group = f"{guarded}.example.com"
+        define_kind(client, group)
+        crd = path("customresourcedefinitions", name=f"widgets.{group}")
+        client.patch(crd, {"metadata": marked(guarded)})
+        assert sent(client.delete, crd) == 1
         for name, expected_calls in (guarded, 1), (other, wide), (home, 0):
             assert sent(client.delete, f"{path('namespaces', name=name)}?dryRun=All") == expected_calls
 

@@ -32,6 +32,9 @@ webhooks:
       - name: not-a-namespace
         expression: >-
           request.resource.group != '' || request.resource.resource != 'namespaces'
+      - name: not-a-crd
+        expression: >-
+          request.resource.group != 'apiextensions.k8s.io'
       - name: not-a-record
         expression: {{ include "guardian.webhook.notRecord" "oldObject" | quote }}
       # A namespaceSelector lets every cluster-scoped object through.
@@ -43,6 +46,38 @@ webhooks:
           {{- with include "guardian.webhook.only" .root }} &&
           oldObject.metadata.annotations['meta.helm.sh/release-namespace'] in {{ . }}
           {{- end }}
+  - name: dependencies.helm-guardian.internal
+    {{- include "guardian.webhook.common" . | nindent 4 }}
+    rules:
+      - operations: [DELETE]
+        apiGroups: [""]
+        apiVersions: [v1]
+        resources: [secrets, configmaps, serviceaccounts, persistentvolumeclaims]
+      - {operations: [DELETE], apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets]}
+    matchConditions:
+      - name: not-a-clean-up
+        expression: >-
+          !has(oldObject.metadata.deletionTimestamp) && !(request.userInfo.username in [
+          'system:kube-controller-manager',
+          'system:serviceaccount:kube-system:generic-garbage-collector',
+          'system:serviceaccount:kube-system:namespace-controller',
+          'system:serviceaccount:kube-system:legacy-service-account-token-cleaner',
+          'system:serviceaccount:kube-system:token-cleaner'])
+      - name: a-workload-has-an-owner
+        expression: >-
+          request.resource.group == '' || has(oldObject.metadata.ownerReferences)
+      - name: not-of-a-release
+        expression: >-
+          !(has(oldObject.metadata.labels) && 'app.kubernetes.io/managed-by' in oldObject.metadata.labels &&
+          oldObject.metadata.labels['app.kubernetes.io/managed-by'] == 'Helm' &&
+          has(oldObject.metadata.annotations) && 'meta.helm.sh/release-name' in oldObject.metadata.annotations)
+      - name: not-a-record
+        expression: {{ include "guardian.webhook.notRecord" "oldObject" | quote }}
+  # Any CRD can have instances in a guarded namespace, whoever owns it.
+  - name: crds.helm-guardian.internal
+    {{- include "guardian.webhook.common" . | nindent 4 }}
+    rules:
+      - {operations: [DELETE], apiGroups: [apiextensions.k8s.io], apiVersions: [v1], resources: [customresourcedefinitions]}
   - name: namespaces.helm-guardian.internal
     {{- include "guardian.webhook.common" . | nindent 4 }}
     rules:
