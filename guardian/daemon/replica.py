@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from guardian.admission.handler import AdmissionHandler
+from guardian.admission.index import DependencyIndex
 from guardian.admission.protection import Protection
 from guardian.collect.digests import Digests
 from guardian.collect.scan import Collector
@@ -80,11 +81,13 @@ class Replica:
         self.senders.configure(self.rules())
         self._connect_own_alerts(home)
         self.trail = TrailLog(self.cluster)
-        trackers = self.senders.track, self.backups.track, limits.track
+        index = DependencyIndex(self.cache.memories().values())
+        trackers = self.senders.track, self.backups.track, limits.track, index.track
         self.cache.listener = DaemonListener(self._queue, self._sync, self.senders, self.trail, trackers, self.leading)
         self.admission = AdmissionHandler(
             Protection(api, self.scope, store),
             self.cache,
+            index,
             scope=self.scope,
             rules=self.rules,
             hints=self.hints,
