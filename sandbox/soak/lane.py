@@ -1,20 +1,25 @@
 """A lane is one namespace with one Helm and one set of rules. Its methods are the steps of an operation."""
 
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from random import Random
 
+from guardian.model.memory import Memory
 from sandbox.client import Json
-from sandbox.helm import GATEWAY, Helm
-from sandbox.soak.cluster import SoakCluster
+from sandbox.helm import GATEWAY, Helm, private_environment
+from sandbox.soak.cluster import HOME, SoakCluster
 from sandbox.soak.oracle import NOTICE_WITHIN, REPAIR_WITHIN, Incident, Operation
 from sandbox.soak.release import Release
 
 STUCK_AFTER = 10  # seconds; the `for` of ReleasePending and ReleaseUninstalling
 HELD_PRE_DELETE = {"pre-delete": "hold"}
 _STUCK_CHECKS = "ReleasePending", "ReleaseUninstalling"
+# The `for` of each check's rule, in seconds. Any other check that an operation provokes must fire at once.
+_WAITS = dict.fromkeys(_STUCK_CHECKS, STUCK_AFTER) | {"DependencyMissing": 3, "BackendMissing": 1}
 _ABSENCES = dict.fromkeys(("ReleaseVanished", "ReleaseOrphaned", "ReleaseUninstalling", "ObjectMissing"), "restore")
 _POLICIES: tuple[dict[str, str], ...] = (
     {},
@@ -40,7 +45,7 @@ def rules(lanes: int) -> Json:
     return {
         "backup": [{"namespace": "soak-*"}],
         "repairs": {"mode": "enforce", "perRelease": "999/1h", "total": "999/1h", "haltAbove": 999},
-        "rules": [{"check": _STUCK_CHECKS, "for": f"{STUCK_AFTER}s"}, *repairing],
+        "rules": [*({"check": check, "for": f"{wait}s"} for check, wait in _WAITS.items()), *repairing],
     }
 
 
@@ -91,6 +96,22 @@ class Lane:
         self.run(verb, *arguments, values=None if verb == "rollback" else values)
         self.release.deployed[self.cluster.read(self.release.newest)[0]] = values
 
+    @contextmanager
+    def extra_objects(self, *objects: Json) -> Iterator[None]:
+        """Within the block, the manifest has these objects too. No later operation rolls back to that revision."""
+        self.deploy(self.new_values(extraObjects=objects), "upgrade")
+        revision = self.release.revision
+        yield
+        self.deploy(self.new_values(), "upgrade")
+        del self.release.deployed[revision]
+
+    def guardian(self, verb: str, *flags: str) -> None:
+        """Runs a guardian command on the release."""
+        arguments = verb, self.release.name, *flags, f"--namespace={self.namespace}", f"--state=cluster:{HOME}"
+        with self.helm_slot():
+            env = private_environment(self.cluster.plane)
+            subprocess.run([sys.executable, "-m", "guardian", *arguments], env=env, check=True, capture_output=True)
+
     def deploy_interruptibly(self, values: Json, verb: str, *arguments: str) -> None:
         """Deploys with a command that an API restart may interrupt.
 
@@ -136,7 +157,7 @@ class Lane:
     def expect_incident(self, check: str, obj: str = "") -> None:
         """Records an incident, and waits until the receiver has a notification of it."""
         operation = self.operation
-        incident = Incident(check, time.time() + STUCK_AFTER * (check in _STUCK_CHECKS), obj)
+        incident = Incident(check, time.time() + _WAITS.get(check, 0), obj)
         operation.incidents.append(incident)
         operation.repair = operation.repair or self.policy.get(check, "")
         self.expect(
@@ -174,6 +195,10 @@ class Lane:
     def wait_for_backup(self) -> None:
         """Waits until the newest revision has a backup, so the daemon can report its loss and restore it."""
         self.expect("a backup", lambda: self.cluster.read(self.release.is_backed_up))
+
+    def wait_until_remembered(self, what: str, condition: Callable[[Memory], bool]) -> None:
+        """Waits until the daemon has saved a fact, because it can only miss what it has seen."""
+        self.expect(f"the memory of {what}", lambda: condition(self.cluster.read(self.release.memory)))
 
     def inspect(self) -> None:
         self.operation.damage += self.cluster.read(self.release.differences)

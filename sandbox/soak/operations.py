@@ -1,13 +1,10 @@
 """What people and pipelines do to a release. Each operation leaves it whole, or gone for good."""
 
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 
 from sandbox.client import path
-from sandbox.helm import private_environment
-from sandbox.soak.cluster import HOME
+from sandbox.soak import needs
 from sandbox.soak.lane import HELD_PRE_DELETE, Lane, OperationAborted
 from sandbox.soak.oracle import REPAIR_WITHIN, Operation
 from sandbox.soak.release import KINDS, Release
@@ -56,16 +53,7 @@ def scale(lane: Lane) -> None:
 
 
 def allowed_uninstall(lane: Lane) -> None:
-    silence = (
-        "silence",
-        lane.release.name,
-        "--allow-removal",
-        f"--namespace={lane.namespace}",
-        f"--state=cluster:{HOME}",
-    )
-    with lane.helm_slot():
-        environment = private_environment(lane.cluster.plane)
-        subprocess.run([sys.executable, "-m", "guardian", *silence], env=environment, check=True, capture_output=True)
+    lane.guardian("silence", "--allow-removal")
     lane.uninstall()
     lane.leave_gone()
 
@@ -178,6 +166,7 @@ _HARMFUL = {
     failed_upgrade: 6,
 }
 _WEIGHTS: dict[Callable[[Lane], None], int] = {**_HARMLESS, allowed_uninstall: 4, **_HARMFUL, delete_namespace: 3}
+_WEIGHTS |= needs.WEIGHTS
 
 
 def perform_one(lane: Lane) -> bool:

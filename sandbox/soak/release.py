@@ -1,10 +1,13 @@
 """One release as the soak knows it: what each revision was given, and how the cluster differs from that."""
 
 import base64
+import gzip
 import json
 
 from guardian.model.ids import ReleaseId
+from guardian.model.memory import Memory
 from guardian.store.cluster import object_name
+from guardian.store.document import decode
 from sandbox.client import Json, path
 from sandbox.helm import Helm
 from sandbox.soak.cluster import HOME
@@ -52,6 +55,15 @@ class Release:
     def leftovers(self) -> list[str]:
         found = [kind for kind in KINDS if self._client.find(self.path(kind))] + ["record"] * bool(self.statuses())
         return [f"it was removed, and has a {kind}" for kind in found]
+
+    def memory(self) -> Memory:
+        """Returns what the daemons have saved about the release."""
+        release = ReleaseId(self.helm.namespace, self.name)
+        if not (found := self._client.find(path("configmaps", HOME, object_name("memory", release)))):
+            return Memory(release)
+        if packed := found.get("binaryData", {}).get("memory.json.gz"):
+            return decode(gzip.decompress(base64.b64decode(packed)), self.name).memory
+        return decode(found["data"]["memory.json"].encode(), self.name).memory
 
     def is_backed_up(self) -> bool:
         name = object_name("backup", ReleaseId(self.helm.namespace, self.name))

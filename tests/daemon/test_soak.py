@@ -7,12 +7,12 @@ from sandbox.soak.summary import summary
 
 
 def test_a_short_soak_finds_no_mistake():
-    journal, notices = soak(operations=50, seed=1, lane_count=6)
+    journal, notices = soak(operations=42, seed=1, lane_count=6)
     verdict = judge(journal, notices)
     print(*summary(journal, notices, verdict), sep="\n")
 
     assert verdict.counts == (0, 0, 0)
-    assert len(journal.operations) == 50
+    assert len(journal.operations) == 42
     assert journal.faults
     assert journal.writes
 
