@@ -21,7 +21,8 @@ class DependencyIndex:
 
     def track(self, memory: Memory) -> None:
         release, dependencies = memory.release, memory.dependencies
-        keys: set[_Key] = {seen.id for seen in dependencies.seen} | {holder.id for holder in dependencies.data}
+        keys: set[_Key] = {seen.id for seen in dependencies.seen}
+        keys.update(holder.id for holder in dependencies.data)
         custom = (obj.id for obj in memory.observed.objects if "." in obj.id.group and obj.id.type.custom)
         keys.update((obj.group, memory.coverage.protected) for obj in custom)
         with self._lock:

@@ -19,7 +19,7 @@ def worker(name: str, *, secrets: Sequence[str] = (), volumes: Sequence[Json] = 
 def _database(name: str) -> Json:
     """Returns a StatefulSet of two pods, whose claims go when it is scaled down."""
     claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
-    database = worker(name) | {"kind": "StatefulSet"}
+    database: Json = worker(name) | {"kind": "StatefulSet"}
     database["spec"] |= {
         "replicas": 2,
         "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim}],

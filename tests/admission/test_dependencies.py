@@ -29,10 +29,10 @@ def test_whoever_deletes_or_drops_a_dependency_is_named_and_never_refused(any_he
     daemon.settle()
 
     def named(check, name):
-        found = wait_until(
-            lambda: [f for f in daemon.report()["findings"] if (f["check"], f["object"]["name"]) == (check, name)]
-        )
-        return who(found[0])
+        def matching():
+            return [f for f in daemon.report()["findings"] if f["check"] == check and f["object"]["name"] == name]
+
+        return who(wait_until(matching)[0])
 
     plane.client_for("alice").delete(f"{secrets}/cert")
     assert named("DependencyMissing", "cert") == "alice"
@@ -111,7 +111,7 @@ def test_the_owner_of_such_a_crd_stays_whole_when_its_uninstall_is_refused(helm,
         f"admin web An uninstall of {namespace}/operator",
     ]
 
-    helm.upgrade("web")
+    helm.upgrade("web", values={"extraObjects": []})
     helm.uninstall("operator")
 
 
