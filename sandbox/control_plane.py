@@ -174,8 +174,8 @@ class ControlPlane:
             f"--initial-advertise-peer-urls={self._peer_url}",
             f"--initial-cluster=default={self._peer_url}",
             "--unsafe-no-fsync",
-            "--heartbeat-interval=20",  # Even a single member waits for an election before it serves.
-            "--election-timeout=200",
+            "--heartbeat-interval=50",  # Even a single member waits for an election before it serves.
+            "--election-timeout=250",
             f"--quota-backend-bytes={8 << 30}",
         )
 
@@ -200,7 +200,8 @@ class ControlPlane:
         wait_until(working, 120, "the controller manager")
 
     def _start(self, program: Path, *flags: str) -> Process:
-        process = Process([program, *flags], self.folder / f"{program.name}.log", {"HOME": str(self.folder)})
+        environment = {"HOME": str(self.folder), "GOGC": "400"}  # Collecting garbage less often saves CPU.
+        process = Process([program, *flags], self.folder / f"{program.name}.log", environment)
         return self._cleanup.enter_context(process)
 
 

@@ -41,11 +41,11 @@ def track_data(memory: Memory, view: ReleaseView, now: float) -> tuple[tuple[Dat
         elif is_same and not (dropped and is_gone(seen) and old.id.type != ids.CLAIM):
             # Helm deletes what an upgrade drops before it calls the upgrade deployed.
             if dropped and (is_gone(seen) or view.status != "deployed"):
-                holders[old.id] = old
+                holders[old.id] = replace(old, dropped_in=old.dropped_in or view.revision)
             elif new or still_needed:
                 holders[old.id] = replace(new, used=new.used or old.used) if new else old
         elif dropped and old.used:
-            losses[old.id] = Loss(old, LossCause.DROPPED, now, view.revision)
+            losses[old.id] = Loss(old, LossCause.DROPPED, now, old.dropped_in or view.revision)
         elif (
             still_needed
             and old.id.type == ids.CLAIM
@@ -120,7 +120,7 @@ def _about_to_go(context: CheckContext, holder: DataHolder, since: float) -> Non
     if not (holder.used or dependency):
         return
     sentences = [f"{holder.id} is being deleted, and lasts only while a pod uses it."]
-    sentences += [f"Revision {context.view.revision} dropped it from the manifest."] if holder.declared else []
+    sentences += [f"Revision {holder.dropped_in} dropped it from the manifest."] if holder.dropped_in else []
     sentences += [f"It is needed by {some(dependency.users)}."] if dependency else []
     volume = ObjectId(*ids.VOLUME, "", holder.volume)
     sentences.append(

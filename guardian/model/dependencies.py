@@ -48,6 +48,7 @@ class DataHolder:
     user: ObjectId | None = None
     volume: str = ""
     claims_epoch: str = ""
+    dropped_in: int | None = None  # the revision that dropped it from the manifest, while a pod still holds it
 
 
 class LossCause(StrEnum):

@@ -69,7 +69,10 @@ def test_each_kind_of_reference_counts_and_its_optional_twin_does_not(any_helm, 
 
     missing = {("DependencyMissing", name, "referenced") for name in ("env", "pull", "nightly", "settings", "runner")}
     assert found(guardian.check()) == missing
-    with proxy.breaking(500, lambda request: request.path.endswith("/configmaps") and "guardian" in request.query.get("labelSelector", "")):
+    with proxy.breaking(
+        500,
+        lambda request: request.path.endswith("/configmaps") and "guardian" in request.query.get("labelSelector", ""),
+    ):
         blind = guardian.using(proxy.kubeconfig()).check()
     assert (blind.json["complete"], len(blind.findings)) == (False, len(missing))
 
