@@ -24,7 +24,7 @@ class DependencyIndex:
         keys: set[_Key] = {seen.id for seen in dependencies.seen}
         keys.update(holder.id for holder in dependencies.data)
         custom = (obj.id for obj in memory.observed.objects if "." in obj.id.group and obj.id.type.custom)
-        keys.update((obj.group, memory.coverage.protected) for obj in custom)
+        keys.update((obj.group, bool(memory.coverage and memory.coverage.protected)) for obj in custom)
         with self._lock:
             before = self._keys.pop(release, set())
             if keys:
