@@ -40,7 +40,9 @@ def pod_template(kind: Kind, obj: Json, namespace: str) -> PodTemplate | None:
     pod = mapping(template, "spec")
     if not pod or (kind in (ids.JOB, ids.POD) and _has_ended(obj)):
         return None
-    names = dict.fromkeys(pair for pair in _required(pod) if pair[1] and pair not in _SELF_HEALING)
+    # A StatefulSet replaces each volume that has the name of one of its claim templates.
+    replaced = _claim_templates(obj) if kind == ids.STATEFUL_SET else []
+    names = dict.fromkeys(pair for pair in _required(pod, replaced) if pair[1] and pair not in _SELF_HEALING)
     pull_secrets = (text(secret, "name") for secret in mappings(pod, "imagePullSecrets"))
     return PodTemplate(
         {intern(key): value for key, value in mapping(template, "metadata", "labels").items()},
@@ -51,7 +53,7 @@ def pod_template(kind: Kind, obj: Json, namespace: str) -> PodTemplate | None:
     )
 
 
-def _required(pod: Json) -> Iterator[tuple[str, str]]:
+def _required(pod: Json, replaced_volumes: list[str]) -> Iterator[tuple[str, str]]:
     """Yields the kind and the name of each reference that is not optional. A name may be empty."""
     yield "ServiceAccount", text(pod, "serviceAccountName") or text(pod, "serviceAccount")
     containers = [*mappings(pod, "containers"), *mappings(pod, "initContainers")]
@@ -61,7 +63,7 @@ def _required(pod: Json) -> Iterator[tuple[str, str]]:
                 yield from _either(source, "secretKeyRef", "configMapKeyRef")
         for source in mappings(container, "envFrom"):
             yield from _either(source, "secretRef", "configMapRef")
-    if not (volumes := mappings(pod, "volumes")):
+    if not (volumes := [each for each in mappings(pod, "volumes") if text(each, "name") not in replaced_volumes]):
         return
     mounted = {
         text(use, "name") for c in containers for key in ("volumeMounts", "volumeDevices") for use in mappings(c, key)
@@ -106,10 +108,14 @@ def _is_in_use(kind: Kind, obj: Json) -> bool:
     return count(status, "readyReplicas") > max(count(status, "replicas") - count(status, "updatedReplicas"), 0)
 
 
+def _claim_templates(obj: Json) -> list[str]:
+    return [text(template, "metadata", "name") for template in mappings(obj, "spec", "volumeClaimTemplates")]
+
+
 def _claims(obj: Json, namespace: str) -> tuple[ObjectId, ...]:
     first, name = count(obj, "spec", "ordinals", "start"), text(obj, "metadata", "name")
     ordinals = range(first, first + min(count(obj, "spec", "replicas", default=1), _MOST_CLAIMS))
-    prefixes = [text(template, "metadata", "name") for template in mappings(obj, "spec", "volumeClaimTemplates")]
+    prefixes = _claim_templates(obj)
     return tuple(ObjectId(*ids.CLAIM, namespace, f"{prefix}-{name}-{n}") for prefix in prefixes for n in ordinals)
 
 

@@ -83,3 +83,13 @@ def test_only_ready_pods_of_todays_template_prove_its_references(kind, status, i
 )
 def test_a_crd_is_told_by_its_name(crd, kind, expected):
     assert defines(ObjectId(*ids.CRD, "", crd), Kind("x.io", kind)) is expected
+
+
+def test_a_claim_template_replaces_the_volume_of_the_same_name():
+    """Elastic's operator writes such a placeholder into each StatefulSet."""
+    volumes = [{"name": "v", "persistentVolumeClaim": {"claimName": "claim-name-placeholder"}}]
+    spec = {
+        "template": {"spec": {"containers": [MOUNT], "volumes": volumes}},
+        "volumeClaimTemplates": [{"metadata": {"name": "v"}}],
+    }
+    assert pod_template(ids.STATEFUL_SET, {"metadata": {"name": "es"}, "spec": spec}, "edge").required == ()
