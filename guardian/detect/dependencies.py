@@ -12,7 +12,7 @@ from guardian.model.finding import Finding
 from guardian.model.ids import ObjectId
 from guardian.model.memory import Memory
 from guardian.model.snapshot import LiveObject, ReleaseView, Unseen, is_gone
-from guardian.model.specs import CustomSpec
+from guardian.model.specs import CustomSpec, PodTemplate
 from guardian.model.text import some
 from guardian.model.times import MINUTE
 
@@ -99,14 +99,22 @@ def without_explained(findings: list[Finding], view: ReleaseView) -> list[Findin
         dependency = view.surroundings.dependencies.get(finding.object) if finding.object else None
         if finding.check is not Check.DEPENDENCY_MISSING or dependency is None or finding.object is None:
             return False
+        if finding.object.type == ids.CLAIM and isinstance(view.lookup(finding.object), LiveObject):
+            return False  # Only this finding says how to keep the data.
         by_pods = (failing[user] for user in dependency.users if user in failing)
         return any(
-            (finding.object.name in pods.message or pods.cause == "image-pull")
-            and (pods.state != "waiting" or finding.state == "waiting")
+            _fail_for(pods, finding.object, view) and (pods.state != "waiting" or finding.state == "waiting")
             for pods in by_pods
         )
 
     return [finding for finding in findings if not is_explained(finding)] if failing else findings
+
+
+def _fail_for(pods: Finding, obj: ObjectId, view: ReleaseView) -> bool:
+    if pods.cause != "image-pull":
+        return obj.name in pods.message
+    user = view.lookup(pods.object) if pods.object else None
+    return isinstance(user, LiveObject) and isinstance(user.spec, PodTemplate) and obj in user.spec.pull_secrets
 
 
 def _reference(context: CheckContext, obj: ObjectId, dependency: Dependency) -> None:

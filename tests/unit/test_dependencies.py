@@ -1,0 +1,49 @@
+"""Dependencies, data and backends, when a read fails or another finding is near."""
+
+from dataclasses import replace
+
+from guardian.detect.dependencies import without_explained
+from guardian.model import ids
+from guardian.model.checks import Check
+from guardian.model.dependencies import Dependency, Need
+from guardian.model.finding import Finding
+from guardian.model.health import Health
+from guardian.model.ids import ObjectId
+from guardian.model.record import DeclaredObject
+from guardian.model.snapshot import NO_SURROUNDINGS, LiveObject, Unseen
+from guardian.model.specs import ClaimSpec, PodTemplate
+from tests.unit.scenario import APP, DECLARED, RELEASE, RUNNING, T0, Scenario, view
+
+CLAIM = ObjectId(*ids.CLAIM, "edge", "ngf")
+SECRET = ObjectId("", "Secret", "edge", "tls")
+BOUND = LiveObject("claim", spec=ClaimSpec("pv-1", bound=True, prefilled=False))
+TERMINATING = BOUND._replace(deleting=T0)
+
+
+def workload(*required, pull_secrets=()):
+    template = PodTemplate({"app": "ngf"}, required, pull_secrets, in_use=True)
+    return LiveObject("app", health=Health(1, 1), spec=template)
+
+
+def deployed(extra, **surroundings):
+    """A deployed release whose manifest also lists the `extra` objects."""
+    listed = {obj: DeclaredObject(f"{obj.group}/v1".lstrip("/"), obj.kind, "", obj.name) for obj in extra}
+    base = view("deployed", objects=RUNNING | extra, surroundings=NO_SURROUNDINGS._replace(**surroundings))
+    return replace(base, declared=DECLARED | listed, last_deployed_declared=DECLARED | listed)
+
+
+def left_beside_failing_pods(obj, seen, app, cause):
+    """Whether the finding on a dependency stays while the pods fail for this cause."""
+    missing = Finding(Check.DEPENDENCY_MISSING, RELEASE, "", "", T0, T0, 1, obj, "referenced")
+    failing = Finding(Check.WORKLOAD_FAILING, RELEASE, f"{APP} is failing.", "", T0, T0, 1, APP, cause)
+    current = deployed({APP: app}, dependencies={obj: Dependency(Need.REFERENCED, (APP,))}, objects={obj: seen})
+    return missing in without_explained([missing, failing], current)
+
+
+def test_failing_pods_do_not_hide_how_to_save_a_claim():
+    assert left_beside_failing_pods(CLAIM, TERMINATING, workload(CLAIM), "volume")
+
+
+def test_a_failed_pull_explains_only_a_pull_secret():
+    assert left_beside_failing_pods(SECRET, Unseen.ABSENT, workload(SECRET), "image-pull")
+    assert not left_beside_failing_pods(SECRET, Unseen.ABSENT, workload(pull_secrets=(SECRET,)), "image-pull")
