@@ -108,7 +108,9 @@ def check(context: CheckContext) -> None:
     view = context.view
     for holder in context.memory.dependencies.data:
         seen = view.lookup(holder.id)
-        if isinstance(seen, LiveObject) and seen.deleting and holder.id not in view.declared:
+        if seen in (Unseen.UNKNOWN, Unseen.SKIPPED):
+            context.carry_object(holder.id)
+        elif isinstance(seen, LiveObject) and seen.deleting and holder.id not in view.declared:
             _about_to_go(context, holder, seen.deleting)
     for loss in context.memory.dependencies.losses:
         if not _is_told_as_missing(loss, view):

@@ -47,3 +47,10 @@ def test_failing_pods_do_not_hide_how_to_save_a_claim():
 def test_a_failed_pull_explains_only_a_pull_secret():
     assert left_beside_failing_pods(SECRET, Unseen.ABSENT, workload(SECRET), "image-pull")
     assert not left_beside_failing_pods(SECRET, Unseen.ABSENT, workload(pull_secrets=(SECRET,)), "image-pull")
+
+
+def test_a_failed_read_does_not_resolve_the_finding_on_a_dropped_claim():
+    scenario = Scenario()
+    scenario.see(deployed({CLAIM: BOUND}))
+    assert scenario.see(deployed({}, objects={CLAIM: TERMINATING})) == {"DependencyMissing": "firing"}
+    assert scenario.see(deployed({}, objects={CLAIM: Unseen.UNKNOWN})) == {"DependencyMissing": "firing"}
