@@ -77,14 +77,13 @@ def check(context: CheckContext) -> None:
         ):
             _reference(context, obj, dependency)
     for seen_before in context.memory.dependencies.seen:
-        if (
-            seen_before.id not in view.surroundings.dependencies
-            and view.lookup(seen_before.user or seen_before.id) is Unseen.UNKNOWN
-        ):
+        if seen_before.id not in view.surroundings.dependencies and view.is_unread(seen_before.user or seen_before.id):
             context.carry_object(seen_before.id)
     current = _owned_now(view)
     for owner, earlier in _by_owner(context.memory).items():
-        if not view.surroundings.owners_searched:
+        # The workloads of a cluster-scoped owner can be in a namespace whose list has failed.
+        unread = any(view.lookup(each.id) in (Unseen.UNKNOWN, Unseen.SKIPPED) for each in earlier)
+        if not view.surroundings.owners_searched or (unread and owner not in current):
             for each in earlier:
                 context.carry_object(each.id)
         elif owner not in current and view.is_settled(owner):

@@ -147,7 +147,14 @@ class ReleaseView:
     def is_settled(self, obj: ObjectId) -> bool:
         """Whether the object is alive, or is no longer the release's. Otherwise it is missing or could not be read."""
         seen = self.objects.get(obj) or self.surroundings.objects.get(obj)
-        return seen is None or (isinstance(seen, LiveObject) and not seen.deleting)
+        return seen is None or (isinstance(seen, LiveObject) and not seen.deleting and not self.is_unread(obj))
+
+    def is_unread(self, obj: ObjectId) -> bool:
+        """Whether a failed read hides the object, or hides whether it is still one of an operator's workloads."""
+        around = self.surroundings
+        if obj in around.objects and obj not in around.dependencies and not (around.owners_searched and self.complete):
+            return True
+        return self.lookup(obj) is Unseen.UNKNOWN
 
 
 @dataclass(frozen=True, slots=True)

@@ -54,3 +54,28 @@ def test_a_failed_read_does_not_resolve_the_finding_on_a_dropped_claim():
     scenario.see(deployed({CLAIM: BOUND}))
     assert scenario.see(deployed({}, objects={CLAIM: TERMINATING})) == {"DependencyMissing": "firing"}
     assert scenario.see(deployed({}, objects={CLAIM: Unseen.UNKNOWN})) == {"DependencyMissing": "firing"}
+
+
+OWNER = ObjectId("example.io", "Gateway", "edge", "main")
+PROXY = ObjectId(*ids.DEPLOYMENT, "edge", "proxy")
+
+
+def operated(secret):
+    dependencies = {PROXY: Dependency(Need.OPERATOR_MADE, (OWNER,)), SECRET: Dependency(Need.REFERENCED, (PROXY,))}
+    objects = {PROXY: workload(SECRET), SECRET: secret}
+    return deployed({OWNER: LiveObject("owner")}, dependencies=dependencies, objects=objects)
+
+
+def test_an_unread_owner_does_not_resolve_what_its_workload_lacks():
+    scenario = Scenario()
+    scenario.see(operated(LiveObject("secret")))
+    scenario.see(operated(Unseen.ABSENT))
+    assert scenario.see(operated(Unseen.ABSENT), after=61) == {"DependencyMissing": "firing"}
+    unread = deployed({OWNER: Unseen.UNKNOWN}, objects={PROXY: workload(SECRET)})
+    assert scenario.see(unread) == {"DependencyMissing": "firing"}
+
+
+def test_an_operators_workload_that_could_not_be_read_is_not_missing():
+    scenario = Scenario()
+    scenario.see(operated(LiveObject("secret")))
+    assert scenario.see(deployed({OWNER: LiveObject("owner")}, objects={PROXY: Unseen.UNKNOWN})) == {}
