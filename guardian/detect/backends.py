@@ -19,7 +19,8 @@ def wired_objects(memory: Memory, view: ReleaseView) -> tuple[ObjectId, ...]:
     """
     wired = dict.fromkeys(obj for obj in memory.dependencies.wired if obj in view.declared)
     if others := [pair for pair in selectors_of(view) if pair[0] not in wired and pair[0] in view.declared]:
-        templates = templates_of(view, view.operated)
+        # A Job's pods are meant to end, and its Service then selects nothing.
+        templates = {obj: each for obj, each in templates_of(view, view.operated).items() if obj.type != ids.JOB}
         wired |= dict.fromkeys(
             service for service, selector in others if matches_a_template(service, selector, templates)
         )
@@ -37,7 +38,7 @@ def check(context: CheckContext) -> None:
         context.carry(lambda finding: finding.check is Check.BACKEND_MISSING and finding.state != "waiting")
         return
     for service, selects in view.surroundings.selects_pods.items():
-        if selects is None:
+        if selects is None or (not selects and _has_unread_workload(view)):
             context.carry_object(service)
         elif not (selects or context.is_stale):
             message = f"{service} used to match the release's pods, and now selects no pod."
@@ -48,6 +49,11 @@ def check(context: CheckContext) -> None:
             _api_service(context, obj, seen.spec)
         elif isinstance(seen, LiveObject) and isinstance(seen.spec, WebhooksSpec):
             _webhooks(context, obj, seen.spec)
+
+
+def _has_unread_workload(view: ReleaseView) -> bool:
+    """Such a workload may match a Service, and be scaled to zero."""
+    return any(obj.type in ids.WORKLOADS and view.is_unread(obj) for obj in (*view.objects, *view.surroundings.objects))
 
 
 def describe_callers(view: ReleaseView) -> str:

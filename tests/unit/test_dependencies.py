@@ -11,7 +11,7 @@ from guardian.model.health import Health
 from guardian.model.ids import ObjectId
 from guardian.model.record import DeclaredObject
 from guardian.model.snapshot import NO_SURROUNDINGS, LiveObject, Unseen
-from guardian.model.specs import ClaimSpec, PodTemplate
+from guardian.model.specs import ClaimSpec, PodTemplate, ServiceSpec
 from tests.unit.scenario import APP, DECLARED, RELEASE, RUNNING, T0, Scenario, view
 
 CLAIM = ObjectId(*ids.CLAIM, "edge", "ngf")
@@ -79,3 +79,19 @@ def test_an_operators_workload_that_could_not_be_read_is_not_missing():
     scenario = Scenario()
     scenario.see(operated(LiveObject("secret")))
     assert scenario.see(deployed({OWNER: LiveObject("owner")}, objects={PROXY: Unseen.UNKNOWN})) == {}
+
+
+SERVICE = ObjectId(*ids.SERVICE, "edge", "ngf")
+SELECTING = LiveObject("service", spec=ServiceSpec({"app": "ngf"}, external=False))
+
+
+def test_the_service_of_a_job_may_outlive_the_jobs_pods():
+    scenario, job = Scenario(), ObjectId(*ids.JOB, "edge", "train")
+    scenario.see(deployed({SERVICE: SELECTING, job: workload()}))
+    assert scenario.memory.dependencies.wired == ()
+
+
+def test_a_service_without_pods_is_no_fault_while_its_workload_cannot_be_read():
+    scenario = Scenario()
+    scenario.see(deployed({SERVICE: SELECTING, APP: workload()}))
+    assert scenario.see(deployed({SERVICE: SELECTING, APP: Unseen.UNKNOWN}, selects_pods={SERVICE: False})) == {}
