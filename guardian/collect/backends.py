@@ -124,6 +124,9 @@ class Backends:
                 return
             pairs += [(service, obj) for obj, live in found for service in _called_by(live) if service in services]
         self._objects.confirm({service for service, _ in pairs})
+        if any(self._objects.lookup(service) is Unseen.UNKNOWN for service, _ in pairs):
+            self._callers = None
+            return
         self._callers = defaultdict(list)
         for service, obj in dict.fromkeys(pairs):
             self._callers[service].append(Caller(obj, service, is_gone(self._objects.lookup(service))))
