@@ -13,6 +13,7 @@ env: .venv/installed
 
 test: env
 	$(BIN)/python -m sandbox.tools
+	$(BIN)/python -m compileall -q guardian sandbox
 	$(BIN)/pytest -q -n $(WORKERS) --dist worksteal $(ARGS)
 
 lint: env

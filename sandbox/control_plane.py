@@ -127,6 +127,7 @@ class ControlPlane:
             f"--client-ca-file={self.folder / 'client-ca.crt'}",
             f"--token-auth-file={self.folder / 'tokens.csv'}",
             "--authorization-mode=RBAC",
+            "--etcd-count-metric-poll-period=0",
             "--service-account-issuer=https://sandbox.invalid",
             f"--service-account-key-file={self.folder / 'accounts.key'}",
             f"--service-account-signing-key-file={self.folder / 'accounts.key'}",
@@ -200,7 +201,8 @@ class ControlPlane:
         wait_until(working, 120, "the controller manager")
 
     def _start(self, program: Path, *flags: str) -> Process:
-        environment = {"HOME": str(self.folder), "GOGC": "400"}  # Collecting garbage less often saves CPU.
+        # With one thread and fewer garbage collections, a small control plane takes less CPU.
+        environment = {"HOME": str(self.folder), "GOGC": "400", "GOMAXPROCS": "1"}
         process = Process([program, *flags], self.folder / f"{program.name}.log", environment)
         return self._cleanup.enter_context(process)
 

@@ -39,6 +39,7 @@ class Daemon:
         self.environment = {
             "PATH": os.environ.get("PATH", os.defpath),
             "HOME": str(self.folder),
+            "SSL_CERT_FILE": os.devnull,  # It calls no public server, and loading the system's roots is slow.
             "GUARDIAN_LISTEN": self.address,
             "GUARDIAN_RULES": str(self.rules_file),
             **({"KUBECONFIG": str(kubeconfig)} if kubeconfig else {}),

@@ -45,7 +45,12 @@ class Helm:
         return "--atomic" if self.major == 3 else "--rollback-on-failure"
 
     def environment(self) -> dict[str, str]:
-        return {**private_environment(self.plane, self.user), "HELM_DRIVER": self.driver, "GOGC": "800"}
+        return {
+            **private_environment(self.plane, self.user),
+            "HELM_DRIVER": self.driver,
+            "GOGC": "800",
+            "GOMAXPROCS": "1",
+        }
 
     def run(self, *arguments: str | Path, values: Json | None = None, check: bool = True) -> str:
         """Returns stdout and stderr together."""

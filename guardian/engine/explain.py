@@ -75,6 +75,8 @@ def _state(obj: ObjectId, memory: Memory, view: ReleaseView, now: float) -> Obje
         return ObjectState(obj, "expired", "it is deleted when it has finished")
     if seen is Unseen.ABSENT and obj.type in (JOB, POD) and memory.observed.saw_complete(obj):
         return ObjectState(obj, "expired", "it was deleted after it had finished")
+    if memory.lifecycle.removal and obj not in view.objects and obj.namespace and _goes_with_release(obj, memory):
+        return ObjectState(obj, "missing", "it went with the release")  # A daemon stops reading a removed release.
     if isinstance(seen, Unseen):
         return ObjectState(obj, *_UNSEEN[seen])
     if seen.deleting:
@@ -85,3 +87,9 @@ def _state(obj: ObjectId, memory: Memory, view: ReleaseView, now: float) -> Obje
     faultless = "present" if seen.health.unproven else "healthy"
     state = verdict.check.spec.object_state if verdict else "unknown" if seen.health.diagnoses is None else faultless
     return ObjectState(obj, state, printable(describe(seen.health, now)))
+
+
+def _goes_with_release(obj: ObjectId, memory: Memory) -> bool:
+    removal = memory.lifecycle.removal
+    known_cause = removal is not None and removal.cause in ("uninstalled", "namespace-deleted")
+    return known_cause and any(tracked.lasting and tracked.id == obj for tracked in memory.observed.objects)

@@ -22,7 +22,7 @@ from guardian.model.finding import Actor, Finding
 from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
 from guardian.model.repair import Intent, Outcome, RepairRequest, Result
-from guardian.model.snapshot import ReleaseView
+from guardian.model.snapshot import ReleaseView, is_gone
 from guardian.model.text import printable, some
 from guardian.repair.plan import CannotRepair, Plan, Planner, Progress, RepairContext, RepairFailed, planner_of
 from guardian.repair.records import record_uids
@@ -69,7 +69,8 @@ class Gate:
         memory, now = self.cache.get(release), self.clock.now()
         reasons = self.limits.holds(memory, now) if self.limits else []
         reasons += holds.by_state(request, memory, view, now)
-        if view.known and view.records[-1:] != judged.records[-1:]:
+        went_with_namespace = is_gone(judged.namespace) and not view.records
+        if view.known and view.records[-1:] != judged.records[-1:] and not went_with_namespace:
             reasons.append("the record changed since it was judged")
         plan, unread = None, not view.complete
         if view.complete:

@@ -11,17 +11,17 @@ from sandbox.waiting import wait_until
 from tests.admission.evidence import answered, denial_message, refusals, who
 
 
-def test_helm_works_while_the_daemon_is_dead_and_no_one_is_named_for_it(helm, namespace, guard):
-    helm.install("web")
+def test_helm_works_while_the_daemon_is_dead_and_no_one_is_named_for_it(any_helm, namespace, guard):
+    any_helm.install("web")
     daemon = guard(protect=[{"namespace": namespace}])
     daemon.wait_delivered()
     daemon.kill()
 
-    helm.install("shop")
-    helm.upgrade("web")
-    helm.uninstall("web")
+    any_helm.install("shop")
+    any_helm.upgrade("web")
+    any_helm.uninstall("web")
 
-    assert (helm.status("shop"), helm.records("web")) == ("deployed", [])
+    assert (any_helm.status("shop"), any_helm.records("web")) == ("deployed", [])
     assert daemon.start().wait_notified("firing ReleaseVanished web")["actor"] is None
 
 

@@ -6,16 +6,16 @@ from tests.repair.incidents import repair, settings
 
 
 def test_a_standby_backs_up_the_revision_that_is_uninstalled_while_the_leader_is_dead(
-    helm, guard, client, laptop, namespace
+    any_helm, guard, client, laptop, namespace
 ):
-    helm.install("ngf")
+    any_helm.install("ngf")
     leader = guard(served=False, backup=[{"namespace": namespace}])
     leader.settle()
     guard(backup=[{"namespace": namespace}])
     leader.kill()
 
-    helm.upgrade("ngf", values=settings(colour="green"))
-    helm.uninstall("ngf")
+    any_helm.upgrade("ngf", values=settings(colour="green"))
+    any_helm.uninstall("ngf")
 
     wait_until(lambda: "revision 2 from its backup" in laptop.run("repair", "ngf", "--dry-run").stdout)
     assert "Revision 2 is restored" in repair(laptop).stdout

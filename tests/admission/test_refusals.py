@@ -60,13 +60,13 @@ def test_every_form_of_uninstall_is_refused_once_until_removal_is_allowed(helm, 
 
 
 def test_deleting_an_object_the_record_or_a_namespace_is_refused_once(
-    helm, plane, client, namespace, new_namespace, guard
+    any_helm, plane, client, namespace, new_namespace, guard
 ):
     elsewhere, expected = new_namespace(), []
     outpost = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "outpost", "namespace": elsewhere}}
-    helm.install("web", values={"extraObjects": [cluster_role(namespace), outpost]})
-    helm.upgrade("web", "--reuse-values")
-    helm.install("free")
+    any_helm.install("web", values={"extraObjects": [cluster_role(namespace), outpost]})
+    any_helm.upgrade("web", "--reuse-values")
+    any_helm.install("free")
     daemon = guard(protect=[{"namespace": namespace, "release": "web"}])
 
     def delete(*what, user="alice"):
@@ -88,13 +88,13 @@ def test_deleting_an_object_the_record_or_a_namespace_is_refused_once(
     refused("Namespace", namespace, user="bob")
     refused("Namespace", elsewhere)
     kubectl(plane, "delete", "secret", "sh.helm.release.v1.web.v1", "--namespace", namespace)
-    helm.uninstall("free")
+    any_helm.uninstall("free")
     refused("Service", "web")
 
     for entry, (user, kind, name) in zip(refusals(daemon), expected, strict=True):
         assert entry.startswith(f"{user} web Deleting {kind}")
         assert entry.endswith(name)
-    assert_whole(helm, "web")
+    assert_whole(any_helm, "web")
     assert {client.get(path("namespaces", name=n))["status"]["phase"] for n in (namespace, elsewhere)} == {"Active"}
 
 

@@ -51,14 +51,14 @@ def test_each_step_of_a_releases_life_names_who_took_it(helm, plane, namespace, 
     assert who(daemon.wait_notified("firing ReleaseVanished web", 2)) == "bob"
 
 
-def test_two_users_at_once_are_each_named_for_their_own_act(helm, namespace, guard):
+def test_two_users_at_once_are_each_named_for_their_own_act(any_helm, namespace, guard):
     users = {"web": "alice", "shop": "bob"}
     for release in users:
-        helm.install(release)
+        any_helm.install(release)
     daemon = guard()
 
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda release: replace(helm, user=users[release]).uninstall(release), users))
+        list(pool.map(lambda release: replace(any_helm, user=users[release]).uninstall(release), users))
 
     assert {release: who(daemon.wait_notified(f"firing ReleaseVanished {release}")) for release in users} == users
 
@@ -153,16 +153,16 @@ def test_neither_a_dry_run_nor_an_attempt_that_something_else_refused_accuses_an
     assert "alice" not in map(who, laptop.history())
 
 
-def test_what_the_standby_served_is_in_the_leaders_alert_and_log(helm, namespace, laptop, guard):
-    helm.install("web")
-    helm.install("shop")
+def test_what_the_standby_served_is_in_the_leaders_alert_and_log(any_helm, namespace, laptop, guard):
+    any_helm.install("web")
+    any_helm.install("shop")
     rules = {"protect": [{"namespace": namespace, "release": "shop"}]}
     leader = guard(served=False, **rules)
     standby = guard(**rules)
     assert (leader.leads, standby.leads) == (True, False)
 
-    replace(helm, user="bob").run("uninstall", "shop", check=False)
-    replace(helm, user="alice").uninstall("web")
+    replace(any_helm, user="bob").run("uninstall", "shop", check=False)
+    replace(any_helm, user="alice").uninstall("web")
 
     assert who(leader.wait_notified("firing ReleaseVanished web")) == "alice"
     leader.wait_logged("shop", "refused")

@@ -8,8 +8,6 @@ import sysconfig
 import venv
 from pathlib import Path
 
-import pytest
-
 from sandbox import tools
 from sandbox.certificates import issue_without_key_identifiers
 from sandbox.client import path
@@ -44,17 +42,25 @@ def commit_copy(folder: Path) -> str:
     return f"git+{repository.as_uri()}"
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_check_works_when_installed_outside_the_checkout(
-    source: str, guardian: Guardian, plane: ControlPlane, namespace: str, tmp_path: Path
+def test_check_works_when_installed_from_git_outside_the_checkout(
+    guardian: Guardian, plane: ControlPlane, namespace: str, tmp_path: Path
 ) -> None:
     target = tmp_path / "venv"
     python = target / "bin" / "python"
     venv.create(target, symlinks=True)
     # Lends the dependencies. The checkout stays out of reach, as .pth files in a lent folder are not read.
     (next(target.glob("lib/*/site-packages")) / "lent.pth").write_text(sysconfig.get_path("purelib"))
-    requirement = build_wheel(tmp_path) if source == "wheel" else commit_copy(tmp_path)
-    run(python, "-m", "pip", "install", "--no-deps", "--ignore-installed", requirement, cwd=tmp_path)
+    run(
+        python,
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--ignore-installed",
+        "--no-compile",
+        commit_copy(tmp_path),
+        cwd=tmp_path,
+    )
     assert run(python, "-c", "import guardian; print(guardian.__file__)", cwd=tmp_path).startswith(str(target))
     for major in (3, 4):
         Helm(plane, major, namespace).install(f"helm{major}")

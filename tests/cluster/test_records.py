@@ -32,15 +32,15 @@ def test_the_highest_revision_decides_as_a_number(helm: Helm, guardian: Guardian
 
 
 def test_a_record_that_is_truncated_or_inflates_without_end_does_not_hide_other_releases(
-    helm: Helm, guardian: Guardian, client: Client
+    any_helm: Helm, guardian: Guardian, client: Client
 ) -> None:
-    helm.install("broken")
-    replace(helm, driver="configmap").install("other")
-    client.delete(path("services", helm.namespace, "other"))
-    packed = packed_record(helm, "broken", 1)
+    any_helm.install("broken")
+    replace(any_helm, driver="configmap").install("other")
+    client.delete(path("services", any_helm.namespace, "other"))
+    packed = packed_record(any_helm, "broken", 1)
 
     for damaged, reason in ((packed[: len(packed) // 2], "cut short"), (gzip.compress(bytes(65 << 20), 1), "64 MiB")):
-        overwrite_record(helm, "broken", 1, damaged)
+        overwrite_record(any_helm, "broken", 1, damaged)
         found = {finding["check"]: finding for finding in guardian.check().findings}
         assert {check: finding["release"] for check, finding in found.items()} == {
             "ObjectMissing": "other",
@@ -48,7 +48,7 @@ def test_a_record_that_is_truncated_or_inflates_without_end_does_not_hide_other_
         }
         assert reason in found["RecordUnreadable"]["message"]
 
-    overwrite_record(helm, "broken", 1, packed)
+    overwrite_record(any_helm, "broken", 1, packed)
     guardian.check("broken").assert_quiet()
 
 

@@ -123,7 +123,7 @@ def test_a_crd_from_crds_is_missed_only_if_it_was_installed_and_may_be_read(
     remove_widgets(client, group)
 
     assert found(guardian.check()) == {("DependencyMissing", f"widgets.{group}", "crd")}
-    grant(client, namespace, user("carol"), ("secrets configmaps deployments services serviceaccounts", "list"))
+    grant(client, namespace, user("carol"), ("*", "list"))
     narrow = guardian.using(plane.kubeconfig("carol")).check("--state=none")
     assert (narrow.code, narrow.findings) == (0, [])
     assert any("customresourcedefinitions" in gap["what"] for gap in narrow.json["skipped"])

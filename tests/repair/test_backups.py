@@ -102,15 +102,15 @@ def test_check_takes_a_backup_again_that_its_file_has_lost(any_helm, guardian, t
 
 @pytest.mark.parametrize("fits_the_budget", [True, False])
 def test_a_revision_that_came_and_went_during_a_pause_is_never_mistaken_for_the_older(
-    fits_the_budget, helm, run, laptop, client, namespace
+    fits_the_budget, any_helm, run, laptop, client, namespace
 ):
-    helm.install("ngf")
+    any_helm.install("ngf")
     daemon = run("--backup-budget=30Ki", backup=[{"namespace": namespace}])
     daemon.settle()
     with daemon.process.paused():
         ballast = {} if fits_the_budget else {"ballast": secrets.token_hex(40_000)}
-        helm.upgrade("ngf", values=settings(colour="green") | ballast)
-        helm.uninstall("ngf")
+        any_helm.upgrade("ngf", values=settings(colour="green") | ballast)
+        any_helm.uninstall("ngf")
     daemon.wait_notified("firing ReleaseVanished ngf")
     daemon.settle()
 

@@ -106,36 +106,36 @@ def test_a_rule_waits_for_a_deleted_namespace_to_go_and_then_brings_it_back(
 
 
 def test_a_restore_that_is_killed_at_every_step_ends_whole_with_nothing_done_twice(
-    helm: Helm, run: Callable[..., DaemonFixture], proxy: Proxy
+    any_helm: Helm, run: Callable[..., DaemonFixture], proxy: Proxy
 ) -> None:
-    helm.install("ngf", values={"hooks": {"pre-install": "run"}})
-    secret = password(helm)
+    any_helm.install("ngf", values={"hooks": {"pre-install": "run"}})
+    secret = password(any_helm)
     limits = ENFORCE | {"perRelease": "1/24h"}
-    daemon = run(kubeconfig=proxy.kubeconfig(), repairs=limits, rules=[rule(helm.namespace, "restore", ABSENCES)])
+    daemon = run(kubeconfig=proxy.kubeconfig(), repairs=limits, rules=[rule(any_helm.namespace, "restore", ABSENCES)])
     daemon.wait_delivered()
     daemon.kill()
-    helm.uninstall("ngf")
+    any_helm.uninstall("ngf")
 
     def writing(where: str, words: bytes = b"") -> Callable[[Request], bool]:
         return lambda request: request.method != "GET" and request.path.startswith(where) and words in request.body
 
-    creations = [writing(path(kind, helm.namespace, "ngf")) for kind in KINDS]
-    creations.append(writing(path("secrets", helm.namespace), b"helm.sh/release.v1"))
+    creations = [writing(path(kind, any_helm.namespace, "ngf")) for kind in KINDS]
+    creations.append(writing(path("secrets", any_helm.namespace), b"helm.sh/release.v1"))
     made: dict[str, str] = {}
     for position, step in enumerate([writing("/", b"repair-started"), *creations, writing("/", b"repair-done")]):
         with proxy.breaking("stall", step):
             daemon.start()
             wait_until(lambda step=step: any(map(step, proxy.requests)), what=f"step {position}")
             daemon.kill()
-        before, made = made, uids(helm)
+        before, made = made, uids(any_helm)
         assert before.items() <= made.items()
-        assert len(made) + len(helm.records("ngf")) == max(position - 1, 0)
+        assert len(made) + len(any_helm.records("ngf")) == max(position - 1, 0)
 
     daemon.start().wait_ready().wait_repair("ngf", "done")
     daemon.settle()
-    assert (uids(helm), password(helm), history(helm), daemon.states()) == (made, secret, ["deployed"], [])
+    assert (uids(any_helm), password(any_helm), history(any_helm), daemon.states()) == (made, secret, ["deployed"], [])
     assert [sum(map(step, proxy.requests)) for step in creations] == [
         2
     ] * 6  # the stalled one, and the one that counted
     assert [outcome["result"] for outcome in daemon.repairs("ngf")] == ["done"]
-    assert_upgrades_cleanly(helm)
+    assert_upgrades_cleanly(any_helm)

@@ -30,9 +30,9 @@ def reconfigure(daemon: DaemonFixture, **rules: object) -> None:
 
 
 def test_a_release_that_is_someone_elses_business_or_reaches_outside_its_namespace_is_held(
-    helm: Helm, run: Callable[..., DaemonFixture], client: Client, new_namespace: Callable[[], str]
+    any_helm: Helm, run: Callable[..., DaemonFixture], client: Client, new_namespace: Callable[[], str]
 ) -> None:
-    namespace, elsewhere = helm.namespace, new_namespace()
+    namespace, elsewhere = any_helm.namespace, new_namespace()
     flux = {"extraObjects": [config_map("marked", labels={"helm.toolkit.fluxcd.io/name": "flux"})]}
     hook = cluster_role(f"{namespace}-hook", annotations={"helm.sh/hook": "pre-rollback"})
     extras = {
@@ -54,25 +54,27 @@ def test_a_release_that_is_someone_elses_business_or_reaches_outside_its_namespa
         "outside-hook": f"ClusterRole {namespace}-hook",
     }
     for release in reasons:
-        helm.install(release, values=extras.get(release))
+        any_helm.install(release, values=extras.get(release))
     fleet = {"fleet.cattle.io/bundle-id": "fleet", "fleet.cattle.io/agent-namespace": "fleet-system"}
-    edit_record(helm, "fleet", 1, lambda body: body["chart"]["metadata"].update(annotations=fleet))
-    client.patch(helm.record_path("k3s", 1), {"metadata": {"labels": {"helmcharts.helm.cattle.io/configHash": "1"}}})
+    edit_record(any_helm, "fleet", 1, lambda body: body["chart"]["metadata"].update(annotations=fleet))
+    client.patch(
+        any_helm.record_path("k3s", 1), {"metadata": {"labels": {"helmcharts.helm.cattle.io/configHash": "1"}}}
+    )
     uid = client.create(path("configmaps", namespace), config_map("owner"))["metadata"]["uid"]
     owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": uid, "controller": True}
-    client.patch(helm.record_path("operator", 1), {"metadata": {"ownerReferences": [owner]}})
+    client.patch(any_helm.record_path("operator", 1), {"metadata": {"ownerReferences": [owner]}})
     for release in ("fleet", "k3s", "operator", "own"):
         client.delete(path("services", namespace, release))
     client.delete(role := path("clusterroles", name=namespace))
-    kill_upgrade(helm, "flux", flux)
-    kill_in_hook(helm, "pre-upgrade", "upgrade", "busy", GATEWAY, "--set=hooks.pre-upgrade=hold")
-    fail_upgrade(helm, "old-manifest")
-    fail_upgrade(helm, "new-manifest", values={"extraObjects": [config_map("new", namespace=elsewhere)]})
-    fail_upgrade(helm, "outside-hook")
+    kill_upgrade(any_helm, "flux", flux)
+    kill_in_hook(any_helm, "pre-upgrade", "upgrade", "busy", GATEWAY, "--set=hooks.pre-upgrade=hold")
+    fail_upgrade(any_helm, "old-manifest")
+    fail_upgrade(any_helm, "new-manifest", values={"extraObjects": [config_map("new", namespace=elsewhere)]})
+    fail_upgrade(any_helm, "outside-hook")
     rules = [rule(namespace, "restore", ABSENCES), rule(namespace, "rollback", ["ReleasePending", "ReleaseFailed"])]
 
     with untouched(client, namespace), untouched(client, elsewhere):
-        daemon = run(f"--own-release={namespace}/own", helm=helm, repairs=ENFORCE, rules=rules)
+        daemon = run(f"--own-release={namespace}/own", helm=any_helm, repairs=ENFORCE, rules=rules)
         for release, reason in reasons.items():
             daemon.wait_repair(release, "held", reason)
         daemon.settle()
@@ -132,28 +134,28 @@ def test_a_restore_waits_for_the_mode_the_leader_a_calm_cluster_a_full_look_and_
 
 
 def test_something_that_keeps_deleting_a_release_is_fought_only_up_to_the_limits_even_over_a_restart(
-    helm: Helm, run: Callable[..., DaemonFixture], client: Client, state: str, tmp_path: Path
+    any_helm: Helm, run: Callable[..., DaemonFixture], client: Client, state: str, tmp_path: Path
 ) -> None:
     for release in ("ngf", "second", "third"):
-        helm.install(release)
-    store = state if helm.major == 4 else tmp_path / "state.db"
+        any_helm.install(release)
+    store = state if any_helm.major == 4 else tmp_path / "state.db"
     limits = {"mode": "enforce", "perRelease": "2/24h", "total": "3/1h"}
-    daemon = run(f"--state={store}", repairs=limits, rules=[rule(helm.namespace, "restore", ABSENCES)])
+    daemon = run(f"--state={store}", repairs=limits, rules=[rule(any_helm.namespace, "restore", ABSENCES)])
 
     for times in (1, 2):
-        helm.uninstall("ngf")
+        any_helm.uninstall("ngf")
         daemon.wait_repair("ngf", "done", times=times)
-        assert_whole(helm)
-    helm.uninstall("ngf")
+        assert_whole(any_helm)
+    any_helm.uninstall("ngf")
     daemon.wait_repair("ngf", "held", "'perRelease' is spent")
-    helm.uninstall("second")
+    any_helm.uninstall("second")
     daemon.wait_repair("second", "done")
     daemon.wait_delivered()
     daemon.kill()
-    helm.uninstall("third")
+    any_helm.uninstall("third")
 
-    with untouched(client, helm.namespace):
+    with untouched(client, any_helm.namespace):
         daemon.start().wait_ready().wait_repair("third", "held", "'total' is spent")
         daemon.settle()
-    assert (uids(helm), helm.records("ngf")) == ({}, [])
+    assert (uids(any_helm), any_helm.records("ngf")) == ({}, [])
     wait_until(lambda: sorted(daemon.states()) == ["firing ReleaseVanished ngf", "firing ReleaseVanished third"])

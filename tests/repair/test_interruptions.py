@@ -97,20 +97,20 @@ def test_a_rollback_that_fails_after_its_unlock_keeps_its_alarm_until_a_person_f
     daemon.wait_notified("firing ReleaseFailed ngf")
 
 
-def test_an_interrupted_rollback_leaves_a_persons_own_rollback_alone(helm, client, namespace, proxy, run):
-    helm.install("ngf", values={"holdPods": True, "image": "example.invalid/gateway:one"})
-    helm.upgrade("ngf")
-    fail_upgrade(helm)
+def test_an_interrupted_rollback_leaves_a_persons_own_rollback_alone(any_helm, client, namespace, proxy, run):
+    any_helm.install("ngf", values={"holdPods": True, "image": "example.invalid/gateway:one"})
+    any_helm.upgrade("ngf")
+    fail_upgrade(any_helm)
     rules = [rule(namespace, "rollback", "ReleaseFailed")]
     with proxy.breaking("stall", lambda request: request.path.endswith("/version")):  # Helm asks this first
-        daemon = run(kubeconfig=proxy.kubeconfig(), helm=helm, ready=False, repairs=ENFORCE, rules=rules)
+        daemon = run(kubeconfig=proxy.kubeconfig(), helm=any_helm, ready=False, repairs=ENFORCE, rules=rules)
         daemon.wait_logged("ngf", "repair-started")
         daemon.terminate()
 
-    with helm.start("rollback", "ngf", "1", "--wait") as person:
-        helm.wait_for("ngf", "pending-rollback", person)
+    with any_helm.start("rollback", "ngf", "1", "--wait") as person:
+        any_helm.wait_for("ngf", "pending-rollback", person)
         daemon.start().wait_repair("ngf", "failed", "someone else has changed")
-        assert helm.status("ngf") == "pending-rollback"
+        assert any_helm.status("ngf") == "pending-rollback"
 
 
 def test_a_rollback_leaves_an_upgrade_alone_that_began_after_its_plan(helm, home, laptop, proxy, run):
