@@ -6,13 +6,13 @@ from functools import partial
 from sys import intern
 
 from guardian.collect.reader import FEW, Reader
+from guardian.drift.managers import read_edits
 from guardian.health.specs import is_read_whole, read_spec
 from guardian.health.workloads import assess, has_health
 from guardian.kube.api import NAMESPACES, Resource, named
 from guardian.kube.discovery import Discovery
 from guardian.kube.errors import Forbidden, NotFound
 from guardian.model import ids
-from guardian.model.dependencies import COPIED_KINDS
 from guardian.model.fields import Json, mapping, moment, text, texts
 from guardian.model.ids import Kind, ObjectId, group_of, release_in
 from guardian.model.snapshot import LiveObject, Lookup, Unseen
@@ -21,7 +21,7 @@ HELMS_OBJECTS = f"{ids.HELM_LABEL}=Helm"
 _ARGO_TRACKING = "argocd.argoproj.io/tracking-id"
 
 
-def digest_object(kind: Kind, obj: Json, versioned: bool = False) -> tuple[ObjectId, LiveObject]:
+def digest_object(kind: Kind, obj: Json) -> tuple[ObjectId, LiveObject]:
     """Reduces an object to its identity and the few facts that checks need. It runs for every object of a scan."""
     metadata = obj["metadata"]
     annotations = metadata.get("annotations") or {}
@@ -39,7 +39,7 @@ def digest_object(kind: Kind, obj: Json, versioned: bool = False) -> tuple[Objec
         read_spec(kind, obj, identity.namespace),
         tuple(text(owner, "uid") for owner in metadata["ownerReferences"]) if "ownerReferences" in metadata else (),
         _argo_wrote(metadata, annotations),
-        metadata.get("resourceVersion", "") if versioned else "",
+        read_edits(metadata),
     )
 
 
@@ -170,7 +170,7 @@ class Objects:
         found = self._reader.read(
             resource,
             namespace,
-            partial(digest_object, kind, versioned=self._optional and kind in COPIED_KINDS),
+            partial(digest_object, kind),
             labels=labels,
             fields=fields,
             whole=is_read_whole(kind),

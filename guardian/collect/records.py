@@ -1,7 +1,7 @@
 """Reads Helm's records: the metadata of all, and the bodies of each release's newest and last deployed ones."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -104,31 +104,42 @@ class Bodies:
     def fetch(self, reader: Reader, records: Collection[Record], *, cached: bool) -> set[ReleaseId]:
         """Returns the releases whose read failed. A record that has changed since is just left without a body."""
         known: dict[ReleaseId, dict[tuple[str, str], Body]] = {record.release: {} for record in records}
-        wanted: dict[tuple[str, str], Record] = {}
+        wanted = []
         for record in records:
             if body := self.of(record):
                 known[record.release][record.uid, record.resource_version] = body
             else:
-                wanted[record.uid, record.resource_version] = record
+                wanted.append(record)
         self._known.update(known)
 
-        def take(item: Json) -> None:
-            key = item["metadata"]["uid"], item["metadata"]["resourceVersion"]
-            if record := wanted.pop(key, None):
-                known[record.release][key] = read_body(item, record.driver)
+        def take(record: Record, item: Json) -> None:
+            known[record.release][record.uid, record.resource_version] = read_body(item, record.driver)
 
-        failed: set[ReleaseId] = set()
-        for driver in DRIVERS:
-            read = partial(reader.read, RECORDS[driver], digest=take, whole=True, what="the bodies of Helm's records")
-            bulk = {r.release for r in wanted.values() if r.driver == driver and r.status != "superseded"}
-            if len(bulk) > FEW:
-                for namespace, labels in _lists(reader, bulk):
-                    if isinstance(read(namespace, labels=f"{labels},status!=superseded", cached=cached), Unseen):
-                        failed.update(r.release for r in wanted.values() if namespace in (None, r.release.namespace))
-            for record in [r for r in wanted.values() if r.driver == driver and r.release not in failed]:
-                if isinstance(read(record.release.namespace, fields=named(record.name)), Unseen):
-                    failed.add(record.release)
-        return failed
+        return read_whole(reader, wanted, take, cached=cached)
+
+
+def read_whole(
+    reader: Reader, records: Iterable[Record], take: Callable[[Record, Json], None], *, cached: bool
+) -> set[ReleaseId]:
+    """Hands each record that has not changed to `take`, one at a time. Returns the releases whose read failed."""
+    wanted = {(record.uid, record.resource_version): record for record in records}
+
+    def offer(item: Json) -> None:
+        if record := wanted.pop((item["metadata"]["uid"], item["metadata"]["resourceVersion"]), None):
+            take(record, item)
+
+    failed: set[ReleaseId] = set()
+    for driver in DRIVERS:
+        read = partial(reader.read, RECORDS[driver], digest=offer, whole=True, what="the bodies of Helm's records")
+        bulk = {r.release for r in wanted.values() if r.driver == driver and r.status != "superseded"}
+        if len(bulk) > FEW:
+            for namespace, labels in _lists(reader, bulk):
+                if isinstance(read(namespace, labels=f"{labels},status!=superseded", cached=cached), Unseen):
+                    failed.update(r.release for r in wanted.values() if namespace in (None, r.release.namespace))
+        for record in [r for r in wanted.values() if r.driver == driver and r.release not in failed]:
+            if isinstance(read(record.release.namespace, fields=named(record.name)), Unseen):
+                failed.add(record.release)
+    return failed
 
 
 def _lists(reader: Reader, only: Collection[ReleaseId] | None) -> Iterator[tuple[str | None, str]]:

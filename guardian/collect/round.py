@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 from guardian.collect.dependencies import DependencyReader
+from guardian.collect.drift import DriftCache, DriftReader
 from guardian.collect.managers import argo_or, k3s_releases, may_have_another_manager
 from guardian.collect.objects import NamespaceLookup, Objects, read_namespaces
 from guardian.collect.pods import examine, looks_unhealthy
@@ -28,10 +29,15 @@ class Round:
     """Reads `only` these releases consistently, or surveys the whole scope from the API server's cache."""
 
     def __init__(
-        self, reader: Reader, bodies: Bodies, memories: Mapping[ReleaseId, Memory], only: Collection[ReleaseId] | None
+        self,
+        reader: Reader,
+        bodies: Bodies,
+        drifts: DriftCache,
+        memories: Mapping[ReleaseId, Memory],
+        only: Collection[ReleaseId] | None,
     ) -> None:
         self._reader, self._bodies, self._memories, self._only = reader, bodies, memories, only
-        self._is_scan = only is None
+        self._drifts, self._is_scan = drifts, only is None
         self._objects = Objects(reader, None)
         self._dependency_resources: dict[Kind, Resource] = {}
         self._wanted: dict[ReleaseId, Wanted] = {}
@@ -65,6 +71,7 @@ class Round:
         self._find_orphans()
         self._confirm()
         self._read_surroundings(discovery)
+        self._read_drift()
         for release in self.changing:
             self.views[release] = replace(self.views[release], known=False)
 
@@ -265,6 +272,12 @@ class Round:
                 self.views[release] = replace(self.unchanged.pop(release, view), surroundings=found)
         self.changing |= reader.changing
         self._dependency_resources = reader.objects.resources
+
+    def _read_drift(self) -> None:
+        reader = DriftReader(self._reader, self._drifts, self._objects.resources)
+        for release, drift in reader.read(view for view in self._known() if view.records).items():
+            self.views[release] = replace(self.views[release], drift=drift)
+        self.changing |= reader.changing
 
 
 def _records_need_confirming(view: ReleaseView, memory: Memory | None) -> bool:

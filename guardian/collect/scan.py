@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from guardian.collect.digests import Digests
+from guardian.collect.drift import DriftCache
 from guardian.collect.reader import Reader
 from guardian.collect.records import Bodies
 from guardian.collect.round import Round
@@ -31,7 +32,7 @@ class Collector:
     ) -> None:
         """`digests` cost memory and speed up only later scans, so a command passes none."""
         self._api, self.scope, self._progress, self._digests = api, scope, progress, digests
-        self._bodies = Bodies()
+        self._bodies, self._drifts = Bodies(), DriftCache()
         self._discovery: Discovery | None = None
         self.resources: dict[Kind, Resource] = {}  # These are the resources of the kinds that were read.
 
@@ -44,18 +45,19 @@ class Collector:
     ) -> Snapshot:
         """Reads the whole scope, or `only` these releases. It leaves out each `quiet` view that still holds."""
         reader = Reader(self._api, self.scope, self._progress, digests=self._digests)
-        first = Round(reader, self._bodies, memories, only)
+        first = Round(reader, self._bodies, self._drifts, memories, only)
         first.run(expected, partial(self._discover, reader, reuse=only is not None), quiet)
         self.resources.update(first.resources)
         views, changing = first.views, first.changing
         for _ in range(_ROUNDS - 1):
             if changing:
-                again = Round(reader, self._bodies, memories, changing)
+                again = Round(reader, self._bodies, self._drifts, memories, changing)
                 again.run((), partial(self._discover, reader, reuse=True), {})
                 views.update(again.views)
                 changing = again.changing
         if only is None and first.index.listed:
             self._bodies.keep_only(first.index.found)
+            self._drifts.keep_only(first.index.found)
         if gaps := tuple(reader.unknown.values()):
             self._discovery = None  # a kind may have gone
             views = {release: view if view.complete else replace(view, gaps=gaps) for release, view in views.items()}

@@ -11,6 +11,7 @@ from guardian.daemon.watches import OnEvent, Watches
 from guardian.daemon.workqueue import Priority, WorkQueue
 from guardian.detect.needs import custom_resources
 from guardian.detect.tombstones import Tombstone
+from guardian.drift.managers import read_edits
 from guardian.engine.reconciler import Reconciler
 from guardian.engine.views import Views
 from guardian.health.specs import is_read_whole, read_spec
@@ -21,7 +22,7 @@ from guardian.kube.api import NAMESPACES, RECORDS, Resource, named
 from guardian.kube.watch import WatchTarget
 from guardian.model.clock import Clock
 from guardian.model.dependencies import COPIED_KINDS
-from guardian.model.fields import Json, mappings, text
+from guardian.model.fields import Json, mapping, mappings, text
 from guardian.model.ids import Kind, ObjectId, ReleaseId, annotated_release, group_of
 from guardian.model.record import DRIVERS
 from guardian.model.snapshot import LiveObject, ReleaseView, Scope, Unseen
@@ -30,6 +31,8 @@ from guardian.model.specs import Spec
 _RECORDS = "owner=helm"
 SOON = 0.25  # this lets an uninstall, or the deletion of several objects, end before it is judged
 _AT_LEISURE = 1.5  # for a workload's status, which changes all the time
+_HEARTBEAT_KINDS = ("Lease", "Endpoints")
+_LEADER = "control-plane.alpha.kubernetes.io/leader"
 _Place = tuple[Kind, str | None, str]  # a watch's kind, namespace and label selector
 
 
@@ -131,6 +134,8 @@ class Triggers:
             owners = (marked,)  # the reconcile that will tell us of this object is still under way
         if going or event == "ADDED":
             self._queue.add(owners, SOON)
+        elif edited := [release for release in owners if self._was_edited(release, identity, obj)]:
+            self._queue.add(edited, _AT_LEISURE, Priority.ROUTINE)
         elif kind in COPIED_KINDS and target.labels == NOT_RECORDS:
             copying = [release for release in owners if self._copies_dependency(release, identity)]
             self._queue.add(copying, _AT_LEISURE, Priority.ROUTINE)
@@ -152,6 +157,18 @@ class Triggers:
                 if releases := self._owners.get(ObjectId(*kind, namespace, text(owner, "name"))):
                     return releases
         return ()
+
+    def _was_edited(self, release: ReleaseId, identity: ObjectId, obj: Json) -> bool:
+        """Whether someone has written more than the status of an object of the manifest since the last verdict."""
+        view, metadata = self._views.get(release), obj["metadata"]
+        seen = view.objects.get(identity) if view else None
+        if identity.kind in _HEARTBEAT_KINDS or _LEADER in mapping(metadata, "annotations"):
+            return False  # The full scan is soon enough for what is written every few seconds.
+        return (
+            isinstance(seen, LiveObject)
+            and seen.edits is not None
+            and seen.edits.of_spec != read_edits(metadata).of_spec
+        )
 
     def _is_quiet(self, release: ReleaseId, obj: ObjectId, spec: Spec | None) -> bool:
         """Whether the release's last verdict found nothing, and was given with this spec of the object."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from guardian.detect.hints import Hints
 from guardian.model.checks import OBJECT_CHECKS, Check
+from guardian.model.drift import DriftedField
 from guardian.model.finding import Finding, Key
 from guardian.model.ids import HOLD_DATA, WORKLOADS, ObjectId
 from guardian.model.memory import Memory
@@ -22,6 +23,7 @@ class CheckContext:
     now: float
     hints: Hints
     expected: bool = False
+    ignores_path: Callable[[ObjectId, str], bool] = lambda obj, path: False
     found: dict[Key, Finding] = field(default_factory=dict)
     # These earlier findings are kept, because this view cannot tell whether they still hold.
     carried: dict[Key, Finding] = field(default_factory=dict)
@@ -37,6 +39,7 @@ class CheckContext:
         cause: str | None = None,
         down: bool = False,
         stage: str = "",
+        fields: tuple[DriftedField, ...] = (),
     ) -> None:
         """Adds a finding. Without `since`, the finding's age counts from when it was first seen."""
         memory, previous = self.memory, self.memory.finding(check, obj)
@@ -60,6 +63,7 @@ class CheckContext:
             cause,
             down,
             stage=stage,
+            fields=fields,
         )
 
     def carry(self, undecided: Callable[[Finding], bool]) -> None:

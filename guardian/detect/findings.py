@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 
-from guardian.detect import backends, data, dependencies, objects, presence, records, workloads
+from guardian.detect import backends, data, dependencies, drift, objects, presence, records, workloads
 from guardian.detect.context import CheckContext
 from guardian.model.checks import Check
 from guardian.model.dependencies import Dependencies
@@ -34,6 +34,7 @@ def find(context: CheckContext) -> None:
         dependencies.check(context)
         data.check(context)
         backends.check(context)
+        drift.check(context)
 
 
 def with_dependencies(memory: Memory, view: ReleaseView, now: float) -> Memory:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from guardian.detect.hints import Hints
 from guardian.health.verdict import describe, judge_workload
+from guardian.model.checks import Check
 from guardian.model.dependencies import Dependency
 from guardian.model.explanation import DependencyState, Explanation, ObjectState, Revision
 from guardian.model.finding import Finding
@@ -81,9 +82,11 @@ def _state(obj: ObjectId, memory: Memory, view: ReleaseView, now: float) -> Obje
         return ObjectState(obj, *_UNSEEN[seen])
     if seen.deleting:
         return ObjectState(obj, "terminating", printable(some(seen.finalizers)))
+    verdict = judge_workload(seen.health, now) if seen.health else None
+    if verdict is None and (drift := memory.finding(Check.OBJECT_DRIFTED, obj)):
+        return ObjectState(obj, "drifted", some(field.path for field in drift.fields))
     if seen.health is None:
         return ObjectState(obj, "present", "")
-    verdict = judge_workload(seen.health, now)
     faultless = "present" if seen.health.unproven else "healthy"
     state = verdict.check.spec.object_state if verdict else "unknown" if seen.health.diagnoses is None else faultless
     return ObjectState(obj, state, printable(describe(seen.health, now)))

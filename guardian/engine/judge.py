@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 from guardian.detect.actors import TAKES_EFFECT, Evidence
 from guardian.detect.context import CheckContext
@@ -16,6 +17,7 @@ from guardian.engine.silence import apply_silence
 from guardian.model.memory import Memory
 from guardian.model.snapshot import ReleaseView
 from guardian.rules.decide import decide, fires_at
+from guardian.rules.drift import ignores_path
 from guardian.rules.schema import Rules
 
 
@@ -31,7 +33,7 @@ def judge(
     current = with_dependencies(current, view, now)
     evidence = Evidence(memory, view, now) if view.known else None
     current = evidence.into_memory(memory, current) if evidence else current
-    context = CheckContext(current, view, now, hints, expected)
+    context = CheckContext(current, view, now, hints, expected, partial(ignores_path, rules, current))
     find(context)
     findings, ignored = [], set()
     for key, finding in (context.carried | context.found).items():

@@ -4,7 +4,7 @@ import base64
 import gzip
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from sys import getsizeof, intern
 from typing import TypeVar
 
@@ -30,7 +30,7 @@ from guardian.helm.limits import BadRecord as BadRecord
 from guardian.helm.manifest import ManifestReader
 from guardian.model.fields import Json, controller, last_written, mapping, moment, number, text
 from guardian.model.ids import NAMESPACE_FORM, ReleaseId
-from guardian.model.record import ADDED, RESTORED, STATUSES, UNLOCKED, Body, Driver, Hook, Record
+from guardian.model.record import ADDED, RESTORED, STATUSES, UNLOCKED, Body, DeclaredObject, Driver, Hook, Record
 from guardian.model.text import printable
 
 T = TypeVar("T")
@@ -111,6 +111,16 @@ def read_body(obj: Json, driver: Driver) -> Body:
         return _decode(unwrap(obj, driver), MAX_INFLATED, lambda data: digest(_skim(data), size))
     except (BadRecord, BadManifest) as error:
         return Body(size, problem=str(error))
+
+
+def read_documents(obj: Json, driver: Driver, wanted: Collection[DeclaredObject]) -> dict[DeclaredObject, str]:
+    """Returns the text of the manifest's document for each of these objects. It holds values."""
+
+    def pick(data: bytearray) -> dict[DeclaredObject, str]:
+        documents = ManifestReader().documents(_manifest(_skim(data)))
+        return {each: source for source, objects in documents for each in objects if each in wanted}
+
+    return _decode(unwrap(obj, driver), MAX_INFLATED, pick)
 
 
 def unwrap(obj: Json, driver: Driver) -> bytes:

@@ -17,7 +17,14 @@ from guardian.helm.limits import (
 )
 from guardian.helm.plain_heading import read_plain_heading
 from guardian.model.fields import Json, dig, mapping, mappings, text
-from guardian.model.ids import FLUX_LABEL, RESOURCE_POLICY, WERF_DELETE_POLICY
+from guardian.model.ids import (
+    FLUX_LABEL,
+    HELM_LABEL,
+    RELEASE_NAME,
+    RELEASE_NAMESPACE,
+    RESOURCE_POLICY,
+    WERF_DELETE_POLICY,
+)
 from guardian.model.record import DeclaredObject
 
 _ACCOUNT = "kubernetes.io/service-account.name"
@@ -25,6 +32,9 @@ _TOKEN_TYPE = "kubernetes.io/service-account-token"
 # The pattern begins with the dashes, because a search for a rare character is several times faster.
 SEPARATOR = re.compile(r"---(?<![^\n]---)[ \t\r]*+(?:#[^\n]*+)?(?=\n|\Z)")
 _TOO_MANY_DOCUMENTS = f"the manifests have more than {MAX_DOCUMENTS:,} documents"
+_HELMS_MARKS = {HELM_LABEL, RELEASE_NAME, RELEASE_NAMESPACE}
+_MARK = re.compile(r"\n    (\w[^:]*):")
+_SECTION = re.compile(r"\n  (?:labels|annotations):")
 _NEXT_KEY = re.compile(r"\n[A-Za-z]")
 # This matches a later line that could rename the object or make the document a list. Only a full read can tell.
 _RENAMES = re.compile(r"\n(?![ \r\n#]|- |\Z|(?!apiVersion\b|kind\b|metadata\b|items\b)[A-Za-z]+:\s)")
@@ -55,7 +65,10 @@ class ManifestReader:
 
     def read(self, pieces: Iterable[str]) -> list[DeclaredObject]:
         """Returns the objects of one manifest. Each piece holds whole documents."""
-        found = []
+        return [obj for _, objects in self.documents(pieces) for obj in objects]
+
+    def documents(self, pieces: Iterable[str]) -> Iterator[tuple[str, list[DeclaredObject]]]:
+        """Yields each document's text, and its objects."""
         for piece in pieces:
             quick = self._quick and (("\r" not in piece and piece.isascii()) or not _OTHER_BREAKS.search(piece))
             sources = split(piece)
@@ -64,8 +77,7 @@ class ManifestReader:
                 raise ManifestTooLarge(_TOO_MANY_DOCUMENTS)
             for source in sources:
                 if source != "\n":
-                    found += self._read_document(source, quick)
-        return found
+                    yield source, self._read_document(source, quick)
 
     def count_names(self, names: tuple[str, ...], overhead: int = 0) -> None:
         """Counts strings that the digest keeps against the limits."""
@@ -124,6 +136,7 @@ def declare(obj: Json, document: Json) -> DeclaredObject:
         transient=has_ttl or "succeeded" in werf_policy or "failed" in werf_policy,
         account=text(metadata, "annotations", _ACCOUNT) if token else "",
         flux=FLUX_LABEL in mapping(metadata, "labels"),
+        marks=sum(len(mapping(metadata, part).keys() - _HELMS_MARKS) for part in ("labels", "annotations")),
     )
 
 
@@ -135,7 +148,10 @@ def _plain_object(source: str) -> DeclaredObject | None:
     start = source[: heading.length]
     if RESOURCE_POLICY in start or FLUX_LABEL in start or _ACCOUNT in start or WERF_DELETE_POLICY in start:
         return None
-    return DeclaredObject(intern(heading.api_version), intern(heading.kind), heading.namespace, heading.name)
+    marks = sum(len(set(_MARK.findall(part)) - _HELMS_MARKS) for part in _SECTION.split(start)[1:])
+    return DeclaredObject(
+        intern(heading.api_version), intern(heading.kind), heading.namespace, heading.name, marks=marks
+    )
 
 
 def _heading(source: str, budget: NodeBudget) -> Json | None:

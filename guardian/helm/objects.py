@@ -1,4 +1,4 @@
-"""Reads a record's objects in full, as Helm would send them. The objects hold values, so only repairs use them."""
+"""Reads a record's objects in full, as Helm would send them. The objects hold values, so they are never kept."""
 
 import json
 import re
@@ -10,6 +10,7 @@ from guardian.helm.limits import (
     MAX_DOCUMENT,
     MAX_OBJECTS,
     MAX_REPAIR_OBJECTS,
+    BadManifest,
     BadRecord,
     ManifestTooLarge,
     memory_size,
@@ -65,6 +66,15 @@ def _read_objects(manifest: str) -> list[ManifestObject]:
                 raise ManifestTooLarge(f"a manifest has more than {MAX_OBJECTS:,} objects")
             found.append(ManifestObject(declare(obj, document), obj))
     return found
+
+
+def object_in(source: str, declared: DeclaredObject) -> Json:
+    """Returns one object of a document, which may be a list."""
+    document = run_in_turn(len(source), partial(read_typed, source))
+    found = [obj for obj in objects_in(document) if declare(obj, document)[:4] == declared[:4]]
+    if not found:
+        raise BadManifest("a manifest's object has no name that is text")
+    return found[-1]
 
 
 def hook_manifests(release: Json, *events: str) -> list[str]:

@@ -77,6 +77,10 @@ class Check(StrEnum):
         ),
     )
     BACKEND_MISSING = "BackendMissing", CheckSpec(Subject.OBJECT, causes=("selector", "api-service", "webhook"))
+    OBJECT_DRIFTED = (
+        "ObjectDrifted",
+        CheckSpec(Subject.OBJECT, causes=("by-hand", "removed", "other-release", "by-program")),
+    )
     WORKLOAD_FAILING = "WorkloadFailing", CheckSpec(Subject.WORKLOAD, object_state="failing")
     WORKLOAD_UNAVAILABLE = "WorkloadUnavailable", CheckSpec(Subject.WORKLOAD, object_state="unavailable")
     ROLLOUT_STALLED = "RolloutStalled", CheckSpec(Subject.WORKLOAD, object_state="stalled")

@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Literal
 
 from guardian.model.checks import Check
+from guardian.model.drift import DriftedField
 from guardian.model.fields import Json, text, texts
 from guardian.model.ids import ObjectId, ReleaseId
 from guardian.model.text import printable
@@ -68,6 +69,7 @@ class Finding:
     down: bool = False
     actor: Actor | None = None
     stage: str = ""  # of a workload's rollout; when it moves on, the finding's clock starts anew
+    fields: tuple[DriftedField, ...] = ()
     # Set by the rules.
     severity: Severity = Severity.WARNING
     state: FindingState = "waiting"

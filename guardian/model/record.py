@@ -48,6 +48,7 @@ class DeclaredObject(NamedTuple):
     transient: bool = False  # It is deleted when it has done its work.
     account: str = ""  # a token Secret lives only as long as this ServiceAccount
     flux: bool = False
+    marks: int = 0  # how many labels and annotations it has, besides those that Helm adds
 
 
 class Hook(NamedTuple):

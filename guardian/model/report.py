@@ -83,6 +83,11 @@ def finding_json(finding: Finding) -> Json:
         "message": finding.message,
         "hint": finding.hint,
         "confirmed": finding.confirmed,
+        **(
+            {"fields": [{"path": f.path, "change": f.change.value, "manager": f.manager} for f in finding.fields]}
+            if finding.fields
+            else {}
+        ),
     }
 
 

@@ -6,6 +6,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from guardian.model.dependencies import Dependency, Need
+from guardian.model.drift import Difference, Edits
 from guardian.model.health import Health
 from guardian.model.ids import ObjectId, ReleaseId
 from guardian.model.record import LEAVING, Body, DeclaredObject, Hook, Record
@@ -31,7 +32,11 @@ class LiveObject(NamedTuple):
     spec: Spec | None = None
     owned_by: tuple[str, ...] = ()  # the UIDs in its owner references
     argo_wrote: float | None = None  # when Argo CD last wrote it, if Argo CD tracks it
-    version: str = ""  # the resourceVersion, only of a dependency that a backup can hold
+    edits: Edits | None = None
+
+    @property
+    def version(self) -> str:
+        return str(self.edits.version) if self.edits else ""
 
 
 Lookup = LiveObject | Unseen
@@ -104,6 +109,8 @@ class ReleaseView:
     namespace: Lookup = Unseen.UNKNOWN
     namespace_labels: Mapping[str, str] | None = None
     manager: str | None = None  # empty for plain Helm; None if it could not be told
+    # The objects that differ from the manifest. An object that could not be compared has None.
+    drift: Mapping[ObjectId, tuple[Difference, ...] | None] = field(default_factory=dict)
     surroundings: Surroundings = NO_SURROUNDINGS
     gaps: tuple[Gap, ...] = field(default=(), compare=False)  # the failures of the read that left the view incomplete
 
@@ -122,7 +129,7 @@ class ReleaseView:
     def complete(self) -> bool:
         """Whether the records, the namespace and all the objects could be read."""
         lookups = self.namespace, *self.objects.values(), *self.surroundings.objects.values()
-        return self.known and Unseen.UNKNOWN not in lookups
+        return self.known and Unseen.UNKNOWN not in lookups and None not in self.drift.values()
 
     @property
     def is_present(self) -> bool:

@@ -36,6 +36,8 @@ def deciding_rule(rules: Rules, finding: Finding, memory: Memory) -> Rule:
     default = next(rule for rule in default_rules() if applies(rule, finding, memory))
     must_show = finding.check is Check.RELEASE_VANISHED and finding.release in rules.expected
     for rule in rules.rules:
+        if default.ignore and not (rule.match and rule.match.cause):
+            continue  # What is ignored by default is reported only if a rule names its cause.
         if not (rule.ignore and must_show) and applies(rule, finding, memory):
             for_ = default.for_ if rule.for_ is None else rule.for_
             # A finding that goes to nobody by default is sent once a rule raises its severity.

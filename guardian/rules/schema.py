@@ -23,6 +23,7 @@ from guardian.rules.values import (
     CheckName,
     Count,
     Duration,
+    FieldPath,
     FilePath,
     Flag,
     Limit,
@@ -200,6 +201,13 @@ class Rule(Section):
     repair: Repair | None = Field(None, description="Needs 'check' and 'match'.")
 
 
+class IgnoredDrift(Section):
+    """Fields that may differ from the manifest."""
+
+    paths: Some[FieldPath] = Field(description="Such as .spec.replicas. Each covers all below it, and * is any text.")
+    match: Matcher | None = Field(None, description="The releases and objects that it applies to. Default: all.")
+
+
 class Rules(Section):
     """Rules for helm-guardian."""
 
@@ -210,6 +218,7 @@ class Rules(Section):
         (), description="Releases whose last deployed record is kept. A restore rule implies it."
     )
     repairs: Repairs = Field(default_factory=Repairs.model_construct, description="How far the rules' repairs may go.")
+    ignore_drift: Many[IgnoredDrift] = Field((), alias="ignoreDrift", description="Fields that are never drift.")
     receivers: Many[Receiver] = Field((), description="Whom the daemon tells.")
     rules: Many[Rule] = Field((), description="Tried in order, before the defaults.")
 

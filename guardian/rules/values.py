@@ -198,3 +198,5 @@ _WORD, _URL, _PATH = r"[\w.-]{1,63}", r"[a-zA-Z][\w+.-]*://.{1,4000}", r".{1,400
 Word = Annotated[str, _formed(_WORD, "one word, of at most 63 letters, digits, '-', '_' and '.'"), _scalar(_WORD)]
 Url = Annotated[str, _formed(_URL, "a URL, such as https://example.com/path"), _scalar(_URL)]
 FilePath = Annotated[str, _formed(_PATH, "a file's path"), _scalar(_PATH)]
+_FIELD = r"[.*].{0,300}"
+FieldPath = Annotated[str, _formed(_FIELD, "a field's path, such as .spec.replicas"), _scalar(_FIELD)]

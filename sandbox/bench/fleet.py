@@ -167,6 +167,12 @@ def _load_release(client: Client, index: int, revisions: int) -> set[str]:
         "schema": None,
         "files": [{"name": "README.md", "data": b64(prose(rng, rng.randint(40, 300)))}],
     }
+    for obj in live:  # Helm writes the objects first, and the record last.
+        obj["metadata"]["annotations"] = {
+            "meta.helm.sh/release-name": name,
+            "meta.helm.sh/release-namespace": namespace,
+        }
+        _create(client, obj, namespace)
     start = int(time.time()) - 86400 * revisions
     for revision in range(1, revisions + 1):
         status = "deployed" if revision == revisions else "superseded"
@@ -214,10 +220,4 @@ def _load_release(client: Client, index: int, revisions: int) -> set[str]:
             },
             namespace,
         )
-    for obj in live:
-        obj["metadata"]["annotations"] = {
-            "meta.helm.sh/release-name": name,
-            "meta.helm.sh/release-namespace": namespace,
-        }
-        _create(client, obj, namespace)
     return {obj["kind"] for obj in live}

@@ -42,6 +42,7 @@ DEFAULTS = {  # severity and seconds, then the same when down
     "DependencyMissing": ("critical", 60) * 2,
     "DataLost": ("warning", 0) * 2,
     "BackendMissing": ("warning", 300) * 2,
+    "ObjectDrifted": ("info", 0, "warning", 0),
     "ReleaseFailed": ("warning", 0) * 2,
     "ReleaseVanished": ("critical", 0) * 2,
     "ReleaseOrphaned": ("warning", 0) * 2,

@@ -150,6 +150,18 @@ groups:
           description: *explain
           runbook_url: docs/checks.md#apiremoved
 
+      - alert: HelmObjectDrifted
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="ObjectDrifted"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmObjectDrifted"})
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has an object that differs from its manifest"
+          description: *explain
+          runbook_url: docs/checks.md#objectdrifted
+
       - alert: HelmDependencyMissing
         expr: |
           max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)

@@ -1,0 +1,191 @@
+"""Compares the objects that someone may have edited with their manifests. No value outlives a comparison."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from guardian.collect.reader import FEW, Reader
+from guardian.collect.records import list_records, read_whole
+from guardian.drift.classify import Deploy, as_differences, drifted
+from guardian.drift.compare import Step
+from guardian.drift.managers import may_have_drifted
+from guardian.helm.codec import read_documents
+from guardian.helm.limits import BadManifest, BadRecord
+from guardian.helm.objects import as_helm_sends, object_in
+from guardian.kube.api import Resource, named
+from guardian.kube.schemas import Schemas
+from guardian.model.drift import Difference, Edits
+from guardian.model.fields import Json, text
+from guardian.model.ids import JOB, POD, Kind, ObjectId, ReleaseId
+from guardian.model.observed import ARGO_CD
+from guardian.model.record import Record
+from guardian.model.snapshot import LiveObject, ReleaseView, Unseen
+
+Drift = Mapping[ObjectId, tuple[Difference, ...] | None]  # None if the object could not be compared
+_MOST_TEXT = 32 << 20  # of manifests at once; the other objects wait for the next pass
+
+
+class _Result(NamedTuple):
+    uid: str
+    edits: Edits
+    differences: tuple[Difference, ...]
+
+
+class DriftCache:
+    """The last comparison of each edited object. It holds until the object or the release's record changes."""
+
+    def __init__(self) -> None:
+        self._known: dict[ReleaseId, tuple[str, dict[ObjectId, _Result]]] = {}
+
+    def of(self, record: Record) -> dict[ObjectId, _Result]:
+        version, results = self._known.get(record.release, ("", {}))
+        if version != record.resource_version:
+            results = {}
+            self._known[record.release] = record.resource_version, results
+        return results
+
+    def keep_only(self, releases: Iterable[ReleaseId]) -> None:
+        self._known = {release: self._known[release] for release in releases if release in self._known}
+
+
+def deploy_of(view: ReleaseView) -> Deploy:
+    record, body = view.last_deployed, view.last_deployed_body
+    assert record and body
+    runs_hooks = any(
+        hook.object.kind in (JOB.kind, POD.kind) and not all("test" in e or "delete" in e for e in hook.events)
+        for hook in body.hooks
+    )
+    version = int(record.resource_version) if record.resource_version.isdecimal() else 0
+    return Deploy(body.first_deployed or 0, record.written or record.created, version, runs_hooks)
+
+
+class DriftReader:
+    """Reads for the releases of one round: the records that hold an edited object, and then one list for each kind."""
+
+    def __init__(self, reader: Reader, cache: DriftCache, resources: Mapping[Kind, Resource]) -> None:
+        self._reader, self._cache, self._resources = reader, cache, resources
+        self._schemas = Schemas(reader.api)
+        self._found: dict[ReleaseId, dict[ObjectId, tuple[Difference, ...] | None]] = defaultdict(dict)
+        self.changing: set[ReleaseId] = set()  # Helm began to work on them while they were compared
+
+    def read(self, views: Iterable[ReleaseView]) -> dict[ReleaseId, Drift]:
+        """Returns the releases that have an object which has drifted, or which could not be compared."""
+        due = {view.release: (view, objects) for view in views if (objects := self._due(view))}
+        waiting = dict(due)
+        while waiting:
+            waiting = self._compare_some(waiting)
+        self._confirm(
+            [view for view, objects in due.values() if any(self._found[view.release].get(o) for o in objects)]
+        )
+        found = {r: {obj: each for obj, each in drift.items() if each != ()} for r, drift in self._found.items()}
+        return {release: drift for release, drift in found.items() if drift}
+
+    def _due(self, view: ReleaseView) -> list[ObjectId]:
+        """Returns the objects that must be compared, and takes the others' results from the cache."""
+        record, due = view.last_deployed, []
+        if (
+            view.status != "deployed"
+            or record is not view.records[-1]
+            or not view.is_present
+            or view.manager == ARGO_CD
+        ):
+            return []
+        for obj, declared in view.declared.items():
+            seen = view.objects.get(obj)
+            if not isinstance(seen, LiveObject) or seen.deleting or seen.edits is None:
+                continue
+            if not may_have_drifted(seen.edits, declared, record) or (declared[:2] in view.unserved):
+                continue
+            known = self._cache.of(record).get(obj)
+            if known and (known.uid, known.edits.of_spec) == (seen.uid, seen.edits.of_spec):
+                self._found[view.release][obj] = known.differences
+            else:
+                self._found[view.release][obj] = None
+                due.append(obj)
+        return due
+
+    def _compare_some(
+        self, due: dict[ReleaseId, tuple[ReleaseView, list[ObjectId]]]
+    ) -> dict[ReleaseId, tuple[ReleaseView, list[ObjectId]]]:
+        """Compares as many releases as fit in memory, and returns the rest."""
+        documents: dict[Resource, dict[ObjectId, list[tuple[ReleaseView, str]]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
+        rest, size = {}, 0
+
+        def take(record: Record, item: Json) -> None:
+            nonlocal size
+            view, objects = due[record.release]
+            if size > _MOST_TEXT:
+                rest[record.release] = view, objects
+                return
+            with suppress(BadRecord, BadManifest):
+                sources = read_documents(item, record.driver, {view.declared[obj] for obj in objects})
+                size += sum(map(len, set(sources.values())))
+                for obj in (obj for obj in objects if view.declared[obj] in sources):
+                    # An object is read in its manifest's version, since fields differ between versions.
+                    resource = self._resources[obj.type]._replace(api_version=view.declared[obj].api_version)
+                    documents[resource][obj].append((view, sources[view.declared[obj]]))
+
+        read_whole(self._reader, [view.records[-1] for view, _ in due.values()], take, cached=False)
+        for resource, wanted in documents.items():
+            self._read_live(resource, wanted)
+        return rest
+
+    def _read_live(self, resource: Resource, wanted: Mapping[ObjectId, list[tuple[ReleaseView, str]]]) -> None:
+        def take(live: Json) -> None:
+            obj = next(iter(wanted))._replace(
+                namespace=text(live, "metadata", "namespace"), name=text(live, "metadata", "name")
+            )
+            for view, source in wanted.get(obj, ()):
+                self._compare(view, obj, source, live)
+
+        read = partial(self._reader.read, resource, digest=take, whole=True)
+        if len(wanted) <= FEW:
+            for obj in wanted:
+                read(obj.namespace, fields=named(obj.name))
+            return
+        # The selector keeps Helm's records out of a list of Secrets.
+        labels = "owner!=helm,!helm-guardian/role" if resource.kind in ("Secret", "ConfigMap") else ""
+        for namespace in self._reader.namespaces_to_list({obj.namespace for obj in wanted}):
+            read(namespace, labels=labels)
+
+    def _compare(self, view: ReleaseView, obj: ObjectId, source: str, live: Json) -> None:
+        declared, seen, unread = view.declared[obj], view.objects[obj], False
+        assert isinstance(seen, LiveObject) and seen.edits and view.body
+
+        def is_known(steps: tuple[Step, ...]) -> bool:
+            nonlocal unread
+            ask = partial(self._schemas.has_field, declared.api_version, declared.kind, steps)
+            answer = self._reader.attempt(f"the schema of {declared.api_version}", ask, outside=True)
+            unread |= answer is Unseen.UNKNOWN
+            return answer is True
+
+        try:
+            wanted = as_helm_sends(
+                object_in(source, declared),
+                obj.namespace,
+                view.release.name,
+                view.body.namespace or view.release.namespace,
+            )
+            differences = as_differences(drifted(wanted, live, deploy_of(view), is_known), wanted, live)
+        except (BadManifest, RecursionError):
+            differences = ()  # Such a document is past a limit, and trying again would not help.
+        if not unread:
+            self._found[view.release][obj] = differences
+            self._cache.of(view.records[-1])[obj] = _Result(seen.uid, seen.edits, differences)
+
+    def _confirm(self, views: Collection[ReleaseView]) -> None:
+        """Helm writes a record before it touches any object, so unchanged records show that Helm made no edit."""
+        again = list_records(self._reader, [view.release for view in views], cached=False) if views else None
+        for view in views:
+            now = again.of(view.release, view.records[-1].driver) if again else None
+            if not now or (now[-1].uid, now[-1].resource_version) != (
+                view.records[-1].uid,
+                view.records[-1].resource_version,
+            ):
+                self._cache.of(view.records[-1]).clear()
+                self._found[view.release] = dict.fromkeys(self._found[view.release])
+                self.changing.update([view.release] if now is not None else [])

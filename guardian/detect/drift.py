@@ -1,0 +1,63 @@
+"""The check that a release's live objects still are what its manifest says."""
+
+from guardian.detect.context import CheckContext
+from guardian.model.checks import Check
+from guardian.model.drift import Change, Difference, DriftCause
+from guardian.model.ids import WORKLOADS, ObjectId
+from guardian.model.snapshot import LiveObject, Unseen
+from guardian.model.text import some
+from guardian.model.times import format_time
+
+MOST_FIELDS = 50
+
+
+def check(context: CheckContext) -> None:
+    view = context.view
+    if context.is_stale:
+        return
+    if view.status != "deployed":  # While Helm is at work or has failed, no manifest says what is right.
+        context.carry(
+            lambda f: (
+                f.check is Check.OBJECT_DRIFTED and f.object is not None and view.lookup(f.object) is not Unseen.ABSENT
+            )
+        )
+        return
+    for obj, differences in view.drift.items():
+        if differences is None:
+            if earlier := context.memory.finding(Check.OBJECT_DRIFTED, obj):
+                context.carried[earlier.key] = earlier
+        elif found := [each for each in differences if not context.ignores_path(obj, each.field.path)]:
+            # What a program changed is shown only if nothing else has drifted, and then only if a rule asks for it.
+            _report(context, obj, [each for each in found if each.cause is not DriftCause.BY_PROGRAM] or found)
+
+
+def _report(context: CheckContext, obj: ObjectId, found: list[Difference]) -> None:
+    view, seen = context.view, context.view.lookup(obj)
+    cause = min((each.cause for each in found), key=list(DriftCause).index)
+    message = f"{obj} differs from the manifest of revision {view.revision}: {some(map(_describe, found), 5)}."
+    if cause is DriftCause.OTHER_RELEASE:
+        owner = seen.owner if isinstance(seen, LiveObject) else None
+        message = f"{obj} is in this release's manifest, but its annotations name {owner or 'another release'}."
+    health = seen.health if isinstance(seen, LiveObject) and obj.type in WORKLOADS else None
+    scaled_to_zero = any(each.field.path == ".spec.replicas" and each.detail.endswith("-> 0") for each in found)
+    is_new = context.memory.finding(Check.OBJECT_DRIFTED, obj) is None
+    context.report(
+        Check.OBJECT_DRIFTED,
+        message,
+        context.hints.guardian("diff", view.release),
+        obj=obj,
+        since=min((each.time for each in found if each.time), default=None) if is_new else None,
+        cause=cause.value,
+        down=health is not None and (scaled_to_zero or (health.down and not health.rolling)),
+        fields=tuple(each.field for each in found[:MOST_FIELDS]),
+    )
+
+
+def _describe(difference: Difference) -> str:
+    field = difference.field
+    words = [field.path, f"({difference.detail})" if difference.detail else "", f"was {field.change}"]
+    if field.manager is not None:
+        words.append(f"by {field.manager or 'a client with no name'}")
+    if difference.time and field.change is not Change.REMOVED:
+        words.append(f"at {format_time(difference.time)}")
+    return " ".join(filter(None, words))
