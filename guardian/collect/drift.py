@@ -6,9 +6,10 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
+from guardian.collect.autoscalers import Autoscalers
 from guardian.collect.reader import FEW, Reader
 from guardian.collect.records import list_records, read_whole
-from guardian.drift.classify import Deploy, as_differences, drifted
+from guardian.drift.classify import Deploy, as_differences, drifted, is_scaled_to_zero
 from guardian.drift.compare import Step
 from guardian.drift.managers import may_have_drifted
 from guardian.helm.codec import read_documents
@@ -66,7 +67,7 @@ class DriftReader:
 
     def __init__(self, reader: Reader, cache: DriftCache, resources: Mapping[Kind, Resource]) -> None:
         self._reader, self._cache, self._resources = reader, cache, resources
-        self._schemas = Schemas(reader.api)
+        self._schemas, self._autoscalers = Schemas(reader.api), Autoscalers(reader)
         self._found: dict[ReleaseId, dict[ObjectId, tuple[Difference, ...] | None]] = defaultdict(dict)
         self.changing: set[ReleaseId] = set()  # Helm began to work on them while they were compared
 
@@ -170,7 +171,14 @@ class DriftReader:
                 view.release.name,
                 view.body.namespace or view.release.namespace,
             )
-            differences = as_differences(drifted(wanted, live, deploy_of(view), is_known), wanted, live)
+            found = drifted(wanted, live, deploy_of(view), is_known)
+            if any(map(is_scaled_to_zero, found)):
+                idle = self._autoscalers.may_scale_to_zero(obj)
+                found, unread = (
+                    [each for each in found if not (idle and is_scaled_to_zero(each))],
+                    unread or idle is None,
+                )
+            differences = as_differences(found, wanted, live)
         except (BadManifest, RecursionError):
             differences = ()  # Such a document is past a limit, and trying again would not help.
         if not unread:

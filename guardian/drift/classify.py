@@ -1,13 +1,13 @@
 """Decides which mismatches are drift, and what caused each."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from guardian.drift.compare import Manager, Mismatch, Step, mismatches
 from guardian.drift.managers import helm_managers, is_by_hand
 from guardian.model.drift import Change, Difference, DriftCause, DriftedField
-from guardian.model.fields import Json, mapping, mappings, text
+from guardian.model.fields import Json, mapping, mappings, number, text
 from guardian.model.ids import RELEASE_NAME, RELEASE_NAMESPACE, annotated_release
 from guardian.model.text import printable
 
@@ -21,6 +21,7 @@ _HARMLESS_ADDITION = re.compile(
     r".*\.annotations\.(kubectl\.kubernetes\.io/.*|kubernetes\.io/change-cause|deployment\.kubernetes\.io/.*)"
     r"|\.metadata\.(finalizers|ownerReferences).*|\.spec\.(restartAt|ephemeralContainers).*|.*\.caBundle"
 )
+_REPLICAS = ("spec", "replicas")
 _ARGO_ROLLOUTS = "rollouts-controller"
 _OWNERSHIP = {f".metadata.annotations.{name}" for name in (RELEASE_NAME, RELEASE_NAMESPACE)}
 _SHOWN = re.compile(r"\.spec\.replicas|.*\.(containers|initContainers)\[[^\]]*\]\.image")
@@ -45,11 +46,25 @@ def drifted(wanted: Json, live: Json, deploy: Deploy, is_known: Callable[[tuple[
     marks = (mapping(obj, "metadata", part) for obj in (wanted, live) for part in ("labels", "annotations"))
     if any(found.get(switch) == "disabled" for found in marks for switch in _FLUX_SWITCHES):
         return []
-    found = (each for each in mismatches(wanted, live) if _is_drift(each, live, deploy))
+    found = (each for each in _with_scaling_to_zero(wanted, live) if _is_drift(each, live, deploy))
     return sorted(
         (each for each in found if each.manager or each.live is not None or is_known(each.steps)),
         key=lambda each: each.path,
     )
+
+
+def is_scaled_to_zero(mismatch: Mismatch) -> bool:
+    """Whether the replicas are zero and have no manager. Scaling to zero leaves none, whoever does it."""
+    return mismatch.steps == _REPLICAS and mismatch.live == 0 and mismatch.manager is None
+
+
+def _with_scaling_to_zero(wanted: Json, live: Json) -> Iterator[Mismatch]:
+    """A manifest that names no replicas asks for one."""
+    if text(wanted, "apiVersion") == "apps/v1" and number(live, "spec", "replicas") == 0:
+        spec = mapping(wanted, "spec")
+        wanted = wanted | {"spec": spec | {"replicas": 1}} if spec.get("replicas") is None else wanted
+    for each in mismatches(wanted, live):
+        yield each._replace(change=Change.CHANGED) if is_scaled_to_zero(each) else each
 
 
 def as_differences(found: list[Mismatch], wanted: Json, live: Json) -> tuple[Difference, ...]:
@@ -65,7 +80,7 @@ def as_differences(found: list[Mismatch], wanted: Json, live: Json) -> tuple[Dif
 
 def cause_of(mismatch: Mismatch) -> DriftCause:
     if mismatch.manager is None:
-        return DriftCause.REMOVED
+        return DriftCause.BY_HAND if is_scaled_to_zero(mismatch) else DriftCause.REMOVED
     return DriftCause.BY_HAND if is_by_hand(mismatch.manager.name) else DriftCause.BY_PROGRAM
 
 

@@ -102,9 +102,12 @@ def _compare(steps: tuple[Step, ...], wanted: object, live: object, owners: list
 
 
 def _in_map(steps: tuple[Step, ...], wanted: Json, live: Json, owners: list[_Owned]) -> Iterator[Mismatch]:
+    is_selector = bool(steps) and steps[-1] in _SELECTORS
+    if steps and not (is_selector or str(steps[-1]).endswith("Ref")):
+        # A map that has lost all of Helm's keys looks like one that Helm owns as a single value. Few maps are such.
+        owners = [owner for owner in owners if owner.fields or owner.inherited or not owner.manager.is_helm]
     for key, value in wanted.items():
         yield from _compare((*steps, key), value, live.get(key), _below(owners, f"f:{key}"))
-    is_selector = bool(steps) and steps[-1] in _SELECTORS
     for key in live.keys() - wanted.keys() - ({"status"} if not steps else set()):
         below = [owner for owner in _below(owners, f"f:{key}") if is_selector or not owner.inherited]
         yield from _added((*steps, key), live[key], below)

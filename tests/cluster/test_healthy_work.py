@@ -57,7 +57,8 @@ def test_all_63_oddities_are_read_as_helm_reads_them(helm: Helm, guardian: Guard
     # While it aggregates, its controller can apply this role again just after a deletion.
     client.patch(path("clusterroles", name=f"{namespace}-odd-aggregate"), {"aggregationRule": None})
     client.delete(path("configmaps", f"{namespace}-side", "elsewhere"))
-    assert guardian.check().only("ObjectMissing")["object"]["namespace"] == f"{namespace}-side"
+    found = [(finding["check"], finding["object"]["namespace"]) for finding in guardian.check().findings]
+    assert found == [("ObjectMissing", f"{namespace}-side"), ("ObjectDrifted", "")]
 
     # Only an object that was read under its right identity can be missed under it.
     record = helm.records("odd")[0]

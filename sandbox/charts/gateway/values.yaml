@@ -9,6 +9,7 @@ holdPods: false
 # Each adds the hook Pod RELEASE-pre-delete and so on: `run` succeeds at once, `hold` waits for someone to write its status.
 hooks:
   pre-install: ""
+  post-install: ""
   pre-upgrade: ""
   pre-rollback: ""
   pre-delete: ""
