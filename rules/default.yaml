@@ -21,7 +21,7 @@ rules:
   - {name: default-dependency-missing, check: DependencyMissing, severity: critical, for: 1m}
   - {name: default-data-lost, check: DataLost, severity: warning, for: 0s}
   - {name: default-backend-missing, check: BackendMissing, severity: warning, for: 5m}
-  - {name: default-drift-by-program, check: ObjectDrifted, match: {cause: by-program}, severity: info, for: 0s, ignore: true}
+  - {name: default-drift-by-program, check: ObjectDrifted, match: {cause: by-program}, ignore: true}
   - {name: default-object-drifted-down, check: ObjectDrifted, match: {down: true}, severity: warning, for: 0s}
   - {name: default-object-drifted, check: ObjectDrifted, severity: info, for: 0s, notify: []}
   - {name: default-workload-failing-down, check: WorkloadFailing, match: {down: true}, severity: critical, for: 2m}

@@ -33,10 +33,12 @@ def decide(rules: Rules, finding: Finding, memory: Memory, now: float) -> Findin
 
 def deciding_rule(rules: Rules, finding: Finding, memory: Memory) -> Rule:
     """Returns the first rule that matches. The first matching default supplies the keys that the rule leaves out."""
-    default = next(rule for rule in default_rules() if applies(rule, finding, memory))
+    defaults = (rule for rule in default_rules() if applies(rule, finding, memory))
+    first = next(defaults)
+    default = next(defaults) if first.ignore else first
     must_show = finding.check is Check.RELEASE_VANISHED and finding.release in rules.expected
     for rule in rules.rules:
-        if default.ignore and not (rule.match and rule.match.cause):
+        if first.ignore and not (rule.match and rule.match.cause):
             continue  # What is ignored by default is reported only if a rule names its cause.
         if not (rule.ignore and must_show) and applies(rule, finding, memory):
             for_ = default.for_ if rule.for_ is None else rule.for_
@@ -45,7 +47,7 @@ def deciding_rule(rules: Rules, finding: Finding, memory: Memory) -> Rule:
             return rule.model_copy(
                 update={"for_": for_, "severity": rule.severity or default.severity, "notify": notify}
             )
-    return default
+    return first
 
 
 def fires_at(rules: Rules, finding: Finding, memory: Memory) -> float:

@@ -39,6 +39,7 @@ def test_each_edit_is_found_with_its_path_and_its_program(helm, guardian, client
         config_map("taken"),
         cluster_role(namespace) | {"rules": rules},
     )
+    helm.install("b", values=only())
     helm.install("app", values={"password": "hunter2", "extraObjects": [*extra, widget]})
     guardian.check().assert_quiet()
 
@@ -74,9 +75,9 @@ def test_each_edit_is_found_with_its_path_and_its_program(helm, guardian, client
         "Widget/knob": ("by-hand", (".spec.colour", "removed", None), (".spec.size", "changed", "kubectl-patch")),
     }
     outcome = guardian.check()
-    (warning,) = (
-        finding for finding in outcome.findings if finding["severity"] != "info" and finding["state"] == "firing"
-    )
+    serious = [finding for finding in outcome.findings if finding["severity"] != "info" and finding["state"] == "firing"]
+    assert [finding["check"] for finding in serious] == ["ObjectDrifted"], outcome.stdout
+    warning = serious[0]
     assert (outcome.code, warning["down"]) == (1, True)
     assert ".spec.replicas (1 -> 0) was changed" in warning["message"]
     explained = guardian.run("explain", "app").stdout
