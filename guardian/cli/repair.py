@@ -65,6 +65,7 @@ def command(session: Session, release: str, action: str | None, dry_run: bool, y
         clock=inspection.clock,
         refresh=inspection.refresh,
         hints=inspection.hints,
+        rules=lambda: inspection.rules,
         actor=None if dry_run else who_am_i(session.api),
         show_step=lambda step: click.echo(printable(f"{step} ..."), err=True),
         show_private=_show_helms_error,
@@ -111,7 +112,10 @@ def _lines(proposal: Proposal) -> list[str]:
     lines, plan = ["", render.bold(f"Plan: {proposal.request.action}")], proposal.plan
     if plan:
         lines += [printable(f"  Wait for the old {obj} to go") for obj in plan.waits_for]
-        lines += [printable(f"  {number}. {step.description}") for number, step in enumerate(plan.steps, 1)]
+        for number, step in enumerate(plan.steps, 1):
+            lines.append(printable(f"  {number}. {step.description}"))
+            lines += ["     This overwrites:"] if step.fields else []
+            lines += [printable(f"       {field}") for field in step.fields]
         lines += [printable(f"  Not restored: {left}") for left in plan.left]
         lines += [printable(f"  To finish, {remedy}") for remedy in plan.remedies]
     return [*lines, *(f"  {render.bold('Held:', 'red')} {reason}" for reason in proposal.holds), ""]

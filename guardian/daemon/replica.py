@@ -140,6 +140,7 @@ class Replica:
             clock=self.api.clock,
             refresh=self._controller.refresh,
             hints=self.hints,
+            rules=self.rules,
             show_step=self.loops.beat,
             limits=limits,
             leading=self.leading,

@@ -10,7 +10,7 @@ from guardian.model.finding import Finding
 from guardian.model.memory import Memory
 from guardian.model.record import PENDING
 from guardian.model.repair import ABANDONED, Intent, RepairRequest, Result
-from guardian.model.snapshot import ReleaseView
+from guardian.model.snapshot import ReleaseView, is_gone
 from guardian.model.times import MINUTE
 from guardian.rules.repairs import repair_due, repair_rule
 from guardian.rules.schema import Rule, Rules
@@ -45,6 +45,8 @@ def choose_repair(memory: Memory, view: ReleaseView, asker: Rules | ByHand, now:
     """Returns the repairs that fit the release. Whether one may go ahead is for the gate to say."""
     if isinstance(asker, ByHand):
         actions = [asker.action] if asker.action else _fitting(view)
+        if asker.action is None and _has_only_drifted(memory, view):
+            actions = [Action.REAPPLY]
         requests = (RepairRequest(action, rule=None, only=None, **asker.permits) for action in actions)
         return Choice(tuple(Candidate(request, finding_for(memory, request.action, now)) for request in requests))
     intent = memory.repairs.intent
@@ -91,13 +93,22 @@ def _fitting(view: ReleaseView) -> list[Action]:
     return [Action.ROLLBACK if view.status in ("failed", "unknown") else Action.RESTORE]
 
 
+def _has_only_drifted(memory: Memory, view: ReleaseView) -> bool:
+    """Whether an object has drifted, and a restore would have nothing to bring back."""
+    checks = {finding.check for finding in memory.findings}
+    if view.status != "deployed" or memory.repairs.restoring or checks.isdisjoint(Action.REAPPLY.spec.checks):
+        return False
+    lacks_dependency = any(is_gone(view.lookup(each.id)) for each in memory.dependencies.seen)
+    return checks.isdisjoint(Action.RESTORE.spec.checks) and not lacks_dependency
+
+
 def _end_of_rest(memory: Memory) -> float:
     last, started = memory.repairs.last_outcome, memory.repairs.started
     return started[-1] + _REST_AFTER_A_FAILURE if last and last.result is Result.FAILED and started else 0
 
 
 def _limited_to(request: RepairRequest, findings: list[Finding]) -> RepairRequest:
-    """A rule that matches only some of the missing objects restores only those."""
+    """A rule that matches only some of the objects repairs only those."""
     if findings[0].object is None:
         return request
     return replace(request, only=tuple(finding.object for finding in findings if finding.object))

@@ -26,6 +26,8 @@ from guardian.model.snapshot import ReleaseView, is_gone
 from guardian.model.text import printable, some
 from guardian.repair.plan import CannotRepair, Plan, Planner, Progress, RepairContext, RepairFailed, planner_of
 from guardian.repair.records import record_uids
+from guardian.rules.load import load_rules
+from guardian.rules.schema import Rules
 from guardian.store.base import WriteUnconfirmed
 from guardian.store.cache import MemoryCache
 
@@ -53,6 +55,7 @@ class Gate:
     refresh: Callable[[ReleaseId], ReleaseView]  # reconciles the release now, and returns what that read
     planner: Callable[[Action], Planner] = planner_of
     hints: Hints = field(default_factory=Hints)
+    rules: Callable[[], Rules] = lambda: load_rules(None)  # They say which drift a reapply leaves alone.
     # A command gives these.
     actor: Actor | None = None
     show_step: Callable[[str], None] = lambda description: None
@@ -76,7 +79,7 @@ class Gate:
         if view.complete:
             backup = partial(self.cache.store.read_backup, release)
             go_on = partial(self._go_on, request, view)
-            context = RepairContext(self.api, request, view, memory, backup, go_on, self.hints)
+            context = RepairContext(self.api, request, view, memory, backup, go_on, self.hints, self.rules())
             try:
                 plan = self.planner(request.action).plan(context)
                 reasons += holds.by_plan(request, view, plan)
@@ -154,7 +157,7 @@ class Gate:
         """Records the plan of a proposal that nothing holds."""
         request, plan = proposal.request, proposal.plan
         assert plan
-        message = f"Dry run. The {request.action} would do this: {some((step.description for step in plan.steps), 10)}."
+        message = f"Dry run. The {request.action} would do this: {some((step.in_one_line for step in plan.steps), 10)}."
         return self._conclude(proposal.finding, request, Result.PLANNED, _with_left(message, plan))
 
     def _save_intent(self, release: ReleaseId, intent: Intent) -> None:

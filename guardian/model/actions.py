@@ -38,6 +38,7 @@ class Action(StrEnum):
             creates_objects=True,
         ),
     )
+    REAPPLY = "reapply", ActionSpec("reapply", (Check.OBJECT_DRIFTED,))
     FINISH_UNINSTALL = "finish-uninstall", ActionSpec("uninstall", (Check.RELEASE_UNINSTALLING,), removes_release=True)
 
 

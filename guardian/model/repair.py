@@ -28,7 +28,7 @@ class RepairRequest:
     volumes: bool = False
     force: bool = False
     no_hooks: bool = False
-    only: tuple[ObjectId, ...] | None = None  # the missing objects that the rules want back, if not all
+    only: tuple[ObjectId, ...] | None = None  # the objects that the rules want repaired, if not all
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,6 +18,9 @@ from guardian.model.memory import Memory
 from guardian.model.record import DeclaredObject
 from guardian.model.repair import Backup, Intent, RepairRequest
 from guardian.model.snapshot import ReleaseView
+from guardian.model.text import some
+from guardian.rules.load import load_rules
+from guardian.rules.schema import Rules
 
 
 class CannotRepair(GuardianError):
@@ -34,6 +37,12 @@ class RepairFailed(GuardianError):
 class Step:
     description: str
     act: Callable[[], None] = field(compare=False)
+    fields: tuple[str, ...] = ()  # what it overwrites: paths, with no values but images and replica counts
+    basis: object = field(default=None, repr=False)  # the values that it overwrites, so that a later plan can differ
+
+    @property
+    def in_one_line(self) -> str:
+        return f"{self.description}, overwriting {some(self.fields, 10)}" if self.fields else self.description
 
 
 @dataclass(frozen=True)
@@ -60,6 +69,7 @@ class RepairContext:
     backup: Callable[[], Backup | None]
     raise_if_stopped: Callable[[], None]  # A step that waits calls this, which raises if the repair must stop.
     hints: Hints = field(default_factory=Hints)
+    rules: Rules = field(default_factory=lambda: load_rules(None))
 
     @cached_property
     def discovery(self) -> Discovery:

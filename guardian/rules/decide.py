@@ -42,8 +42,8 @@ def deciding_rule(rules: Rules, finding: Finding, memory: Memory) -> Rule:
             continue  # What is ignored by default is reported only if a rule names its cause.
         if not (rule.ignore and must_show) and applies(rule, finding, memory):
             for_ = default.for_ if rule.for_ is None else rule.for_
-            # A finding that goes to nobody by default is sent once a rule raises its severity.
-            notify = default.notify if rule.notify is None and rule.severity is None else rule.notify
+            # A finding that goes to nobody by default is sent once a rule raises its severity, or repairs it.
+            notify = default.notify if rule.notify is None and not (rule.severity or rule.repair) else rule.notify
             return rule.model_copy(
                 update={"for_": for_, "severity": rule.severity or default.severity, "notify": notify}
             )
