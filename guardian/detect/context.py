@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from guardian.detect.hints import Hints
+from guardian.drift.managers import is_by_hand
 from guardian.model.checks import OBJECT_CHECKS, Check
 from guardian.model.drift import DriftedField
 from guardian.model.finding import Finding, Key
@@ -102,7 +103,19 @@ class CheckContext:
         # Helm 4 stops halfway at a field that an autoscaler owns unless it gets a flag, and Helm 3 refuses that flag.
         if body and body.server_side:
             return self.hints.guardian("repair", self.memory.release)
+        # Helm would overwrite these edits without a word. The guardian's plan lists each field.
+        if self._has_edits():
+            return self.hints.guardian("repair", self.memory.release)
         return self.hints.helm(self.memory, "rollback", revision)
+
+    def _has_edits(self) -> bool:
+        """Whether a person or an autoscaler has written an object that a rollback would write."""
+        lookups = map(self.view.lookup, self.view.last_deployed_declared)
+        writes = (
+            write for seen in lookups if isinstance(seen, LiveObject) and seen.edits for write in seen.edits.others
+        )
+        has_drifted = any(finding.check is Check.OBJECT_DRIFTED for finding in self.memory.findings)
+        return has_drifted or any(is_by_hand(name) or not time for name, time in writes)  # Scaling leaves no time.
 
     def restoring(self, otherwise: str, *flags: str) -> str:
         """Returns the `guardian repair` command if there is a record to restore from, and else `otherwise`."""

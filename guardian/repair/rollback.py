@@ -14,6 +14,7 @@ from guardian.repair import unlock
 from guardian.repair.helm import HOOK_TIMEOUT, HelmRunner, affected_objects
 from guardian.repair.leftovers import Leftovers, find_leftovers
 from guardian.repair.old_hooks import how_to_delete, old_hooks
+from guardian.repair.overwritten import overwritten_fields
 from guardian.repair.plan import CannotRepair, Plan, Progress, RepairContext, Step
 from guardian.repair.records import append_failed, open_record, read_record, record_uids
 from guardian.repair.withheld import why_withheld
@@ -64,9 +65,10 @@ def plan(context: RepairContext) -> Plan:
         added = view.records[-1].revision + 1
         description += f"; first add a failed revision {added} that lists {some(left.objects, 10)}"
         summary += f", from a failed revision {added} that was added for that"
-    roll_back = Step(description, partial(_run, context, HelmRunner(context), view.last_deployed, left))
+    fields = overwritten_fields(context, newest, target)
+    roll_back = Step(description, partial(_run, context, HelmRunner(context), view.last_deployed, left), fields)
     steps = (*(unlock.plan(context).steps if view.status in PENDING else ()), roll_back)
-    summary += "."
+    summary += f". That overwrote {some(fields, 5)}." if fields else "."
     if old := old_hooks(context, newest, "pre-upgrade", "post-upgrade"):
         summary += (
             f" The next upgrade can still fail, because the hook {some(old)} is left; {how_to_delete(context, old)}"

@@ -1,0 +1,54 @@
+"""Finds the changes that others have made to a release's objects, and that a rollback would overwrite."""
+
+from collections.abc import Iterator
+
+from guardian.drift.compare import Mismatch, mismatches
+from guardian.drift.managers import may_have_drifted
+from guardian.drift.undo import describe_undoing
+from guardian.kube.schemas import Schemas
+from guardian.model.drift import Change
+from guardian.model.fields import Json, text
+from guardian.model.ids import ObjectId
+from guardian.model.snapshot import LiveObject
+from guardian.repair.plan import RepairContext
+from guardian.repair.whole import WholeObjects
+
+
+def overwritten_fields(context: RepairContext, newest: Json, target: Json) -> tuple[str, ...]:
+    """Returns one line for each field. Helm spares neither autoscalers nor the paths that the rules ignore."""
+    release, schemas, lines = context.view.release, Schemas(context.api), []
+    before, after = (WholeObjects(context.api, context.discovery, release, record) for record in (newest, target))
+    server_side = text(target, "apply_method") == "ssa"
+    for obj, wanted in after.wanted.items():
+        if _may_be_edited(context, obj) and (live := after.live(obj)):
+            resource = after.resources[obj]
+            lines += [
+                f"{obj}: {describe_undoing(each)}"
+                for each in overwritten(before.wanted.get(obj, wanted), wanted, live, server_side=server_side)
+                # The API server drops a field that it does not have, so nobody removed that one.
+                if each.manager or schemas.has_field(resource.api_version, resource.kind, each.steps)
+            ]
+    return tuple(sorted(lines))
+
+
+def overwritten(newest: Json, target: Json, live: Json, *, server_side: bool) -> Iterator[Mismatch]:
+    """Yields the fields of one object that a rollback from `newest` to `target` takes from someone other than Helm."""
+    from_newest = {each.path: each for each in mismatches(newest, live)}
+    for each in mismatches(target, live):
+        in_newest = from_newest.get(each.path)
+        if each.change is not Change.ADDED:
+            if each.manager or in_newest:  # Otherwise the newest revision removed the field.
+                yield each
+        elif server_side:
+            if each.steps[-2:-1] in (("selector",), ("nodeSelector",)):  # A server-side apply replaces these whole.
+                yield each
+        elif in_newest and in_newest.change is Change.CHANGED:  # A patch deletes what only the newest revision has.
+            yield each
+
+
+def _may_be_edited(context: RepairContext, obj: ObjectId) -> bool:
+    view, seen = context.view, context.view.lookup(obj)
+    declared = view.last_deployed_declared.get(obj)
+    if not (isinstance(seen, LiveObject) and seen.edits and declared and view.last_deployed):
+        return True
+    return may_have_drifted(seen.edits, declared, view.last_deployed)
