@@ -12,7 +12,7 @@ from guardian import __version__
 from guardian.model.errors import GuardianError, describe_bug
 from guardian.model.text import printable
 
-_COMMANDS = ("check", "run", "explain", "history", "repair", "silence", "forget", "rules")
+_COMMANDS = ("check", "run", "explain", "diff", "history", "repair", "silence", "forget", "rules")
 ERROR = 2
 # Imports and scans make a great many objects, and next to no cycles. The daemon sets a lower threshold.
 _GC_THRESHOLD = 2_000_000
