@@ -23,8 +23,8 @@ _WAITS = dict.fromkeys(_STUCK_CHECKS, STUCK_AFTER) | {"DependencyMissing": 3, "B
 _ABSENCES = dict.fromkeys(("ReleaseVanished", "ReleaseOrphaned", "ReleaseUninstalling", "ObjectMissing"), "restore")
 _POLICIES: tuple[dict[str, str], ...] = (
     {},
-    _ABSENCES | {"ReleasePending": "unlock"},
-    _ABSENCES | {"ReleasePending": "rollback", "ReleaseFailed": "rollback"},
+    _ABSENCES | {"ReleasePending": "unlock", "ObjectDrifted": "reapply"},
+    _ABSENCES | {"ReleasePending": "rollback", "ReleaseFailed": "rollback", "ObjectDrifted": "reapply"},
 )
 
 
@@ -45,7 +45,11 @@ def rules(lanes: int) -> Json:
     return {
         "backup": [{"namespace": "soak-*"}],
         "repairs": {"mode": "enforce", "perRelease": "999/1h", "total": "999/1h", "haltAbove": 999},
-        "rules": [*({"check": check, "for": f"{wait}s"} for check, wait in _WAITS.items()), *repairing],
+        "rules": [
+            {"check": "ObjectDrifted", "severity": "warning", "for": "0s"},  # By default no receiver gets it.
+            *({"check": check, "for": f"{wait}s"} for check, wait in _WAITS.items()),
+            *repairing,
+        ],
     }
 
 

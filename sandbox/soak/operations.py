@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from sandbox.client import path
-from sandbox.soak import needs
+from sandbox.soak import edits, needs
 from sandbox.soak.lane import HELD_PRE_DELETE, Lane, OperationAborted
 from sandbox.soak.oracle import REPAIR_WITHIN, Operation
 from sandbox.soak.release import KINDS, Release
@@ -167,6 +167,7 @@ _HARMFUL = {
 }
 _WEIGHTS: dict[Callable[[Lane], None], int] = {**_HARMLESS, allowed_uninstall: 4, **_HARMFUL, delete_namespace: 3}
 _WEIGHTS |= needs.WEIGHTS
+_WEIGHTS |= edits.WEIGHTS
 
 
 def perform_one(lane: Lane) -> bool:

@@ -159,7 +159,7 @@ def _wrong_repairs(journal: Journal, notices: Sequence[ReceivedNotice]) -> Itera
     for operation in journal.operations:
         done = [n for n in notices if operation.concerns(n) and n.result == "done" and n.made >= int(operation.began)]
         # A restore may be done twice, because a slow deletion can need a second one.
-        if len(done) > 1 and operation.repair in ("unlock", "rollback"):
+        if len(done) > 1 and operation.repair in ("unlock", "rollback", "reapply"):
             yield SoakError(operation.began, operation, f"the {operation.repair} was done twice")
         if operation.damage:
             yield SoakError(operation.began, operation, "; ".join(operation.damage))
