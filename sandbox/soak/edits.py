@@ -7,22 +7,32 @@ from sandbox.soak.lane import Lane
 
 
 def edit_by_hand(lane: Lane) -> None:
-    """Changes the password. A rule then reapplies the manifest, or the next upgrade overwrites the edit."""
-    _patch(lane, "Secret", "kubectl-edit", {"stringData": {"PASSWORD": "by-hand"}})
-    lane.expect_incident("ObjectDrifted", f"Secret/{lane.release.name}")
+    """Changes the image. A rule then reapplies the manifest, or the next upgrade overwrites the edit."""
+    [container] = _containers(lane)
+    edited = container | {"image": "example.invalid/gateway:by-hand"}
+    _patch(lane, "kubectl-edit", {"spec": {"containers": [edited]}})
+    lane.expect_incident("ObjectDrifted", f"Deployment/{lane.release.name}")
     if lane.operation.repair:
         lane.expect_repair()
     else:
         lane.deploy(lane.new_values(), "upgrade")
+    if _containers(lane) != [container]:
+        lane.operation.damage.append("its container is not as it was before the edit")
 
 
 def restart(lane: Lane) -> None:
     annotations = {"kubectl.kubernetes.io/restartedAt": str(time.time())}
-    _patch(lane, "Deployment", "kubectl-rollout", {"spec": {"template": {"metadata": {"annotations": annotations}}}})
+    _patch(lane, "kubectl-rollout", {"metadata": {"annotations": annotations}})
 
 
-def _patch(lane: Lane, kind: str, manager: str, change: Json) -> None:
-    lane.cluster.read(lambda: lane.client.patch(f"{lane.release.path(kind)}?fieldManager={manager}", change))
+def _containers(lane: Lane) -> list[Json]:
+    deployment = lane.cluster.read(lambda: lane.client.get(lane.release.path("Deployment")))
+    return list(deployment["spec"]["template"]["spec"]["containers"])
+
+
+def _patch(lane: Lane, manager: str, template: Json) -> None:
+    deployment = f"{lane.release.path('Deployment')}?fieldManager={manager}"
+    lane.cluster.read(lambda: lane.client.patch(deployment, {"spec": {"template": template}}))
 
 
 WEIGHTS = {edit_by_hand: 6, restart: 4}
