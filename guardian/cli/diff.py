@@ -13,6 +13,7 @@ from guardian.model.errors import GuardianError
 from guardian.model.fields import Json
 from guardian.model.ids import API_VERSION, ReleaseId
 from guardian.model.report import object_json
+from guardian.model.snapshot import Unseen
 from guardian.model.text import printable
 from guardian.store.choose import Use
 
@@ -41,8 +42,9 @@ def command(
     inspection.scan()
     found = session.find_release(release, inspection.known(), inspection.views.unknown)
     view, report = inspection.view(found), inspection.report()
+    skipped_an_object = Unseen.SKIPPED in map(view.lookup, view.declared)
     # Two revisions can be compared without reading any object.
-    if not view.known or (first is None and (not view.complete or report.skipped)):
+    if not view.known or (first is None and (not view.complete or skipped_an_object)):
         for gap in (*view.gaps, *report.unknown, *report.skipped):
             raise session.read_error(gap)
         raise GuardianError(f"{found} changed while it was read; try again")

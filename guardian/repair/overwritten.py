@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from guardian.drift.compare import Mismatch, mismatches
 from guardian.drift.managers import may_have_drifted
 from guardian.drift.undo import describe_undoing
+from guardian.kube.api import Resource
+from guardian.kube.errors import ApiError
 from guardian.kube.schemas import Schemas
 from guardian.model.drift import Change
 from guardian.model.fields import Json, text
@@ -21,12 +23,10 @@ def overwritten_fields(context: RepairContext, newest: Json, target: Json) -> tu
     server_side = text(target, "apply_method") == "ssa"
     for obj, wanted in after.wanted.items():
         if _may_be_edited(context, obj) and (live := after.live(obj)):
-            resource = after.resources[obj]
             lines += [
                 f"{obj}: {describe_undoing(each)}"
                 for each in overwritten(before.wanted.get(obj, wanted), wanted, live, server_side=server_side)
-                # The API server drops a field that it does not have, so nobody removed that one.
-                if each.manager or schemas.has_field(resource.api_version, resource.kind, each.steps)
+                if each.manager or _may_have_field(schemas, after.resources[obj], each)
             ]
     return tuple(sorted(lines))
 
@@ -44,6 +44,14 @@ def overwritten(newest: Json, target: Json, live: Json, *, server_side: bool) ->
                 yield each
         elif in_newest and in_newest.change is Change.CHANGED:  # A patch deletes what only the newest revision has.
             yield each
+
+
+def _may_have_field(schemas: Schemas, resource: Resource, mismatch: Mismatch) -> bool:
+    """The API server drops a field that it does not have, so nobody removed such a field."""
+    try:
+        return schemas.has_field(resource.api_version, resource.kind, mismatch.steps)
+    except ApiError:
+        return True  # Listing one field too many is better than holding the rollback.
 
 
 def _may_be_edited(context: RepairContext, obj: ObjectId) -> bool:
