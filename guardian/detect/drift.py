@@ -1,8 +1,10 @@
 """The check that a release's live objects still are what its manifest says."""
 
+from functools import partial
+
 from guardian.detect.context import CheckContext
 from guardian.model.checks import Check
-from guardian.model.drift import Change, Difference, DriftCause
+from guardian.model.drift import Change, Difference, DriftCause, main_cause, worth_reporting
 from guardian.model.ids import WORKLOADS, ObjectId
 from guardian.model.snapshot import LiveObject, Unseen
 from guardian.model.text import some
@@ -26,14 +28,13 @@ def check(context: CheckContext) -> None:
         if differences is None:
             if earlier := context.memory.finding(Check.OBJECT_DRIFTED, obj):
                 context.carried[earlier.key] = earlier
-        elif found := [each for each in differences if not context.ignores_path(obj, each.field.path)]:
-            # What a program changed is shown only if nothing else has drifted, and then only if a rule asks for it.
-            _report(context, obj, [each for each in found if each.cause is not DriftCause.BY_PROGRAM] or found)
+        elif found := worth_reporting(differences, partial(context.ignores_path, obj)):
+            _report(context, obj, found)
 
 
 def _report(context: CheckContext, obj: ObjectId, found: list[Difference]) -> None:
     view, seen = context.view, context.view.lookup(obj)
-    cause = min((each.cause for each in found), key=list(DriftCause).index)
+    cause = main_cause(found)
     message = f"{obj} differs from the manifest of revision {view.revision}: {some(map(_describe, found), 5)}."
     if cause is DriftCause.OTHER_RELEASE:
         owner = seen.owner if isinstance(seen, LiveObject) else None

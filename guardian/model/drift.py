@@ -1,5 +1,6 @@
 """How a live object differs from its manifest. Nothing here holds a value, except images and replica counts."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -36,6 +37,16 @@ class Difference(NamedTuple):
     cause: DriftCause
     time: float | None = None  # when its manager last wrote the object; `kubectl scale` leaves no time
     detail: str = ""  # such as "1 -> 4", only for an image or a replica count
+
+
+def worth_reporting(differences: Iterable[Difference], is_ignored: Callable[[str], bool]) -> list[Difference]:
+    """Leaves out the ignored paths, and what a program changed unless nothing else has drifted."""
+    found = [each for each in differences if not is_ignored(each.field.path)]
+    return [each for each in found if each.cause is not DriftCause.BY_PROGRAM] or found
+
+
+def main_cause(differences: Iterable[Difference]) -> DriftCause:
+    return min((each.cause for each in differences), key=list(DriftCause).index)
 
 
 class Edits(NamedTuple):

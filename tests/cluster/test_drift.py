@@ -75,7 +75,9 @@ def test_each_edit_is_found_with_its_path_and_its_program(helm, guardian, client
         "Widget/knob": ("by-hand", (".spec.colour", "removed", None), (".spec.size", "changed", "kubectl-patch")),
     }
     outcome = guardian.check()
-    serious = [finding for finding in outcome.findings if finding["severity"] != "info" and finding["state"] == "firing"]
+    serious = [
+        finding for finding in outcome.findings if finding["severity"] != "info" and finding["state"] == "firing"
+    ]
     assert [finding["check"] for finding in serious] == ["ObjectDrifted"], outcome.stdout
     warning = serious[0]
     assert (outcome.code, warning["down"]) == (1, True)
