@@ -52,7 +52,7 @@ class Backends:
                 if services := {obj.id for obj in memory.observed.objects if obj.id.type == ids.SERVICE}:
                     self._left[view.release] = services
                 continue
-            for service, selector in selectors_of(view):
+            for service, selector in selectors_of(view) if memory.dependencies.wired else ():
                 if service in memory.dependencies.wired and not matches_a_template(service, selector, templates):
                     self._unmatched[view.release][service] = selector
             for _, spec in webhooks_of(view):
@@ -61,6 +61,9 @@ class Backends:
         self._read_endpoints(set().union(*self._called.values()))
         if self._left:
             self._read_callers(set().union(*self._left.values()))
+
+    def __contains__(self, release: ReleaseId) -> bool:
+        return release in self._unmatched or release in self._called or release in self._left
 
     def of(self, release: ReleaseId) -> Found:
         left, callers = sorted(self._left.get(release, ())), self._callers

@@ -24,6 +24,7 @@ OPERATED_KINDS = (ids.DEPLOYMENT, ids.STATEFUL_SET, ids.DAEMON_SET)
 NOT_HELMS = f"{ids.HELM_LABEL}!=Helm"
 # Helm's records and the guardian's memory are most of a cluster's Secrets and ConfigMaps, and no pod needs them.
 NOT_RECORDS = "owner!=helm,!helm-guardian/role"
+_NO_MEMORY = Memory(ReleaseId("", ""))
 
 
 @dataclass(slots=True)
@@ -47,7 +48,7 @@ class DependencyReader:
         self.changing: set[ReleaseId] = set()  # their workloads changed while their dependencies were read
 
     def read(self, views: Iterable[ReleaseView], memories: Mapping[ReleaseId, Memory]) -> dict[ReleaseId, Surroundings]:
-        releases = [_Release(view, memories.get(view.release) or Memory(view.release)) for view in views]
+        releases = [_Release(view, memories.get(view.release) or _NO_MEMORY) for view in views]
         present = [release for release in releases if release.view.is_present]
         self._find_operated(present)
         for release in present:
@@ -86,6 +87,14 @@ class DependencyReader:
         release.dependencies = references(view, release.templates)
         for obj, owner in release.operated.items():
             release.dependencies[obj] = Dependency(Need.OPERATOR_MADE, (owner,))
+        if not (
+            release.dependencies
+            or remembered.seen
+            or remembered.data
+            or remembered.losses
+            or release.memory.admissions.attempts
+        ):
+            return
         wanted = release.wanted
         wanted.update(release.dependencies, (holder.id for holder in remembered.data))
         wanted.update(loss.holder.id for loss in remembered.losses)
@@ -166,6 +175,12 @@ class DependencyReader:
         return retained_volumes(self._reader)
 
     def _surroundings(self, release: _Release, backends: Backends) -> Surroundings:
+        remembered = release.memory.dependencies
+        has_claims = remembered.data or remembered.losses
+        if release.owners_searched and not (
+            release.dependencies or release.wanted or has_claims or release.view.release in backends
+        ):
+            return NO_SURROUNDINGS  # This is most releases.
         found = Surroundings(
             release.dependencies,
             {obj: self.objects.lookup(obj) for obj in release.wanted},

@@ -29,6 +29,7 @@ def digest_object(kind: Kind, obj: Json) -> tuple[ObjectId, LiveObject]:
     free = not (metadata.get("ownerReferences") or ids.RESOURCE_POLICY in annotations or ids.HOOK in annotations)
     deleting = moment(metadata, "deletionTimestamp") if "deletionTimestamp" in metadata else None
     identity = ObjectId(kind.group, kind.kind, intern(metadata.get("namespace", "")), metadata.get("name", ""))
+    edits = read_edits(metadata)
     return identity, LiveObject(
         metadata.get("uid", ""),
         deleting,
@@ -38,8 +39,8 @@ def digest_object(kind: Kind, obj: Json) -> tuple[ObjectId, LiveObject]:
         assess(kind, obj) if has_health(kind) else None,
         read_spec(kind, obj, identity.namespace),
         tuple(text(owner, "uid") for owner in metadata["ownerReferences"]) if "ownerReferences" in metadata else (),
-        _argo_wrote(metadata, annotations),
-        read_edits(metadata),
+        _argo_wrote(metadata, annotations) if edits.others or _ARGO_TRACKING in annotations else None,
+        edits,
     )
 
 

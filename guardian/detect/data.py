@@ -36,13 +36,14 @@ def track_data(memory: Memory, view: ReleaseView, now: float) -> tuple[tuple[Dat
         still_needed = old.id in needed or (old.user is not None and not view.is_settled(old.user))
         dropped = old.declared and old.id not in view.declared and not memory.observed.stale
         is_same = isinstance(seen, LiveObject) and seen.uid == old.uid
-        if seen in (Unseen.UNKNOWN, Unseen.SKIPPED):
+        user_unread = old.user in view.objects and view.lookup(old.user) is Unseen.UNKNOWN if old.user else False
+        if seen in (Unseen.UNKNOWN, Unseen.SKIPPED) or user_unread:
             holders.update({old.id: old} if still_needed or dropped else {})
         elif is_same and not (dropped and is_gone(seen) and old.id.type != ids.CLAIM):
             # Helm deletes what an upgrade drops before it calls the upgrade deployed.
             if dropped and (is_gone(seen) or view.status != "deployed"):
                 holders[old.id] = replace(old, dropped_in=old.dropped_in or view.revision)
-            elif new or still_needed:
+            elif new or (still_needed and not (is_gone(seen) and _retention_took_it(old, templates))):
                 holders[old.id] = replace(new, used=new.used or old.used) if new else old
         elif dropped and old.used:
             losses[old.id] = Loss(old, LossCause.DROPPED, now, old.dropped_in or view.revision)
@@ -154,7 +155,7 @@ def _lost(context: CheckContext, loss: Loss) -> None:
         hint = context.hints.kubectl("describe", volume)
     else:
         advice, hint = (
-            "Restore what it held from a backup of your own.",
+            "Unless its volume was retained, restore the data from a backup of your own.",
             context.hints.guardian("history", memory.release),
         )
     context.report(

@@ -1,5 +1,6 @@
 """The check on what a release needs and its manifest does not list."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -111,7 +112,7 @@ def without_explained(findings: list[Finding], view: ReleaseView) -> list[Findin
 
 def _fail_for(pods: Finding, obj: ObjectId, view: ReleaseView) -> bool:
     if pods.cause != "image-pull":
-        return obj.name in pods.message
+        return re.search(rf"{obj.kind} {re.escape(obj.name)}(?![\w-]|\.\w)", pods.message) is not None
     user = view.lookup(pods.object) if pods.object else None
     return isinstance(user, LiveObject) and isinstance(user.spec, PodTemplate) and obj in user.spec.pull_secrets
 

@@ -5,7 +5,7 @@ from sys import intern
 
 from guardian.health.conditions import condition, count
 from guardian.model import ids
-from guardian.model.fields import Json, mapping, mappings, text
+from guardian.model.fields import Json, mapping, mappings, number, text
 from guardian.model.ids import Kind, ObjectId
 from guardian.model.specs import PodTemplate
 
@@ -31,6 +31,8 @@ _VOLUME_SOURCES: dict[str, tuple[str, tuple[str, ...]]] = {
 }
 # Kubernetes puts these back by itself.
 _SELF_HEALING = {("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt")}
+_COUNTS = "observedGeneration", "readyReplicas", "replicas", "updatedReplicas"
+_DAEMON_SET_COUNTS = "observedGeneration", "numberReady", "currentNumberScheduled", "updatedNumberScheduled"
 _MOST_CLAIMS = 1000
 
 
@@ -57,7 +59,7 @@ def _required(pod: Json, replaced_volumes: list[str]) -> Iterator[tuple[str, str
     """Yields the kind and the name of each reference that is not optional. A name may be empty."""
     yield "ServiceAccount", text(pod, "serviceAccountName") or text(pod, "serviceAccount")
     containers = [*mappings(pod, "containers"), *mappings(pod, "initContainers")]
-    for container in containers:
+    for container in (each for each in containers if "env" in each or "envFrom" in each):
         for variable in mappings(container, "env"):
             if source := mapping(variable, "valueFrom"):
                 yield from _either(source, "secretKeyRef", "configMapKeyRef")
@@ -93,19 +95,16 @@ def _has_ended(obj: Json) -> bool:
 
 def _is_in_use(kind: Kind, obj: Json) -> bool:
     """Whether more pods are ready than there are pods of older templates."""
-    status, generation = mapping(obj, "status"), count(obj, "metadata", "generation")
     if kind == ids.POD:
         return bool(condition(obj, "Ready", "True"))
+    status, generation = mapping(obj, "status"), count(obj, "metadata", "generation")
     if kind == ids.JOB:
         return count(status, "ready") > 0
-    if count(status, "observedGeneration") < generation:
-        return False
-    if kind == ids.DAEMON_SET:
-        older = count(status, "currentNumberScheduled") - count(status, "updatedNumberScheduled")
-        return count(status, "numberReady") > max(older, 0)
+    keys = _DAEMON_SET_COUNTS if kind == ids.DAEMON_SET else _COUNTS
+    observed, ready, pods, updated = (number(status, key) or 0 for key in keys)
     if kind == ids.REPLICA_SET:  # It never updates its pods.
-        return generation == 1 and count(status, "readyReplicas") > 0
-    return count(status, "readyReplicas") > max(count(status, "replicas") - count(status, "updatedReplicas"), 0)
+        return generation == 1 and ready > 0
+    return observed >= generation and ready > max(pods - updated, 0)
 
 
 def _claim_templates(obj: Json) -> list[str]:
