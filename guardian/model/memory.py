@@ -18,6 +18,7 @@ from guardian.model.notice import Delivery
 from guardian.model.observed import Observed
 from guardian.model.repair import BackupNote, RepairLog
 from guardian.model.text import printable
+from guardian.model.upgrades import Upgrades
 
 TRAIL_LENGTH = 200
 
@@ -68,6 +69,7 @@ class Memory:
     observed: Observed = Observed()  # detect.observe
     lifecycle: Lifecycle = Lifecycle()  # model.lifecycle
     dependencies: Dependencies = Dependencies()  # detect.dependencies, detect.data and detect.backends
+    upgrades: Upgrades = Upgrades()  # detect.upgrades and engine.backups
     findings: tuple[Finding, ...] = ()  # detect.findings
     trail: tuple[Entry, ...] = ()  # `with_entry`, below
     silence: Silence | None = None  # engine.silence
