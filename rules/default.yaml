@@ -9,6 +9,8 @@ rules:
   - {name: default-release-vanished, check: ReleaseVanished, severity: critical, for: 0s}
   - {name: default-release-orphaned, check: ReleaseOrphaned, severity: warning, for: 0s}
   - {name: default-release-reinstalled, check: ReleaseReinstalled, severity: warning, for: 0s}
+  - {name: default-release-replaced, check: ReleaseReplaced, severity: critical, for: 0s}
+  - {name: default-release-downgraded, check: ReleaseDowngraded, severity: info, for: 0s, notify: []}
   - {name: default-record-unreadable, check: RecordUnreadable, severity: warning, for: 0s}
   - {name: default-record-near-limit, check: RecordNearLimit, severity: info, for: 0s}
   - {name: default-job-removed, check: ObjectMissing, match: {cause: job-removed}, severity: info, for: 0s, notify: []}

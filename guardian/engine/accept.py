@@ -26,7 +26,7 @@ def has_something_to_forget(memory: Memory) -> bool:
 def _can_be_accepted(finding: Finding) -> bool:
     """Whether the finding rests on memory alone, so that it would stay even though the change was meant."""
     by_memory = finding.check in (Check.DEPENDENCY_MISSING, Check.BACKEND_MISSING) and finding.cause in _BY_MEMORY
-    return finding.check is Check.DATA_LOST or by_memory
+    return finding.check in (Check.DATA_LOST, Check.RELEASE_REPLACED) or by_memory
 
 
 def accept(memory: Memory, now: float, actor: Actor | None) -> Memory:
@@ -40,8 +40,11 @@ def forget(memory: Memory, now: float, actor: Actor | None = None) -> Memory:
         return memory
     if not memory.lifecycle.removal and (losses := list(filter(_can_be_accepted, memory.findings))):
         memory = as_new_verdict(without_accepted(memory, {finding.object for finding in losses}), now)
-        what = some(finding.object for finding in losses)
-        memory = memory.with_entry(now, "accepted", f"The loss of {what} was accepted.", actor=actor)
+        if any(finding.check is Check.RELEASE_REPLACED for finding in losses):
+            memory = replace(memory, upgrades=replace(memory.upgrades, replacement=None))
+            memory = memory.with_entry(now, "accepted", "The replacement was accepted.", actor=actor)
+        if objects := [finding.object for finding in losses if finding.object]:
+            memory = memory.with_entry(now, "accepted", f"The loss of {some(objects)} was accepted.", actor=actor)
         memory = track(memory, tuple(finding for finding in memory.findings if finding not in losses), now)
         if not was_removed(memory):
             return memory

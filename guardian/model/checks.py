@@ -57,6 +57,8 @@ class Check(StrEnum):
     )
     RELEASE_ORPHANED = "ReleaseOrphaned", CheckSpec(Subject.RELEASE, causes=(STALE,), absence=True)
     RELEASE_REINSTALLED = "ReleaseReinstalled", CheckSpec(Subject.RELEASE, absence=True)
+    RELEASE_REPLACED = "ReleaseReplaced", CheckSpec(Subject.RELEASE, next_command="forget")
+    RELEASE_DOWNGRADED = "ReleaseDowngraded", CheckSpec(Subject.RELEASE, causes=("chart", "history"))
     RECORD_UNREADABLE = "RecordUnreadable", CheckSpec(Subject.RELEASE)
     RECORD_NEAR_LIMIT = "RecordNearLimit", CheckSpec(Subject.RELEASE)
     OBJECT_MISSING = "ObjectMissing", CheckSpec(Subject.OBJECT, causes=(STALE, "job-removed"), deletion=True)

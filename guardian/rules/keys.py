@@ -39,6 +39,13 @@ class GlobKey(MatchKey):
         return fits(wanted, fact, any_case=self.any_case)
 
 
+class ChartKey(GlobKey):
+    """The matcher key for a chart's name. An upgrade to the wrong chart must not take a release out of its rules."""
+
+    def matches(self, wanted: Any, memory: Memory, finding: Finding | None) -> bool:
+        return super().matches(wanted, memory, finding) or any(fits(wanted, name) for name in memory.upgrades.charts)
+
+
 class SelectorKey(MatchKey):
     """A matcher key whose value is a label selector."""
 

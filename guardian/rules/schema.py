@@ -15,7 +15,7 @@ from pydantic import (
 
 from guardian.model.ids import ReleaseId
 from guardian.model.times import DAY, HOUR, MINUTE
-from guardian.rules.keys import GlobKey, MatchKey, ReceiverKind, SelectorKey
+from guardian.rules.keys import ChartKey, GlobKey, MatchKey, ReceiverKind, SelectorKey
 from guardian.rules.values import (
     NO_VALUE,
     ActionName,
@@ -33,6 +33,7 @@ from guardian.rules.values import (
     NamespaceGlob,
     NamespaceName,
     Rate,
+    Refusal,
     ReleaseGlob,
     ReleaseName,
     Selector,
@@ -76,7 +77,7 @@ class Matcher(Section):
     release: Annotated[Some[ReleaseGlob] | None, GlobKey(lambda m: m.release.name)] = Field(
         None, description="The release's name."
     )
-    chart: Annotated[Some[WordGlob] | None, GlobKey(lambda m: m.observed.chart)] = Field(
+    chart: Annotated[Some[WordGlob] | None, ChartKey(lambda m: m.observed.chart)] = Field(
         None, description="The chart's name, without its version."
     )
     kind: Annotated[Some[WordGlob] | None, GlobKey(of_finding=lambda f: f.object and f.object.kind, any_case=True)] = (
@@ -104,6 +105,15 @@ class BackupEntry(Matcher):
 
     dependencies: Flag | None = Field(
         None, description="Also keeps the Secrets, ConfigMaps and ServiceAccounts that the pods need. Default: false."
+    )
+
+
+class ProtectEntry(Matcher):
+    """The releases to protect. Every matcher key that is given must match."""
+
+    refuse: Some[Refusal] | None = Field(None, description="The upgrades to refuse: replace, data-loss. Default: none.")
+    deployers: Some[Name] | None = Field(
+        None, description="Globs for the only users who may upgrade or roll back. Default: everyone."
     )
 
 
@@ -213,7 +223,9 @@ class Rules(Section):
 
     api_version: ApiVersion = Field(alias="apiVersion")
     expect: Many[Expectation] = Field((), description="Releases that must exist, even with no memory of them.")
-    protect: Many[Matcher] = Field((), description="Releases whose removal is refused. Needs the admission webhook.")
+    protect: Many[ProtectEntry] = Field(
+        (), description="Releases whose removal is refused. Needs the admission webhook."
+    )
     backup: Many[BackupEntry] = Field(
         (), description="Releases whose last deployed record is kept. A restore rule implies it."
     )

@@ -200,3 +200,5 @@ Url = Annotated[str, _formed(_URL, "a URL, such as https://example.com/path"), _
 FilePath = Annotated[str, _formed(_PATH, "a file's path"), _scalar(_PATH)]
 _FIELD = r"[.*].{0,300}"
 FieldPath = Annotated[str, _formed(_FIELD, "a field's path, such as .spec.replicas"), _scalar(_FIELD)]
+_REFUSALS = ("replace", "data-loss")
+Refusal = Annotated[str, _word("kind of upgrade", _REFUSALS), WithJsonSchema({"anyOf": _any_case(_REFUSALS)})]

@@ -47,6 +47,8 @@ DEFAULTS = {  # severity and seconds, then the same when down
     "ReleaseVanished": ("critical", 0) * 2,
     "ReleaseOrphaned": ("warning", 0) * 2,
     "ReleaseReinstalled": ("warning", 0) * 2,
+    "ReleaseReplaced": ("critical", 0) * 2,
+    "ReleaseDowngraded": ("info", 0) * 2,
     "RecordUnreadable": ("warning", 0) * 2,
     "RecordNearLimit": ("info", 0) * 2,
     "ObjectMissing": ("critical", 0) * 2,

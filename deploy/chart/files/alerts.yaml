@@ -78,6 +78,30 @@ groups:
           description: *explain
           runbook_url: docs/checks.md#releasereinstalled
 
+      - alert: HelmReleaseReplaced
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="ReleaseReplaced"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmReleaseReplaced"})
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} was replaced by a different chart"
+          description: *explain
+          runbook_url: docs/checks.md#releasereplaced
+
+      - alert: HelmReleaseDowngraded
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="ReleaseDowngraded"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmReleaseDowngraded"})
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has gone back to an older version"
+          description: *explain
+          runbook_url: docs/checks.md#releasedowngraded
+
       - alert: HelmRecordUnreadable
         expr: |
           max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
