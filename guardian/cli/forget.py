@@ -17,12 +17,12 @@ from guardian.store.choose import Use
 @options.option("--drop-backup", is_flag=True, help="Delete the release's backup now, instead of in 7 days.")
 @options.shared
 def command(session: Session, release: str, drop_backup: bool) -> None:
-    """Accept a release's removal or a loss of its data, which resolves the finding."""
+    """Accept a release's removal, its replacement or a loss of its data, which resolves the finding."""
     inspection = session.inspect(release, use=Use.AMEND)
     found, actor = session.remembered(inspection, has_something_to_forget), who_am_i(session.api)
     before = inspection.cache.get(found)
     memory = inspection.cache.persist(found, lambda memory: forget(memory, inspection.clock.now(), actor))
-    what = "removal" if was_removed(before) else "losses"
+    what = "removal" if was_removed(before) else "replacement" if before.upgrades.replacement else "losses"
     line = f"Accepted the {what} of {found}."
     if drop_backup:
         backups.drop_backup(inspection.cache, found)

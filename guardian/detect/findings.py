@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 
-from guardian.detect import backends, data, dependencies, drift, objects, presence, records, workloads
+from guardian.detect import backends, data, dependencies, drift, objects, presence, records, upgrades, workloads
 from guardian.detect.context import CheckContext
 from guardian.model.checks import Check
 from guardian.model.dependencies import Dependencies
@@ -26,6 +26,8 @@ def find(context: CheckContext) -> None:
     if not view.records or view.status == "uninstalled" or (gone and view.status == "deployed"):
         return
     records.check(context)
+    if not gone and view.status not in LEAVING:
+        upgrades.check(context)
     if view.body is None or view.body.problem:
         context.carry(lambda finding: finding.object is not None)
     elif not gone and view.status not in LEAVING:

@@ -12,6 +12,7 @@ from guardian.detect.findings import find, one_for_each_cause, track, with_depen
 from guardian.detect.hints import Hints
 from guardian.detect.lifecycle import advance, has_expired, orphans
 from guardian.detect.tombstones import Tombstone, apply_tombstones
+from guardian.detect.upgrades import with_upgrades, without_explained
 from guardian.detect.workloads import ends_of_first_runs
 from guardian.engine.silence import apply_silence
 from guardian.model.memory import Memory
@@ -28,6 +29,7 @@ def judge(
     expected = memory.release in rules.expected
     current = apply_tombstones(memory, tombstones, now, records_remain=bool(view.records))
     current = advance(current, view, now, expected=expected)
+    current = with_upgrades(memory, current, view, now)
     if view.known and current.silence:
         current = apply_silence(memory, current, orphaned=not view.records and bool(orphans(current, view)), now=now)
     current = with_dependencies(current, view, now)
@@ -45,6 +47,7 @@ def judge(
             findings.append(replace(decided, state="waiting") if unproved else decided)
         else:
             ignored.add(key)
+    findings = without_explained(findings, current)
     after = track(
         current, tuple(sorted(one_for_each_cause(findings, view), key=lambda finding: str(finding.key))), now, ignored
     )
@@ -65,5 +68,6 @@ def next_change(memory: Memory, view: ReleaseView, rules: Rules, now: float) -> 
     times += [memory.silence.until] if memory.silence else []
     times += [attempt.time + TAKES_EFFECT for attempt in memory.admissions.attempts]
     times += [loss.time + HELD_FOR for loss in memory.dependencies.losses]
+    times += [each.ends for each in (memory.upgrades.replacement, memory.upgrades.downgrade) if each]
     times += ends_of_first_runs(memory, view)
     return min((time for time in times if time > now), default=math.inf)
