@@ -9,6 +9,7 @@ from functools import partial
 from guardian.detect.tombstones import may_have_run_last, with_deployed
 from guardian.engine.coverage import BACKUP_GRACE
 from guardian.engine.dependency_copies import Changes, fitting, needed_changes, read_copy
+from guardian.engine.harm import is_harmful
 from guardian.helm.codec import BadRecord, is_intact, read_body, read_header
 from guardian.kube.api import Api
 from guardian.model.clock import Clock
@@ -17,7 +18,7 @@ from guardian.model.fields import Json
 from guardian.model.ids import ReleaseId
 from guardian.model.lifecycle import EXPIRES_AFTER
 from guardian.model.memory import Memory
-from guardian.model.record import Driver, Record
+from guardian.model.record import Body, Driver, Record
 from guardian.model.repair import Backup, BackupNote
 from guardian.model.snapshot import ReleaseView
 from guardian.model.times import DAY
@@ -141,7 +142,8 @@ class Backups:
             body = view.last_deployed_body if view and judged else read_body(obj, record.driver)
             if view is None:  # The leader may never see this record, and must not take an older one for the last.
                 self._cache.update(release, partial(with_deployed, record))
-            if body and not body.problem and not self._copy(record, body.size, partial(as_backup, record, obj)):
+            is_good = body and not body.problem and not self._holds_back(record, body)
+            if body and is_good and not self._copy(record, body.size, partial(as_backup, record, obj)):
                 return False
         with self._lock:
             if self._offered.get(release) is offer:
@@ -150,10 +152,11 @@ class Backups:
 
     def _keep_current(self, view: ReleaseView) -> bool:
         release, memory = view.release, self._cache.get(view.release)
-        if record := self._record_to_copy(memory, view):
-            assert view.last_deployed_body
+        record, body = self._record_to_copy(memory, view), view.last_deployed_body
+        is_held = bool(record and body and self._holds_back(record, body))
+        if record and body and not is_held:
             self.lacking.add(release)
-            if not self._copy(record, view.last_deployed_body.size, partial(copy_record, self._api, record)):
+            if not self._copy(record, body.size, partial(copy_record, self._api, record)):
                 return False
             memory = self._cache.get(release)
         if self._is_spent(memory, view):
@@ -161,6 +164,9 @@ class Backups:
             note = partial(Memory.with_entry, time=self._clock.now(), event="backup-dropped", message=_EXPIRED)
             memory = self._cache.update(release, note)
             self.track(memory)
+        if is_held:  # The copies of the dependencies stay too, because the earlier revision needs them.
+            self.lacking.discard(release)
+            return True
         changes = self._dependency_changes(memory, view)
         if changes.to_copy or changes.to_drop:
             self.lacking.add(release)
@@ -171,6 +177,17 @@ class Backups:
             self.lacking.add(release)
         else:
             self.lacking.discard(release)
+        return True
+
+    def _holds_back(self, record: Record, body: Body) -> bool:
+        """Whether the last good backup stays in place of this record. If so, memory notes that for a restore."""
+        memory = self._cache.get(record.release)
+        if memory.backup is None or not is_harmful(record, body, memory, self._rules(), self._clock.now()):
+            return False
+        if memory.upgrades.not_backed_up != record.uid:
+            self._cache.update(
+                record.release, lambda m: replace(m, upgrades=replace(m.upgrades, not_backed_up=record.uid))
+            )
         return True
 
     def _dependency_changes(self, memory: Memory, view: ReleaseView) -> Changes:

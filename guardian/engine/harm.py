@@ -1,0 +1,43 @@
+"""Decides whether a deployed record did such harm that it must not take the place of the backup. Pure."""
+
+from collections.abc import Iterator
+
+from guardian.detect.upgrades import listed_ids, replaced_workloads, undoes_replacement
+from guardian.model.checks import Check
+from guardian.model.dependencies import LossCause
+from guardian.model.finding import Finding
+from guardian.model.ids import ObjectId
+from guardian.model.memory import Memory
+from guardian.model.record import Body, Record
+from guardian.rules.decide import deciding_rule
+from guardian.rules.schema import Rules
+
+
+def is_harmful(record: Record, body: Body, memory: Memory, rules: Rules, now: float) -> bool:
+    """Whether the record has a ReleaseReplaced or a DataLost that no rule ignores, or is about to get one.
+
+    A watch or the webhook can offer a record that has not been judged yet, so the findings alone cannot tell.
+    """
+    if body.install or body.restored:
+        return False
+    # Otherwise only what a verdict has already found counts.
+    is_suspect = not (body.rollback or memory.removal_allowed(min(record.created, now)))
+    blank = Finding(Check.RELEASE_REPLACED, memory.release, "", "", now, now, down=True)
+    is_replaced = memory.upgrades.replacement is not None and not undoes_replacement(memory, body)
+    harms = [blank] if is_replaced or (is_suspect and replaced_workloads(memory, body)) else []
+    if holders := set(_data_at_stake(record, body, memory, is_suspect)):
+        harms += [
+            Finding(Check.DATA_LOST, memory.release, "", "", now, now, object=obj, cause=LossCause.DROPPED.value)
+            for obj in holders - listed_ids(body)
+        ]
+    return any(not deciding_rule(rules, harm, memory).ignore for harm in harms)
+
+
+def _data_at_stake(record: Record, body: Body, memory: Memory, is_suspect: bool) -> Iterator[ObjectId]:
+    """Yields what an upgrade has deleted, and what Helm deletes if the record does not list it."""
+    for loss in memory.dependencies.losses:
+        if loss.cause is LossCause.DROPPED and not (body.rollback and loss.revision == record.revision):
+            yield loss.holder.id
+    if is_suspect and not memory.observed.stale:
+        kept = {obj.id for obj in memory.observed.objects if not obj.lasting}
+        yield from (each.id for each in memory.dependencies.data if each.declared and each.used and each.id not in kept)
