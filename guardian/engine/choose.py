@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from guardian.model.actions import Action
+from guardian.model.checks import Check
 from guardian.model.finding import Finding
 from guardian.model.memory import Memory
 from guardian.model.record import PENDING
@@ -44,7 +45,7 @@ class Choice:
 def choose_repair(memory: Memory, view: ReleaseView, asker: Rules | ByHand, now: float) -> Choice:
     """Returns the repairs that fit the release. Whether one may go ahead is for the gate to say."""
     if isinstance(asker, ByHand):
-        actions = [asker.action] if asker.action else _fitting(view)
+        actions = [asker.action] if asker.action else _fitting(memory, view)
         if asker.action is None and _has_only_drifted(memory, view):
             actions = [Action.REAPPLY]
         requests = (RepairRequest(action, rule=None, only=None, **asker.permits) for action in actions)
@@ -85,7 +86,9 @@ def without_spent_outcome(memory: Memory, rules: Rules) -> Memory:
     return replace(memory, repairs=replace(memory.repairs, last_outcome=None))
 
 
-def _fitting(view: ReleaseView) -> list[Action]:
+def _fitting(memory: Memory, view: ReleaseView) -> list[Action]:
+    if view.status == "deployed" and memory.finding(Check.RELEASE_REPLACED):
+        return [Action.ROLLBACK]
     if view.status == "uninstalling":
         return [Action.RESTORE, Action.FINISH_UNINSTALL]
     if view.status in PENDING:

@@ -26,6 +26,7 @@ from guardian.model.snapshot import ReleaseView, is_gone
 from guardian.model.text import printable, some
 from guardian.repair.plan import CannotRepair, Plan, Planner, Progress, RepairContext, RepairFailed, planner_of
 from guardian.repair.records import record_uids
+from guardian.repair.replacement import replaced_revision
 from guardian.rules.load import load_rules
 from guardian.rules.schema import Rules
 from guardian.store.base import WriteUnconfirmed
@@ -101,7 +102,10 @@ class Gate:
             reasons = tuple(self.limits.reserve(self.cache.get(release), now))
         if reasons or plan is None:
             return self.hold(Candidate(request, proposal.finding), *reasons)
-        records, deployed = proposal.view.records, proposal.view.last_deployed
+        replaced = request.action is Action.ROLLBACK and replaced_revision(
+            self.cache.get(release), proposal.view, request
+        )
+        records, deployed = proposal.view.records, replaced or proposal.view.last_deployed
         intent = Intent(request, now, records[-1].uid if records else "", deployed.revision if deployed else None)
         self._save_intent(release, intent)
         try:

@@ -26,7 +26,7 @@ class Action(StrEnum):
         return action
 
     UNLOCK = "unlock", ActionSpec("unlock", (Check.RELEASE_PENDING,))
-    ROLLBACK = "rollback", ActionSpec("rollback", (Check.RELEASE_PENDING, Check.RELEASE_FAILED))
+    ROLLBACK = "rollback", ActionSpec("rollback", (Check.RELEASE_PENDING, Check.RELEASE_FAILED, Check.RELEASE_REPLACED))
     RESTORE = (
         "restore",
         ActionSpec(

@@ -17,6 +17,7 @@ from guardian.repair.old_hooks import how_to_delete, old_hooks
 from guardian.repair.overwritten import overwritten_fields
 from guardian.repair.plan import CannotRepair, Plan, Progress, RepairContext, Step
 from guardian.repair.records import append_failed, open_record, read_record, record_uids
+from guardian.repair.replacement import before_replacement
 from guardian.repair.withheld import why_withheld
 
 # Helm can outlive a guardian that was killed or paused. After this many seconds without a write, it is taken for dead.
@@ -25,8 +26,9 @@ _HELM_STARTS_WITHIN = 60  # seconds after the intent was saved
 
 
 def plan(context: RepairContext) -> Plan:
+    context = before_replacement(context)
     view = context.view
-    if view.status in (*LEAVING, "deployed", ""):
+    if view.status in (*LEAVING, "") or (view.status == "deployed" and not context.memory.upgrades.replacement):
         raise CannotRepair(
             f"rollback is for a pending or failed release, and this one is {view.status or 'without records'}"
         )

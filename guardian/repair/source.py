@@ -42,7 +42,8 @@ def _from_backup(context: RepairContext) -> Source:
     outdated = backup.uid != context.memory.observed.deployed_uid and not (
         same_installation and backup.revision >= (last or 0)
     )
-    if outdated and not context.request.force:
+    kept_on_purpose = context.memory.upgrades.not_backed_up == context.memory.observed.deployed_uid != ""
+    if outdated and not kept_on_purpose and not context.request.force:
         raise CannotRepair(
             f"its backup is of revision {backup.revision}, older than what last ran; by hand, --force takes it"
         )
