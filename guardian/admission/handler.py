@@ -8,6 +8,7 @@ from itertools import islice
 from guardian.admission.index import DependencyIndex
 from guardian.admission.protection import Protection, Stake, instances, is_controller
 from guardian.admission.request import AdmissionRequest
+from guardian.admission.upgrades import may_refuse, why_refused
 from guardian.detect.hints import Hints
 from guardian.model.attempt import Act, Admissions, Attempt, DeniedCommand
 from guardian.model.clock import Clock
@@ -17,12 +18,13 @@ from guardian.model.record import Record
 from guardian.model.snapshot import Scope
 from guardian.rules.match import matches
 from guardian.rules.repairs import wants_backup
-from guardian.rules.schema import Rules
+from guardian.rules.schema import ProtectEntry, Rules
 from guardian.store.cache import Change, MemoryCache
 
 _MOST_ATTEMPTS = 500
 _COMMAND_GAP = 5  # seconds between the requests of one command
 _LONGEST_COMMAND = 60
+_ON_ONE_OBJECT = (Act.DELETE_OBJECT, Act.EDIT)
 _ACT_NAMES = {Act.UNINSTALL: "An uninstall", Act.PRE_DELETE: "An uninstall"}
 
 
@@ -62,6 +64,10 @@ class AdmissionHandler:
             affected = [*self._owners(request), *map(cache.get, self._index.needing(obj))]
             affected += self._holders(obj, request) if request.defines else ()
             found = list({memory.release: memory for memory in affected}.values())
+        elif request.edit and request.edit.replicas is not None:  # A Scale has its object's UID, and no annotations.
+            found = [m for m in cache.memories().values() if _edited(request, m)]
+        elif request.edit:
+            found = [memory for memory in self._owners(request) if memory.observed.has_records]
         elif request.act is Act.PRE_DELETE:
             found = [memory for memory in cache.memories().values() if obj in memory.observed.pre_delete]
         else:
@@ -70,8 +76,10 @@ class AdmissionHandler:
 
     def stakes(self, request: AdmissionRequest, memories: list[Memory], at: float) -> list[Stake]:
         """Returns the protected releases that the request may harm. This reads nothing from the cluster."""
-        if request.act is Act.REVISE or is_controller(request.actor.user) or not self._rules().protect:
+        if request.act is Act.EDIT or is_controller(request.actor.user) or not self._rules().protect:
             return []
+        if request.act is Act.REVISE:
+            return [Stake(memory, memory) for memory in memories if may_refuse(request, self._entries(memory))]
         # A release that only depends on the object has no say in its deletion.
         subjects = self._owners(request) if request.act is Act.DELETE_OBJECT else memories
         subjects = list(filter(self._is_guarded, subjects)) if memories else []
@@ -92,7 +100,7 @@ class AdmissionHandler:
         After its uninstall is denied, Helm still tries to delete every object, all at once. Those requests are denied
         without reading the cluster.
         """
-        for stake in stakes if request.act is not Act.UNINSTALL else ():
+        for stake in stakes if request.act not in (Act.UNINSTALL, Act.REVISE) else ():
             subject = self._cache.get(stake.subject.release)
             run = max(
                 filter(None, [self._denied_commands.get(subject.release), subject.admissions.denied]),
@@ -108,6 +116,8 @@ class AdmissionHandler:
 
     def refusal(self, request: AdmissionRequest, stakes: list[Stake], arrived: float) -> Stake | None:
         """Returns the first stake that the request would really harm, if any."""
+        if request.act is Act.REVISE:
+            return self._refused_revision(request, stakes[0], arrived)
         at, unsure = self.clock.now(), []
         for stake in stakes:
             is_own = stake.subject is stake.protected
@@ -121,6 +131,12 @@ class AdmissionHandler:
         for release in {stake.subject.release for stake in unsure}:
             self._cache.refresh(release)
         return self.already_denied(request, unsure, self.clock.now())
+
+    def _refused_revision(self, request: AdmissionRequest, stake: Stake, arrived: float) -> Stake | None:
+        reader, entries = self._protection.reader(), self._entries(stake.protected)
+        deployed = self._protection.read_deployed(stake.protected, reader, arrived)
+        reason = why_refused(request, entries, deployed, reader, self.clock.now()) if deployed else None
+        return stake._replace(reason=reason) if reason else None
 
     def record_to_back_up(self, request: AdmissionRequest, memories: list[Memory]) -> Record | None:
         """Returns the record that the request is about to end, if the backup is not of that record."""
@@ -138,6 +154,11 @@ class AdmissionHandler:
         """Returns the denial's message. The hint names no cluster, because the reader has just used the right one."""
         release = stake.protected.release
         command = Hints(state=self._hints.state).guardian("silence", release, "--allow-removal")
+        if stake.reason:
+            return (
+                f"helm-guardian protects {release}, and refuses this revision because {stake.reason}."
+                f" To deploy it on purpose, first run: {command}"
+            )
         if stake.crd:
             return (
                 f"helm-guardian protects {release}, and deleting {stake.crd} would delete that release's objects"
@@ -147,8 +168,9 @@ class AdmissionHandler:
 
     def note_allowed(self, request: AdmissionRequest, memories: list[Memory], at: float) -> None:
         if request.act is not Act.PRE_DELETE and not request.actor.user.endswith(":namespace-controller"):
-            attempt = Attempt(at, request.act, request.actor, request.object, request.uid)
             for memory in memories:
+                obj = (request.edit and _edited(request, memory)) or request.object
+                attempt = Attempt(at, request.act, request.actor, obj, request.uid, request.edit)
                 if request.act in (Act.REVISE, Act.UNINSTALL) and (
                     memory.admissions.denied or memory.release in self._denied_commands
                 ):
@@ -157,6 +179,11 @@ class AdmissionHandler:
 
     def note_denied(self, request: AdmissionRequest, stake: Stake, at: float) -> None:
         subject, why = stake.subject, "the release is protected"
+        if stake.reason and request.record:
+            what = "A rollback" if request.record.status == "pending-rollback" else "An upgrade"
+            refusal = f"{what} was refused, as {stake.reason}."
+            self._note(request, subject, lambda m: m.with_entry(at, "refused", refusal, actor=request.actor))
+            return
         run = self._denied_commands.get(subject.release)
         if request.act is Act.UNINSTALL and not request.dry_run:
             self._remember(subject.release, DeniedCommand(request.actor.user, at, uninstall=at))
@@ -181,6 +208,9 @@ class AdmissionHandler:
 
     def _is_protected(self, memory: Memory) -> bool:
         return any(matches(matcher, memory) for matcher in self._rules().protect)
+
+    def _entries(self, memory: Memory) -> list[ProtectEntry]:
+        return [entry for entry in self._rules().protect if matches(entry, memory)]
 
     def _holders(self, crd: ObjectId, request: AdmissionRequest, *, only_protected: bool = False) -> Iterator[Memory]:
         """Yields the releases that have objects of the CRD's kind."""
@@ -218,6 +248,11 @@ class AdmissionHandler:
         return [m for m in others if (m.observed.target_namespace, m.release.name) == annotated] or [memory]
 
 
+def _edited(request: AdmissionRequest, memory: Memory) -> ObjectId | None:
+    """Returns the release's object that has the request's UID, if any."""
+    return next((obj.id for obj in memory.observed.objects if obj.uid == request.uid), None)
+
+
 def _lives_in(memory: Memory, namespace: str) -> bool:
     namespaces = (obj.id.name if obj.id.kind == "Namespace" else obj.id.namespace for obj in memory.observed.objects)
     return namespace == memory.release.namespace or namespace in namespaces
@@ -226,7 +261,7 @@ def _lives_in(memory: Memory, namespace: str) -> bool:
 def _with_attempt(attempt: Attempt, memory: Memory) -> Memory:
     attempts = (*memory.admissions.attempts, attempt)
     if len(attempts) > _MOST_ATTEMPTS:  # a large release's objects must not push out its uninstall
-        attempts = tuple(sorted(attempts, key=lambda a: (a.act is not Act.DELETE_OBJECT, a.time))[-_MOST_ATTEMPTS:])
+        attempts = tuple(sorted(attempts, key=lambda a: (a.act not in _ON_ONE_OBJECT, a.time))[-_MOST_ATTEMPTS:])
     begins_anew = attempt.act in (Act.REVISE, Act.UNINSTALL)
     return replace(memory, admissions=Admissions(attempts, None if begins_anew else memory.admissions.denied))
 

@@ -1,13 +1,13 @@
 """Decides whether a request would remove a protected release, from records that are read at that moment.
 
 Denying only the record's update is worse than denying nothing: Helm ignores that error and deletes every object. So
-every request of an uninstall is denied. No request of an upgrade, a rollback or history pruning is denied.
+every request of an uninstall is denied. No deletion by an upgrade, a rollback or history pruning is denied.
 """
 
 import threading
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from guardian.admission.request import AdmissionRequest
@@ -20,8 +20,10 @@ from guardian.model.checks import Check
 from guardian.model.dependencies import defines
 from guardian.model.ids import JOB, POD, ObjectId, ReleaseId, group_of, namespace_id
 from guardian.model.memory import Memory
+from guardian.model.observed import TrackedObject
 from guardian.model.record import LEAVING, PENDING, Body, DeclaredObject, Record
 from guardian.model.snapshot import Scope, Unseen, is_gone
+from guardian.model.upgrades import DeployedChart
 from guardian.store.base import Store
 
 _READ_TIMEOUT = 2
@@ -43,11 +45,29 @@ def is_controller(user: str) -> bool:
 
 
 @dataclass(frozen=True, slots=True)
-class _DeployedRelease:
+class DeployedRelease:
+    """A protected release, as its records and its stored memory were just read."""
+
+    memory: Memory
     newest: Record
     body: Body
     last_deployed: Record
+    last_deployed_body: Body
     lasting: set[ObjectId]  # what neither the deployed revision nor the newest would delete
+
+    def as_remembered(self) -> Memory:
+        """Returns the memory with the deployed revision's chart and objects, even if no verdict has them yet."""
+        memory, record, body = self.memory, self.last_deployed, self.last_deployed_body
+        if memory.upgrades.last and memory.upgrades.last.uid == record.uid:
+            return memory
+        objects = tuple(
+            TrackedObject(next(_ids_of(each, body)), each.api_version, not (each.kept or each.transient), None)
+            for each in body.objects
+        )
+        last = DeployedChart(record.revision, record.uid, body.chart, body.chart_version)
+        return replace(
+            memory, observed=replace(memory.observed, objects=objects), upgrades=replace(memory.upgrades, last=last)
+        )
 
 
 class Stake(NamedTuple):
@@ -56,6 +76,7 @@ class Stake(NamedTuple):
     protected: Memory
     subject: Memory  # the release that remembers the refusal: the protected one, or the owner of its CRD
     crd: ObjectId | None = None  # if the harm is that this CRD would take the release's objects with it
+    reason: str = ""  # why an upgrade or a rollback is denied
 
 
 @dataclass(slots=True)
@@ -64,7 +85,7 @@ class _SharedRead:
 
     used: float
     began: float = 0
-    result: _DeployedRelease | None = None
+    result: DeployedRelease | None = None
     bodies: Bodies = field(default_factory=Bodies)
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -85,9 +106,11 @@ class Protection:
         self._reads: dict[ReleaseId, _SharedRead] = {}
         self._reads_lock = threading.Lock()
 
-    def refuses(self, request: AdmissionRequest, stake: Stake, arrived: float) -> bool:
-        """Whether to deny the request. Any doubt allows it. `arrived` is a time of the monotonic clock."""
-        memory, reader = stake.protected, Reader(self._api, self._scope, timeout=_READ_TIMEOUT)
+    def reader(self) -> Reader:
+        return Reader(self._api, self._scope, timeout=_READ_TIMEOUT)
+
+    def read_deployed(self, memory: Memory, reader: Reader, arrived: float) -> DeployedRelease | None:
+        """Returns the release, or None if it is not deployed, cannot be read, or has a silence that allows removal."""
         release, shared = memory.release, self._shared_read(memory.release)
         # Requests come in bursts. One read serves all that arrived before it began, and none that came later.
         with shared.lock:
@@ -98,9 +121,14 @@ class Protection:
                 guarded = not memory.removal_allowed(self._api.clock.now()) and _is_active(reader, release.namespace)
                 shared.result = self._read(reader, memory, shared.bodies) if guarded else None
                 shared.began = began
-            deployed_release = shared.result
-        if deployed_release is None:
+            return shared.result
+
+    def refuses(self, request: AdmissionRequest, stake: Stake, arrived: float) -> bool:
+        """Whether to deny the request. Any doubt allows it. `arrived` is a time of the monotonic clock."""
+        reader = self.reader()
+        if (deployed_release := self.read_deployed(stake.protected, reader, arrived)) is None:
             return False
+        memory, release = deployed_release.memory, stake.protected.release
         if stake.crd:
             is_pruned = stake.crd in deployed_release.lasting and _is_argos(request, memory, deployed_release)
             return not (is_pruned or deployed_release.lasting.isdisjoint(instances(memory, stake.crd, request)))
@@ -117,7 +145,7 @@ class Protection:
             shared.used = now
             return shared
 
-    def _read(self, reader: Reader, memory: Memory, bodies: Bodies) -> _DeployedRelease | None:
+    def _read(self, reader: Reader, memory: Memory, bodies: Bodies) -> DeployedRelease | None:
         release = memory.release
         records = list_records(reader, [release], cached=False).of(release)
         if not records or records[-1].status in (*LEAVING, "pending-install"):
@@ -137,7 +165,8 @@ class Protection:
         body, last_deployed_body = bodies.of(records[-1]), bodies.of(last_deployed[-1])
         if not (body and last_deployed_body) or body.problem or last_deployed_body.problem:
             return None
-        return _DeployedRelease(records[-1], body, last_deployed[-1], _lasting(body) & _lasting(last_deployed_body))
+        lasting = _lasting(body) & _lasting(last_deployed_body)
+        return DeployedRelease(memory, records[-1], body, last_deployed[-1], last_deployed_body, lasting)
 
 
 def _is_active(reader: Reader, namespace: str) -> bool:
@@ -145,7 +174,7 @@ def _is_active(reader: Reader, namespace: str) -> bool:
     return not is_gone(seen) and seen is not Unseen.UNKNOWN
 
 
-def _is_argos(request: AdmissionRequest, memory: Memory, deployed_release: _DeployedRelease) -> bool:
+def _is_argos(request: AdmissionRequest, memory: Memory, deployed_release: DeployedRelease) -> bool:
     """Whether the request deletes an object that is Argo CD's to prune, so that the manifest no longer counts."""
     if request.act is Act.DELETE_NAMESPACE:
         is_declared = request.object in deployed_release.lasting
@@ -156,7 +185,7 @@ def _is_argos(request: AdmissionRequest, memory: Memory, deployed_release: _Depl
     return request.act is Act.DELETE_OBJECT and (memory.observed.stale or is_marked)
 
 
-def _removes(request: AdmissionRequest, deployed_release: _DeployedRelease) -> bool:
+def _removes(request: AdmissionRequest, deployed_release: DeployedRelease) -> bool:
     obj, pending = request.object, deployed_release.newest.status in PENDING
     match request.act:
         case Act.UNINSTALL:

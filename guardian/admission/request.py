@@ -1,16 +1,23 @@
-"""Parses an AdmissionReview into the Helm operation that the request is part of. Only metadata is kept."""
+"""Parses an AdmissionReview into the Helm operation that the request is part of."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
 
 from guardian.collect.objects import digest_object
-from guardian.helm.codec import read_header
+from guardian.detect.drift import MOST_FIELDS
+from guardian.drift.compare import mismatches
+from guardian.helm.codec import read_body, read_header
 from guardian.model import ids
-from guardian.model.attempt import Act
+from guardian.model.attempt import Act, Edit
+from guardian.model.drift import DriftedField
 from guardian.model.fields import Json, mapping, mappings, text
 from guardian.model.finding import Actor, actor_of
 from guardian.model.ids import Kind, ObjectId, ReleaseId, annotated_release
-from guardian.model.record import LEAVING, Driver, Record, record_name
+from guardian.model.record import LEAVING, Body, Driver, Record, record_name
 from guardian.model.snapshot import LiveObject
+from guardian.model.text import printable
 
 _DRIVERS: dict[str, Driver] = {"Secret": "secret", "ConfigMap": "configmap"}
 
@@ -28,6 +35,8 @@ class AdmissionRequest:
     owned: bool = False
     live: LiveObject | None = None  # a release's own object, as it was before its deletion
     defines: Kind | None = None  # if the object is a CRD
+    edit: Edit | None = None
+    read_body: Callable[[], Body] | None = field(default=None, repr=False)  # decodes a new record, which takes time
 
 
 def read_request(request: Json) -> AdmissionRequest | None:
@@ -35,7 +44,8 @@ def read_request(request: Json) -> AdmissionRequest | None:
     operation, old = text(request, "operation"), mapping(request, "oldObject")
     subject = old if operation == "DELETE" else mapping(request, "object")
     metadata, actor = mapping(subject, "metadata"), actor_of(mapping(request, "userInfo"), "admission")
-    if actor is None or text(request, "subResource") or text(old, "metadata", "deletionTimestamp"):
+    is_scale = text(request, "subResource") == "scale" and operation == "UPDATE"
+    if actor is None or (text(request, "subResource") and not is_scale) or text(old, "metadata", "deletionTimestamp"):
         return None
     kind = text(request, "kind", "group"), text(request, "kind", "kind")
     generated = operation == "CREATE" and text(metadata, "generateName")  # A record has no name for such a hook.
@@ -45,6 +55,9 @@ def read_request(request: Json) -> AdmissionRequest | None:
         # Operators and replicators copy Helm's annotations, so without the label they mean nothing.
         annotated = annotated_release(subject) if text(metadata, "labels", ids.HELM_LABEL) == "Helm" else None
         is_deletion = act is Act.DELETE_OBJECT
+        edit = _edit(old, subject, is_scale=is_scale) if act is Act.EDIT else None
+        if act is Act.EDIT and edit is None:
+            return None
         defined = Kind(text(subject, "spec", "group"), text(subject, "spec", "names", "kind"))
         return AdmissionRequest(
             act,
@@ -58,8 +71,25 @@ def read_request(request: Json) -> AdmissionRequest | None:
             bool(mappings(metadata, "ownerReferences")),
             live=digest_object(obj.type, subject)[1] if is_deletion and annotated else None,
             defines=defined if is_deletion and obj.type == ids.CRD else None,
+            edit=edit,
+            read_body=partial(read_body, subject, record.driver) if record and act is Act.REVISE else None,
         )
     return None
+
+
+def _edit(old: Json, new: Json, *, is_scale: bool) -> Edit | None:
+    """Returns what the update writes, or None if it changes nothing that can drift."""
+    version = int(stored) if (stored := text(old, "metadata", "resourceVersion")).isdecimal() else 0
+    if is_scale:
+        before, after = (mapping(scale, "spec").get("replicas", 0) for scale in (old, new))
+        return Edit(version, replicas=after) if isinstance(after, int) and after != before else None
+    # The API server has already updated managedFields, so this gives the paths and managers that a finding will have.
+    fields = tuple(
+        DriftedField(printable(each.path, 300), each.change, each.manager and printable(each.manager.name, 128))
+        for each in islice(mismatches(old, new), MOST_FIELDS)
+    )
+    before, after = (mapping(obj, "metadata").get("generation", 0) for obj in (old, new))
+    return Edit(version, after if isinstance(after, int) and after != before else 0, fields) if fields else None
 
 
 def _record(subject: Json, obj: ObjectId) -> Record | None:
@@ -84,5 +114,5 @@ def _act_on_object(operation: str, obj: ObjectId, subject: Json) -> Act | None:
     if operation == "CREATE":
         return Act.PRE_DELETE if "pre-delete" in text(subject, "metadata", "annotations", ids.HOOK) else None
     if operation != "DELETE":
-        return None
+        return Act.EDIT if operation == "UPDATE" else None
     return Act.DELETE_NAMESPACE if obj.type == ids.NAMESPACE else Act.DELETE_OBJECT

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from guardian.detect.edits import SIMULTANEOUS, explains, took_effect
 from guardian.model.attempt import Act, Attempt
 from guardian.model.checks import DELETION_CHECKS, Check
 from guardian.model.dependencies import defines
@@ -15,7 +16,6 @@ from guardian.model.times import MINUTE
 
 TAKES_EFFECT = 3  # An attempt that shows no effect after this many seconds was refused by something else.
 _KEEP_ATTEMPTS_FOR = 2 * MINUTE  # This is longer than a failover takes.
-_SIMULTANEOUS = 0.05
 _REVISION_EVENTS = ("installed", "upgraded", "rolled-back", "failed")
 
 
@@ -23,7 +23,7 @@ class Evidence:
     """The requests that the webhook allowed, compared with a view. Without a matching request, nobody is named."""
 
     def __init__(self, memory: Memory, view: ReleaseView, now: float) -> None:
-        self._view, self._now = view, now
+        self._view, self._now, self._attempts = view, now, memory.admissions.attempts
         newest = view.records[-1].uid if view.records else ""
         self._current = [
             a
@@ -53,6 +53,8 @@ class Evidence:
     def into_finding(self, finding: Finding, memory: Memory) -> Finding:
         previous = memory.finding(*finding.key)
         same = previous and previous.first_seen == finding.first_seen and finding.check is not Check.RELEASE_REINSTALLED
+        if previous and (previous.cause != finding.cause or not set(previous.fields) <= set(finding.fields)):
+            same = same and finding.check not in (Check.OBJECT_DRIFTED, Check.RELEASE_DOWNGRADED)
         earlier = (previous.actor if same else None) if previous else _actor_of_forerunner(finding, memory)
         return replace(finding, actor=self._actor_of_finding(finding, memory) or earlier)
 
@@ -90,6 +92,13 @@ class Evidence:
                 return self._last(Act.UNINSTALL) or self._last(Act.DELETE_RECORD)
             case Check.RELEASE_REINSTALLED:
                 return memory.lifecycle.reinstalls.removed_by
+            case Check.RELEASE_REPLACED if replacement := memory.upgrades.replacement:
+                return self._reviser(replacement.revision)
+            case Check.RELEASE_DOWNGRADED if (downgrade := memory.upgrades.downgrade) and finding.cause == "chart":
+                return self._reviser(downgrade.revision)
+            case Check.OBJECT_DRIFTED if finding.object:
+                reported = [each for each in self._view.drift.get(finding.object) or () if each.field in finding.fields]
+                return _latest(a for a in self._proved if a.object == finding.object and explains(a, reported))
             case Check.API_REMOVED if finding.object:
                 return self._crd_deleter(finding.object)
             case check if check.spec.deletion and finding.object:
@@ -102,7 +111,7 @@ class Evidence:
         # The controller that empties a namespace does so for whoever deleted it.
         if person := self._last(Act.DELETE_NAMESPACE, obj if obj.kind == "Namespace" else namespace_id(obj.namespace)):
             return person
-        deletions = [attempt for attempt in self._proved if attempt.object == obj]
+        deletions = [attempt for attempt in self._proved if attempt.object == obj and not attempt.edit]
         if finding.check is Check.DATA_LOST:
             uid = next((loss.holder.uid for loss in memory.dependencies.losses if loss.holder.id == obj), None)
         elif finding.check is Check.OBJECT_RECREATED:
@@ -113,7 +122,8 @@ class Evidence:
         return _latest(attempt for attempt in deletions if uid in (None, attempt.uid)) or self._crd_deleter(obj)
 
     def _crd_deleter(self, instance: ObjectId) -> Actor | None:
-        return _latest(a for a in self._proved if a.object.type == CRD and defines(a.object, instance.type))
+        deletions = (a for a in self._proved if a.object.type == CRD and not a.edit)
+        return _latest(a for a in deletions if defines(a.object, instance.type))
 
     def _remover(self, cause: str) -> Actor | None:
         if cause == "namespace-deleted":
@@ -137,6 +147,8 @@ class Evidence:
         match attempt.act:
             case Act.REVISE:
                 return record is not None
+            case Act.EDIT:
+                return took_effect(attempt, self._attempts, view)
             case Act.UNINSTALL:
                 return record is None or record.status in LEAVING
             case Act.DELETE_RECORD:
@@ -153,6 +165,9 @@ class Evidence:
         if not self._happened(attempt):
             return self._now - attempt.time < TAKES_EFFECT
         obj, view = attempt.object, self._view
+        if attempt.edit:  # An edit that left no drift is not to blame for a later one.
+            differences = view.drift.get(obj, ())
+            return self._now - attempt.time < TAKES_EFFECT or differences is None or explains(attempt, differences)
         is_dependency = attempt.act is Act.DELETE_OBJECT and obj not in view.objects and obj.type != CLAIM
         if is_dependency and isinstance(seen := view.lookup(obj), LiveObject) and not seen.deleting:
             return False  # Whoever rotated a dependency is not to blame for its next deletion.
@@ -178,5 +193,5 @@ def _latest(attempts: Iterable[Attempt]) -> Actor | None:
     An earlier attempt on the same object must have failed.
     """
     ordered = sorted(attempts, key=lambda attempt: attempt.time)
-    users = {attempt.actor.name for attempt in ordered if ordered[-1].time - attempt.time < _SIMULTANEOUS}
+    users = {attempt.actor.name for attempt in ordered if ordered[-1].time - attempt.time < SIMULTANEOUS}
     return ordered[-1].actor if len(users) == 1 else None

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from guardian.model.drift import DriftedField
 from guardian.model.finding import Actor
 from guardian.model.ids import ObjectId
 
@@ -14,6 +15,17 @@ class Act(StrEnum):
     DELETE_RECORD = "delete-record"
     DELETE_OBJECT = "delete-object"
     DELETE_NAMESPACE = "delete-namespace"
+    EDIT = "edit"  # updates one of a release's objects, or its scale
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    """What an update would write. It holds no value except a replica count."""
+
+    version: int  # the object's resourceVersion before the update
+    generation: int = 0  # the generation after the update, or 0 if the update does not raise it
+    fields: tuple[DriftedField, ...] = ()
+    replicas: int | None = None  # for an update of the scale subresource
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +37,7 @@ class Attempt:
     actor: Actor
     object: ObjectId
     uid: str
+    edit: Edit | None = None
 
 
 @dataclass(frozen=True, slots=True)

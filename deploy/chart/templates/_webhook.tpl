@@ -37,15 +37,30 @@ webhooks:
           request.resource.group != 'apiextensions.k8s.io'
       - name: not-a-record
         expression: {{ include "guardian.webhook.notRecord" "oldObject" | quote }}
-      # A namespaceSelector lets every cluster-scoped object through.
-      - name: in-scope
+      {{- include "guardian.webhook.inScope" . | nindent 6 }}
+  # These two only name who edited an object. They never refuse.
+  - name: edits.helm-guardian.internal
+    {{- include "guardian.webhook.common" . | nindent 4 }}
+    rules:
+      - {operations: [UPDATE], apiGroups: ["*"], apiVersions: ["*"], resources: ["*"]}
+    objectSelector:
+      matchLabels: {app.kubernetes.io/managed-by: Helm}
+    matchConditions:
+      {{- include "guardian.webhook.byAPerson" . | nindent 6 }}
+      - name: of-a-release
         expression: >-
-          has(oldObject.metadata.namespace) ||
-          has(oldObject.metadata.annotations) && 'meta.helm.sh/release-namespace' in oldObject.metadata.annotations &&
-          oldObject.metadata.annotations['meta.helm.sh/release-namespace'] != '{{ $home }}'
-          {{- with include "guardian.webhook.only" .root }} &&
-          oldObject.metadata.annotations['meta.helm.sh/release-namespace'] in {{ . }}
-          {{- end }}
+          has(oldObject.metadata.annotations) && 'meta.helm.sh/release-name' in oldObject.metadata.annotations &&
+          !has(oldObject.metadata.deletionTimestamp)
+      - name: not-a-record
+        expression: {{ include "guardian.webhook.notRecord" "oldObject" | quote }}
+      {{- include "guardian.webhook.inScope" . | nindent 6 }}
+  # A Scale has none of its object's labels, so Helm's objects cannot be told from others here.
+  - name: scales.helm-guardian.internal
+    {{- include "guardian.webhook.common" . | nindent 4 }}
+    rules:
+      - {operations: [UPDATE], apiGroups: ["*"], apiVersions: ["*"], resources: ["*/scale"]}
+    matchConditions:
+      {{- include "guardian.webhook.byAPerson" . | nindent 6 }}
   - name: dependencies.helm-guardian.internal
     {{- include "guardian.webhook.common" . | nindent 4 }}
     rules:
@@ -115,6 +130,29 @@ namespaceSelector:
     {{- with include "guardian.webhook.only" .root }}
     - {key: kubernetes.io/metadata.name, operator: In, values: {{ . }}}
     {{- end }}
+{{- end }}
+
+{{- define "guardian.webhook.inScope" -}}
+# A namespaceSelector lets every cluster-scoped object through.
+- name: in-scope
+  expression: >-
+    has(oldObject.metadata.namespace) ||
+    has(oldObject.metadata.annotations) && 'meta.helm.sh/release-namespace' in oldObject.metadata.annotations &&
+    oldObject.metadata.annotations['meta.helm.sh/release-namespace'] != '{{ .root.Release.Namespace }}'
+    {{- with include "guardian.webhook.only" .root }} &&
+    oldObject.metadata.annotations['meta.helm.sh/release-namespace'] in {{ . }}
+    {{- end }}
+{{- end }}
+
+{{/* Leaves out Helm, Kubernetes' own components, and each ServiceAccount that does not say that it runs kubectl. */}}
+{{- define "guardian.webhook.byAPerson" -}}
+- name: not-helm
+  expression: >-
+    !(has(request.options.fieldManager) && request.options.fieldManager == 'helm')
+- name: not-a-controller
+  expression: >-
+    !request.userInfo.username.matches('^(system:(kube-|node:|apiserver|serviceaccount:|cloud-controller)|eks:|aksService$)') ||
+    has(request.options.fieldManager) && request.options.fieldManager.startsWith('kubectl')
 {{- end }}
 
 {{/* The only namespaces that the guardian may read, as JSON. Empty if it may read all. */}}
