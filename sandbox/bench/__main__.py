@@ -61,8 +61,8 @@ def measure_daemon(plane: ControlPlane, rounds: int) -> None:
     detail = f"{churn.before:.1f} to {churn.after:.1f} MB"
     row(f"memory growth over {rounds} scans (%)", 100 * (churn.after / churn.before - 1), 5, detail)
     print(f"the status page: {churn.page * 1000:.0f} ms")
-    for name, latency in admission.deletions(plane, home).items():
-        print(f"a deletion, {name}: {latency}", flush=True)
+    for name, latency in admission.latencies(plane, home).items():
+        print(f"{name}: {latency}", flush=True)
 
 
 def measure_wide_fleet(releases: int) -> None:

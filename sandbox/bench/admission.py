@@ -22,20 +22,27 @@ class Latency(NamedTuple):
         return f"{self.median:.1f} ms, p95 {self.p95:.1f} ms"
 
 
-def deletions(plane: ControlPlane, home: str) -> dict[str, Latency]:
+def latencies(plane: ControlPlane, home: str) -> dict[str, Latency]:
     helm = Helm(plane, 4, plane.create_namespace("admitted"))
     for release in ("plain", "protected"):
         helm.install(release, values={"replicas": 0})
     rules = {"protect": [{"release": "protected"}]}
-    results = {"no webhook": _time(plane.client, "plain")}
+    results = {
+        "a deletion, no webhook": _time(plane.client, "plain"),
+        "an edit, no webhook": _time_edits(plane.client, "plain"),
+    }
     with Admission(plane, plane.folder, home) as admission:
         arguments = "--interval=1h", f"--state=cluster:{home}", *admission.arguments()
         with Daemon(plane.folder, plane.kubeconfig(), *arguments, rules=rules) as daemon:
             before = calls(admission.connect(daemon.wait_ready(600)))
             time.sleep(5)  # The daemon scans once more after it has opened its watches.
-            results |= {"unprotected": _time(plane.client, "plain"), "protected": _time(plane.client, "protected")}
+            results |= {
+                "a deletion, unprotected": _time(plane.client, "plain"),
+                "a deletion, protected": _time(plane.client, "protected"),
+                "an edit": _time_edits(plane.client, "protected"),
+            }
             refused = daemon.metric("guardian_admission_requests_total", result="refused")
-            if (calls(daemon) - before, refused) != (2 * REQUESTS, REQUESTS):
+            if (calls(daemon) - before, refused) != (3 * REQUESTS, REQUESTS):
                 raise RuntimeError("the webhook was not asked, or did not refuse, each time")
     return results
 
@@ -52,4 +59,15 @@ def _time(client: Client, release: str) -> Latency:
         with suppress(Refused):
             client.create(path("configmaps", "admitted"), obj)
         time.sleep(0.05)  # This imitates one user's requests, and is not a load test.
+    return Latency(statistics.median(times), statistics.quantiles(times, n=20)[-1])
+
+
+def _time_edits(client: Client, release: str) -> Latency:
+    """Times real edits of the release's Deployment."""
+    times = []
+    for count in range(REQUESTS):
+        began = time.perf_counter()
+        client.patch(path("deployments", "admitted", release), {"spec": {"minReadySeconds": count + 1}})
+        times.append((time.perf_counter() - began) * 1000)
+        time.sleep(0.05)
     return Latency(statistics.median(times), statistics.quantiles(times, n=20)[-1])
