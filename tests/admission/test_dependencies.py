@@ -105,7 +105,7 @@ def test_the_owner_of_such_a_crd_stays_whole_when_its_uninstall_is_refused(helm,
 
     assert_whole(helm, "operator")
     assert client.find(path("widgets", namespace, "knob", api_version=f"{group}/v1"))
-    daemon.wait_delivered()
+    wait_until(lambda: len(refusals(daemon)) >= 2)
     assert sorted(refusals(daemon)) == [
         "admin operator An uninstall",
         f"admin web An uninstall of {namespace}/operator",
