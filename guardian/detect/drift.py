@@ -25,6 +25,8 @@ def check(context: CheckContext) -> None:
         )
         return
     for obj, differences in view.drift.items():
+        if (Check.OBJECT_RECREATED, obj) in context.found:
+            continue  # One cause gives one finding. The drift is reported once that finding has ended.
         if differences is None:
             if earlier := context.memory.finding(Check.OBJECT_DRIFTED, obj):
                 context.carried[earlier.key] = earlier

@@ -8,7 +8,7 @@ from guardian.drift.compare import Manager, Mismatch, Step, mismatches
 from guardian.drift.managers import helm_managers, is_by_hand
 from guardian.model.drift import Change, Difference, DriftCause, DriftedField
 from guardian.model.fields import Json, mapping, mappings, number, text
-from guardian.model.ids import RELEASE_NAME, RELEASE_NAMESPACE, annotated_release
+from guardian.model.ids import HELM_LABEL, RELEASE_NAME, RELEASE_NAMESPACE, annotated_release
 from guardian.model.text import printable
 
 _FLUX_SWITCHES = (
@@ -19,11 +19,13 @@ _FLUX_SWITCHES = (
 # Adding one of these changes nothing that the chart decides.
 _HARMLESS_ADDITION = re.compile(
     r".*\.annotations\.(kubectl\.kubernetes\.io/.*|kubernetes\.io/change-cause|deployment\.kubernetes\.io/.*)"
+    r"|\.metadata\.annotations\.argocd\.argoproj\.io/tracking-id"
     r"|\.metadata\.(finalizers|ownerReferences).*|\.spec\.(restartAt|ephemeralContainers).*|.*\.caBundle"
 )
 _REPLICAS = ("spec", "replicas")
 _ARGO_ROLLOUTS = "rollouts-controller"
 _OWNERSHIP = {f".metadata.annotations.{name}" for name in (RELEASE_NAME, RELEASE_NAMESPACE)}
+_HELMS_MARKS = {*_OWNERSHIP, f".metadata.labels.{HELM_LABEL}"}
 _SHOWN = re.compile(r"\.spec\.replicas|.*\.(containers|initContainers)\[[^\]]*\]\.image")
 _IMAGE_OR_COUNT = re.compile(r"[a-z0-9][\w./:@-]{0,250}")
 
@@ -105,6 +107,8 @@ def _difference(mismatch: Mismatch, cause: DriftCause) -> Difference:
 def _is_drift(mismatch: Mismatch, live: Json, deploy: Deploy) -> bool:
     manager, path = mismatch.manager, mismatch.path
     if path == ".rules" and live.get("aggregationRule"):
+        return False
+    if mismatch.change is Change.REMOVED and path in _HELMS_MARKS:  # The next upgrade puts them back.
         return False
     if manager is None:
         return _version(live) > deploy.version  # Otherwise it was absent when Helm finished.

@@ -44,7 +44,7 @@ def kubeconfig(file: Path, *names: str, server: str = "") -> Path:
     {
         "r": "run repair rules",
         "check --fail": "--fail-on --fail-on-waiting",
-        "repair not/valid --action r": "rollback restore",
+        "repair not/valid --action r": "rollback restore reapply",
     }.items(),
 )
 def test_bash_completes_commands_options_and_choices(user: Guardian, line: str, words: str) -> None:
