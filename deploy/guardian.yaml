@@ -185,6 +185,7 @@ spec:
             - --keep-last-rules
             - "--runbook-base=docs/"
             - --own-release=helm-guardian/helm-guardian
+            - --retention=30d
             - --backup-budget=100Mi
           env:
             - name: MALLOC_ARENA_MAX

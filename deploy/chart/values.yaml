@@ -13,6 +13,8 @@ clusterName: ""
 replicas: 2
 # The time between full scans. Watches report a deletion at once, whatever the interval is.
 interval: 1m
+# How long a release that is gone is remembered, with its trail and its backup. At least 1h.
+retention: 30d
 # Guard only these namespaces, with a Role in each. They must exist. An empty list means the whole cluster.
 namespaces: []
 # Write a Kubernetes Event for each alert.

@@ -84,7 +84,7 @@ def _lines(explanation: Explanation) -> list[str]:
         needs = [(d.object, d.state, "; ".join(filter(None, [d.reason, d.detail]))) for d in explanation.dependencies]
         lines += [*render.table(("DEPENDENCY", "STATE", "DETAIL"), needs), ""]
     if memory.trail:
-        lines += [*render.trail([(memory.release, entry) for entry in memory.trail]), ""]
+        lines += [*render.trail([(memory.release, entry) for entry in memory.trail_with_gaps]), ""]
     lines += render.gap_lines(report)
     if not explanation.steps:
         return lines if report.findings or report.unknown else [*lines, "Nothing needs doing."]

@@ -6,15 +6,18 @@ import click
 
 from guardian.cli import options, render
 from guardian.cli.session import Session
+from guardian.cli.trail_csv import as_csv
 from guardian.model.ids import API_VERSION
 from guardian.model.report import entry_json
 from guardian.model.snapshot import Gap, Scope
 from guardian.model.text import printable
-from guardian.model.times import parse_duration, parse_time
+from guardian.model.times import MINUTE, format_duration, parse_duration, parse_time
+from guardian.model.trail import GAP, Entry
+from guardian.store.base import Store
 from guardian.store.choose import Use
 
 
-def _parse_since(text: str) -> float:
+def _parse_moment(text: str) -> float:
     try:
         return time.time() - parse_duration(text)
     except ValueError:
@@ -23,26 +26,52 @@ def _parse_since(text: str) -> float:
     raise ValueError(f"{text!r} is neither a duration such as 2h nor a time such as 2027-01-05T10:00:00Z")
 
 
+def _overlaps(entry: Entry, since: float | None, until: float | None) -> bool:
+    """Times are shown in whole seconds, so `--until` takes in the whole second that it names."""
+    return (since is None or entry.time >= since) and (until is None or int(entry.began) <= until)
+
+
+def _reaches_past_retention(store: Store, since: float | None) -> bool:
+    """Whether the period begins so early that the store may have forgotten releases that lived in it."""
+    if since is None or store.since is None:
+        return False
+    return max(since, store.since) < time.time() - store.retention - MINUTE  # `--since 30d` is within 30 days
+
+
 @click.command("history")
 @options.optional_release
-@options.option("--since", callback=options.checked(_parse_since), help="A duration such as 2h, or a time (UTC).")
-@options.output
+@options.option("--since", callback=options.checked(_parse_moment), help="A duration such as 2h, or a time (UTC).")
+@options.option("--until", callback=options.checked(_parse_moment), help="The end of the period, written like --since.")
+@options.option(
+    "-o",
+    "--output",
+    type=click.Choice(["table", "json", "yaml", "csv"], case_sensitive=False),
+    default="table",
+    help="Format.",
+)
 @options.shared
-def command(session: Session, release: str | None, since: float | None, output: str) -> None:
+def command(session: Session, release: str | None, since: float | None, until: float | None, output: str) -> None:
     """Show the audit trail, oldest first."""
+    if since is not None and until is not None and until < since:
+        raise click.UsageError("--until is earlier than --since, so no entry could match")
     cache = session.cache(Use.READ)
     memories = cache.memories()
     scope = Scope(session.namespaces, release or "")
     unreadable = [Gap(f"the memory of {r}", why) for r, why in cache.store.unreadable.items() if scope.covers(r)]
     releases = [session.find_release(release, memories, unreadable)] if release else filter(scope.covers, memories)
     click.echo(printable(f"Memory: {cache.store.name}"), err=True)
-    entries = [(r, entry) for r in releases for entry in memories[r].trail if entry.time >= (since or 0)]
+    entries = [(r, entry) for r in releases for entry in memories[r].trail_with_gaps if _overlaps(entry, since, until)]
     entries.sort(key=lambda pair: (int(pair[1].time), pair[0], pair[1].number))
-    if output != "table":
-        cluster = str(cache.store.cluster(session.cluster_name)) or None
-        render.dump(
-            {"apiVersion": API_VERSION, "cluster": cluster, "entries": [entry_json(*pair) for pair in entries]}, output
-        )
+    truncated = any(entry.event == GAP for _, entry in entries)
+    if not release and _reaches_past_retention(cache.store, since):
+        truncated, kept = True, format_duration(cache.store.retention)
+        click.echo(f"Releases that went more than {kept} ago are forgotten, so their entries are not shown.", err=True)
+    cluster = str(cache.store.cluster(session.cluster_name))
+    if output == "csv":
+        click.echo(as_csv(cluster, entries), nl=False)
+    elif output != "table":
+        heading = {"apiVersion": API_VERSION, "cluster": cluster or None, "truncated": truncated}
+        render.dump(heading | {"entries": [entry_json(*pair) for pair in entries]}, output)
     elif entries:
         render.say(*render.trail(entries))
     else:

@@ -13,10 +13,10 @@ import yaml
 from guardian.model.fields import Json
 from guardian.model.finding import Finding, Severity
 from guardian.model.ids import ReleaseId
-from guardian.model.memory import Entry
 from guardian.model.report import Report
 from guardian.model.text import printable
 from guardian.model.times import format_duration, format_time
+from guardian.model.trail import Entry
 
 _COLOURS = {Severity.CRITICAL: "red", Severity.WARNING: "yellow", Severity.INFO: "cyan"}
 
@@ -60,7 +60,9 @@ def gap_lines(report: Report) -> list[str]:
 
 
 def trail(entries: Sequence[tuple[ReleaseId, Entry]]) -> list[str]:
-    rows = [(format_time(e.time), r, e.event, e.actor.name if e.actor else "-", e.message) for r, e in entries]
+    rows = [
+        (format_time(e.time), r, e.event, e.actor.name if e.actor else "-", e.message_with_count) for r, e in entries
+    ]
     return table(("TIME", "RELEASE", "EVENT", "WHO", "MESSAGE"), rows)
 
 

@@ -11,7 +11,7 @@ import click
 from guardian.cli import options
 from guardian.cli.session import Session
 from guardian.model.ids import ReleaseId
-from guardian.model.times import parse_duration
+from guardian.model.times import HOUR, parse_duration
 
 _FILE = click.Path(path_type=Path)
 
@@ -26,6 +26,12 @@ def address(text: str) -> tuple[str, int]:
 def _interval(text: str) -> float:
     if (seconds := parse_duration(text)) < 1:
         raise ValueError("must be at least 1s")
+    return seconds
+
+
+def _retention(text: str) -> float:
+    if (seconds := parse_duration(text)) < HOUR:
+        raise ValueError("must be at least 1h, because a vanished release's alert ends when the release is forgotten")
     return seconds
 
 
@@ -51,6 +57,12 @@ def _release(text: str) -> ReleaseId:
     help="Where to serve the status page, metrics and health checks.",
 )
 @options.option("--interval", default="1m", callback=options.checked(_interval), help="The time between full scans.")
+@options.option(
+    "--retention",
+    default="30d",
+    callback=options.checked(_retention),
+    help="How long a release that is gone is remembered, with its trail and its backup.",
+)
 @options.option("--events/--no-events", default=True, help="Write a Kubernetes Event for each alert.")
 @options.option(
     "--runbook-base",

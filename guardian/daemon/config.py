@@ -23,6 +23,7 @@ class Config:
     hints: Hints
     listen: tuple[str, int]
     interval: float
+    retention: float
     events: bool
     runbook_base: str
     keep_last_rules: bool

@@ -6,15 +6,17 @@ import sys
 import threading
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 
 from loguru import logger
 
 from guardian.model.actions import Action
 from guardian.model.ids import API_VERSION, Cluster
-from guardian.model.memory import Entry, Memory
+from guardian.model.memory import Memory
 from guardian.model.repair import Result
 from guardian.model.report import entry_json
 from guardian.model.text import printable
+from guardian.model.trail import Entry
 
 _stdout = threading.Lock()
 
@@ -46,12 +48,22 @@ class TrailLog:
         if first > last:
             return
         # A replay on top of someone else's write renumbers the entries, so numbers cannot tell which are written.
-        written = {_identity(entry) for entry in previous.trail if entry.number <= previous.delivery.logged}
+        written = {_identity(entry): _times_through(entry, previous.delivery.logged) for entry in previous.trail}
         for entry in memory.trail:
-            if first <= entry.number <= last and _identity(entry) not in written:
-                _write_line(json.dumps(self._heading | entry_json(memory.release, entry)))
+            already = max(_times_through(entry, first - 1), written.get(_identity(entry), 0))
+            for repeat in range(already, _times_through(entry, last)):
+                # A folded entry has only its first and its last time.
+                single = replace(entry, count=1, first_time=None, time=entry.time if repeat else entry.began)
+                _write_line(
+                    json.dumps(self._heading | entry_json(memory.release, single if entry.count > 1 else entry))
+                )
                 if (key := (entry.action or "", entry.event.removeprefix("repair-"))) in self.repairs:
                     self.repairs[key] += 1
+
+
+def _times_through(entry: Entry, number: int) -> int:
+    """Returns how many of the entry's repeats have at most this number."""
+    return max(0, entry.count - max(0, entry.number - number))
 
 
 def _write_line(line: str) -> None:
@@ -61,4 +73,4 @@ def _write_line(line: str) -> None:
 
 
 def _identity(entry: Entry) -> object:
-    return entry.time, entry.event, entry.message
+    return entry.began, entry.event, entry.message

@@ -57,6 +57,7 @@ class Replica:
     def __init__(self, api: Api, config: Config, rules_file: RulesFile, store: Store, port: int) -> None:
         self.api, self.config, self.rules_file, self.store = api, config, rules_file, store
         rules_file.fall_back(store)
+        store.own_retention = config.retention
         self.scope, self.loops, self.views = Scope(config.namespaces), Loops(), Views()
         home = store.namespace if isinstance(store, ClusterStore) else ""
         self.cluster = Cluster(config.hints.cluster.name, store.cluster().id)

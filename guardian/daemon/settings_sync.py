@@ -48,5 +48,6 @@ class SettingsSync:
             wanted = rules, self._own_alerts.saved_form()
             if wanted != self._saved:
                 written = rules.model_dump(mode="json", by_alias=True, exclude={"receivers"})
-                self._store.save_settings(Settings(written, self._namespaces, *self._cluster, wanted[1]))
+                settings = Settings(written, self._namespaces, *self._cluster, wanted[1], self._store.retention)
+                self._store.save_settings(settings)
                 self._saved = wanted

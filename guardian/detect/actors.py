@@ -9,10 +9,11 @@ from guardian.model.checks import DELETION_CHECKS, Check
 from guardian.model.dependencies import defines
 from guardian.model.finding import Actor, Finding
 from guardian.model.ids import CLAIM, CRD, ObjectId, namespace_id
-from guardian.model.memory import Entry, Memory
+from guardian.model.memory import Memory
 from guardian.model.record import LEAVING, record_name
 from guardian.model.snapshot import LiveObject, Lookup, ReleaseView, Unseen, is_gone
 from guardian.model.times import MINUTE
+from guardian.model.trail import Entry
 
 TAKES_EFFECT = 3  # An attempt that shows no effect after this many seconds was refused by something else.
 _KEEP_ATTEMPTS_FOR = 2 * MINUTE  # This is longer than a failover takes.

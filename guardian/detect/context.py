@@ -9,6 +9,7 @@ from guardian.model.checks import OBJECT_CHECKS, Check
 from guardian.model.drift import DriftedField
 from guardian.model.finding import Finding, Key
 from guardian.model.ids import HOLD_DATA, WORKLOADS, ObjectId
+from guardian.model.lifecycle import EXPIRES_AFTER
 from guardian.model.memory import Memory
 from guardian.model.record import PENDING
 from guardian.model.snapshot import LiveObject, ReleaseView, is_gone
@@ -25,6 +26,7 @@ class CheckContext:
     hints: Hints
     expected: bool = False
     ignores_path: Callable[[ObjectId, str], bool] = lambda obj, path: False
+    retention: float = EXPIRES_AFTER
     found: dict[Key, Finding] = field(default_factory=dict)
     # These earlier findings are kept, because this view cannot tell whether they still hold.
     carried: dict[Key, Finding] = field(default_factory=dict)

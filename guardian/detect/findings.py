@@ -67,6 +67,10 @@ def track(memory: Memory, findings: tuple[Finding, ...], now: float, ignored: Co
             if old is None or old.severity != finding.severity:
                 message = f"{finding.check} ({finding.severity}): {finding.message}"
                 memory = memory.with_entry(now, "firing", message, about=finding, actor=finding.actor)
+            elif _has_drifted_further(old, finding):
+                # A finding keeps its last known actor, who need not have made this edit.
+                actor = finding.actor if finding.actor != old.actor else None
+                memory = memory.with_entry(now, "drift-changed", finding.message, about=finding, actor=actor)
     # Of a large release's findings, only those on the same object or on the whole release can be a successor.
     by_object: dict[ObjectId | None, list[Finding]] = defaultdict(list)
     for finding in findings:
@@ -78,6 +82,13 @@ def track(memory: Memory, findings: tuple[Finding, ...], now: float, ignored: Co
         how = f"gives way to {successor}" if successor else f"is {event}"
         memory = memory.with_entry(now, event, f"{finding.check}{subject} {how}.", about=finding)
     return replace(memory, findings=findings)
+
+
+def _has_drifted_further(old: Finding, new: Finding) -> bool:
+    """The message has each edit's time, so it shows a second edit of one field. It also names the revision."""
+    if new.check is not Check.OBJECT_DRIFTED:
+        return False
+    return new.fields != old.fields or (new.revision == old.revision and new.message != old.message)
 
 
 def successor_of(ended: Finding, findings: Collection[Finding]) -> Check | None:

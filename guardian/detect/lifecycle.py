@@ -7,7 +7,7 @@ from guardian.detect.observe import observe
 from guardian.detect.revisions import note_revisions
 from guardian.model.checks import Check
 from guardian.model.ids import WORKLOADS, ObjectId, ReleaseId
-from guardian.model.lifecycle import EXPIRES_AFTER, HELD_FOR, Lifecycle, Reinstalls, Removal, State
+from guardian.model.lifecycle import HELD_FOR, Lifecycle, Reinstalls, Removal, State
 from guardian.model.memory import Memory
 from guardian.model.record import LEAVING
 from guardian.model.snapshot import LiveObject, ReleaseView, Unseen, is_gone
@@ -60,7 +60,7 @@ def orphans(memory: Memory, view: ReleaseView) -> list[ObjectId]:
     return sorted(found, key=lambda obj: (obj.type not in WORKLOADS, obj))
 
 
-def has_expired(memory: Memory, view: ReleaseView, now: float) -> bool:
+def has_expired(memory: Memory, view: ReleaseView, now: float, retention: float) -> bool:
     """Whether the release's memory can be deleted.
 
     An accepted removal is kept as long as its orphans exist, or the orphans would cause a new finding.
@@ -74,7 +74,7 @@ def has_expired(memory: Memory, view: ReleaseView, now: float) -> bool:
         return False
     last = lifecycle.accepted_at or (lifecycle.removal and lifecycle.removal.time)
     last = last or (memory.trail[-1].time if memory.trail else None)
-    return not last or now - last >= EXPIRES_AFTER
+    return not last or now - last >= retention
 
 
 def _has_deployed_record(view: ReleaseView) -> bool:

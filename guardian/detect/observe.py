@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from guardian.detect.changes import chart_of, deployed_images
 from guardian.model.lifecycle import HELD_FOR
 from guardian.model.memory import Memory
 from guardian.model.observed import LoggedRevision, Observed, TrackedObject
@@ -23,6 +24,7 @@ def observe(memory: Memory, view: ReleaseView, logged: LoggedRevision | None, no
     body = view.body if view.body and not view.body.problem else None
     readable = view.last_deployed_body and not view.last_deployed_body.problem and status not in LEAVING
     deployed = view.last_deployed if readable else None
+    deployed_body = view.last_deployed_body
     same_record = (before.record_uid, before.status) == (newest.uid, status)
     # Helm or a repair may replace an object, so a new UID means something only while neither is at work.
     idle = same_record and status in ("deployed", "failed") and not memory.repairs.intent
@@ -35,12 +37,14 @@ def observe(memory: Memory, view: ReleaseView, logged: LoggedRevision | None, no
         record_uid=newest.uid,
         chart=body.chart if body else before.chart,
         chart_version=body.chart_version if body else before.chart_version,
+        app_version=body.app_version if body else before.app_version,
         target_namespace=body.namespace if body else before.target_namespace,
         labels=dict(newest.labels or {}),
         manager=before.manager if view.manager is None else view.manager,
         pre_delete=tuple(obj for obj, hook in view.hooks.items() if "pre-delete" in hook.events),
         deployed_revision=deployed.revision if deployed else before.deployed_revision,
         deployed_uid=deployed.uid if deployed else before.deployed_uid,
+        deployed_chart=chart_of(deployed_body) if deployed and deployed_body else before.deployed_chart,
         objects=_track_objects(before, view, now, compare_uids=idle) if deployed else before.objects,
         namespace_labels=namespace_labels,
         logged_revision=logged,
@@ -55,6 +59,8 @@ def without_uids(memory: Memory) -> Memory:
 
 def _track_objects(before: Observed, view: ReleaseView, now: float, *, compare_uids: bool) -> tuple[TrackedObject, ...]:
     known = {obj.id: obj for obj in before.objects}
+    same_revision = view.last_deployed is not None and view.last_deployed.uid == before.deployed_uid
+    is_remembered = same_revision and before.deployed_chart is not None
     objects = []
     for obj, declared in view.last_deployed_declared.items():
         old, seen = known.get(obj), view.lookup(obj)
@@ -66,5 +72,6 @@ def _track_objects(before: Observed, view: ReleaseView, now: float, *, compare_u
                 recreated = now
             uid, completed = seen.uid, bool(seen.health and seen.health.finished and not seen.health.failed)
         lasting = not (declared.kept or declared.transient or completed)
-        objects.append(TrackedObject(obj, declared.api_version, lasting, uid, recreated, completed))
+        images = (old.images if old and is_remembered else None) or deployed_images(view, obj)
+        objects.append(TrackedObject(obj, declared.api_version, lasting, uid, recreated, completed, images))
     return tuple(objects)

@@ -5,7 +5,7 @@ from guardian.detect.context import CheckContext
 from guardian.detect.lifecycle import REMOVAL_MESSAGES, orphans
 from guardian.model.checks import STALE, Check
 from guardian.model.ids import WORKLOADS
-from guardian.model.lifecycle import EXPIRES_AFTER, FADES_AFTER, HELD_FOR, Removal, State
+from guardian.model.lifecycle import FADES_AFTER, HELD_FOR, Removal, State
 from guardian.model.snapshot import LiveObject, is_gone
 from guardian.model.specs import NamespaceSpec
 from guardian.model.text import counted, some
@@ -30,7 +30,7 @@ def check(context: CheckContext) -> None:
 
 def _vanished(context: CheckContext, removal: Removal) -> None:
     memory, age = context.memory, context.now - removal.time
-    if age >= EXPIRES_AFTER and not context.expected:
+    if age >= context.retention and not context.expected:
         return
     message = REMOVAL_MESSAGES.get(removal.cause, REMOVAL_MESSAGES["unknown"]) + (
         ", and is still gone." if age >= FADES_AFTER and memory.observed.status else "."

@@ -1,11 +1,13 @@
 """Writes each install, upgrade and rollback into the trail, once, when its outcome is known."""
 
+from guardian.detect.changes import changes_of, describe_changes
 from guardian.detect.failures import describe_failure
 from guardian.model.memory import Memory
 from guardian.model.observed import LoggedRevision
 from guardian.model.record import Record
 from guardian.model.snapshot import ReleaseView
-from guardian.model.text import printable
+from guardian.model.text import counted, printable
+from guardian.model.trail import GAP
 
 _ENDED = ("deployed", "superseded", "failed")
 
@@ -16,17 +18,39 @@ def note_revisions(memory: Memory, view: ReleaseView, now: float) -> tuple[Memor
     for record in _not_yet_logged(memory, view):
         status = view.status if record is newest else record.status
         if status in _ENDED:
-            event, message = _describe_revision(memory, view, record, status)
-            time = min((record.written if record is newest else None) or record.created, now)
-            memory = (
-                memory
-                if memory.repairs.restoring
-                else memory.with_entry(time, event, message, revision=record.revision)
-            )
+            if not memory.repairs.restoring:
+                memory = _note_revision(_note_missed(memory, view, logged, record, now), view, record, status, now)
             logged = LoggedRevision(record.created, record.revision, record.uid)
     if view.status == "uninstalling" and memory.observed.status != "uninstalling":
         memory = note_uninstall(memory, min((view.body and view.body.deleted) or now, now), newest.revision)
     return memory, logged
+
+
+def _note_revision(memory: Memory, view: ReleaseView, record: Record, status: str, now: float) -> Memory:
+    event, message = _describe_revision(memory, view, record, status)
+    time = min((record.written if record is view.records[-1] else None) or record.created, now)
+    changes = None if event == "failed" else changes_of(memory, view, record, install=event == "installed")
+    if changes:
+        message = f"{message} {describe_changes(changes)}".rstrip()
+    elif event in ("upgraded", "rolled-back") and memory.observed.logged_revision:
+        message += " What it changed is unknown, because the guardian did not see both it and the deploy before it."
+    return memory.with_entry(time, event, message, revision=record.revision, changes=changes)
+
+
+def _note_missed(
+    memory: Memory, view: ReleaseView, logged: LoggedRevision | None, record: Record, now: float
+) -> Memory:
+    """Adds a gap if revisions between the last logged one and this one were pruned before they could be read."""
+    if logged is None:
+        return memory
+    first, last = logged.revision + 1, record.revision - 1
+    missed = last - first + 1 - len({each.revision for each in view.records if first <= each.revision <= last})
+    if missed <= 0:
+        return memory
+    between = f"between revisions {logged.revision} and {record.revision}"
+    message = f"The trail lacks {counted(missed, 'revision')} {between}, which went before the guardian saw an outcome."
+    time = min(record.created, now)
+    return memory.with_entry(time, GAP, message, revision=first, first_time=min(logged.created, time))
 
 
 def note_uninstall(memory: Memory, time: float, revision: int | None = None) -> Memory:

@@ -48,7 +48,14 @@ def with_deployed(record: Record, memory: Memory) -> Memory:
     """Returns the memory with this record as the last that ran, so that no restore takes an older backup for it."""
     if record.uid == memory.observed.deployed_uid or not _is_unseen(record, memory):
         return memory
-    observed = replace(memory.observed, deployed_revision=record.revision, deployed_uid=record.uid, chart_version="")
+    observed = replace(
+        memory.observed,
+        deployed_revision=record.revision,
+        deployed_uid=record.uid,
+        chart_version="",
+        app_version="",
+        deployed_chart=None,
+    )
     return replace(memory, observed=observed)
 
 

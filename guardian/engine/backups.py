@@ -16,7 +16,6 @@ from guardian.model.clock import Clock
 from guardian.model.errors import GuardianError
 from guardian.model.fields import Json
 from guardian.model.ids import ReleaseId
-from guardian.model.lifecycle import EXPIRES_AFTER
 from guardian.model.memory import Memory
 from guardian.model.record import Body, Driver, Record
 from guardian.model.repair import Backup, BackupNote
@@ -283,7 +282,7 @@ class Backups:
         if lifecycle.accepted_at:
             return now - lifecycle.accepted_at >= AFTER_ACCEPTANCE
         if lifecycle.removal:
-            return memory.release not in rules.expected and now - lifecycle.removal.time >= EXPIRES_AFTER
+            return memory.release not in rules.expected and now - lifecycle.removal.time >= self._cache.store.retention
         unselected_at = memory.coverage.backup_unselected_at if memory.coverage else None
         is_whole = self._owns_the_store and view.status == "deployed" and view.complete
         return is_whole and unselected_at is not None and now - unselected_at >= BACKUP_GRACE

@@ -15,6 +15,7 @@ from guardian.detect.tombstones import Tombstone, apply_tombstones
 from guardian.detect.upgrades import with_upgrades, without_explained
 from guardian.detect.workloads import ends_of_first_runs
 from guardian.engine.silence import apply_silence
+from guardian.model.lifecycle import EXPIRES_AFTER
 from guardian.model.memory import Memory
 from guardian.model.snapshot import ReleaseView
 from guardian.rules.decide import decide, fires_at
@@ -23,7 +24,13 @@ from guardian.rules.schema import Rules
 
 
 def judge(
-    memory: Memory, view: ReleaseView, rules: Rules, hints: Hints, now: float, tombstones: Iterable[Tombstone] = ()
+    memory: Memory,
+    view: ReleaseView,
+    rules: Rules,
+    hints: Hints,
+    now: float,
+    tombstones: Iterable[Tombstone] = (),
+    retention: float = EXPIRES_AFTER,
 ) -> Memory | None:
     """Returns the release's next memory, or None once there is nothing left to remember."""
     expected = memory.release in rules.expected
@@ -35,7 +42,7 @@ def judge(
     current = with_dependencies(current, view, now)
     evidence = Evidence(memory, view, now) if view.known else None
     current = evidence.into_memory(memory, current) if evidence else current
-    context = CheckContext(current, view, now, hints, expected, partial(ignores_path, rules, current))
+    context = CheckContext(current, view, now, hints, expected, partial(ignores_path, rules, current), retention)
     find(context)
     findings, ignored = [], set()
     for key, finding in (context.carried | context.found).items():
@@ -52,7 +59,7 @@ def judge(
         current, tuple(sorted(one_for_each_cause(findings, view), key=lambda finding: str(finding.key))), now, ignored
     )
     after = evidence.into_trail(after) if evidence else after
-    if not expected and has_expired(after, view, now):
+    if not expected and has_expired(after, view, now, retention):
         return None
     return memory if after == memory else as_new_verdict(after, now)
 

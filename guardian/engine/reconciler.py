@@ -128,7 +128,7 @@ class Reconciler:
     ) -> Memory | None:
         """This is a change for the cache, which may replay it on what another process has saved."""
         if memory.verdict_id == basis:
-            after = judge(memory, view, rules, self._hints, now, tombstones)
+            after = judge(memory, view, rules, self._hints, now, tombstones, self._cache.store.retention)
         else:  # The other process's verdict may be the later one. But only this process saw the deletions.
             after = apply_tombstones(memory, tombstones, now, records_remain=memory.observed.has_records)
         if after is None or not self._in_daemon:

@@ -5,6 +5,7 @@ from sys import intern
 
 from guardian.health.conditions import condition, count
 from guardian.model import ids
+from guardian.model.changes import Images
 from guardian.model.fields import Json, mapping, mappings, number, text
 from guardian.model.ids import Kind, ObjectId
 from guardian.model.specs import PodTemplate
@@ -34,6 +35,7 @@ _SELF_HEALING = {("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt"
 _COUNTS = "observedGeneration", "readyReplicas", "replicas", "updatedReplicas"
 _DAEMON_SET_COUNTS = "observedGeneration", "numberReady", "currentNumberScheduled", "updatedNumberScheduled"
 _MOST_CLAIMS = 1000
+_LONGEST_IMAGE = 400
 
 
 def pod_template(kind: Kind, obj: Json, namespace: str) -> PodTemplate | None:
@@ -52,7 +54,13 @@ def pod_template(kind: Kind, obj: Json, namespace: str) -> PodTemplate | None:
         tuple(ObjectId("", "Secret", namespace, name) for name in pull_secrets if name),
         _is_in_use(kind, obj),
         *((_claims(obj, namespace), _claims_epoch(obj)) if kind == ids.STATEFUL_SET else ((), "")),
+        _images(pod),
     )
+
+
+def _images(pod: Json) -> Images:
+    containers = *mappings(pod, "containers"), *mappings(pod, "initContainers")
+    return tuple((intern(text(each, "name")[:63]), intern(text(each, "image")[:_LONGEST_IMAGE])) for each in containers)
 
 
 def _required(pod: Json, replaced_volumes: list[str]) -> Iterator[tuple[str, str]]:

@@ -56,6 +56,7 @@ _pick_digested_fields = skim.fields(
                     {
                         "name": skim.short_text,
                         "version": skim.short_text,
+                        "appVersion": skim.short_text,
                         "annotations": skim.fields(dict.fromkeys(_FLEET_MARKS, skim.short_text)),
                     }
                 ),
@@ -250,6 +251,7 @@ def digest(release: Json, size: int = 0) -> Body:
         namespace=namespace if NAMESPACE_FORM.fullmatch(namespace) else "",
         chart=printable(text(chart, "name"), 250),
         chart_version=printable(text(chart, "version"), 250),
+        app_version=intern(printable(text(chart, "appVersion"), 250)),
         first_deployed=moment(info, "first_deployed"),
         last_deployed=moment(info, "last_deployed"),
         install=description.startswith(("Install complete", "Initial install")),

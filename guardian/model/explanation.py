@@ -199,6 +199,6 @@ def explanation_json(explanation: Explanation) -> Json:
             }
             for each in explanation.dependencies
         ],
-        "timeline": [entry_json(memory.release, entry) for entry in memory.trail],
+        "timeline": [entry_json(memory.release, entry) for entry in memory.trail_with_gaps],
         "next": list(explanation.steps),
     }

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from guardian.model.actions import Action
 from guardian.model.attempt import Admissions
+from guardian.model.changes import Changes
 from guardian.model.checks import Check
 from guardian.model.dependencies import Dependencies
 from guardian.model.finding import Actor, Finding
@@ -18,24 +19,8 @@ from guardian.model.notice import Delivery
 from guardian.model.observed import Observed
 from guardian.model.repair import BackupNote, RepairLog
 from guardian.model.text import printable
+from guardian.model.trail import TRAIL_LENGTH, Dropped, Entry, appended, trimmed
 from guardian.model.upgrades import Upgrades
-
-TRAIL_LENGTH = 200
-
-
-@dataclass(frozen=True, slots=True)
-class Entry:
-    """One entry of a release's trail."""
-
-    number: int  # counts up within the release
-    time: float
-    event: str
-    message: str
-    revision: int | None = None
-    actor: Actor | None = None
-    check: str | None = None  # plain text, so that an entry about a newer version's check can be shown too
-    object: ObjectId | None = None
-    action: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,12 +31,21 @@ class Silence:
 
 
 @dataclass(frozen=True, slots=True)
+class AppliedRule:
+    """A part of the rules that applies to a release."""
+
+    name: str
+    digest: str  # of what the part does
+
+
+@dataclass(frozen=True, slots=True)
 class Coverage:
     """What the daemon's rules do for a release."""
 
     protected: bool = False
     backed_up: bool = False
     backup_unselected_at: float | None = None  # since when it has a backup that no rule selects
+    rules: tuple[AppliedRule, ...] | None = None  # None if the daemon that wrote this did not note them
 
 
 class UnknownField(NamedTuple):
@@ -72,6 +66,7 @@ class Memory:
     upgrades: Upgrades = Upgrades()  # detect.upgrades and engine.backups
     findings: tuple[Finding, ...] = ()  # detect.findings
     trail: tuple[Entry, ...] = ()  # `with_entry`, below
+    dropped_entries: tuple[Dropped, ...] = ()  # model.trail
     silence: Silence | None = None  # engine.silence
     admissions: Admissions = Admissions()  # admission.handler
     backup: BackupNote | None = None  # engine.backups
@@ -86,6 +81,11 @@ class Memory:
     def entries(self) -> int:
         """How many entries the trail has ever had."""
         return self.trail[-1].number if self.trail else 0
+
+    @property
+    def trail_with_gaps(self) -> tuple[Entry, ...]:
+        """The trail as it is shown: with a `gap` entry for what was dropped."""
+        return *(each.as_entry() for each in self.dropped_entries), *self.trail
 
     @property
     def display_status(self) -> str:
@@ -119,6 +119,8 @@ class Memory:
         actor: Actor | None = None,
         about: Finding | None = None,
         action: Action | None = None,
+        changes: Changes | None = None,
+        first_time: float | None = None,
     ) -> Self:
         """Returns the memory with one more entry in its trail."""
         entry = Entry(
@@ -131,5 +133,8 @@ class Memory:
             check=about.check.value if about else None,
             object=about.object if about else None,
             action=action.value if action else None,
+            changes=changes,
+            first_time=first_time,
         )
-        return replace(self, trail=(*self.trail, entry)[-TRAIL_LENGTH:])
+        trail, dropped = trimmed(appended(self.trail, entry), self.dropped_entries, TRAIL_LENGTH)
+        return replace(self, trail=trail, dropped_entries=dropped)

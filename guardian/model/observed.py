@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from guardian.model.changes import Chart, Images
 from guardian.model.ids import ObjectId
 from guardian.model.record import Driver
 
@@ -18,6 +19,7 @@ class TrackedObject:
     uid: str | None
     recreated: float | None = None
     completed: bool = False  # a Job or Pod that was seen to succeed
+    images: Images | None = None  # as the revision gave them to a workload; None if that is not known
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +44,7 @@ class Observed:
     record_uid: str = ""
     chart: str = ""
     chart_version: str = ""
+    app_version: str = ""
     target_namespace: str = ""
     labels: dict[str, str] = field(default_factory=dict)
     manager: str = ""
@@ -49,6 +52,7 @@ class Observed:
     # The last revision that was deployed.
     deployed_revision: int | None = None
     deployed_uid: str = ""
+    deployed_chart: Chart | None = None  # None unless `objects` is known to be the whole of that revision
     objects: tuple[TrackedObject, ...] = ()
 
     namespace_labels: dict[str, str] | None = None

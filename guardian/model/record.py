@@ -88,6 +88,7 @@ class Body:
     namespace: str = ""  # the objects' default, which need not be where the record is
     chart: str = ""
     chart_version: str = ""
+    app_version: str = ""
     first_deployed: float | None = None  # the same in every revision of one installation
     last_deployed: float | None = None
     deleted: float | None = None

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
+from guardian.model.changes import Changes, Chart
 from guardian.model.fields import Json
 from guardian.model.finding import Actor, Finding
 from guardian.model.ids import API_VERSION, Cluster, ObjectId, ReleaseId
-from guardian.model.memory import Entry
 from guardian.model.snapshot import Gap
 from guardian.model.times import format_time
+from guardian.model.trail import Entry
 
 FINDING_LABELS = (
     *("check", "severity", "release_namespace", "release"),
@@ -110,6 +111,29 @@ def entry_json(release: ReleaseId, entry: Entry) -> Json:
         "check": entry.check,
         "object": object_json(entry.object),
         "action": entry.action,
+        "count": entry.count,
+        "firstTime": format_time(entry.began),
+        "changes": _changes_json(entry.changes) if entry.changes else None,
+    }
+
+
+def _changes_json(changes: Changes) -> Json:
+    old, new = changes.from_chart or Chart(), changes.chart
+    return {
+        "fromRevision": changes.from_revision,
+        "chart": {"from": old.name or None, "to": new.name or None},
+        "chartVersion": {"from": old.version or None, "to": new.version or None},
+        "appVersion": {"from": old.app_version or None, "to": new.app_version or None},
+        "images": [
+            {"object": object_json(each.object), "container": each.container, "from": each.before, "to": each.after}
+            for each in changes.images
+        ],
+        "imageCount": changes.image_count,
+        "imagesKnown": changes.images_known,
+        "added": [object_json(obj) for obj in changes.added],
+        "addedCount": changes.added_count,
+        "deleted": [object_json(obj) for obj in changes.deleted],
+        "deletedCount": changes.deleted_count,
     }
 
 

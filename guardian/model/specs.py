@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from guardian.model.changes import Images
 from guardian.model.ids import ObjectId
 
 
@@ -15,6 +16,7 @@ class PodTemplate(NamedTuple):
     in_use: bool  # A pod of this very template is ready, so all that is required has existed.
     claims: tuple[ObjectId, ...] = ()  # that a StatefulSet makes for today's replicas
     claims_epoch: str = ""  # differs once the StatefulSet's retention policy may have deleted claims
+    images: Images = ()
 
 
 class ServiceSpec(NamedTuple):

@@ -40,8 +40,8 @@ def release_page(data: PageData, release: ReleaseId, query: Mapping[str, str]) -
         dependencies=paginate(dependencies, query.get("dependencies", ""), OBJECTS_A_PAGE),
         revisions=paginate(explanation.revisions[::-1], query.get("revisions", ""), REVISIONS_A_PAGE),
         records_read=bool(view and view.known),
-        drawing=draw(explanation.memory.trail, explanation.revisions),
-        trail=in_order(explanation.memory.trail)[::-1],
+        drawing=draw(explanation.memory.trail_with_gaps, explanation.revisions),
+        trail=in_order(explanation.memory.trail_with_gaps)[::-1],
     )
 
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from guardian.model.checks import DELETION_CHECKS
 from guardian.model.explanation import Revision
-from guardian.model.memory import Entry
 from guardian.model.times import MINUTE, format_duration, format_time
+from guardian.model.trail import Entry
 
 MOST_STEPS = 40
 COLUMN, LANE, AXIS, WHO = 104, 54, 46, 30
@@ -26,6 +26,7 @@ _EVENTS = {
     "rolled-back": (REVISIONS, "warning"),
     "failed": (REVISIONS, "critical"),
     "reinstalled": (REVISIONS, "warning"),
+    "gap": (REVISIONS, "warning"),
     "uninstalling": (DELETIONS, "critical"),
     "removed": (DELETIONS, "critical"),
     "refused": (DELETIONS, "warning"),
@@ -118,6 +119,7 @@ def _step(run: list[Entry], before: TimelineStep | None, lanes: dict[str, int]) 
         if lane == DELETIONS:
             kinds = {each.object.kind for each in run if each.object}
             label, detail = entry.check.removeprefix("Object").lower(), kinds.pop() if len(kinds) == 1 else "objects"
+    count = sum(each.count for each in run)
     moment, last = format_time(entry.time), format_time(before.entry.time) if before else ""
     waited = entry.time - before.entry.time if before else 0
     return TimelineStep(
@@ -126,7 +128,7 @@ def _step(run: list[Entry], before: TimelineStep | None, lanes: dict[str, int]) 
         lanes[lane] + 14,
         lane,
         tone,
-        _truncate(f"{len(run)} {label}" if len(run) > 1 else label),
+        _truncate(f"{count} {label}" if count > 1 else label),
         _truncate(detail),
         _truncate(_short_name(entry.actor.user)) if entry.actor else "",
         moment[11:19],

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from guardian.model.errors import GuardianError
 from guardian.model.fields import Json
 from guardian.model.ids import Cluster, ReleaseId
+from guardian.model.lifecycle import EXPIRES_AFTER
 from guardian.model.memory import Memory
 from guardian.model.repair import Backup
 
@@ -64,6 +65,7 @@ class Settings:
     cluster_name: str = ""
     cluster_id: str = ""  # saved, because a user with other rights or another address would work out another
     own_alerts: str = ""  # the open alerts about the guardian itself, as a memory document
+    retention: float = EXPIRES_AFTER  # how long a release that is gone is remembered
 
 
 class Store:
@@ -72,10 +74,16 @@ class Store:
     format = FORMAT  # the format that documents are written in
     since: float | None = None  # when the store began to remember, unless that is now
     settings: Settings | None = None  # None if no daemon uses the store
+    own_retention: float | None = None  # A daemon goes by its own option, even before it has saved its settings.
 
     def __init__(self, cluster_id: str = "") -> None:
         self._cluster_id = cluster_id
         self.unreadable: dict[ReleaseId, str] = {}  # documents that are left as they are, and why
+
+    @property
+    def retention(self) -> float:
+        """How many seconds a release that is gone is remembered for."""
+        return self.own_retention or (self.settings.retention if self.settings else EXPIRES_AFTER)
 
     def cluster(self, name: str = "") -> Cluster:
         """Returns the cluster that this store remembers. Without a `name`, it has the one that a daemon saved."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 from guardian.model.dependencies import Dependencies
 from guardian.model.ids import WORKLOADS
 from guardian.model.memory import Memory
+from guardian.model.trail import trimmed
 
 
 def ever_smaller(memory: Memory) -> Iterator[Memory]:
@@ -33,6 +34,9 @@ def _cut_to(memory: Memory, length: int) -> Memory:
     intent, needs = memory.repairs.intent, memory.dependencies
     if intent and intent.request.only:
         intent = replace(intent, request=replace(intent.request, only=intent.request.only[:length]))
+    trail, dropped = trimmed(memory.trail, memory.dropped_entries, length)
+    if len(objects) < len(observed.objects):  # The next deploy would seem to add the objects that are cut.
+        observed = replace(observed, deployed_chart=None)
     return replace(
         memory,
         observed=replace(observed, objects=tuple(objects), pre_delete=observed.pre_delete[:length]),
@@ -40,7 +44,8 @@ def _cut_to(memory: Memory, length: int) -> Memory:
         dependencies=Dependencies(
             needs.seen[:length], needs.data[:length], needs.losses[:length], needs.wired[:length]
         ),
-        trail=memory.trail[-length:],
+        trail=trail,
+        dropped_entries=dropped,
         admissions=replace(memory.admissions, attempts=memory.admissions.attempts[-length:]),
         repairs=replace(memory.repairs, intent=intent),
         delivery=replace(delivery.limited_to(length), announced=announced),

@@ -70,6 +70,7 @@ spec:
             - {{ printf "--cluster-name=%s" . | quote }}
             {{- end }}
             - --own-release={{ .Release.Namespace }}/{{ .Release.Name }}
+            - --retention={{ .Values.retention | default "30d" }}
             - --backup-budget={{ .Values.backups.budget }}
             {{- range .Values.namespaces }}
             - --namespace={{ . }}

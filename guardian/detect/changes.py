@@ -1,0 +1,129 @@
+"""Works out what a deploy changed, from the remembered revision and the new one, and puts that into words."""
+
+from collections.abc import Iterator, Sequence
+
+from guardian.drift.managers import is_by_hand
+from guardian.health.templates import TEMPLATE_PATHS
+from guardian.model.changes import Changes, Chart, ImageChange, Images
+from guardian.model.ids import JOB, ObjectId
+from guardian.model.memory import Memory
+from guardian.model.record import Body, Record
+from guardian.model.snapshot import LiveObject, ReleaseView
+from guardian.model.specs import PodTemplate
+from guardian.model.times import parse_time
+
+MOST_LISTED = 10
+_MOST_IN_A_MESSAGE = 3
+
+
+def chart_of(body: Body) -> Chart:
+    return Chart(body.chart, body.chart_version, body.app_version)
+
+
+def deployed_images(view: ReleaseView, obj: ObjectId) -> Images | None:
+    """Returns a live workload's images, or None if they may not be the ones that the deployed revision gave it."""
+    seen = view.lookup(obj)
+    if not isinstance(seen, LiveObject) or not isinstance(seen.spec, PodTemplate):
+        return None
+    record = view.last_deployed
+    if record is not view.records[-1] or view.status != "deployed" or seen.argo_wrote is not None:
+        return None
+    differences = view.drift.get(obj, ())
+    if differences is None or any(_may_hold_an_image(each.field.path) for each in differences):
+        return None
+    # An annotation can turn drift detection off, so an edit by hand since the deploy is reason enough for doubt.
+    edits = seen.edits.others if seen.edits else ()
+    if any(is_by_hand(manager) and (parse_time(time) or 0) >= record.created for manager, time in edits):
+        return None
+    return seen.spec.images
+
+
+def _may_hold_an_image(path: str) -> bool:
+    _, found, rest = path.partition("ontainers")  # of `containers` or `initContainers`
+    return bool(found) and rest.partition("]")[2] in ("", ".image")
+
+
+def changes_of(memory: Memory, view: ReleaseView, record: Record, *, install: bool) -> Changes | None:
+    """Returns what this revision changed, or None if either it or the revision before it could not be read."""
+    body, before = view.last_deployed_body, memory.observed
+    if record is not view.last_deployed or body is None or body.problem:
+        return None
+    if not install and not _follows_what_is_remembered(memory, view, record, body):
+        return None
+    old = {} if install else {obj.id: obj.images for obj in before.objects}
+    declared = view.last_deployed_declared
+    images: list[ImageChange] = []
+    images_known = True
+    for obj in (obj for obj in declared if obj.type in TEMPLATE_PATHS):
+        was, now = old.get(obj, ()), deployed_images(view, obj)
+        if was is not None and now is not None:
+            images += _image_changes(obj, dict(was), dict(now))
+        elif obj.type != JOB or obj not in old:  # A Job's images cannot be changed.
+            images_known = False
+    added, deleted = [obj for obj in declared if obj not in old], [obj for obj in old if obj not in declared]
+    return Changes(
+        chart_of(body),
+        from_chart=None if install else before.deployed_chart,
+        from_revision=None if install else before.deployed_revision,
+        images=tuple(images[:MOST_LISTED]),
+        image_count=len(images),
+        images_known=images_known,
+        added=() if install else tuple(added[:MOST_LISTED]),  # Listing them would double each release's memory.
+        added_count=len(added),
+        deleted=tuple(deleted[:MOST_LISTED]),
+        deleted_count=len(deleted),
+    )
+
+
+def _follows_what_is_remembered(memory: Memory, view: ReleaseView, record: Record, body: Body) -> bool:
+    """Whether no other revision was deployed between the remembered one and this one."""
+    before = memory.observed
+    if before.deployed_chart is None or before.deployed_revision is None or before.deployed_revision >= record.revision:
+        return False
+    is_still_there = any(each.uid == before.deployed_uid for each in view.records)
+    if not is_still_there and body.first_deployed != memory.lifecycle.installed_at:
+        return False  # The records are those of another installation.
+    between = range(before.deployed_revision + 1, record.revision)
+    never_deployed = {each.revision for each in view.records if each.status not in ("deployed", "superseded")}
+    never_deployed |= {
+        entry.revision
+        for entry in memory.trail
+        if entry.event == "failed" and entry.revision and entry.time >= (memory.lifecycle.installed_at or 0)
+    }
+    return all(revision in never_deployed for revision in between)
+
+
+def _image_changes(obj: ObjectId, was: dict[str, str], now: dict[str, str]) -> Iterator[ImageChange]:
+    for container in was | now:
+        if was.get(container) != now.get(container):
+            yield ImageChange(obj, container, was.get(container), now.get(container))
+
+
+def describe_changes(changes: Changes) -> str:
+    """Returns sentences on an upgrade or a rollback. For an install there are none, since everything is new."""
+    old, new = changes.from_chart, changes.chart
+    if old is None:
+        return ""
+    sentences = []
+    if (old.name, old.version) != (new.name, new.version):
+        sentences.append(f"The chart went from {old.name} {old.version} to {new.name} {new.version}.")
+    if old.app_version != new.app_version:
+        sentences.append(f"The app version went from {old.app_version or 'none'} to {new.app_version or 'none'}.")
+    if changes.images:
+        images = [
+            f"{each.before or 'none'} -> {each.after or 'none'} in {each.object} ({each.container})"
+            for each in changes.images
+        ]
+        sentences.append(f"Images changed: {_listed(images, changes.image_count)}.")
+    if not changes.images_known:
+        sentences.append("The images of some workloads could not be compared.")
+    if changes.added:
+        sentences.append(f"It added {_listed(changes.added, changes.added_count)}.")
+    if changes.deleted:
+        sentences.append(f"It deleted {_listed(changes.deleted, changes.deleted_count)}.")
+    return " ".join(sentences)
+
+
+def _listed(things: Sequence[object], total: int) -> str:
+    rest = total - _MOST_IN_A_MESSAGE
+    return ", ".join(map(str, things[:_MOST_IN_A_MESSAGE])) + (f" and {rest} more" if rest > 0 else "")
