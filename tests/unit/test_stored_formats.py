@@ -172,3 +172,10 @@ def test_a_document_of_the_wrong_shape_is_still_damaged(memory):
     memory = {"release": ["edge", "ngf"], **memory} if memory else memory
     with pytest.raises(StoreError, match="is damaged"):
         opened({"format": 1 if memory and "objects" in memory else 2, "memory": memory})
+
+
+def test_a_document_with_a_made_up_value_in_every_part_opens_whole():
+    sample = (SAMPLES / "format-2-every-part.json").read_bytes()
+    document = opened(sample)
+    assert document.memory.unknown == ()
+    assert keeps(json.loads(encode(document)), json.loads(sample))
