@@ -56,7 +56,8 @@ def test_every_form_of_uninstall_is_refused_once_until_removal_is_allowed(helm, 
     daemon.settle()
     assert refusals(daemon) == expected
     assert not any("hooked" in headline for headline in daemon.notified())
-    assert [who(entry) for entry in laptop.history("hooked") if entry["event"] == "refused"] == [*["alice"] * 4, "bob"]
+    folded = [(who(entry), entry["count"]) for entry in laptop.history("hooked") if entry["event"] == "refused"]
+    assert folded == [("alice", 4), ("bob", 1)]
 
 
 def test_deleting_an_object_the_record_or_a_namespace_is_refused_once(
