@@ -48,7 +48,7 @@ def drifted(wanted: Json, live: Json, deploy: Deploy, is_known: Callable[[tuple[
     marks = (mapping(obj, "metadata", part) for obj in (wanted, live) for part in ("labels", "annotations"))
     if any(found.get(switch) == "disabled" for found in marks for switch in _FLUX_SWITCHES):
         return []
-    found = (each for each in _with_scaling_to_zero(wanted, live) if _is_drift(each, live, deploy))
+    found = (each for each in with_scaling_to_zero(wanted, live) if _is_drift(each, live, deploy))
     return sorted(
         (each for each in found if each.manager or each.live is not None or is_known(each.steps)),
         key=lambda each: each.path,
@@ -60,8 +60,8 @@ def is_scaled_to_zero(mismatch: Mismatch) -> bool:
     return mismatch.steps == _REPLICAS and mismatch.live == 0 and mismatch.manager is None
 
 
-def _with_scaling_to_zero(wanted: Json, live: Json) -> Iterator[Mismatch]:
-    """A manifest that names no replicas asks for one."""
+def with_scaling_to_zero(wanted: Json, live: Json) -> Iterator[Mismatch]:
+    """Yields the mismatches, with scaling to zero as a change. A manifest that names no replicas asks for one."""
     if text(wanted, "apiVersion") == "apps/v1" and number(live, "spec", "replicas") == 0:
         spec = mapping(wanted, "spec")
         wanted = wanted | {"spec": spec | {"replicas": 1}} if spec.get("replicas") is None else wanted

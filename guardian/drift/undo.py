@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable
 from copy import deepcopy
 from typing import Any
 
-from guardian.drift.classify import detail_of
-from guardian.drift.compare import Mismatch, Step, comparable, mismatches
+from guardian.drift.classify import detail_of, with_scaling_to_zero
+from guardian.drift.compare import Mismatch, Step, comparable
 from guardian.model.drift import Change, DriftedField
-from guardian.model.fields import Json
+from guardian.model.fields import Json, mapping
 from guardian.model.text import printable
 
 
@@ -19,7 +19,8 @@ def as_field(mismatch: Mismatch) -> DriftedField:
 
 def with_values(fields: Collection[DriftedField], wanted: Json, live: Json) -> list[Mismatch]:
     """Returns the mismatches behind a finding's fields. A field that someone else has written since is left out."""
-    return sorted((each for each in mismatches(wanted, live) if as_field(each) in fields), key=lambda each: each.path)
+    found = with_scaling_to_zero(wanted, live)
+    return sorted((each for each in found if as_field(each) in fields), key=lambda each: each.path)
 
 
 def describe_undoing(mismatch: Mismatch) -> str:
@@ -37,6 +38,8 @@ def undone(found: Iterable[Mismatch], wanted: Json, live: Json) -> Json:
     for mismatch in found:
         if mismatch.change is Change.ADDED:
             _remove(result, manifest, mismatch.steps)
+        elif mismatch.steps == ("spec", "replicas"):  # The manifest may leave the count to the default.
+            result["spec"] = mapping(result, "spec") | {"replicas": mismatch.wanted}
         else:
             _put_back(result, manifest, mismatch.steps)
     return result
