@@ -123,13 +123,18 @@ def _in_keyed_list(
     declared = {
         json.dumps(key := _key_of(item, keys), sort_keys=True): (key, item) for item in wanted if isinstance(item, dict)
     }
+    undeclared = {name: pair for name, pair in items.items() if name not in declared}
     for name, (key, item) in declared.items():
-        below = _below(owners, _field_name(key))
-        if name in items:
-            yield from _in_map((*steps, key), item, items[name][1], below)
+        found = items.get(name)
+        if found is None and 0 < len(key) < len(keys):  # A CRD can give a key field a default.
+            fitting = (other for other, (full, _) in undeclared.items() if key.items() <= full.items())
+            found = undeclared.pop(next(fitting, ""), None)
+        below = _below(owners, _field_name(found[0] if found else key))
+        if found:
+            yield from _in_map((*steps, key), item, found[1], below)
         elif not any(owner.manager.is_helm for owner in below):
             yield Mismatch((*steps, key), Change.REMOVED, None, item)
-    for key, item in (pair for name, pair in items.items() if name not in declared):
+    for key, item in undeclared.values():
         yield from _added((*steps, key), item, [o for o in _below(owners, _field_name(key)) if not o.inherited])
 
 

@@ -19,3 +19,9 @@ def test_a_reapply_undoes_scaling_to_zero(declared, expected):
     live = live_object({"minReadySeconds": 1, "replicas": 0}, helm={"f:minReadySeconds": {}})
     fields = set(map(as_field, drifted(wanted, live, DEPLOY, lambda steps: True)))
     assert undone(with_values(fields, wanted, live), wanted, live)["spec"]["replicas"] == expected
+
+
+def test_a_key_field_that_a_crd_defaults_is_no_drift():
+    owned = {"f:routes": {".": {}, 'k:{"name":"a","type":"Plain"}': {".": {}, "f:name": {}, "f:type": {}}}}
+    live = live_object({"routes": [{"name": "a", "type": "Plain"}]}, helm=owned)
+    assert drifted({"spec": {"routes": [{"name": "a"}]}}, live, DEPLOY, lambda steps: True) == []
