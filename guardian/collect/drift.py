@@ -16,12 +16,13 @@ from guardian.helm.codec import read_documents
 from guardian.helm.limits import BadManifest, BadRecord
 from guardian.helm.objects import as_helm_sends, object_in
 from guardian.kube.api import Resource, named
+from guardian.kube.errors import NoSuchApi, NotFound
 from guardian.kube.schemas import Schemas
 from guardian.model.drift import Difference, Edits
 from guardian.model.fields import Json, text
 from guardian.model.ids import JOB, POD, Kind, ObjectId, ReleaseId
 from guardian.model.observed import ARGO_CD
-from guardian.model.record import Record
+from guardian.model.record import DeclaredObject, Record
 from guardian.model.snapshot import LiveObject, ReleaseView, Unseen
 
 Drift = Mapping[ObjectId, tuple[Difference, ...] | None]  # None if the object could not be compared
@@ -159,7 +160,7 @@ class DriftReader:
 
         def is_known(steps: tuple[Step, ...]) -> bool:
             nonlocal unread
-            ask = partial(self._schemas.has_field, declared.api_version, declared.kind, steps)
+            ask = partial(self._has_field, declared, steps)
             answer = self._reader.attempt(f"the schema of {declared.api_version}", ask, outside=True)
             unread |= answer is Unseen.UNKNOWN
             return answer is True
@@ -184,6 +185,12 @@ class DriftReader:
         if not unread:
             self._found[view.release][obj] = differences
             self._cache.of(view.records[-1])[obj] = _Result(seen.uid, seen.edits, differences)
+
+    def _has_field(self, declared: DeclaredObject, steps: tuple[Step, ...]) -> bool:
+        try:
+            return self._schemas.has_field(declared.api_version, declared.kind, steps)
+        except (NoSuchApi, NotFound):
+            return False  # An aggregated API need not publish a schema, and then trying again would not help.
 
     def _confirm(self, views: Collection[ReleaseView]) -> None:
         """Helm writes a record before it touches any object, so unchanged records show that Helm made no edit."""

@@ -1,9 +1,20 @@
 """Drift of odd objects, and what a reapply makes of it."""
 
+from dataclasses import replace
+from unittest.mock import Mock
+
 import pytest
 
+from guardian.collect.drift import DriftCache, DriftReader
+from guardian.collect.reader import Reader
 from guardian.drift.classify import Deploy, drifted
 from guardian.drift.undo import as_field, undone, with_values
+from guardian.kube.errors import ApiError, NoSuchApi
+from guardian.model.drift import Edits
+from guardian.model.ids import ObjectId
+from guardian.model.record import DeclaredObject
+from guardian.model.snapshot import LiveObject, Scope
+from tests.unit.scenario import view
 
 DEPLOY = Deploy(installed=0, finished=0, version=1, runs_hooks=False)
 
@@ -25,3 +36,16 @@ def test_a_key_field_that_a_crd_defaults_is_no_drift():
     owned = {"f:routes": {".": {}, 'k:{"name":"a","type":"Plain"}': {".": {}, "f:name": {}, "f:type": {}}}}
     live = live_object({"routes": [{"name": "a", "type": "Plain"}]}, helm=owned)
     assert drifted({"spec": {"routes": [{"name": "a"}]}}, live, DEPLOY, lambda steps: True) == []
+
+
+@pytest.mark.parametrize(("error", "expected"), [(NoSuchApi("404"), ()), (ApiError("503"), None)])
+def test_an_api_without_a_schema_does_not_leave_the_check_incomplete(error, expected):
+    source = "{apiVersion: example.org/v1, kind: Widget, metadata: {name: a}, spec: {size: 1, odd: 1}}"
+    obj, seen = ObjectId("example.org", "Widget", "shop", "a"), LiveObject("uid")._replace(edits=Edits(2, 2, (), 3))
+    shown = view("deployed", objects={obj: seen})
+    shown = replace(shown, declared={obj: DeclaredObject("example.org/v1", "Widget", "", "a")})
+    drift = DriftReader(Reader(Mock(get=Mock(side_effect=error)), Scope()), DriftCache(), {})
+    live = live_object({"size": 1}, helm={"f:size": {}})
+    live["metadata"]["resourceVersion"] = str(10**9)
+    drift._compare(shown, obj, source, live)
+    assert drift._found[shown.release].get(obj) == expected
