@@ -27,6 +27,7 @@ _ARGO_ROLLOUTS = "rollouts-controller"
 _OWNERSHIP = {f".metadata.annotations.{name}" for name in (RELEASE_NAME, RELEASE_NAMESPACE)}
 _HELMS_MARKS = {*_OWNERSHIP, f".metadata.labels.{HELM_LABEL}"}
 _SHOWN = re.compile(r"\.spec\.replicas|.*\.(containers|initContainers)\[[^\]]*\]\.image")
+_LONGEST_PATH = 1000  # A list item's key can be very long, and then these patterns take quadratic time.
 _IMAGE_OR_COUNT = re.compile(r"[a-z0-9][\w./:@-]{0,250}")
 
 
@@ -92,7 +93,7 @@ def is_autoscaler(manager: Manager | None) -> bool:
 
 def detail_of(mismatch: Mismatch) -> str:
     """Returns the old and the new value of an image or a replica count, and nothing for any other field."""
-    if not _SHOWN.fullmatch(mismatch.path):
+    if len(mismatch.path) > _LONGEST_PATH or not _SHOWN.fullmatch(mismatch.path):
         return ""
     values = ("unset" if value is None else str(value) for value in (mismatch.wanted, mismatch.live))
     return " -> ".join(value if _IMAGE_OR_COUNT.fullmatch(value) else "?" for value in values)
@@ -123,7 +124,7 @@ def _is_drift(mismatch: Mismatch, live: Json, deploy: Deploy) -> bool:
     made_by_helm = any(
         text(e, "manager") in helm_managers(live["metadata"]) for e in mappings(live, "metadata", "managedFields")
     )
-    return made_by_helm and not is_older and not _HARMLESS_ADDITION.fullmatch(path)
+    return made_by_helm and not is_older and not _HARMLESS_ADDITION.fullmatch(path[:_LONGEST_PATH])
 
 
 def _is_by_a_hook(manager: Manager, live: Json, deploy: Deploy) -> bool:

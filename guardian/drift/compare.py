@@ -124,11 +124,13 @@ def _in_keyed_list(
         json.dumps(key := _key_of(item, keys), sort_keys=True): (key, item) for item in wanted if isinstance(item, dict)
     }
     undeclared = {name: pair for name, pair in items.items() if name not in declared}
+    by_part: dict[tuple[str, ...], dict[str, str]] = {}  # the undeclared items' names, by some of their key fields
     for name, (key, item) in declared.items():
         found = items.get(name)
         if found is None and 0 < len(key) < len(keys):  # A CRD can give a key field a default.
-            fitting = (other for other, (full, _) in undeclared.items() if key.items() <= full.items())
-            found = undeclared.pop(next(fitting, ""), None)
+            if (given := tuple(key)) not in by_part:
+                by_part[given] = {repr([full.get(field) for field in given]): n for n, (full, _) in undeclared.items()}
+            found = undeclared.pop(by_part[given].get(repr(list(key.values())), ""), None)
         below = _below(owners, _field_name(found[0] if found else key))
         if found:
             yield from _in_map((*steps, key), item, found[1], below)

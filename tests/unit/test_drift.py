@@ -1,5 +1,6 @@
 """Drift of odd objects, and what a reapply makes of it."""
 
+import time
 from dataclasses import replace
 from unittest.mock import Mock
 
@@ -65,3 +66,12 @@ def test_a_rule_reapplies_no_object_that_helm_never_wrote(monkeypatch, rule, mad
     monkeypatch.setattr(reapply, "reported", lambda *_: differences)
     plan = reapply.plan(Mock(view=view("deployed"), request=Mock(rule=rule, only=None)))
     assert (quota in plan.touches) is planned
+
+
+def test_a_very_long_key_does_not_stall_the_check():
+    mounts = [{"mountPath": ".containers[" * 20_000}]
+    live = live_object({"mounts": []}, helm={"f:mounts": {".": {}, 'k:{"mountPath":"/a"}': {}}})
+    wanted, began = {"spec": {"mounts": mounts}}, time.process_time()
+    found = drifted(wanted, live, DEPLOY, lambda steps: True)
+    assert len(as_differences(found, wanted, live)) == 1
+    assert time.process_time() - began < 1
