@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from guardian.collect.autoscalers import Autoscalers
+from guardian.collect.dependencies import NOT_RECORDS
 from guardian.collect.reader import FEW, Reader
 from guardian.collect.records import list_records, read_whole
 from guardian.drift.classify import Deploy, as_differences, drifted, is_scaled_to_zero
@@ -137,22 +138,26 @@ class DriftReader:
         return rest
 
     def _read_live(self, resource: Resource, wanted: Mapping[ObjectId, list[tuple[ReleaseView, str]]]) -> None:
+        unseen = set(wanted)
+
         def take(live: Json) -> None:
             obj = next(iter(wanted))._replace(
                 namespace=text(live, "metadata", "namespace"), name=text(live, "metadata", "name")
             )
+            unseen.discard(obj)
             for view, source in wanted.get(obj, ()):
                 self._compare(view, obj, source, live)
 
         read = partial(self._reader.read, resource, digest=take, whole=True)
-        if len(wanted) <= FEW:
-            for obj in wanted:
-                read(obj.namespace, fields=named(obj.name))
-            return
-        # The selector keeps Helm's records out of a list of Secrets.
-        labels = "owner!=helm,!helm-guardian/role" if resource.kind in ("Secret", "ConfigMap") else ""
-        for namespace in self._reader.namespaces_to_list({obj.namespace for obj in wanted}):
-            read(namespace, labels=labels)
+        if len(wanted) > FEW:
+            labels = NOT_RECORDS if resource.kind in ("Secret", "ConfigMap") else ""
+            results: list[object] = [
+                read(ns, labels=labels) for ns in self._reader.namespaces_to_list({o.namespace for o in wanted})
+            ]
+            if not labels or any(isinstance(result, Unseen) for result in results):
+                return
+        for obj in sorted(unseen):  # There are few, or the selector has left them out.
+            read(obj.namespace, fields=named(obj.name))
 
     def _compare(self, view: ReleaseView, obj: ObjectId, source: str, live: Json) -> None:
         declared, seen, unread = view.declared[obj], view.objects[obj], False

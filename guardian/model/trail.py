@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from guardian.model.actions import Action
 from guardian.model.changes import Changes
 from guardian.model.finding import Actor
 from guardian.model.ids import ObjectId
@@ -73,6 +74,11 @@ def appended(trail: tuple[Entry, ...], entry: Entry) -> tuple[Entry, ...]:
     return (*trail, entry)
 
 
+def _is_milestone(entry: Entry) -> bool:
+    """A reapply is no milestone, because a rule may go on undoing someone's edits for weeks."""
+    return entry.event in _MILESTONES and entry.action != Action.REAPPLY
+
+
 def trimmed(
     trail: tuple[Entry, ...], dropped: tuple[Dropped, ...], length: int
 ) -> tuple[tuple[Entry, ...], tuple[Dropped, ...]]:
@@ -82,7 +88,7 @@ def trimmed(
     by_sort = {each.milestones: each for each in dropped}
     lost: set[int] = set()
     for milestones in (True, False):
-        for entry in [each for each in trail if (each.event in _MILESTONES) == milestones][:-length]:
+        for entry in [each for each in trail if _is_milestone(each) == milestones][:-length]:
             lost.add(entry.number)
             so_far = by_sort.get(milestones) or Dropped(milestones, 0, entry.began, entry.time)
             first, last = min(so_far.first_time, entry.began), max(so_far.last_time, entry.time)

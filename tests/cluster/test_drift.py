@@ -9,7 +9,7 @@ from sandbox.kubelet import pod_status
 from sandbox.waiting import wait_until
 from tests.cluster.arrange import config_map, define_kind
 from tests.dependencies.arrange import only, workload
-from tests.repair.incidents import assert_secret, cluster_role
+from tests.repair.incidents import assert_secret, cluster_role, repair
 
 IMAGE = ".spec.template.spec.containers[gateway].image"
 
@@ -184,3 +184,18 @@ def test_editing_one_field_of_a_real_object_gives_exactly_that_path(any_helm, gu
         expected[f"Deployment/{name}"] = found
 
     assert drift(guardian) == expected
+
+
+def test_many_objects_are_compared_whatever_their_labels_and_zero_replicas_can_be_undone(
+    any_helm, guardian, client, plane, namespace
+):
+    names = [f"settings-{number}" for number in range(6)]
+    maps = [config_map(name, labels={"owner": "helm"} if name == names[0] else {}) for name in names]
+    any_helm.install("app", values={"extraObjects": [each | {"data": {"a": "1"}} for each in maps]})
+    for name in names:
+        patch(client, path("configmaps", namespace, name), {"data": {"a": "2"}})
+    kubectl(plane, "scale", "deployment/app", "--replicas=0", "-n", namespace)
+    assert len(drift(guardian)) == 7
+
+    repair(guardian, release="app")
+    guardian.check().assert_quiet()

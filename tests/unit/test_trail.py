@@ -12,6 +12,7 @@ from click.testing import CliRunner
 
 from guardian.cli import main
 from guardian.kube.identity import ClusterId
+from guardian.model.actions import Action
 from guardian.model.finding import Actor
 from guardian.model.memory import Memory
 from guardian.model.times import DAY, HOUR, format_time
@@ -170,3 +171,10 @@ def test_rules_that_an_older_daemon_did_not_note_are_no_change():
     rig.cache.update(RELEASE, lambda memory: replace(memory, coverage=replace(memory.coverage, rules=None)))
     rig.scan()
     assert rig.events(RELEASE) == ["installed"]
+
+
+def test_weeks_of_reapplies_evict_no_deploy():
+    memory = Memory(RELEASE).with_entry(T0, "installed", "Revision 1 was installed.")
+    for number in range(215):
+        memory = memory.with_entry(T0 + number, "repair-done", "It was reapplied.", action=Action.REAPPLY)
+    assert memory.trail[0].event == "installed"
