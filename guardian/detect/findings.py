@@ -48,7 +48,7 @@ def with_dependencies(memory: Memory, view: ReleaseView, now: float) -> Memory:
         tracked = Dependencies(seen, *data.track_data(memory, view, now), backends.wired_objects(memory, view))
     else:
         return memory
-    return memory if tracked == memory.dependencies else replace(memory, dependencies=tracked)
+    return memory if tracked == memory.dependencies else memory.updated(dependencies=tracked)
 
 
 def one_for_each_cause(findings: list[Finding], view: ReleaseView) -> list[Finding]:

@@ -39,7 +39,7 @@ def advance(memory: Memory, view: ReleaseView, now: float, *, expected: bool) ->
         lifecycle = lifecycle.deployed()
     if lifecycle.removal and not (lifecycle.seen_deployed or expected):
         lifecycle = lifecycle.no_longer_expected()
-    memory = replace(memory, observed=observe(memory, view, logged, now), lifecycle=lifecycle)
+    memory = memory.updated(observed=observe(memory, view, logged, now), lifecycle=lifecycle)
     may_be_lost = (lifecycle.seen_deployed or expected) and not lifecycle.removal
     if may_be_lost and (cause := _cause_of_removal(memory, view, before.status)):
         memory = replace(memory, lifecycle=lifecycle.removed(Removal(_time_of_removal(view, now), cause)))

@@ -60,7 +60,7 @@ def with_upgrades(before: Memory, memory: Memory, view: ReleaseView, now: float)
         upgrades = replace(upgrades, replacement=None)
     if upgrades.downgrade and now >= upgrades.downgrade.ends:
         upgrades = replace(upgrades, downgrade=None)
-    return memory if upgrades is memory.upgrades else replace(memory, upgrades=upgrades)
+    return memory if upgrades is memory.upgrades else memory.updated(upgrades=upgrades)
 
 
 def _after_deploy(before: Memory, memory: Memory, record: Record, body: Body, now: float) -> Upgrades:

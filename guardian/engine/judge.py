@@ -66,7 +66,7 @@ def judge(
 
 def as_new_verdict(memory: Memory, now: float) -> Memory:
     """Gives the memory a verdict id that no other process will choose. The same input gives the same id."""
-    return replace(memory, verdict_id=max(memory.verdict_id + 1, int(now * 1e6)))
+    return memory.updated(verdict_id=max(memory.verdict_id + 1, int(now * 1e6)))
 
 
 def next_change(memory: Memory, view: ReleaseView, rules: Rules, now: float) -> float:

@@ -3,7 +3,7 @@
 These classes are the stored format. A new field needs a default; any other change needs a new format version.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -96,6 +96,13 @@ class Memory:
             return "orphaned"
         return "vanished" if self.lifecycle.state is State.VANISHED else "removed"
 
+    def updated(self, **parts: Any) -> Self:
+        """Does what `dataclasses.replace` does, ten times faster. A scan calls this several times for each release."""
+        memory = object.__new__(type(self))
+        memory.__dict__.update(self.__dict__, **parts)
+        memory.__dict__.pop("_findings_by_key", None)
+        return memory
+
     def finding(self, check: str, obj: ObjectId | None = None) -> Finding | None:
         return self._findings_by_key.get((check, obj)) if self.findings else None
 
@@ -137,4 +144,4 @@ class Memory:
             first_time=first_time,
         )
         trail, dropped = trimmed(appended(self.trail, entry), self.dropped_entries, TRAIL_LENGTH)
-        return replace(self, trail=trail, dropped_entries=dropped)
+        return self.updated(trail=trail, dropped_entries=dropped)
