@@ -56,12 +56,11 @@ class DriftCache:
 def deploy_of(view: ReleaseView) -> Deploy:
     record, body = view.last_deployed, view.last_deployed_body
     assert record and body
-    runs_hooks = any(
-        hook.object.kind in (JOB.kind, POD.kind) and not all("test" in e or "delete" in e for e in hook.events)
-        for hook in body.hooks
-    )
+    running = (hook for hook in body.hooks if hook.object.kind in (JOB.kind, POD.kind))
+    events = {event for hook in running for event in hook.events if "test" not in event and "delete" not in event}
+    runs_post_hooks = any(event.startswith("post-") for event in events)
     version = int(record.resource_version) if record.resource_version.isdecimal() else 0
-    return Deploy(body.first_deployed or 0, record.written or record.created, version, runs_hooks)
+    return Deploy(body.first_deployed or 0, record.written or record.created, version, bool(events), runs_post_hooks)
 
 
 class DriftReader:

@@ -38,6 +38,7 @@ class Deploy(NamedTuple):
     finished: float
     version: int  # of the record, which Helm writes last
     runs_hooks: bool
+    runs_post_hooks: bool = False
 
 
 def drifted(wanted: Json, live: Json, deploy: Deploy, is_known: Callable[[tuple[Step, ...]], bool]) -> list[Mismatch]:
@@ -113,7 +114,7 @@ def _is_drift(mismatch: Mismatch, live: Json, deploy: Deploy) -> bool:
         return False
     if manager is None:
         return _version(live) > deploy.version  # Otherwise it was absent when Helm finished.
-    if is_autoscaler(manager) or manager.name == _ARGO_ROLLOUTS or _is_by_a_hook(manager, live, deploy):
+    if is_autoscaler(manager) or manager.name == _ARGO_ROLLOUTS or _is_by_a_hook(mismatch, manager, live, deploy):
         return False
     if not is_by_hand(manager.name):  # Controllers add fields all the time.
         return mismatch.change is not Change.ADDED and not path.endswith(".caBundle")
@@ -127,9 +128,10 @@ def _is_drift(mismatch: Mismatch, live: Json, deploy: Deploy) -> bool:
     return made_by_helm and not is_older and not _HARMLESS_ADDITION.fullmatch(path[:_LONGEST_PATH])
 
 
-def _is_by_a_hook(manager: Manager, live: Json, deploy: Deploy) -> bool:
+def _is_by_a_hook(mismatch: Mismatch, manager: Manager, live: Json, deploy: Deploy) -> bool:
     """Whether the write was made before the deploy finished, as a hook that runs `kubectl patch` makes it."""
-    if not deploy.runs_hooks:
+    # Helm overwrites what an earlier hook has changed, and leaves what that hook has added.
+    if not (deploy.runs_hooks if mismatch.change is Change.ADDED else deploy.runs_post_hooks):
         return False
     if _version(live) < deploy.version:
         return True

@@ -128,7 +128,7 @@ def test_what_a_hook_patches_during_the_deploy_is_no_drift_and_a_later_patch_is(
     hook, settings = path("pods", namespace, "app-post-install"), path("configmaps", namespace, "app")
     with helm.start("install", "app", GATEWAY, values={"hooks": {"post-install": "hold"}, "replicas": 0}) as installing:
         pod = wait_until(lambda: client.find(hook))
-        patch(client, settings, {"data": {"by-hook": "1"}})
+        patch(client, settings, {"data": dict.fromkeys(["by-hook", *client.get(settings)["data"]], "patched")})
         client.write_status(hook, pod_status(pod, "Succeeded"))
         assert installing.wait() == 0
     guardian.check().assert_quiet()

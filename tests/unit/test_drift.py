@@ -75,3 +75,14 @@ def test_a_very_long_key_does_not_stall_the_check():
     found = drifted(wanted, live, DEPLOY, lambda steps: True)
     assert len(as_differences(found, wanted, live)) == 1
     assert time.process_time() - began < 1
+
+
+@pytest.mark.parametrize(("runs_post_hooks", "paths"), [(False, [".spec.paused"]), (True, [])])
+def test_a_change_in_the_deploys_last_second_is_a_hooks_only_if_one_ran_after_helm(runs_post_hooks, paths):
+    entries = [
+        {"manager": "kubectl-edit", "time": "1970-01-01T00:01:40Z", "fieldsV1": {"f:spec": {"f:paused": {}}}},
+        {"manager": "kube-controller-manager", "subresource": "status"},
+    ]
+    live = {"metadata": {"resourceVersion": "9", "managedFields": entries}, "spec": {"paused": True}}
+    deploy = Deploy(installed=0, finished=100, version=5, runs_hooks=True, runs_post_hooks=runs_post_hooks)
+    assert [each.path for each in drifted({"spec": {"paused": False}}, live, deploy, lambda steps: True)] == paths
