@@ -18,7 +18,10 @@ case ${1-} in
 esac
 for argument; do
     case $argument in
-        -h | --help) exec guardian "$1" --help ;;
+        -h | --help)
+            case "$1 ${2-}" in "backup "[a-z]*) exec guardian backup "$2" --help ;; esac
+            exec guardian "$1" --help
+            ;;
         --context | --context=*) refuse "use --kube-context, or Helm takes the namespace from another context" ;;
     esac
 done

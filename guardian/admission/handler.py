@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import groupby, islice
 
 from guardian.admission.index import DependencyIndex
 from guardian.admission.protection import Protection, Stake, instances, is_controller
@@ -13,15 +13,18 @@ from guardian.detect.hints import Hints
 from guardian.model.attempt import Act, Admissions, Attempt, DeniedCommand
 from guardian.model.clock import Clock
 from guardian.model.ids import CRD, ObjectId, ReleaseId
+from guardian.model.lifecycle import State
 from guardian.model.memory import Memory
 from guardian.model.record import Record
 from guardian.model.snapshot import Scope
+from guardian.model.text import some
 from guardian.rules.match import matches
-from guardian.rules.repairs import wants_backup
+from guardian.rules.repairs import is_protected, wants_backup
 from guardian.rules.schema import ProtectEntry, Rules
 from guardian.store.cache import Change, MemoryCache
 
 _MOST_ATTEMPTS = 500
+_MOST_NAMED = 20
 _COMMAND_GAP = 5  # seconds between the requests of one command
 _LONGEST_COMMAND = 60
 _ON_ONE_OBJECT = (Act.DELETE_OBJECT, Act.EDIT)
@@ -150,21 +153,30 @@ class AdmissionHandler:
         """Saves a denied uninstall before Helm goes on, because Helm's next request may reach another replica."""
         self._cache.save(release)
 
-    def explanation(self, stake: Stake) -> str:
-        """Returns the denial's message. The hint names no cluster, because the reader has just used the right one."""
-        release = stake.protected.release
-        command = Hints(state=self._hints.state).guardian("silence", release, "--allow-removal")
+    def explanation(self, stake: Stake, request: AdmissionRequest, stakes: list[Stake], at: float) -> str:
+        """Returns the denial's message. The hint names no cluster, because the reader has just used the right one.
+
+        It names every release that blocks the request, so that one try tells the reader all of them.
+        """
+        blocking = [stake.protected.release]
+        if stake.crd or request.act is Act.DELETE_NAMESPACE:
+            alike = (other.protected for other in stakes if other.crd == stake.crd)
+            others = {memory.release for memory in alike if _is_live(memory) and not memory.removal_allowed(at)}
+            blocking = sorted({*blocking, *others})
+        names, command = some(blocking, _MOST_NAMED), _allow_removal(blocking, Hints(state=self._hints.state))
         if stake.reason:
             return (
-                f"helm-guardian protects {release}, and refuses this revision because {stake.reason}."
+                f"helm-guardian protects {names}, and refuses this revision because {stake.reason}."
                 f" To deploy it on purpose, first run: {command}"
             )
         if stake.crd:
+            whose = "those releases'" if blocking[1:] else "that release's"
             return (
-                f"helm-guardian protects {release}, and deleting {stake.crd} would delete that release's objects"
+                f"helm-guardian protects {names}, and deleting {stake.crd} would delete {whose} objects"
                 f" of this kind. To do so on purpose, first run: {command}"
             )
-        return f"helm-guardian protects {release}. To remove it on purpose, first run: {command}"
+        them = "them" if blocking[1:] else "it"
+        return f"helm-guardian protects {names}. To remove {them} on purpose, first run: {command}"
 
     def note_allowed(self, request: AdmissionRequest, memories: list[Memory], at: float) -> None:
         if request.act is not Act.PRE_DELETE and not request.actor.user.endswith(":namespace-controller"):
@@ -207,7 +219,7 @@ class AdmissionHandler:
         return self._scope.covers(memory.release) and memory.release.namespace != self._home
 
     def _is_protected(self, memory: Memory) -> bool:
-        return any(matches(matcher, memory) for matcher in self._rules().protect)
+        return is_protected(self._rules(), memory)
 
     def _entries(self, memory: Memory) -> list[ProtectEntry]:
         return [entry for entry in self._rules().protect if matches(entry, memory)]
@@ -246,6 +258,21 @@ class AdmissionHandler:
             return [memory]
         others = self._cache.memories().values()
         return [m for m in others if (m.observed.target_namespace, m.release.name) == annotated] or [memory]
+
+
+def _is_live(memory: Memory) -> bool:
+    return memory.lifecycle.state is State.LIVE
+
+
+def _allow_removal(releases: list[ReleaseId], hints: Hints) -> str:
+    """Returns a command for each namespace. Past a few releases, it takes all of that namespace, and lists them."""
+    commands = []
+    for _, group in islice(groupby(sorted(releases), key=lambda release: release.namespace), _MOST_NAMED):
+        first, *rest = group
+        if len(rest) >= _MOST_NAMED:
+            first, rest = first._replace(name="*"), []
+        commands.append(hints.guardian("silence", first, *(each.name for each in rest), "--allow-removal"))
+    return " && ".join(commands)
 
 
 def _edited(request: AdmissionRequest, memory: Memory) -> ObjectId | None:

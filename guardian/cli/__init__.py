@@ -12,10 +12,28 @@ from guardian import __version__
 from guardian.model.errors import GuardianError, describe_bug
 from guardian.model.text import printable
 
-_COMMANDS = ("check", "run", "explain", "diff", "history", "repair", "silence", "forget", "rules")
+_COMMANDS = (
+    "check",
+    "wait",
+    "list",
+    "explain",
+    "diff",
+    "history",
+    "repair",
+    "silence",
+    "forget",
+    "backup",
+    "rules",
+    "run",
+)
 ERROR = 2
 # Imports and scans make a great many objects, and next to no cycles. The daemon sets a lower threshold.
 _GC_THRESHOLD = 2_000_000
+
+
+def examples(*arguments: str) -> str:
+    """Returns the end of a command's help. The first line's mark keeps click from wrapping the others."""
+    return "\b\nExamples:\n" + "\n".join(f"  guardian {line}" for line in arguments)
 
 
 def complain(error: object) -> None:
@@ -29,6 +47,12 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return importlib.import_module(f"guardian.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Wraps each command's summary, where click would cut it off."""
+        commands = ((name, self.get_command(ctx, name)) for name in _COMMANDS)
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, each.get_short_help_str(limit=200)) for name, each in commands if each])
 
     def invoke(self, ctx: click.Context) -> Any:
         """Runs the command, and turns each error into exit code 2, because exit code 1 means a finding."""
@@ -48,7 +72,11 @@ class _Commands(click.Group):
         raise click.exceptions.Exit(ERROR)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=_Commands,
+    epilog=examples("check", "explain shop -n prod", "repair --help"),
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 @click.version_option(__version__, prog_name="guardian")
 def main() -> None:
     """Finds stuck, vanished and damaged Helm releases."""

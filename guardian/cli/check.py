@@ -5,20 +5,21 @@ from collections import Counter
 
 import click
 
-from guardian.cli import ERROR, options, render
+from guardian.cli import ERROR, examples, options, render
+from guardian.cli.junit import as_junit
 from guardian.cli.session import Session
 from guardian.kube.errors import ApiError
-from guardian.model.finding import Severity
+from guardian.model.finding import Finding, Severity
 from guardian.model.report import Report, report_json
 from guardian.model.snapshot import Gap
 from guardian.model.text import counted
 from guardian.store.base import StoreUnreachable
 
 
-@click.command("check")
+@click.command("check", epilog=examples("check", "check -n prod --fail-on critical", "check -o junit > helm.xml"))
 @options.optional_release
 @options.selector
-@options.output
+@options.output_in("junit")
 @options.option(
     "--fail-on",
     type=click.Choice([severity.value for severity in Severity], case_sensitive=False),
@@ -34,6 +35,17 @@ def command(
 
     Exits 1 if a finding is firing; else 2 if anything could not be read; else 0.
     """
+    states = ("firing", "waiting") if fail_on_waiting else ("firing",)
+
+    def fails(finding: Finding) -> bool:
+        return finding.state in states and finding.severity.rank >= Severity(fail_on).rank
+
+    def dump(report: Report) -> None:
+        if output == "junit":
+            click.echo(as_junit(report, fails))
+        elif output != "table":
+            render.dump(report_json(report), output)
+
     try:
         with render.progress() as progress:
             inspection = session.inspect(release or "", selector or "", progress)
@@ -45,22 +57,23 @@ def command(
             empty = Report(
                 session.api.login.context, time.time(), "none", unknown=(gap,), cluster=session.hints.cluster
             )
-            render.dump(report_json(empty), output)
+            dump(empty)
         raise
     report = inspection.report()
     if release and snapshot.listed:
         present = [summary.release for summary in report.releases] + [finding.release for finding in report.findings]
         session.find_release(release, present or snapshot.views, report.unknown)
-    if output != "table":
-        render.dump(report_json(report), output)
+    dump(report)
     if not snapshot.listed and not report.releases:
         raise session.read_error(report.unknown[0])
     if output == "table":
         scope = ", ".join(filter(None, [session.scope_name, release and f"release {release}", selector]))
         render.say(*render.heading(report, f"{session.api.server}, {scope}"), *_lines(report))
-    states = ("firing", "waiting") if fail_on_waiting else ("firing",)
-    failing = any(f.state in states and f.severity.rank >= Severity(fail_on).rank for f in report.findings)
-    click.get_current_context().exit(1 if failing else ERROR if report.unknown else 0)
+        if session.access_note:
+            render.note(session.access_note)
+    for remark in session.absent_namespaces(inspection.known()):
+        render.note(remark)
+    click.get_current_context().exit(1 if any(map(fails, report.findings)) else ERROR if report.unknown else 0)
 
 
 def _lines(report: Report) -> list[str]:

@@ -4,7 +4,7 @@ import json
 
 import click
 
-from guardian.cli import options, render
+from guardian.cli import examples, options, render
 from guardian.cli.session import Session
 from guardian.engine.diff import Diff, Differ, FieldDiff
 from guardian.helm.limits import BadManifest
@@ -22,7 +22,7 @@ _LONGEST_VALUE = 1 << 20
 _MARKS = {"added": ("+", "green"), "removed": ("-", "red"), "missing": ("-", "red"), "changed": ("~", "yellow")}
 
 
-@click.command("diff")
+@click.command("diff", epilog=examples("diff shop -n prod", "diff shop 4 5 -n prod --show-values"))
 @options.release
 @click.argument("first", metavar="[FROM]", type=click.IntRange(min=1), required=False)
 @click.argument("second", metavar="[TO]", type=click.IntRange(min=1), required=False)

@@ -2,7 +2,7 @@
 
 import click
 
-from guardian.cli import ERROR, audit_log, options, render
+from guardian.cli import ERROR, audit_log, examples, options, render
 from guardian.cli.session import Session
 from guardian.engine.explain import explain
 from guardian.model.explanation import Explanation, explanation_json
@@ -10,7 +10,7 @@ from guardian.model.text import printable
 from guardian.model.times import format_time
 
 
-@click.command("explain")
+@click.command("explain", epilog=examples("explain shop -n prod", "explain shop -n prod --audit-log audit.log"))
 @options.release
 @options.output
 @options.option(
@@ -23,7 +23,10 @@ from guardian.model.times import format_time
 )
 @options.shared
 def command(session: Session, release: str, output: str, logs: tuple[str, ...]) -> None:
-    """Show one release's revisions, objects, findings, timeline and what to do next."""
+    """Show what is known of one release, and what to do next.
+
+    It lists the release's findings, revisions, objects and trail, also after the release has gone.
+    """
     if logs:
         _with_logs(session, release, output, logs)
         return
@@ -39,6 +42,8 @@ def command(session: Session, release: str, output: str, logs: tuple[str, ...]) 
             inspection.hints,
             inspection.collector.recent_bodies(view),
         )
+    if session.access_note:
+        render.note(session.access_note)
     if output == "table":
         render.say(*render.heading(explanation.report, session.api.server), *_lines(explanation))
     else:

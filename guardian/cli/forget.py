@@ -1,33 +1,63 @@
 """guardian forget"""
 
+import sys
+
 import click
 
-from guardian.cli import options, render
+from guardian.cli import examples, options
+from guardian.cli.selection import Selection, change_each, many_releases, require_releases
 from guardian.cli.session import Session
 from guardian.engine import backups
 from guardian.engine.accept import forget, has_something_to_forget, was_removed
 from guardian.kube.identity import who_am_i
+from guardian.model.ids import ReleaseId
+from guardian.model.lifecycle import State
+from guardian.model.memory import Memory
 from guardian.model.text import printable
 from guardian.model.times import format_time
 from guardian.store.choose import Use
 
 
-@click.command("forget")
-@options.release
+@click.command("forget", epilog=examples("forget shop -n prod --reason 'moved to eu-2'", "forget --all -n old-team"))
+@options.option("--reason", default="", help="A reason to record in the audit trail.")
 @options.option("--drop-backup", is_flag=True, help="Delete the release's backup now, instead of in 7 days.")
 @options.shared
-def command(session: Session, release: str, drop_backup: bool) -> None:
-    """Accept a release's removal, its replacement or a loss of its data, which resolves the finding."""
-    inspection = session.inspect(release, use=Use.AMEND)
-    found, actor = session.remembered(inspection, has_something_to_forget), who_am_i(session.api)
-    before = inspection.cache.get(found)
-    memory = inspection.cache.persist(found, lambda memory: forget(memory, inspection.clock.now(), actor))
-    what = "removal" if was_removed(before) else "replacement" if before.upgrades.replacement else "losses"
-    line = f"Accepted the {what} of {found}."
-    if drop_backup:
-        backups.drop_backup(inspection.cache, found)
-        inspection.cache.save(found)
-        line += " It has no backup now."
-    elif memory.backup and memory.lifecycle.accepted_at:
-        line += f" Its backup stays until {format_time(memory.lifecycle.accepted_at + backups.AFTER_ACCEPTANCE)}."
-    render.say(printable(line), printable(f"Memory: {inspection.cache.store.name}"))
+@many_releases
+def command(session: Session, selection: Selection, reason: str, drop_backup: bool) -> None:
+    """Accept that releases were removed or replaced, or lost data, which resolves their findings.
+
+    RELEASE is a name or a glob. A glob, -l and --all take only the releases that have something to accept.
+    """
+    require_releases(selection)
+    if drop_backup and selection.globs and not (selection.yes or selection.dry_run or sys.stdin.isatty()):
+        raise click.UsageError("--drop-backup cannot be undone, so with a glob, -l or --all it needs --yes")
+    inspection = session.inspect(selection.only_name, use=Use.AMEND)
+    cache, now = inspection.cache, inspection.clock.now()
+
+    def suits(memory: Memory) -> bool:
+        is_accepted = memory.lifecycle.state is State.ACCEPTED
+        return bool(drop_backup and memory.backup) if is_accepted else has_something_to_forget(memory)
+
+    # A scan judges by this command's rules, which may differ from the daemon's. So it is only for what memory lacks.
+    noticed = {r.name for r, m in cache.memories().items() if inspection.scope.covers(r) and has_something_to_forget(m)}
+    scan = not set(selection.names) <= noticed or (bool(selection.globs) and cache.store.settings is None)
+    releases = selection.resolve(session, inspection, scan=scan, suits=suits)
+    for release in releases:
+        forget(cache.get(release), now)  # This raises for a release with nothing to accept, before any is changed.
+    selection.confirm("Forget, and delete the backups of," if drop_backup else "Forget", releases)
+    actor = who_am_i(session.api)
+
+    def change(release: ReleaseId) -> str:
+        before = cache.get(release)
+        memory = cache.persist(release, lambda m: forget(m, inspection.clock.now(), actor, printable(reason, 500)))
+        what = "removal" if was_removed(before) else "replacement" if before.upgrades.replacement else "losses"
+        line = f"Accepted the {what} of {release}."
+        if drop_backup:
+            backups.drop_backup(cache, release)
+            cache.save(release)
+            return f"{line} It has no backup now."
+        if memory.backup and memory.lifecycle.accepted_at:
+            line += f" Its backup stays until {format_time(memory.lifecycle.accepted_at + backups.AFTER_ACCEPTANCE)}."
+        return line
+
+    change_each(inspection, releases, change)

@@ -4,7 +4,7 @@ import time
 
 import click
 
-from guardian.cli import options, render
+from guardian.cli import examples, options, render
 from guardian.cli.session import Session
 from guardian.cli.trail_csv import as_csv
 from guardian.model.ids import API_VERSION
@@ -38,17 +38,11 @@ def _reaches_past_retention(store: Store, since: float | None) -> bool:
     return max(since, store.since) < time.time() - store.retention - MINUTE  # `--since 30d` is within 30 days
 
 
-@click.command("history")
+@click.command("history", epilog=examples("history shop -n prod", "history --since 7d -o csv"))
 @options.optional_release
 @options.option("--since", callback=options.checked(_parse_moment), help="A duration such as 2h, or a time (UTC).")
 @options.option("--until", callback=options.checked(_parse_moment), help="The end of the period, written like --since.")
-@options.option(
-    "-o",
-    "--output",
-    type=click.Choice(["table", "json", "yaml", "csv"], case_sensitive=False),
-    default="table",
-    help="Format.",
-)
+@options.output_in("csv")
 @options.shared
 def command(session: Session, release: str | None, since: float | None, until: float | None, output: str) -> None:
     """Show the audit trail, oldest first."""
@@ -60,6 +54,8 @@ def command(session: Session, release: str | None, since: float | None, until: f
     unreadable = [Gap(f"the memory of {r}", why) for r, why in cache.store.unreadable.items() if scope.covers(r)]
     releases = [session.find_release(release, memories, unreadable)] if release else filter(scope.covers, memories)
     click.echo(printable(f"Memory: {cache.store.name}"), err=True)
+    for remark in filter(None, [session.access_note, *session.absent_namespaces(memories)]):
+        render.note(remark)
     entries = [(r, entry) for r in releases for entry in memories[r].trail_with_gaps if _overlaps(entry, since, until)]
     entries.sort(key=lambda pair: (int(pair[1].time), pair[0], pair[1].number))
     truncated = any(entry.event == GAP for _, entry in entries)

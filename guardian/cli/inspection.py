@@ -83,7 +83,9 @@ class Inspection:
 
     def report(self) -> Report:
         context = self._api.login.context
-        report = make_report(self.cache, self.views, self.scope, self.hints, context=context, now=self.clock.now())
+        report = make_report(
+            self.cache, self.views, self.scope, self.hints, self.rules, context=context, now=self.clock.now()
+        )
         unsaved = [Gap("the memory", f"what this run found is not saved: {self.save_error}")] if self.save_error else []
         return replace(report, unknown=(*report.unknown, *unsaved))
 

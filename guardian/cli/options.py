@@ -33,6 +33,11 @@ def checked(parse: Callable[[Any], object]) -> Callable[[click.Context, click.Pa
     return callback
 
 
+def output_in(*more: str) -> Callable[[Command], Command]:
+    formats = click.Choice(["table", "json", "yaml", *more], case_sensitive=False)
+    return option("-o", "--output", type=formats, default="table", help="The format of the result.")
+
+
 def _namespaces(values: tuple[str, ...]) -> tuple[str, ...]:
     names = [name.strip() for value in values for name in value.split(",")]
     for name in names:
@@ -41,7 +46,7 @@ def _namespaces(values: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def _release(name: str) -> str:
+def release_name(name: str) -> str:
     if not RELEASE_FORM.fullmatch(name):
         raise ValueError(f"{name!r} is not a release's name" + ("; give the namespace with -n" if "/" in name else ""))
     return name
@@ -53,27 +58,34 @@ def _cluster_name(text: str) -> str:
     return text.strip()
 
 
-def _selector(text: str) -> str:
+def label_selector(text: str) -> str:
     parse_selector(text)
     return text
 
 
 duration = checked(parse_duration)
-release = click.argument("release", callback=checked(_release))
-optional_release = click.argument("release", required=False, callback=checked(_release))
-selector = option("-l", "--selector", callback=checked(_selector), help="Only releases whose labels match.")
-output = option(
-    "-o",
-    "--output",
-    type=click.Choice(["table", "json", "yaml"], case_sensitive=False),
-    default="table",
-    help="Format.",
-)
+release = click.argument("release", callback=checked(release_name))
+optional_release = click.argument("release", required=False, callback=checked(release_name))
+selector = option("-l", "--selector", callback=checked(label_selector), help="Only releases whose labels match.")
+output = output_in()
+yes = option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
 
 _SHARED = (
-    option("-n", "--namespace", multiple=True, callback=checked(_namespaces), help="Repeatable. [default: all]"),
+    option(
+        "-n",
+        "--namespace",
+        multiple=True,
+        callback=checked(_namespaces),
+        metavar="NAME",
+        help="The namespace of Helm's records. Repeatable. [default: all]",
+    ),
     option("-A", "--all-namespaces", is_flag=True, help="All namespaces, whatever -n says."),
-    option("--kubeconfig", type=click.Path(readable=False), metavar="FILE", help="[default: as kubectl finds it]"),
+    option(
+        "--kubeconfig",
+        type=click.Path(readable=False),
+        metavar="FILE",
+        help="The kubeconfig to use. [default: as kubectl finds it]",
+    ),
     option(
         "--context",
         "--kube-context",
@@ -113,7 +125,7 @@ def shared(command: Command) -> Command:
         **rest: Any,
     ) -> None:
         namespaces = () if all_namespaces else namespace
-        session = Session(namespaces, kubeconfig, context, rules, state or "auto", cluster_name or "")
+        session = Session(namespaces, kubeconfig, context, rules, state or "auto", cluster_name or "", all_namespaces)
         click.get_current_context().call_on_close(session.close)
         command(session, **rest)
 

@@ -73,10 +73,18 @@ def finding_lines(finding: Finding, now: float) -> list[str]:
     return [
         f"{bold(label, _COLOURS[finding.severity] if firing else None)}  {bold(str(finding.release))}"
         f"  {finding.check}  for {age}{'  DOWN' * finding.down}{'  (as last seen)' * (not finding.confirmed)}",
-        f"  {printable(finding.message_with_actor)}",
-        f"    {click.style(printable(finding.hint), fg='green')}",
-        "",
+        *advice_lines(finding.message_with_actor, finding.hint),
     ]
+
+
+def advice_lines(message: str, hint: str) -> list[str]:
+    command = [f"    {click.style(printable(hint), fg='green')}"] if hint else []
+    return [f"  {printable(message)}", *command, ""]
+
+
+def note(message: str) -> None:
+    """Writes a remark to stderr, where it stays out of a result that a program reads."""
+    click.echo(printable(message), err=True)
 
 
 @contextmanager

@@ -1,41 +1,42 @@
 """guardian repair"""
 
-import sys
-from contextlib import suppress
-
 import click
 
-from guardian.cli import options, render
-from guardian.cli.session import Session
-from guardian.engine.announce import event_subjects
-from guardian.engine.choose import ByHand, Candidate, choose_repair
-from guardian.engine.gate import Gate, Proposal
-from guardian.kube.api import Api
-from guardian.kube.identity import who_am_i
+from guardian.cli import examples, options, render
+from guardian.cli.repair_all import repair_all
+from guardian.cli.repairing import REFUSED, RepairCommand, ask, ending, plan_lines
+from guardian.cli.session import NoSuchRelease, Session
+from guardian.engine.choose import ByHand, Candidate, choose_repair, is_needed
 from guardian.model.actions import Action
-from guardian.model.errors import GuardianError
-from guardian.model.notice import Notice, Status
-from guardian.model.record import PENDING
-from guardian.model.repair import Outcome, Result
 from guardian.model.snapshot import ReleaseView
 from guardian.model.text import printable
-from guardian.model.times import format_duration
-from guardian.notify.events import EventNotifier
-from guardian.store.cache import MemoryCache
 from guardian.store.choose import Use
 
-REFUSED = 1
+_NOTHING = "There is nothing to repair."
+_EXAMPLES = (
+    "repair shop -n prod --dry-run",
+    "repair shop -n prod --if-needed --older-than 30m --yes",
+    "repair --all --outside-namespace",
+)
 
 
-@click.command("repair")
-@options.release
+@click.command("repair", epilog=examples(*_EXAMPLES))
+@options.optional_release
 @options.option(
     "--action",
     type=click.Choice([action.value for action in Action], case_sensitive=False),
-    help="[default: the one that fits]",
+    help="What to do. [default: the action that fits]",
+)
+@click.option("--all", "everything", is_flag=True, help="Repair every release in scope that needs it, with one plan.")
+@options.option("--if-needed", is_flag=True, help="Exit 0 if there is nothing to repair, or no such release.")
+@options.option(
+    "--older-than",
+    callback=options.duration,
+    metavar="DURATION",
+    help="Hold the repair if the stuck operation began less than this long ago.",
 )
 @options.option("--dry-run", is_flag=True, help="Only show the plan.")
-@options.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
+@options.yes
 @options.option("--force", is_flag=True, help="Continue despite another manager, a running hook or an older backup.")
 @options.option("--outside-namespace", is_flag=True, help="Also touch objects outside the release's namespace.")
 @options.option(
@@ -45,103 +46,70 @@ REFUSED = 1
 )
 @options.option("--no-hooks", is_flag=True, help="For finish-uninstall: leave out the chart's hooks.")
 @options.shared
-def command(session: Session, release: str, action: str | None, dry_run: bool, yes: bool, **permits: bool) -> None:
+def command(
+    session: Session,
+    release: str | None,
+    action: str | None,
+    everything: bool,
+    if_needed: bool,
+    older_than: float | None,
+    dry_run: bool,
+    yes: bool,
+    **permits: bool,
+) -> None:
     """Show a plan to repair a release, ask, and carry it out.
 
-    Exits 0 when done, 1 if the repair was refused or failed, and 2 on an error.
+    Exits 0 when done, 1 if a repair was refused, held or failed, and 2 on an error.
     """
+    if everything == bool(release):
+        raise click.UsageError("name one release, or pass --all")
+    by_hand = ByHand(next((each for each in Action if each == action), None), permits)
+    removes = by_hand.action is not None and by_hand.action.spec.removes_release
+    if everything and removes:
+        raise click.UsageError(f"{action} deletes a release, so name that release instead of --all")
     # A daemon that did not learn of an accepted removal might restore the release.
-    accepts = any(each == action and each.spec.removes_release for each in Action) and session.state != "none"
-    inspection = session.inspect(release, use=Use.CHECK if dry_run else Use.AMEND if accepts else Use.REPAIR)
+    use = Use.CHECK if dry_run else Use.AMEND if removes and session.state != "none" else Use.REPAIR
+    inspection = session.inspect(release or "", use=use)
     inspection.scan()
-    view = inspection.view(session.find_release(release, inspection.known(), inspection.views.unknown))
+    run = RepairCommand(session, inspection, by_hand, older_than or 0, dry_run, yes)
+    if release is None:
+        raise click.exceptions.Exit(repair_all(run))
+    try:
+        view = inspection.view(session.find_release(release, inspection.known(), inspection.views.unknown))
+    except NoSuchRelease:
+        if if_needed:
+            raise ending(printable(f"There is no release {release} in {session.scope_name}. {_NOTHING}"), 0) from None
+        raise
     if not view.complete and inspection.views.unknown:
         raise session.read_error(inspection.views.unknown[0])
-    cache, now = inspection.cache, inspection.clock.now()
-    render.say(*render.heading(inspection.report(), session.api.server), _status_line(view, now))
-    gate = Gate(
-        api=session.api,
-        cache=cache,
-        clock=inspection.clock,
-        refresh=inspection.refresh,
-        hints=inspection.hints,
-        rules=lambda: inspection.rules,
-        actor=None if dry_run else who_am_i(session.api),
-        show_step=lambda step: click.echo(printable(f"{step} ..."), err=True),
-        show_private=_show_helms_error,
-    )
-    by_hand = ByHand(next((each for each in Action if each == action), None), permits)
-    choice = choose_repair(cache.get(view.release), view, by_hand, now)
-    proposals = [gate.propose(view, candidate) for candidate in choice.candidates]
+    raise click.exceptions.Exit(0 if _repair(run, view, if_needed=if_needed) else REFUSED)
+
+
+def _repair(run: RepairCommand, view: ReleaseView, *, if_needed: bool) -> bool:
+    run.say_heading()
+    render.say(run.status_line(view))
+    memory, named = run.inspection.cache.get(view.release), run.by_hand.action
+    candidates = choose_repair(memory, view, run.by_hand, run.inspection.clock.now()).candidates
+    if if_needed and view.known:
+        if named is None and candidates[0].request.action is Action.REAPPLY:  # The edit may be an emergency fix.
+            raise ending(f"{_NOTHING} It has drifted, which --action reapply would undo.", 0)
+        if not any(is_needed(each.request.action, memory, view) for each in candidates):
+            raise ending(_NOTHING, 0)
+    proposals = [run.gate.propose(view, candidate) for candidate in candidates]
+    if if_needed and len(proposals) == 1 and run.is_idle(proposals[0]):
+        left = proposals[0].plan.left if proposals[0].plan else ()
+        raise ending("\n".join([*(printable(f"No repair brings back {each}") for each in left), _NOTHING]), 0)
     for proposal in proposals:
-        render.say(*_lines(proposal))
+        render.say(*plan_lines(proposal))
     if len(proposals) > 1:
-        raise _refusal("Only you know whether the uninstall was meant. Choose with --action.")
-    idle = proposal.plan and not (proposal.plan.steps or proposal.plan.left or cache.get(view.release).repairs.intent)
-    if idle and action is None:
-        raise _refusal("There is nothing to repair.")
-    if dry_run:
-        click.get_current_context().exit(REFUSED if proposal.holds else 0)
-    if not (proposal.holds or yes):
-        proposal = _confirmed(gate, proposal)
-    outcome = gate.carry_out(proposal)
-    cache.save(view.release)
-    _post_event(session.api, cache, proposal, outcome)
-    done = outcome.result is Result.DONE
-    render.say(render.bold(outcome.message, "green" if done else "red"))
-    click.get_current_context().exit(0 if done else REFUSED)
-
-
-def _show_helms_error(text: str) -> None:
-    """Helm's error can quote values, so it goes only to a terminal."""
-    if sys.stderr.isatty():
-        click.echo("\n".join(map(printable, text.splitlines())), err=True)
-
-
-def _status_line(view: ReleaseView, now: float) -> str:
-    if not view.records:
-        return printable(f"{view.release} has no records.")
-    line, newest = f"{view.release} is {view.status} at revision {view.revision}.", view.records[-1]
-    if view.status in PENDING or view.status == "uninstalling":
-        began = newest.created if view.status in PENDING else (view.body and view.body.deleted) or newest.written
-        line += f" That began {format_duration(now - (began or 0))} ago, and its Helm may still be at work."
-    return printable(line)
-
-
-def _lines(proposal: Proposal) -> list[str]:
-    lines, plan = ["", render.bold(f"Plan: {proposal.request.action}")], proposal.plan
-    if plan:
-        lines += [printable(f"  Wait for the old {obj} to go") for obj in plan.waits_for]
-        for number, step in enumerate(plan.steps, 1):
-            lines.append(printable(f"  {number}. {step.description}"))
-            lines += ["     This overwrites:"] if step.fields else []
-            lines += [printable(f"       {field}") for field in step.fields]
-        lines += [printable(f"  Not restored: {left}") for left in plan.left]
-        lines += [printable(f"  To finish, {remedy}") for remedy in plan.remedies]
-    return [*lines, *(f"  {render.bold('Held:', 'red')} {reason}" for reason in proposal.holds), ""]
-
-
-def _confirmed(gate: Gate, shown: Proposal) -> Proposal:
-    try:
-        agreed = click.confirm("Carry it out?", err=True)
-    except click.Abort:
-        raise _refusal("\nNothing was changed. Without a terminal, pass --yes.") from None
-    if not agreed:
-        raise _refusal("Nothing was changed.")
-    fresh = gate.propose(shown.view, Candidate(shown.request, shown.finding))
-    if not fresh.holds and fresh.plan != shown.plan:
-        raise _refusal("The release changed while you read the plan, so nothing was done. Run the command again.")
-    return fresh
-
-
-def _refusal(message: str) -> click.exceptions.Exit:
-    render.say(message)
-    return click.exceptions.Exit(REFUSED)
-
-
-def _post_event(api: Api, cache: MemoryCache, proposal: Proposal, outcome: Outcome) -> None:
-    """Writes the repair's Event, unless a daemon uses the store. A daemon notifies and writes the Event itself."""
-    if cache.store.settings is None:
-        events = EventNotifier(api, lambda release: event_subjects(cache.store, cache.get(release)))
-        with suppress(GuardianError):
-            events.send([Notice(Status.REPAIR, proposal.finding, api.clock.now(), (), repair=outcome)])
+        raise ending("Only you know whether the uninstall was meant. Choose with --action.")
+    if named is None and run.is_idle(proposal) and proposal.plan and not proposal.plan.left:
+        raise ending(_NOTHING)
+    if run.dry_run:
+        return not proposal.holds
+    if not (proposal.holds or run.yes):
+        ask("Carry it out?")
+        shown, proposal = proposal, run.gate.propose(proposal.view, Candidate(proposal.request, proposal.finding))
+        if not proposal.holds and proposal.plan != shown.plan:
+            raise ending("The release changed while you read the plan, so nothing was done. Run the command again.")
+    return run.carry_out(proposal)

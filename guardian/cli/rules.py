@@ -1,39 +1,44 @@
 """`guardian rules`: works on rules files alone, with no cluster."""
 
 import json
+import time
 from pathlib import Path
 
 import click
 
+from guardian.cli import examples
 from guardian.model.text import counted, printable
 
 
-@click.group("rules")
+@click.group("rules", epilog=examples("rules lint rules.yaml", "rules test cases.yaml --rules rules.yaml"))
 def command() -> None:
     """Check or test rules files, or print their schema."""
 
 
-@command.command()
+@command.command(epilog=examples("rules lint rules.yaml"))
 @click.argument("path", type=click.Path(path_type=Path, readable=False))
 def lint(path: Path) -> None:
     """Check the rules in PATH, a file or a folder.
 
     Exits 2 on a mistake. A rule that can never apply is a warning, and leaves the exit code 0.
+    It prints when each window next opens.
     """
-    from guardian.rules.lint import warnings
+    from guardian.rules.lint import describe_window, warnings
     from guardian.rules.load import load_with_places
 
     rules, places = load_with_places(path)
     lines = warnings(rules, places)
     for line in lines:
         click.echo(line, err=True)
+    for window in rules.windows:
+        click.echo(printable(describe_window(window, time.time())))
     counts = [counted(len(rules.rules), "rule"), counted(len(rules.expected), "expected release")]
     if lines:
         counts.append(counted(len(lines), "warning"))
     click.echo(printable(f"{path}: valid; {', '.join(counts)}"))
 
 
-@command.command()
+@command.command(epilog=examples("rules test cases.yaml --rules rules.yaml"))
 @click.argument("cases", type=click.Path(path_type=Path, readable=False))
 @click.option(
     "--rules",
@@ -59,7 +64,7 @@ def test(cases: Path, rules_path: Path | None) -> None:
     click.get_current_context().exit(1 if failed else 0)
 
 
-@command.command()
+@command.command(epilog=examples("rules schema > schema.json"))
 def schema() -> None:
     """Print the JSON Schema of a rules file, for editors."""
     from guardian.rules.editor import json_schema

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from guardian.cli import options
+from guardian.cli import examples, options
 from guardian.cli.session import Session
 from guardian.model.ids import ReleaseId
 from guardian.model.times import HOUR, parse_duration
@@ -48,7 +48,7 @@ def _release(text: str) -> ReleaseId:
     return release
 
 
-@click.command("run")
+@click.command("run", epilog=examples("run --rules rules.yaml", "run -n prod --state prod.db --cluster-name prod-eu"))
 @options.option(
     "--listen",
     default="127.0.0.1:9813",

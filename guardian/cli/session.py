@@ -1,25 +1,35 @@
 """Turns the shared options into an API client, a store and rules."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from guardian.cli.inspection import Inspection
+from guardian.collect.reader import Reader
+from guardian.collect.records import list_records
 from guardian.detect.hints import Hints
-from guardian.kube.api import Api
+from guardian.kube.api import NAMESPACES, Api
 from guardian.kube.clock import LocalClock
+from guardian.kube.errors import ApiError
 from guardian.kube.login import log_in
 from guardian.model.clock import Clock
 from guardian.model.errors import GuardianError
+from guardian.model.fields import text
 from guardian.model.ids import Cluster, ReleaseId
-from guardian.model.memory import Memory
+from guardian.model.record import Record
 from guardian.model.snapshot import Gap, Scope
 from guardian.rules.load import load_rules, saved_rules
+from guardian.rules.mistakes import nearest
+from guardian.rules.schema import Rules
 from guardian.store.base import DiskFull, Store
 from guardian.store.cache import MemoryCache
-from guardian.store.choose import Use, open_store
+from guardian.store.choose import HOME, Use, open_store
 from guardian.store.cluster import ClusterStore
+
+
+class NoSuchRelease(GuardianError):
+    """Every read succeeded, and none found the release."""
 
 
 @dataclass
@@ -32,6 +42,7 @@ class Session:
     rules_path: Path | None
     state: str
     cluster_name: str
+    all_namespaces: bool = False  # -A was given
     _stores: list[Store] = field(default_factory=list)
 
     @cached_property
@@ -53,7 +64,17 @@ class Session:
 
     def _clock(self, store: Store, use: Use) -> Clock:
         """Returns the API server's clock if a daemon uses the store, so that the command and the daemon agree."""
-        return self.api.clock if store.settings and use is not Use.READ else LocalClock()
+        return self.api.clock if store.settings and not use.only_reads else LocalClock()
+
+    def rules(self, store: Store) -> Rules:
+        """Returns the rules of --rules, or else those that a daemon has saved in the store."""
+        if self.rules_path is None and store.settings:
+            return saved_rules(store.settings.rules, store.name)
+        return self._given_rules
+
+    @cached_property
+    def _given_rules(self) -> Rules:
+        return load_rules(self.rules_path)
 
     def inspect(
         self,
@@ -62,40 +83,58 @@ class Session:
         progress: Callable[[str], None] = lambda what: None,
         use: Use = Use.CHECK,
     ) -> Inspection:
-        rules = load_rules(self.rules_path)
+        _ = self._given_rules  # A mistake in the rules is reported before the cluster is asked.
         try:
             cache, unsaved = self.cache(use), None
         except DiskFull as error:
             if use is not Use.CHECK:
                 raise
             cache, unsaved = MemoryCache(Store(), LocalClock()), error  # a full disk must not hide the findings
-        if self.rules_path is None and (settings := cache.store.settings):
-            rules = saved_rules(settings.rules, cache.store.name)
-        scope, clock = Scope(self.namespaces, name, selector), self._clock(cache.store, use)
+        scope, rules = Scope(self.namespaces, name, selector), self.rules(cache.store)
         inspection = Inspection(
-            self.api, cache, scope=scope, rules=rules, hints=self.hints, clock=clock, progress=progress
+            self.api, cache, scope=scope, rules=rules, hints=self.hints, clock=cache.clock, progress=progress
         )
         inspection.save_error = unsaved
         return inspection
 
-    def remembered(self, inspection: Inspection, suffices: Callable[[Memory], bool]) -> ReleaseId:
-        """Returns the one release in scope.
+    def recorded_releases(self) -> tuple[dict[ReleaseId, Record], list[Gap]]:
+        """Returns the newest record of each release in scope, and the lists that failed."""
+        reader = Reader(self.api, Scope(self.namespaces))
+        found = list_records(reader, None, cached=False).found
+        return {release: records[-1] for release, records in found.items()}, list(reader.unknown.values())
 
-        It scans only if no memory satisfies `suffices`, because this command's rules may differ from the daemon's.
-        """
-        memories = {r: memory for r, memory in inspection.cache.memories().items() if inspection.scope.covers(r)}
-        store = inspection.cache.store
+    def require_guarded(self, store: Store, namespaces: Collection[str]) -> None:
+        """Raises an error if the store's daemon would never read a note on these namespaces."""
         guarded = store.settings.namespaces if store.settings else ()
-        if guarded and not set(self.namespaces) <= set(guarded):
+        if guarded and not set(namespaces) <= set(guarded):
             raise GuardianError(
                 f"the daemon of {store.name} guards only {', '.join(guarded)}; choose another with --state"
             )
-        if not any(map(suffices, memories.values())):
-            inspection.scan()
-        found = self.find_release(inspection.scope.name, [*memories, *inspection.known()], inspection.views.unknown)
-        if found in store.unreadable:
-            raise GuardianError(store.unreadable[found])
-        return found
+
+    @property
+    def access_note(self) -> str:
+        """What a user who may not read the daemon's store cannot see, and how to get access. Otherwise empty."""
+        if not (self._stores and self._stores[-1].is_stand_in):
+            return ""
+        return (
+            f"This user may not read the daemon's memory, so its trail, silences, backups and rules are left out."
+            f" Ask an administrator for the right to list ConfigMaps in the namespace {HOME}, or use the status page."
+        )
+
+    def absent_namespaces(self, seen: Iterable[ReleaseId]) -> list[str]:
+        """Returns a sentence on each namespace of -n that does not exist. One that holds a release is not looked up."""
+        empty = set(self.namespaces) - {release.namespace for release in seen}
+        if not (empty and "api" in self.__dict__):  # A state file can be read without a cluster.
+            return []
+        try:
+            names = tuple(text(item, "metadata", "name") for item in self.api.items(NAMESPACES))
+        except ApiError:
+            return []
+        near = {name: nearest(name, names) for name in sorted(empty - set(names))}
+        return [
+            f"There is no namespace {name}." + (f" Did you mean {other}?" if other else "")
+            for name, other in near.items()
+        ]
 
     def find_release(self, name: str, candidates: Iterable[ReleaseId], unknown: Iterable[Gap] = ()) -> ReleaseId:
         """Returns the only candidate with this name in scope. Raises GuardianError if there is none, or several."""
@@ -107,12 +146,15 @@ class Session:
             return found[0]
         for gap in unknown:
             raise self.read_error(gap)
-        raise GuardianError(f"no release named {name} is known in {self.scope_name}")
+        raise self.no_such_release(f"no release named {name} is known in {self.scope_name}")
+
+    def no_such_release(self, problem: str) -> NoSuchRelease:
+        return NoSuchRelease(
+            ". ".join(filter(None, [problem, " ".join([*self.absent_namespaces(()), self.access_note]).strip()]))
+        )
 
     def read_error(self, gap: Gap) -> GuardianError:
-        advice = (
-            "; if your rights cover one namespace, pass -n" if "(403)" in gap.reason and not self.namespaces else ""
-        )
+        advice = "; if your rights cover one namespace, pass -n" if gap.is_forbidden and not self.namespaces else ""
         return GuardianError(f"cannot read {gap.what}: {gap.reason}{advice}")
 
     @property

@@ -59,7 +59,7 @@ def deploy_of(view: ReleaseView) -> Deploy:
     running = (hook for hook in body.hooks if hook.object.kind in (JOB.kind, POD.kind))
     events = {event for hook in running for event in hook.events if "test" not in event and "delete" not in event}
     runs_post_hooks = any(event.startswith("post-") for event in events)
-    version = int(record.resource_version) if record.resource_version.isdecimal() else 0
+    version = int(record.helms_version) if record.helms_version.isdecimal() else 0
     return Deploy(body.first_deployed or 0, record.written or record.created, version, bool(events), runs_post_hooks)
 
 

@@ -54,6 +54,7 @@ def examine(reader: Reader, workloads: Mapping[ObjectId, LiveObject]) -> dict[Ob
         # A controller replaces a failed pod, so such a pod is the cause only if the whole workload has failed.
         current = [pod for pod in unhealthy[obj] if live.health.failed or text(pod, "status", "phase") != "Failed"]
         found = [(pod, d) for pod in current if (d := diagnose_pod(pod, own.get(text(pod, "metadata", "uid"), ())))]
+        found = [(pod, d._replace(outdated=_is_outdated(pod, live.health))) for pod, d in found]
         diagnoses = _on_ready_nodes(reader, found) if obj.type == ids.DAEMON_SET else [d for _, d in found]
         if (
             diagnoses is not None
@@ -71,6 +72,11 @@ def examine(reader: Reader, workloads: Mapping[ObjectId, LiveObject]) -> dict[Ob
         )
         examined[obj] = live._replace(health=health)
     return examined
+
+
+def _is_outdated(pod: Json, health: Health) -> bool:
+    key, value = health.template_label or ("", "")
+    return bool(value) and text(pod, "metadata", "labels", key) not in ("", value)
 
 
 def _read_pods(reader: Reader, workloads: Mapping[ObjectId, LiveObject]) -> dict[ObjectId, list[Json]]:

@@ -64,7 +64,7 @@ class _Metrics(Collector):
 def _releases(replica: Replica) -> Iterator[Metric]:
     findings, statuses, revisions = [], [], []
     for release, memory in replica.cache.memories().items():
-        extra = {notice.finding.key: notice.labels for notice in memory.delivery.announced}
+        extra = {notice.finding.key: notice.user_labels for notice in memory.delivery.announced}
         findings += [(extra.get(f.key, {}) | finding_labels(f), 1) for f in memory.findings if f.state == "firing"]
         if memory.observed.has_records:
             labels = {"release_namespace": release.namespace, "release": release.name}

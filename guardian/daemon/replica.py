@@ -172,7 +172,12 @@ class Replica:
             runbook_base=self.config.runbook_base,
         )
         self._settings = SettingsSync(
-            self.store, self.own_alerts, rules=self.rules, namespaces=self.config.namespaces, cluster=self.cluster
+            self.store,
+            self.own_alerts,
+            rules=self.rules,
+            namespaces=self.config.namespaces,
+            cluster=self.cluster,
+            webhook=self.config.webhook is not None,
         )
 
     def rules(self) -> Rules:
@@ -219,7 +224,7 @@ class Replica:
 
     def report(self) -> Report:
         context, now = self.api.login.context, self.api.clock.now()
-        report = make_report(self.cache, self.views, self.scope, self.hints, context=context, now=now)
+        report = make_report(self.cache, self.views, self.scope, self.hints, self.rules(), context=context, now=now)
         if self.leading() and self.scanner.last_at:
             return report
         why = "its first scan is not done" if self.leading() else "this replica is a standby"

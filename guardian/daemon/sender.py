@@ -159,7 +159,7 @@ class Sender:
 
 
 def _last_state(run: list[Notice]) -> Status | None:
-    return next((notice.status for notice in reversed(run) if notice.status is not Status.REPAIR), None)
+    return next((notice.status for notice in reversed(run) if notice.is_about_finding), None)
 
 
 def _without(receiver: str, ids: set[Hashable], memory: Memory) -> Memory:

@@ -21,9 +21,10 @@ class SettingsSync:
         rules: Callable[[], Rules],
         namespaces: tuple[str, ...],
         cluster: Cluster,
+        webhook: bool,
     ) -> None:
         self._store, self._own_alerts, self._rules = store, own_alerts, rules
-        self._namespaces, self._cluster = namespaces, cluster
+        self._namespaces, self._cluster, self._webhook = namespaces, cluster, webhook
         self._saved: tuple[Rules, str] | None = None
         self._lock = threading.Lock()
 
@@ -48,6 +49,8 @@ class SettingsSync:
             wanted = rules, self._own_alerts.saved_form()
             if wanted != self._saved:
                 written = rules.model_dump(mode="json", by_alias=True, exclude={"receivers"})
-                settings = Settings(written, self._namespaces, *self._cluster, wanted[1], self._store.retention)
+                settings = Settings(
+                    written, self._namespaces, *self._cluster, wanted[1], self._store.retention, self._webhook
+                )
                 self._store.save_settings(settings)
                 self._saved = wanted

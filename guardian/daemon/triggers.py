@@ -182,7 +182,7 @@ class Triggers:
     def _is_healthy(self, identity: ObjectId, obj: Json) -> bool:
         health, now = assess(identity.type, obj) if has_health(identity.type) else None, self._clock.now()
         return health is None or not (
-            health.rolling or judge_workload(health, now) or looks_unhealthy(identity, health, now)
+            health.rolling or health.unfinished or judge_workload(health, now) or looks_unhealthy(identity, health, now)
         )
 
     def _on_record(self, target: WatchTarget, event: str, obj: Json) -> None:

@@ -148,7 +148,7 @@ class AdmissionServer:
             handler.note_denied(admission, refused, at)
             if admission.act is Act.UNINSTALL:
                 await self._save(partial(handler.save, refused.subject.release))
-            return "refused", handler.explanation(refused)
+            return "refused", handler.explanation(refused, admission, stakes, at)
         if record := handler.record_to_back_up(admission, memories):
             await self._save(partial(handler.back_up, record))
         handler.note_allowed(admission, memories, at)

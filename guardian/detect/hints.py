@@ -1,6 +1,7 @@
 """Builds commands for a user to paste. Each names its cluster, so that it cannot run against the wrong one."""
 
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from guardian.model.ids import Cluster, ObjectId, ReleaseId
@@ -27,9 +28,13 @@ class Hints:
         return self._line(["kubectl", verb, _operand(f"{kind}/{obj.name}"), *arguments, *namespace], "--context")
 
     def guardian(self, verb: str, release: ReleaseId, *arguments: str) -> str:
+        return self.for_all(verb, [release.namespace], _operand(release.name), *arguments)
+
+    def for_all(self, verb: str, namespaces: Sequence[str], *arguments: str) -> str:
+        """Returns a guardian command for these namespaces, or with none for the whole cluster."""
+        scope = ["-n", ",".join(namespaces)] if namespaces else ["-A"]
         state = ["--state", self.state] if self.state else []
-        words = ["guardian", verb, _operand(release.name), *arguments, "-n", release.namespace, *state]
-        return self._line(words, "--context")
+        return self._line(["guardian", verb, *arguments, *scope, *state], "--context")
 
     def _line(self, words: list[object] | list[str], context_flag: str) -> str:
         cluster = [context_flag, self.context] if self.context else []

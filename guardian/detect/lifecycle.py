@@ -16,6 +16,7 @@ REMOVAL_MESSAGES = {
     "uninstalled": "The release was uninstalled",
     "namespace-deleted": "The release's namespace was deleted",
     "never-seen": "The rules expect this release, and it is not there",
+    "imported": "The release was imported from an export, and is not in this cluster",
     "unknown": "The release is gone, as after an uninstall",
 }
 

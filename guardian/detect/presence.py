@@ -44,13 +44,31 @@ def _vanished(context: CheckContext, removal: Removal) -> None:
         message += f" {namespace.spec.blocker}"
     if callers := describe_callers(context.view):
         message += f" {callers}"
+    advice, hint = _way_back(context)
+    message += f" {advice}"
     if removal.cause != "never-seen":
         message += f" If that was meant, run: {context.hints.guardian('forget', memory.release)}"
-    hint = context.restoring(context.hints.guardian("explain", memory.release))
     down = not memory.observed.objects or any(
         obj.lasting and obj.id.type in WORKLOADS for obj in memory.observed.objects
     )
     context.report(Check.RELEASE_VANISHED, message, hint, since=removal.time, cause=removal.cause, down=down)
+
+
+def _way_back(context: CheckContext) -> tuple[str, str]:
+    """Returns a sentence on how to get a vanished release back, and the command for it."""
+    memory, hints = context.memory, context.hints
+    if manager := memory.observed.manager:
+        return f"To get it back, have {manager} install it again.", hints.guardian("explain", memory.release)
+    if context.view.records or memory.backup:
+        # Creating the namespace again reaches outside of it.
+        flags = ["--outside-namespace"] if is_gone(context.view.namespace) else []
+        source = "its record" if context.view.records and not flags else "its backup"
+        if memory.backup or not flags:
+            return f"A repair brings it back from {source}.", hints.guardian("repair", memory.release, *flags)
+    version = [f"--version={memory.observed.chart_version}"] if memory.observed.chart_version else []
+    namespace = ["--create-namespace"] if is_gone(context.view.namespace) else []
+    advice = "It has no backup. To get it back, run its pipeline again, or install it with your CHART and VALUES."
+    return advice, hints.helm(memory, "install", "CHART", *version, "--values=VALUES", *namespace)
 
 
 def _orphaned(context: CheckContext) -> None:

@@ -25,7 +25,7 @@ def check(context: CheckContext) -> None:
     elif view.status in PENDING:
         _pending(context, newest)
     elif view.status == "uninstalling":
-        _uninstalling(context, newest)
+        _uninstalling(context)
     elif view.status != "deployed":
         _failed(context, newest)
     if view.body is None or not (view.body.problem or view.body.size > _NEAR_LIMIT * MAX_STORED):
@@ -114,7 +114,7 @@ def _failed(context: CheckContext, newest: Record) -> None:
     )
 
 
-def _uninstalling(context: CheckContext, newest: Record) -> None:
+def _uninstalling(context: CheckContext) -> None:
     view = context.view
     sentences = ["An uninstall began and has not ended.", _describe_existing(view)]
     held = [(obj, seen) for obj in view.declared if isinstance(seen := view.lookup(obj), LiveObject) and seen.deleting]
@@ -127,7 +127,7 @@ def _uninstalling(context: CheckContext, newest: Record) -> None:
         context.hints.kubectl("describe", blocker)
         if blocker
         else context.restoring(context.hints.helm(context.memory, "history")),
-        since=(view.body and view.body.deleted) or newest.written or newest.created,
+        since=view.operation_began,
         down=context.is_down(view.declared),
     )
 

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from guardian.detect.context import CheckContext
+from guardian.detect.hints import Hints
 from guardian.health.verdict import Verdict, describe, judge_workload, main_diagnosis
 from guardian.model.checks import WORKLOAD_CHECKS, Check
 from guardian.model.finding import Finding
-from guardian.model.health import Health
+from guardian.model.health import Diagnosis, Health
 from guardian.model.ids import POD, ObjectId
 from guardian.model.memory import Memory
 from guardian.model.snapshot import LiveObject, ReleaseView
@@ -81,7 +82,7 @@ def _judge(context: CheckContext, obj: ObjectId, health: Health) -> None:
     # An incident that has fired stays open until the workload is healthy, or until a worse finding fires.
     incident = next((finding for finding in earlier if finding.state != "waiting"), None)
     if incident and (verdict.check is not incident.check if verdict else _is_unsettled(context, incident, health)):
-        _keep_open(context, incident, health, _hint(context, obj, verdict, health))
+        _keep_open(context, incident, health, workload_hint(context.hints, obj, diagnosis, health))
         if verdict and _rank(verdict.check) < _rank(incident.check):
             return
     if verdict is None:
@@ -96,7 +97,7 @@ def _judge(context: CheckContext, obj: ObjectId, health: Health) -> None:
     context.report(
         verdict.check,
         f"{obj} {verdict.summary}. {advice or ''}".strip(),
-        _hint(context, obj, verdict, health),
+        workload_hint(context.hints, obj, diagnosis, health),
         obj=obj,
         since=since,
         cause=diagnosis.cause if diagnosis else None,
@@ -160,15 +161,15 @@ def _starting_again(context: CheckContext, health: Health, verdict: Verdict | No
     return silent and context.now - (health.changed or 0) < MINUTE
 
 
-def _hint(context: CheckContext, obj: ObjectId, verdict: Verdict | None, health: Health) -> str:
-    diagnosis = verdict.diagnosis if verdict else None
+def workload_hint(hints: Hints, obj: ObjectId, diagnosis: Diagnosis | None, health: Health) -> str:
+    """Returns the kubectl command that shows most about what is wrong with a workload."""
     if not (diagnosis and diagnosis.pod):
         if health.trouble and health.trouble.cause == "pods-refused":
             # `describe` leaves out a condition's message, and a Deployment's refusals are Events of its ReplicaSet.
-            return context.hints.kubectl("get", obj, "-o", _REFUSAL_MESSAGE)
-        return context.hints.kubectl("describe", obj)
+            return hints.kubectl("get", obj, "-o", _REFUSAL_MESSAGE)
+        return hints.kubectl("describe", obj)
     pod = ObjectId(*POD, obj.namespace, diagnosis.pod)
     if not diagnosis.container:
-        return context.hints.kubectl("describe", pod)
+        return hints.kubectl("describe", pod)
     earlier = ["--previous"] if diagnosis.fatal and not health.finished else []
-    return context.hints.kubectl("logs", pod, "-c", diagnosis.container, *earlier)
+    return hints.kubectl("logs", pod, "-c", diagnosis.container, *earlier)

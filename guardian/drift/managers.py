@@ -52,7 +52,7 @@ def may_have_drifted(edits: Edits, declared: DeclaredObject, record: Record) -> 
     if edits.others:
         return True
     # Removing a field leaves no manager behind. But Helm writes the record last, so the edit has a later version.
-    if record.resource_version.isdecimal() and edits.version <= int(record.resource_version):
+    if record.helms_version.isdecimal() and edits.version <= int(record.helms_version):
         return False
     # The first generation has the spec that it was created with. Labels and annotations are no part of that.
     return edits.generation != 1 or (edits.marks is not None and edits.marks < declared.marks + _HELMS_OWN_MARKS)

@@ -10,7 +10,7 @@ from guardian.model.errors import GuardianError
 from guardian.model.finding import Actor, Finding
 from guardian.model.lifecycle import State
 from guardian.model.memory import Memory
-from guardian.model.text import some
+from guardian.model.text import some, with_reason
 
 _BY_MEMORY = ("crd", "operator-made", "selector")
 
@@ -29,12 +29,12 @@ def _can_be_accepted(finding: Finding) -> bool:
     return finding.check in (Check.DATA_LOST, Check.RELEASE_REPLACED) or by_memory
 
 
-def accept(memory: Memory, now: float, actor: Actor | None) -> Memory:
+def accept(memory: Memory, now: float, actor: Actor | None, reason: str = "") -> Memory:
     memory = as_new_verdict(replace(memory, lifecycle=memory.lifecycle.accepted(now)), now)
-    return memory.with_entry(now, "accepted", "The removal was accepted.", actor=actor)
+    return memory.with_entry(now, "accepted", with_reason("The removal was accepted.", reason), actor=actor)
 
 
-def forget(memory: Memory, now: float, actor: Actor | None = None) -> Memory:
+def forget(memory: Memory, now: float, actor: Actor | None = None, reason: str = "") -> Memory:
     """Accepts a removal that has already happened, and ends the findings about it."""
     if memory.lifecycle.state is State.ACCEPTED:
         return memory
@@ -42,9 +42,13 @@ def forget(memory: Memory, now: float, actor: Actor | None = None) -> Memory:
         memory = as_new_verdict(without_accepted(memory, {finding.object for finding in losses}), now)
         if any(finding.check is Check.RELEASE_REPLACED for finding in losses):
             memory = replace(memory, upgrades=replace(memory.upgrades, replacement=None))
-            memory = memory.with_entry(now, "accepted", "The replacement was accepted.", actor=actor)
+            memory = memory.with_entry(
+                now, "accepted", with_reason("The replacement was accepted.", reason), actor=actor
+            )
         if objects := [finding.object for finding in losses if finding.object]:
-            memory = memory.with_entry(now, "accepted", f"The loss of {some(objects)} was accepted.", actor=actor)
+            memory = memory.with_entry(
+                now, "accepted", with_reason(f"The loss of {some(objects)} was accepted.", reason), actor=actor
+            )
         memory = track(memory, tuple(finding for finding in memory.findings if finding not in losses), now)
         if not was_removed(memory):
             return memory
@@ -54,7 +58,7 @@ def forget(memory: Memory, now: float, actor: Actor | None = None) -> Memory:
             " to announce one, use 'guardian silence --allow-removal'"
         )
     is_back = memory.lifecycle.state is not State.VANISHED and not memory.finding(Check.RELEASE_ORPHANED)
-    memory = accept(memory, now, actor)
+    memory = accept(memory, now, actor, reason)
     lifecycle = memory.lifecycle.returned() if is_back else memory.lifecycle
     memory = replace(memory, lifecycle=replace(lifecycle, reinstalls=replace(lifecycle.reinstalls, last=None)))
     return track(memory, tuple(finding for finding in memory.findings if not finding.check.spec.absence), now)

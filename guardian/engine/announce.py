@@ -4,20 +4,25 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from guardian.model.checks import Check
-from guardian.model.finding import Finding
+from guardian.model.finding import Finding, Severity
 from guardian.model.ids import Cluster, ObjectId
 from guardian.model.memory import Memory
 from guardian.model.notice import EVENTS, UNROUTED, EventSubject, Notice, Status
 from guardian.model.record import record_name
 from guardian.model.repair import Result
-from guardian.rules.decide import deciding_rule, receivers_of
+from guardian.rules.decide import deciding_rule
+from guardian.rules.routing import copied_labels, receivers_of, subscribers_of
 from guardian.rules.schema import Rules
+from guardian.rules.windows import silenced_until
 from guardian.store.base import Store
 from guardian.store.cluster import ClusterStore, object_name
 
 
-def announce(memory: Memory, rules: Rules, now: float, cluster: Cluster) -> Memory:
-    """Returns the memory with a notice for each finding that has begun, changed or ended since the last call."""
+def announce(memory: Memory, rules: Rules, now: float, cluster: Cluster, guarded_since: float = 0) -> Memory:
+    """Returns the memory with a notice for each finding that has begun, changed or ended since the last call.
+
+    It adds the new trail entries that a receiver has asked for. `guarded_since` is when a daemon first used the store.
+    """
     delivery = memory.delivery
     if not (memory.findings or delivery.announced or delivery.outbox) and delivery.logged == memory.entries:
         return memory
@@ -34,20 +39,31 @@ def announce(memory: Memory, rules: Rules, now: float, cluster: Cluster) -> Memo
                 notices.append(replace(old, status=Status.WITHDRAWN, time=now))
             announced += [replace(old, status=Status.WITHDRAWN)] if old else []
         elif old is None or old.status is Status.WITHDRAWN:
-            announced.append(new)
+            announced.append(_in_place_of(old, new, rules) if old else new)
             notices.append(new)
         elif _alert_identity(old) != _alert_identity(new):
-            announced.append(replace(new, to=tuple(dict.fromkeys(new.to + _stateless(old.to, rules)))))
+            announced.append(_in_place_of(old, new, rules))
             notices += [replace(old, status=Status.WITHDRAWN, time=now), new]
         else:
             # The alert goes on, so it keeps its labels. Every receiver that got it must also get its resolution.
-            new, is_news = replace(new, origin=old.origin), _is_news(old.finding, finding)
+            new, is_news = replace(new, origin=old.origin, copied=old.copied), _is_news(old.finding, finding)
             announced.append(replace(new if is_news else old, to=tuple(dict.fromkeys(old.to + new.to))))
             notices.append(replace(new, to=tuple(name for name in new.to if is_news or name not in old.to)))
     notices += [replace(old, status=Status.RESOLVED, time=now) for old in before.values()]
+    notices += _events(memory, rules, now, guarded_since)
     waiting = (_routed(each, memory, rules, cluster) if UNROUTED in each.to else each for each in delivery.outbox)
     delivery = replace(delivery, announced=tuple(announced), outbox=(), logged=memory.entries)
     return replace(memory, delivery=delivery.with_notices(*_only_for(rules, [*waiting, *notices])))
+
+
+def _events(memory: Memory, rules: Rules, now: float, guarded_since: float) -> Iterator[Notice]:
+    """A release that is seen for the first time gets entries for its past, and those are no news."""
+    logged = memory.delivery.logged
+    for entry in memory.trail if logged != memory.entries else ():
+        is_news = entry.number > logged and (logged or entry.time >= int(guarded_since))
+        if is_news and (to := subscribers_of(rules, entry, memory)):
+            release = Finding(Check.RELEASE_FAILED, memory.release, "", "", now, now, severity=Severity.INFO)
+            yield Notice(Status.EVENT, release, now, to, copied=copied_labels(rules, memory), entry=entry)
 
 
 def _is_news(announced: Finding, finding: Finding) -> bool:
@@ -73,15 +89,23 @@ def _firing(finding: Finding, memory: Memory, rules: Rules, now: float, cluster:
     rule = deciding_rule(rules, finding, memory)
     labels = {"cluster_id": cluster.id, "cluster": cluster.name, "namespace": finding.release.namespace}
     origin = {name: value for name, value in labels.items() if value}
-    to = *receivers_of(rules, rule), EVENTS
-    return Notice(Status.FIRING, finding, now, to, labels=dict(rule.labels or {}), origin=origin)
+    to = *receivers_of(rules, rule, finding, memory), EVENTS
+    return Notice(
+        Status.FIRING,
+        finding,
+        now,
+        to,
+        labels=dict(rule.labels or {}),
+        origin=origin,
+        copied=copied_labels(rules, memory),
+    )
 
 
 def _routed(notice: Notice, memory: Memory, rules: Rules, cluster: Cluster) -> Notice:
     """Addresses a repair's notice to its finding's receivers. During a silence, a hold goes only to Events."""
     routing = _firing(notice.finding, memory, rules, notice.time, cluster)
-    muted = memory.silenced(notice.time) and notice.repair and notice.repair.result is Result.HELD
-    return replace(notice, to=(EVENTS,) if muted else routing.to, labels=routing.labels, origin=routing.origin)
+    muted = silenced_until(rules, memory, notice.time) and notice.repair and notice.repair.result is Result.HELD
+    return replace(routing, status=notice.status, repair=notice.repair, to=(EVENTS,) if muted else routing.to)
 
 
 def event_subjects(store: Store, memory: Memory) -> list[EventSubject]:
@@ -99,9 +123,13 @@ def _alert_identity(notice: Notice) -> object:
     return notice.finding.severity, notice.labels
 
 
-def _stateless(names: tuple[str, ...], rules: Rules) -> tuple[str, ...]:
-    """Returns the receivers that may make nothing of a withdrawal, and so still need a resolution."""
-    return tuple(name for name in names if not any(r.name == name and r.kind.stateful for r in rules.receivers))
+def _in_place_of(withdrawn: Notice, new: Notice, rules: Rules) -> Notice:
+    """Returns what to remember of an alert that follows a withdrawn one.
+
+    A receiver that may have made nothing of the withdrawal still needs the resolution, even if it gets no more news.
+    """
+    stateful = {receiver.name for receiver in rules.receivers if receiver.kind.stateful}
+    return replace(new, to=tuple(dict.fromkeys([*new.to, *(name for name in withdrawn.to if name not in stateful)])))
 
 
 def _only_for(rules: Rules, notices: list[Notice]) -> Iterator[Notice]:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from guardian.model.actions import Action
-from guardian.model.checks import Check
+from guardian.model.checks import STALE, Check
 from guardian.model.finding import Finding
+from guardian.model.lifecycle import State
 from guardian.model.memory import Memory
 from guardian.model.record import PENDING
 from guardian.model.repair import ABANDONED, Intent, RepairRequest, Result
@@ -64,6 +65,36 @@ def choose_repair(memory: Memory, view: ReleaseView, asker: Rules | ByHand, now:
                 due[_request_of(rule)].append(finding)
     candidates = tuple(Candidate(_limited_to(request, findings), findings[0]) for request, findings in due.items())
     return Choice(candidates, next_at=min(times, default=math.inf))
+
+
+def is_needed(action: Action, memory: Memory, view: ReleaseView) -> bool:
+    """Whether the release is in a state that the action can mend. A plan may still find nothing to do."""
+    if memory.repairs.intent and memory.repairs.intent.request.action is action:
+        return True
+    if action is Action.UNLOCK:
+        return view.status in PENDING
+    if action is Action.ROLLBACK:  # Helm can upgrade a first install that has failed.
+        return view.last_deployed is not None and _fitting(memory, view) == [action]
+    if action is Action.REAPPLY:
+        return any(finding.check in action.spec.checks for finding in memory.findings)
+    if view.status == "uninstalling" or action is Action.FINISH_UNINSTALL:
+        return view.status == "uninstalling"
+    if view.status in ("", "uninstalled"):  # A removal that was meant, or that nobody saw, is not undone.
+        is_lost = memory.lifecycle.state is State.VANISHED or memory.finding(Check.RELEASE_ORPHANED)
+        return bool(is_lost and (view.records or memory.backup))
+    return view.last_deployed is not None
+
+
+def calls_for_repair(finding: Finding, action: Action | None, *, checks_age: bool) -> bool:
+    """Whether `repair --all` takes up the finding. It undoes edits by hand only if that action is named.
+
+    An operation that is still waiting may be a healthy deploy, so it counts only if the command checks its age.
+    """
+    if not any(finding.check in each.spec.checks for each in ([action] if action else set(Action) - {Action.REAPPLY})):
+        return False
+    if finding.check in (Check.RELEASE_PENDING, Check.RELEASE_UNINSTALLING):
+        return checks_age or finding.state != "waiting"
+    return finding.cause not in (STALE, "job-removed")
 
 
 def finding_for(memory: Memory, action: Action, now: float) -> Finding:

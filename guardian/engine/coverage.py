@@ -6,8 +6,7 @@ from guardian.model.memory import AppliedRule, Coverage, Memory
 from guardian.model.text import some
 from guardian.model.times import DAY, format_time
 from guardian.rules.applying import applying_rules
-from guardian.rules.match import matches
-from guardian.rules.repairs import wants_backup
+from guardian.rules.repairs import is_protected, wants_backup
 from guardian.rules.schema import Rules
 
 # A backup outlives its rule by this long, because removing one label by mistake must not destroy it.
@@ -17,7 +16,7 @@ BACKUP_GRACE = 7 * DAY
 def note_coverage(memory: Memory, rules: Rules, now: float) -> Memory:
     """Returns the memory with today's coverage. What a release has when a daemon first sees it is no change."""
     first_seen, before = memory.coverage is None, memory.coverage or Coverage()
-    protected, backed_up = any(matches(matcher, memory) for matcher in rules.protect), wants_backup(rules, memory)
+    protected, backed_up = is_protected(rules, memory), wants_backup(rules, memory)
     unselected_at = None if backed_up or memory.backup is None else before.backup_unselected_at or now
     coverage = Coverage(protected, backed_up, unselected_at, applying_rules(rules, memory))
     if coverage == memory.coverage or not memory.observed.has_records:

@@ -37,13 +37,16 @@ def explain(
         body = opened.get(record.revision) or Body(0)
         revisions.append(Revision(record.revision, record.status, record.created, body.chart, body.chart_version))
     objects = view.declared or dict.fromkeys([*(obj.id for obj in memory.observed.objects), *view.objects])
+    states = tuple(_state(obj, memory, view, report.time) for obj in objects)
+    steps = [step for finding in report.findings for step in _steps(finding, hints)]
+    steps += [hints.guardian("wait", view.release)] if any(each.state == "progressing" for each in states) else []
     return Explanation(
         report,
         memory,
         view.status or (memory.display_status if view.known else "unknown"),
         tuple(revisions),
-        tuple(_state(obj, memory, view, report.time) for obj in objects),
-        tuple(dict.fromkeys(step for finding in report.findings for step in _steps(finding, hints))),
+        states,
+        tuple(dict.fromkeys(steps)),
         dependency_states(memory, view, report.time),
     )
 
@@ -87,12 +90,12 @@ def _state(obj: ObjectId, memory: Memory, view: ReleaseView, now: float) -> Obje
         return ObjectState(obj, "drifted", some(field.path for field in drift.fields))
     if seen.health is None:
         return ObjectState(obj, "present", "")
-    faultless = "present" if seen.health.unproven else "healthy"
+    faultless = "progressing" if not seen.health.is_current else "present" if seen.health.unproven else "healthy"
     state = verdict.check.spec.object_state if verdict else "unknown" if seen.health.diagnoses is None else faultless
     return ObjectState(obj, state, printable(describe(seen.health, now)))
 
 
 def _goes_with_release(obj: ObjectId, memory: Memory) -> bool:
     removal = memory.lifecycle.removal
-    known_cause = removal is not None and removal.cause in ("uninstalled", "namespace-deleted")
+    known_cause = removal is not None and removal.cause in ("uninstalled", "namespace-deleted", "imported")
     return known_cause and any(tracked.lasting and tracked.id == obj for tracked in memory.observed.objects)

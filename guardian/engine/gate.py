@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from guardian.detect.hints import Hints
@@ -19,7 +19,7 @@ from guardian.model.actions import Action
 from guardian.model.clock import Clock
 from guardian.model.errors import GuardianError
 from guardian.model.finding import Actor, Finding
-from guardian.model.ids import ReleaseId
+from guardian.model.ids import Kind, ReleaseId
 from guardian.model.memory import Memory
 from guardian.model.repair import Intent, Outcome, RepairRequest, Result
 from guardian.model.snapshot import ReleaseView, is_gone
@@ -29,6 +29,7 @@ from guardian.repair.records import record_uids
 from guardian.repair.replacement import replaced_revision
 from guardian.rules.load import load_rules
 from guardian.rules.schema import Rules
+from guardian.rules.windows import silenced_until
 from guardian.store.base import WriteUnconfirmed
 from guardian.store.cache import MemoryCache
 
@@ -47,6 +48,10 @@ class Proposal:
     holds: tuple[str, ...]
     unread: bool = False  # a read failed, so another try may find no hold
 
+    def held(self, *reasons: str) -> "Proposal":
+        """Returns the proposal with these holds as well."""
+        return replace(self, holds=(*self.holds, *reasons))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Gate:
@@ -59,6 +64,7 @@ class Gate:
     rules: Callable[[], Rules] = lambda: load_rules(None)  # They say which drift a reapply leaves alone.
     # A command gives these.
     actor: Actor | None = None
+    older_than: float = 0  # An operation that began less than this many seconds ago is not yet taken for stuck.
     show_step: Callable[[str], None] = lambda description: None
     show_private: Callable[[str], None] = lambda text: None  # gets Helm's own error, which can quote values
     # The daemon gives these.
@@ -66,13 +72,19 @@ class Gate:
     leading: Callable[[], bool] = lambda: True
     announce: Callable[[Memory, float], Memory] = lambda memory, now: memory
 
-    def propose(self, judged: ReleaseView, candidate: Candidate) -> Proposal:
-        """Reads the release afresh and plans the repair. It changes nothing in the release."""
+    def propose(
+        self, judged: ReleaseView, candidate: Candidate, coming_kinds: frozenset[Kind] = frozenset()
+    ) -> Proposal:
+        """Reads the release afresh and plans the repair. It changes nothing in the release.
+
+        The plan counts on the `coming_kinds`, whose CRDs an earlier restore creates.
+        """
         request, release = candidate.request, judged.release
         view = self.refresh(release)
         memory, now = self.cache.get(release), self.clock.now()
         reasons = self.limits.holds(memory, now) if self.limits else []
         reasons += holds.by_state(request, memory, view, now)
+        reasons += holds.by_age(view, self.older_than, self.api.clock.now()) if self.older_than else ()
         went_with_namespace = is_gone(judged.namespace) and not view.records
         if view.known and view.records[-1:] != judged.records[-1:] and not went_with_namespace:
             reasons.append("the record changed since it was judged")
@@ -80,7 +92,18 @@ class Gate:
         if view.complete:
             backup = partial(self.cache.store.read_backup, release)
             go_on = partial(self._go_on, request, view)
-            context = RepairContext(self.api, request, view, memory, backup, go_on, self.hints, self.rules())
+            context = RepairContext(
+                self.api,
+                request,
+                view,
+                memory,
+                backup,
+                go_on,
+                self.hints,
+                self.rules(),
+                coming_kinds,
+                self._labels_of_namespace,
+            )
             try:
                 plan = self.planner(request.action).plan(context)
                 reasons += holds.by_plan(request, view, plan)
@@ -164,6 +187,11 @@ class Gate:
         message = f"Dry run. The {request.action} would do this: {some((step.in_one_line for step in plan.steps), 10)}."
         return self._conclude(proposal.finding, request, Result.PLANNED, _with_left(message, plan))
 
+    def _labels_of_namespace(self, namespace: str) -> dict[str, str]:
+        neighbours = (memory for release, memory in self.cache.memories().items() if release.namespace == namespace)
+        latest = max(neighbours, key=lambda memory: memory.observed.records_changed, default=None)
+        return (latest.observed.namespace_labels if latest else None) or {}
+
     def _save_intent(self, release: ReleaseId, intent: Intent) -> None:
         try:
             self._require_leading()
@@ -207,7 +235,7 @@ class Gate:
         accepted_at, intent = memory.lifecycle.accepted_at, memory.repairs.intent
         if accepted_at and intent and accepted_at > intent.began:
             raise CannotRepair("its removal was accepted meanwhile")
-        if request.rule and memory.silenced(self.clock.now()):
+        if request.rule and silenced_until(self.rules(), memory, self.clock.now()):
             raise CannotRepair("it was silenced meanwhile")
         if record_uids(self.api, view.release, memory.observed.driver or "secret") - {r.uid for r in view.records}:
             raise CannotRepair("someone has installed or upgraded it meanwhile")

@@ -7,6 +7,7 @@ from guardian.model.memory import Memory
 from guardian.model.repair import ABANDONED, RepairRequest
 from guardian.model.snapshot import ReleaseView
 from guardian.model.text import some
+from guardian.model.times import format_duration
 from guardian.repair.plan import Plan
 
 
@@ -30,6 +31,13 @@ def by_state(request: RepairRequest, memory: Memory, view: ReleaseView, now: flo
         yield f"whether k3s or RKE2 manages it could not be read{override}"
     if hooks := running_hooks(view):
         yield f"the hook {some(hooks)} is still running{override}"
+
+
+def by_age(view: ReleaseView, older_than: float, now: float) -> Iterator[str]:
+    """Yields a reason if Helm's operation is so young that its Helm may still be at work."""
+    began = view.operation_began
+    if began is not None and now - began < older_than:
+        yield f"it has been {view.status} for less than {format_duration(older_than)}, so its Helm may still be at work"
 
 
 def by_plan(request: RepairRequest, view: ReleaseView, plan: Plan) -> Iterator[str]:

@@ -10,6 +10,8 @@ from guardian.model.lifecycle import State
 from guardian.model.memory import Memory
 from guardian.model.notice import UNROUTED, Notice, Status
 from guardian.model.repair import Intent, Outcome, Result
+from guardian.model.snapshot import ReleaseView
+from guardian.model.text import printable
 
 _TIMES_KEPT = 1000
 
@@ -70,3 +72,21 @@ def _with_entry(
 ) -> Memory:
     message = f"{text} ({f'Rule {rule}' if rule else 'By hand'}.)"
     return memory.with_entry(now, f"repair-{result}", message, actor=actor, action=action)
+
+
+def with_noted_repair(memory: Memory, view: ReleaseView, now: float) -> Memory:
+    """Adds the repair that someone has made with a store of their own, and has noted on the newest record.
+
+    Anyone who may write the record can write such a note, so its user is quoted and is not named as the actor.
+    """
+    note = view.records[-1].repair_note if view.known and view.records else None
+    if note is None or note.time == memory.repairs.noted_at or note.result not in (Result.DONE, Result.FAILED):
+        return memory
+    memory = replace(memory, repairs=replace(memory.repairs, noted_at=note.time))
+    if (action := next((each for each in Action if each == note.action), None)) is None:
+        return memory
+    by = f", by {printable(note.user, 250)}" if note.user else ""
+    outcome = "was done" if note.result == Result.DONE else "failed"
+    message = f"A {note.action} by hand {outcome}{by}, as a note on the record says."
+    time = min(max(note.time, view.records[-1].created), now)
+    return memory.with_entry(time, f"repair-{note.result}", message, action=action)

@@ -14,13 +14,14 @@ from guardian.detect.lifecycle import advance, has_expired, orphans
 from guardian.detect.tombstones import Tombstone, apply_tombstones
 from guardian.detect.upgrades import with_upgrades, without_explained
 from guardian.detect.workloads import ends_of_first_runs
-from guardian.engine.silence import apply_silence
+from guardian.engine.silence import apply_silence, note_window
 from guardian.model.lifecycle import EXPIRES_AFTER
 from guardian.model.memory import Memory
 from guardian.model.snapshot import ReleaseView
 from guardian.rules.decide import decide, fires_at
 from guardian.rules.drift import ignores_path
 from guardian.rules.schema import Rules
+from guardian.rules.windows import next_window_change
 
 
 def judge(
@@ -58,6 +59,7 @@ def judge(
     after = track(
         current, tuple(sorted(one_for_each_cause(findings, view), key=lambda finding: str(finding.key))), now, ignored
     )
+    after = note_window(memory, after, rules, now) if after.findings else after
     after = evidence.into_trail(after) if evidence else after
     if not expected and has_expired(after, view, now, retention):
         return None
@@ -73,6 +75,7 @@ def next_change(memory: Memory, view: ReleaseView, rules: Rules, now: float) -> 
     """Returns when time alone will next change a verdict, or infinity if it never will."""
     times = [fires_at(rules, finding, memory) for finding in memory.findings if finding.state == "waiting"]
     times += [memory.silence.until] if memory.silence else []
+    times += [next_window_change(rules, memory, now)] if memory.findings else []
     times += [attempt.time + TAKES_EFFECT for attempt in memory.admissions.attempts]
     times += [loss.time + HELD_FOR for loss in memory.dependencies.losses]
     times += [each.ends for each in (memory.upgrades.replacement, memory.upgrades.downgrade) if each]

@@ -8,6 +8,7 @@ from guardian.model.lifecycle import State
 from guardian.model.memory import Memory
 from guardian.rules.repairs import repair_rule
 from guardian.rules.schema import Rules
+from guardian.rules.windows import open_window
 
 
 class RepairLimits:
@@ -64,6 +65,9 @@ class RepairLimits:
     def _holds(self, memory: Memory, now: float) -> Iterator[str]:
         rules, intent = self._rules(), memory.repairs.intent
         settings = rules.repairs
+        if memory.lifecycle.imported:  # This reason stands alone, so that it is announced only once.
+            yield "it was imported from an export, so a person must start its restore, with 'guardian repair'"
+            return
         if settings.mode == "disabled":
             yield "repairs are disabled"
         if memory.release == self._own_release or memory.observed.chart == "helm-guardian":
@@ -72,6 +76,8 @@ class RepairLimits:
             yield "its removal was accepted"
         if memory.silenced(now):
             yield "it is silenced"
+        elif window := open_window(rules, memory, now):
+            yield f"it is silenced by the window {window.name}"
         if intent and intent.request.rule:
             return  # an interrupted repair was counted when it began
         if intent:
@@ -90,4 +96,6 @@ class RepairLimits:
 
 
 def _needs_repair(memory: Memory, rules: Rules) -> bool:
-    return any(finding.state == "firing" and repair_rule(rules, finding, memory) for finding in memory.findings)
+    """An imported release waits for a person, and must not halt the repairs of the others meanwhile."""
+    firing = (finding for finding in memory.findings if finding.state == "firing")
+    return not memory.lifecycle.imported and any(repair_rule(rules, finding, memory) for finding in firing)

@@ -17,6 +17,7 @@ from guardian.detect.tombstones import Tombstone, apply_tombstones
 from guardian.engine.announce import announce
 from guardian.engine.choose import choose_repair, without_spent_outcome
 from guardian.engine.coverage import note_coverage
+from guardian.engine.intents import with_noted_repair
 from guardian.engine.judge import judge, next_change
 from guardian.engine.views import Views
 from guardian.model.clock import Clock
@@ -66,6 +67,7 @@ class Reconciler:
         """Only a daemon knows the receivers, acts on the rules' repairs, and scans more than once."""
         self._collector, self._cache, self._views = collector, cache, views
         self._rules, self._hints, self._clock, self._in_daemon = rules, hints, clock, in_daemon
+        self._guarded_since = (cache.store.settings and cache.store.since) or clock.now()
         self._quiet: dict[ReleaseId, _Quiet] = {}
         self._tombstones: dict[ReleaseId, list[Tombstone]] = {}
         self._tombstones_lock = threading.Lock()
@@ -134,8 +136,8 @@ class Reconciler:
         if after is None or not self._in_daemon:
             return after
         if view.known:
-            after = note_coverage(after, rules, now)
-        return announce(without_spent_outcome(after, rules), rules, now, self._hints.cluster)
+            after = with_noted_repair(note_coverage(after, rules, now), view, now)
+        return announce(without_spent_outcome(after, rules), rules, now, self._hints.cluster, self._guarded_since)
 
     def _tombstones_before(self, view: ReleaseView) -> tuple[Tombstone, ...]:
         """A record that is still in the view was deleted after the read, so its tombstone is for the next one."""
@@ -167,4 +169,7 @@ def _is_at_rest(memory: Memory, view: ReleaseView, now: float) -> bool:
         return False
     lookups = (*view.objects.items(), *view.surroundings.objects.items())
     healths = ((obj, seen.health) for obj, seen in lookups if isinstance(seen, LiveObject) and seen.health)
-    return not any(health.rolling or health.diagnoses or looks_unhealthy(obj, health, now) for obj, health in healths)
+    return not any(
+        health.rolling or health.unfinished or health.diagnoses or looks_unhealthy(obj, health, now)
+        for obj, health in healths
+    )

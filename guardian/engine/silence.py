@@ -6,15 +6,16 @@ from guardian.model.errors import GuardianError
 from guardian.model.finding import Actor
 from guardian.model.lifecycle import State
 from guardian.model.memory import Memory, Silence
+from guardian.model.text import with_reason
 from guardian.model.times import format_time
+from guardian.rules.schema import Rules
+from guardian.rules.windows import open_window
 
 
-def silence(memory: Memory, requested: Silence, actor: Actor | None, now: float) -> Memory:
+def silence(memory: Memory, requested: Silence, now: float) -> Memory:
     leave = ", and its removal is allowed" if requested.allow_removal else ""
-    message = f"Silenced until {format_time(requested.until)}{leave}." + (
-        f" Reason: {requested.reason}" if requested.reason else ""
-    )
-    return replace(memory, silence=requested).with_entry(now, "silenced", message, actor=actor)
+    message = with_reason(f"Silenced until {format_time(requested.until)}{leave}.", requested.reason)
+    return replace(memory, silence=requested).with_entry(now, "silenced", message, actor=requested.actor)
 
 
 def lift(memory: Memory, actor: Actor | None, now: float) -> Memory:
@@ -40,3 +41,18 @@ def apply_silence(before: Memory, memory: Memory, *, orphaned: bool, now: float)
     if now >= requested.until:
         memory = replace(memory, silence=None).with_entry(requested.until, "unsilenced", "The silence ran out.")
     return memory
+
+
+def note_window(before: Memory, memory: Memory, rules: Rules, now: float) -> Memory:
+    """Writes into the trail when a window begins to mute findings, and when it stops.
+
+    A window leaves no mark on a release without findings, so that it costs no write for each release that it covers.
+    """
+    was_muted, is_muted = (any(each.state == "silenced" for each in m.findings) for m in (before, memory))
+    if was_muted == is_muted or before.silence or memory.silence:
+        return memory
+    if window := open_window(rules, memory, now):
+        message = f"The window {window.name} is open until {format_time(window.until)}."
+        return memory.with_entry(now, "silenced", message) if is_muted else memory
+    was_lifted = bool(before.trail) and before.trail[-1].event == "unsilenced"
+    return memory if was_lifted else memory.with_entry(now, "unsilenced", "The window has closed.")

@@ -29,7 +29,10 @@ def custom_resource(obj: Json) -> Health | None:
         return replace(health, note="its conditions are for an older generation", outdated=True)
     if current and all(text(each.condition, "status") == each.convention.good for each in current):
         return replace(health, note="ready", unproven=False)
-    return health
+    unknown = next(
+        (each.convention.type for each in current if text(each.condition, "status") != each.convention.good), ""
+    )
+    return replace(health, unfinished=unknown and f"its condition {unknown} is not settled")
 
 
 def _generation_of(obj: Json, known: KnownCondition) -> int | None:
@@ -71,6 +74,8 @@ def argo_rollout(obj: Json) -> Health:
         changed_at(condition(obj, "Available", "False")),
         stage=f"{count(obj, 'metadata', 'generation')}/{updated}/{count(status, 'currentStepIndex')}",
         selector=selector_of(obj),
+        template_label=("rollouts-pod-template-hash", text(status, "currentPodHash")),
+        unfinished="" if text(status, "phase") == "Healthy" else "not Healthy yet",
     )
     moved = moment(progressing, "lastUpdateTime") or health.changed
     if stall := _unobserved(obj, health) or _argo_stall(status, progressing, health):

@@ -51,7 +51,7 @@ def describe(health: Health, now: float) -> str:
         return verdict.summary
     ready = f"{health.ready} of {health.wanted} pods ready" if health.wanted else ""
     idle = "scaled to zero" if health.selector else "" if health.unproven else "healthy"
-    words = ", ".join(filter(None, [ready, health.note, health.rolling])) or idle
+    words = ", ".join(filter(None, [ready, health.note, health.rolling or health.unfinished])) or idle
     diagnosis = main_diagnosis(health, now)
     return f"{words}: {diagnosis.text}" if diagnosis else words
 

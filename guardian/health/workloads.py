@@ -1,5 +1,6 @@
 """Reads an object's health from its own status, with one function for each kind."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -12,7 +13,9 @@ from guardian.model import ids
 from guardian.model.fields import Json, dig, last_written, mapping, moment, text
 from guardian.model.health import Diagnosis, Health
 from guardian.model.ids import Kind
+from guardian.model.text import counted
 
+_NEWEST_REPLICA_SET = re.compile(r'-(\w+)"')  # The Progressing condition quotes its name, which ends with its hash.
 _SETTLED = 5  # seconds; the conditions that end a rollout are not all written at once
 
 
@@ -48,13 +51,30 @@ def _replicas(obj: Json) -> tuple[int, int, int]:
 
 
 def _replica_set(obj: Json) -> Health:
-    return _replicated(obj, *_replicas(obj), due=0)
+    health = _replicated(obj, *_replicas(obj), due=0)
+    return replace(health, unfinished=_unfinished(obj, health.wanted, health.wanted))
+
+
+def _unfinished(obj: Json, wanted: int, updated: int) -> str:
+    """Goes by the counts. After a rollback, the Progressing condition can still say that the rollout is complete."""
+    if updated < wanted:
+        return f"{updated} of {wanted} pods updated"
+    if (surplus := count(obj, "status", "replicas") - wanted) > 0:
+        return f"{counted(surplus, 'old pod')} left"
+    return _unavailable(count(obj, "status", "readyReplicas"), count(obj, "status", "availableReplicas"))
+
+
+def _unavailable(ready: int, available: int) -> str:
+    return f"{counted(ready - available, 'pod')} within minReadySeconds" if available < ready else ""
 
 
 def _deployment(obj: Json) -> Health:
     wanted, ready, updated = _replicas(obj)
     health = _replicated(obj, wanted, ready, updated, due=0)
     progressing, available = condition(obj, "Progressing"), condition(obj, "Available")
+    newest = _NEWEST_REPLICA_SET.search(text(progressing, "message"))
+    label = ("pod-template-hash", newest[1]) if newest else None
+    health = replace(health, unfinished=_unfinished(obj, wanted, updated), template_label=label)
     moved, flipped = moment(progressing, "lastUpdateTime"), changed_at(available)
     if text(available, "status") == "False":
         health = replace(health, short_since=flipped, flapped=flipped)
@@ -77,13 +97,18 @@ def _stateful_set(obj: Json) -> Health:
     strategy = mapping(obj, "spec", "updateStrategy")
     updating = text(obj, "status", "currentRevision") != text(obj, "status", "updateRevision")
     due = wanted - count(strategy, "rollingUpdate", "partition") if updating else 0
-    return _replicated(obj, wanted, ready, updated, 0 if strategy.get("type") == "OnDelete" else due)
+    health = _replicated(obj, wanted, ready, updated, 0 if strategy.get("type") == "OnDelete" else due)
+    label = "controller-revision-hash", text(obj, "status", "updateRevision")
+    return replace(health, unfinished=_unfinished(obj, wanted, wanted), template_label=label)
 
 
 def _daemon_set(obj: Json) -> Health:
     wanted, ready = count(obj, "status", "desiredNumberScheduled"), count(obj, "status", "numberReady")
     by_hand = text(obj, "spec", "updateStrategy", "type") == "OnDelete"
-    return _replicated(obj, wanted, ready, count(obj, "status", "updatedNumberScheduled"), 0 if by_hand else wanted)
+    health = _replicated(obj, wanted, ready, count(obj, "status", "updatedNumberScheduled"), 0 if by_hand else wanted)
+    label = "pod-template-generation", text(obj, "metadata", "annotations", "deprecated.daemonset.template.generation")
+    unfinished = _unavailable(ready, count(obj, "status", "numberAvailable"))
+    return replace(health, unfinished=unfinished, template_label=label)
 
 
 def _job(obj: Json) -> Health:
@@ -96,7 +121,12 @@ def _job(obj: Json) -> Health:
     if dig(obj, "spec", "suspend") is True:
         return replace(health, note="suspended")
     active = count(obj, "status", "active")
-    return replace(health, note="running", suspect=not active or count(obj, "status", "ready") < active)
+    return replace(
+        health,
+        note="running",
+        unfinished="not complete yet",
+        suspect=not active or count(obj, "status", "ready") < active,
+    )
 
 
 def _pod(obj: Json) -> Health:
@@ -110,7 +140,8 @@ def _pod(obj: Json) -> Health:
             trouble = trouble._replace(cause="evicted", text="it was evicted, and nothing replaces it", fatal=False)
         return replace(health, finished=True, trouble=trouble)
     restarted = [moment(c.state("running"), "startedAt") for c in containers_of(obj) if count(c.status, "restartCount")]
-    return replace(health, flapped=max(filter(None, restarted), default=None))
+    unfinished = "not complete yet" if text(obj, "spec", "restartPolicy") in ("Never", "OnFailure") else ""
+    return replace(health, flapped=max(filter(None, restarted), default=None), unfinished=unfinished)
 
 
 def _claim(obj: Json) -> Health:

@@ -28,9 +28,21 @@ from guardian.helm.limits import (
 )
 from guardian.helm.limits import BadRecord as BadRecord
 from guardian.helm.manifest import ManifestReader
-from guardian.model.fields import Json, controller, last_written, mapping, moment, number, text
+from guardian.model.fields import Json, controller, last_written, mapping, mappings, moment, number, text
 from guardian.model.ids import NAMESPACE_FORM, ReleaseId
-from guardian.model.record import ADDED, RESTORED, STATUSES, UNLOCKED, Body, DeclaredObject, Driver, Hook, Record
+from guardian.model.record import (
+    ADDED,
+    REPAIR_NOTE,
+    RESTORED,
+    STATUSES,
+    UNLOCKED,
+    Body,
+    DeclaredObject,
+    Driver,
+    Hook,
+    Record,
+    RepairNote,
+)
 from guardian.model.text import printable
 
 T = TypeVar("T")
@@ -101,7 +113,19 @@ def read_header(obj: Json, driver: Driver, *, brief: bool = False) -> Record | N
     if brief and status == "superseded":
         return Record(*basics)
     own_labels = {key: value for key, value in labels.items() if key not in _HELMS_LABELS}
-    return Record(*basics, written=last_written(obj), labels=own_labels, owner=text(controller(obj), "kind"))
+    if note := _repair_note(text(metadata, "annotations", REPAIR_NOTE)):
+        helms = [entry for entry in mappings(metadata, "managedFields") if entry.get("manager") != REPAIR_NOTE]
+        obj = {"metadata": metadata | {"managedFields": helms}}
+    return Record(*basics, last_written(obj), own_labels, text(controller(obj), "kind"), note)
+
+
+def _repair_note(written: str) -> RepairNote | None:
+    if not 0 < len(written) < 1000:
+        return None
+    try:
+        return msgspec.json.decode(written, type=RepairNote)
+    except (msgspec.DecodeError, UnicodeError):
+        return None
 
 
 def read_body(obj: Json, driver: Driver) -> Body:

@@ -49,7 +49,7 @@ class Check(StrEnum):
         "ReleaseVanished",
         CheckSpec(
             Subject.RELEASE,
-            causes=("uninstalled", "namespace-deleted", "never-seen", "unknown"),
+            causes=("uninstalled", "namespace-deleted", "never-seen", "imported", "unknown"),
             absence=True,
             replaces_others=True,
             next_command="forget",

@@ -16,6 +16,7 @@ class Diagnosis(NamedTuple):
     container: str = ""  # set if its log will tell more
     running: float | None = None  # when a crash looper that is up for now was started
     recovery_time: float = 0  # how long it must stay up to count as recovered
+    outdated: bool = False  # The pod has an earlier template, so the rollout will replace it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +29,7 @@ class Health:
     short_since: float | None = None
     stage: str = ""  # differs whenever a rollout has moved on
     rolling: str = ""  # how far a rollout under way has got
+    unfinished: str = ""  # what is left to do before the workload is current, besides getting its pods ready
     progress: float | None = None  # when that rollout last moved
     deadline: bool = False  # its controller says by itself when a rollout has stalled
     note: str = ""  # a state that is intended, such as paused
@@ -38,6 +40,7 @@ class Health:
     stall: Diagnosis | None = None
     # For finding its pods.
     selector: str = ""
+    template_label: tuple[str, str] | None = None  # a label that only the pods of today's template have
     suspect: bool = False  # Its pods or Events must be read, although no replica is missing.
     flapped: float | None = None
     newest_pod: float | None = None  # when that pod was created, if the pods were read
@@ -46,6 +49,11 @@ class Health:
     @property
     def short(self) -> bool:
         return self.ready < self.wanted
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the controller has done all that the latest spec asks for."""
+        return not (self.short or self.rolling or self.unfinished or self.outdated or self.trouble or self.stall)
 
     @property
     def down(self) -> bool:

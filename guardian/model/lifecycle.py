@@ -10,6 +10,7 @@ from guardian.model.times import DAY, HOUR
 HELD_FOR = HOUR  # how long a reinstall or a re-created object stays a finding
 FADES_AFTER = DAY
 EXPIRES_AFTER = 30 * DAY
+IMPORTED = "imported"  # the cause of a removal, for a release that this cluster knows only from an export
 
 
 class State(StrEnum):
@@ -45,6 +46,10 @@ class Lifecycle:
     accepted_at: float | None = None
     installed_at: float | None = None  # Helm's `first_deployed`, which tells one installation from the next
     reinstalls: Reinstalls = Reinstalls()
+
+    @property
+    def imported(self) -> bool:
+        return self.removal is not None and self.removal.cause == IMPORTED
 
     def deployed(self) -> Self:
         """The release was seen deployed. That alone is no return: a removal can leave a deployed record behind."""

@@ -28,6 +28,7 @@ class Silence:
     until: float
     reason: str = ""
     allow_removal: bool = False
+    actor: Actor | None = None
 
 
 @dataclass(frozen=True, slots=True)

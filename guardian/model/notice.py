@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 from guardian.model.finding import Finding, Severity
 from guardian.model.ids import ObjectId
 from guardian.model.repair import Outcome
+from guardian.model.trail import Entry
 
 EVENTS = "events"  # the receiver that is always there: Kubernetes Events
 UNROUTED = "*"  # a command knows no receivers, and leaves them for the daemon to fill in
@@ -21,6 +22,7 @@ class Status(StrEnum):
     RESOLVED = "resolved"
     WITHDRAWN = "withdrawn"  # The cause remains, but the alert was silenced, or replaced by one with other labels.
     REPAIR = "repair"  # The notice carries a repair's outcome.
+    EVENT = "event"  # The notice carries an entry of the trail. Its finding only names the release.
 
 
 class EventSubject(NamedTuple):
@@ -32,7 +34,7 @@ class EventSubject(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Notice:
-    """One notification about a finding or a repair."""
+    """One notification about a finding, a repair or an entry of the trail."""
 
     status: Status
     finding: Finding
@@ -42,17 +44,29 @@ class Notice:
     repair: Outcome | None = None
     # The cluster and the namespace, as labels. They are stored because an alert must end with the labels it began with.
     origin: dict[str, str] = field(default_factory=dict)
+    copied: dict[str, str] = field(default_factory=dict)  # by `copyLabels`, and stored for the same reason
+    entry: Entry | None = None
+
+    @property
+    def is_about_finding(self) -> bool:
+        """Whether the notice opens or ends an alert. A repair's outcome and an entry stand alone."""
+        return self.repair is None and self.entry is None
+
+    @property
+    def user_labels(self) -> dict[str, str]:
+        """The labels that the rules put on the alert. The deciding rule's win over the copied ones."""
+        return self.copied | self.labels
 
     @property
     def id(self) -> Hashable:
         """Tells this notice from the release's others, whoever is still owed it."""
-        return self.status, self.time, self.finding.key, self.finding.severity, self.repair
+        return self.status, self.time, self.finding.key, self.finding.severity, self.repair, self.entry
 
     @property
     def alert(self) -> Hashable:
-        """Names the alert that this notice opens or ends. A repair's notice stands alone."""
-        labels = sorted((self.origin | self.labels).items())
-        return self.id if self.repair else (self.finding.key, self.finding.severity, *labels)
+        """Names the alert that this notice opens or ends."""
+        labels = sorted((self.origin | self.user_labels).items())
+        return (self.finding.key, self.finding.severity, *labels) if self.is_about_finding else self.id
 
     @property
     def is_critical(self) -> bool:

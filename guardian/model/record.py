@@ -15,9 +15,21 @@ RESTORED = "Restored by helm-guardian"
 UNLOCKED = "Unlocked by helm-guardian"
 ADDED = "Added by helm-guardian"
 
+REPAIR_NOTE = "helm-guardian/last-repair"  # an annotation, and the name of the field manager that writes it
+
 PENDING = frozenset({"pending-install", "pending-upgrade", "pending-rollback"})
 LEAVING = frozenset({"uninstalling", "uninstalled"})
 STATUSES = PENDING | LEAVING | {"deployed", "superseded", "failed", "unknown"}
+
+
+class RepairNote(NamedTuple):
+    """What a repair by hand leaves on the newest record, if its user cannot write to the daemon's store."""
+
+    time: int
+    action: str
+    result: str
+    user: str
+    version: str  # the record's resourceVersion before any note, which is when Helm last wrote it
 
 
 class Record(NamedTuple):
@@ -35,6 +47,12 @@ class Record(NamedTuple):
     written: float | None = None
     labels: Mapping[str, str] | None = None  # the user's own
     owner: str = ""  # the kind of its controller, if an operator made it
+    repair_note: RepairNote | None = None
+
+    @property
+    def helms_version(self) -> str:
+        """The resourceVersion of Helm's last write."""
+        return self.repair_note.version if self.repair_note else self.resource_version
 
 
 class DeclaredObject(NamedTuple):

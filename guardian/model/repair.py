@@ -57,6 +57,7 @@ class RepairLog:
     intent: Intent | None = None
     started: tuple[float, ...] = ()  # when rules' repairs began, for the limits
     last_outcome: Outcome | None = None  # of a rule's repair, so that the same hold is announced only once
+    noted_at: int = 0  # the time of the last note on a record that has gone into the trail
 
     @property
     def restoring(self) -> bool:

@@ -24,6 +24,10 @@ class Summary:
     chart: str
     chart_version: str
     objects: int
+    app_version: str = ""
+    protected: bool = False  # The rules select it. Only the admission webhook can refuse a removal.
+    backup_revision: int | None = None
+    silenced_until: float | None = None  # by a silence or a window
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +68,10 @@ def summary_json(summary: Summary) -> Json:
         "chart": summary.chart,
         "chartVersion": summary.chart_version,
         "objects": summary.objects,
+        "appVersion": summary.app_version or None,
+        "protected": summary.protected,
+        "backupRevision": summary.backup_revision,
+        "silencedUntil": format_time(summary.silenced_until) if summary.silenced_until else None,
     }
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 _WORD = r"[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?"
-_KEY = rf"(?:[a-z0-9][-a-z0-9.]{{0,252}}/)?{_WORD}"
+LABEL_KEY = rf"(?:[a-z0-9][-a-z0-9.]{{0,252}}/)?{_WORD}"
 _TERM = re.compile(
-    rf"\s*(?:!\s*(?P<absent>{_KEY})|(?P<key>{_KEY})(?:"
+    rf"\s*(?:!\s*(?P<absent>{LABEL_KEY})|(?P<key>{LABEL_KEY})(?:"
     rf"\s*(?P<sign>==|!=|=)\s*(?P<value>{_WORD})?"
     rf"|\s*(?P<order>[<>])\s*(?P<number>\d{{1,18}})"
     rf"|\s+(?P<set>in|notin)\s*\((?P<values>[^()]*)\))?)\s*(?:,(?=.)|\Z)",

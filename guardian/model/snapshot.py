@@ -9,7 +9,7 @@ from guardian.model.dependencies import Dependency, Need
 from guardian.model.drift import Difference, Edits
 from guardian.model.health import Health
 from guardian.model.ids import ObjectId, ReleaseId
-from guardian.model.record import LEAVING, Body, DeclaredObject, Hook, Record
+from guardian.model.record import LEAVING, PENDING, Body, DeclaredObject, Hook, Record
 from guardian.model.specs import Spec
 
 
@@ -54,6 +54,10 @@ class Gap(NamedTuple):
 
     what: str
     reason: str
+
+    @property
+    def is_forbidden(self) -> bool:
+        return "(403)" in self.reason
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,6 +128,13 @@ class ReleaseView:
     @property
     def revision(self) -> int | None:
         return self.records[-1].revision if self.records else None
+
+    @property
+    def operation_began(self) -> float | None:
+        """When the install, upgrade, rollback or uninstall began that has not ended, or None if there is none."""
+        if self.status == "uninstalling":
+            return (self.body and self.body.deleted) or self.records[-1].written or self.records[-1].created
+        return self.records[-1].created if self.status in PENDING else None
 
     @property
     def complete(self) -> bool:

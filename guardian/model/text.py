@@ -20,3 +20,7 @@ def some(things: Iterable[object], most: int = 3) -> str:
     names = [str(thing) for thing in things]
     rest = len(names) - most
     return ", ".join(names[:most]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def with_reason(message: str, reason: str) -> str:
+    return f"{message} Reason: {reason}" if reason else message

@@ -10,10 +10,17 @@ from guardian.model.times import format_time
 
 TRAIL_LENGTH = 200  # This many milestones are kept, and as many other entries.
 GAP = "gap"
+# The events that a receiver can ask for. Those about findings are not here, because they reach it as findings.
+SUBSCRIBABLE = (
+    *("installed", "upgraded", "rolled-back", "failed", "refused"),
+    *("uninstalling", "removed", "reinstalled", "accepted", "imported", "silenced", "unsilenced"),
+    *("protected", "unprotected", "backup-started", "backup-stopped", "backup-lost", "backup-dropped", "rules-changed"),
+    *("repair-started", "repair-done", "repair-failed", "repair-held", "repair-planned"),
+)
 # The events that tell a release's life: its deploys and removals. Only a newer milestone can push one out.
 _MILESTONES = frozenset(
     {"installed", "upgraded", "rolled-back", "failed", "repair-done", GAP}
-    | {"uninstalling", "removed", "reinstalled", "accepted"}
+    | {"uninstalling", "removed", "reinstalled", "accepted", "imported"}
 )
 _FOLDING = frozenset({"refused", "repair-held", "repair-planned"})  # These change nothing, so they can recur for ever.
 

@@ -57,7 +57,7 @@ def alert_labels(notice: Notice) -> dict[str, str]:
         own |= {"severity": "warning" if outcome.result is Result.FAILED else "info"}
     else:
         own = finding_labels(finding) | {"alertname": f"Helm{finding.check}"}
-    return {name: value for name, value in (notice.origin | notice.labels | own).items() if value}
+    return {name: value for name, value in (notice.origin | notice.user_labels | own).items() if value}
 
 
 def _annotations(notice: Notice, runbook_base: str) -> dict[str, str]:

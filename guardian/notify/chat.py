@@ -60,8 +60,10 @@ class ChatNotifier(EndpointNotifier):
 
     def _requests(self, service: Service, notices: Sequence[Notice]) -> Iterator[Callable[[], None]]:
         if keeps_incidents(service):
-            # A repair has no end, so nothing would close its incident.
-            yield from (partial(update_incident, service, n, self._context.cluster) for n in notices if not n.repair)
+            # A repair or a deploy has no end, so nothing would close its incident.
+            yield from (
+                partial(update_incident, service, n, self._context.cluster) for n in notices if n.is_about_finding
+            )
         elif news := _news(notices):
             limit = None if service.overflow_mode == "split" else service.body_maxlen
             yield partial(notify, service, *message(news, self._context.cluster, limit), message_type(news))

@@ -1,10 +1,10 @@
 """The text of chat messages. Many notices at once become one summary."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from guardian.model.finding import Severity
+from guardian.model.finding import Finding, Severity
 from guardian.model.ids import Cluster
 from guardian.model.notice import Notice, Status
 from guardian.model.repair import Result
@@ -12,6 +12,9 @@ from guardian.model.text import counted
 
 _ONE_BY_ONE = 3
 _LISTED = 15
+_CAUSES = 3
+_NAMESPACE_DELETED = "namespace-deleted"
+_GOOD_EVENTS = ("installed", "upgraded", "repair-done")
 _TITLE_MARGIN = 20  # Many services count the title as part of the body, and Apprise adds markup around it.
 _SHORTEST_BODY = 100
 _TYPES = {Severity.CRITICAL: "failure", Severity.WARNING: "warning", Severity.INFO: "info"}
@@ -37,11 +40,40 @@ def message_type(notices: Sequence[Notice]) -> str:
 def _title(notices: Sequence[Notice]) -> str:
     if len(notices) == 1:
         return _headline(notices[0])
-    tally = Counter(
-        f"{n.repair.action} {n.repair.result}" if n.repair else f"{n.finding.check} {n.status}" for n in notices
-    )
+    tally = Counter(map(_sort_of, notices))
     releases = counted(len({notice.finding.release for notice in notices}), "Helm release")
     return f"{releases}: " + ", ".join(f"{count} {what}" for what, count in tally.items())
+
+
+def _sort_of(notice: Notice) -> str:
+    if notice.entry:
+        return notice.entry.event
+    if notice.repair:
+        return f"{notice.repair.action} {notice.repair.result}"
+    return f"{notice.finding.check} {notice.status}"
+
+
+def _common_causes(notices: Sequence[Notice]) -> list[str]:
+    """Returns a sentence for each cause, or user, that several firing findings share."""
+    groups: dict[object, list[Finding]] = defaultdict(list)
+    for finding in (notice.finding for notice in notices if notice.status is Status.FIRING):
+        if finding.cause == _NAMESPACE_DELETED:
+            groups[finding.release.namespace].append(finding)
+        elif finding.cause or finding.actor:
+            groups[finding.check, finding.cause, finding.actor and finding.actor.name].append(finding)
+    shared = sorted((group for group in groups.values() if len(group) > 1), key=len, reverse=True)
+    return [_describe_cause(group) for group in shared[:_CAUSES]]
+
+
+def _describe_cause(findings: Sequence[Finding]) -> str:
+    first, actor = findings[0], next((finding.actor for finding in findings if finding.actor), None)
+    releases = counted(len({finding.release for finding in findings}), "release")
+    if first.cause == _NAMESPACE_DELETED:
+        by = f" by {actor.name}" if actor else ""
+        return f"The namespace {first.release.namespace} was deleted{by}, and took {releases} with it."
+    cause = f"the cause {first.cause}" if first.cause else ""
+    shared = " and ".join(filter(None, [cause, f"the user {actor.name}" if actor else ""]))
+    return f"{len(findings)} findings of {first.check} in {releases} have {shared} in common."
 
 
 def _ever_shorter(notices: Sequence[Notice], worst_first: Sequence[Notice]) -> Iterator[str]:
@@ -49,26 +81,32 @@ def _ever_shorter(notices: Sequence[Notice], worst_first: Sequence[Notice]) -> I
     if len(notices) == 1:
         yield from (_detail(notices[0], longest) for longest in (None, 1500, 1000, 500, 250, 100))
         return
-    if len(notices) <= _ONE_BY_ONE:
-        yield "\n\n".join(f"{_headline(notice)}\n{_detail(notice)}" for notice in worst_first)
     # Only each finding's last notice is listed, or a finding that has ended would show as firing.
     last = {_topic(notice): notice for notice in notices}
     current = [notice for notice in worst_first if last[_topic(notice)] is notice]
+    causes = _common_causes(current)
+    if len(notices) <= _ONE_BY_ONE:
+        yield "\n\n".join([*causes, *(f"{_headline(notice)}\n{_detail(notice)}" for notice in worst_first)])
+    command = "check" if any(notice.is_about_finding for notice in current) else "history"
     for listed in range(_LISTED, 0, -1):
         rest = [f"and {len(current) - listed} more"] if len(current) > listed else []
-        yield "\n".join([*map(_headline, current[:listed]), *rest, "'guardian check' shows them all."])
+        yield "\n".join([*causes, *map(_headline, current[:listed]), *rest, f"'guardian {command}' shows them all."])
 
 
 def _topic(notice: Notice) -> object:
-    return notice.finding.release, notice.repair.action if notice.repair else notice.finding.key
+    return notice.finding.release, notice.entry or (notice.repair.action if notice.repair else notice.finding.key)
 
 
 def _is_good_news(notice: Notice) -> bool:
+    if notice.entry:
+        return notice.entry.event in _GOOD_EVENTS
     return notice.repair.result is Result.DONE if notice.repair else notice.status is not Status.FIRING
 
 
 def _headline(notice: Notice) -> str:
     finding = notice.finding
+    if notice.entry:
+        return f"{notice.entry.event.upper()} {finding.release}"
     if notice.repair:
         return f"REPAIR {notice.repair.result.upper()} {notice.repair.action} {finding.release}"
     word = finding.severity if notice.status is Status.FIRING else notice.status
@@ -78,7 +116,9 @@ def _headline(notice: Notice) -> str:
 def _detail(notice: Notice, longest: int | None = None) -> str:
     """`longest` limits the description. The hint is a command, and stays whole."""
     finding, hint = notice.finding, ""
-    if notice.repair:
+    if entry := notice.entry:
+        text = f"By {entry.actor.name}: {entry.message}" if entry.actor else entry.message
+    elif notice.repair:
         text = notice.repair.message
     elif notice.status is Status.FIRING:
         text, hint = finding.message_with_actor, f"\n{finding.hint}"

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from guardian.model.fields import Json
 from guardian.model.ids import API_VERSION
 from guardian.model.notice import Notice
-from guardian.model.report import finding_json
+from guardian.model.report import entry_json, finding_json
 from guardian.model.times import format_time
 from guardian.notify.http import post
 from guardian.notify.notifier import EndpointNotifier, url_of
@@ -20,8 +20,14 @@ class WebhookNotifier(EndpointNotifier):
                 "cluster": str(self._context.cluster),
                 "status": notice.status,
                 "time": format_time(notice.time),
-                "finding": finding_json(notice.finding),
-                "labels": notice.labels,
+                **_subject(notice),
+                "labels": notice.user_labels,
             }
             document |= {"repair": asdict(notice.repair)} if notice.repair else {}
             post(url_of(self._endpoint), document)
+
+
+def _subject(notice: Notice) -> Json:
+    if notice.entry:
+        return {"entry": entry_json(notice.finding.release, notice.entry)}
+    return {"finding": finding_json(notice.finding)}

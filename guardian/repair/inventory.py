@@ -8,12 +8,12 @@ from guardian.helm.objects import manifest_objects
 from guardian.kube.api import Resource
 from guardian.model import ids
 from guardian.model.checks import Check
-from guardian.model.fields import Json, text
+from guardian.model.fields import Json, mappings, text, texts
 from guardian.model.ids import Kind, ObjectId
 from guardian.model.record import DeclaredObject
 from guardian.model.snapshot import is_gone
 from guardian.repair.create import Creator
-from guardian.repair.plan import RepairContext
+from guardian.repair.plan import Links, RepairContext
 from guardian.repair.remedies import Remedies
 from guardian.repair.source import Source
 from guardian.repair.withheld import why_withheld
@@ -80,7 +80,7 @@ class Inventory:
 
     def withhold_unusable(self) -> None:
         """Leaves out what the cluster would refuse or remove. Call it last: it depends on what else comes back."""
-        defined = {defined_kind(each.body) for obj, each in self.missing.items() if obj.type == ids.CRD}
+        defined = self._defined_kinds() | self.context.coming_kinds
         for obj, (body, _) in list(self.missing.items()):
             declared = declare(body, body)
             account = ObjectId(*ids.SERVICE_ACCOUNT, obj.namespace, declared.account)
@@ -88,6 +88,26 @@ class Inventory:
                 self.leave_out(obj, f"the cluster does not serve it in {declared.api_version}")
             elif account.name and account not in self.missing and not self.context.find(Creator.ACCOUNTS, account):
                 self.leave_out(obj, "Kubernetes removes the token of an account that is not there")
+
+    def links(self) -> Links:
+        has_workloads = any(obj.type in ids.WORKLOADS for obj in self.missing)
+        roles = (body for obj, body in self.manifest.items() if obj.kind in ("Role", "ClusterRole") and has_workloads)
+        rights = (
+            rule for role in roles for rule in mappings(role, "rules") if {"watch", "*"} & {*texts(rule, "verbs")}
+        )
+        return Links(
+            defines=self._defined_kinds(),
+            operates=frozenset(
+                group for rule in rights for group in texts(rule, "apiGroups") if Kind(group, "").custom
+            ),
+            is_called=any(obj.type in (*ids.WEBHOOK_CONFIGURATIONS, ids.API_SERVICE) for obj in self.missing),
+            owns=frozenset(self.missing.keys() & self.manifest.keys()),
+            custom_kinds=frozenset(obj.type for obj in self.manifest if obj.type.custom),
+            left_out=frozenset(self.left),
+        )
+
+    def _defined_kinds(self) -> frozenset[Kind]:
+        return frozenset(defined_kind(each.body) for obj, each in self.missing.items() if obj.type == ids.CRD)
 
     def _consider(self, declared: DeclaredObject, body: Json) -> None:
         context = self.context

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 from importlib import import_module
-from typing import Protocol, cast
+from typing import NamedTuple, Protocol, cast
 
 from guardian.detect.hints import Hints
 from guardian.kube.api import Api, Resource, named
@@ -45,6 +45,17 @@ class Step:
         return f"{self.description}, overwriting {some(self.fields, 10)}" if self.fields else self.description
 
 
+class Links(NamedTuple):
+    """What a restore gives to other releases and needs of them. It decides the order of several restores."""
+
+    defines: frozenset[Kind] = frozenset()  # by the CRDs that it creates
+    operates: frozenset[str] = frozenset()  # the custom API groups that its roles let its workloads watch
+    is_called: bool = False  # It creates a webhook or an APIService, which other restores' requests may go through.
+    owns: frozenset[ObjectId] = frozenset()  # what it creates from its manifest
+    custom_kinds: frozenset[Kind] = frozenset()  # of its manifest's objects
+    left_out: frozenset[ObjectId] = frozenset()
+
+
 @dataclass(frozen=True)
 class Plan:
     """The steps of one repair, and the objects that the steps affect."""
@@ -56,6 +67,7 @@ class Plan:
     waits_for: tuple[ObjectId, ...] = ()
     verify: Callable[[], None] = field(default=lambda: None, compare=False)
     remedies: tuple[str, ...] = ()  # how a person gets back what is left; each ends with a command
+    links: Links = Links()
 
 
 @dataclass
@@ -70,6 +82,8 @@ class RepairContext:
     raise_if_stopped: Callable[[], None]  # A step that waits calls this, which raises if the repair must stop.
     hints: Hints = field(default_factory=Hints)
     rules: Rules = field(default_factory=lambda: load_rules(None))
+    coming_kinds: frozenset[Kind] = frozenset()  # An earlier restore of the same command creates their CRDs.
+    labels_of_namespace: Callable[[str], dict[str, str]] = lambda namespace: {}  # as another release remembers them
 
     @cached_property
     def discovery(self) -> Discovery:

@@ -1,12 +1,13 @@
 """Reads and writes whole Helm records."""
 
+import json
 import time
 
 from guardian.helm.codec import BadRecord, inflate, pack, unwrap, wrap
 from guardian.kube.api import RECORDS, Api, named
 from guardian.model.fields import Json, mapping, text
 from guardian.model.ids import ReleaseId
-from guardian.model.record import Driver, Record, record_name
+from guardian.model.record import REPAIR_NOTE, Driver, Record, RepairNote, record_name
 from guardian.model.repair import Backup
 from guardian.model.times import format_time
 from guardian.repair.plan import CannotRepair
@@ -52,6 +53,13 @@ def mark_record(api: Api, record: Record, status: str, description: str) -> None
     release = inflate(unwrap(obj, record.driver))
     _fill(obj, record.driver, release, status, description)
     api.send("PUT", RECORDS[record.driver].path(record.release.namespace, record.name), obj)
+
+
+def leave_note(api: Api, record: Record, note: RepairNote) -> None:
+    """Annotates the record, unless it has changed since it was read."""
+    metadata = {"resourceVersion": record.resource_version, "annotations": {REPAIR_NOTE: json.dumps(note)}}
+    path, query = RECORDS[record.driver].path(record.release.namespace, record.name), {"fieldManager": REPAIR_NOTE}
+    api.send("PATCH", path, {"metadata": metadata}, query=query, content_type="application/merge-patch+json")
 
 
 def create_record(api: Api, release: ReleaseId, backup: Backup, description: str) -> None:

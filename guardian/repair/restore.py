@@ -14,7 +14,7 @@ from guardian.model.ids import ObjectId, namespace_id
 from guardian.model.record import LEAVING
 from guardian.model.repair import Intent
 from guardian.model.snapshot import LiveObject, ReleaseView, is_gone
-from guardian.model.text import counted
+from guardian.model.text import counted, some
 from guardian.repair.callers import withhold_broken_callers
 from guardian.repair.crds import add_chart_crds
 from guardian.repair.create import Creator
@@ -22,6 +22,8 @@ from guardian.repair.dependencies import add_dependencies
 from guardian.repair.inventory import Inventory, Origin
 from guardian.repair.plan import Plan, Progress, RepairContext, Step
 from guardian.repair.source import choose_source
+
+_NAME_LABEL = "kubernetes.io/metadata.name"  # Every namespace has it.
 
 
 def plan(context: RepairContext) -> Plan:
@@ -38,9 +40,11 @@ def plan(context: RepairContext) -> Plan:
         context, {view.release.namespace, *(obj.namespace for obj in missing)} - {""}, terminating
     )
     for namespace in (namespace for namespace in namespaces if namespace not in inventory.missing):
-        labels = context.memory.observed.namespace_labels if namespace.name == view.release.namespace else None
-        description = f"Create {namespace}, {'with the labels last seen' if labels else 'without labels'}"
-        steps.append(Step(description, partial(creator.namespace, namespace, labels or {})))
+        own = context.memory.observed.namespace_labels if namespace.name == view.release.namespace else None
+        labels = own or context.labels_of_namespace(namespace.name)
+        shown = some((f"{key}={value}" for key, value in labels.items() if key != _NAME_LABEL), 20)
+        how = "without labels" if not labels else f"with the labels last seen{shown and f': {shown}'}"
+        steps.append(Step(f"Create {namespace}, {how}", partial(creator.namespace, namespace, labels)))
     for obj in missing:
         body, origin = inventory.missing[obj]
         if origin is Origin.MANIFEST:
@@ -61,6 +65,7 @@ def plan(context: RepairContext) -> Plan:
         tuple(terminating),
         creator.verify,
         tuple(inventory.remedies.sentences()),
+        inventory.links(),
     )
 
 

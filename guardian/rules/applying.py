@@ -5,7 +5,7 @@ import json
 from typing import NamedTuple
 
 from guardian.model.memory import AppliedRule, Memory
-from guardian.rules.match import matches
+from guardian.rules.match import matches, on_releases
 from guardian.rules.schema import FINDING_KEYS, MATCH_KEYS, Matcher, Rules, Section
 
 # These keys only choose releases. Changing one changes nothing for a release that matches before and after.
@@ -41,6 +41,7 @@ def _parts(rules: Rules) -> list[_Part]:
     for ignored in rules.ignore_drift:
         content = _written(ignored, {"match"}), _written(ignored.match, _RELEASE_KEYS)
         parts.append(_part("ignoreDrift", ignored.match, content))
+    parts += [_part(f"window {each.name}", each.match, _written(each, {"name", "match"})) for each in rules.windows]
     # That a release is protected or backed up at all has entries of its own.
     for section, entries in (("protect", rules.protect), ("backup", rules.backup)):
         for entry in entries:
@@ -56,4 +57,4 @@ def _written(section: Section | None, without: set[str] | None = None) -> object
 
 def _part(name: str, matcher: Matcher | None, content: object) -> _Part:
     digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
-    return _Part(matcher and matcher.model_copy(update=dict.fromkeys(FINDING_KEYS)), AppliedRule(name, digest))
+    return _Part(matcher and on_releases(matcher), AppliedRule(name, digest))

@@ -20,6 +20,7 @@ from guardian.rules.values import (
     Flag,
     LabelValue,
     Many,
+    Moment,
     Name,
     NamespaceName,
     ReleaseName,
@@ -50,6 +51,7 @@ class Expected(Section):
     severity: SeverityName | None = None
     rule: Name | None = None
     receivers: Many[Word] | None = None
+    labels: dict[str, LabelValue] | None = None
     repair: ActionOrNone | None = None
 
 
@@ -57,6 +59,7 @@ class Case(Section):
     name: Name | None = None
     finding: Given
     age: Duration = 0
+    time: Moment | None = None
     expect: Expected
 
 

@@ -12,13 +12,18 @@ from guardian.model.notice import EVENTS
 from guardian.model.report import FINDING_LABELS
 from guardian.rules.document import Node
 from guardian.rules.mistakes import Mistake, Place, quoted, suggestion
-from guardian.rules.schema import FINDING_KEYS, RECEIVER_KINDS, key_name
+from guardian.rules.routing import alert_label
+from guardian.rules.schema import FINDING_KEYS, RECEIVER_KINDS, Receiver, key_name
 from guardian.rules.values import is_true
+
+_OWN_LABELS = (*FINDING_LABELS, "alertname")
+_RECEIVER_OPTIONS = {field.alias or name for name, field in Receiver.model_fields.items()} - RECEIVER_KINDS.keys()
 
 
 def cross_check(documents: Sequence[Node]) -> Iterator[Mistake]:
     yield from _repeated_names(documents, "rules", "rule")
     yield from _repeated_names(documents, "receivers", "receiver")
+    yield from _repeated_names(documents, "windows", "window")
     receivers = [entry for document in documents for entry in document.each("receivers")]
     names = tuple(name for receiver in receivers if (name := _word(receiver.get("name"))))
     for receiver in receivers:
@@ -27,12 +32,24 @@ def cross_check(documents: Sequence[Node]) -> Iterator[Mistake]:
         yield from _routing(rule, names)
         if (repair := rule.get("repair")) and isinstance(repair.value, dict):
             yield from _repairing(rule, repair)
-    settings = [node for document in documents if (node := document.get("repairs"))]
-    for node in settings[1:]:
-        yield Mistake(node.key_place or node.place, f"'repairs' is given twice, first at {settings[0].place}")
+    for section in ("repairs", "copyLabels"):
+        given = [node for document in documents if (node := document.get(section))]
+        for node in given[1:]:
+            yield Mistake(node.key_place or node.place, f"{section!r} is given twice, first at {given[0].place}")
+    for document in documents:
+        yield from _copied_labels(document)
+        for matcher in filter(None, (window.get("match") for window in document.each("windows"))):
+            yield from _on_a_release(matcher, "windows")
     for section in ("backup", "protect"):
         for matcher in (entry for document in documents for entry in document.each(section)):
             yield from _on_a_release(matcher, section)
+
+
+def _copied_labels(document: Node) -> Iterator[Mistake]:
+    section = document.get("copyLabels")
+    for node in (*section.each("namespace"), *section.each("release")) if section else ():
+        if (name := alert_label(_word(node))) in (*_OWN_LABELS, "cluster", "cluster_id", "namespace"):
+            yield Mistake(node.place, f"the label {name!r} is the guardian's own")
 
 
 def _on_a_release(matcher: Node, section: str) -> Iterator[Mistake]:
@@ -72,7 +89,7 @@ def _one_of(entry: Node, noun: str, keys: Sequence[str]) -> Iterator[Mistake]:
     """Yields a mistake unless the entry has exactly one of the keys. A misspelt key is reported elsewhere."""
     if isinstance(entry.value, dict):
         given = [key for key in keys if key in entry.value]
-        if len(given) > 1 or not (given or entry.value.keys() - {"name"}):
+        if len(given) > 1 or not (given or entry.value.keys() - _RECEIVER_OPTIONS):
             yield Mistake(entry.place, f"{noun} needs exactly one of: {', '.join(keys)}")
 
 
@@ -80,6 +97,8 @@ def _receiver(entry: Node) -> Iterator[Mistake]:
     yield from _one_of(entry, "a receiver", tuple(RECEIVER_KINDS))
     if (name := entry.get("name")) and name.value == EVENTS:
         yield Mistake(name.place, f"the name {EVENTS!r} is taken, by Kubernetes Events")
+    if (events := entry.get("events")) and entry.get("alertmanager"):
+        yield Mistake(events.key_place or events.place, "Alertmanager takes only alerts; send 'events' to another kind")
     for key, kind in RECEIVER_KINDS.items():
         if endpoint := entry.get(key):
             yield from _one_of(endpoint, repr(key), ("url", "urlFile"))
@@ -95,7 +114,7 @@ def _routing(rule: Node, receivers: tuple[str, ...]) -> Iterator[Mistake]:
             yield Mistake(node.place, f"unknown receiver{quoted(name)}; {advice}")
     labels = rule.get("labels")
     for key, node in labels.value.items() if labels and isinstance(labels.value, dict) else ():
-        if key in (*FINDING_LABELS, "alertname"):
+        if key in _OWN_LABELS:
             yield Mistake(node.key_place or node.place, f"the label {key!r} is the guardian's own")
         elif not re.fullmatch(r"(?!__)[A-Za-z_]\w{0,127}", key, re.ASCII):
             yield Mistake(node.key_place or node.place, f"bad label name{quoted(key)}; use letters, digits and '_'")

@@ -3,15 +3,16 @@
 import math
 from dataclasses import replace
 
-from guardian.model.checks import Check
+from guardian.model.checks import Check, Subject
 from guardian.model.finding import Finding, Severity
 from guardian.model.lifecycle import FADES_AFTER
 from guardian.model.memory import Memory
 from guardian.rules.load import default_rules
 from guardian.rules.match import matches
 from guardian.rules.schema import Rule, Rules
+from guardian.rules.windows import silenced_until
 
-__all__ = ["applies", "decide", "deciding_rule", "fires_at", "matches", "receivers_of"]
+__all__ = ["applies", "decide", "deciding_rule", "fires_at", "matches"]
 
 
 def decide(rules: Rules, finding: Finding, memory: Memory, now: float) -> Finding | None:
@@ -23,10 +24,12 @@ def decide(rules: Rules, finding: Finding, memory: Memory, now: float) -> Findin
     faded = vanished and finding.release not in rules.expected and now - finding.since >= FADES_AFTER
     # `since` is by the cluster's clock, which may be ahead of ours.
     firing = not rule.for_ or now >= finding.since + rule.for_
+    # A window is for work on releases, and must not hide that the guardian's own rules are broken.
+    silenced = finding.check.spec.subject is not Subject.GUARDIAN and silenced_until(rules, memory, now)
     return replace(
         finding,
         severity=Severity.INFO if faded else rule.severity or finding.severity,
-        state="waiting" if not firing else "silenced" if memory.silenced(now) else "firing",
+        state="waiting" if not firing else "silenced" if silenced else "firing",
         rule=rule.name or "",
     )
 
@@ -54,11 +57,6 @@ def fires_at(rules: Rules, finding: Finding, memory: Memory) -> float:
     """Returns the time at which the finding fires, or infinity if a rule ignores the finding."""
     rule = deciding_rule(rules, finding, memory)
     return math.inf if rule.ignore else finding.since + (rule.for_ or 0)
-
-
-def receivers_of(rules: Rules, rule: Rule) -> tuple[str, ...]:
-    """Returns the names of the receivers that this rule notifies. Kubernetes Events are not included."""
-    return tuple(receiver.name for receiver in rules.receivers if rule.notify is None or receiver.name in rule.notify)
 
 
 def applies(rule: Rule, finding: Finding, memory: Memory) -> bool:

@@ -1,6 +1,7 @@
 """Reads YAML strictly, keeping where everything was written. Scalars stay text: the schema knows what each means."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +18,9 @@ _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _HARMLESS_TAGS = {None} | {f"tag:yaml.org,2002:{name}" for name in ("str", "bool", "int", "map", "seq")}
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
+_ODD_SPACES = "\xa0\u2002\u2003\u2007\u2009\u202f\u3000"  # They come with text that was copied from a page or a chat.
+_ANY_ODD_SPACE = re.compile(f"[^#]*[{_ODD_SPACES}]")
+_ODD_SEPARATOR = re.compile(rf"[- ]*(?:[\w.]+:)?[{_ODD_SPACES}]")
 _TOO_DEEP = f"nested deeper than {MAX_DEPTH} levels"
 _STAR = "put quotes round a glob that starts with *"
 
@@ -82,12 +86,14 @@ def _syntax(source: Source, error: Any) -> Mistake:
     lines = source.text.split("\n")
     line = lines[mark.line] if mark.line < len(lines) else ""
     message = f"not valid YAML: {error.problem}"
+    # YAML reads a key that such a space follows as text, and fails only at the next key.
+    for number in range(min(mark.line, len(lines) - 1), -1, -1):
+        if (_ANY_ODD_SPACE if number == mark.line else _ODD_SEPARATOR).match(lines[number]):
+            return _odd_space(Place(source.name, number + 1, 1), lines[number], "not valid YAML: ")
     if "nesting depth" in error.problem:  # libyaml reads ahead, and can reach its own limit first
         message = _TOO_DEEP
     elif "alias" in (error.context or ""):
         message += f"; {_STAR}"
-    elif "\xa0" in line:
-        message += "; this line has a no-break space (U+00A0)"
     elif re.match(r" *\t", line):
         message += "; indent with spaces, not tabs"
     elif line.startswith("```"):
@@ -95,6 +101,13 @@ def _syntax(source: Source, error: Any) -> Mistake:
     elif began and began.line != mark.line:
         message += f" ({error.context} that starts on line {began.line + 1})"
     return Mistake(Place(source.name, mark.line + 1, mark.column + 1), message)
+
+
+def _odd_space(start: Place, text: str, prefix: str = "") -> Mistake:
+    """Names the first space in the text that YAML does not take for one. The text begins at `start`."""
+    column, space = next((column, each) for column, each in enumerate(text) if each in _ODD_SPACES)
+    what = f"{unicodedata.name(space).lower()} (U+{ord(space):04X})"
+    return Mistake(start._replace(column=start.column + column), f"{prefix}this is a {what}; type a plain space")
 
 
 class _Composer:
@@ -128,6 +141,8 @@ class _Composer:
     def _scalar(self, event: Any, place: Place) -> Node:
         if "\ufffd" in event.value:
             self._mistakes.append(Mistake(place, "this text is not UTF-8; save the file as UTF-8"))
+        if event.implicit[0] and _ODD_SEPARATOR.match(event.value):
+            raise _UnreadableFile(*_odd_space(place, event.value))
         null = event.implicit[0] and event.value in _NULLS
         return Node(None if null else event.value, place, size=1 + len(event.value) // _CHARACTERS_A_VALUE)
 

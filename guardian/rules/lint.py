@@ -1,14 +1,20 @@
 """Warns of rules that are valid but cannot have the intended effect. Only certain cases are reported."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 from guardian.model.checks import OBJECT_CHECKS, WORKLOAD_CHECKS, Check
 from guardian.model.selector import parse_selector
 from guardian.model.text import printable, some
+from guardian.model.times import format_time
 from guardian.rules.keys import GlobKey, SelectorKey, fits
 from guardian.rules.mistakes import Place, quoted, suggestion
-from guardian.rules.schema import MATCH_KEYS, Matcher, Rule, Rules, key_name
+from guardian.rules.schema import MATCH_KEYS, Matcher, Rule, Rules, Window, key_name
+from guardian.rules.values import exact_duration
+from guardian.rules.windows import closes_at, opens_at
 
 _EVERYTHING = Matcher.model_construct()
 _LEFT_AT_DRY_RUN = "repairs, but the mode is left at dry-run; write 'repairs: {mode: enforce}', or 'dry-run' if meant"
@@ -150,3 +156,16 @@ def _globs_cover(key: GlobKey, wide: tuple[str, ...] | None, narrow: tuple[str, 
 
 def _selector_covers(wide: str | None, narrow: str | None) -> bool:
     return wide is None or (narrow is not None and set(parse_selector(wide)) <= set(parse_selector(narrow)))
+
+
+def describe_window(window: Window, now: float) -> str:
+    """Returns a sentence on when the window next opens, in its own time zone and in UTC."""
+
+    def local(time: float) -> str:
+        return f"{datetime.fromtimestamp(time, ZoneInfo(window.timezone)):%a %Y-%m-%d %H:%M %Z} ({format_time(time)})"
+
+    closes, opens = closes_at(window, now), opens_at(window, now)
+    state = f"is open until {local(closes)}, and " if closes else ""
+    if opens == math.inf:
+        return f"The window {window.name!r} {state}never opens again."
+    return f"The window {window.name!r} {state}next opens {local(opens)}, for {exact_duration(window.for_)}."

@@ -2,7 +2,7 @@
 
 from guardian.model.finding import Finding
 from guardian.model.memory import Memory
-from guardian.rules.schema import MATCH_KEYS, Matcher
+from guardian.rules.schema import FINDING_KEYS, MATCH_KEYS, Matcher
 
 
 def matches(matcher: Matcher | None, memory: Memory, finding: Finding | None = None) -> bool:
@@ -14,3 +14,13 @@ def matches(matcher: Matcher | None, memory: Memory, finding: Finding | None = N
         if wanted is not None and not key.matches(wanted, memory, finding):
             return False
     return True
+
+
+def matches_release(matcher: Matcher | None, memory: Memory) -> bool:
+    """Whether the matcher can match some finding of the release."""
+    return matcher is None or matches(on_releases(matcher), memory)
+
+
+def on_releases(matcher: Matcher) -> Matcher:
+    """Returns the matcher without its keys about findings."""
+    return matcher.model_copy(update=dict.fromkeys(FINDING_KEYS))

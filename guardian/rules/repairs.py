@@ -5,10 +5,8 @@ import math
 from guardian.model.finding import Finding
 from guardian.model.memory import Memory
 from guardian.rules.decide import applies, fires_at
-from guardian.rules.match import matches
-from guardian.rules.schema import FINDING_KEYS, Matcher, Rule, Rules
-
-_ABOUT_FINDINGS = dict.fromkeys(FINDING_KEYS)
+from guardian.rules.match import matches, matches_release, on_releases
+from guardian.rules.schema import Matcher, Rule, Rules
 
 
 def repair_rule(rules: Rules, finding: Finding, memory: Memory) -> Rule | None:
@@ -31,6 +29,10 @@ def repair_due(rules: Rules, finding: Finding, memory: Memory) -> float:
     return max(due, fires_at(rules, finding, memory)) if finding.state == "waiting" else due
 
 
+def is_protected(rules: Rules, memory: Memory) -> bool:
+    return any(matches(entry, memory) for entry in rules.protect)
+
+
 def wants_backup(rules: Rules, memory: Memory) -> bool:
     return any(matches(matcher, memory) for matcher in backup_matchers(rules))
 
@@ -42,7 +44,7 @@ def wants_dependencies(rules: Rules, memory: Memory) -> bool:
 def trusts_outside_namespace(rules: Rules, memory: Memory) -> bool:
     """Whether a rule lets a restore of this release touch other namespaces."""
     return any(
-        matches(rule.match.model_copy(update=_ABOUT_FINDINGS), memory)
+        matches_release(rule.match, memory)
         for rule in rules.rules
         if rule.match and rule.repair and rule.repair.action.spec.creates_objects and rule.repair.outside_namespace
     )
@@ -51,4 +53,4 @@ def trusts_outside_namespace(rules: Rules, memory: Memory) -> bool:
 def backup_matchers(rules: Rules) -> tuple[Matcher, ...]:
     """Returns the entries of `backup`, and those that the rules which restore imply."""
     restoring = (rule.match for rule in rules.rules if rule.repair and rule.repair.action.spec.creates_objects)
-    return *rules.backup, *(match.model_copy(update=_ABOUT_FINDINGS) for match in restoring if match)
+    return *rules.backup, *(on_releases(match) for match in restoring if match)

@@ -13,6 +13,7 @@ from pydantic import (
     model_serializer,
 )
 
+from guardian.model.finding import Severity
 from guardian.model.ids import ReleaseId
 from guardian.model.times import DAY, HOUR, MINUTE
 from guardian.rules.keys import ChartKey, GlobKey, MatchKey, ReceiverKind, SelectorKey
@@ -23,9 +24,11 @@ from guardian.rules.values import (
     CheckName,
     Count,
     Duration,
+    EventName,
     FieldPath,
     FilePath,
     Flag,
+    LabelKey,
     Limit,
     Many,
     Mode,
@@ -36,10 +39,13 @@ from guardian.rules.values import (
     Refusal,
     ReleaseGlob,
     ReleaseName,
+    Schedule,
     Selector,
     SeverityName,
     Some,
+    Timezone,
     Url,
+    WindowLength,
     Word,
     WordGlob,
 )
@@ -145,6 +151,12 @@ class Receiver(Section):
     """Someone for the daemon to tell. Give one kind."""
 
     name: Word = Field(description="What 'notify' and the metrics call it.")
+    match: Matcher | None = Field(None, description="The findings and releases that it is told of. Default: all.")
+    min_severity: SeverityName = Field(
+        Severity.INFO, alias="minSeverity", description="The lowest severity that it is told of. Default: info."
+    )
+    events: Some[EventName] | None = Field(None, description="The trail's events that it is told of. Default: none.")
+    findings: Flag = Field(True, description="Whether it is told of findings and their repairs. Default: true.")
     # This is the table of the kinds of receiver.
     alertmanager: Annotated[
         AlertmanagerEndpoint | None,
@@ -186,7 +198,7 @@ class Repairs(Section):
 class Repair(Section):
     """What to do about the finding."""
 
-    action: ActionName = Field(description="unlock, rollback or restore.")
+    action: ActionName = Field(description="unlock, rollback, restore or reapply.")
     after: Duration = Field(30 * MINUTE, description="Since the daemon first saw the finding. Default: 30m.")
     outside_namespace: Flag = Field(
         False, alias="outsideNamespace", description="May touch objects outside the release's namespace."
@@ -218,6 +230,23 @@ class IgnoredDrift(Section):
     match: Matcher | None = Field(None, description="The releases and objects that it applies to. Default: all.")
 
 
+class Window(Section):
+    """A silence that recurs."""
+
+    name: Name = Field(description="Shown in the trail, and with each release that it silences.")
+    match: Matcher | None = Field(None, description="The releases that it silences. Default: all.")
+    cron: Schedule = Field(description="When it opens, in cron's five fields.")
+    for_: WindowLength = Field(alias="for", description="How long it stays open.")
+    timezone: Timezone = Field("UTC", description="The time zone of 'cron'. Default: UTC.")
+
+
+class CopyLabels(Section):
+    """Kubernetes labels to put on every alert, whichever rule decides it."""
+
+    namespace: Some[LabelKey] | None = Field(None, description="Labels of the release's namespace.")
+    release: Some[LabelKey] | None = Field(None, description="Labels of the release, from Helm's --labels.")
+
+
 class Rules(Section):
     """Rules for helm-guardian."""
 
@@ -231,6 +260,10 @@ class Rules(Section):
     )
     repairs: Repairs = Field(default_factory=Repairs.model_construct, description="How far the rules' repairs may go.")
     ignore_drift: Many[IgnoredDrift] = Field((), alias="ignoreDrift", description="Fields that are never drift.")
+    windows: Many[Window] = Field((), description="Silences that recur.")
+    copy_labels: CopyLabels = Field(
+        default_factory=CopyLabels.model_construct, alias="copyLabels", description="Labels to put on every alert."
+    )
     receivers: Many[Receiver] = Field((), description="Whom the daemon tells.")
     rules: Many[Rule] = Field((), description="Tried in order, before the defaults.")
 

@@ -5,7 +5,9 @@ A ValueError raised here is shown to the user as it stands.
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import BeforeValidator, PlainSerializer, PlainValidator, WithJsonSchema
 
@@ -14,14 +16,17 @@ from guardian.model.checks import Check
 from guardian.model.finding import Severity
 from guardian.model.ids import API_VERSION, NAMESPACE_FORM
 from guardian.model.lifecycle import EXPIRES_AFTER
-from guardian.model.selector import parse_selector
-from guardian.model.times import DAY, DURATION_FORM, HOUR, MINUTE, parse_duration
-from guardian.rules.mistakes import quoted, suggestion
+from guardian.model.selector import LABEL_KEY, parse_selector
+from guardian.model.times import DAY, DURATION_FORM, HOUR, MINUTE, parse_duration, parse_time
+from guardian.model.trail import SUBSCRIBABLE
+from guardian.rules.cron import check_schedule
+from guardian.rules.mistakes import nearest, quoted, suggestion
 
 T = TypeVar("T")
 
 NO_VALUE = "needs a value"
 _LONGEST_DURATION = 3650 * DAY
+_LONGEST_WINDOW = 31 * DAY
 _LIMIT = rf"(\d{{1,3}})/({DURATION_FORM})"
 _MODES = ("disabled", "dry-run", "enforce")
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -116,6 +121,35 @@ def _selector(value: object) -> str:
     return text
 
 
+def _window_length(value: object) -> float:
+    if not 0 < (seconds := _duration(value)) <= _LONGEST_WINDOW:
+        raise ValueError(f"must be between 1s and {exact_duration(_LONGEST_WINDOW)}")
+    return seconds
+
+
+def _schedule(value: object) -> str:
+    text = _text(value, "a cron schedule like '0 22 * * 6'")
+    if len(text) > 500:
+        raise ValueError("must be a cron schedule of at most 500 characters")
+    check_schedule(text)
+    return text
+
+
+def _timezone(value: object) -> str:
+    text = _text(value, "a time zone's name")
+    with suppress(KeyError, ValueError, OSError):
+        if text != "localtime":  # Each replica and each laptop would read that differently.
+            return ZoneInfo(text).key
+    near = nearest(text, tuple(sorted(available_timezones() - {"localtime"})))
+    raise ValueError("unknown time zone; " + (f"did you mean {near!r}?" if near else "write it like Europe/Berlin"))
+
+
+def _moment(value: object) -> float:
+    if (moment := parse_time(_text(value, "a time"))) is None:
+        raise ValueError("must be a time like 2027-01-09T22:30:00+01:00")
+    return moment
+
+
 class Limit(NamedTuple):
     number: int
     seconds: float
@@ -160,12 +194,15 @@ SeverityName = Annotated[
     Severity, _word("severity", Severity), _AS_TEXT, WithJsonSchema({"anyOf": _any_case(Severity)})
 ]
 Flag = Annotated[bool, PlainValidator(_flag), WithJsonSchema({"anyOf": [{"type": "boolean"}, *_any_case(_FLAGS)]})]
-Duration = Annotated[
-    float,
-    PlainValidator(_duration),
-    PlainSerializer(exact_duration),
-    WithJsonSchema({"type": "string", "pattern": f"^{DURATION_FORM}$", "examples": ["0s", "90s", "1h30m", "7d"]}),
-]
+_DURATION = WithJsonSchema(
+    {"type": "string", "pattern": f"^{DURATION_FORM}$", "examples": ["0s", "90s", "1h30m", "7d"]}
+)
+Duration = Annotated[float, PlainValidator(_duration), PlainSerializer(exact_duration), _DURATION]
+WindowLength = Annotated[float, PlainValidator(_window_length), PlainSerializer(exact_duration), _DURATION]
+Schedule = Annotated[str, PlainValidator(_schedule), WithJsonSchema({"type": "string", "examples": ["0 22 * * 6"]})]
+Timezone = Annotated[str, PlainValidator(_timezone), WithJsonSchema({"type": "string", "examples": ["Europe/Berlin"]})]
+Moment = Annotated[float, PlainValidator(_moment)]
+EventName = Annotated[str, _word("event", SUBSCRIBABLE), WithJsonSchema({"anyOf": _any_case(SUBSCRIBABLE)})]
 Count = Annotated[int, PlainValidator(_count), WithJsonSchema({"type": "integer", "minimum": 0})]
 Rate = Annotated[
     Limit,
@@ -178,7 +215,7 @@ ActionName = Annotated[
     Action, _word("action", Action), _AS_TEXT, WithJsonSchema({"enum": list(map(str, RULE_ACTIONS))})
 ]
 ActionOrNone = Annotated[str, _word("repair", (*RULE_ACTIONS, "none"))]
-StateName = Annotated[str, _word("state", ("waiting", "firing", "ignored"))]
+StateName = Annotated[str, _word("state", ("waiting", "firing", "silenced", "ignored"))]
 LabelValue = Annotated[str, PlainValidator(lambda value: value if value == "" else _text(value, "text"))]
 Selector = Annotated[str, PlainValidator(_selector), WithJsonSchema({"type": "string", "minLength": 1})]
 
@@ -200,5 +237,6 @@ Url = Annotated[str, _formed(_URL, "a URL, such as https://example.com/path"), _
 FilePath = Annotated[str, _formed(_PATH, "a file's path"), _scalar(_PATH)]
 _FIELD = r"[.*].{0,300}"
 FieldPath = Annotated[str, _formed(_FIELD, "a field's path, such as .spec.replicas"), _scalar(_FIELD)]
+LabelKey = Annotated[str, _formed(LABEL_KEY, "a label's key; write several as [a, b]"), _scalar(LABEL_KEY)]
 _REFUSALS = ("replace", "data-loss")
 Refusal = Annotated[str, _word("kind of upgrade", _REFUSALS), WithJsonSchema({"anyOf": _any_case(_REFUSALS)})]

@@ -66,6 +66,7 @@ class Settings:
     cluster_id: str = ""  # saved, because a user with other rights or another address would work out another
     own_alerts: str = ""  # the open alerts about the guardian itself, as a memory document
     retention: float = EXPIRES_AFTER  # how long a release that is gone is remembered
+    webhook: bool | None = None  # whether the daemon serves the admission webhook; None if it did not say
 
 
 class Store:
@@ -74,6 +75,7 @@ class Store:
     format = FORMAT  # the format that documents are written in
     since: float | None = None  # when the store began to remember, unless that is now
     settings: Settings | None = None  # None if no daemon uses the store
+    is_stand_in = False  # True if this store was picked because the user may not look for the daemon's
     own_retention: float | None = None  # A daemon goes by its own option, even before it has saved its settings.
 
     def __init__(self, cluster_id: str = "") -> None:

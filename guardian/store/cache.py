@@ -69,7 +69,7 @@ class MemoryCache:
     def __init__(self, store: Store, clock: Clock, namespaces: Collection[str] = (), *, saving: bool = True) -> None:
         self.store, self.saving = store, saving and store.persistent
         self.listener = Listener()
-        self._clock, self._namespaces = clock, namespaces
+        self.clock, self._namespaces = clock, namespaces
         self._writer, self._numbers = secrets.token_hex(4), count(1)
         self._slots = {release: _Slot(s, s.memory, s.memory) for release, s in store.load(namespaces).items()}
         self._unsaved: dict[ReleaseId, float] = {}  # since when, by the monotonic clock
@@ -96,7 +96,7 @@ class MemoryCache:
 
     def unsaved(self, longer_than: float = 0) -> list[ReleaseId]:
         """Returns the releases with changes that have waited at least this many seconds for a save."""
-        since = self._clock.monotonic() - longer_than
+        since = self.clock.monotonic() - longer_than
         waiting = self._unsaved.copy().items()
         return [release for release, began in waiting if began <= since and release not in self.store.unreadable]
 
@@ -195,7 +195,7 @@ class MemoryCache:
                     if extra:
                         self._hold(slot, _replayed(release, memory, slot.journal))
                     if slot.journal:
-                        self._unsaved[release] = self._clock.monotonic()
+                        self._unsaved[release] = self.clock.monotonic()
                     else:
                         self._unsaved.pop(release, None)
                     if number > slot.published_through:
@@ -210,7 +210,7 @@ class MemoryCache:
             return Stored(Memory(old.memory.release))
         others = [pair for pair in old.stamp.writers.items() if pair[0] != self._writer]
         writers = dict([*others, (self._writer, number)][-_WRITERS_KEPT:])
-        stamp = Stamp(old.stamp.serial + 1, self._clock.now(), writers)
+        stamp = Stamp(old.stamp.serial + 1, self.clock.now(), writers)
         return Stored(memory, self.store.write(Stored(memory, old.version, stamp)), stamp)
 
     def _rebase(self, slot: _Slot, theirs: Stored | None) -> None:
@@ -258,7 +258,7 @@ class MemoryCache:
 
     def _mark_unsaved(self, slot: _Slot) -> None:
         release = slot.stored.memory.release
-        self._unsaved.setdefault(release, self._clock.monotonic())
+        self._unsaved.setdefault(release, self.clock.monotonic())
         self.listener.needs_saving(slot.memory or Memory(release))
 
     def _publish(self, slot: _Slot, base: Memory, memory: Memory | None) -> None:

@@ -61,8 +61,10 @@ def find_about(api: Api, namespace: str) -> Json | None:
 class ClusterStore(Store):
     persistent = True
 
-    def __init__(self, api: Api, namespace: str, cluster: ClusterId, about: Json | None) -> None:
-        """Without `about`, the store is created."""
+    def __init__(
+        self, api: Api, namespace: str, cluster: ClusterId, about: Json | None, *, foreign: bool = False
+    ) -> None:
+        """Without `about`, the store is created. With `foreign`, it may be a copy of another cluster's store."""
         super().__init__(cluster._replace(uid=cluster.uid or text(about, "data", "cluster")).short)
         self.api, self.namespace, self.name = api, namespace, f"cluster:{namespace}"
         self._about = {"format": str(FORMAT), "created": format_time(time.time()), "cluster": cluster.uid}
@@ -72,9 +74,11 @@ class ClusterStore(Store):
             about = find_about(api, namespace)
         self._about, where = mapping(about, "data"), f"the ConfigMap {namespace}/{ABOUT}"
         self.format = require_format(number(self._about, "format"), where)
-        if cluster.uid and text(self._about, "cluster") not in ("", cluster.uid):
+        if cluster.uid and text(self._about, "cluster") not in ("", cluster.uid) and not foreign:
             raise StoreError(
-                f"{self.name} is the memory of another cluster; delete the ConfigMaps labelled {ROLE} there"
+                f"{self.name} is the memory of another cluster. To keep its backups and trails, run 'guardian backup"
+                f" export FILE --state {self.name}'. Then remove the ConfigMaps labelled {ROLE} there, start the"
+                " daemon, and run 'guardian backup import FILE'"
             )
         self.since = moment(self._about, "created")
         self.settings = decode_settings(saved, where) if (saved := text(self._about, "settings")) else None

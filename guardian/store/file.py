@@ -72,7 +72,10 @@ class FileStore(Store):
         remembered = ClusterId(about.get("uid", ""), about.get("fingerprint", ""))
         self._cluster_id = remembered.short
         if cluster and not cluster.same_as(remembered):
-            raise StoreError(f"{self._where} is the memory of another cluster; give this one a file of its own")
+            raise StoreError(
+                f"{self._where} is the memory of another cluster, so give this one a file of its own. To bring its"
+                " backups and trails along, use 'guardian backup export' and 'guardian backup import'"
+            )
         self._query("PRAGMA secure_delete = ON")  # or a dropped backup's bytes would stay in the file
         self.since = None if created else about["created"]
         self.settings = decode_settings(about["settings"], self._where) if "settings" in about else None

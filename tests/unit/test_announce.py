@@ -44,7 +44,7 @@ def test_a_finding_is_announced_once_again_when_it_fades_and_once_when_it_ends()
 def test_a_silence_withdraws_an_alert_and_its_end_brings_it_back():
     scenario, failed = Scenario(RECEIVERS + "rules: [{notify: pager}]"), view("deployed", "failed")
     assert new_notices(scenario, failed) == [("firing", "pager", "events")]
-    scenario.memory = silence(scenario.memory, Silence(scenario.now + HOUR), None, scenario.now)
+    scenario.memory = silence(scenario.memory, Silence(scenario.now + HOUR), scenario.now)
     assert new_notices(scenario, failed) == [("withdrawn", "pager")]
     assert new_notices(scenario, failed, after=HOUR) == [("firing", "pager", "events")]
 
@@ -60,7 +60,7 @@ def test_a_new_receiver_hears_of_what_is_already_firing():
 def test_only_an_allowed_removal_stays_quiet_after_its_silence(allowed, left):
     scenario = Scenario()
     scenario.see(view("deployed"))
-    scenario.memory = silence(scenario.memory, Silence(scenario.now + HOUR, allow_removal=allowed), None, scenario.now)
+    scenario.memory = silence(scenario.memory, Silence(scenario.now + HOUR, allow_removal=allowed), scenario.now)
     assert "firing" not in scenario.see(view(objects=GONE)).values()
     assert scenario.see(view(objects={}), after=HOUR) == left
 
@@ -148,6 +148,6 @@ def test_an_alert_under_the_new_cluster_name_does_not_supersede_the_end_of_one_u
 def test_an_apprise_receiver_gets_both_the_withdrawal_for_a_pager_and_the_resolution_for_chat():
     scenario, failed = Scenario("receivers: [{name: any, apprise: {urlFile: /url}}]"), view("deployed", "failed")
     new_notices(scenario, failed)
-    scenario.memory = silence(scenario.memory, Silence(scenario.now + HOUR), None, scenario.now)
+    scenario.memory = silence(scenario.memory, Silence(scenario.now + HOUR), scenario.now)
     assert new_notices(scenario, failed) == [("withdrawn", "any")]
     assert new_notices(scenario, view("superseded", "failed", "deployed")) == [("resolved", "any", "events")]

@@ -103,7 +103,7 @@ def test_a_release_is_quiet_only_until_its_memory_or_the_rules_change(rig, chang
     if change == "rules":
         rig.rules = rules("rules: [{severity: info}]")
     else:
-        rig.cache.update(RELEASE, lambda memory: silence(memory, Silence(rig.clock.now() + HOUR), None, 0))
+        rig.cache.update(RELEASE, lambda memory: silence(memory, Silence(rig.clock.now() + HOUR), 0))
     assert not rig.reconciler.is_quiet(RELEASE)
 
 

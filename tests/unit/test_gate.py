@@ -70,7 +70,7 @@ def test_nothing_is_touched_while_the_intent_cannot_be_saved():
 
 def test_a_silence_that_only_the_store_knows_of_stops_the_repair():
     rig = broken(A)
-    MemoryCache(rig.store, rig.clock).persist(A, lambda m: silence(m, Silence(rig.clock.now() + HOUR), None, 0))
+    MemoryCache(rig.store, rig.clock).persist(A, lambda m: silence(m, Silence(rig.clock.now() + HOUR), 0))
     rig.repairer.work()
     assert rig.planner.acted == []
 

@@ -25,7 +25,7 @@ ALERT = "firing ReleaseFailed ngf"
 
 def silence_by_hand(rig):
     command, now = MemoryCache(rig.store, rig.clock), rig.clock.now()
-    command.persist(RELEASE, lambda memory: silence(memory, Silence(now + HOUR), None, now))
+    command.persist(RELEASE, lambda memory: silence(memory, Silence(now + HOUR), now))
     return command.version(RELEASE)
 
 

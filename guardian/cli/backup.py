@@ -1,0 +1,143 @@
+"""guardian backup"""
+
+import sys
+import time
+from collections import defaultdict
+
+import click
+
+from guardian.cli import examples, options, render
+from guardian.cli.export_file import read_export_file, write_export_file
+from guardian.cli.session import Session
+from guardian.engine.transfer import Imported, export_release, import_release
+from guardian.kube.identity import who_am_i
+from guardian.model.errors import GuardianError
+from guardian.model.fields import Json
+from guardian.model.ids import API_VERSION, ReleaseId
+from guardian.model.memory import Memory
+from guardian.model.snapshot import Scope
+from guardian.model.text import counted, printable, some
+from guardian.model.times import format_time
+from guardian.store.cache import MemoryCache
+from guardian.store.choose import Use
+from guardian.store.export import Export
+
+_file = click.argument("file", type=click.Path(allow_dash=True, readable=False))
+_HEADINGS = "RELEASE", "REVISION", "DEPLOYED", "STATUS", "DEPENDENCIES", "BYTES"
+
+
+@click.group("backup", epilog=examples("backup list", "backup export prod.export", "backup import prod.export"))
+def command() -> None:
+    """List the backups, or carry them to another cluster."""
+
+
+@command.command("list", epilog=examples("backup list -n prod"))
+@options.output
+@options.shared
+def list_backups(session: Session, output: str) -> None:
+    """List the backups in the store. It shows no values."""
+    cache = session.cache(Use.READ)
+    memories = [cache.get(release) for release in _in_scope(session, cache)]
+    backups = [about for memory in memories if (about := _describe(memory))]
+    for remark in filter(None, [f"Memory: {cache.store.name}", session.access_note]):
+        render.note(remark)
+    if output != "table":
+        cluster = str(cache.store.cluster(session.cluster_name))
+        render.dump({"apiVersion": API_VERSION, "cluster": cluster or None, "backups": backups}, output)
+    elif backups:
+        keys = "revision", "deployedRevision", "status", "dependencies", "bytes"
+        rows = [(f"{each['namespace']}/{each['release']}", *(each[key] for key in keys)) for each in backups]
+        render.say(*render.table(_HEADINGS, rows))
+    else:
+        render.note(f"There is no backup in {session.scope_name}. The section 'backup' of the rules selects releases.")
+    _require_readable(session, cache)
+
+
+@command.command(
+    "export", epilog=examples("backup export prod.export", "backup export - | age -r KEY > prod.export.age")
+)
+@_file
+@options.shared
+def export(session: Session, file: str) -> None:
+    """Write the backups and trails to FILE, which then holds passwords.
+
+    With - as FILE, it writes to stdout, for an encryption tool. It writes nothing unless it can read everything.
+    """
+    if file == "-" and sys.stdout.isatty():
+        raise click.UsageError("an export holds passwords, so it is not written to a terminal; pipe it, or name a file")
+    cache = session.cache(Use.EXPORT)
+    _require_readable(session, cache)
+    releases = [export_release(cache, release) for release in _in_scope(session, cache)]
+    if not releases:
+        raise session.no_such_release(f"the memory ({cache.store.name}) has no release in {session.scope_name}")
+    write_export_file(file, Export(str(cache.store.cluster(session.cluster_name)), time.time(), releases))
+    backups, where = sum(each.backup is not None for each in releases), "stdout" if file == "-" else file
+    render.note(f"Exported {counted(len(releases), 'trail')} and {counted(backups, 'backup')} to {where}.")
+    render.note("The export holds the releases' values and passwords, unencrypted. Guard it as you do Helm's Secrets.")
+    live = (each for each in releases if cache.get(each.memory.release).observed.has_records)
+    if lacking := [each.memory.release for each in live if each.backup is None]:
+        render.note(f"It cannot restore {some(lacking, 10)}, of which the store has no backup.")
+
+
+@command.command("import", epilog=examples("backup import prod.export", "backup import - -n shop < prod.export"))
+@_file
+@options.shared
+def import_(session: Session, file: str) -> None:
+    """Add the backups and trails of an export to this cluster's store.
+
+    It overwrites nothing newer, and restores nothing. No rule restores an imported release either: that takes
+    'guardian repair'. With - as FILE, it reads stdin.
+    """
+    found = read_export_file(file)
+    releases = [each for each in found.releases if Scope(session.namespaces).covers(each.memory.release)]
+    if not releases:
+        raise GuardianError(f"the export has no release in {session.scope_name}")
+    cache, (running, gaps) = session.cache(Use.AMEND), session.recorded_releases()
+    if gaps:  # A failed read must not make a running release look lost.
+        raise session.read_error(gaps[0])
+    session.require_guarded(cache.store, {each.memory.release.namespace for each in releases})
+    _require_readable(session, cache)
+    origin, actor = f"the export of {found.cluster or 'a cluster'} at {format_time(found.time)}", who_am_i(session.api)
+    results: dict[Imported, list[ReleaseId]] = defaultdict(list)
+    for each in releases:
+        release = each.memory.release
+        try:
+            results[import_release(cache, each, is_running=release in running, origin=origin, actor=actor)].append(
+                release
+            )
+        except GuardianError as error:
+            raise GuardianError(f"the import stopped at {release}: {error}. Run it again to finish") from None
+    render.say(printable(f"Read {origin}."), printable(f"Memory: {cache.store.name}"))
+    for result in (result for result in Imported if results[result]):
+        render.say(
+            printable(f"  {counted(len(results[result]), 'release')} {result.value}: {some(results[result], 10)}")
+        )
+    if results[Imported.RESTORABLE]:
+        restore = session.hints.for_all("repair", session.namespaces, "--all", "--outside-namespace")
+        render.say("Nothing is restored until you start it. This shows the plan, and asks:", f"  {restore}")
+
+
+def _in_scope(session: Session, cache: MemoryCache) -> list[ReleaseId]:
+    return sorted(filter(Scope(session.namespaces).covers, cache.memories()))
+
+
+def _require_readable(session: Session, cache: MemoryCache) -> None:
+    for release, problem in cache.store.unreadable.items():
+        if Scope(session.namespaces).covers(release):
+            raise GuardianError(f"cannot read the memory of {release}: {problem}")
+
+
+def _describe(memory: Memory) -> Json | None:
+    if (note := memory.backup) is None:
+        return None
+    return {
+        "namespace": memory.release.namespace,
+        "release": memory.release.name,
+        "revision": note.revision,
+        "deployedRevision": memory.observed.deployed_revision,
+        "status": "imported"
+        if memory.lifecycle.imported and not memory.lifecycle.accepted_at
+        else memory.display_status,
+        "dependencies": len(note.dependencies),
+        "bytes": note.size,
+    }

@@ -1,0 +1,109 @@
+"""guardian list"""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+import click
+
+from guardian.cli import ERROR, examples, options, render
+from guardian.cli.inspection import Inspection
+from guardian.cli.session import Session
+from guardian.engine.report import release_labels, summarise
+from guardian.model.ids import ReleaseId
+from guardian.model.report import Report, Summary, report_json
+from guardian.model.selector import selects
+from guardian.model.text import counted
+from guardian.model.times import format_time
+from guardian.rules.repairs import wants_backup
+from guardian.store.base import Settings
+
+_HEADINGS = (
+    "NAMESPACE",
+    "RELEASE",
+    "STATUS",
+    "CHART",
+    "APP VERSION",
+    "PROTECTED",
+    "BACKUP",
+    "SILENCED UNTIL",
+    "FINDINGS",
+)
+
+
+@click.command("list", epilog=examples("list", "list -n prod -l team=shop -o json"))
+@options.selector
+@options.output
+@options.shared
+def command(session: Session, selector: str | None, output: str) -> None:
+    """List the releases, and whether each is protected, backed up or silenced.
+
+    A release that is gone is listed while it has a finding or a backup. Exits 2 if anything could not be read.
+    """
+    with render.progress() as progress:
+        inspection = session.inspect(selector=selector or "", progress=progress)
+        snapshot = inspection.scan()
+    report = inspection.report()
+    if not snapshot.listed and not report.releases:
+        raise session.read_error(report.unknown[0])
+    releases = sorted([*report.releases, *_gone(inspection, report)], key=lambda summary: summary.release)
+    report = replace(report, releases=tuple(releases))
+    if output == "table":
+        render.say(*render.heading(report, f"{session.api.server}, {session.scope_name}"), *_lines(inspection, report))
+    else:
+        render.dump(report_json(report), output)
+    remarks = [session.access_note, *session.absent_namespaces(inspection.known())]
+    remarks += [_why_unprotected(inspection.cache.store.settings)] * any(each.protected for each in releases)
+    for remark in filter(None, remarks):
+        render.note(remark)
+    click.get_current_context().exit(ERROR if report.unknown else 0)
+
+
+def _gone(inspection: Inspection, report: Report) -> list[Summary]:
+    listed, scope = {summary.release for summary in report.releases}, inspection.scope
+    return [
+        summarise(memory, None, inspection.rules, report.time)
+        for release, memory in inspection.cache.memories().items()
+        if scope.covers(release) and release not in listed and (memory.findings or memory.backup)
+        if selects(scope.selector, release_labels(memory, None))
+    ]
+
+
+def _why_unprotected(settings: Settings | None) -> str:
+    if settings is None:
+        return "No daemon uses this store. The rules protect a release only through a daemon's admission webhook."
+    return "The daemon serves no admission webhook, so it refuses no removal." if settings.webhook is False else ""
+
+
+def _lines(inspection: Inspection, report: Report) -> list[str]:
+    levels: dict[ReleaseId, Counter[str]] = defaultdict(Counter)
+    for finding in report.findings:
+        levels[finding.release][finding.level] += 1
+    rows = [
+        (
+            *each.release,
+            each.status,
+            f"{each.chart}-{each.chart_version}".strip("-") or "-",
+            each.app_version or "-",
+            "yes" if each.protected else "no",
+            _backup(each, inspection),
+            format_time(each.silenced_until) if each.silenced_until else "-",
+            ", ".join(f"{count} {level}" for level, count in levels[each.release].items()) or "-",
+        )
+        for each in report.releases
+    ]
+    totals = {
+        "protected": sum(each.protected for each in report.releases),
+        "backed up": sum(each.backup_revision is not None for each in report.releases),
+        "silenced": sum(each.silenced_until is not None for each in report.releases),
+    }
+    summary = f"{counted(len(rows), 'release')}: {', '.join(f'{count} {what}' for what, count in totals.items())}."
+    return [*([*render.table(_HEADINGS, rows), ""] if rows else []), *render.gap_lines(report), render.bold(summary)]
+
+
+def _backup(summary: Summary, inspection: Inspection) -> str:
+    memory = inspection.cache.get(summary.release)
+    if memory.backup is None:
+        return "missing" if wants_backup(inspection.rules, memory) else "no"
+    deployed = memory.observed.deployed_revision
+    behind = f", not {deployed}" if deployed not in (None, memory.backup.revision) else ""
+    return f"revision {memory.backup.revision}{behind}"

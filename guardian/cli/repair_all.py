@@ -1,0 +1,98 @@
+"""guardian repair --all"""
+
+from collections.abc import Iterator
+
+from guardian.cli import ERROR, render
+from guardian.cli.repairing import REFUSED, RepairCommand, ask, plan_lines
+from guardian.collect.scan import Collector
+from guardian.engine.choose import calls_for_repair, choose_repair
+from guardian.engine.gate import Proposal
+from guardian.engine.recovery import Recovery
+from guardian.engine.rollout import Ending, RolloutTracker, follow_rollout
+from guardian.model.errors import GuardianError
+from guardian.model.ids import ReleaseId
+from guardian.model.snapshot import Scope
+from guardian.model.text import counted, printable, some
+from guardian.model.times import MINUTE
+from guardian.rules.windows import silenced_until
+
+_OPERATOR_STARTS_WITHIN = 2 * MINUTE
+
+
+def repair_all(run: RepairCommand) -> int:
+    """Returns the exit code."""
+    report = run.inspection.report()
+    if report.unknown and not report.findings:
+        raise run.session.read_error(report.unknown[0])
+    run.say_heading()
+    for remark in run.session.absent_namespaces(run.inspection.known()):
+        render.note(remark)
+    recovery = Recovery(run.gate, list(_proposals(run)))
+    for number, proposal in enumerate(recovery.proposals, 1):
+        render.say(render.bold(f"[{number}/{len(recovery.proposals)}] {run.status_line(proposal.view)}"))
+        render.say(*plan_lines(proposal)[1:])
+    ready = [proposal for proposal in recovery.proposals if not proposal.holds]
+    unrepaired = [proposal.view.release for proposal in recovery.proposals if proposal.holds]
+    if not recovery.proposals:
+        render.say("There is nothing to repair.")
+    elif run.dry_run or not ready:
+        render.say(render.bold(f"{counted(len(ready), 'release')} can be repaired, and {len(unrepaired)} cannot."))
+    else:
+        if not run.yes:
+            ask(f"Repair {counted(len(ready), 'release')}?")
+        unrepaired = [each.view.release for each in recovery.proposals if not _repair(run, recovery, each)]
+        verdict = (
+            f"Repaired {len(recovery.proposals) - len(unrepaired)} of {counted(len(recovery.proposals), 'release')}."
+        )
+        rest = f" Not repaired: {some(unrepaired, 20)}." if unrepaired else ""
+        render.say("", render.bold(verdict + rest, "red" if unrepaired else "green"))
+    if report.unknown:
+        render.say(*render.gap_lines(report))
+    return REFUSED if unrepaired else ERROR if report.unknown else 0
+
+
+def _proposals(run: RepairCommand) -> Iterator[Proposal]:
+    inspection, now = run.inspection, run.inspection.clock.now()
+    for release, memory in sorted(inspection.cache.memories().items()):
+        calling = (
+            calls_for_repair(each, run.by_hand.action, checks_age=run.older_than > 0) for each in memory.findings
+        )
+        if not (inspection.scope.covers(release) and any(calling)):
+            continue
+        if silenced_until(inspection.rules, memory, now):
+            render.say(printable(f"{release} is left alone, because it is silenced. To repair it, name it."), "")
+            continue
+        view = inspection.view(release)
+        first, *others = choose_repair(memory, view, run.by_hand, now).candidates
+        proposal = run.gate.propose(view, first)
+        unsure = ["only you know whether the uninstall was meant; choose with --action"] if others else []
+        yield proposal.held(*unsure)
+
+
+def _repair(run: RepairCommand, recovery: Recovery, shown: Proposal) -> bool:
+    """One release's failure, whatever it is, must not end the recovery of the others."""
+    release = shown.view.release
+    try:
+        proposal = recovery.next_proposal(shown)
+        if run.is_idle(proposal) and not shown.holds and proposal.plan and not proposal.plan.left:
+            render.say(render.bold(f"{release}: Nothing is missing any more.", "green"))
+            return True
+        if not run.carry_out(proposal, prefix=f"{release}: "):
+            return False
+    except GuardianError as error:
+        render.say(render.bold(f"{release}: The repair failed: {error}", "red"))
+        return False
+    recovery.note_done(proposal)
+    if release in recovery.serving and shown is not recovery.proposals[-1]:
+        _wait_for_pods(run, release)
+    return True
+
+
+def _wait_for_pods(run: RepairCommand, release: ReleaseId) -> None:
+    render.note(f"Wait for {release} to run, since later releases may need it ...")
+    api = run.session.api
+    collector, tracker = Collector(api, Scope((release.namespace,), release.name)), RolloutTracker(run.inspection.hints)
+    if follow_rollout(collector, release, tracker, api.clock, _OPERATOR_STARTS_WITHIN).ending is not Ending.SUCCEEDED:
+        render.say(
+            printable(f"{release} does not run yet. See why with: {run.inspection.hints.guardian('wait', release)}")
+        )

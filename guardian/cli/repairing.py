@@ -1,0 +1,135 @@
+"""What the repair of one release and of many share: the gate, a plan's text, and telling of the outcome."""
+
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import click
+
+from guardian.cli import render
+from guardian.cli.inspection import Inspection
+from guardian.cli.session import Session
+from guardian.engine.announce import event_subjects
+from guardian.engine.choose import ByHand
+from guardian.engine.gate import Gate, Proposal
+from guardian.kube.identity import who_am_i
+from guardian.model.errors import GuardianError
+from guardian.model.ids import ReleaseId
+from guardian.model.notice import Notice, Status
+from guardian.model.record import RepairNote
+from guardian.model.repair import Outcome, Result
+from guardian.model.snapshot import ReleaseView
+from guardian.model.text import printable
+from guardian.model.times import format_duration
+from guardian.notify.events import EventNotifier
+from guardian.repair.records import leave_note
+
+REFUSED = 1
+
+
+@dataclass
+class RepairCommand:
+    """One run of `guardian repair`."""
+
+    session: Session
+    inspection: Inspection
+    by_hand: ByHand
+    older_than: float
+    dry_run: bool
+    yes: bool
+
+    @cached_property
+    def gate(self) -> Gate:
+        inspection = self.inspection
+        return Gate(
+            api=self.session.api,
+            cache=inspection.cache,
+            clock=inspection.clock,
+            refresh=inspection.refresh,
+            hints=inspection.hints,
+            rules=lambda: inspection.rules,
+            actor=None if self.dry_run else who_am_i(self.session.api),
+            older_than=self.older_than,
+            show_step=lambda step: render.note(f"{step} ..."),
+            show_private=_show_helms_error,
+        )
+
+    def say_heading(self) -> None:
+        if self.session.access_note:
+            render.note(self.session.access_note)
+        render.say(*render.heading(self.inspection.report(), self.session.api.server))
+
+    def status_line(self, view: ReleaseView) -> str:
+        if not view.records:
+            return printable(f"{view.release} has no records.")
+        line = f"{view.release} is {view.status} at revision {view.revision}."
+        if (began := view.operation_began) is not None:
+            age = format_duration(self.session.api.clock.now() - began)
+            line += f" That began {age} ago, and its Helm may still be at work."
+        return printable(line)
+
+    def is_idle(self, proposal: Proposal) -> bool:
+        """Whether the plan has no step, and no interrupted repair waits for its outcome."""
+        has_intent = self.inspection.cache.get(proposal.view.release).repairs.intent
+        return proposal.plan is not None and not (proposal.plan.steps or has_intent)
+
+    def carry_out(self, proposal: Proposal, prefix: str = "") -> bool:
+        """Carries the proposal out unless it is held, tells of the outcome, and returns whether it was done."""
+        release, cache = proposal.view.release, self.inspection.cache
+        outcome = self.gate.carry_out(proposal)
+        cache.save(release)
+        if cache.store.settings is None:  # A daemon that uses the store notifies and writes the Event itself.
+            events = EventNotifier(self.session.api, lambda release: event_subjects(cache.store, cache.get(release)))
+            with suppress(GuardianError):
+                events.send([Notice(Status.REPAIR, proposal.finding, self.session.api.clock.now(), (), repair=outcome)])
+        if cache.store.is_stand_in and outcome.result is not Result.HELD:
+            self._leave_note(release, outcome)
+        done = outcome.result is Result.DONE
+        render.say(render.bold(prefix + outcome.message, "green" if done else "red"))
+        return done
+
+    def _leave_note(self, release: ReleaseId, outcome: Outcome) -> None:
+        """A daemon watches the records, so a note there reaches its trail."""
+        api, actor = self.session.api, self.gate.actor
+        for newest in self.inspection.view(release).records[-1:]:
+            user = actor.name if actor else ""
+            note = RepairNote(int(api.clock.now()), outcome.action, outcome.result, user, newest.helms_version)
+            try:
+                leave_note(api, newest, note)
+            except GuardianError as error:
+                render.note(f"The daemon's trail will not show this repair, as the record took no note: {error}")
+
+
+def plan_lines(proposal: Proposal) -> list[str]:
+    lines, plan = ["", render.bold(f"Plan: {proposal.request.action}")], proposal.plan
+    if plan:
+        lines += [printable(f"  Wait for the old {obj} to go") for obj in plan.waits_for]
+        for number, step in enumerate(plan.steps, 1):
+            lines.append(printable(f"  {number}. {step.description}"))
+            lines += ["     This overwrites:"] if step.fields else []
+            lines += [printable(f"       {field}") for field in step.fields]
+        lines += [printable(f"  Not restored: {left}") for left in plan.left]
+        lines += [printable(f"  To finish, {remedy}") for remedy in plan.remedies]
+    return [*lines, *(f"  {render.bold('Held:', 'red')} {reason}" for reason in proposal.holds), ""]
+
+
+def ask(question: str) -> None:
+    """Ends the command unless the user agrees."""
+    try:
+        agreed = click.confirm(question, err=True)
+    except click.Abort:
+        raise ending("\nNothing was changed. Without a terminal, pass --yes.") from None
+    if not agreed:
+        raise ending("Nothing was changed.")
+
+
+def ending(message: str, code: int = REFUSED) -> click.exceptions.Exit:
+    render.say(message)
+    return click.exceptions.Exit(code)
+
+
+def _show_helms_error(text: str) -> None:
+    """Helm's error can quote values, so it goes only to a terminal."""
+    if sys.stderr.isatty():
+        click.echo("\n".join(map(printable, text.splitlines())), err=True)

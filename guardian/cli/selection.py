@@ -1,0 +1,159 @@
+"""Picks the releases that `silence` and `forget` act on: by name, by glob, by label, or all of them."""
+
+import re
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any
+
+import click
+
+from guardian.cli import complain, options, render
+from guardian.cli.inspection import Inspection
+from guardian.cli.session import Session
+from guardian.engine.report import release_labels
+from guardian.model.errors import GuardianError
+from guardian.model.ids import ReleaseId
+from guardian.model.memory import Memory
+from guardian.model.record import Record
+from guardian.model.selector import selects
+from guardian.model.text import counted, printable
+from guardian.rules.keys import fits
+from guardian.store.base import StoreError
+
+_GLOB_MARKS = re.compile(r"[*?\[]")
+
+
+@dataclass(frozen=True)
+class Selection:
+    names: tuple[str, ...]
+    globs: tuple[str, ...]  # With --all, or with -l alone, this is the glob that matches every name.
+    selector: str
+    yes: bool
+    dry_run: bool
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.names or self.globs)
+
+    @property
+    def only_name(self) -> str:
+        """The name, if there is exactly one. A scan then reads no other release."""
+        return self.names[0] if len(self.names) == 1 and not self.globs else ""
+
+    def resolve(
+        self, session: Session, inspection: Inspection, *, scan: bool, suits: Callable[[Memory], bool]
+    ) -> list[ReleaseId]:
+        """Returns the named releases, and those that match a glob and `suit` the command.
+
+        Every name and glob is resolved first, so that a typo in one changes nothing.
+        """
+        cache = inspection.cache
+        session.require_guarded(cache.store, session.namespaces)
+        if scan:
+            inspection.scan()
+        remembered = set(filter(inspection.scope.covers, cache.memories()))
+        is_known = not self.globs and set(self.names) <= {release.name for release in remembered}
+        records, gaps = ({}, []) if is_known else session.recorded_releases()
+        if self.globs and gaps:
+            raise session.read_error(gaps[0])
+        candidates = [r for r in sorted({*remembered, *records}) if self._has_labels(cache.get(r), records)]
+        found = [session.find_release(name, candidates, [*gaps, *inspection.views.unknown]) for name in self.names]
+        for glob in self.globs:
+            matching = [release for release in candidates if fits((glob,), release.name)]
+            if not matching:
+                what = " and ".join(repr(text) for text in (glob, self.selector) if text not in ("*", ""))
+                raise session.no_such_release(
+                    f"no release {f'matches {what}' if what else 'is known'} in {session.scope_name}"
+                )
+            found += [release for release in matching if suits(cache.get(release))]
+        session.require_guarded(cache.store, {release.namespace for release in found})
+        for release in cache.store.unreadable.keys() & set(found):
+            raise GuardianError(cache.store.unreadable[release])
+        return sorted(set(found))
+
+    def confirm(self, action: str, releases: list[ReleaseId]) -> None:
+        """Shows what a glob has matched, and asks if a person is there. It ends the command unless that may go on."""
+        if not (self.globs or self.dry_run):
+            return
+        render.say(
+            render.bold(f"{action} {counted(len(releases), 'release')}:"),
+            *(f"  {printable(str(r))}" for r in releases),
+            "",
+        )
+        if self.dry_run or not releases:
+            render.say("Nothing was changed.")
+            raise click.exceptions.Exit(0)
+        if not self.yes and sys.stdin.isatty() and not click.confirm("Go on?", err=True):
+            render.say("Nothing was changed.")
+            raise click.exceptions.Exit(1)
+
+    def _has_labels(self, memory: Memory, records: Mapping[ReleaseId, Record]) -> bool:
+        return selects(self.selector, release_labels(memory, records.get(memory.release)))
+
+
+def change_each(inspection: Inspection, releases: list[ReleaseId], change: Callable[[ReleaseId], str]) -> None:
+    """Prints what `change` says of each release. One release's failure to be saved does not stop the others."""
+    failures = []
+    for release in releases:
+        try:
+            render.say(printable(change(release)))
+        except StoreError as error:
+            failures.append(GuardianError(f"{release} was not changed: {error}"))
+    render.say(printable(f"Memory: {inspection.cache.store.name}"))
+    for failure in failures[:-1]:
+        complain(failure)
+    if failures:
+        raise failures[-1]
+
+
+def _names(values: tuple[str, ...]) -> tuple[str, ...]:
+    for value in values:
+        if not (_GLOB_MARKS.search(value) and re.fullmatch(r"[-\w.*?!\[\]]{1,253}", value, re.ASCII)):
+            options.release_name(value)
+    return values
+
+
+# No variable sets -l or --all: one that is left in a shell must not change which releases a command acts on.
+_OPTIONS = (
+    click.argument("releases", metavar="[RELEASE]...", nargs=-1, callback=options.checked(_names)),
+    click.option(
+        "-l", "--selector", callback=options.checked(options.label_selector), help="Only releases whose labels match."
+    ),
+    click.option("--all", "everything", is_flag=True, help="Every release of the namespaces of -n, or of -A."),
+    click.option("--dry-run", is_flag=True, help="Only show which releases match."),
+    options.yes,
+)
+
+
+def many_releases(command: options.Command) -> options.Command:
+    """Adds the arguments that pick releases, and hands them to the command as a Selection. Put it below `shared`."""
+
+    @wraps(command)
+    def with_selection(
+        session: Session,
+        releases: tuple[str, ...],
+        selector: str | None,
+        everything: bool,
+        dry_run: bool,
+        yes: bool,
+        **rest: Any,
+    ) -> None:
+        if everything and releases:
+            raise click.UsageError("--all takes every release, so name none")
+        if everything and not (session.namespaces or session.all_namespaces):
+            raise click.UsageError("--all needs -n NAMESPACE, or -A for every namespace")
+        globs = tuple(filter(_GLOB_MARKS.search, releases)) or ("*",) * (everything or bool(selector and not releases))
+        names = tuple(name for name in releases if name not in globs)
+        command(session, Selection(names, globs, selector or "", yes, dry_run), **rest)
+
+    result: options.Command = with_selection
+    for decorate in reversed(_OPTIONS):
+        result = decorate(result)
+    return result
+
+
+def require_releases(selection: Selection) -> None:
+    if selection.is_empty:
+        raise click.UsageError("name a release or a glob, or pass -l or --all")
