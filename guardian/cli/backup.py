@@ -37,10 +37,11 @@ def command() -> None:
 def list_backups(session: Session, output: str) -> None:
     """List the backups in the store. It shows no values."""
     cache = session.cache(Use.READ)
+    if session.access_note:
+        raise GuardianError(session.access_note)
     memories = [cache.get(release) for release in _in_scope(session, cache)]
     backups = [about for memory in memories if (about := _describe(memory))]
-    for remark in filter(None, [f"Memory: {cache.store.name}", session.access_note]):
-        render.note(remark)
+    render.note(f"Memory: {cache.store.name}")
     if output != "table":
         cluster = str(cache.store.cluster(session.cluster_name))
         render.dump({"apiVersion": API_VERSION, "cluster": cluster or None, "backups": backups}, output)
@@ -54,7 +55,7 @@ def list_backups(session: Session, output: str) -> None:
 
 
 @command.command(
-    "export", epilog=examples("backup export prod.export", "backup export - | age -r KEY > prod.export.age")
+    "export", epilog=examples("backup export prod.export", "backup export - | age -r KEY > prod-$(date +%F).age")
 )
 @_file
 @options.shared
@@ -70,7 +71,8 @@ def export(session: Session, file: str) -> None:
     releases = [export_release(cache, release) for release in _in_scope(session, cache)]
     if not releases:
         raise session.no_such_release(f"the memory ({cache.store.name}) has no release in {session.scope_name}")
-    write_export_file(file, Export(str(cache.store.cluster(session.cluster_name)), time.time(), releases))
+    if remark := write_export_file(file, Export(str(cache.store.cluster(session.cluster_name)), time.time(), releases)):
+        render.note(remark)
     backups, where = sum(each.backup is not None for each in releases), "stdout" if file == "-" else file
     render.note(f"Exported {counted(len(releases), 'trail')} and {counted(backups, 'backup')} to {where}.")
     render.note("The export holds the releases' values and passwords, unencrypted. Guard it as you do Helm's Secrets.")
@@ -112,7 +114,7 @@ def import_(session: Session, file: str) -> None:
         render.say(
             printable(f"  {counted(len(results[result]), 'release')} {result.value}: {some(results[result], 10)}")
         )
-    if results[Imported.RESTORABLE]:
+    if results[Imported.RESTORABLE] or results[Imported.GONE_BEFORE]:
         restore = session.hints.for_all("repair", session.namespaces, "--all", "--outside-namespace")
         render.say("Nothing is restored until you start it. This shows the plan, and asks:", f"  {restore}")
 

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from guardian.model.errors import GuardianError
+from guardian.model.text import some
+from guardian.model.times import format_time
 from guardian.store.export import Export, export_lines, is_export, read_export
 
 
@@ -20,7 +22,8 @@ def read_export_file(file: str) -> Export:
         raise GuardianError(f"cannot read {file}: {error.strerror}") from None
 
 
-def write_export_file(file: str, export: Export) -> None:
+def write_export_file(file: str, export: Export) -> str:
+    """Returns a remark if the file held an earlier export that had to be kept."""
     path, lines = Path(file), export_lines(export)
     try:
         if file == "-":
@@ -30,9 +33,27 @@ def write_export_file(file: str, export: Export) -> None:
             with path.open("wb") as pipe:
                 pipe.writelines(lines)
         else:
+            remark = _keep_earlier(path, export)
             _replace(path.resolve(), lines)
+            return remark
     except OSError as error:
         raise GuardianError(f"cannot write {'to stdout' if file == '-' else file}: {error.strerror}") from None
+    return ""
+
+
+def _keep_earlier(path: Path, export: Export) -> str:
+    """After the loss of a cluster, the earlier export may hold the only copy of a backup."""
+    try:
+        earlier = read_export_file(str(path))
+    except GuardianError:
+        return ""
+    backed_up = {each.memory.release for each in export.releases if each.backup}
+    lacking = [each.memory.release for each in earlier.releases if each.backup and each.memory.release not in backed_up]
+    if not lacking:
+        return ""
+    kept = path.with_name(f"{path.name}.{format_time(earlier.time).replace(':', '')}")
+    _replace(kept, [path.read_bytes()])
+    return f"The earlier export is kept as {kept}, because only it has a backup of {some(lacking, 10)}."
 
 
 def _replace(path: Path, lines: Iterable[bytes]) -> None:

@@ -46,6 +46,8 @@ def command(session: Session, selector: str | None, output: str) -> None:
     if not snapshot.listed and not report.releases:
         raise session.read_error(report.unknown[0])
     releases = sorted([*report.releases, *_gone(inspection, report)], key=lambda summary: summary.release)
+    if session.access_note:
+        releases = [replace(summary, protected=None) for summary in releases]
     report = replace(report, releases=tuple(releases))
     if output == "table":
         render.say(*render.heading(report, f"{session.api.server}, {session.scope_name}"), *_lines(inspection, report))
@@ -84,20 +86,27 @@ def _lines(inspection: Inspection, report: Report) -> list[str]:
             each.status,
             f"{each.chart}-{each.chart_version}".strip("-") or "-",
             each.app_version or "-",
-            "yes" if each.protected else "no",
-            _backup(each, inspection),
-            format_time(each.silenced_until) if each.silenced_until else "-",
+            *_coverage(each, inspection),
             ", ".join(f"{count} {level}" for level, count in levels[each.release].items()) or "-",
         )
         for each in report.releases
     ]
     totals = {
-        "protected": sum(each.protected for each in report.releases),
+        "protected": sum(bool(each.protected) for each in report.releases),
         "backed up": sum(each.backup_revision is not None for each in report.releases),
         "silenced": sum(each.silenced_until is not None for each in report.releases),
     }
     summary = f"{counted(len(rows), 'release')}: {', '.join(f'{count} {what}' for what, count in totals.items())}."
+    if inspection.cache.store.is_stand_in:
+        summary = f"{counted(len(rows), 'release')}."
     return [*([*render.table(_HEADINGS, rows), ""] if rows else []), *render.gap_lines(report), render.bold(summary)]
+
+
+def _coverage(summary: Summary, inspection: Inspection) -> tuple[str, ...]:
+    if summary.protected is None:
+        return ("unknown",) * 3
+    silenced = format_time(summary.silenced_until) if summary.silenced_until else "-"
+    return "yes" if summary.protected else "no", _backup(summary, inspection), silenced
 
 
 def _backup(summary: Summary, inspection: Inspection) -> str:

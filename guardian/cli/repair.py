@@ -33,7 +33,7 @@ _EXAMPLES = (
     "--older-than",
     callback=options.duration,
     metavar="DURATION",
-    help="Hold the repair if the stuck operation began less than this long ago.",
+    help="Hold the repair if the stuck operation is younger. With --if-needed, repair only a stuck operation.",
 )
 @options.option("--dry-run", is_flag=True, help="Only show the plan.")
 @options.yes
@@ -78,7 +78,8 @@ def command(
         view = inspection.view(session.find_release(release, inspection.known(), inspection.views.unknown))
     except NoSuchRelease:
         if if_needed:
-            raise ending(printable(f"There is no release {release} in {session.scope_name}. {_NOTHING}"), 0) from None
+            remarks = f"There is no release {release} in {session.scope_name}.", *session.absent_namespaces(())
+            raise ending(printable(" ".join([*remarks, _NOTHING])), 0) from None
         raise
     if not view.complete and inspection.views.unknown:
         raise session.read_error(inspection.views.unknown[0])
@@ -91,8 +92,8 @@ def _repair(run: RepairCommand, view: ReleaseView, *, if_needed: bool) -> bool:
     memory, named = run.inspection.cache.get(view.release), run.by_hand.action
     candidates = choose_repair(memory, view, run.by_hand, run.inspection.clock.now()).candidates
     if if_needed and view.known:
-        if named is None and candidates[0].request.action is Action.REAPPLY:  # The edit may be an emergency fix.
-            raise ending(f"{_NOTHING} It has drifted, which --action reapply would undo.", 0)
+        if named is None and (why := _why_left_alone(run, view, candidates[0].request.action)):
+            raise ending(f"{_NOTHING} {why}", 0)
         if not any(is_needed(each.request.action, memory, view) for each in candidates):
             raise ending(_NOTHING, 0)
     proposals = [run.gate.propose(view, candidate) for candidate in candidates]
@@ -113,3 +114,14 @@ def _repair(run: RepairCommand, view: ReleaseView, *, if_needed: bool) -> bool:
         if not proposal.holds and proposal.plan != shown.plan:
             raise ending("The release changed while you read the plan, so nothing was done. Run the command again.")
     return run.carry_out(proposal)
+
+
+def _why_left_alone(run: RepairCommand, view: ReleaseView, fitting: Action) -> str:
+    """A pipeline runs --if-needed unattended, so without --action it undoes nothing that a person may have meant."""
+    if run.older_than and view.operation_began is None:
+        return "No Helm operation is stuck."
+    if fitting is Action.REAPPLY:
+        return "The release has drifted, which --action reapply would undo."
+    if fitting is Action.ROLLBACK and view.status == "deployed":
+        return "Another chart has replaced the release, which --action rollback would undo."
+    return ""

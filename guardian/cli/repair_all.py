@@ -45,7 +45,8 @@ def repair_all(run: RepairCommand) -> int:
             f"Repaired {len(recovery.proposals) - len(unrepaired)} of {counted(len(recovery.proposals), 'release')}."
         )
         rest = f" Not repaired: {some(unrepaired, 20)}." if unrepaired else ""
-        render.say("", render.bold(verdict + rest, "red" if unrepaired else "green"))
+        rest += f" Still lacking objects, as said above: {some(recovery.partial, 20)}." if recovery.partial else ""
+        render.say("", render.bold(verdict + rest, "red" if unrepaired else "yellow" if rest else "green"))
     if report.unknown:
         render.say(*render.gap_lines(report))
     return REFUSED if unrepaired else ERROR if report.unknown else 0

@@ -83,7 +83,8 @@ class RepairCommand:
             events = EventNotifier(self.session.api, lambda release: event_subjects(cache.store, cache.get(release)))
             with suppress(GuardianError):
                 events.send([Notice(Status.REPAIR, proposal.finding, self.session.api.clock.now(), (), repair=outcome)])
-        if cache.store.is_stand_in and outcome.result is not Result.HELD:
+        misses_the_daemon = cache.store.is_stand_in or (cache.store.settings and not cache.saving)
+        if misses_the_daemon and outcome.result is not Result.HELD:
             self._leave_note(release, outcome)
         done = outcome.result is Result.DONE
         render.say(render.bold(prefix + outcome.message, "green" if done else "red"))

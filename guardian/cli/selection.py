@@ -59,6 +59,9 @@ class Selection:
         if self.globs and gaps:
             raise session.read_error(gaps[0])
         candidates = [r for r in sorted({*remembered, *records}) if self._has_labels(cache.get(r), records)]
+        for name in {release.name for release in {*remembered, *records}} & set(self.names):
+            if not any(release.name == name for release in candidates):
+                raise GuardianError(f"the labels of {name} do not match {self.selector!r}")
         found = [session.find_release(name, candidates, [*gaps, *inspection.views.unknown]) for name in self.names]
         for glob in self.globs:
             matching = [release for release in candidates if fits((glob,), release.name)]
@@ -142,8 +145,9 @@ def many_releases(command: options.Command) -> options.Command:
     ) -> None:
         if everything and releases:
             raise click.UsageError("--all takes every release, so name none")
-        if everything and not (session.namespaces or session.all_namespaces):
-            raise click.UsageError("--all needs -n NAMESPACE, or -A for every namespace")
+        takes_all = "--all" if everything else "'*'" if any(not name.strip("*") for name in releases) else ""
+        if takes_all and not (session.namespaces or session.all_namespaces):
+            raise click.UsageError(f"{takes_all} needs -n NAMESPACE, or -A for every namespace")
         globs = tuple(filter(_GLOB_MARKS.search, releases)) or ("*",) * (everything or bool(selector and not releases))
         names = tuple(name for name in releases if name not in globs)
         command(session, Selection(names, globs, selector or "", yes, dry_run), **rest)

@@ -12,6 +12,7 @@ from guardian.detect.hints import Hints
 from guardian.kube.api import NAMESPACES, Api
 from guardian.kube.clock import LocalClock
 from guardian.kube.errors import ApiError
+from guardian.kube.identity import is_denied
 from guardian.kube.login import log_in
 from guardian.model.clock import Clock
 from guardian.model.errors import GuardianError
@@ -59,8 +60,15 @@ class Session:
     def cache(self, use: Use) -> MemoryCache:
         store = open_store(self.state, lambda: self.api, use)
         self._stores.append(store)
-        saving = not (use is Use.CHECK and isinstance(store, ClusterStore))
-        return MemoryCache(store, self._clock(store, use), self.namespaces, saving=saving)
+        return MemoryCache(store, self._clock(store, use), self.namespaces, saving=not self._only_reads(store, use))
+
+    def _only_reads(self, store: Store, use: Use) -> bool:
+        """The right to read the daemon's store must not take repairs away from someone who could do them without it."""
+        if not isinstance(store, ClusterStore):
+            return False
+        if use is Use.REPAIR and self.state == "auto":
+            return is_denied(self.api, "update", "configmaps", store.namespace)
+        return use is Use.CHECK
 
     def _clock(self, store: Store, use: Use) -> Clock:
         """Returns the API server's clock if a daemon uses the store, so that the command and the daemon agree."""

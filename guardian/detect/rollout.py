@@ -60,8 +60,16 @@ def rollout_progress(view: ReleaseView, hints: Hints, now: float) -> Iterator[Ob
             progress = _workload(obj, seen.health, hints, now)
             # Until Helm has applied the workload, its faults are those of the revision that is being replaced.
             is_earlier = pending and (seen.health.newest_pod or 0) < view.records[-1].created
-            is_bad = progress.phase in (Phase.FAILING, Phase.FAILED)
-            yield progress._replace(phase=Phase.PROGRESSING) if is_earlier and is_bad else progress
+            if is_earlier and progress.phase in (Phase.FAILING, Phase.FAILED):
+                progress = progress._replace(phase=Phase.PROGRESSING)
+            elif progress.phase is Phase.FAILED and _stalled_before(seen.health, view.records[-1].created):
+                progress = progress._replace(phase=Phase.FAILING)
+            yield progress
+
+
+def _stalled_before(health: Health, deploy: float) -> bool:
+    """A deploy can fix a stalled rollout and leave its template as it is, such as by adding a missing Secret."""
+    return health.stall is not None and health.stall.since is not None and health.stall.since < deploy
 
 
 def _may_be_absent(obj: ObjectId, view: ReleaseView) -> bool:

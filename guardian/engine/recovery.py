@@ -18,6 +18,7 @@ class Recovery:
         plans = {release: each.plan or Plan((), "") for release, each in by_release.items()}
         self.serving = serving_others(plans)
         self.proposals: list[Proposal] = []
+        self.partial: list[ReleaseId] = []  # restored without some of their objects
         self._makers: dict[Kind, ReleaseId] = {}  # of the CRDs that the plans create
         self._restored: frozenset[Kind] = frozenset()
         coming: frozenset[Kind] = frozenset()
@@ -45,6 +46,8 @@ class Recovery:
 
     def note_done(self, proposal: Proposal) -> None:
         self._restored |= _links(proposal).defines
+        if _links(proposal).left_out:
+            self.partial.append(proposal.view.release)
 
     def _propose(self, proposal: Proposal, coming: frozenset[Kind]) -> Proposal:
         return self._gate.propose(proposal.view, Candidate(proposal.request, proposal.finding), coming)

@@ -26,9 +26,11 @@ class Imported(Enum):
     """What an import did with a release. Its trail is merged in every case."""
 
     RESTORABLE = "imported"
+    GONE_BEFORE = "imported, but already gone at the time of the export ('guardian forget' keeps a release gone)"
+    OUTDATED = "imported with a backup that is older than what last ran"
     WITHOUT_BACKUP = "imported without a backup"
     REMOVED = "imported as removed on purpose"
-    RUNNING = "kept, as it is in this cluster"
+    RUNNING = "kept, as it is in this cluster (to use the backup instead, uninstall it and import again)"
     KNOWN = "kept, as this store has the same or newer"
 
 
@@ -64,7 +66,18 @@ def import_release(
         return Imported.KNOWN
     if cache.get(release).lifecycle.state is State.ACCEPTED:
         return Imported.REMOVED
-    return Imported.RESTORABLE if backup else Imported.WITHOUT_BACKUP
+    if backup is None:
+        return Imported.WITHOUT_BACKUP
+    if backup.uid != cache.get(release).observed.deployed_uid:
+        return Imported.OUTDATED
+    return Imported.GONE_BEFORE if _was_gone(theirs) else Imported.RESTORABLE
+
+
+def _was_gone(memory: Memory) -> bool:
+    """An export keeps no removal, but its trail shows whether the release came back after the last one."""
+    deploys = ("installed", "upgraded", "rolled-back", "reinstalled", "repair-done")
+    events = [entry.event for entry in memory.trail if entry.event in (*deploys, "removed")]
+    return events[-1:] == ["removed"]
 
 
 def _portable(memory: Memory) -> Memory:
@@ -125,7 +138,8 @@ def _with_hold(memory: Memory, now: float) -> Memory:
     lifecycle = memory.lifecycle
     if lifecycle.imported or not lifecycle.seen_deployed:
         return memory
-    return as_new_verdict(replace(memory, lifecycle=lifecycle.removed(Removal(now, IMPORTED))), now)
+    removal = replace(lifecycle.removal or Removal(now, IMPORTED), cause=IMPORTED)  # Its time and its actor stay.
+    return as_new_verdict(replace(memory, lifecycle=lifecycle.removed(removal)), now)
 
 
 def _with_trail(own: Memory, theirs: Memory) -> Memory:

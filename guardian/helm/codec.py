@@ -32,6 +32,7 @@ from guardian.model.fields import Json, controller, last_written, mapping, mappi
 from guardian.model.ids import NAMESPACE_FORM, ReleaseId
 from guardian.model.record import (
     ADDED,
+    HELMS_LABELS,
     REPAIR_NOTE,
     RESTORED,
     STATUSES,
@@ -48,7 +49,6 @@ from guardian.model.text import printable
 T = TypeVar("T")
 
 MAX_STORED = 1 << 20
-_HELMS_LABELS = frozenset({"owner", "name", "status", "version", "createdAt", "modifiedAt"})
 _ROLLBACK_TO = re.compile(r"Rollback to ([0-9]{1,9})")
 _FLEET_MARKS = {"fleet.cattle.io/bundle-id", "fleet.cattle.io/agent-namespace"}
 _TOO_LARGE_TO_REPAIR = f"the record takes more than {MAX_REPAIR_RECORD >> 20} MiB, too much for a repair"
@@ -112,7 +112,7 @@ def read_header(obj: Json, driver: Driver, *, brief: bool = False) -> Record | N
     )
     if brief and status == "superseded":
         return Record(*basics)
-    own_labels = {key: value for key, value in labels.items() if key not in _HELMS_LABELS}
+    own_labels = {key: value for key, value in labels.items() if key not in HELMS_LABELS}
     if note := _repair_note(text(metadata, "annotations", REPAIR_NOTE)):
         helms = [entry for entry in mappings(metadata, "managedFields") if entry.get("manager") != REPAIR_NOTE]
         obj = {"metadata": metadata | {"managedFields": helms}}

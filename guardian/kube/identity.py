@@ -35,3 +35,13 @@ def who_am_i(api: Api) -> Actor | None:
     except ApiError:
         return None
     return actor_of(mapping(answer, "status", "userInfo"), "self-review")
+
+
+def is_denied(api: Api, verb: str, resource: str, namespace: str) -> bool:
+    """Whether the API server says that this user lacks the right. A failure to ask is no denial."""
+    review = {"spec": {"resourceAttributes": {"verb": verb, "resource": resource, "namespace": namespace}}}
+    try:
+        answer = api.send("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review)
+    except ApiError:
+        return False
+    return mapping(answer, "status").get("allowed") is False

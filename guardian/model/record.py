@@ -17,6 +17,7 @@ ADDED = "Added by helm-guardian"
 
 REPAIR_NOTE = "helm-guardian/last-repair"  # an annotation, and the name of the field manager that writes it
 
+HELMS_LABELS = frozenset({"owner", "name", "status", "version", "createdAt", "modifiedAt"})  # --labels refuses these
 PENDING = frozenset({"pending-install", "pending-upgrade", "pending-rollback"})
 LEAVING = frozenset({"uninstalling", "uninstalled"})
 STATUSES = PENDING | LEAVING | {"deployed", "superseded", "failed", "unknown"}

@@ -23,7 +23,8 @@ def in_order(plans: Mapping[ReleaseId, Plan]) -> list[ReleaseId]:
     def needed_by(release: ReleaseId) -> set[ReleaseId]:
         links = plans[release].links
         namespaces = {namespace_id(obj.namespace) for obj in plans[release].touches} | {namespace_id(release.namespace)}
-        needs = (links.custom_kinds - links.defines) | namespaces | links.left_out
+        copied = set(plans[release].touches) - links.owns  # The owner of such an object should be the one to create it.
+        needs = (links.custom_kinds - links.defines) | namespaces | links.left_out | copied
         return {makers[need][0] for need in needs if need in makers} - {release}
 
     waiting = {release: needed_by(release) for release in ranked}

@@ -7,6 +7,7 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from guardian.model.checks import OBJECT_CHECKS, WORKLOAD_CHECKS, Check
+from guardian.model.record import HELMS_LABELS
 from guardian.model.selector import parse_selector
 from guardian.model.text import printable, some
 from guardian.model.times import format_time
@@ -36,7 +37,19 @@ def warnings(rules: Rules, places: Sequence[Place] = ()) -> list[str]:
             *([_LEFT_AT_DRY_RUN] if rule is left_at_dry_run else []),
         ]
         lines += [printable(f"{where}warning: rule {rule.name!r} {warning}") for warning in problems]
-    return lines
+    return [*lines, *(printable(f"warning: {warning}") for warning in _routing_warnings(rules))]
+
+
+def _routing_warnings(rules: Rules) -> Iterator[str]:
+    deaf = {receiver.name for receiver in rules.receivers if not receiver.findings}
+    for receiver in rules.receivers:
+        if not (receiver.findings or receiver.events):
+            yield f"receiver {receiver.name!r} gets nothing, as it has 'findings: false' and no 'events'"
+    for rule in rules.rules:
+        if rule.notify and set(rule.notify) <= deaf:
+            yield f"rule {rule.name!r} alerts nobody, as each receiver in its 'notify' has 'findings: false'"
+    for label in sorted(HELMS_LABELS.intersection(rules.copy_labels.release or ())):
+        yield f"copyLabels can never copy the release's label {label!r}, as Helm reserves that name"
 
 
 def _rule_warnings(rule: Rule, earlier: Sequence[Rule], *, expects: bool) -> Iterator[str]:

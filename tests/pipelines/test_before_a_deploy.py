@@ -41,9 +41,27 @@ def test_the_safe_line_changes_nothing_that_a_deploy_can_go_over(any_helm, plane
     kubectl(plane, "scale", "deployment/ngf", "--replicas=3", "-n", helm.namespace)
     guardian.check().only("ObjectDrifted")
     assert is_left_alone()
+    client.delete(path("services", helm.namespace, "ngf"))
+    assert is_left_alone("--older-than=30m")
+    fail_upgrade(helm)
+    assert is_left_alone("--older-than=30m")
     helm.uninstall("ngf")
+    assert is_left_alone("--older-than=30m")
     assert guardian.run("forget", "ngf").code == 0
     assert is_left_alone()
+
+
+def test_if_needed_does_not_undo_a_move_to_another_chart(any_helm, client, guardian, tmp_path):
+    other = tmp_path / "other"
+    (other / "templates").mkdir(parents=True)
+    (other / "Chart.yaml").write_text("apiVersion: v2\nname: other\nversion: 1.0.0\n")
+    any_helm.install("ngf")
+    guardian.check()
+    any_helm.run("upgrade", "ngf", other)
+    guardian.check().only("ReleaseReplaced")
+    result = guardian.with_helm(any_helm).run(*SAFE_LINE)
+    assert (result.code, "--action rollback would undo" in result.stdout) == (0, True)
+    assert history(any_helm) == ["superseded", "deployed"]
 
 
 def test_a_failed_read_is_not_taken_for_no_such_release(any_helm, plane, guardian):
@@ -74,6 +92,7 @@ def test_a_misspelt_namespace_is_named_with_the_nearest_and_an_empty_one_is_not(
         result = typo.run(command)
         assert (result.code, result.stderr) == (0, f"{remark}\n")
     assert remark in typo.run("explain", "web").error()
+    assert remark in typo.run(*SAFE_LINE).stdout
     assert guardian.run("check").stderr == ""
 
 
@@ -84,6 +103,9 @@ def test_a_team_that_may_not_read_the_store_is_told_so_and_its_repair_reaches_th
     grant(plane.client, namespace, user("erin"), ("*", "*"))
     erin = guardian.using(plane.kubeconfig("erin"))
     assert "right to list ConfigMaps in the namespace helm-guardian" in erin.run("history", "ngf").error()
+    assert "may not read the daemon's memory" in erin.run("backup", "list").error()
+    assert erin.run("list").stdout.count("unknown") == 3
+    assert erin.run("list", "-o", "json").json["releases"][0]["protected"] is None
 
     plane.client.patch(path("configmaps", namespace, "ngf"), {"data": {"LISTEN": None}})
     wait_until(lambda: daemon.states() == ["firing ObjectDrifted ngf"])

@@ -9,6 +9,7 @@ from sandbox.control_plane import ControlPlane
 from sandbox.helm import Helm
 from sandbox.kubelet import Kubelet
 from sandbox.waiting import wait_until
+from tests.cluster.arrange import grant, user
 from tests.cluster.command import Guardian
 from tests.repair.incidents import ENFORCE, assert_secret, assert_whole, backing_up, password, rule, uids
 
@@ -114,6 +115,19 @@ def test_twenty_releases_come_back_in_another_cluster_with_their_passwords(plane
         ]
         assert "20 releases kept, as it is in this cluster" in rescuer.run("backup", "import", file).stdout
 
+        wait_until(lambda: len(rescuer.run("backup", "list", "-o", "json").json["backups"]) == 20)
+        assert "earlier export" not in rescuer.run("backup", "export", file).stderr
+        assert "earlier export is kept" in rescuer.within(namespaces[3]).run("backup", "export", file).stderr
+        assert len(list(tmp_path.glob("prod.export.*"))) == 1
+
+        # Only this cluster has a store where `--state auto` looks. A team that may only read it can still repair.
+        grant(second.client, namespaces[3], user("erin"), ("*", "*"))
+        grant(second.client, "helm-guardian", user("erin"), ("configmaps", "list"))
+        second.client.delete(path("services", namespaces[3], "app-0"))
+        erin = Guardian(second.kubeconfig("erin"), (namespaces[3],), tmp_path)
+        assert erin.run("repair", "app-0", "--yes").code == 0
+        wait_until(lambda: any("by erin" in entry["message"] for entry in daemon.trail()))
+
 
 def test_it_goes_on_past_a_release_that_fails_and_leaves_those_that_need_it(any_helm, client, namespace, guardian):
     helm, guardian, group = any_helm, backing_up(guardian), f"{namespace}.example.com"
@@ -154,9 +168,9 @@ def test_an_import_overwrites_nothing_newer_and_works_through_pipes(any_helm, gu
     assert "has the same or newer" in guardian.run("backup", "import", "-", answer=older).stdout
     assert guardian.history() == trail
     fresh = guardian.with_variables(GUARDIAN_STATE=str(tmp_path / "fresh.db"))
-    assert "1 release imported" in fresh.run("backup", "import", "-", answer=older).stdout
+    assert "1 release imported:" in fresh.run("backup", "import", "-", answer=older).stdout
     assert guardian.run("backup", "export", tmp_path / "newer").code == 0
-    assert "1 release imported" in fresh.run("backup", "import", tmp_path / "newer").stdout
+    assert "already gone at the time of the export" in fresh.run("backup", "import", tmp_path / "newer").stdout
     assert fresh.check().only("ReleaseVanished")["cause"] == "imported"
     assert fresh.run("repair", "ngf", "--yes").code == 0
     assert password(helm) == "second"
@@ -180,3 +194,15 @@ def test_a_vanished_release_without_a_backup_is_told_how_to_come_back_before_how
     first, second = guardian.run("explain", "ngf", "-o", "json").json["next"]
     assert first.startswith("helm install ngf CHART --version=1.1.0 --values=VALUES")
     assert second.startswith("guardian forget")
+
+
+def test_a_restore_that_leaves_a_claim_out_is_not_summed_up_as_whole(any_helm, guardian):
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    claim = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": spec}
+    any_helm.install("db", values=with_objects(claim))
+    any_helm.install("web")
+    guardian = backing_up(guardian)
+    guardian.check()
+    any_helm.uninstall("db", "web")
+    last_line = guardian.run("repair", "--all", "--yes").stdout.splitlines()[-1]
+    assert last_line == f"Repaired 2 of 2 releases. Still lacking objects, as said above: {any_helm.namespace}/db."

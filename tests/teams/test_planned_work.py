@@ -42,6 +42,8 @@ def test_a_selection_is_resolved_whole_before_anything_changes(any_helm, guardia
     assert "no release named d" in guardian.run("silence", "a", "d").error()
     assert "no release matches 'z*'" in guardian.run("silence", "a", "z*").error()
     assert "--all needs -n" in guardian.within().run("silence", "--all").stderr
+    assert "'*' needs -n" in guardian.within().run("silence", "*").stderr
+    assert "the labels of a do not match" in guardian.run("silence", "a", "-l", "team=nobody").error()
     assert "3 releases" in guardian.run("silence", "--all", "--dry-run").stdout
     assert silenced() == []
     assert guardian.run("silence", "-l", "team=x").code == 0

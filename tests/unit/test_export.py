@@ -142,3 +142,9 @@ USER, CRDS = Links(custom_kinds=frozenset({WIDGET})), Links(defines=frozenset({W
 def test_the_order_of_restores(links, order):
     plans = {ReleaseId("ns", name): Plan((), "", links=each) for name, each in links.items()}
     assert "".join(release.name for release in in_order(plans)) == order
+
+
+def test_the_owner_of_a_secret_is_restored_before_a_release_that_has_a_copy_of_it():
+    user, owner = ReleaseId("ns", "a"), ReleaseId("ns", "b")
+    plans = {user: Plan((), "", (SECRET,)), owner: Plan((), "", (SECRET,), links=Links(owns=frozenset({SECRET})))}
+    assert in_order(plans) == [owner, user]

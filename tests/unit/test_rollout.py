@@ -15,6 +15,8 @@ from tests.unit.scenario import APP, RELEASE, RUNNING, T0, view
 CRASH = Diagnosis("crash-loop", "it crashes", fatal=True, pod="web-1")
 READY, STARTING, CRASHING = Health(1, 1), Health(1, 0), Health(1, 0, diagnoses=(CRASH,))
 
+STALLED_EARLIER = Health(1, 0, stall=Diagnosis("deadline-exceeded", "", since=T0 - 600))
+
 
 def seen(health, *statuses):
     return view(
@@ -49,7 +51,9 @@ def ending(*steps, gaps=(), timeout=300):
             None,
         ),
         ([(0, Health(1, 0, diagnoses=(CRASH._replace(cause="image-invalid"),)))], (0, Ending.FAILED)),
-        ([(0, Health(1, 1, stall=Diagnosis("deadline-exceeded", "")))], (0, Ending.FAILED)),
+        ([(0, Health(1, 1, stall=Diagnosis("deadline-exceeded", "", since=T0 + 5)))], (0, Ending.FAILED)),
+        ([(0, STALLED_EARLIER), (9, READY), (19, READY)], (19, Ending.SUCCEEDED)),
+        ([(0, STALLED_EARLIER), (30, STALLED_EARLIER)], (30, Ending.FAILED)),
         (
             [
                 (0, Health(1, 1, stall=Diagnosis("not-observed", ""))),

@@ -149,3 +149,19 @@ def test_the_manuals_examples_are_valid(page):
     for example in examples:
         assert warnings(parse_rules([Source("example", example)])) == []
         EDITOR.validate(yaml.safe_load(example))
+
+
+@pytest.mark.parametrize(
+    ("rule", "receiver", "copied", "message"),
+    [
+        ("{}", "findings: false", "team", "gets nothing"),
+        ("{notify: chat}", "findings: false, events: failed", "team", "alerts nobody"),
+        ("{}", "findings: true", "owner", "Helm reserves"),
+        ("{notify: chat}", "events: failed", "team", None),
+        ("{}", "findings: false, events: failed", "team", None),
+    ],
+)
+def test_routing_that_reaches_nobody(rule, receiver, copied, message):
+    receivers = f"receivers: [{{name: chat, webhook: {{url: 'http://127.0.0.1'}}, {receiver}}}]"
+    lines = warned(rule, f"{receivers}\ncopyLabels: {{namespace: owner, release: {copied}}}")
+    assert [message in line for line in lines] == ([True] if message else [])
