@@ -70,7 +70,7 @@ class Memory:
     dropped_entries: tuple[Dropped, ...] = ()  # model.trail
     silence: Silence | None = None  # engine.silence
     admissions: Admissions = Admissions()  # admission.handler
-    backup: BackupNote | None = None  # engine.backups
+    backup: BackupNote | None = None  # engine.backups, with its writer and its audit
     coverage: Coverage | None = None  # engine.coverage; None until a daemon has judged the release
     repairs: RepairLog = RepairLog()  # engine.gate
     delivery: Delivery = Delivery()  # engine.announce

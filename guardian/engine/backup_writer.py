@@ -1,0 +1,101 @@
+"""Writes a record and its dependencies into a release's backup."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from guardian.engine.backup_audit import read_undamaged
+from guardian.engine.backup_budget import BackupBudget
+from guardian.engine.dependency_copies import Changes, fitting, read_copy
+from guardian.helm.codec import BadRecord
+from guardian.kube.api import Api
+from guardian.model.clock import Clock
+from guardian.model.errors import GuardianError
+from guardian.model.ids import ReleaseId
+from guardian.model.record import Record
+from guardian.model.repair import Backup
+from guardian.repair.plan import CannotRepair
+from guardian.store.backup import room_for_dependencies
+from guardian.store.cache import MemoryCache
+
+# After this many failures in a row, no copy is tried for some seconds. Each failure can cost a worker a timeout.
+_FAILURES_BEFORE_A_PAUSE, _PAUSE = 3, 5
+
+
+class BackupWriter:
+    """Takes copies within the budget, and pauses while the writes keep failing."""
+
+    def __init__(
+        self,
+        api: Api,
+        cache: MemoryCache,
+        budget: BackupBudget,
+        *,
+        clock: Clock,
+        copies_dependencies: Callable[[ReleaseId], bool],
+    ) -> None:
+        self._api, self._cache, self._budget, self._clock = api, cache, budget, clock
+        self._copies_dependencies = copies_dependencies
+        self._failures, self._paused_until = 0, 0.0
+
+    @property
+    def is_paused(self) -> bool:
+        return self._clock.monotonic() < self._paused_until
+
+    def write_record(self, record: Record, stored_size: int, read: Callable[[], Backup]) -> bool:
+        """Copies the record if it fits the budget. Returns False if it is too soon after a failure to try."""
+        if self.is_paused:
+            return False
+        note = self._cache.get(record.release).backup
+        if self._budget.reserve(record.release, stored_size * 3 // 4 + (note.size - note.record_size if note else 0)):
+            self._take(record, read)
+        return True
+
+    def write_dependencies(self, release: ReleaseId, changes: Changes) -> Changes:
+        """Writes the changes that fit into the backup, and returns the rest."""
+        with self._writing(release):
+            backup, note = read_undamaged(self._cache, release), self._cache.get(release).backup
+            if backup is None or note is None or backup.uid != note.uid:
+                return changes  # Someone else has changed the backup, and its watch or the next audit will tell.
+            copies, done = tuple(each for each in backup.dependencies if each.id not in changes.to_drop), set()
+            room = min(room_for_dependencies(backup), note.size + self._budget.free() - len(backup.packed))
+            for obj in changes.to_copy:  # One at a time, so that many large objects cannot fill the memory.
+                if fresh := read_copy(self._api, obj):
+                    copies = fitting(copies, [fresh], room)
+                    done |= {obj} if fresh in copies else set()
+            changed = replace(backup, dependencies=copies)
+            if changed.note(note.version, note.stored_version) != note:
+                if not self._budget.reserve(release, changed.note("", "").size):
+                    return changes
+                self._save(release, changed, note.version)
+        return changes._replace(to_copy=[obj for obj in changes.to_copy if obj not in done])
+
+    def _take(self, record: Record, read: Callable[[], Backup]) -> None:
+        release = record.release
+        with self._writing(release):
+            self._cache.save(release)  # nothing would ever find or drop a backup whose release is not in the store
+            with suppress(CannotRepair, BadRecord):  # a record that has changed is copied at the next reconcile
+                backup, note = read(), self._cache.get(release).backup
+                # A copy may be all that is left of a dependency, so it passes to the new record's backup.
+                may_have_copies = (note and note.dependencies) or self._copies_dependencies(release)
+                if may_have_copies and (old := read_undamaged(self._cache, release)):
+                    backup = replace(backup, dependencies=fitting((), old.dependencies, room_for_dependencies(backup)))
+                self._save(release, backup, record.resource_version)
+
+    def _save(self, release: ReleaseId, backup: Backup, record_version: str) -> None:
+        note = backup.note(record_version, self._cache.store.save_backup(release, backup))
+        self._budget.track(self._cache.update(release, lambda memory: replace(memory, backup=note)))
+
+    @contextmanager
+    def _writing(self, release: ReleaseId) -> Iterator[None]:
+        """Counts the failures in a row, and ends the release's reservation."""
+        try:
+            yield
+            self._failures = 0
+        except GuardianError:
+            self._failures += 1
+            if self._failures >= _FAILURES_BEFORE_A_PAUSE:
+                self._paused_until = self._clock.monotonic() + _PAUSE
+            raise
+        finally:
+            self._budget.end_reservation(release)
