@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -24,9 +23,12 @@ from guardian.model.fields import Json, text
 from guardian.model.ids import JOB, POD, Kind, ObjectId, ReleaseId
 from guardian.model.observed import ARGO_CD
 from guardian.model.record import DeclaredObject, Record
-from guardian.model.snapshot import LiveObject, ReleaseView, Unseen
+from guardian.model.snapshot import Gap, LiveObject, ReleaseView, Unseen
+from guardian.model.text import printable
 
 Drift = Mapping[ObjectId, tuple[Difference, ...] | None]  # None if the object could not be compared
+_Due = dict[ReleaseId, tuple[ReleaseView, list[ObjectId]]]  # the objects to compare, by release
+_Sources = dict[ObjectId, list[tuple[ReleaseView, str]]]  # each release that declares an object, with its document
 _MOST_TEXT = 32 << 20  # of manifests at once; the other objects wait for the next pass
 
 
@@ -34,6 +36,14 @@ class _Result(NamedTuple):
     uid: str
     edits: Edits
     differences: tuple[Difference, ...]
+    problem: str = ""  # why the object can never be compared with this record
+
+    def holds_for(self, seen: LiveObject) -> bool:
+        return seen.edits is not None and (self.uid, self.edits.of_spec) == (seen.uid, seen.edits.of_spec)
+
+
+class _BatchFull(Exception):
+    """Ends a list of records early, because no more documents fit in memory."""
 
 
 class DriftCache:
@@ -48,6 +58,17 @@ class DriftCache:
             results = {}
             self._known[record.release] = record.resource_version, results
         return results
+
+    def uncompared(self, view: ReleaseView) -> list[Gap]:
+        """Returns a gap for each object that may have drifted, and whose manifest cannot be read in full."""
+        version, results = self._known.get(view.release, ("", {}))
+        if not view.records or version != view.records[-1].resource_version:
+            return []
+        return [
+            Gap(printable(f"the drift check of {obj} in the release {view.release}", 300), result.problem)
+            for obj, result in results.items()
+            if result.problem and isinstance(seen := view.objects.get(obj), LiveObject) and result.holds_for(seen)
+        ]
 
     def keep_only(self, releases: Iterable[ReleaseId]) -> None:
         self._known = {release: self._known[release] for release in releases if release in self._known}
@@ -77,7 +98,7 @@ class DriftReader:
         due = {view.release: (view, objects) for view in views if (objects := self._due(view))}
         waiting = dict(due)
         while waiting:
-            waiting = self._compare_some(waiting)
+            waiting = self._compare_batch(waiting)
         self._confirm(
             [view for view, objects in due.values() if any(self._found[view.release].get(o) for o in objects)]
         )
@@ -101,42 +122,47 @@ class DriftReader:
             if not may_have_drifted(seen.edits, declared, record) or (declared[:2] in view.unserved):
                 continue
             known = self._cache.of(record).get(obj)
-            if known and (known.uid, known.edits.of_spec) == (seen.uid, seen.edits.of_spec):
+            if known and known.holds_for(seen):
                 self._found[view.release][obj] = known.differences
             else:
                 self._found[view.release][obj] = None
                 due.append(obj)
         return due
 
-    def _compare_some(
-        self, due: dict[ReleaseId, tuple[ReleaseView, list[ObjectId]]]
-    ) -> dict[ReleaseId, tuple[ReleaseView, list[ObjectId]]]:
+    def _compare_batch(self, due: _Due) -> _Due:
         """Compares as many releases as fit in memory, and returns the rest."""
-        documents: dict[Resource, dict[ObjectId, list[tuple[ReleaseView, str]]]] = defaultdict(
-            lambda: defaultdict(list)
-        )
-        rest, size = {}, 0
+        documents: dict[Resource, _Sources] = defaultdict(lambda: defaultdict(list))
+        rest, size = dict(due), 0
 
         def take(record: Record, item: Json) -> None:
             nonlocal size
-            view, objects = due[record.release]
             if size > _MOST_TEXT:
-                rest[record.release] = view, objects
-                return
-            with suppress(BadRecord, BadManifest):
+                raise _BatchFull
+            view, objects = rest.pop(record.release)
+            try:
                 sources = read_documents(item, record.driver, {view.declared[obj] for obj in objects})
-                size += sum(map(len, set(sources.values())))
-                for obj in (obj for obj in objects if view.declared[obj] in sources):
-                    # An object is read in its manifest's version, since fields differ between versions.
-                    resource = self._resources[obj.type]._replace(api_version=view.declared[obj].api_version)
-                    documents[resource][obj].append((view, sources[view.declared[obj]]))
+            except (BadRecord, BadManifest) as error:
+                for obj in objects:
+                    self._remember(view, obj, (), problem=str(error))
+                return
+            size += sum(map(len, set(sources.values())))
+            for obj in (obj for obj in objects if view.declared[obj] in sources):
+                # An object is read in its manifest's version, since fields differ between versions.
+                resource = self._resources[obj.type]._replace(api_version=view.declared[obj].api_version)
+                documents[resource][obj].append((view, sources[view.declared[obj]]))
 
-        read_whole(self._reader, [view.records[-1] for view, _ in due.values()], take, cached=False)
+        try:
+            failed = read_whole(self._reader, [view.records[-1] for view, _ in due.values()], take, cached=False)
+        except _BatchFull:
+            pass
+        else:  # A record that did not come, although no read failed, has changed since it was listed.
+            self.changing |= rest.keys() - failed
+            rest = {}
         for resource, wanted in documents.items():
             self._read_live(resource, wanted)
         return rest
 
-    def _read_live(self, resource: Resource, wanted: Mapping[ObjectId, list[tuple[ReleaseView, str]]]) -> None:
+    def _read_live(self, resource: Resource, wanted: _Sources) -> None:
         unseen = set(wanted)
 
         def take(live: Json) -> None:
@@ -159,8 +185,8 @@ class DriftReader:
             read(obj.namespace, fields=named(obj.name))
 
     def _compare(self, view: ReleaseView, obj: ObjectId, source: str, live: Json) -> None:
-        declared, seen, unread = view.declared[obj], view.objects[obj], False
-        assert isinstance(seen, LiveObject) and seen.edits and view.body
+        declared, unread = view.declared[obj], False
+        assert view.body
 
         def is_known(steps: tuple[Step, ...]) -> bool:
             nonlocal unread
@@ -179,16 +205,23 @@ class DriftReader:
             found = drifted(wanted, live, deploy_of(view), is_known)
             if any(map(is_scaled_to_zero, found)):
                 idle = self._autoscalers.may_scale_to_zero(obj)
-                found, unread = (
-                    [each for each in found if not (idle and is_scaled_to_zero(each))],
-                    unread or idle is None,
-                )
-            differences = as_differences(found, wanted, live)
-        except (BadManifest, RecursionError):
-            differences = ()  # Such a document is past a limit, and trying again would not help.
-        if not unread:
-            self._found[view.release][obj] = differences
-            self._cache.of(view.records[-1])[obj] = _Result(seen.uid, seen.edits, differences)
+                found = [each for each in found if not (idle and is_scaled_to_zero(each))]
+                unread |= idle is None
+            if not unread:
+                self._remember(view, obj, as_differences(found, wanted, live))
+        except BadManifest as error:
+            self._remember(view, obj, (), problem=str(error))
+        except RecursionError:
+            self._remember(view, obj, (), problem="the object is nested too deeply to compare")
+
+    def _remember(
+        self, view: ReleaseView, obj: ObjectId, differences: tuple[Difference, ...], problem: str = ""
+    ) -> None:
+        """A `problem` leaves the view complete, since another try would not help and no repair must wait for one."""
+        seen = view.objects[obj]
+        assert isinstance(seen, LiveObject) and seen.edits
+        self._found[view.release][obj] = differences
+        self._cache.of(view.records[-1])[obj] = _Result(seen.uid, seen.edits, differences, problem)
 
     def _has_field(self, declared: DeclaredObject, steps: tuple[Step, ...]) -> bool:
         try:

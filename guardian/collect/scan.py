@@ -61,7 +61,9 @@ class Collector:
         if gaps := tuple(reader.unknown.values()):
             self._discovery = None  # a kind may have gone
             views = {release: view if view.complete else replace(view, gaps=gaps) for release, view in views.items()}
-        return Snapshot(views, gaps, tuple(reader.skipped.values()), first.index.listed)
+        every_view = (*views.values(), *first.unchanged.values())
+        uncompared = tuple(sorted(gap for view in every_view for gap in self._drifts.uncompared(view)))
+        return Snapshot(views, gaps, tuple(reader.skipped.values()), first.index.listed, uncompared)
 
     def recent_bodies(self, view: ReleaseView) -> dict[int, Body]:
         """Returns the bodies of the release's newest records, by revision."""

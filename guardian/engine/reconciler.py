@@ -100,7 +100,8 @@ class Reconciler:
         """Notes what a full scan could not read."""
         covers, unreadable = self._collector.scope.covers, self._cache.store.unreadable.copy()
         gaps = (Gap(f"the memory of {release}", why) for release, why in unreadable.items() if covers(release))
-        self._views.unknown, self._views.skipped = (*reading.snapshot.unknown, *gaps), reading.snapshot.skipped
+        self._views.unknown = (*reading.snapshot.unknown, *gaps)
+        self._views.skipped = (*reading.snapshot.skipped, *reading.snapshot.uncompared)
 
     def reconcile(self, reading: Reading, release: ReleaseId) -> Requeue:
         """Judges one release of the reading, and puts the result into the cache."""

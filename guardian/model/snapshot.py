@@ -181,3 +181,4 @@ class Snapshot:
     unknown: tuple[Gap, ...] = ()
     skipped: tuple[Gap, ...] = ()
     listed: bool = True  # some list of Helm's Secrets succeeded
+    uncompared: tuple[Gap, ...] = ()  # the objects that may have drifted, and whose manifests cannot be read in full

@@ -3,6 +3,12 @@
 import random
 from pathlib import Path
 
+from guardian.collect.reader import FEW
+from guardian.collect.scan import Collector
+from guardian.helm.limits import MAX_DEPTH
+from guardian.kube.api import Api
+from guardian.kube.login import log_in
+from guardian.model.snapshot import Scope
 from sandbox.client import path
 from sandbox.helm import GATEWAY, kubectl
 from sandbox.kubelet import pod_status
@@ -23,6 +29,14 @@ def drift(guardian):
         for f in outcome.findings
         if f["check"] == "ObjectDrifted"
     }
+
+
+def collector_of(plane, namespace, before_read=lambda what: None):
+    return Collector(Api(log_in(str(plane.kubeconfig()), None)), Scope((namespace,)), before_read)
+
+
+def drifted_paths(view):
+    return [each.field.path for differences in view.drift.values() for each in differences]
 
 
 def patch(client, url, change, manager="kubectl-patch"):
@@ -199,3 +213,54 @@ def test_many_objects_are_compared_whatever_their_labels_and_zero_replicas_can_b
 
     repair(guardian, release="app")
     guardian.check().assert_quiet()
+
+
+def test_an_edited_object_that_cannot_be_compared_is_reported_as_skipped(any_helm, guardian, client, plane, namespace):
+    nested = {"password": "hunter2"}
+    for _ in range(MAX_DEPTH):
+        nested = {"below": nested}
+    widget = define_kind(client, "drift.example.com") | {"spec": {"size": 1, "tree": nested}}
+    any_helm.install("app", values={"extraObjects": [widget]})
+    unedited = guardian.check()
+    unedited.assert_quiet()
+    assert unedited.json["skipped"] == []
+
+    patch(client, path("widgets", namespace, "knob", api_version=widget["apiVersion"]), {"spec": {"size": 2}})
+    edited = guardian.check()
+    edited.assert_quiet()
+    what = f"the drift check of Widget {namespace}/knob in the release {namespace}/app"
+    assert edited.json["skipped"] == [{"what": what, "reason": f"a manifest nests deeper than {MAX_DEPTH} levels"}]
+    assert_secret("hunter2", edited)
+    assert "nests deeper" in guardian.run("diff", "app").error()
+
+    collector = collector_of(plane, namespace)
+    first = collector.collect({}, (), None, {})
+    quiet = collector.collect({}, (), None, first.views)
+    assert not quiet.views
+    assert [gap.what for gap in quiet.uncompared] == [what]
+
+
+def test_releases_that_do_not_fit_one_batch_are_all_compared(any_helm, client, plane, namespace, monkeypatch):
+    names = [f"app-{number}" for number in range(FEW + 2)]
+    for name in names:
+        any_helm.install(name, values=only(config_map(name) | {"data": {"a": "1"}}))
+        patch(client, path("configmaps", namespace, name), {"data": {"a": "2"}})
+    monkeypatch.setattr("guardian.collect.drift._MOST_TEXT", 0)
+
+    views = collector_of(plane, namespace).collect({}, (), None, {}).views
+    assert {release.name: drifted_paths(view) for release, view in views.items()} == {n: [".data.a"] for n in names}
+
+
+def test_a_release_whose_record_changes_before_the_comparison_is_read_again(any_helm, client, plane, namespace):
+    any_helm.install("app", values=only(config_map("a") | {"data": {"a": "1"}}))
+    patch(client, path("configmaps", namespace, "a"), {"data": {"a": "2"}})
+    reads = []
+
+    def before_read(what):
+        reads.append(what)
+        if what.startswith("the bodies") and reads.count(what) == 2:  # The second read is for the comparison.
+            patch(client, path("secrets", namespace, "sh.helm.release.v1.app.v1"), {"metadata": {"labels": {"a": "b"}}})
+
+    (view,) = collector_of(plane, namespace, before_read).collect({}, (), None, {}).views.values()
+    assert view.complete
+    assert drifted_paths(view) == [".data.a"]
