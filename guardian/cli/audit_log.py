@@ -67,7 +67,7 @@ def read_audit_logs(session: Session, name: str, logs: Sequence[str], progress: 
         candidates = {named} if build_report(named, audit_filter, KnownRelease()).requests else set()
     if not candidates:
         span = _span(min(file.first for file in audit_filter.files), max(file.last for file in audit_filter.files))
-        cluster = "the cluster could not be read" if report.unknown else "the cluster knows none"
+        cluster = "the cluster could not be read" if report.unknown else "the cluster has no such release either"
         raise GuardianError(f"no release named {name} in {session.scope_name} is in the audit log ({span}); {cluster}")
     release = session.find_release(name, candidates)
     explanation, known = explanations.get(release, (None, KnownRelease(no_records=not report.unknown)))
@@ -133,11 +133,17 @@ def lines(result: AuditResult) -> list[str]:
         output.append("unconfirmed: accepted, but at the log's level a dry run looks the same.")
     output += map(_file_line, audit.files)
     if audit.dropped:
-        output.append(f"Left out {counted(audit.dropped, 'request')} for lack of room; give a shorter stretch of log.")
+        output.append(
+            f"Left out {counted(audit.dropped, 'request')} for lack of room; pass a log that covers a shorter period."
+        )
     if result.explanation:
         return output
     gaps = render.gap_lines(result.report)
-    return [*output, *gaps, "This is from the audit log alone; neither the cluster nor memory told of the release."]
+    return [
+        *output,
+        *gaps,
+        "This is from the audit log alone; the release was found neither in the cluster nor in memory.",
+    ]
 
 
 def _row(request: AuditRequest) -> tuple[str, ...]:

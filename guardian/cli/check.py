@@ -26,7 +26,9 @@ from guardian.store.base import StoreUnreachable
     default="warning",
     help="The lowest severity that causes exit code 1.",
 )
-@options.option("--fail-on-waiting", is_flag=True, help="Also fail on findings whose 'for' has not passed.")
+@options.option(
+    "--fail-on-waiting", is_flag=True, help="Also fail on findings that still wait for their rule's 'for' time."
+)
 @options.shared
 def command(
     session: Session, release: str | None, selector: str | None, output: str, fail_on: str, fail_on_waiting: bool

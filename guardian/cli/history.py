@@ -61,7 +61,9 @@ def command(session: Session, release: str | None, since: float | None, until: f
     truncated = any(entry.event == GAP for _, entry in entries)
     if not release and _reaches_past_retention(cache.store, since):
         truncated, kept = True, format_duration(cache.store.retention)
-        click.echo(f"Releases that went more than {kept} ago are forgotten, so their entries are not shown.", err=True)
+        click.echo(
+            f"Releases that were removed more than {kept} ago are forgotten, so their entries are not shown.", err=True
+        )
     cluster = str(cache.store.cluster(session.cluster_name))
     if output == "csv":
         click.echo(as_csv(cluster, entries), nl=False)

@@ -105,7 +105,7 @@ _SHARED = (
         type=click.Path(readable=False),
         default="auto",
         metavar="WHERE",
-        help="Where memory lives: cluster:NAMESPACE, a file's path, none or auto.",
+        help="Where the guardian keeps its memory: cluster:NAMESPACE, a file's path, none or auto.",
     ),
 )
 

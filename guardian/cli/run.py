@@ -101,7 +101,9 @@ def command(session: Session, **settings: Any) -> None:
 
     parts = [settings.pop(f"webhook_{part}") for part in ("listen", "cert", "key", "token_file")]
     if any(parts) and not all(parts):
-        raise click.UsageError("--webhook-listen, --webhook-cert, --webhook-key and --webhook-token-file go together")
+        raise click.UsageError(
+            "--webhook-listen, --webhook-cert, --webhook-key and --webhook-token-file must be given together"
+        )
     settings["webhook"] = WebhookConfig(*parts) if all(parts) else None
     config = Config(session.namespaces, session.rules_path, session.state, session.hints, **settings)
     run(session.api, config)

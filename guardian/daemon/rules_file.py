@@ -31,7 +31,7 @@ class RulesFile:
         if not (self.refusal and self._path):
             return
         if store.settings is None:
-            raise GuardianError(f"{self.refusal}\n{store.name} holds no earlier rules to start on")
+            raise GuardianError(f"{self.refusal}\n{store.name} holds no earlier rules to use instead")
         receivers = tuple(filter(_can_send_to, valid_receivers(self._path)))
         self.rules = saved_rules(store.settings.rules, store.name).model_copy(update={"receivers": receivers})
         self._log_refusal(f"the rules are refused, so those saved in {store.name} are in force")

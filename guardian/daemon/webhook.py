@@ -109,7 +109,7 @@ class AdmissionServer:
             self.results["rejected"] += 1
             raise
         result, refusal = "doubted", None
-        with surviving("allowing a request unjudged"):
+        with surviving("the webhook allows a request that it could not check"):
             result, refusal = await self._judge(review)
         self.results[result] += 1
         answer: Json = {"uid": text(review, "uid"), "allowed": refusal is None}
@@ -139,7 +139,7 @@ class AdmissionServer:
         refused = handler.already_denied(admission, stakes, at)
         if stakes and not refused:
             result = "doubted"
-            with surviving(f"allowing a request on {stakes[0].subject.release} unjudged"):
+            with surviving(f"the webhook allows a request on {stakes[0].subject.release} that it could not check"):
                 refused, result = (
                     await self._read(partial(handler.refusal, admission, stakes, time.monotonic())),
                     "allowed",

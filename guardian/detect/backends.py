@@ -70,7 +70,8 @@ def check_callers(context: CheckContext) -> None:
         context.carry(lambda finding: finding.check is Check.BACKEND_MISSING)
     for caller in context.view.surroundings.callers or ():
         if caller.service_is_gone:
-            message = f"{caller.object} still calls {caller.service}, which went with the release. Delete it."
+            message = f"{caller.object} still calls {caller.service}, which was deleted with the release."
+            message += f" Delete {caller.object}."
             _report(
                 context, caller.object, "api-service" if caller.object.type == ids.API_SERVICE else "webhook", message
             )

@@ -79,7 +79,7 @@ def track(memory: Memory, findings: tuple[Finding, ...], now: float, ignored: Co
         subject = f" on {finding.object}" if finding.object else ""
         event = "ignored" if finding.key in ignored else "resolved"
         successor = successor_of(finding, [*by_object[finding.object], *by_object[None]])
-        how = f"gives way to {successor}" if successor else f"is {event}"
+        how = f"is replaced by the finding {successor}" if successor else f"is {event}"
         memory = memory.with_entry(now, event, f"{finding.check}{subject} {how}.", about=finding)
     return replace(memory, findings=findings)
 

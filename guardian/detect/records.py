@@ -42,7 +42,7 @@ def check(context: CheckContext) -> None:
         context.report(
             Check.RECORD_NEAR_LIMIT,
             f"The record of revision {newest.revision} fills {view.body.size / MAX_STORED:.0%} of its 1 MiB."
-            " Past that, upgrades fail; list what the chart need not carry in .helmignore.",
+            " Past that, upgrades fail. Add the files that the chart does not need to .helmignore.",
             context.hints.kubectl("describe", record),
             since=newest.created,
         )

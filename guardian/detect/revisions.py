@@ -48,7 +48,10 @@ def _note_missed(
     if missed <= 0:
         return memory
     between = f"between revisions {logged.revision} and {record.revision}"
-    message = f"The trail lacks {counted(missed, 'revision')} {between}, which went before the guardian saw an outcome."
+    message = (
+        f"The trail lacks {counted(missed, 'revision')} {between},"
+        " whose records were deleted before the guardian saw an outcome."
+    )
     time = min(record.created, now)
     return memory.with_entry(time, GAP, message, revision=first, first_time=min(logged.created, time))
 

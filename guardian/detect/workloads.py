@@ -50,7 +50,7 @@ def describe_workloads(context: CheckContext) -> str:
         elif health.rolling or main_diagnosis(health, context.now):
             unhealthy.append(f"{obj} has {describe(health, context.now)}.")
     if len(unhealthy) > 2:
-        unhealthy[2:] = [f"{len(unhealthy) - 2} more are not well."]
+        unhealthy[2:] = [f"{len(unhealthy) - 2} more are unhealthy."]
     ready = context.view.complete and any(health.wanted for _, health in workloads)
     return " ".join(unhealthy) or ("Its workloads are ready." if ready else "")
 

@@ -92,12 +92,16 @@ def is_autoscaler(manager: Manager | None) -> bool:
     return manager is not None and manager.subresource == "scale" and not is_by_hand(manager.name)
 
 
-def detail_of(mismatch: Mismatch) -> str:
-    """Returns the old and the new value of an image or a replica count, and nothing for any other field."""
+def shown_values(mismatch: Mismatch) -> tuple[str, ...]:
+    """Returns the manifest's and the live value of an image or a replica count, and nothing for any other field."""
     if len(mismatch.path) > _LONGEST_PATH or not _SHOWN.fullmatch(mismatch.path):
-        return ""
+        return ()
     values = ("unset" if value is None else str(value) for value in (mismatch.wanted, mismatch.live))
-    return " -> ".join(value if _IMAGE_OR_COUNT.fullmatch(value) else "?" for value in values)
+    return tuple(value if _IMAGE_OR_COUNT.fullmatch(value) else "?" for value in values)
+
+
+def detail_of(mismatch: Mismatch) -> str:
+    return " -> ".join(shown_values(mismatch))
 
 
 def _difference(mismatch: Mismatch, cause: DriftCause) -> Difference:

@@ -4,11 +4,13 @@ from collections.abc import Collection, Iterable
 from copy import deepcopy
 from typing import Any
 
-from guardian.drift.classify import detail_of, with_scaling_to_zero
+from guardian.drift.classify import shown_values, with_scaling_to_zero
 from guardian.drift.compare import Mismatch, Step, comparable
 from guardian.model.drift import Change, DriftedField
 from guardian.model.fields import Json, mapping
 from guardian.model.text import printable
+
+_NOUNS = {Change.CHANGED: "a change", Change.REMOVED: "a removal", Change.ADDED: "an addition"}
 
 
 def as_field(mismatch: Mismatch) -> DriftedField:
@@ -24,12 +26,14 @@ def with_values(fields: Collection[DriftedField], wanted: Json, live: Json) -> l
 
 
 def describe_undoing(mismatch: Mismatch) -> str:
-    """Returns the path for a plan. Only an image or a replica count comes with its live and its next value."""
-    detail = detail_of(mismatch._replace(wanted=mismatch.live, live=mismatch.wanted))
-    words = [printable(mismatch.path, 300), f"({detail})" if detail else "", f"was {mismatch.change}"]
+    """Returns the path, and what is undone there. Only an image or a replica count comes with its values."""
+    undoing = f"undoing {_NOUNS[mismatch.change]}"
     if mismatch.manager:
-        words.append(f"by {printable(mismatch.manager.name, 128) or 'a client with no name'}")
-    return " ".join(filter(None, words))
+        undoing += f" by {printable(mismatch.manager.name, 128) or 'a client with no name'}"
+    if values := shown_values(mismatch):
+        wanted, live = values
+        undoing = f"from {live} back to {wanted}, {undoing}"
+    return f"{printable(mismatch.path, 300)} ({undoing})"
 
 
 def undone(found: Iterable[Mismatch], wanted: Json, live: Json) -> Json:

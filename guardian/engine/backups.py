@@ -28,7 +28,7 @@ from guardian.store.cache import MemoryCache
 
 BUDGET = 100 << 20
 AFTER_ACCEPTANCE = 7 * DAY
-_EXPIRED = "The backup was deleted, because its time was up."
+_EXPIRED = "The backup was deleted, because its retention period has ended."
 
 
 class Backups:

@@ -87,7 +87,7 @@ class Gate:
         reasons += holds.by_age(view, self.older_than, self.api.clock.now()) if self.older_than else ()
         went_with_namespace = is_gone(judged.namespace) and not view.records
         if view.known and view.records[-1:] != judged.records[-1:] and not went_with_namespace:
-            reasons.append("the record changed since it was judged")
+            reasons.append("the record changed after the guardian checked the release")
         plan, unread = None, not view.complete
         if view.complete:
             backup = partial(self.cache.store.read_backup, release)
@@ -108,7 +108,7 @@ class Gate:
                 plan = self.planner(request.action).plan(context)
                 reasons += holds.by_plan(request, view, plan)
                 if not plan.steps and not memory.repairs.intent:
-                    left = "; ".join(["nothing is missing that it may put back", *plan.left])
+                    left = "; ".join(["nothing is missing that this repair may create", *plan.left])
                     reasons.append(_with_remedies(left, plan))
             except (BadRecord, BadManifest) as error:
                 reasons.append(f"a record cannot be used: {error}")

@@ -28,7 +28,7 @@ def by_state(request: RepairRequest, memory: Memory, view: ReleaseView, now: flo
     if manager := view.manager or memory.observed.manager:
         yield f"it is managed by {manager}{override}"
     elif view.manager is None and view.body and not view.body.problem:
-        yield f"whether k3s or RKE2 manages it could not be read{override}"
+        yield f"the guardian could not read whether k3s or RKE2 manages the release{override}"
     if hooks := running_hooks(view):
         yield f"the hook {some(hooks)} is still running{override}"
 

@@ -92,7 +92,7 @@ class RepairLimits:
         limits = ("perRelease", settings.per_release, memory.repairs.started), ("total", settings.total, everyones)
         for name, limit, times in limits:
             if sum(now - time < limit.seconds for time in times) >= limit.number:
-                yield f"the limit '{name}' is spent"
+                yield f"the limit '{name}' on repairs is reached"
 
 
 def _needs_repair(memory: Memory, rules: Rules) -> bool:

@@ -47,7 +47,7 @@ def _unscheduled(pod: Json) -> Diagnosis | None:
     if text(refused, "reason") != "Unschedulable":
         return None
     why = re.split(r"\.? (?:no new claims|preemption:)", text(refused, "message"))[0].rstrip(". ")[:400]
-    advice = "Add room, or relax its requests, selectors or tolerations."
+    advice = "Add nodes, or relax its requests, selectors or tolerations."
     return Diagnosis("unschedulable", f"no node can take the pod{': ' + why if why else ''}", advice)
 
 
@@ -65,7 +65,9 @@ def _unmounted(containers: list[Container], events: Sequence[Event]) -> Diagnosi
     if absent := absent_config(event.message):
         return Diagnosis("volume", f"{problem}, as {absent} does not exist", "Create it.", fatal=True)
     if "Multi-Attach" in event.message:
-        return Diagnosis("volume", f"{problem}, as another node still has it", "End the pod that holds it.")
+        return Diagnosis(
+            "volume", f"{problem}, as another node still has it", "Delete the pod that still uses the volume."
+        )
     return Diagnosis("volume", problem, "The pod's Events have the driver's reason.")
 
 

@@ -80,4 +80,4 @@ def _stall_without_deadline(health: Health, now: float) -> Diagnosis | None:
 
 def _sentence(ready: list[str], *diagnoses: Diagnosis | None) -> str:
     causes = "; ".join(dict.fromkeys(diagnosis.text for diagnosis in diagnoses if diagnosis))
-    return ": ".join(filter(None, [*(ready or ["is not well"]), causes]))
+    return ": ".join(filter(None, [*(ready or ["is unhealthy"]), causes]))

@@ -27,7 +27,7 @@ def bearer(token: str) -> str:
     """Returns the Authorization header for a token, or nothing for an empty token."""
     token = token.strip()
     if not (token.isascii() and token.isprintable()):
-        raise GuardianError("the token has characters that no token has")
+        raise GuardianError("the token has characters that are not printable ASCII; check how it was copied")
     return f"Bearer {token}" if token else ""
 
 

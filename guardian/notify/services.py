@@ -54,4 +54,4 @@ def call(service: Service, request: Callable[[], object]) -> None:
     except Exception as error:  # Its text could hold the URL.
         raise Unexplained(f"Apprise failed ({type(error).__name__})") from None
     if not taken:
-        raise status_error(log.status) if log.status else Unexplained("the service did not take it")
+        raise status_error(log.status) if log.status else Unexplained("the service did not accept the notification")

@@ -65,7 +65,7 @@ def find_leftovers(context: RepairContext, newest: Json, target: Json, since: in
     ]
     if taken and not context.request.force:
         raise CannotRepair(
-            f"Helm would take over {some(taken)}, which this release no longer owns; by hand, --force does"
+            f"Helm would take over {some(taken)}, which this release no longer owns; to allow that, repair with --force"
         )
     to_delete = [obj for obj, live in live_objects.items() if obj not in wanted and not survives_rollback(live)]
     return Leftovers([*(chosen | live_objects)], to_delete, newest | {"manifest": manifest})

@@ -23,7 +23,7 @@ def read_record(api: Api, record: Record) -> Json:
             record.resource_version,
         ):
             return obj
-    raise CannotRepair("the record changed since it was judged")
+    raise CannotRepair("the record changed after the guardian checked the release")
 
 
 def record_uids(api: Api, release: ReleaseId, driver: Driver) -> set[str]:

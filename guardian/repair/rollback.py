@@ -38,7 +38,8 @@ def plan(context: RepairContext) -> Plan:
         raise CannotRepair("no revision that was deployed is left to go back to")
     if view.status == "superseded" and not (context.request.force and context.request.rule is None):
         raise CannotRepair(
-            "the record of the revision that runs is gone, so this would go back to an older one; by hand, --force does"
+            "the record of the revision that runs is gone, so this would go back to an older one;"
+            " to allow that, repair with --force"
         )
     target = open_record(context.api, view.last_deployed)
     touches += affected_objects(context, target, "pre-rollback", "post-rollback")
@@ -62,15 +63,15 @@ def plan(context: RepairContext) -> Plan:
         )
     deleting = f", which deletes {some(dropped, 10)}" if dropped else ""
     description = f"Run helm rollback {view.release.name} {view.last_deployed.revision}{deleting}"
-    summary = f"It is rolled back to revision {view.last_deployed.revision}"
+    summary = f"The release is rolled back to revision {view.last_deployed.revision}"
     if left:
         added = view.records[-1].revision + 1
         description += f"; first add a failed revision {added} that lists {some(left.objects, 10)}"
-        summary += f", from a failed revision {added} that was added for that"
+        summary += f", from a failed revision {added} that the guardian added first"
     fields = overwritten_fields(context, newest, target)
     roll_back = Step(description, partial(_run, context, HelmRunner(context), view.last_deployed, left), fields)
     steps = (*(unlock.plan(context).steps if view.status in PENDING else ()), roll_back)
-    summary += f". That overwrote {some(fields, 5)}." if fields else "."
+    summary += f". The rollback overwrote {some(fields, 5)}." if fields else "."
     if old := old_hooks(context, newest, "pre-upgrade", "post-upgrade"):
         summary += (
             f" The next upgrade can still fail, because the hook {some(old)} is left; {how_to_delete(context, old)}"

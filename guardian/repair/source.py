@@ -45,7 +45,8 @@ def _from_backup(context: RepairContext) -> Source:
     kept_on_purpose = context.memory.upgrades.not_backed_up == context.memory.observed.deployed_uid != ""
     if outdated and not kept_on_purpose and not context.request.force:
         raise CannotRepair(
-            f"its backup is of revision {backup.revision}, older than what last ran; by hand, --force takes it"
+            f"its backup is of revision {backup.revision}, older than what last ran;"
+            " to restore that backup anyway, repair with --force"
         )
     create = partial(create_record, context.api, context.view.release, backup, RESTORED)
     step = Step(f"Create the record of revision {backup.revision} from its backup", create)

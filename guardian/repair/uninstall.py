@@ -22,7 +22,7 @@ def plan(context: RepairContext) -> Plan:
     description = f"Run helm uninstall {' '.join(arguments)}, which deletes its objects, claims too, and its history"
     return Plan(
         (Step(description, partial(_run, context, HelmRunner(context), arguments)),),
-        "It is uninstalled.",
+        "The release is uninstalled.",
         tuple(touches),
     )
 

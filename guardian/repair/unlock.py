@@ -18,7 +18,7 @@ def plan(context: RepairContext) -> Plan:
     newest = view.records[-1]
     mark = partial(mark_record, context.api, newest, "failed", f"{UNLOCKED}; it was {view.status}")
     step = Step(f"Mark revision {newest.revision} failed; it is {view.status}", mark)
-    return Plan((step,), f"Revision {newest.revision} is marked failed, so Helm runs again.")
+    return Plan((step,), f"Revision {newest.revision} is marked failed, so Helm accepts upgrades again.")
 
 
 def progress(view: ReleaseView, intent: Intent, now: float) -> Progress:

@@ -7,7 +7,9 @@ from guardian.model.ids import ObjectId
 from guardian.repair.plan import RepairContext
 
 CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
-_EMPTY = "an empty volume can pass for the data (allow it with --volumes, or 'volumes: true')"
+_EMPTY = (
+    "a new volume would be empty, and could hide that the data is lost (allow it with --volumes, or 'volumes: true')"
+)
 
 
 def why_withheld(context: RepairContext, obj: ObjectId, body: Json) -> str:

@@ -35,7 +35,7 @@ class Use(Enum):
 def open_store(where: str, connect: Callable[[], Api], use: Use) -> Store:
     if where == "none":
         if use is Use.AMEND:
-            raise GuardianError("with --state none there is no memory to note it in")
+            raise GuardianError("with --state none there is no memory to save this change in; choose another --state")
         return Store("" if use.only_reads else identify(connect()).short)
     if where == "auto":
         return _automatic(connect(), use)
@@ -47,7 +47,7 @@ def open_store(where: str, connect: Callable[[], Api], use: Use) -> Store:
 
 def _in_cluster(connect: Callable[[], Api], namespace: str, use: Use) -> Store:
     if not NAMESPACE_FORM.fullmatch(namespace):
-        raise GuardianError(f"--state cluster:NAMESPACE needs a namespace's name, and {namespace!r} is none")
+        raise GuardianError(f"--state cluster:NAMESPACE needs a namespace's name, and {namespace!r} is not a valid one")
     api = connect()
     try:
         about = find_about(api, namespace)

@@ -147,7 +147,7 @@ def test_something_that_keeps_deleting_a_release_is_fought_only_up_to_the_limits
         daemon.wait_repair("ngf", "done", times=times)
         assert_whole(any_helm)
     any_helm.uninstall("ngf")
-    daemon.wait_repair("ngf", "held", "'perRelease' is spent")
+    daemon.wait_repair("ngf", "held", "'perRelease' on repairs is reached")
     any_helm.uninstall("second")
     daemon.wait_repair("second", "done")
     daemon.wait_delivered()
@@ -155,7 +155,7 @@ def test_something_that_keeps_deleting_a_release_is_fought_only_up_to_the_limits
     any_helm.uninstall("third")
 
     with untouched(client, any_helm.namespace):
-        daemon.start().wait_ready().wait_repair("third", "held", "'total' is spent")
+        daemon.start().wait_ready().wait_repair("third", "held", "'total' on repairs is reached")
         daemon.settle()
     assert (uids(any_helm), any_helm.records("ngf")) == ({}, [])
     wait_until(lambda: sorted(daemon.states()) == ["firing ReleaseVanished ngf", "firing ReleaseVanished third"])

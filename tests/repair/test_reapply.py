@@ -55,8 +55,8 @@ def test_diff_shows_hand_edits_and_reapply_undoes_exactly_those(helm, guardian):
 
     done = repair(guardian)
     assert "Plan: reapply" in done.stdout
-    assert ".spec.replicas (4 -> 1)" in done.stdout
-    assert f"{IMAGE} (example.invalid/gateway:hot -> example.invalid/gateway:1)" in done.stdout
+    assert ".spec.replicas (from 4 back to 1, undoing a change by kubectl" in done.stdout
+    assert f"{IMAGE} (from example.invalid/gateway:hot back to example.invalid/gateway:1, " in done.stdout
     for value in (secret, "typed-by-hand"):
         assert_secret(value, diff, full, done, guardian.history())
     assert password(helm) == secret
@@ -100,7 +100,7 @@ def test_a_rollbacks_plan_lists_the_fields_that_it_overwrites(helm, guardian):
     assert "is failed" in guardian.run("diff", "ngf").error()
     plan = repair(guardian).stdout
     [field] = (line.strip() for line in plan.splitlines() if line.startswith("       "))
-    assert field.startswith(f"Deployment {helm.namespace}/ngf: .spec.replicas (4 -> 1)")
+    assert field.startswith(f"Deployment {helm.namespace}/ngf: .spec.replicas (from 4 back to 1, undoing a change by ")
     assert live(helm, "deployments")["spec"]["replicas"] == 1
 
 

@@ -95,7 +95,7 @@ def test_a_failure_without_a_status_is_retried_for_a_day(monkeypatch):
     chat = notifier(DISCORD, clock=clock)
     for hours, error in [(0, Undelivered), (23, Undelivered), (1, Rejected), (1, Undelivered)]:
         clock.advance(hours * HOUR)
-        with pytest.raises(error, match=r"^the service did not take it"):
+        with pytest.raises(error, match=r"^the service did not accept the notification"):
             chat.send([FIRING])
 
 

@@ -105,7 +105,7 @@ def test_two_repairs_that_were_planned_at_once_cannot_both_take_the_last_of_the_
     rig.store.during("write", lambda: rig.gate.carry_out(second))  # while the first intent is still being saved
     rig.gate.carry_out(first)
     assert rig.planner.acted == ["a"]
-    assert "'total' is spent" in last_message(rig, B)
+    assert "'total' on repairs is reached" in last_message(rig, B)
 
 
 def test_an_intent_whose_write_got_no_answer_counts_once_against_the_total():
@@ -114,7 +114,7 @@ def test_an_intent_whose_write_got_no_answer_counts_once_against_the_total():
     rig.repairer.work()
     rig.store.failing = set()
     rig.repairer.work()
-    assert "'total' is spent" in last_message(rig, B)
+    assert "'total' on repairs is reached" in last_message(rig, B)
 
     rig.clock.advance(1)
     rig.controller.work()

@@ -272,7 +272,7 @@ def test_an_outage_that_gets_worse_goes_on_firing():
     assert scenario.see(seeing(Health(1, 0, short_since=T0 - 3600))) == {UNAVAILABLE: "firing"}
     crash = Diagnosis("crash-loop", "it crashes", fatal=True, since=scenario.now)
     assert scenario.see(seeing(Health(1, 0, diagnoses=(crash,)))) == {FAILING: "firing"}
-    assert "gives way to WorkloadFailing" in scenario.memory.trail[-1].message
+    assert "is replaced by the finding WorkloadFailing" in scenario.memory.trail[-1].message
     assert Scenario().see(seeing(Health(1, 0, short_since=T0 - 3600, diagnoses=(crash,)))) == {FAILING: "firing"}
 
 
