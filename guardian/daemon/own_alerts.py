@@ -107,21 +107,30 @@ class OwnAlerts:
             yield self._finding(Check.RULES_REFUSED, message, earlier.since if earlier else now)
 
     def _ended(self, memory: Memory, rules: Rules, now: float) -> Iterator[Finding]:
-        """Yields the finding until each lost part is back. Its `stage` lists the parts that it is about."""
+        """Yields the finding until each lost part is back."""
         empty = [cause for cause, (part, _) in _SAFEGUARDS.items() if not part(rules)]
         just_lost = [cause for cause in empty if _SAFEGUARDS[cause][0](self._previous)]
         earlier = memory.finding(Check.PROTECTION_ENDED)
-        still_lost = [cause for cause in empty if earlier and cause in earlier.stage.split()]
+        still_lost = [cause for cause in empty if earlier and cause in _lost_parts(earlier)]
         if just_lost:
             lost = just_lost + (still_lost if earlier and earlier.state != "silenced" else [])
             what = " or ".join(_SAFEGUARDS[cause][1] for cause in dict.fromkeys(lost))
             message = f"The guardian's rules have changed, and no longer {what}."
-            yield replace(self._finding(Check.PROTECTION_ENDED, message, now), cause=lost[0], stage=" ".join(lost))
+            yield _with_lost_parts(self._finding(Check.PROTECTION_ENDED, message, now), lost)
         elif earlier and still_lost:
             yield earlier
 
     def _finding(self, check: Check, message: str, since: float) -> Finding:
         return Finding(check, self._release, printable(message), "guardian rules lint RULES_FILE", since, since)
+
+
+def _with_lost_parts(finding: Finding, lost: list[str]) -> Finding:
+    """The next leader needs the whole list, and the stored format keeps that list in `stage`."""
+    return replace(finding, cause=lost[0], stage=" ".join(lost))
+
+
+def _lost_parts(finding: Finding) -> list[str]:
+    return finding.stage.split()
 
 
 def _decided(found: list[Finding], rules: Rules, memory: Memory, now: float) -> Iterator[Finding]:

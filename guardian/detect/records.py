@@ -1,6 +1,7 @@
 """Checks on what the newest record says: stuck, failed, unreadable, nearly too large."""
 
 from dataclasses import replace
+from enum import StrEnum
 
 from guardian.detect.context import CheckContext
 from guardian.detect.failures import advise, describe_failure, fixing_hint
@@ -132,18 +133,26 @@ def _uninstalling(context: CheckContext) -> None:
     )
 
 
+class _HookState(StrEnum):
+    """A started hook's state. The values are the words that a message uses."""
+
+    RUNNING = "is still running"
+    FINISHED = "has finished"
+    FAILED = "has failed"
+
+
 def running_hooks(view: ReleaseView) -> list[ObjectId]:
-    return [obj for obj, state in _hook_states(view).items() if state == "is still running"]
+    return [obj for obj, state in _hook_states(view).items() if state is _HookState.RUNNING]
 
 
-def _hook_states(view: ReleaseView) -> dict[ObjectId, str]:
+def _hook_states(view: ReleaseView) -> dict[ObjectId, _HookState]:
     """Returns each started hook's state, from its Job or Pod. The record still says Running after a hook ends."""
     states = {}
     for obj, hook in view.hooks.items():
         seen = view.lookup(obj)
         if hook.started and isinstance(seen, LiveObject) and seen.health:
-            ended = "has failed" if seen.health.failed else "has finished"
-            states[obj] = ended if seen.health.finished else "is still running"
+            ended = _HookState.FAILED if seen.health.failed else _HookState.FINISHED
+            states[obj] = ended if seen.health.finished else _HookState.RUNNING
     return states
 
 

@@ -104,10 +104,14 @@ def detail_of(mismatch: Mismatch) -> str:
     return " -> ".join(shown_values(mismatch))
 
 
-def _difference(mismatch: Mismatch, cause: DriftCause) -> Difference:
+def as_field(mismatch: Mismatch) -> DriftedField:
+    """Returns the mismatch as a finding lists it."""
     manager = mismatch.manager
-    field = DriftedField(printable(mismatch.path, 300), mismatch.change, manager and printable(manager.name, 128))
-    return Difference(field, cause, manager and manager.time, detail_of(mismatch))
+    return DriftedField(printable(mismatch.path, 300), mismatch.change, manager and printable(manager.name, 128))
+
+
+def _difference(mismatch: Mismatch, cause: DriftCause) -> Difference:
+    return Difference(as_field(mismatch), cause, mismatch.manager and mismatch.manager.time, detail_of(mismatch))
 
 
 def _is_drift(mismatch: Mismatch, live: Json, deploy: Deploy) -> bool:

@@ -4,19 +4,13 @@ from collections.abc import Collection, Iterable
 from copy import deepcopy
 from typing import Any
 
-from guardian.drift.classify import shown_values, with_scaling_to_zero
+from guardian.drift.classify import as_field, shown_values, with_scaling_to_zero
 from guardian.drift.compare import Mismatch, Step, comparable
 from guardian.model.drift import Change, DriftedField
 from guardian.model.fields import Json, mapping
 from guardian.model.text import printable
 
 _NOUNS = {Change.CHANGED: "a change", Change.REMOVED: "a removal", Change.ADDED: "an addition"}
-
-
-def as_field(mismatch: Mismatch) -> DriftedField:
-    """Returns the mismatch as a finding lists it."""
-    manager = mismatch.manager
-    return DriftedField(printable(mismatch.path, 300), mismatch.change, manager and printable(manager.name, 128))
 
 
 def with_values(fields: Collection[DriftedField], wanted: Json, live: Json) -> list[Mismatch]:

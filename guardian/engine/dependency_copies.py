@@ -6,11 +6,11 @@ from typing import NamedTuple
 from guardian.kube.api import Api, named
 from guardian.model.dependencies import COPIED_KINDS, Need
 from guardian.model.fields import Json, mapping, text
-from guardian.model.ids import ObjectId
+from guardian.model.ids import TOKEN_TYPE, ObjectId
 from guardian.model.memory import Memory
 from guardian.model.repair import DependencyCopy
 from guardian.model.snapshot import LiveObject, ReleaseView, is_gone
-from guardian.repair.dependencies import RESOURCES, TOKEN_TYPE
+from guardian.repair.dependencies import RESOURCES
 from guardian.rules.repairs import trusts_outside_namespace
 from guardian.rules.schema import Rules
 from guardian.store.cluster import ROLE

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from guardian.drift.classify import detail_of
+from guardian.drift.classify import as_field, detail_of
 from guardian.drift.compare import Mismatch
 from guardian.drift.revisions import changes
 from guardian.drift.secrecy import Secrecy
-from guardian.drift.undo import as_field, with_values
+from guardian.drift.undo import with_values
 from guardian.helm.limits import BadManifest, BadRecord
 from guardian.helm.objects import manifest_objects
 from guardian.kube.api import SECRETS, Api, named

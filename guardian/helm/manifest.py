@@ -23,12 +23,12 @@ from guardian.model.ids import (
     RELEASE_NAME,
     RELEASE_NAMESPACE,
     RESOURCE_POLICY,
+    TOKEN_TYPE,
     WERF_DELETE_POLICY,
 )
 from guardian.model.record import DeclaredObject
 
 _ACCOUNT = "kubernetes.io/service-account.name"
-_TOKEN_TYPE = "kubernetes.io/service-account-token"
 # The pattern begins with the dashes, because a search for a rare character is several times faster.
 SEPARATOR = re.compile(r"---(?<![^\n]---)[ \t\r]*+(?:#[^\n]*+)?(?=\n|\Z)")
 _TOO_MANY_DOCUMENTS = f"the manifests have more than {MAX_DOCUMENTS:,} documents"
@@ -123,7 +123,7 @@ def declare(obj: Json, document: Json) -> DeclaredObject:
     if not api_version or not kind:
         raise BadManifest("a manifest has an object with no apiVersion or kind")
     metadata = mapping(obj, "metadata")
-    token = kind == "Secret" and text(obj, "type") == _TOKEN_TYPE
+    token = kind == "Secret" and text(obj, "type") == TOKEN_TYPE
     has_ttl = kind == "Job" and dig(obj, "spec", "ttlSecondsAfterFinished") is not None
     werf_policy = text(metadata, "annotations", WERF_DELETE_POLICY)
     return DeclaredObject(

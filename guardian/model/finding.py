@@ -68,7 +68,9 @@ class Finding:
     cause: str | None = None
     down: bool = False
     actor: Actor | None = None
-    stage: str = ""  # of a workload's rollout; when it moves on, the finding's clock starts anew
+    # What the check must remember until its next verdict. For a workload this is the stage of the rollout, and the
+    # finding's clock starts anew when that moves on. For ProtectionEnded it lists the lost parts of the rules.
+    stage: str = ""
     fields: tuple[DriftedField, ...] = ()
     # Set by the rules.
     severity: Severity = Severity.WARNING

@@ -15,6 +15,7 @@ RESOURCE_POLICY = "helm.sh/resource-policy"
 HOOK = "helm.sh/hook"
 WERF_DELETE_POLICY = "werf.io/delete-policy"
 FLUX_LABEL = "helm.toolkit.fluxcd.io/name"
+TOKEN_TYPE = "kubernetes.io/service-account-token"
 
 NAMESPACE_FORM = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 RELEASE_FORM = re.compile(r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)

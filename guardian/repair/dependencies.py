@@ -20,7 +20,6 @@ from guardian.repair.inventory import Inventory, Origin
 from guardian.repair.withheld import CLAIMS
 
 RESOURCES = {resource.kind: resource for resource in (SECRETS, CONFIG_MAPS, Creator.ACCOUNTS, CLAIMS)}
-TOKEN_TYPE = "kubernetes.io/service-account-token"
 # The kinds from which a controller makes a Secret, and the paths of that Secret's name. The first that is set counts.
 _SECRET_SOURCES: dict[Kind, list[tuple[str, ...]]] = {
     Kind("cert-manager.io", "Certificate"): [("spec", "secretName")],

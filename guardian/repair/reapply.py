@@ -3,9 +3,10 @@
 from contextlib import suppress
 from functools import partial
 
+from guardian.drift.classify import as_field
 from guardian.drift.compare import Mismatch
 from guardian.drift.managers import helm_managers
-from guardian.drift.undo import as_field, describe_undoing, merged_field_sets, undone, with_values
+from guardian.drift.undo import describe_undoing, merged_field_sets, undone, with_values
 from guardian.kube.errors import Conflict
 from guardian.model.drift import DriftCause, DriftedField
 from guardian.model.fields import Json, mapping, mappings, text

@@ -8,8 +8,8 @@ import pytest
 
 from guardian.collect.drift import DriftCache, DriftReader
 from guardian.collect.reader import Reader
-from guardian.drift.classify import Deploy, as_differences, drifted
-from guardian.drift.undo import as_field, undone, with_values
+from guardian.drift.classify import Deploy, as_differences, as_field, drifted
+from guardian.drift.undo import undone, with_values
 from guardian.kube.errors import ApiError, NoSuchApi
 from guardian.model.drift import Edits
 from guardian.model.ids import ObjectId
