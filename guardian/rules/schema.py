@@ -264,7 +264,7 @@ class Rules(Section):
     copy_labels: CopyLabels = Field(
         default_factory=CopyLabels.model_construct, alias="copyLabels", description="Labels to put on every alert."
     )
-    receivers: Many[Receiver] = Field((), description="Where the daemon sends notifications.")
+    receivers: Many[Receiver] = Field((), description="Whom the daemon tells.")
     rules: Many[Rule] = Field((), description="Tried in order, before the defaults.")
 
     @cached_property
