@@ -80,7 +80,7 @@ def test_a_backup_that_is_deleted_or_damaged_is_taken_again_and_one_that_is_rela
         r: before[r]["data"] for r in before.keys() - {"gone"}
     }
     assert "backup-lost" not in daemon.events("labelled")
-    assert [finding["hint"].split()[1] for finding in daemon.report()["findings"]] == ["explain"]
+    assert [finding["hint"].split()[1] for finding in daemon.report()["findings"]] == ["install"]
 
     daemon.wait_delivered()
     daemon.kill()
