@@ -15,6 +15,7 @@ from sandbox.client import Json
 from sandbox.process import Process, free_ports
 from sandbox.waiting import wait_until
 
+TAB, ENTER = "\ue004", "\ue007"  # as WebDriver codes them
 PROGRAMS = ("chromium", "chromedriver")
 _FLAGS = (
     *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
@@ -82,6 +83,25 @@ class Browser:
         self._call(f"{self._element(selector)}/click", {})
         arrived = "location.href != arguments[0] && document.readyState == 'complete'"
         wait_until(lambda: self.evaluate(arrived, before), what=f"the page behind {selector}")
+
+    def press(self, *keys: str) -> None:
+        """Presses each key on the keyboard, wherever the focus is."""
+        strokes = [{"type": kind, "value": key} for key in keys for kind in ("keyDown", "keyUp")]
+        self._call("/actions", {"actions": [{"type": "key", "id": "keyboard", "actions": strokes}]})
+
+    def tab_to(self, selector: str) -> None:
+        for _ in range(200):
+            self.press(TAB)
+            if self.evaluate("document.activeElement.matches(arguments[0])", selector):
+                return
+        raise RuntimeError(f"the Tab key does not reach {selector}")
+
+    def clipboard(self) -> str:
+        self._devtools("Browser.grantPermissions", {"permissions": ["clipboardReadWrite"]})
+        return str(self.evaluate("navigator.clipboard.readText()"))
+
+    def disable_scripts(self) -> None:
+        self._devtools("Emulation.setScriptExecutionDisabled", {"value": True})
 
     def requests(self) -> list[str]:
         """Returns what web pages have requested since the last call, blocked or not."""

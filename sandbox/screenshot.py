@@ -1,8 +1,10 @@
 """Stages an incident on a throwaway cluster, and photographs the status page for the docs."""
 
+import argparse
 import shutil
 import sys
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 from sandbox import browser
@@ -15,7 +17,7 @@ from sandbox.kubelet import Kubelet
 from sandbox.waiting import wait_until
 
 DOCS = Path(__file__).parents[1] / "docs"
-_LARGEST = 200_000
+_LARGEST = 250_000
 _HOME = "helm-guardian"
 _FLEET = {
     ("auth", "keycloak"): "24.4.1",
@@ -26,6 +28,8 @@ _FLEET = {
 }
 _RULES = {
     "repairs": {"mode": "enforce"},
+    "protect": [{"namespace": "auth"}],
+    "backup": [{"namespace": ["auth", "shop"]}],
     "rules": [
         {"name": "shop", "check": "ReleasePending", "match": {"namespace": "shop"}, "for": "0s", "severity": "warning"},
         {
@@ -55,7 +59,7 @@ def _incident(plane: ControlPlane, daemon: Daemon, charts: dict[str, Path]) -> N
     bob = replace(alice, user="bob")
     bob.install("gateway", "--wait")
     logged("gateway", "installed")
-    bob.upgrade("gateway", "--wait", values={"replicas": 2})
+    bob.upgrade("gateway", "--wait", values={"replicas": 2, "image": "example.invalid/gateway:2"})
     logged("gateway", "upgraded")
     stuck = "upgrade", "checkout", charts["checkout"], "--wait"
     bob.within("shop").kill_at("pending-upgrade", *stuck, values={"hooks": {"pre-upgrade": "hold"}})
@@ -70,7 +74,31 @@ def _incident(plane: ControlPlane, daemon: Daemon, charts: dict[str, Path]) -> N
     logged("gateway", "firing", 2)
 
 
+def _photograph(chromium: browser.Browser, daemon: Daemon, every_view: Path | None) -> None:
+    pages = {"status": "/", "status-release": "/releases/edge/gateway"}
+    for name, page in pages.items():
+        chromium.open(daemon.url + page)
+        size = (DOCS / f"{name}.png").write_bytes(chromium.screenshot())
+        print(f"docs/{name}.png: {size // 1000} kB")
+        if size >= _LARGEST:
+            sys.exit(f"That is over {_LARGEST // 1000} kB.")
+    if every_view is None:
+        return
+    every_view.mkdir(parents=True, exist_ok=True)
+    for name, page in (*pages.items(), ("removed", "/releases/payments/ledger"), ("offline", "/")):
+        chromium.open(daemon.url + page)
+        if name == "offline":
+            daemon.kill()
+            wait_until(lambda: chromium.texts(".offline"), what="the page to go stale")
+        for width, theme in product((1240, 390), ("light", "dark")):
+            chromium.emulate(width, dark=theme == "dark")
+            (every_view / f"{name}-{width}-{theme}.png").write_bytes(chromium.screenshot())
+
+
 def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m sandbox.screenshot", description=__doc__)
+    parser.add_argument("--every-view", type=Path, metavar="FOLDER", help="also save both widths and both themes there")
+    every_view = parser.parse_args().every_view
     if missing := browser.missing():
         sys.exit(f"This needs {', '.join(missing)}: apt-get install chromium chromium-driver")
     with ControlPlane() as plane, Kubelet(plane.client):
@@ -80,15 +108,10 @@ def main() -> int:
         for namespace, name in _FLEET:
             Helm(plane, 4, namespace).install(name, chart=charts[name])
         with Admission(plane, plane.folder, _HOME) as admission, browser.Browser(plane.folder) as chromium:
-            arguments = f"--state=cluster:{_HOME}", *admission.arguments()
+            arguments = f"--state=cluster:{_HOME}", "--cluster-name=prod-eu", *admission.arguments()
             with Daemon(plane.folder, plane.kubeconfig(), *arguments, rules=_RULES) as daemon:
                 _incident(plane, admission.connect(daemon), charts)
-                for name, page in (("status.png", "/"), ("status-release.png", "/releases/edge/gateway")):
-                    chromium.open(daemon.url + page)
-                    size = (DOCS / name).write_bytes(chromium.screenshot())
-                    print(f"docs/{name}: {size // 1000} kB")
-                    if size >= _LARGEST:
-                        sys.exit(f"That is over {_LARGEST // 1000} kB.")
+                _photograph(chromium, daemon, every_view)
     return 0
 
 

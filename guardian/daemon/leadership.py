@@ -11,9 +11,9 @@ _TICK = 0.25
 
 
 class Leadership:
-    def __init__(self, lease: Lease | None) -> None:
-        """Without a Lease there is only one replica, which always leads."""
-        self._lease = lease
+    def __init__(self, lease: Lease | None, on_renewal: Callable[[ApiError | None], None] = lambda _: None) -> None:
+        """Without a Lease there is only one replica, which always leads. `on_renewal` gets each try's error."""
+        self._lease, self._on_renewal = lease, on_renewal
         self._term: int | None = None  # the Lease's term that this replica took up the work in
         self._lease_known = lease is None
         self._stopped = False
@@ -24,6 +24,15 @@ class Leadership:
     @property
     def is_standby(self) -> bool:
         return self._lease_known and self._current_term() is None
+
+    @property
+    def holds_lease(self) -> bool:
+        """Whether this replica leads, or is taking up the leader's work."""
+        return self._current_term() is not None
+
+    @property
+    def leader(self) -> str:
+        return self._lease.leader if self._lease else ""
 
     def start(
         self, loops: Loops, *, on_start: Callable[[], None], on_stop: Callable[[], None], then: Callable[[], None]
@@ -64,5 +73,7 @@ class Leadership:
             self._lease.renew()
         except ApiError as error:
             log("warning", f"cannot renew or read the lease: {error}")
+            self._on_renewal(error)
         else:
             self._lease_known = True
+            self._on_renewal(None)

@@ -23,6 +23,7 @@ class Lease:
         self._api, self._namespace, self._identity, self._monotonic = api, namespace, identity, monotonic
         self._leads_until, self._terms = 0.0, 0
         self._seen, self._seen_at = "", 0.0
+        self._holder = ""
         self._resigned = False
 
     @property
@@ -33,11 +34,20 @@ class Lease:
         """
         return self._terms if self._monotonic() < self._leads_until and not self._resigned else None
 
+    @property
+    def leader(self) -> str:
+        """The identity of the replica that leads. It is empty if the Lease is free, or has not been renewed lately."""
+        if self.term is not None:
+            return self._identity
+        is_renewed = self._monotonic() - self._seen_at < LEADS_FOR
+        return self._holder if is_renewed and self._holder != self._identity else ""
+
     def renew(self) -> None:
         """Renews the Lease, or acquires it if it is free or has expired."""
         began, lease = self._monotonic(), self._read()
         spec = mapping(lease, "spec")
         holder, stamp = text(spec, "holderIdentity"), datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        self._holder = holder
         if holder != self._identity:
             self._leads_until = 0
             if holder and not self._has_expired(lease):

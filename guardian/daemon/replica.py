@@ -12,12 +12,14 @@ from guardian.collect.scan import Collector
 from guardian.daemon.backup_triggers import BackupTriggers
 from guardian.daemon.config import Config
 from guardian.daemon.controller import Controller
+from guardian.daemon.freshness import PROBE_EVERY, FreshnessTracker, Role, probe
 from guardian.daemon.leadership import Leadership
 from guardian.daemon.lease import Lease
 from guardian.daemon.listener import DaemonListener
 from guardian.daemon.logs import TrailLog
 from guardian.daemon.loops import Loops, surviving
 from guardian.daemon.own_alerts import OwnAlerts
+from guardian.daemon.release_details import ReleaseDetails
 from guardian.daemon.repairer import Repairer
 from guardian.daemon.rules_file import RulesFile
 from guardian.daemon.scanner import Scanner
@@ -32,11 +34,12 @@ from guardian.engine.backups import Backups
 from guardian.engine.gate import Gate
 from guardian.engine.limits import RepairLimits
 from guardian.engine.reconciler import Reconciler
-from guardian.engine.report import make_report
+from guardian.engine.report import as_remembered, make_report
 from guardian.engine.views import Views
 from guardian.kube.api import CONFIG_MAPS, Api
 from guardian.kube.watch import WatchTarget
 from guardian.model.fields import Json, text
+from guardian.model.freshness import Freshness
 from guardian.model.ids import Cluster, ObjectId, ReleaseId
 from guardian.model.notice import EventSubject
 from guardian.model.report import Report
@@ -66,12 +69,15 @@ class Replica:
         self.hints = replace(config.hints, state=state, cluster=self.cluster)
         # No two live processes share a host and a port, so a container that restarts takes its own lease straight back.
         identity = f"{socket.gethostname()}_{config.listen[0]}:{port}"
-        self._leadership = Leadership(Lease(api, home, identity) if home else None)
+        self.freshness = FreshnessTracker(api.clock, config.interval, self._role, lambda: self.scanner.request())
+        self._leadership = Leadership(Lease(api, home, identity) if home else None, self.freshness.probed)
         self.leading = self._leadership.leading
         self._reload_asked = self._was_ready = False
 
         self.cache = MemoryCache(store, api.clock, config.namespaces)
         self._sync = StoreSync(self.cache)
+        self._store_watches = Watches(api, self.loops, on_gap=self._sync.request_reload)
+        self.details = ReleaseDetails(api, self.scope)
         self._queue = WorkQueue(first_retry=0.25, longest_retry=MINUTE)
         self._connect_reconciling(home)
         limits = self._connect_repairs()
@@ -197,10 +203,13 @@ class Replica:
         loops = self.loops
         if isinstance(self.store, ClusterStore):
             target = WatchTarget(CONFIG_MAPS, self.store.namespace, f"{ROLE} in (memory,store)", role="memory")
-            Watches(self.api, loops, on_gap=self._sync.request_reload).add(target, self._on_store_event)
-        elif isinstance(self.store, FileStore):
+            self._store_watches.add(target, self._on_store_event)
+        else:
+            namespace = next(iter(self.scope.namespaces), "default")
+            loops.every(PROBE_EVERY, "probing the API", lambda: self.freshness.probed(probe(self.api, namespace)))
+        if isinstance(self.store, FileStore):
             loops.every(_TICK, "the state file", partial(self._poll_file, self.store))
-        for part in (self._sync, self._controller, self._repairer, self.scanner):
+        for part in (self._sync, self._controller, self._repairer, self.scanner, self.details):
             part.start(loops)
         loops.every(_TICK, "the rules", self._sync_rules)
         loops.every(_TICK, "saving the settings", self._sync_settings)
@@ -222,13 +231,17 @@ class Replica:
     def flush(self, seconds: float) -> None:
         self._sync.flush(seconds)
 
-    def report(self) -> Report:
+    def report(self, freshness: Freshness) -> Report:
         context, now = self.api.login.context, self.api.clock.now()
         report = make_report(self.cache, self.views, self.scope, self.hints, self.rules(), context=context, now=now)
-        if self.leading() and self.scanner.last_at:
-            return report
-        why = "its first scan is not done" if self.leading() else "this replica is a standby"
-        return replace(report, unknown=(*report.unknown, Gap("the cluster", f"{why}; this is what is remembered")))
+        return as_remembered(report, freshness, self.hints)
+
+    def _role(self) -> Role:
+        leadership, scanner = self._leadership, self.scanner
+        if leadership.holds_lease:
+            scan = (scanner.last_began, scanner.last_at) if self.leading() else (None, None)
+            return Role(True, leadership.leader, True, *scan)
+        return Role(False, leadership.leader, all(watch.up for watch in self._store_watches.all()))
 
     def reload_rules(self) -> None:
         self._reload_asked = True
@@ -236,6 +249,7 @@ class Replica:
     def _take_over(self) -> None:
         self.cache.reload()  # the last leader's final writes
         self._reconciler.reset()
+        self.freshness.needs_scan()
         self._settings.take_over()
         with surviving("saving the settings"):  # before any other write, since it sets the store's format
             self._settings.sync()

@@ -3,20 +3,17 @@
 import asyncio
 import json
 from collections.abc import Callable
-from urllib.parse import urlsplit
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from guardian.daemon.metrics import registry_for
+from guardian.daemon.pages import Pages
 from guardian.daemon.replica import Replica
 from guardian.daemon.webhook import AdmissionServer
-from guardian.model.ids import ReleaseId
 from guardian.model.report import report_json
-from guardian.page.data import PageData
-from guardian.page.overview import overview
-from guardian.page.release import no_such_release, release_page
-from guardian.page.render import HEADERS
+from guardian.model.times import format_time
 
 
 def application(
@@ -27,12 +24,11 @@ def application(
 ) -> web.Application:
     """Returns the HTTP application. `current` returns None until the store is open."""
     registry = registry_for(current, webhook.results if webhook else {}, cluster_name)
-    drawing = asyncio.Lock()  # one page at a time, so that readers cannot take the threads that /metrics needs
 
     def started() -> Replica:
         if replica := current():
             return replica
-        raise web.HTTPServiceUnavailable(text="waiting for the API server\n")
+        raise web.HTTPServiceUnavailable(text="waiting for the API server\n", headers={"Refresh": "5"})
 
     async def metrics(request: web.Request) -> web.Response:
         body = await asyncio.to_thread(generate_latest, registry)
@@ -51,40 +47,21 @@ def application(
         return web.Response(status=200 if ready else 503, text="ok\n" if ready else "the first scan is not done\n")
 
     async def report(request: web.Request) -> web.Response:
-        replica = started()
-        return web.json_response(text=await asyncio.to_thread(lambda: json.dumps(report_json(replica.report()))))
+        return web.json_response(text=await asyncio.to_thread(_report_text, started()))
 
-    async def page(request: web.Request) -> web.Response:
-        replica = started()
-        async with drawing:
-            status, html = await asyncio.to_thread(_page, replica, request)
-        return web.Response(status=status, text=html, content_type="text/html", headers=HEADERS)
+    @web.middleware
+    async def near_misses(request: web.Request, handler: Handler) -> web.StreamResponse:
+        is_unknown = isinstance(request.match_info.http_exception, web.HTTPNotFound)
+        return await (pages.missing if is_unknown and request.method == "GET" and current() else handler)(request)
 
-    app = web.Application()
+    pages, app = Pages(started), web.Application(middlewares=[near_misses])
     routes = {"/metrics": metrics, "/healthz": health, "/readyz": readiness, "/api/v1/report": report}
-    routes |= {"/": page, "/releases/{namespace}/{name}": page}
     app.add_routes(web.get(path, handler) for path, handler in routes.items())
+    app.add_routes([web.get("/", pages.overview), web.get("/releases/{namespace}/{name}", pages.release)])
     return app
 
 
-def _page(replica: Replica, request: web.Request) -> tuple[int, str]:
-    data = _page_data(replica)
-    if not request.match_info:
-        return 200, overview(data, request.query)
-    release = ReleaseId(**request.match_info)
-    html = release_page(data, release, request.query)
-    return (200, html) if html else (404, no_such_release(data, release))
-
-
-def _page_data(replica: Replica) -> PageData:
-    return PageData(
-        report=replica.report(),
-        memories={r: memory for r, memory in replica.cache.memories().items() if replica.scope.covers(r)},
-        views=replica.views.all(),
-        hints=replica.hints,
-        server=urlsplit(replica.api.server).netloc.rpartition("@")[2],
-        namespaces=replica.scope.namespaces,
-        last_scan_at=replica.scanner.last_at,
-        interval=replica.config.interval,
-        standby=not replica.leading(),
-    )
+def _report_text(replica: Replica) -> str:
+    freshness = replica.freshness.current()
+    about = {"asOf": format_time(freshness.as_of) if freshness.as_of else None, "leader": freshness.leader or None}
+    return json.dumps(report_json(replica.report(freshness)) | about)

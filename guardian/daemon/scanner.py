@@ -29,6 +29,7 @@ class Scanner:
         self._gaps: tuple[Gap, ...] = ()
         self.results = {"complete": 0, "incomplete": 0, "failed": 0}
         self.last_at: float | None = None  # when the last scan that listed the records ended
+        self.last_began: float | None = None  # when that scan began, by the monotonic clock
         self.last_seconds = 0.0
 
     def start(self, loops: Loops) -> None:
@@ -62,4 +63,5 @@ class Scanner:
         if listed:
             self.results["incomplete" if gaps else "complete"] += 1
             self.last_at, self.last_seconds = self._clock.now(), self._clock.monotonic() - began
+            self.last_began = began
             self._backoff.succeed()

@@ -5,15 +5,19 @@ from dataclasses import replace
 from guardian.detect.hints import Hints
 from guardian.engine.views import Views
 from guardian.model.finding import Finding
+from guardian.model.freshness import Freshness
 from guardian.model.memory import Memory
 from guardian.model.record import Record
 from guardian.model.report import Report, Summary
 from guardian.model.selector import selects
-from guardian.model.snapshot import ReleaseView, Scope, Unseen
+from guardian.model.snapshot import Gap, ReleaseView, Scope, Unseen
+from guardian.model.times import format_time
 from guardian.rules.repairs import is_protected
 from guardian.rules.schema import Rules
 from guardian.rules.windows import silenced_until
 from guardian.store.cache import MemoryCache
+
+WHOLE_CLUSTER = "the cluster"
 
 
 def make_report(
@@ -30,8 +34,7 @@ def make_report(
             continue
         for finding in memory.findings:
             if views.is_outdated(release) or not _was_read(finding, view):
-                # The finding's own hint could undo whatever has fixed the release since.
-                finding = replace(finding, confirmed=False, hint=hints.guardian("explain", release))
+                finding = _unconfirmed(finding, hints)
             findings.append(finding)
         if view.records if view else memory.observed.has_records:
             summaries.append(summarise(memory, view, rules, now))
@@ -46,6 +49,26 @@ def make_report(
         skipped=views.skipped,
         cluster=hints.cluster,
     )
+
+
+def as_remembered(report: Report, freshness: Freshness, hints: Hints) -> Report:
+    """Returns a daemon's report, marked as incomplete unless this replica has a current view of the cluster."""
+    if freshness.is_current and not freshness.standby:
+        return report
+    if freshness.is_current:
+        why = f"this replica is a standby; this is what the leader, {freshness.leader}, has saved"
+    else:
+        known = f"was known at {format_time(freshness.as_of)}" if freshness.as_of else "is remembered"
+        why = f"{freshness.problem}; this is what {known}"
+    findings = tuple(_unconfirmed(each, hints) if each.confirmed else each for each in report.findings)
+    # The gaps of this replica's last scan say nothing once another replica leads.
+    gaps = () if freshness.standby else report.unknown
+    return replace(report, findings=findings, unknown=(*gaps, Gap(WHOLE_CLUSTER, why)))
+
+
+def _unconfirmed(finding: Finding, hints: Hints) -> Finding:
+    """The finding's own hint could undo whatever has fixed the release since."""
+    return replace(finding, confirmed=False, hint=hints.guardian("explain", finding.release))
 
 
 def release_labels(memory: Memory, newest: Record | None) -> dict[str, str]:

@@ -1,1 +1,1 @@
-"""The status page. It shows what the daemon already holds, and never reads the cluster."""
+"""The status page. It draws what the daemon hands it, and never reads the cluster itself."""

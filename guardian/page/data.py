@@ -3,44 +3,98 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from functools import cached_property
+from types import MappingProxyType
+from typing import Generic, NamedTuple, TypeVar
 
 from guardian.detect.hints import Hints
+from guardian.engine.report import WHOLE_CLUSTER, summarise
 from guardian.model.finding import Finding, Severity
+from guardian.model.freshness import Freshness
 from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
-from guardian.model.report import Report
-from guardian.model.snapshot import ReleaseView
+from guardian.model.record import Body
+from guardian.model.report import Report, Summary
+from guardian.model.snapshot import Gap, ReleaseView
+from guardian.rules.schema import Rules
 
 T = TypeVar("T")
 FINDINGS_A_PAGE = 50
 
 
-@dataclass(frozen=True, slots=True)
+class Row(NamedTuple):
+    """One release in the overview."""
+
+    summary: Summary
+    findings: Sequence[Finding]  # worst first
+    is_retired: bool  # The release is gone and raises nothing, so it is not counted.
+    words: str  # what the filter searches
+
+
+class Details(NamedTuple):
+    """What was read for one release's page alone."""
+
+    view: ReleaseView | None = None
+    charts: Mapping[int, Body] = MappingProxyType({})  # by revision
+
+
+@dataclass(frozen=True)
 class PageData:
     report: Report
+    rows: Sequence[Row]
     memories: Mapping[ReleaseId, Memory]
     views: Mapping[ReleaseId, ReleaseView]  # none on a standby
+    rules: Rules
     hints: Hints
     server: str
     namespaces: tuple[str, ...]
     last_scan_at: float | None
-    interval: float
-    standby: bool
+    freshness: Freshness
+    has_webhook: bool
 
     @property
-    def overdue(self) -> bool:
-        """Whether the next scan is late. The extra minute keeps a long scan from counting as a stopped one."""
-        if self.standby or self.last_scan_at is None:
-            return False
-        return self.report.time - self.last_scan_at > 3 * self.interval + 60
+    def gaps(self) -> list[Gap]:
+        """The failed reads, without the one that stands for the freshness, which has a notice of its own."""
+        return [gap for gap in self.report.unknown if gap.what != WHOLE_CLUSTER]
 
-    @property
-    def complete(self) -> bool:
-        return not self.report.unknown and not self.overdue
+    @cached_property
+    def totals(self) -> dict[str, int]:
+        counted = [row for row in self.rows if not row.is_retired]
+        return {
+            "releases": len(counted),
+            "firing": sum(any(finding.state == "firing" for finding in row.findings) for row in counted),
+            "protected": sum(bool(row.summary.protected) for row in counted),
+            "backed up": sum(row.summary.backup_revision is not None for row in counted),
+            "silenced": sum(row.summary.silenced_until is not None for row in counted),
+            "retired": len(self.rows) - len(counted),
+        }
 
     def memory(self, release: ReleaseId) -> Memory:
         return self.memories.get(release) or Memory(release)
+
+
+def rows_of(report: Report, memories: Mapping[ReleaseId, Memory], rules: Rules) -> list[Row]:
+    """Returns a row for each release. Those with the worst findings come first, and retired ones last."""
+    findings: dict[ReleaseId, list[Finding]] = {}
+    for finding in report.findings:
+        findings.setdefault(finding.release, []).append(finding)
+    recorded = {summary.release: summary for summary in report.releases}
+    gone = sorted(r for r, memory in memories.items() if r not in recorded and memory.observed.revision)
+    rows = []
+    for release in dict.fromkeys([*findings, *recorded, *gone]):
+        summary = recorded.get(release) or summarise(memories.get(release) or Memory(release), None, rules, report.time)
+        own = findings.get(release, ())
+        is_retired = not own and (release not in recorded or summary.status == "uninstalled")
+        rows.append(Row(summary, own, is_retired, _words(summary, own, is_retired=is_retired)))
+    return sorted(rows, key=lambda row: row.is_retired)
+
+
+def _words(about: Summary, findings: Sequence[Finding], *, is_retired: bool) -> str:
+    """The chart is spelt as `helm list` spells it. A mark begins with "is:", which no name can contain."""
+    words = f"{about.release} {about.status} {about.chart}-{about.chart_version} {about.app_version}"
+    words += " is:protected" * bool(about.protected) + " is:backed-up" * (about.backup_revision is not None)
+    words += " is:silenced" * (about.silenced_until is not None) + " is:retired" * is_retired
+    return " ".join([words, *(f"{each.check} {each.severity} {each.state}" for each in findings)]).casefold()
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,10 +4,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from guardian.engine.explain import dependency_states, explain
-from guardian.model.explanation import Explanation, ObjectState
+from guardian.engine.report import summarise
+from guardian.model.changes import Chart
+from guardian.model.explanation import Explanation, ObjectState, Revision
 from guardian.model.ids import ReleaseId
+from guardian.model.memory import Memory
 from guardian.model.snapshot import ReleaseView
-from guardian.page.data import FINDINGS_A_PAGE, PageData, paginate, tally
+from guardian.page.cards import card, silence_of
+from guardian.page.data import FINDINGS_A_PAGE, Details, PageData, paginate, tally
 from guardian.page.render import render
 from guardian.page.timeline import draw, in_order
 
@@ -16,45 +20,58 @@ REVISIONS_A_PAGE = 20
 _HEALTHY_STATES = ("healthy", "present", "expired")
 
 
-def release_page(data: PageData, release: ReleaseId, query: Mapping[str, str]) -> str | None:
-    """Returns the page's HTML, or None for a release that has neither records nor a memory."""
-    view = data.views.get(release)
-    if release not in data.memories and not (view and view.records):
-        return None
-    explanation = _explanation(data, release, view)
-    findings = explanation.report.findings
-    hints = {finding.hint for finding in findings}
+def release_page(data: PageData, release: ReleaseId, query: Mapping[str, str], details: Details) -> str:
+    memory = data.memory(release)
+    # The leader's own view of a removed release says nothing of its objects.
+    view = details.view or (None if memory.lifecycle.removal else data.views.get(release))
+    explanation = _explanation(data, memory, view, details)
+    findings = paginate(explanation.report.findings, query.get("findings", ""), FINDINGS_A_PAGE)
+    cards = [card(finding, data) for finding in findings.items]
+    offered = {finding.hint for finding in explanation.report.findings}
+    offered.update(passage.command for each in cards for passage in each.commands)
+    has_repair = any(each.repair for each in cards)
+    steps = [s for s in explanation.steps if s not in offered and not (has_repair and s.startswith("guardian repair "))]
     objects = sorted(explanation.objects, key=lambda state: (state.state in _HEALTHY_STATES, state.state == "present"))
     dependencies = sorted(explanation.dependencies, key=lambda state: state.state in _HEALTHY_STATES)
+    trail = in_order(memory.trail_with_gaps)[::-1]
     return render(
         "release.html",
         data,
+        query,
         root="../../",
-        q="",
         explanation=explanation,
-        memory=explanation.memory,
-        tally=tally(findings),
-        findings=paginate(findings, query.get("findings", ""), FINDINGS_A_PAGE),
-        steps=[step for step in explanation.steps if step not in hints],
+        memory=memory,
+        summary=summarise(memory, view, data.rules, data.report.time),
+        silence=silence_of(memory, data),
+        tally=tally(explanation.report.findings),
+        findings=findings,
+        cards=cards,
+        steps=steps,
         objects=paginate(objects, query.get("objects", ""), OBJECTS_A_PAGE),
         dependencies=paginate(dependencies, query.get("dependencies", ""), OBJECTS_A_PAGE),
-        revisions=paginate(explanation.revisions[::-1], query.get("revisions", ""), REVISIONS_A_PAGE),
+        revisions=paginate(
+            _with_charts(explanation.revisions, memory)[::-1], query.get("revisions", ""), REVISIONS_A_PAGE
+        ),
+        deploys=paginate([entry for entry in trail if entry.changes], query.get("deploys", ""), REVISIONS_A_PAGE),
         records_read=bool(view and view.known),
-        drawing=draw(explanation.memory.trail_with_gaps, explanation.revisions),
-        trail=in_order(explanation.memory.trail_with_gaps)[::-1],
+        drawing=draw(memory.trail_with_gaps, explanation.revisions),
+        trail=trail,
     )
 
 
-def no_such_release(data: PageData, release: ReleaseId) -> str:
-    return render("missing.html", data, root="../../", release=release)
-
-
-def _explanation(data: PageData, release: ReleaseId, view: ReleaseView | None) -> Explanation:
-    memory = data.memory(release)
+def _explanation(data: PageData, memory: Memory, view: ReleaseView | None, details: Details) -> Explanation:
+    release = memory.release
     report = replace(data.report, releases=(), findings=tuple(f for f in data.report.findings if f.release == release))
     if view is not None:
-        return explain(report, memory, view, data.hints)
+        return explain(report, memory, view, data.hints, details.charts)
     objects = tuple(ObjectState(obj.id, "remembered", "") for obj in memory.observed.objects)
     return Explanation(
         report, memory, memory.display_status, (), objects, (), dependency_states(memory, ReleaseView(release), 0)
     )
+
+
+def _with_charts(revisions: tuple[Revision, ...], memory: Memory) -> list[Revision]:
+    """Only the newest records are opened. The trail knows the charts of older revisions that the guardian saw."""
+    logged = {entry.revision: entry.changes.chart for entry in memory.trail if entry.changes}
+    charts = ((each, logged.get(each.revision, Chart())) for each in revisions)
+    return [each if each.chart else each._replace(chart=c.name, chart_version=c.version) for each, c in charts]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from guardian.model.checks import DELETION_CHECKS
 from guardian.model.explanation import Revision
+from guardian.model.finding import Severity
 from guardian.model.times import MINUTE, format_duration, format_time
 from guardian.model.trail import Entry
 
@@ -31,7 +32,6 @@ _EVENTS = {
     "removed": (DELETIONS, "critical"),
     "refused": (DELETIONS, "warning"),
     "accepted": (DELETIONS, "quiet"),
-    "firing": (FINDINGS, "warning"),
     "resolved": (FINDINGS, "good"),
     "repair-started": (REPAIRS, "info"),
     "repair-planned": (REPAIRS, "quiet"),
@@ -73,6 +73,11 @@ def in_order(entries: Iterable[Entry]) -> list[Entry]:
     return sorted(entries, key=lambda entry: (int(entry.time), entry.number))
 
 
+def is_noticed(entry: Entry) -> bool:
+    """Whether the entry's time is when the guardian noticed it. The event can be much earlier, if no daemon ran."""
+    return entry.event in ("firing", "resolved", "drift-changed", "removed", "reinstalled")
+
+
 def draw(trail: Sequence[Entry], revisions: Sequence[Revision]) -> Drawing:
     runs = [
         list(run) for _, run in groupby(in_order([*_revisions_without_entry(trail, revisions), *trail]), _grouping_key)
@@ -103,8 +108,9 @@ def _grouping_key(entry: Entry) -> object:
 
 
 def _lane_and_tone(entry: Entry) -> tuple[str, str]:
-    if entry.event == "firing" and entry.check in DELETION_CHECKS:
-        return DELETIONS, "critical"
+    if entry.event == "firing":  # Only its message has the severity.
+        tone = next((each.value for each in Severity if entry.message.startswith(f"{entry.check} ({each})")), "")
+        return (DELETIONS, tone or "critical") if entry.check in DELETION_CHECKS else (FINDINGS, tone or "warning")
     return _EVENTS.get(entry.event, (FINDINGS, "quiet"))
 
 
@@ -131,7 +137,7 @@ def _step(run: list[Entry], before: TimelineStep | None, lanes: dict[str, int]) 
         _truncate(f"{count} {label}" if count > 1 else label),
         _truncate(detail),
         _truncate(_short_name(entry.actor.user)) if entry.actor else "",
-        moment[11:19],
+        f"seen {moment[11:19]}" if is_noticed(entry) else moment[11:19],
         moment[:10],
         moment[:10] != last[:10],
         format_duration(waited) if waited >= _PAUSE else "",

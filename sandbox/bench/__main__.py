@@ -5,7 +5,7 @@ import statistics
 import sys
 from contextlib import ExitStack
 
-from sandbox.bench import admission, check, daemon, fleet, usage, wide, wide_fleet
+from sandbox.bench import admission, check, daemon, fleet, pages, usage, wide, wide_fleet
 from sandbox.control_plane import ControlPlane
 from sandbox.receiver import RecordingReceiver
 
@@ -60,7 +60,6 @@ def measure_daemon(plane: ControlPlane, rounds: int) -> None:
     row("peak memory (MB)", max(scans.peak, churn.peak), 150)
     detail = f"{churn.before:.1f} to {churn.after:.1f} MB"
     row(f"memory growth over {rounds} scans (%)", 100 * (churn.after / churn.before - 1), 5, detail)
-    print(f"the status page: {churn.page * 1000:.0f} ms")
     for name, latency in admission.latencies(plane, home).items():
         print(f"{name}: {latency}", flush=True)
 
@@ -88,6 +87,9 @@ def measure_wide_daemon(plane: ControlPlane, releases: int, check_cpu: float) ->
             row(f"{what}: documents at its alert", alert.documents, releases - 1, f"after {alert.seconds:.1f} s")
         quiet = wide.quiet_scan_cpu(guardian)
         row("quiet scan: CPU, as a share of check's", quiet / check_cpu, 0.15, f"{quiet:.2f} s")
+        shown = pages.open_pages(guardian)
+        detail = f"a page takes {shown.median * 1000:.0f} ms at the median, {shown.slowest * 1000:.0f} at most"
+        row(f"{pages.PAGES} open status pages: share of a core", shown.share_of_a_core, 0.15, detail)
         watched = wide.api_cpu_with_daemon(plane, guardian, receiver, releases)
         delays = wide.alert_delays(plane, receiver, releases)
         row("status writes: deletion to webhook, median (s)", statistics.median(delays), 1)

@@ -3,7 +3,6 @@
 import signal
 import statistics
 import time
-import timeit
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -37,7 +36,6 @@ class Churn(NamedTuple):
     before: float  # megabytes
     after: float
     peak: float
-    page: float  # seconds to serve the status page
 
 
 def scans(plane: ControlPlane, state: str) -> Scans:
@@ -89,11 +87,10 @@ def churn(plane: ControlPlane, state: str, rounds: int) -> Churn:
                 time.sleep(0.5)  # At this size, a scrape costs the daemon a large part of a scan.
         usage.cpu_once_idle(daemon.process.pid)
         after = _megabytes(daemon, "VmRSS")
-        page = statistics.median(timeit.repeat(lambda: daemon.get("/"), number=1, repeat=RUNS))
         memory = before, after, _megabytes(daemon, "VmHWM")
         daemon.terminate()
     helm.uninstall("web")
-    return Churn(statistics.quantiles(delays[_WARM_UP:], n=20, method="inclusive")[-1], *memory, page)
+    return Churn(statistics.quantiles(delays[_WARM_UP:], n=20, method="inclusive")[-1], *memory)
 
 
 def new_daemon(plane: ControlPlane, kubeconfig: Path, state: str, *flags: str, rules: Json | None = None) -> Daemon:

@@ -1,14 +1,17 @@
 """What a daemon would hold, made up."""
 
 from guardian.detect.hints import Hints
+from guardian.engine.report import as_remembered, summarise
 from guardian.model.checks import Check
 from guardian.model.finding import Finding, Severity
+from guardian.model.freshness import Freshness
 from guardian.model.ids import ObjectId, ReleaseId
 from guardian.model.memory import Memory
 from guardian.model.observed import Observed
-from guardian.model.report import Report, Summary
+from guardian.model.report import Report
 from guardian.model.snapshot import Gap
-from guardian.page.data import PageData
+from guardian.page.data import PageData, rows_of
+from guardian.rules.load import load_rules
 
 NOW = 1_800_000_000.0
 
@@ -29,19 +32,20 @@ def fleet(releases: int, broken: int = 0) -> list[Memory]:
     return [
         Memory(
             release(n),
-            Observed(revision=1, status="deployed", has_records=True),
+            Observed(revision=1, status="deployed", has_records=True, chart="redis", chart_version=f"19.0.{n}"),
             findings=(missing(release(n)),) * (n < broken),
         )
         for n in range(releases)
     ]
 
 
-def page_data(memories: list[Memory], *, unknown: tuple[Gap, ...] = (), scanned: float = NOW) -> PageData:
-    summaries = tuple(
-        Summary(m.release, 1, m.observed.status, "web", "1.0.0", 5) for m in memories if m.observed.has_records
-    )
+CURRENT = Freshness(as_of=NOW)
+
+
+def page_data(memories: list[Memory], *, unknown: tuple[Gap, ...] = (), freshness=CURRENT, rules=None) -> PageData:
+    rules, by_release = rules or load_rules(None), {memory.release: memory for memory in memories}
+    summaries = tuple(summarise(memory, None, rules, NOW) for memory in memories if memory.observed.has_records)
     findings = tuple(finding for memory in memories for finding in memory.findings)
-    report = Report("prod", NOW, "none", None, summaries, findings, unknown)
-    return PageData(
-        report, {m.release: m for m in memories}, {}, Hints(), "api.example", (), scanned, 60, standby=False
-    )
+    report = as_remembered(Report("prod", NOW, "none", None, summaries, findings, unknown), freshness, Hints())
+    rows = rows_of(report, by_release, rules)
+    return PageData(report, rows, by_release, {}, rules, Hints(), "api.example", (), NOW, freshness, has_webhook=False)

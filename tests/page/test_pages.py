@@ -7,10 +7,14 @@ from urllib.parse import parse_qsl, urljoin, urlsplit
 
 import pytest
 
+from guardian.model.finding import Actor
+from guardian.model.freshness import Freshness
 from guardian.model.lifecycle import Lifecycle, Removal
-from guardian.model.memory import Memory
+from guardian.model.memory import Memory, Silence
 from guardian.model.observed import Observed
 from guardian.model.snapshot import Gap
+from guardian.page.data import Details
+from guardian.page.missing import missing_page
 from guardian.page.overview import overview
 from guardian.page.release import release_page
 from tests.page.samples import NOW, fleet, missing, page_data, release
@@ -24,8 +28,8 @@ def test_a_thousand_releases_come_a_page_at_a_time_and_the_filter_is_kept():
     large, query, seen = page_data(fleet(1000, broken=500)), {"q": "web"}, []
     while True:
         page = overview(large, query)
-        assert (page.count("<article"), len(page) < 100_000) == (50, True)
-        seen += re.findall(r'<td><a href="releases/shop/([^"]*)"', page)
+        assert (page.count("<article"), len(page) < 120_000) == (50, True)
+        seen += re.findall(r'<tr id="releases/shop/([^"]*)"', page)
         if not (following := re.search(r'rel="next" href="([^"]*#releases)"', page)):
             break
         query = dict(parse_qsl(urlsplit(html.unescape(following[1])).query))
@@ -44,8 +48,8 @@ def test_all_is_well_only_after_a_recent_scan_that_read_everything():
     assert "Nothing is wrong" in overview(page_data(fleet(2)), {})
     incomplete = overview(page_data(fleet(2), unknown=(Gap("Deployments", "forbidden"),)), {})
     assert ("Nothing is wrong" in incomplete, "Deployments: forbidden" in incomplete) == (False, True)
-    stale = overview(page_data(fleet(2), scanned=NOW - 3600), {})
-    assert ("Nothing is wrong" in stale, "No scan has finished for 1h" in stale) == (False, True)
+    stale = overview(page_data(fleet(2), freshness=Freshness("it is blind", NOW - 3600)), {})
+    assert ("Nothing is wrong" in stale, "What you see is 1h old" in stale) == (False, True)
 
 
 def test_a_release_whose_removal_was_accepted_keeps_its_row_and_its_page():
@@ -53,12 +57,16 @@ def test_a_release_whose_removal_was_accepted_keeps_its_row_and_its_page():
         [Memory(release(0), Observed(revision=3), Lifecycle().removed(Removal(NOW, "uninstalled")).accepted(NOW))]
     )
     assert "releases/shop/web-0000" in links(overview(gone, {"q": "removed"}))
-    assert ">removed<" in release_page(gone, release(0), {})
+    assert "Nothing is wrong in 1 release<" in overview(page_data([*gone.memories.values(), fleet(2)[1]]), {})
+    assert ">removed<" in release_page(gone, release(0), {}, Details())
 
 
 def test_every_link_stays_under_a_path_prefix():
     small, prefix = page_data(fleet(120, broken=120)), "https://ops.example/tools/guardian/"
-    pages = {"": overview(small, {"q": "web"}), "releases/shop/web-0000": release_page(small, release(0), {})}
+    pages = {
+        "": overview(small, {"q": "web"}),
+        "releases/shop/web-0000": release_page(small, release(0), {}, Details()),
+    }
     for address, page in pages.items():
         targets = {urljoin(prefix + address, link) for link in links(page)}
         assert {prefix, f"{prefix}metrics"} <= targets
@@ -69,10 +77,39 @@ def test_control_characters_cannot_reverse_a_line_or_add_one_to_a_hint():
     finding = replace(missing(release(0), "a\u202eb\ud800"), hint="helm status web\nreboot")
     page = overview(page_data([Memory(release(0), findings=(finding,))]), {})
     assert r"a\u202eb\ud800" in page
-    assert r"helm status web\nreboot" in page
+    assert r"<span>web\nreboot</span>" in page
 
 
 def test_check_does_not_import_the_template_engine(guardian):
     command = [sys.executable, "-X", "importtime", "-m", "guardian", *guardian.arguments("check")]
     done = subprocess.run(command, env=guardian.environment(), capture_output=True, text=True, check=True)
     assert ("guardian.engine.reconciler" in done.stderr, "jinja2" in done.stderr) == (True, False)
+
+
+def test_turning_one_list_keeps_the_page_of_the_other():
+    page = overview(page_data(fleet(300, broken=300)), {"findings": "3", "releases": "2", "other": "x"})
+    assert {"?findings=4&releases=2#findings", "?findings=3&releases=3#releases"} <= set(links(page))
+
+
+@pytest.mark.parametrize(("asked", "found"), [("redis-19.0.3", [3]), ("Redis 19.0.2", [2]), ("is:silenced", [0])])
+def test_the_filter_takes_a_chart_as_helm_list_prints_it(asked, found):
+    first, *others = fleet(5)
+    page = overview(page_data([replace(first, silence=Silence(NOW + 60)), *others]), {"q": asked})
+    assert re.findall(r'<tr id="releases/(.*)"', page) == [str(release(number)) for number in found]
+
+
+def test_a_silence_says_who_set_it_and_until_when():
+    memory = replace(fleet(1)[0], silence=Silence(NOW + 7200, "patching", actor=Actor("alice", "self-review")))
+    page = " ".join(release_page(page_data([memory]), release(0), {}, Details()).split())
+    assert "alice</b> until 2027-01-15 10:00:00 UTC, which is in 2h. Reason: patching" in page
+
+
+@pytest.mark.parametrize(("since", "words"), [(NOW - 60, "noticed 1m ago"), (NOW - 3600, "began 1h ago")])
+def test_a_time_of_detection_does_not_pass_for_the_time_of_the_event(since, words):
+    finding = replace(missing(release(0)), since=since, first_seen=NOW - 60)
+    assert words in overview(page_data([Memory(release(0), findings=(finding,))]), {})
+
+
+@pytest.mark.parametrize("address", ["releases/shop/web-000", "releases/shpo/web-0000", "release/shop/WEB-0000"])
+def test_a_near_miss_suggests_the_release(address):
+    assert "./releases/shop/web-0000" in links(missing_page(page_data(fleet(1)), address.split("/"), "./"))

@@ -1,6 +1,8 @@
+from dataclasses import replace
 from itertools import pairwise
 
 from guardian.model.actions import Action
+from guardian.model.checks import Check
 from guardian.model.explanation import Revision
 from guardian.model.finding import Actor
 from guardian.model.memory import Memory
@@ -44,3 +46,12 @@ def test_revisions_from_before_the_trail_are_drawn_once_and_only_the_newest_step
     drawing = draw(WEB.with_entry(NOW + 100, "upgraded", "", revision=100).trail, revisions)
     assert (len(drawing.steps), drawing.left_out) == (MOST_STEPS, 100 - MOST_STEPS)
     assert [step.label for step in drawing.steps[-2:]] == ["created", "upgraded"]
+
+
+def test_a_finding_is_drawn_in_the_colour_of_its_severity_and_its_time_is_that_of_detection():
+    failed, memory = replace(missing(WEB.release), check=Check.RELEASE_FAILED), WEB
+    for second, severity in enumerate(("critical", "warning", "info")):
+        memory = memory.with_entry(NOW + second, "firing", f"ReleaseFailed ({severity}): It failed.", about=failed)
+    steps = draw(memory.trail, ()).steps
+    assert [step.tone for step in steps] == ["critical", "warning", "info"]
+    assert steps[0].clock == "seen 08:00:00"
