@@ -1,23 +1,30 @@
 import json
 import re
+import shlex
+import textwrap
 from pathlib import Path
 
+import click
 import jsonschema
 import pytest
 import yaml
 from click.testing import CliRunner
 
 from guardian.cli import main
+from guardian.model.checks import Check
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "deploy/chart"
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
+# A command begins a line, or follows a prompt, a pipe or a colon. It ends at a pipe, a redirection or a comment.
+COMMAND = re.compile(r"(?:^ *|[$|:] )(?:helm )?guardian ([^|<>#\n]+)", re.MULTILINE)
+RUNBOOK_PARTS = ["Meaning", "Impact", "What to look at", "What to do"]
 EACH_PAGE = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
 def examples(page):
-    return [source for language, source in FENCE.findall(page.read_text()) if language == "yaml"]
+    return [textwrap.dedent(source) for language, source in FENCE.findall(page.read_text()) if language == "yaml"]
 
 
 def prose(page):
@@ -27,6 +34,48 @@ def prose(page):
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def command_lines(page):
+    """Returns the arguments of each `guardian` command, in the code blocks and between backticks."""
+    blocks = [source.replace("\\\n", " ") for _, source in FENCE.findall(page.read_text())]
+    spans = [" ".join(span.split()) for span in re.findall(r"`([^`]+)`", prose(page))]
+    return [line.strip() for text in blocks + spans for line in COMMAND.findall(text)]
+
+
+def parse(line):
+    """Raises a UsageError for an unknown command or option, a wrong choice, or a surplus argument. It runs nothing.
+
+    A sentence may name a command without its arguments, or end with an option that lacks its value.
+    """
+    words = shlex.split(re.sub(r"\[[A-Z \[\]]+\]|\.\.\.", "", line))
+    command, context = main, click.Context(main)
+    while isinstance(command, click.Group) and words and not words[0].startswith("-"):
+        command = command.get_command(context, name := words.pop(0))
+        if command is None:
+            raise click.UsageError(f"no command {name}")
+        context = click.Context(command, parent=context)
+    words += ["VALUE"] if _lacks_value(command, words) else []
+    given, surplus, _ = command.make_parser(context).parse_args(words)
+    if surplus:
+        raise click.UsageError(f"surplus arguments {surplus}")
+    for parameter in command.params:
+        value = given.get(parameter.name)
+        if isinstance(parameter.type, click.Choice) and isinstance(value, str) and value != "VALUE":
+            parameter.type.convert(value, parameter, context)
+
+
+def _lacks_value(command, words):
+    options = (each for each in command.params if isinstance(each, click.Option) and not each.is_flag)
+    return any(word in option.opts for option in options for word in words[-1:])
+
+
+def section(page, heading):
+    return re.search(rf"^#+ {heading}\n(.*?)(?=^#|\Z)", prose(page), re.MULTILINE | re.DOTALL)[1]
+
+
+def runbook_parts(text):
+    return re.findall(r"^\*\*([\w ]+)\.\*\*", text, re.MULTILINE)[: len(RUNBOOK_PARTS)]
 
 
 def over(defaults, values):
@@ -67,3 +116,45 @@ def test_every_relative_link_leads_to_a_file_and_its_heading(page):
         if not target.exists() or (anchor and anchor not in anchors(target)):
             broken.append(link)
     assert not broken
+
+
+@EACH_PAGE
+def test_every_guardian_command_parses(page):
+    refused = {}
+    for line in command_lines(page):
+        try:
+            parse(line)
+        except click.UsageError as error:
+            refused[line] = error.message
+    assert not refused
+
+
+@pytest.mark.parametrize("line", ["chek", "backup dump", "check --fial-on info", "repair a --action undo", "wait a b"])
+def test_a_wrong_command_does_not_parse(line):
+    with pytest.raises(click.UsageError):
+        parse(line)
+
+
+def test_commands_are_found_in_sentences_lists_and_pipes(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(
+        "Run `guardian check\n-A`.\n\n1. Then:\n\n   ```sh\n   cat a | guardian backup import - > b\n   ```\n"
+    )
+    assert command_lines(page) == ["backup import -", "check -A"]
+
+
+@pytest.mark.parametrize("check", Check)
+def test_every_check_has_a_runbook(check):
+    assert runbook_parts(section(ROOT / "docs/checks.md", check)) == RUNBOOK_PARTS
+
+
+def test_every_prometheus_alert_links_to_a_runbook():
+    links = re.findall(r"runbook_url: (\S+)#(\S+)", (CHART / "files/alerts.yaml").read_text())
+    assert links
+    for name, anchor in links:
+        assert runbook_parts(section(ROOT / name, f"(?i:{anchor})")) == RUNBOOK_PARTS, anchor
+
+
+def test_the_readme_links_to_every_page():
+    readme, *others = PAGES
+    assert [page.name for page in others if f"]({page.relative_to(ROOT)})" not in readme.read_text()] == []
