@@ -33,7 +33,7 @@ _EXAMPLES = (
     "--older-than",
     callback=options.duration,
     metavar="DURATION",
-    help="Hold the repair if the stuck operation is younger. With --if-needed, repair only a stuck operation.",
+    help="Do not repair an operation that has been stuck for less than this. With --if-needed, repair nothing else.",
 )
 @options.option("--dry-run", is_flag=True, help="Only show the plan.")
 @options.yes

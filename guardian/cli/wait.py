@@ -25,7 +25,7 @@ _ON_THE_RECORD = (Check.RELEASE_FAILED, Check.RELEASE_UNINSTALLING, Check.RECORD
     "--grace",
     default=f"{GRACE}s",
     callback=options.duration,
-    help="How long a fault that can pass, such as a crash loop, may last.",
+    help="How long a fault that may end by itself, such as a crash loop, may last.",
 )
 @options.shared
 def command(session: Session, release: str, timeout: float, grace: float) -> None:

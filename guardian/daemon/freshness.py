@@ -11,6 +11,7 @@ from guardian.model.times import MINUTE, format_duration
 
 PROBE_EVERY = 2
 _PROBE_TIMEOUT = 3
+_UNWATCHED_AFTER = 3  # seconds; a watch that expires is open again sooner
 _SILENT_AFTER = 10  # seconds without an answer, as after a pause of the process
 
 
@@ -19,18 +20,21 @@ class Role(NamedTuple):
 
     leading: bool
     leader: str = ""  # the holder of a Lease that is being renewed
+    # Of a standby.
     follows_store: bool = True
+    leaders_problem: str = ""
+    # Of the leader.
     scan_began: float | None = None  # of the last scan that listed the records, by the monotonic clock
     scan_ended: float | None = None
+    scan_failed: bool = False
+    unwatched_for: float = 0  # seconds since a watch on Helm's Secrets broke
 
 
 class FreshnessTracker:
     """Is told of each probe of the API server. With a cluster store, the renewal of the Lease is that probe."""
 
-    def __init__(
-        self, clock: Clock, interval: float, role: Callable[[], Role], request_scan: Callable[[], None]
-    ) -> None:
-        self._clock, self._interval, self._role, self._request_scan = clock, interval, role, request_scan
+    def __init__(self, clock: Clock, interval: float, role: Callable[[], Role], catch_up: Callable[[], None]) -> None:
+        self._clock, self._interval, self._role, self._catch_up = clock, interval, role, catch_up
         self._error = ""
         self._answered_at = self._needs_scan_since = clock.monotonic()
         self._as_of: float | None = None
@@ -41,7 +45,7 @@ class FreshnessTracker:
             return
         if self._outage():  # The watches may not have noticed yet that they missed something.
             self.needs_scan()
-            self._request_scan()
+            self._catch_up()
         self._error, self._answered_at = "", self._clock.monotonic()
         self.current()
 
@@ -63,19 +67,28 @@ class FreshnessTracker:
         return self._error or ("the API server has not answered" if is_silent else "")
 
     def _leaders_problem(self, role: Role) -> str:
+        if role.unwatched_for > _UNWATCHED_AFTER:
+            self.needs_scan()
+            return "the guardian cannot watch Helm's Secrets"
+        if role.scan_failed:
+            return "the guardian cannot list Helm's Secrets"
         if role.scan_began is None or role.scan_ended is None:
             return "the guardian's first scan is not done"
         if role.scan_began < self._needs_scan_since:
             return "the guardian is scanning the cluster again, after an interruption"
         longest = 3 * self._interval + MINUTE  # The extra minute keeps a long scan from counting as a stopped one.
-        is_overdue = self._clock.now() - role.scan_ended > longest
-        return f"no scan has finished for over {format_duration(longest)}" if is_overdue else ""
+        if self._clock.now() - role.scan_ended <= longest:
+            return ""
+        self._as_of = role.scan_ended
+        return f"no scan has finished for over {format_duration(longest)}"
 
 
 def _standbys_problem(role: Role) -> str:
     if not role.leader:
         return "no replica leads, so none watches the cluster"
-    return "" if role.follows_store else "this standby cannot follow what the leader saves"
+    if role.leaders_problem:
+        return f"the leader says that {role.leaders_problem}"
+    return "" if role.follows_store else "this standby has not caught up with what the leader has saved"
 
 
 def probe(api: Api, namespace: str) -> ApiError | None:

@@ -34,6 +34,10 @@ class Leadership:
     def leader(self) -> str:
         return self._lease.leader if self._lease else ""
 
+    @property
+    def leaders_problem(self) -> str:
+        return self._lease.holders_problem if self._lease else ""
+
     def start(
         self, loops: Loops, *, on_start: Callable[[], None], on_stop: Callable[[], None], then: Callable[[], None]
     ) -> None:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from guardian.kube.api import Api, Resource
 from guardian.kube.errors import Conflict, NotFound
 from guardian.model.fields import Json, mapping, number, text
+from guardian.model.text import printable
 
 LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
 NAME = "guardian"
@@ -14,12 +15,21 @@ DURATION = 15
 LEADS_FOR = 10  # after a renewal was sent; the rest of the duration is the margin
 RENEW_EVERY = 2
 _TIMEOUT = 3
+_PROBLEM = "helm-guardian/stale"
 
 
 class Lease:
     def __init__(
-        self, api: Api, namespace: str, identity: str, monotonic: Callable[[], float] = time.monotonic
+        self,
+        api: Api,
+        namespace: str,
+        identity: str,
+        monotonic: Callable[[], float] = time.monotonic,
+        *,
+        problem: Callable[[], str] = lambda: "",
     ) -> None:
+        """The holder notes its `problem` on the Lease, so that a standby does not take old findings for current."""
+        self._problem, self.holders_problem = problem, ""
         self._api, self._namespace, self._identity, self._monotonic = api, namespace, identity, monotonic
         self._leads_until, self._terms = 0.0, 0
         self._seen, self._seen_at = "", 0.0
@@ -47,7 +57,7 @@ class Lease:
         began, lease = self._monotonic(), self._read()
         spec = mapping(lease, "spec")
         holder, stamp = text(spec, "holderIdentity"), datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        self._holder = holder
+        self._holder, self.holders_problem = holder, printable(text(lease, "metadata", "annotations", _PROBLEM), 300)
         if holder != self._identity:
             self._leads_until = 0
             if holder and not self._has_expired(lease):
@@ -85,7 +95,8 @@ class Lease:
             return {}
 
     def _write(self, lease: Json, spec: Json) -> bool:
-        body = {"metadata": mapping(lease, "metadata") or {"name": NAME}, "spec": spec}
+        annotations = mapping(lease, "metadata", "annotations") | {_PROBLEM: self._problem()}
+        body = {"metadata": (mapping(lease, "metadata") or {"name": NAME}) | {"annotations": annotations}, "spec": spec}
         try:
             path = LEASES.path(self._namespace, NAME if lease else "")
             self._api.send("PUT" if lease else "POST", path, body, timeout=_TIMEOUT)

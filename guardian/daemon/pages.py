@@ -40,9 +40,10 @@ class Pages:
         if not (replica.scope.covers(release) and (release in replica.cache or (view and view.records))):
             return await self.missing(request)
         if replica.freshness.current().is_current:
-            reading = asyncio.wrap_future(replica.details.request(replica.cache.get(release), view))
-            await asyncio.wait([reading], timeout=_WAIT_FOR_DETAILS)
-            details = reading.result() if reading.done() else details
+            reading, earlier = replica.details.request(replica.cache.get(release), view)
+            if not (reading.done() or earlier):
+                await asyncio.wait([asyncio.wrap_future(reading)], timeout=_WAIT_FOR_DETAILS)
+            details = reading.result() if reading.done() else earlier or details
         return await self._draw(lambda data: release_page(data, release, request.query, details))
 
     async def missing(self, request: web.Request) -> web.Response:
@@ -93,4 +94,5 @@ def _page_data(replica: Replica, freshness: Freshness) -> PageData:
         last_scan_at=replica.scanner.last_at,
         freshness=freshness,
         has_webhook=replica.config.webhook is not None,
+        limit_holds=lambda memory: replica.limits.holds(memory, report.time),
     )

@@ -5,6 +5,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from queue import Empty, SimpleQueue
+from typing import NamedTuple
 
 from guardian.collect.scan import Collector
 from guardian.daemon.loops import Loops
@@ -20,36 +21,48 @@ _READ_AGAIN_AFTER = 30  # seconds; no watch follows the objects of a removed rel
 _PAUSE = 0.2  # after each read, which bounds what the page's readers can cost the API server
 
 
+class _Read(NamedTuple):
+    version: object  # of the release, when the read was asked for
+    began: float
+    future: "Future[Details]"
+    earlier: Details | None
+
+
 class ReleaseDetails:
     """Reads one release at a time, and only while someone has its page open. All readers share the result."""
 
     def __init__(self, api: Api, scope: Scope) -> None:
         self._api, self._scope = api, scope
         self._lock = threading.Lock()
-        self._latest: dict[ReleaseId, tuple[object, Future[Details]]] = {}
+        self._latest: dict[ReleaseId, _Read] = {}
         self._line: SimpleQueue[tuple[Memory, ReleaseView | None, Future[Details]]] = SimpleQueue()
 
     def start(self, loops: Loops) -> None:
         loops.start("reading a release for its page", lambda: self._work(loops.stopped))
 
-    def request(self, memory: Memory, view: ReleaseView | None) -> "Future[Details]":
-        """`view` is the leader's. A standby has none, and that of a removed release lacks its objects."""
-        release, period = memory.release, self._api.clock.monotonic() // _READ_AGAIN_AFTER
+    def request(self, memory: Memory, view: ReleaseView | None) -> tuple["Future[Details]", Details | None]:
+        """Returns the current read, and the result of the one before, to show until that has ended.
+
+        `view` is the leader's. A standby has none, and that of a removed release lacks its objects.
+        """
+        release, now = memory.release, self._api.clock.monotonic()
         view = None if memory.lifecycle.removal else view
-        # Records do not change their chart, so they are read again only now and then, in case a read has failed.
-        version = ([record.uid for record in view.records], period // 10) if view else (memory.verdict_id, period)
+        version = [record.uid for record in view.records] if view else memory.verdict_id
+        # A record never changes its chart, so records are read again only in case a read has failed.
+        lifetime = _READ_AGAIN_AFTER * (10 if view else 1)
         with self._lock:
-            known, future = self._latest.pop(release, (None, None))
-            if future is None or (future.done() and known != version):
-                known, future = version, Future()
-                if self._line.qsize() >= _KEPT:
-                    future.set_result(Details())
-                    return future
-                self._line.put((memory, view, future))
-            self._latest[release] = known, future
+            read = self._latest.pop(release, None)
+            if read is None or (read.future.done() and (read.version != version or now - read.began > lifetime)):
+                is_same = read is not None and read.version == version
+                read = _Read(version, now, Future(), read.future.result() if read and is_same else None)
+                if self._line.qsize() < _KEPT:
+                    self._line.put((memory, view, read.future))
+                else:
+                    read.future.set_result(Details())
+            self._latest[release] = read
             if len(self._latest) > _KEPT:
                 del self._latest[next(iter(self._latest))]
-        return future
+        return read.future, read.earlier
 
     def _work(self, stopped: threading.Event) -> None:
         with suppress(Empty):

@@ -25,7 +25,7 @@ from guardian.daemon.rules_file import RulesFile
 from guardian.daemon.scanner import Scanner
 from guardian.daemon.senders import Senders
 from guardian.daemon.settings_sync import SettingsSync
-from guardian.daemon.store_sync import StoreSync
+from guardian.daemon.store_sync import WAIT_FOR_STORE, StoreSync
 from guardian.daemon.triggers import SOON, Triggers
 from guardian.daemon.watches import Watches
 from guardian.daemon.workqueue import WorkQueue
@@ -36,7 +36,7 @@ from guardian.engine.limits import RepairLimits
 from guardian.engine.reconciler import Reconciler
 from guardian.engine.report import as_remembered, make_report
 from guardian.engine.views import Views
-from guardian.kube.api import CONFIG_MAPS, Api
+from guardian.kube.api import CONFIG_MAPS, SECRETS, Api
 from guardian.kube.watch import WatchTarget
 from guardian.model.fields import Json, text
 from guardian.model.freshness import Freshness
@@ -69,8 +69,9 @@ class Replica:
         self.hints = replace(config.hints, state=state, cluster=self.cluster)
         # No two live processes share a host and a port, so a container that restarts takes its own lease straight back.
         identity = f"{socket.gethostname()}_{config.listen[0]}:{port}"
-        self.freshness = FreshnessTracker(api.clock, config.interval, self._role, lambda: self.scanner.request())
-        self._leadership = Leadership(Lease(api, home, identity) if home else None, self.freshness.probed)
+        self.freshness = FreshnessTracker(api.clock, config.interval, self._role, self._catch_up)
+        lease = Lease(api, home, identity, problem=self._problem_for_standbys) if home else None
+        self._leadership = Leadership(lease, self.freshness.probed)
         self.leading = self._leadership.leading
         self._reload_asked = self._was_ready = False
 
@@ -80,7 +81,7 @@ class Replica:
         self.details = ReleaseDetails(api, self.scope)
         self._queue = WorkQueue(first_retry=0.25, longest_retry=MINUTE)
         self._connect_reconciling(home)
-        limits = self._connect_repairs()
+        self.limits = self._connect_repairs()
         events = EventNotifier(api, self._event_subjects)
         self.senders = Senders(
             self.cache, events, self.loops, cluster=self.cluster, leading=self.leading, runbook_base=config.runbook_base
@@ -89,7 +90,7 @@ class Replica:
         self._connect_own_alerts(home)
         self.trail = TrailLog(self.cluster)
         index = DependencyIndex(self.cache.memories().values())
-        trackers = self.senders.track, self.backups.track, limits.track, index.track
+        trackers = self.senders.track, self.backups.track, self.limits.track, index.track
         self.cache.listener = DaemonListener(self._queue, self._sync, self.senders, self.trail, trackers, self.leading)
         self.admission = AdmissionHandler(
             Protection(api, self.scope, store),
@@ -238,10 +239,29 @@ class Replica:
 
     def _role(self) -> Role:
         leadership, scanner = self._leadership, self.scanner
-        if leadership.holds_lease:
-            scan = (scanner.last_began, scanner.last_at) if self.leading() else (None, None)
-            return Role(True, leadership.leader, True, *scan)
-        return Role(False, leadership.leader, all(watch.up for watch in self._store_watches.all()))
+        if not leadership.holds_lease:
+            follows = self._sync.has_reloaded and all(watch.up for watch in self._store_watches.all())
+            return Role(False, leadership.leader, follows_store=follows, leaders_problem=leadership.leaders_problem)
+        if not self.leading():
+            return Role(True, leadership.leader)
+        records = (w for w in self.watches.all() if w.target.resource == SECRETS and w.target.role == "records")
+        return Role(
+            True,
+            leadership.leader,
+            scan_began=scanner.last_began,
+            scan_ended=scanner.last_at,
+            scan_failed=scanner.is_failing,
+            unwatched_for=max((watch.down_for for watch in records), default=0),
+        )
+
+    def _problem_for_standbys(self) -> str:
+        is_unsaved = self.leading() and self.cache.unsaved(longer_than=WAIT_FOR_STORE)
+        return self.freshness.current().problem or ("the guardian cannot save what it finds" if is_unsaved else "")
+
+    def _catch_up(self) -> None:
+        self.scanner.request()
+        if not self.leading():
+            self._sync.request_reload()
 
     def reload_rules(self) -> None:
         self._reload_asked = True

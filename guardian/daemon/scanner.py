@@ -39,6 +39,11 @@ class Scanner:
         scheduler.start()
         loops.start("the scan", lambda: self._step(loops.stopped))
 
+    @property
+    def is_failing(self) -> bool:
+        """Whether the last scan could not list the records."""
+        return self._backoff.failing
+
     def request(self) -> None:
         self._wanted.set()
 

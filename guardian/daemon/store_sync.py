@@ -34,12 +34,18 @@ class StoreSync:
         self._lock = threading.Lock()
         self._untried: set[ReleaseId] = set()
         self._reload_at = monotonic() + RELOAD_EVERY
+        self._reloads_asked = self._reloads_served = 0
         self._last_logged = "", 0.0
 
     @property
     def has_tried_everything(self) -> bool:
         """Whether each change so far was saved, or has had a try that failed."""
         return not self._untried
+
+    @property
+    def has_reloaded(self) -> bool:
+        """Whether a reload has succeeded since one was last asked for."""
+        return self._reloads_served == self._reloads_asked
 
     def start(self, loops: Loops) -> None:
         for lowest in WORKERS:
@@ -61,16 +67,20 @@ class StoreSync:
                 self._queue.add([release])
 
     def request_reload(self) -> None:
-        self._reload_at = 0
+        with self._lock:
+            self._reloads_asked += 1
+            self._reload_at = 0
 
     def reload_if_due(self) -> None:
         if self._monotonic() >= self._reload_at:
-            self._reload_at = self._monotonic() + RELOAD_EVERY
+            with self._lock:
+                self._reload_at, asked = self._monotonic() + RELOAD_EVERY, self._reloads_asked
             try:
                 self._cache.reload()
             except Exception:
                 self.request_reload()
                 raise
+            self._reloads_served = asked
             # An unreadable document may have stood in the way of a save until now.
             self._queue.add(self._cache.unsaved(), priority=Priority.ROUTINE)
 

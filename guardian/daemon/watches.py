@@ -37,9 +37,14 @@ class Watch:
         self._version, self._gap, self._was_allowed = "", True, False
         self._backoff, self._stopped = Backoff(0.5, 10), threading.Event()
         self.up, self.forbidden, self.failures = False, False, 0
+        self._up_until = time.monotonic()
         where = target.namespace and f"in {target.namespace}"
         self.name = " ".join(filter(None, [str(target.resource), target.role and f"({target.role})", where]))
         loops.start(f"the watch on {self.name}", self._follow, until=self._stopped)
+
+    @property
+    def down_for(self) -> float:
+        return 0 if self.up else time.monotonic() - self._up_until
 
     def stop(self) -> None:
         self._stopped.set()
@@ -80,6 +85,7 @@ class Watch:
         # A version that a restored or restarted server does not know fails in other ways than 410 too.
         if isinstance(error, Expired) or (self.up and self._backoff.failing):
             self._version = ""
+        self._up_until = time.monotonic() if self.up else self._up_until
         self.up, self.forbidden, self._gap = False, isinstance(error, Forbidden), True
         self.failures += 1
         # A starting API server answers 403 until it has loaded RBAC, so a watch that was allowed before retries soon.

@@ -37,15 +37,16 @@ def card(finding: Finding, data: PageData) -> Card:
     memory, (message, *others) = data.memory(finding.release), of_finding(finding.message)
     commands = [*([Passage("", finding.hint)] if finding.hint else []), *(others if finding.confirmed else [])]
     repair = _unfinished_repair(finding, memory, data)
-    # Without a record or a backup no repair can work, and the finding's own hint says what does.
-    if repair and finding.confirmed and (memory.backup or memory.observed.has_records):
+    if repair and finding.confirmed:
         others = [each for each in commands if not each.command.startswith("guardian repair ")]
-        commands = [_repair_by_hand(repair, finding, data), *others]
+        explain = Passage("", data.hints.guardian("explain", finding.release))
+        # Without a way to lift the hold, the finding's own `guardian repair` would be held for the same reason.
+        first = _repair_by_hand(repair, finding, data) or (explain if others != commands else None)
+        commands = [first, *others] if first else commands
+    outcome = of_repair(repair.message)[: None if finding.confirmed else 1] if repair else []
     name = hashlib.sha256(repr((finding.release, finding.key)).encode()).hexdigest()[:12]
     silence = silence_of(memory, data) if finding.state == "silenced" else None
-    return Card(
-        f"finding-{name}", finding, message.text, of_repair(repair.message) if repair else [], commands, silence
-    )
+    return Card(f"finding-{name}", finding, message.text, outcome, commands, silence)
 
 
 def silence_of(memory: Memory, data: PageData) -> SilenceNote | None:
@@ -64,17 +65,22 @@ def _unfinished_repair(finding: Finding, memory: Memory, data: PageData) -> Outc
     return last if last.rule == rule.name and last.result is not Result.DONE else None
 
 
-def _repair_by_hand(repair: Outcome, finding: Finding, data: PageData) -> Passage:
-    """Returns the command for the same repair, with the flags without which it would be held too."""
-    memory, view = data.memory(finding.release), data.views.get(finding.release)
-    flags = {flag for mention, flag in _LIFTED_BY.items() if repair.result is Result.HELD and mention in repair.message}
-    rule = repair_rule(data.rules, finding, memory)
+def _repair_by_hand(repair: Outcome, finding: Finding, data: PageData) -> Passage | None:
+    """Returns the command for the rule's action, with the flags that lift its hold. None if no flag would."""
+    memory, rule = data.memory(finding.release), repair_rule(data.rules, finding, data.memory(finding.release))
+    flags = set()
+    if repair.result is Result.HELD and not data.limit_holds(memory):  # The limits hold only a rule's repair.
+        flags = {flag for mention, flag in _LIFTED_BY.items() if mention in repair.message}
+        flags |= {"--force"} if memory.observed.manager else set()
+        view = data.views.get(finding.release)
+        if not flags or (view and running_hooks(view)):  # --force would also overrun the hook.
+            return None
+    if not (memory.backup or memory.observed.has_records):
+        return None
     if (rule and rule.repair and rule.repair.outside_namespace) or "--outside-namespace" in finding.hint:
         flags.add("--outside-namespace")
     if rule and rule.repair and rule.repair.volumes:
         flags.add("--volumes")
-    if memory.observed.manager or (view and running_hooks(view)):
-        flags.add("--force")
-    lead = "To override that by hand" if flags & {"--force", "--volumes"} else "To repair it by hand"
+    lead = "Override that by hand" if flags & {"--force", "--volumes"} else "Repair it by hand"
     command = data.hints.guardian("repair", finding.release, f"--action={repair.action}", *sorted(flags))
-    return Passage(f"{lead}, run this. It shows its plan, and asks first:", command)
+    return Passage(f"{lead} (it asks first):", command)

@@ -1,7 +1,7 @@
 """The data that the pages are rendered from."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
@@ -51,6 +51,7 @@ class PageData:
     last_scan_at: float | None
     freshness: Freshness
     has_webhook: bool
+    limit_holds: Callable[[Memory], list[str]]  # why no rule may repair a release now
 
     @property
     def gaps(self) -> list[Gap]:

@@ -42,10 +42,25 @@ def fleet(releases: int, broken: int = 0) -> list[Memory]:
 CURRENT = Freshness(as_of=NOW)
 
 
-def page_data(memories: list[Memory], *, unknown: tuple[Gap, ...] = (), freshness=CURRENT, rules=None) -> PageData:
+def page_data(
+    memories: list[Memory], *, unknown: tuple[Gap, ...] = (), freshness=CURRENT, rules=None, limit_holds=()
+) -> PageData:
     rules, by_release = rules or load_rules(None), {memory.release: memory for memory in memories}
     summaries = tuple(summarise(memory, None, rules, NOW) for memory in memories if memory.observed.has_records)
     findings = tuple(finding for memory in memories for finding in memory.findings)
     report = as_remembered(Report("prod", NOW, "none", None, summaries, findings, unknown), freshness, Hints())
     rows = rows_of(report, by_release, rules)
-    return PageData(report, rows, by_release, {}, rules, Hints(), "api.example", (), NOW, freshness, has_webhook=False)
+    return PageData(
+        report,
+        rows,
+        by_release,
+        {},
+        rules,
+        Hints(),
+        "api.example",
+        (),
+        NOW,
+        freshness,
+        False,
+        lambda memory: limit_holds,
+    )

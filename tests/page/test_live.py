@@ -74,7 +74,7 @@ def test_it_says_so_while_the_daemon_cannot_see_the_cluster(store, browser, any_
             if store == "cluster":
                 wait_until(lambda: not daemon.leads)
             assert b"is a standby" not in daemon.get("/").data
-        wait_until(lambda: "scanning the cluster again" in browser.texts("#stale")[0])
+        wait_until(lambda: "cannot see the cluster" not in browser.texts("#stale")[0])
         assert not browser.evaluate(SHOWS_GREEN)
     wait_until(lambda: browser.evaluate(SHOWS_GREEN))
     assert daemon.report()["complete"]
@@ -93,3 +93,17 @@ def test_it_works_without_javascript(browser, any_helm, client, namespace, run):
     browser.follow("form button")
     browser.follow("#releases td a")
     assert browser.texts(".finding .check") == ["ObjectMissing"]
+
+
+def test_a_standby_is_stale_while_its_leader_cannot_watch(any_helm, proxy, run):
+    any_helm.install("web")
+    leader, standby = run(kubeconfig=proxy.kubeconfig()), run()
+
+    def is_stale(daemon):
+        return b'id="stale"' in daemon.get("/").data
+
+    wait_until(lambda: not is_stale(standby))
+    with proxy.breaking("cut", lambda request: request.watch):
+        wait_until(lambda: "the leader says that the guardian cannot watch" in standby.report()["unknown"][0]["reason"])
+        assert (leader.leads, is_stale(leader), is_stale(standby)) == (True, True, True)
+    wait_until(lambda: not (is_stale(leader) or is_stale(standby)))

@@ -7,16 +7,20 @@ from urllib.parse import parse_qsl, urljoin, urlsplit
 
 import pytest
 
+from guardian.model.actions import Action
 from guardian.model.finding import Actor
 from guardian.model.freshness import Freshness
 from guardian.model.lifecycle import Lifecycle, Removal
 from guardian.model.memory import Memory, Silence
 from guardian.model.observed import Observed
+from guardian.model.repair import Outcome, RepairLog, Result
 from guardian.model.snapshot import Gap
+from guardian.page.cards import card
 from guardian.page.data import Details
 from guardian.page.missing import missing_page
 from guardian.page.overview import overview
 from guardian.page.release import release_page
+from guardian.rules.load import Source, parse_rules
 from tests.page.samples import NOW, fleet, missing, page_data, release
 
 
@@ -113,3 +117,21 @@ def test_a_time_of_detection_does_not_pass_for_the_time_of_the_event(since, word
 @pytest.mark.parametrize("address", ["releases/shop/web-000", "releases/shpo/web-0000", "release/shop/WEB-0000"])
 def test_a_near_miss_suggests_the_release(address):
     assert "./releases/shop/web-0000" in links(missing_page(page_data(fleet(1)), address.split("/"), "./"))
+
+
+@pytest.mark.parametrize(
+    ("reason", "is_a_limit", "command"),
+    [
+        ("it is silenced", True, "repair web-0000 --action=restore -n shop"),
+        ("'outsideNamespace: true' allows that", False, "repair web-0000 --action=restore --outside-namespace -n shop"),
+        ("a record cannot be used", False, "explain web-0000 -n shop"),
+    ],
+)
+def test_a_held_repair_is_offered_by_hand_only_if_that_lifts_the_hold(reason, is_a_limit, command):
+    rule = "{name: keep, check: ObjectMissing, match: {namespace: shop}, repair: {action: restore}}"
+    rules = parse_rules([Source("rules", f"apiVersion: guardian/v1\nrules: [{rule}]")])
+    held = RepairLog(last_outcome=Outcome(Action.RESTORE, Result.HELD, f"The restore is held: {reason}.", "keep"))
+    memory = replace(fleet(1, broken=1)[0], repairs=held)
+    shown = card(memory.findings[0], page_data([memory], rules=rules, limit_holds=[reason] * is_a_limit))
+    assert reason in shown.repair[0].text
+    assert [each.command for each in shown.commands] == [f"guardian {command}"]

@@ -15,8 +15,11 @@ def test_the_command_at_the_end_of_a_finding_stands_alone():
     ]
 
 
-def test_each_command_that_finishes_a_repair_stands_alone():
-    message = f"Not restored: x. To finish, run them all: {HOOKS} ; then upgrade: {UPGRADE}  (Rule keep.)"
+@pytest.mark.parametrize("end_of_a_hold", ["", "."])
+def test_each_command_that_finishes_a_repair_stands_alone(end_of_a_hold):
+    message = (
+        f"Not restored: x. To finish, run them all: {HOOKS} ; then upgrade: {UPGRADE} {end_of_a_hold} (Rule keep.)"
+    )
     assert of_entry(Entry(1, 0, "repair-done", message, action="restore")) == [
         ("Not restored: x. (Rule keep.)", ""),
         ("To finish, run them all:", HOOKS),
@@ -30,7 +33,9 @@ def test_each_command_that_finishes_a_repair_stands_alone():
         ("silenced", f"Silenced. Reason: first run: {FORGET}"),
         ("refused", "A pod said. To fix it, run: kubectl delete namespace shop"),
         ("refused", "A pod said. To fix it, run: guardian forget web; reboot"),
+        ("repair-done", f"It was done, by x. To finish, run: {UPGRADE}; reboot #, as a note on the record says."),
+        ("repair-failed", f"It failed. To finish, run: {UPGRADE} --post-renderer reboot (By hand.)"),
     ],
 )
 def test_quoted_text_does_not_become_a_command(event, message):
-    assert of_entry(Entry(1, 0, event, message)) == [(message, "")]
+    assert of_entry(Entry(1, 0, event, message, action="restore" * event.startswith("repair"))) == [(message, "")]

@@ -56,6 +56,15 @@ def test_the_scan_of_an_earlier_term_does_not_count(replica):
     assert "scanning the cluster again" in replica.probe().problem
 
 
+@pytest.mark.parametrize(
+    ("trouble", "is_current"),
+    [({"unwatched_for": 1}, True), ({"unwatched_for": 4}, False), ({"scan_failed": True}, False)],
+)
+def test_a_leader_that_cannot_read_the_records_is_stale_although_its_probes_succeed(replica, trouble, is_current):
+    replica.role = replica.role._replace(**trouble)
+    assert replica.probe().is_current == is_current
+
+
 def test_scans_that_have_stopped_make_it_stale(replica):
     assert [replica.probe(after=10).is_current for _ in range(24)] == [True] * 23 + [False]
 
@@ -64,6 +73,7 @@ def test_scans_that_have_stopped_make_it_stale(replica):
     ("role", "error", "expected"),
     [
         (Role(False, "other"), None, (True, True)),
+        (Role(False, "other", leaders_problem="it cannot save"), None, (False, True)),
         (Role(False, ""), None, (False, False)),
         (Role(False, "other", follows_store=False), None, (False, True)),
         (Role(False, "other"), Unreachable("refused"), (False, False)),

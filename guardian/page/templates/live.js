@@ -16,7 +16,7 @@ function patch(node, fresh) {
     if (fresh.hasAttribute(name)) node.setAttribute(name, fresh.getAttribute(name));
     else node.removeAttribute(name);
   }
-  const key = (child) => child.id || child.nodeName;
+  const key = (child) => child.id || child.dataset?.key || child.nodeName;
   const unused = new Map();
   for (const child of node.childNodes) {
     if (!unused.has(key(child))) unused.set(key(child), []);
