@@ -47,7 +47,7 @@ class Installation:
 
     def install(self, values: Json | None = None) -> str:
         """Installs or upgrades. The webhook's configuration is never live: see `configuration`, `sandbox.admission`."""
-        chart = _with_inert_webhook(self.helm.plane.folder) if "webhook" in (values or {}) else CHART
+        chart = with_inert_webhook(self.helm.plane.folder) if "webhook" in (values or {}) else CHART
         return self.helm.upgrade(NAME, "--install", "--reset-values", chart=chart, values=values)
 
     def configuration(self) -> Json:
@@ -114,7 +114,7 @@ class Installation:
         return self.helm.plane.client.get(path(plural, self.namespace, name))
 
 
-def _with_inert_webhook(parent: Path) -> Path:
+def with_inert_webhook(parent: Path) -> Path:
     """A copy of the chart that puts the configuration in a ConfigMap, as the API server must never dial a Service."""
     chart = Path(tempfile.mkdtemp(prefix="chart-", dir=parent))
     shutil.copytree(CHART, chart, dirs_exist_ok=True)

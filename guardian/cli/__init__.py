@@ -43,7 +43,7 @@ def complain(error: object) -> None:
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        return [*_COMMANDS]  # Once it is imported, the module `list` hides the builtin here.
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return importlib.import_module(f"guardian.cli.{cmd_name}").command if cmd_name in _COMMANDS else None

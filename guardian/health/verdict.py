@@ -21,7 +21,11 @@ class Verdict(NamedTuple):
 def judge_workload(health: Health, now: float) -> Verdict | None:
     """Returns the workload's verdict, or None if the workload is healthy."""
     diagnosis = main_diagnosis(health, now)
-    ready = [f"has {health.ready} of {health.wanted} pods ready"] if health.wanted and not health.finished else []
+    ready = (
+        [f"has {min(health.ready, health.wanted)} of {health.wanted} pods ready"]
+        if health.wanted and not health.finished
+        else []
+    )
     own = health.trouble
     if cause := next((d for d in (own, diagnosis) if d and d.fatal), None):
         detail = diagnosis if diagnosis and diagnosis.fatal else cause
@@ -49,7 +53,7 @@ def describe(health: Health, now: float) -> str:
     """Returns a few words on the state of a workload, healthy or not."""
     if verdict := judge_workload(health, now):
         return verdict.summary
-    ready = f"{health.ready} of {health.wanted} pods ready" if health.wanted else ""
+    ready = f"{min(health.ready, health.wanted)} of {health.wanted} pods ready" if health.wanted else ""
     idle = "scaled to zero" if health.selector else "" if health.unproven else "healthy"
     words = ", ".join(filter(None, [ready, health.note, health.rolling or health.unfinished])) or idle
     diagnosis = main_diagnosis(health, now)

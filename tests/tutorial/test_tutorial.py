@@ -20,7 +20,7 @@ from pathlib import Path
 
 import pytest
 
-from sandbox.account import Installation, _with_inert_webhook
+from sandbox.account import Installation, with_inert_webhook
 from sandbox.admission import Admission
 from sandbox.client import Json
 from sandbox.control_plane import ControlPlane
@@ -79,7 +79,7 @@ class Shell:
     def __init__(self, plane: ControlPlane, parent: Path) -> None:
         self.folder, programs = parent / "clone", parent / "bin"
         (self.folder / "deploy").mkdir(parents=True)
-        _with_inert_webhook(parent).rename(self.folder / "deploy" / "chart")
+        with_inert_webhook(parent).rename(self.folder / "deploy" / "chart")
         programs.mkdir()
         (programs / "helm").symlink_to(plane.tools.helm[4])
         (programs / "kubectl").symlink_to(plane.tools.kubectl)
