@@ -31,8 +31,8 @@ _ON_THE_RECORD = (Check.RELEASE_FAILED, Check.RELEASE_UNINSTALLING, Check.RECORD
 def command(session: Session, release: str, timeout: float, grace: float) -> None:
     """Wait until a release has rolled out, or cannot.
 
-    Exits 0 once the newest revision is deployed and every workload has rolled out. Exits 1 with the diagnosis as soon as
-    one cannot recover, or at the timeout. Exits 2 if the release cannot be read.
+    Exits 0 once the newest revision is deployed and every workload has rolled out. Exits 1 with the diagnosis as
+    soon as one cannot recover, or at the timeout. Exits 2 if the release cannot be read.
     """
     recorded, gaps = session.recorded_releases()
     found, api = session.find_release(release, recorded, gaps), session.api

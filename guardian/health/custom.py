@@ -29,8 +29,9 @@ def custom_resource(obj: Json) -> Health | None:
         return replace(health, note="its conditions are for an older generation", outdated=True)
     if current and all(text(each.condition, "status") == each.convention.good for each in current):
         return replace(health, note="ready", unproven=False)
+    wanted = (each for each in current if not _is_moot(obj, each))
     unknown = next(
-        (each.convention.type for each in current if text(each.condition, "status") != each.convention.good), ""
+        (each.convention.type for each in wanted if text(each.condition, "status") != each.convention.good), ""
     )
     return replace(health, unfinished=unknown and f"its condition {unknown} is not settled")
 
@@ -52,9 +53,14 @@ def _is_fault(obj: Json, known: KnownCondition) -> bool:
     convention, found = known.convention, known.condition
     if text(found, "status") not in convention.bad or text(found, "reason") in convention.starting:
         return False
+    return not _is_moot(obj, known)
+
+
+def _is_moot(obj: Json, known: KnownCondition) -> bool:
+    """Whether the condition needs pods, and the object asks for none."""
     # A DeploymentConfig with `test` runs pods only during a deployment.
     idle = number(obj, "spec", "replicas") == 0 or dig(obj, "spec", "test") is True
-    return not (convention.needs_replicas and idle)
+    return known.convention.needs_replicas and idle
 
 
 def _diagnose(fault: KnownCondition) -> Diagnosis:

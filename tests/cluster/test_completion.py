@@ -42,7 +42,7 @@ def kubeconfig(file: Path, *names: str, server: str = "") -> Path:
 @pytest.mark.parametrize(
     ("line", "words"),
     {
-        "r": "run repair rules",
+        "r": "repair rules run",
         "check --fail": "--fail-on --fail-on-waiting",
         "repair not/valid --action r": "rollback restore reapply",
     }.items(),
