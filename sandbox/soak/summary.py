@@ -1,13 +1,15 @@
-"""The counts, by kind of operation and of fault."""
+"""The counts, by kind of operation, by kind of fault and by check."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from statistics import median
 
+from guardian.model.checks import Check, Subject
 from sandbox.soak.faults import KINDS
 from sandbox.soak.oracle import Journal, ReceivedNotice, SoakError, SoakResult, Span
 
 _HEADINGS = "missed", "false alarms", "wrong repairs"
+_RELEASE_CHECKS = sorted(check.value for check in Check if check.spec.subject is not Subject.GUARDIAN)
 
 
 def summary(journal: Journal, notices: Sequence[ReceivedNotice], verdict: SoakResult) -> Iterator[str]:
@@ -26,6 +28,7 @@ def summary(journal: Journal, notices: Sequence[ReceivedNotice], verdict: SoakRe
 
     yield from table("operation", journal.operations, lambda m: m.operation.kind if m.operation else "none")
     yield from table("latest fault", journal.faults, last_fault)
+    yield from _checks(journal, notices)
     if unused := sorted(set(KINDS) - {fault.kind for fault in journal.faults}):
         yield f"the run ended before these faults had a turn: {', '.join(unused)}"
     delays = [
@@ -42,6 +45,20 @@ def summary(journal: Journal, notices: Sequence[ReceivedNotice], verdict: SoakRe
         for mistake in column:
             where = f"{o.kind} of {o.namespace}/{o.release}" if (o := mistake.operation) else "no operation"
             yield f"{heading}: at {mistake.time:.2f}, {where}: {mistake.text}"
+
+
+def _checks(journal: Journal, notices: Sequence[ReceivedNotice]) -> Iterator[str]:
+    """Yields how often each check was provoked and told. A check that was only tolerated counts as neither."""
+    incidents = [(operation, incident) for operation in journal.operations for incident in operation.incidents]
+    provoked = Counter(incident.check for _, incident in incidents)
+    told = Counter(i.check for operation, i in incidents if operation.first_notice(notices, "firing", i))
+    yield _row("check", "provoked", "told")
+    for check in _RELEASE_CHECKS:
+        yield _row(check, provoked[check], told[check])
+    yield _row("all", provoked.total(), told.total())
+    yield ""
+    if unused := [check for check in _RELEASE_CHECKS if not provoked[check]]:
+        yield f"the run ended before these checks had a turn: {', '.join(unused)}"
 
 
 def _row(name: str, *cells: object) -> str:

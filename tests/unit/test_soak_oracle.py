@@ -93,6 +93,21 @@ def test_a_stuck_uninstall_that_is_finished_may_resolve_but_the_vanished_release
 
 def test_the_summary_names_the_faults_that_had_no_turn():
     short = journal(faults=[Span("store write lost", 90, 97)])
-    [line] = (line for line in summary(short, [], judge(short, [])) if "had a turn" in line)
+    [line] = (line for line in summary(short, [], judge(short, [])) if "faults had a turn" in line)
     assert "store write refused" in line
     assert "store write lost" not in line
+
+
+@pytest.mark.parametrize(("notices", "row"), [([FIRING, FIRING], "ObjectMissing 1 1"), ([], "ObjectMissing 1 0")])
+def test_the_summary_counts_how_often_each_check_was_provoked_and_told(notices, row):
+    lines = [" ".join(line.split()) for line in summary(journal(), notices, judge(journal(), notices))]
+    assert row in lines
+    assert "ApiRemoved 0 0" in lines
+
+
+def test_the_summary_names_the_checks_of_a_release_that_had_no_turn():
+    tolerant = journal(tolerated={"ReleasePending"})
+    [line] = (line for line in summary(tolerant, [], judge(tolerant, [])) if "checks had a turn" in line)
+    assert "ReleasePending" in line
+    assert "ObjectMissing" not in line
+    assert "RulesRefused" not in line
