@@ -20,6 +20,7 @@ from sandbox.waiting import wait_until
 
 T = TypeVar("T")
 HOME = "helm-guardian"
+SCAN_INTERVAL = 60  # seconds
 _IN_A_LANE = re.compile(r"/namespaces/(soak-\d+)(?!\d|/events)")
 
 
@@ -40,7 +41,7 @@ class SoakCluster:
         for helm in plane.tools.helm.values():
             proxy = stack.enter_context(Proxy(plane))
             stack.enter_context(proxy.breaking("stall", self._record_write))
-            flags, variables = (f"--state=cluster:{HOME}", "--interval=1m"), {"GUARDIAN_HELM": str(helm)}
+            flags, variables = (f"--state=cluster:{HOME}", f"--interval={SCAN_INTERVAL}s"), {"GUARDIAN_HELM": str(helm)}
             daemon = Daemon(plane.folder, proxy.kubeconfig(), *flags, rules=rules, variables=variables)
             self.replicas[stack.enter_context(daemon)] = proxy
         for daemon in self.replicas:

@@ -6,20 +6,39 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
+from pathlib import Path
 from random import Random
+from typing import TypeVar
 
 from guardian.model.memory import Memory
 from sandbox.client import Json
 from sandbox.helm import GATEWAY, Helm, private_environment
-from sandbox.soak.cluster import HOME, SoakCluster
+from sandbox.soak.cluster import HOME, SCAN_INTERVAL, SoakCluster
 from sandbox.soak.oracle import NOTICE_WITHIN, REPAIR_WITHIN, Incident, Operation
 from sandbox.soak.release import Release
+from sandbox.waiting import wait_until
 
+T = TypeVar("T")
 STUCK_AFTER = 10  # seconds; the `for` of ReleasePending and ReleaseUninstalling
+REPAIR_AFTER = 1  # seconds; the `after` of every repair
 HELD_PRE_DELETE = {"pre-delete": "hold"}
 _STUCK_CHECKS = "ReleasePending", "ReleaseUninstalling"
 # The `for` of each check's rule, in seconds. Any other check that an operation provokes must fire at once.
-_WAITS = dict.fromkeys(_STUCK_CHECKS, STUCK_AFTER) | {"DependencyMissing": 3, "BackendMissing": 1}
+_WAITS = dict.fromkeys(_STUCK_CHECKS, STUCK_AFTER) | {
+    "DependencyMissing": 3,
+    "BackendMissing": 1,
+    "ObjectTerminating": 2,
+}
+# Any rollout is short of pods while the controllers recover from an API restart. So the wait of a workload's check is
+# shortened only for the cause that an operation gives it.
+_WORKLOAD_CAUSES = {
+    "WorkloadFailing": "crash-loop",
+    "WorkloadUnavailable": "readiness-probe",
+    "RolloutStalled": "deadline-exceeded",
+}
+_WAITS |= dict.fromkeys(_WORKLOAD_CAUSES, 2)
+# These checks are info by default, and no receiver gets the first two.
+_RAISED = "ObjectDrifted", "ReleaseDowngraded", "ObjectRecreated", "RecordNearLimit"
 _ABSENCES = dict.fromkeys(("ReleaseVanished", "ReleaseOrphaned", "ReleaseUninstalling", "ObjectMissing"), "restore")
 _POLICIES: tuple[dict[str, str], ...] = (
     {},
@@ -37,19 +56,20 @@ def rules(lanes: int) -> Json:
         {
             "check": check,
             "match": {"namespace": f"soak-{number}"},
-            "repair": {"action": action, "after": "1s", "outsideNamespace": action == "restore"},
+            "repair": {"action": action, "after": f"{REPAIR_AFTER}s", "outsideNamespace": action == "restore"},
         }
         for number in range(lanes)
         for check, action in _POLICIES[number % len(_POLICIES)].items()
     ]
+    waiting = [
+        {"check": check, "for": f"{wait}s"}
+        | ({"match": {"cause": _WORKLOAD_CAUSES[check]}} if check in _WORKLOAD_CAUSES else {})
+        for check, wait in _WAITS.items()
+    ]
     return {
         "backup": [{"namespace": "soak-*"}],
         "repairs": {"mode": "enforce", "perRelease": "999/1h", "total": "999/1h", "haltAbove": 999},
-        "rules": [
-            {"check": "ObjectDrifted", "severity": "warning", "for": "0s"},  # By default no receiver gets it.
-            *({"check": check, "for": f"{wait}s"} for check, wait in _WAITS.items()),
-            *repairing,
-        ],
+        "rules": [{"check": _RAISED, "severity": "warning", "for": "0s"}, *waiting, *repairing],
     }
 
 
@@ -74,11 +94,11 @@ class Lane:
         extra = self.release.values["extraConfigMap"] if self.release.deployed else True
         return {"password": f"change-{next(self._serial)}", "extraConfigMap": extra, **changes}
 
-    def command(self, verb: str, *arguments: str) -> list[str]:
-        chart = [str(GATEWAY), "--disable-openapi-validation"] if verb in ("install", "upgrade") else []
+    def command(self, verb: str, *arguments: str, chart: Path = GATEWAY) -> list[str]:
+        source = [str(chart), "--disable-openapi-validation"] if verb in ("install", "upgrade") else []
         # Scaling takes the ownership of a field from Helm 4, which must force the field back.
         force = ["--server-side=true", "--force-conflicts"] if self.helm.major == 4 and verb != "uninstall" else []
-        return [verb, self.operation.release, *chart, *arguments, *force]
+        return [verb, self.operation.release, *source, *arguments, *force]
 
     @contextmanager
     def helm_slot(self, *, uninstalls: bool = False) -> Iterator[None]:
@@ -86,10 +106,12 @@ class Lane:
         with self.cluster.helm_slots, self.cluster.api_stays_up(), self._excused_if_slow(uninstalls=uninstalls):
             yield
 
-    def run(self, verb: str, *arguments: str, values: Json | None = None, check: bool = True) -> None:
+    def run(
+        self, verb: str, *arguments: str, values: Json | None = None, check: bool = True, chart: Path = GATEWAY
+    ) -> None:
         # An atomic install that fails uninstalls itself.
         with self.helm_slot(uninstalls=verb == "uninstall" or self.helm.atomic in arguments):
-            self.helm.run(*self.command(verb, *arguments), values=values, check=check)
+            self.helm.run(*self.command(verb, *arguments, chart=chart), values=values, check=check)
 
     def uninstall(self, *flags: str) -> None:
         """Runs an uninstall to its end. If the revision has a hook that would never end, Helm skips the hook."""
@@ -102,12 +124,10 @@ class Lane:
 
     @contextmanager
     def extra_objects(self, *objects: Json) -> Iterator[None]:
-        """Within the block, the manifest has these objects too. No later operation rolls back to that revision."""
-        self.deploy(self.new_values(extraObjects=objects), "upgrade")
-        revision = self.release.revision
+        """Within the block, the manifest has these objects too. No later operation rolls back to such a revision."""
+        self.run("upgrade", values=self.new_values(extraObjects=objects))
         yield
         self.deploy(self.new_values(), "upgrade")
-        del self.release.deployed[revision]
 
     def guardian(self, verb: str, *flags: str) -> None:
         """Runs a guardian command on the release."""
@@ -158,10 +178,13 @@ class Lane:
             self.expect_incident("ReleaseFailed")
         self.deploy(release.values, "rollback", str(release.revision))
 
-    def expect_incident(self, check: str, obj: str = "") -> None:
-        """Records an incident, and waits until the receiver has a notification of it."""
+    def expect_incident(self, check: str, obj: str = "", *, needs_scan: bool = False) -> None:
+        """Records an incident, and waits until the receiver has a notification of it.
+
+        An incident that no watch can show `needs_scan`, and is due only at the next full scan.
+        """
         operation = self.operation
-        incident = Incident(check, time.time() + _WAITS.get(check, 0), obj)
+        incident = Incident(check, time.time() + _WAITS.get(check, 0) + (SCAN_INTERVAL if needs_scan else 0), obj)
         operation.incidents.append(incident)
         operation.repair = operation.repair or self.policy.get(check, "")
         self.expect(
@@ -182,7 +205,8 @@ class Lane:
             wrote = max((write.time for write in journal.writes if write.namespace == self.namespace), default=0)
             if wrote > outcomes["failed"] and journal.seconds_without_fault(wrote, time.time()) < NOTICE_WITHIN:
                 return False  # The daemon is trying again, and has not reported the outcome yet.
-            resolved = operation.first_notice(notices, "resolved", operation.incidents[0])
+            repaired = next(incident for incident in operation.incidents if incident.check in self.policy)
+            resolved = operation.first_notice(notices, "resolved", repaired)
             return bool(resolved) and self.cluster.read(self.release.newest)[1] == wanted
 
         self.expect(f"the {operation.repair}", finished, REPAIR_WITHIN)
@@ -203,6 +227,22 @@ class Lane:
     def wait_until_remembered(self, what: str, condition: Callable[[Memory], bool]) -> None:
         """Waits until the daemon has saved a fact, because it can only miss what it has seen."""
         self.expect(f"the memory of {what}", lambda: condition(self.cluster.read(self.release.memory)))
+
+    def wait_until_revision_is_remembered(self) -> None:
+        """Waits until the daemon has saved the newest revision, so the daemon can compare the next one with it."""
+        uid = self.cluster.read(lambda: self.helm.records(self.release.name))[-1]["metadata"]["uid"]
+        self.wait_until_remembered(
+            "the revision", lambda memory: memory.upgrades.last is not None and memory.upgrades.last.uid == uid
+        )
+
+    def forget(self, check: str) -> None:
+        """Accepts a finding. The command reads the store, which can be behind the notifications during a fault."""
+        self.wait_until_remembered("the finding", lambda memory: any(each.check == check for each in memory.findings))
+        self.guardian("forget")
+
+    def wait_for_cluster(self, what: str, reading: Callable[[], T | None]) -> T:
+        """Waits for Kubernetes itself, whose controllers can rest for a long time after an API restart."""
+        return wait_until(lambda: self.cluster.read(reading), 180, what)
 
     def inspect(self) -> None:
         self.operation.damage += self.cluster.read(self.release.differences)

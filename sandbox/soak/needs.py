@@ -62,7 +62,7 @@ def delete_claim(lane: Lane) -> None:
             lane.client.delete(path("persistentvolumeclaims", lane.namespace, claim))
         lane.operation.tolerated.add("DependencyMissing")  # for as long as the claim is Terminating
         lane.expect_incident("DataLost", f"PersistentVolumeClaim/{claim}")
-    lane.guardian("forget")
+    lane.forget("DataLost")
 
 
 def scale_down_claims(lane: Lane) -> None:

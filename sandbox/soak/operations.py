@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from sandbox.client import path
-from sandbox.soak import edits, needs
+from sandbox.soak import apis, edits, needs, objects, records, upgrades, workloads
 from sandbox.soak.lane import HELD_PRE_DELETE, Lane, OperationAborted
 from sandbox.soak.oracle import REPAIR_WITHIN, Operation
 from sandbox.soak.release import KINDS, Release
@@ -64,6 +64,26 @@ def uninstall(lane: Lane) -> None:
     _vanished(lane)
 
 
+def reinstall(lane: Lane) -> None:
+    """Uninstalls the release and installs it again, as a pipeline does that starts afresh after a failure."""
+    lane.wait_for_backup()
+    lane.wait_until_revision_is_remembered()
+    if lane.policy:
+        lane.guardian("silence")  # Otherwise a rule's restore would race with the install.
+    lane.uninstall()
+    if lane.policy or lane.random.random() < 0.5:
+        lane.operation.tolerated.add("ReleaseVanished")  # The release is really gone until the install ends.
+    else:
+        lane.expect_incident("ReleaseVanished")
+    lane.release.deployed = {}
+    lane.deploy(lane.new_values(), "install")
+    if lane.policy:
+        lane.wait_until_revision_is_remembered()
+        lane.guardian("silence", "--lift")
+    lane.expect_incident("ReleaseReinstalled")
+    lane.forget("ReleaseReinstalled")
+
+
 def delete_namespace(lane: Lane) -> None:
     lane.wait_for_backup()
     namespace = path("namespaces", name=lane.namespace)
@@ -91,11 +111,7 @@ def delete_object(lane: Lane) -> None:
     kind = lane.random.choice(KINDS)
     with lane.cluster.api_stays_up():
         lane.client.delete(lane.release.path(kind))
-    lane.expect_incident("ObjectMissing", f"{kind}/{lane.release.name}")
-    if lane.operation.repair:
-        lane.expect_repair()
-    else:
-        lane.deploy(lane.new_values(), "upgrade")
+    objects.recover_missing(lane, kind)
 
 
 def delete_records(lane: Lane) -> None:
@@ -159,6 +175,7 @@ def failed_upgrade(lane: Lane) -> None:
 _HARMLESS = {upgrade: 14, drop_resource: 7, rollback: 10, prune: 9, hooks: 7, failed_atomic_install: 5, scale: 9}
 _HARMFUL = {
     uninstall: 6,
+    reinstall: 3,
     delete_object: 9,
     delete_records: 5,
     killed_upgrade: 5,
@@ -166,8 +183,9 @@ _HARMFUL = {
     failed_upgrade: 6,
 }
 _WEIGHTS: dict[Callable[[Lane], None], int] = {**_HARMLESS, allowed_uninstall: 4, **_HARMFUL, delete_namespace: 3}
-_WEIGHTS |= needs.WEIGHTS
-_WEIGHTS |= edits.WEIGHTS
+# An operation of weight 3 has about 8 turns in 500 operations, and has none in about one run of 5,000.
+for _topic in apis, edits, needs, objects, records, upgrades, workloads:
+    _WEIGHTS |= _topic.WEIGHTS
 
 
 def perform_one(lane: Lane) -> bool:
