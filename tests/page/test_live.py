@@ -103,7 +103,8 @@ def test_a_standby_is_stale_while_its_leader_cannot_watch(any_helm, proxy, run):
         return b'id="stale"' in daemon.get("/").data
 
     wait_until(lambda: not is_stale(standby))
-    with proxy.breaking("cut", lambda request: request.watch):
+    with proxy.breaking(500, lambda request: request.watch):
+        any_helm.install("other")  # An open watch meets the fault with its next event.
         wait_until(lambda: "the leader says that the guardian cannot watch" in standby.report()["unknown"][0]["reason"])
         assert (leader.leads, is_stale(leader), is_stale(standby)) == (True, True, True)
     wait_until(lambda: not (is_stale(leader) or is_stale(standby)))
