@@ -80,6 +80,11 @@ def test_idle_starting_outdated_and_unknown_conditions_raise_nothing(kind, statu
     assert state_of(health_of(kind, status, **spec)) == state
 
 
+@pytest.mark.parametrize(("replicas", "is_current"), [(0, True), (1, False)])
+def test_a_resource_that_is_not_available_has_rolled_out_only_if_it_wants_no_pods(replicas, is_current):
+    assert health_of(CONFIG, says("Available False"), replicas=replicas).is_current is is_current
+
+
 def test_an_edit_does_not_end_an_incident_before_the_controller_has_reported_on_it():
     scenario = Scenario("rules: [{name: at-once, for: 0s}]")
 

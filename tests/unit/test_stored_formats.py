@@ -174,8 +174,9 @@ def test_a_document_of_the_wrong_shape_is_still_damaged(memory):
         opened({"format": 1 if memory and "objects" in memory else 2, "memory": memory})
 
 
-def test_a_document_with_a_made_up_value_in_every_part_opens_whole():
-    sample = (SAMPLES / "format-2-every-part.json").read_bytes()
+@pytest.mark.parametrize("name", ["format-2-every-part.json", "format-2-routing.json"])
+def test_a_document_with_a_made_up_value_in_each_field_opens_whole(name):
+    sample = (SAMPLES / name).read_bytes()
     document = opened(sample)
     assert document.memory.unknown == ()
     assert keeps(json.loads(encode(document)), json.loads(sample))
