@@ -16,11 +16,6 @@ class Hints:
     state: str = ""  # only if the user chose one
     cluster: Cluster = Cluster()
 
-    @property
-    def comment(self) -> str:
-        """What ends each command. A pod cannot know what its cluster's context is called in the reader's kubeconfig."""
-        return f"  # in cluster {self.cluster}" if str(self.cluster) and not self.context else ""
-
     def helm(self, memory: Memory, verb: str, *arguments: object) -> str:
         words = ["helm", verb, _operand(memory.release.name), *arguments, "-n", memory.release.namespace]
         return ("HELM_DRIVER=configmap " if memory.observed.driver == "configmap" else "") + self._line(
@@ -44,7 +39,9 @@ class Hints:
     def _line(self, words: list[object] | list[str], context_flag: str) -> str:
         cluster = [context_flag, self.context] if self.context else []
         cluster += ["--kubeconfig", self.kubeconfig] if self.kubeconfig else []
-        return shlex.join(printable(str(word), 400) for word in (*words, *cluster)) + self.comment
+        # A pod cannot know what its cluster's context is called in the reader's kubeconfig.
+        comment = f"  # in cluster {self.cluster}" if str(self.cluster) and not self.context else ""
+        return shlex.join(printable(str(word), 400) for word in (*words, *cluster)) + comment
 
 
 def _operand(word: str) -> str:

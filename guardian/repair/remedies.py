@@ -102,8 +102,7 @@ class Remedies:
         create += ["-n", self._target] if NAMESPACE_FORM.fullmatch(self._target) else []
         create += ["--context", hints.context] if hints.context else []
         create += ["--kubeconfig", hints.kubeconfig] if hints.kubeconfig else []
-        # The comment that names the cluster must follow the whole pipeline, or a shell would drop its second half.
-        return f"{get.removesuffix(hints.comment)} | {shlex.join(create)}{hints.comment}"
+        return f"{get} | {shlex.join(create)}"
 
     @cached_property
     def _hooks(self) -> list[_Hook]:
