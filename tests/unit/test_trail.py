@@ -16,6 +16,7 @@ from guardian.model.actions import Action
 from guardian.model.finding import Actor
 from guardian.model.memory import Memory
 from guardian.model.times import DAY, HOUR, format_time
+from guardian.page.data import Details
 from guardian.page.release import release_page
 from guardian.store.base import Settings, Stored
 from guardian.store.file import FileStore
@@ -61,7 +62,7 @@ def test_refusals_that_do_not_fold_spare_the_install_and_leave_a_gap(history):
     assert [entry["event"] for entry in shown["entries"]] == ["installed", "gap", *["refused"] * 200]
     assert shown["truncated"] is True
     assert json.loads(history(memory, "-o", "json", "--since", format_time(T0 + 16)).stdout)["truncated"] is False
-    assert "no room for 15 entries other than deploys" in release_page(page_data([memory]), RELEASE, {})
+    assert "no room for 15 entries other than deploys" in release_page(page_data([memory]), RELEASE, {}, Details())
 
 
 def test_a_document_that_is_cut_to_fit_keeps_its_install_and_counts_what_went():
