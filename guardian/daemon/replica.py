@@ -283,7 +283,7 @@ class Replica:
         self._reconciler.reset()
 
     def _scan(self) -> tuple[bool, tuple[Gap, ...]]:
-        need_backups = self.backups.lacking.copy()
+        need_backups = self.backups.to_retry()
         with surviving("checking the backups"):
             need_backups |= self.backups.audit()
         listed = self._controller.scan(need_backups, self.loops.beat).snapshot.listed

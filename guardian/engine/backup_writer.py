@@ -22,6 +22,11 @@ from guardian.store.cache import MemoryCache
 _FAILURES_BEFORE_A_PAUSE, _PAUSE = 3, 5
 
 
+def packed_size(stored_size: int) -> int:
+    """Returns about how much room a record takes in a backup, which holds it without Helm's base64."""
+    return stored_size * 3 // 4
+
+
 class BackupWriter:
     """Takes copies within the budget, and pauses while the writes keep failing."""
 
@@ -47,7 +52,8 @@ class BackupWriter:
         if self.is_paused:
             return False
         note = self._cache.get(record.release).backup
-        if self._budget.reserve(record.release, stored_size * 3 // 4 + (note.size - note.record_size if note else 0)):
+        dependencies_size = note.size - note.record_size if note else 0
+        if self._budget.reserve(record.release, packed_size(stored_size) + dependencies_size):
             self._take(record, read)
         return True
 

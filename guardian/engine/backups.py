@@ -8,7 +8,7 @@ from functools import partial
 from guardian.detect.tombstones import may_have_run_last, with_deployed
 from guardian.engine.backup_audit import BackupAudit
 from guardian.engine.backup_budget import BackupBudget
-from guardian.engine.backup_writer import BackupWriter
+from guardian.engine.backup_writer import BackupWriter, packed_size
 from guardian.engine.coverage import BACKUP_GRACE
 from guardian.engine.dependency_copies import Changes, needed_changes
 from guardian.engine.harm import is_harmful
@@ -51,6 +51,7 @@ class Backups:
         self._audit = BackupAudit(cache, self._budget, clock)
         self._writer = BackupWriter(api, cache, self._budget, clock=clock, copies_dependencies=self.copies_dependencies)
         self.lacking: set[ReleaseId] = set()  # the selected releases whose backup is absent, outdated or incomplete
+        self._first_sizes: dict[ReleaseId, int] = {}  # the room that each release without any backup needs
         self._lock = threading.Lock()
         self._offered: dict[ReleaseId, tuple[Record, Json]] = {}  # deployed records that were seen, and not yet copied
         for memory in cache.memories().values():
@@ -89,6 +90,12 @@ class Backups:
         """Notes the version that a backup has in the store. Returns whether the next `keep` must look into it."""
         return self._audit.saw_in_store(release, version)
 
+    def to_retry(self) -> set[ReleaseId]:
+        """Returns the releases that lack a backup, except those whose first backup still does not fit the budget."""
+        free = self._budget.free()
+        too_large = {release for release, size in self._first_sizes.copy().items() if size > free}
+        return self.lacking.copy() - too_large
+
     def audit(self) -> set[ReleaseId]:
         """Returns the releases whose backup someone else has deleted or changed."""
         return self._audit.find_changed()
@@ -98,6 +105,7 @@ class Backups:
 
         The caller holds the release. A standby has no view, and only copies what its webhook has seen.
         """
+        self._first_sizes.pop(release, None)
         if view is None:
             self.lacking.discard(release)
         if not self._cache.saving:
@@ -134,6 +142,8 @@ class Backups:
             if not self._writer.write_record(record, body.size, partial(copy_record, self._api, record)):
                 return False
             memory = self._cache.get(release)
+            if memory.backup is None:
+                self._first_sizes[release] = packed_size(body.size)
         if self._is_expired(memory, view):
             drop_backup(self._cache, release)
             note = partial(Memory.with_entry, time=self._clock.now(), event="backup-dropped", message=_EXPIRED)

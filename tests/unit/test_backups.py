@@ -27,6 +27,25 @@ def test_a_spent_budget_is_known_without_going_through_the_other_releases(monkey
     assert (backups.lacking, rig.store.calls["write"]) == (set(FLEET), 0)
 
 
+def test_a_first_backup_that_does_not_fit_is_tried_again_only_once_there_is_room():
+    rig, backups = selected(budget=100)
+    large, waiting = rig.cache.get(FLEET[0]), FLEET[1]
+    backups.track(replace(large, backup=BackupNote(1, "uid", "1", 26)))
+    backups.keep(waiting, rig.views.get(waiting))
+    assert (backups.lacking, backups.to_retry()) == ({waiting}, set())
+    backups.track(replace(large, backup=BackupNote(1, "uid", "1", 25)))  # The record needs 75 bytes.
+    assert backups.to_retry() == {waiting}
+
+
+def test_an_outdated_backup_is_tried_again_although_the_budget_is_spent():
+    rig, backups = selected(budget=10)
+    release = FLEET[0]
+    backups.keep(release, rig.views.get(release))
+    rig.cache.update(release, lambda memory: replace(memory, backup=BackupNote(0, "older", "0", 10)))
+    backups.keep(release, rig.views.get(release))
+    assert backups.to_retry() == {release}
+
+
 def test_a_store_that_is_away_is_not_tried_once_for_every_release():
     rig, backups = selected(budget=1 << 20)
     rig.store.failing = {"write"}
