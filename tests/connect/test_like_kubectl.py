@@ -214,9 +214,6 @@ ROWS = {
         lambda s: s.behind(HTTPS_PROXY=s.proxy("http", CREDENTIALS).url.removeprefix("http://")), proxied=True
     ),
     "HTTPS_PROXY, socks5": works(lambda s: s.behind(HTTPS_PROXY=s.proxy("socks5").url), proxied=True),
-    "HTTPS_PROXY, socks5h": works(
-        lambda s: s.behind(HTTPS_PROXY=f"socks5h://{s.proxy('socks5').address}"), proxied=True
-    ),
     "proxy-url, NO_PROXY": works(proxy_url_despite_no_proxy, proxied=True),
     "proxy-url before HTTPS_PROXY": works(proxy_url_before_the_environment, proxied=True),
     "proxy-url, https": works(lambda s: s.set_cluster(proxy_url=s.proxy(tls=True).url), proxied=True),
@@ -360,3 +357,15 @@ def test_kubectl_and_check_agree(row, audited, tmp_path, monkeypatch):
     assert told_to_plugin[0] == told_to_plugin[1]
     assert row.error in error
     assert "hunter2" not in error
+
+
+def test_check_takes_a_socks5h_proxy_from_the_environment(audited, tmp_path):
+    """This is no row, because kubectl 1.30 takes `socks5h` for a host name and looks it up in DNS."""
+    namespace = audited.create_namespace(f"test-{uuid.uuid4().hex[:8]}")
+    with ExitStack() as stack:
+        scene = Scene(audited, tmp_path / namespace, stack)
+        proxy = scene.proxy("socks5")
+        scene.behind(HTTPS_PROXY=f"socks5h://{proxy.address}")
+        assert run_check(scene, scene.guardian(namespace)) == (0, "")
+    assert proxy.hosts
+    assert who_listed(audited, namespace) == "admin"
