@@ -51,7 +51,7 @@ class Backups:
         self._audit = BackupAudit(cache, self._budget, clock)
         self._writer = BackupWriter(api, cache, self._budget, clock=clock, copies_dependencies=self.copies_dependencies)
         self.lacking: set[ReleaseId] = set()  # the selected releases whose backup is absent, outdated or incomplete
-        self._first_sizes: dict[ReleaseId, int] = {}  # the room that each release without any backup needs
+        self._first_sizes: dict[ReleaseId, int] = {}  # the bytes that each missing first backup would take
         self._lock = threading.Lock()
         self._offered: dict[ReleaseId, tuple[Record, Json]] = {}  # deployed records that were seen, and not yet copied
         for memory in cache.memories().values():

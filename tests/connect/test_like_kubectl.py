@@ -360,7 +360,7 @@ def test_kubectl_and_check_agree(row, audited, tmp_path, monkeypatch):
 
 
 def test_check_takes_a_socks5h_proxy_from_the_environment(audited, tmp_path):
-    """This is no row, because kubectl 1.30 takes `socks5h` for a host name and looks it up in DNS."""
+    """kubectl does not run here, because kubectl 1.30 takes `socks5h` for a host name and looks it up in DNS."""
     namespace = audited.create_namespace(f"test-{uuid.uuid4().hex[:8]}")
     with ExitStack() as stack:
         scene = Scene(audited, tmp_path / namespace, stack)
