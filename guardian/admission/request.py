@@ -37,6 +37,7 @@ class AdmissionRequest:
     defines: Kind | None = None  # if the object is a CRD
     edit: Edit | None = None
     read_body: Callable[[], Body] | None = field(default=None, repr=False)  # decodes a new record, which takes time
+    stored: Json = field(default_factory=dict, repr=False)  # a new record's Secret or ConfigMap
 
 
 def read_request(request: Json) -> AdmissionRequest | None:
@@ -58,7 +59,6 @@ def read_request(request: Json) -> AdmissionRequest | None:
         edit = _edit(old, subject, is_scale=is_scale) if act is Act.EDIT else None
         if act is Act.EDIT and edit is None:
             return None
-        defined = Kind(text(subject, "spec", "group"), text(subject, "spec", "names", "kind"))
         return AdmissionRequest(
             act,
             obj,
@@ -70,9 +70,10 @@ def read_request(request: Json) -> AdmissionRequest | None:
             annotated,
             bool(mappings(metadata, "ownerReferences")),
             live=digest_object(obj.type, subject)[1] if is_deletion and annotated else None,
-            defines=defined if is_deletion and obj.type == ids.CRD else None,
+            defines=ids.defined_kind(subject) if is_deletion and obj.type == ids.CRD else None,
             edit=edit,
             read_body=partial(read_body, subject, record.driver) if record and act is Act.REVISE else None,
+            stored=subject if act is Act.REVISE else {},
         )
     return None
 

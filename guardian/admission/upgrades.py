@@ -3,31 +3,28 @@
 Helm creates the pending record before it touches any object, so denying that one request leaves the release as it was.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from guardian.admission.protection import DeployedRelease
 from guardian.admission.request import AdmissionRequest
 from guardian.collect.reader import Reader
-from guardian.detect.upgrades import listed_ids, replaced_workloads
-from guardian.kube.api import NAMESPACES, Resource, named
-from guardian.model import ids
+from guardian.detect.upgrades import replaced_workloads
+from guardian.helm.codec import inflate, unwrap
+from guardian.helm.effects import Manifest, Operation, read_manifest
+from guardian.helm.limits import BadManifest, BadRecord
+from guardian.kube.api import Api
+from guardian.kube.discovery import Discovery
+from guardian.kube.errors import ApiError
+from guardian.kube.forecast import forecast
 from guardian.model.actions import Action
-from guardian.model.ids import ObjectId, group_of, survives_rollback
+from guardian.model.ids import ObjectId
 from guardian.model.memory import Memory
-from guardian.model.record import Body
+from guardian.model.record import DeclaredObject
 from guardian.model.repair import ABANDONED
-from guardian.model.snapshot import Unseen
 from guardian.model.text import some
 from guardian.rules.keys import fits
 from guardian.rules.schema import ProtectEntry
-
-_HOLD_DATA = {
-    ids.CLAIM: Resource("v1", ids.CLAIM.kind, "persistentvolumeclaims"),
-    ids.VOLUME: Resource("v1", ids.VOLUME.kind, "persistentvolumes", namespaced=False),
-    ids.CRD: Resource("apiextensions.k8s.io/v1", ids.CRD.kind, "customresourcedefinitions", namespaced=False),
-    ids.NAMESPACE: NAMESPACES,
-}
 
 
 def may_refuse(request: AdmissionRequest, entries: Sequence[ProtectEntry]) -> bool:
@@ -56,7 +53,7 @@ def why_refused(
     if "replace" in refused and (workloads := replaced_workloads(deployed.as_remembered(), body)):
         old = deployed.last_deployed_body.chart
         return f"it would replace the chart {old} with {body.chart}, and delete {some(workloads)}"
-    if "data-loss" in refused and (lost := list(_deleted_data(deployed, body, reader))):
+    if "data-loss" in refused and (lost := _deleted_data(request, deployed, reader.api)):
         return f"it would delete {some(lost)}, and the data there"
     return None
 
@@ -74,16 +71,18 @@ def _is_own_rollback(request: AdmissionRequest, memory: Memory, now: float) -> b
     return request.record.status == "pending-rollback" and request.read_body().rollback_to in (None, intent.revision)
 
 
-def _deleted_data(deployed: DeployedRelease, body: Body, reader: Reader) -> Iterator[ObjectId]:
-    """Yields the objects that hold data and that Helm would delete. An object that cannot be read is left out."""
-    earlier, staying = deployed.last_deployed_body, listed_ids(body)
-    unused = {holder.id for holder in deployed.memory.dependencies.data if not holder.used}
-    for each in earlier.objects:
-        kind = ids.Kind(group_of(each.api_version), each.kind)
-        if (resource := _HOLD_DATA.get(kind)) is None:
-            continue
-        obj = ObjectId(*kind, each.namespace or earlier.namespace if resource.namespaced else "", each.name)
-        if obj not in staying and obj not in unused:
-            spared = reader.read(resource, obj.namespace or None, survives_rollback, fields=named(obj.name))
-            if not isinstance(spared, Unseen) and spared == [False]:
-                yield obj
+def _deleted_data(request: AdmissionRequest, deployed: DeployedRelease, api: Api) -> list[ObjectId]:
+    """Returns the objects that hold data and that the revision would delete. What cannot be read is left out."""
+    assert request.record
+    earlier = deployed.last_deployed_body
+    try:
+        discovery, record = Discovery(api), inflate(unwrap(request.stored, request.record.driver))
+
+        def locate(declared: DeclaredObject) -> ObjectId:
+            return discovery.locate(declared, earlier.namespace or deployed.memory.release.namespace)[0]
+
+        current = Manifest({locate(declared): {} for declared in earlier.objects})
+        effects = forecast(api, discovery, Operation.UPGRADE, current, read_manifest(record, locate))
+    except (ApiError, BadRecord, BadManifest):
+        return []
+    return [each.object for each in effects.data_deleted if not each.unbound]

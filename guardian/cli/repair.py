@@ -42,7 +42,7 @@ _EXAMPLES = (
 @options.option(
     "--volumes",
     is_flag=True,
-    help="Allow creating empty claims, or a rollback that deletes claims, volumes, Namespaces or CRDs.",
+    help="Allow creating empty claims, and deleting claims, volumes, Namespaces or CRDs.",
 )
 @options.option("--no-hooks", is_flag=True, help="For finish-uninstall: leave out the chart's hooks.")
 @options.shared

@@ -13,6 +13,7 @@ from guardian.cli.session import Session
 from guardian.engine.announce import event_subjects
 from guardian.engine.choose import ByHand
 from guardian.engine.gate import Gate, Proposal
+from guardian.helm.effects import Cause, Deletion
 from guardian.kube.identity import who_am_i
 from guardian.model.errors import GuardianError
 from guardian.model.ids import ReleaseId
@@ -110,9 +111,21 @@ def plan_lines(proposal: Proposal) -> list[str]:
             lines.append(printable(f"  {number}. {step.description}"))
             lines += ["     This overwrites:"] if step.fields else []
             lines += [printable(f"       {field}") for field in step.fields]
+        lines += [printable(f"  Deletes data: {_describe_deletion(each)}") for each in plan.effects.data_deleted]
         lines += [printable(f"  Not restored: {left}") for left in plan.left]
         lines += [printable(f"  To finish, {remedy}") for remedy in plan.remedies]
     return [*lines, *(f"  {render.bold('Held:', 'red')} {reason}" for reason in proposal.holds), ""]
+
+
+def _describe_deletion(deletion: Deletion) -> str:
+    why = {
+        Cause.DROPPED: "which leaves the manifest",
+        Cause.HOOK: "which is a hook that Helm deletes when it runs it",
+        Cause.TAKEN_ALONG: f"which goes with {deletion.through}",
+        Cause.SCALED_DOWN: f"which {deletion.through} deletes when it is scaled down",
+        Cause.RECLAIMED: "which is released, and would no longer be retained",
+    }
+    return f"{deletion.object}, {why[deletion.cause]}"
 
 
 def ask(question: str) -> None:

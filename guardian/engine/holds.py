@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from guardian.detect.records import running_hooks
+from guardian.helm.effects import Effects
 from guardian.model.memory import Memory
 from guardian.model.repair import ABANDONED, RepairRequest
 from guardian.model.snapshot import ReleaseView
@@ -51,8 +52,20 @@ def by_plan(request: RepairRequest, view: ReleaseView, plan: Plan) -> Iterator[s
         permit = "'outsideNamespace: true'" if request.rule else "--outside-namespace"
         home = view.release.namespace
         yield f"it would touch {some(outside, 10)}, outside the namespace {home}; {permit} allows that"
+    if not request.volumes:
+        yield from (f"{risk} (allow it with --volumes, or 'volumes: true')" for risk in _risks_to_data(plan.effects))
     if request.rule and plan.waits_for:
         yield f"it waits for the old {plan.waits_for[-1]} to go"
+
+
+def _risks_to_data(effects: Effects) -> Iterator[str]:
+    """A claim that is not bound counts too, since it may bind at any moment."""
+    if lost := [each.object for each in effects.data_deleted]:
+        yield f"it would delete {some(lost, 10)}, and the data there"
+    if effects.up_to_operator:
+        yield f"it would change or delete {some(effects.up_to_operator, 10)}, whose operator may then delete data"
+    if effects.unread:
+        yield f"this user may not list {some(effects.unread)}, so the guardian cannot tell whether it would delete data"
 
 
 def _why_incomplete(request: RepairRequest, view: ReleaseView) -> str:

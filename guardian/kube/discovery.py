@@ -3,7 +3,8 @@
 from guardian.kube.api import JSON, Api, Resource, version_path
 from guardian.kube.errors import ApiError, NoSuchApi, NotFound
 from guardian.model.fields import Json, mappings, text, texts
-from guardian.model.ids import Kind, group_of
+from guardian.model.ids import Kind, ObjectId, group_of
+from guardian.model.record import DeclaredObject
 
 _AGGREGATED = ",".join(
     [*(f"{JSON};g=apidiscovery.k8s.io;v={v};as=APIGroupDiscoveryList" for v in ("v2", "v2beta1")), JSON]
@@ -46,6 +47,13 @@ class Discovery:
             if found := self._served.get(version, {}).get(kind.kind):
                 return found
         return next((self._served[v][kind.kind] for v in versions if self.serves(v, kind.kind)), None)
+
+    def locate(self, declared: DeclaredObject, default_namespace: str) -> tuple[ObjectId, Resource | None]:
+        """Returns the object's ID, and its resource in any served version, or None if the kind is not served."""
+        kind = Kind(group_of(declared.api_version), declared.kind)
+        resource = self.resource(kind, declared.api_version)
+        namespace = declared.namespace or default_namespace if resource is None or resource.namespaced else ""
+        return ObjectId(*kind, namespace, declared.name), resource
 
     def _look_up_directly(self, api_version: str) -> None:
         if api_version not in self._direct_lookups:

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from guardian.model.fields import Json, mapping
+from guardian.model.fields import Json, mapping, text
 
 API_VERSION = "guardian/v1"
 
@@ -113,12 +113,8 @@ def group_of(api_version: str) -> str:
     return api_version.rpartition("/")[0]
 
 
-def survives_rollback(live: Json) -> bool:
-    """Whether a rollback or an upgrade spares this object when the manifest drops it.
-
-    Helm reads the policy from the live object, and only the exact word counts. An uninstall is less strict.
-    """
-    return mapping(live, "metadata", "annotations").get(RESOURCE_POLICY) == "keep"
+def defined_kind(crd: Json) -> Kind:
+    return Kind(text(crd, "spec", "group"), text(crd, "spec", "names", "kind"))
 
 
 def annotated_release(obj: Json) -> ReleaseId | None:

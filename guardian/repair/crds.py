@@ -11,8 +11,8 @@ from guardian.kube.errors import Forbidden
 from guardian.model import ids
 from guardian.model.dependencies import Need
 from guardian.model.fields import mappings
-from guardian.model.ids import ObjectId, group_of
-from guardian.repair.inventory import Inventory, Origin, defined_kind
+from guardian.model.ids import ObjectId, defined_kind, group_of
+from guardian.repair.inventory import Inventory, Origin
 
 _CRDS = Resource("apiextensions.k8s.io/v1", ids.CRD.kind, "customresourcedefinitions", namespaced=False)
 

@@ -99,4 +99,4 @@ def affected_objects(context: RepairContext, release: Json, *hook_events: str) -
     unserved = {f"{o.kind} ({o.api_version})" for o in objects if not context.discovery.serves(o.api_version, o.kind)}
     if unserved:
         raise CannotRepair(f"the cluster does not serve {some(sorted(unserved))}, so Helm would stop halfway")
-    return [context.locate(obj, home)[0] for obj in objects]
+    return [context.discovery.locate(obj, home)[0] for obj in objects]

@@ -9,7 +9,7 @@ from guardian.kube.api import Resource
 from guardian.model import ids
 from guardian.model.checks import Check
 from guardian.model.fields import Json, mappings, text, texts
-from guardian.model.ids import Kind, ObjectId
+from guardian.model.ids import Kind, ObjectId, defined_kind
 from guardian.model.record import DeclaredObject
 from guardian.model.snapshot import is_gone
 from guardian.repair.create import Creator
@@ -111,7 +111,7 @@ class Inventory:
 
     def _consider(self, declared: DeclaredObject, body: Json) -> None:
         context = self.context
-        obj, resource = context.locate(declared, self.target)
+        obj, resource = context.discovery.locate(declared, self.target)
         self.manifest[obj] = body
         dropped = not self.source.record_steps and obj not in context.view.declared  # by a failed or stuck revision
         if dropped or not self.is_asked_for(obj) or self._has_done_its_work(obj, declared, body):
@@ -127,7 +127,3 @@ class Inventory:
         # An object that werf deletes only when it fails is meant to stay, so it comes back with a removed release.
         deleted_on_success = "succeeded" in text(body, "metadata", "annotations", ids.WERF_DELETE_POLICY)
         return declared.transient and (deleted_on_success or not self.source.record_steps)
-
-
-def defined_kind(crd: Json) -> Kind:
-    return Kind(text(crd, "spec", "group"), text(crd, "spec", "names", "kind"))

@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 from guardian.helm.codec import BadRecord
 from guardian.helm.document import BadManifest
+from guardian.helm.effects import is_kept
 from guardian.helm.manifest import declared_objects, split
 from guardian.kube.api import Resource
 from guardian.model.fields import Json, text
-from guardian.model.ids import ObjectId, annotated_release, survives_rollback
+from guardian.model.ids import ObjectId, annotated_release
 from guardian.model.text import some
 from guardian.repair.plan import CannotRepair, RepairContext
 from guardian.repair.records import open_record
@@ -21,7 +22,6 @@ from guardian.repair.records import open_record
 
 class Leftovers(NamedTuple):
     objects: list[ObjectId]
-    to_delete: list[ObjectId]  # those that the rollback will delete
     release: Json  # the newest, with a manifest that lists them
 
 
@@ -49,7 +49,7 @@ def find_leftovers(context: RepairContext, newest: Json, target: Json, since: in
         obj: listed
         for obj, listed in candidates.items()
         if (live := find(listed.resource, obj))
-        and (obj in wanted or (annotated_release(live) == view.release and not survives_rollback(live)))
+        and (obj in wanted or (annotated_release(live) == view.release and not is_kept(live)))
     }
     if not chosen:
         return None
@@ -67,15 +67,14 @@ def find_leftovers(context: RepairContext, newest: Json, target: Json, since: in
         raise CannotRepair(
             f"Helm would take over {some(taken)}, which this release no longer owns; to allow that, repair with --force"
         )
-    to_delete = [obj for obj, live in live_objects.items() if obj not in wanted and not survives_rollback(live)]
-    return Leftovers([*(chosen | live_objects)], to_delete, newest | {"manifest": manifest})
+    return Leftovers([*(chosen | live_objects)], newest | {"manifest": manifest})
 
 
 def _listed(context: RepairContext, manifest: str) -> dict[ObjectId, _Listed]:
     found: dict[ObjectId, _Listed] = {}
     for document in split(manifest):
         for declared in declared_objects(document):
-            obj, resource = context.locate(declared, context.view.release.namespace)
+            obj, resource = context.discovery.locate(declared, context.view.release.namespace)
             if resource and declared.name and context.discovery.serves(declared.api_version, declared.kind):
                 found.setdefault(obj, _Listed(document.strip("\n"), resource))
     return found

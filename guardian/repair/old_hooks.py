@@ -18,7 +18,7 @@ def old_hooks(context: RepairContext, release: Json, *events: str) -> list[Objec
         if not policies or "before-hook-creation" in policies or set(events).isdisjoint(texts(hook, "events")):
             continue
         for item in manifest_objects(text(hook, "manifest")):
-            obj, resource = context.locate(item.declared, context.view.release.namespace)
+            obj, resource = context.discovery.locate(item.declared, context.view.release.namespace)
             # A server-side apply updates a hook that exists, which fails only for those that cannot change.
             if not (resource and obj.name) or (text(release, "apply_method") == "ssa" and obj.type not in (JOB, POD)):
                 continue

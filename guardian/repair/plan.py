@@ -8,14 +8,15 @@ from importlib import import_module
 from typing import NamedTuple, Protocol, cast
 
 from guardian.detect.hints import Hints
+from guardian.helm.effects import Effects, Manifest, Operation, read_manifest
 from guardian.kube.api import Api, Resource, named
 from guardian.kube.discovery import Discovery
+from guardian.kube.forecast import forecast
 from guardian.model.actions import Action
 from guardian.model.errors import GuardianError
-from guardian.model.fields import Json
-from guardian.model.ids import Kind, ObjectId, group_of
+from guardian.model.fields import Json, text
+from guardian.model.ids import Kind, ObjectId
 from guardian.model.memory import Memory
-from guardian.model.record import DeclaredObject
 from guardian.model.repair import Backup, Intent, RepairRequest
 from guardian.model.snapshot import ReleaseView
 from guardian.model.text import some
@@ -68,6 +69,8 @@ class Plan:
     verify: Callable[[], None] = field(default=lambda: None, compare=False)
     remedies: tuple[str, ...] = ()  # how a person gets back what is left; each ends with a command
     links: Links = Links()
+    effects: Effects = Effects()
+    source: Json | None = field(default=None, compare=False, repr=False)  # the record whose documents it writes
 
 
 @dataclass
@@ -89,12 +92,12 @@ class RepairContext:
     def discovery(self) -> Discovery:
         return Discovery(self.api)
 
-    def locate(self, declared: DeclaredObject, default_namespace: str) -> tuple[ObjectId, Resource | None]:
-        """Returns the object's ID, and its resource in any served version, or None if the kind is not served."""
-        kind = Kind(group_of(declared.api_version), declared.kind)
-        resource = self.discovery.resource(kind, declared.api_version)
-        namespace = declared.namespace or default_namespace if resource is None or resource.namespaced else ""
-        return ObjectId(*kind, namespace, declared.name), resource
+    def manifest(self, record: Json) -> Manifest:
+        namespace = text(record, "namespace") or self.view.release.namespace
+        return read_manifest(record, lambda declared: self.discovery.locate(declared, namespace)[0])
+
+    def effects(self, operation: Operation, current: Manifest, target: Manifest) -> Effects:
+        return forecast(self.api, self.discovery, operation, current, target)
 
     def find(self, resource: Resource, obj: ObjectId) -> Json | None:
         """Returns the object's metadata, or None. It uses a list request, so that it needs no `get` right."""

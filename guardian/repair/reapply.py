@@ -7,6 +7,7 @@ from guardian.drift.classify import as_field
 from guardian.drift.compare import Mismatch
 from guardian.drift.managers import helm_managers
 from guardian.drift.undo import describe_undoing, merged_field_sets, undone, with_values
+from guardian.helm.effects import Manifest, Operation
 from guardian.kube.errors import Conflict
 from guardian.model.drift import DriftCause, DriftedField
 from guardian.model.fields import Json, mapping, mappings, text
@@ -28,8 +29,11 @@ def plan(context: RepairContext) -> Plan:
     view = context.view
     if view.status != "deployed":
         raise CannotRepair(f"reapply is for a deployed release, and this one is {view.status or 'without records'}")
-    objects = WholeObjects(context.api, context.discovery, view.release, open_record(context.api, view.records[-1]))
+    record = open_record(context.api, view.records[-1])
+    objects = WholeObjects(context.api, context.discovery, view.release, record)
     steps: dict[ObjectId, Step] = {}
+    before: dict[ObjectId, Json] = {}
+    after: dict[ObjectId, Json] = {}
     left = []
     for obj in (obj for obj in objects.wanted if context.request.only is None or obj in context.request.only):
         differences = reported(context.rules, context.memory, obj, view.drift.get(obj) or ())
@@ -38,14 +42,17 @@ def plan(context: RepairContext) -> Plan:
         elif differences and context.request.rule and _is_foreign(objects.live(obj)):
             left.append(f"{obj}, because nothing shows that Helm made it")
         elif differences:
-            steps[obj] = _step(context, objects, obj, {each.field for each in differences})
+            live, found = _read_again(objects, obj, {each.field for each in differences})
+            steps[obj] = _step(context, objects, obj, text(live, "metadata", "uid"), found)
+            before[obj], after[obj] = live, undone(found, objects.wanted[obj], live)
         elif _awaits_handover(view, obj):
             steps[obj] = Step(f"Give the fields of {obj} back to Helm", partial(_hand_over, context, objects, obj))
     if not (steps or context.memory.repairs.intent):
         raise CannotRepair(f"it leaves alone {some(left)}" if left else "no object differs from the manifest")
     done = some((f"{obj} ({some(step.fields, 5)})" if step.fields else obj for obj, step in steps.items()), 5)
     summary = f"Revision {view.revision} is reapplied{' to ' + done if done else ''}."
-    return Plan(tuple(steps.values()), summary, tuple(steps), tuple(left))
+    effects = context.effects(Operation.UPGRADE, Manifest(before), Manifest(after))
+    return Plan(tuple(steps.values()), summary, tuple(steps), tuple(left), effects=effects, source=record)
 
 
 def progress(view: ReleaseView, intent: Intent, now: float) -> Progress:
@@ -53,12 +60,15 @@ def progress(view: ReleaseView, intent: Intent, now: float) -> Progress:
     return Progress.UNFINISHED if untouched else Progress.OVERTAKEN
 
 
-def _step(context: RepairContext, objects: WholeObjects, obj: ObjectId, fields: set[DriftedField]) -> Step:
+def _read_again(objects: WholeObjects, obj: ObjectId, fields: set[DriftedField]) -> tuple[Json, list[Mismatch]]:
     live = objects.live(obj)
     found = with_values(fields, objects.wanted[obj], live) if live else []
     if live is None or set(map(as_field, found)) != fields:
         raise CannotRepair(f"{obj} changed while it was read; try again")
-    uid = text(live, "metadata", "uid")
+    return live, found
+
+
+def _step(context: RepairContext, objects: WholeObjects, obj: ObjectId, uid: str, found: list[Mismatch]) -> Step:
     return Step(
         f"Set {counted(len(found), 'field')} of {obj} back to the manifest",
         partial(_undo, context, objects, obj, uid, found),

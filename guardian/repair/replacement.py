@@ -39,7 +39,7 @@ def before_replacement(context: RepairContext) -> RepairContext:
         )
     body, objects, declared = digest(open_record(context.api, record)), dict(view.objects), {}
     for each in body.objects:
-        obj, resource = context.locate(each, view.release.namespace)
+        obj, resource = context.discovery.locate(each, view.release.namespace)
         declared[obj] = each
         if resource and obj not in objects:
             live = context.find(resource, obj)

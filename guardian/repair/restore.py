@@ -6,6 +6,7 @@ can be planned again from what is still missing.
 
 from functools import partial
 
+from guardian.helm.effects import Manifest, Operation
 from guardian.helm.objects import as_helm_sends, install_rank
 from guardian.kube.api import NAMESPACES
 from guardian.model import ids
@@ -57,6 +58,7 @@ def plan(context: RepairContext) -> Plan:
         for obj in missing
         if obj.type == ids.CRD
     ]
+    stateful_sets = {obj: inventory.missing[obj].body for obj in missing if obj.type == ids.STATEFUL_SET}
     return Plan(
         (*steps, *source.record_steps),
         f"Revision {source.revision} is restored" + (f": {' and '.join(back)} came back." if back else "."),
@@ -66,6 +68,9 @@ def plan(context: RepairContext) -> Plan:
         creator.verify,
         tuple(inventory.remedies.sentences()),
         inventory.links(),
+        # A StatefulSet adopts the pods that are left of it, and may scale them down.
+        context.effects(Operation.UPGRADE, Manifest(), Manifest(stateful_sets)),
+        source.release,
     )
 
 

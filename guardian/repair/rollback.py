@@ -3,9 +3,9 @@
 from functools import partial
 
 from guardian.detect.records import running_hooks
+from guardian.helm.effects import Cause, Operation
 from guardian.helm.objects import manifest_objects
 from guardian.model.fields import text
-from guardian.model.ids import HOLD_DATA, ObjectId, survives_rollback
 from guardian.model.record import ADDED, LEAVING, PENDING, Record
 from guardian.model.repair import ABANDONED, Intent
 from guardian.model.snapshot import LiveObject, ReleaseView, is_gone
@@ -48,19 +48,14 @@ def plan(context: RepairContext) -> Plan:
             f"Helm would stop at the hook {some(old)}, which already exists; {how_to_delete(context, old)}"
         )
     for item in manifest_objects(text(target, "manifest")):
-        obj = context.locate(item.declared, view.release.namespace)[0]
+        obj = context.discovery.locate(item.declared, view.release.namespace)[0]
         if is_gone(view.lookup(obj)) and (why := why_withheld(context, obj, item.body)):
             raise CannotRepair(f"Helm would create {obj} again, and {why}")
-    dropped = [
-        obj for obj in view.declared if obj not in view.last_deployed_declared and _would_be_deleted(context, obj)
-    ]
     if left := find_leftovers(context, newest, target, view.last_deployed.revision):
         touches += affected_objects(context, left.release)
-        dropped += left.to_delete
-    if (with_data := [obj for obj in dropped if obj.type in HOLD_DATA]) and not context.request.volumes:
-        raise CannotRepair(
-            f"Helm would delete {some(with_data)}, and the data there (allow it with --volumes, or 'volumes: true')"
-        )
+    current = context.manifest(left.release if left else newest)
+    effects = context.effects(Operation.ROLLBACK, current, context.manifest(target))
+    dropped = [each.object for each in effects.deleted if each.cause is Cause.DROPPED]
     deleting = f", which deletes {some(dropped, 10)}" if dropped else ""
     description = f"Run helm rollback {view.release.name} {view.last_deployed.revision}{deleting}"
     summary = f"The release is rolled back to revision {view.last_deployed.revision}"
@@ -76,7 +71,7 @@ def plan(context: RepairContext) -> Plan:
         summary += (
             f" The next upgrade can still fail, because the hook {some(old)} is left; {how_to_delete(context, old)}"
         )
-    return Plan(steps, summary, tuple(dict.fromkeys(touches)))
+    return Plan(steps, summary, tuple(dict.fromkeys(touches)), effects=effects, source=target)
 
 
 def progress(view: ReleaseView, intent: Intent, now: float) -> Progress:
@@ -95,13 +90,6 @@ def progress(view: ReleaseView, intent: Intent, now: float) -> Progress:
     last_sign = max(intent.began, newest.written or 0, *(health.changed or 0 for health in hooks if health))
     alive = running_hooks(view) or now - last_sign < _HELM_IDLE_TIMEOUT
     return Progress.RUNNING if alive and now - intent.began < ABANDONED else Progress.UNFINISHED
-
-
-def _would_be_deleted(context: RepairContext, obj: ObjectId) -> bool:
-    """Whether Helm deletes this object, which the target revision does not have."""
-    resource = context.locate(context.view.declared[obj], context.view.release.namespace)[1]
-    live = context.find(resource, obj) if resource and not is_gone(context.view.lookup(obj)) else None
-    return live is not None and not survives_rollback(live)
 
 
 def _run(context: RepairContext, helm: HelmRunner, last_deployed: Record, left: Leftovers | None) -> None:

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from guardian.helm.effects import Manifest, Operation
 from guardian.model.repair import Intent
 from guardian.model.snapshot import ReleaseView
 from guardian.repair.helm import HOOK_TIMEOUT, HelmRunner, affected_objects
@@ -15,15 +16,16 @@ def plan(context: RepairContext) -> Plan:
         raise CannotRepair(
             f"finish-uninstall is for an uninstalling release, and this one is {view.status or 'without records'}"
         )
-    touches = affected_objects(
-        context, open_record(context.api, view.records[-1]), *(() if no_hooks else ("pre-delete", "post-delete"))
-    )
+    record = open_record(context.api, view.records[-1])
+    touches = affected_objects(context, record, *(() if no_hooks else ("pre-delete", "post-delete")))
+    manifest = context.manifest(record | {"hooks": []} if no_hooks else record)
     arguments = [view.release.name, *(["--no-hooks"] if no_hooks else [])]
-    description = f"Run helm uninstall {' '.join(arguments)}, which deletes its objects, claims too, and its history"
+    description = f"Run helm uninstall {' '.join(arguments)}, which deletes its objects and its history"
     return Plan(
         (Step(description, partial(_run, context, HelmRunner(context), arguments)),),
         "The release is uninstalled.",
         tuple(touches),
+        effects=context.effects(Operation.UNINSTALL, manifest, Manifest()),
     )
 
 

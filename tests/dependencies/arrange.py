@@ -29,6 +29,26 @@ def claim(name, **spec):
     return {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec}
 
 
+def database(storage_class, replicas, name="db", **spec):
+    templates = [claim("data", storageClassName=storage_class)]
+    return workload("StatefulSet", name, replicas=replicas, serviceName=name, volumeClaimTemplates=templates, **spec)
+
+
+def hook_claim(name, event, policy="", **spec):
+    annotations = {"helm.sh/hook": event, **({"helm.sh/hook-delete-policy": policy} if policy else {})}
+    return claim(name, **spec) | {"metadata": {"name": name, "annotations": annotations}}
+
+
+def create_owned(client, plural, body, *owners):
+    """Creates an object beside its owners, as an operator would."""
+    references = [
+        {"apiVersion": owner["apiVersion"], "kind": owner["kind"], **{k: owner["metadata"][k] for k in ("name", "uid")}}
+        for owner in owners
+    ]
+    metadata = body["metadata"] | {"ownerReferences": references}
+    return client.create(path(plural, owners[0]["metadata"]["namespace"]), body | {"metadata": metadata})
+
+
 def add_volumes(client, storage_class, count, policy="Retain"):
     """Creates volumes that the controller manager binds to this class's claims."""
     for number in range(count):

@@ -5,12 +5,7 @@ import shlex
 from sandbox.client import path
 from sandbox.helm import kubectl
 from sandbox.waiting import wait_until
-from tests.dependencies.arrange import add_volumes, bound, claim, found, mounting, only, workload
-
-
-def database(namespace, replicas, **spec):
-    templates = [claim("data", storageClassName=namespace)]
-    return workload("StatefulSet", "db", replicas=replicas, serviceName="db", volumeClaimTemplates=templates, **spec)
+from tests.dependencies.arrange import add_volumes, bound, claim, database, found, mounting, only
 
 
 def wait_gone(client, namespace, name):

@@ -58,7 +58,7 @@ def test_a_rollback_neither_deletes_a_claim_unasked_nor_undoes_a_revision_whose_
     any_helm.install("ngf")
     fail_upgrade(any_helm, values={"extraObjects": [CLAIM]})
     with untouched(client, any_helm.namespace):
-        assert "Helm would delete PersistentVolumeClaim" in refusal(guardian)
+        assert "it would delete PersistentVolumeClaim" in refusal(guardian)
     assert "which deletes PersistentVolumeClaim" in repair(guardian, "--volumes").stdout
 
     any_helm.upgrade("ngf")
@@ -80,7 +80,7 @@ def test_a_rollback_is_held_unless_the_live_claim_says_exactly_keep(helm, guardi
     client.patch(claim, {"metadata": {"annotations": {"helm.sh/resource-policy": live}}})
 
     assert guardian.check().without_waiting_workloads().only("ReleaseFailed")["hint"].startswith("guardian repair")
-    assert "Helm would delete PersistentVolumeClaim" in refusal(guardian.with_helm(helm))
+    assert "it would delete PersistentVolumeClaim" in refusal(guardian.with_helm(helm))
     assert "deletionTimestamp" not in client.get(claim)["metadata"]
 
     repair(guardian.with_helm(helm), "--volumes")
