@@ -43,6 +43,7 @@ class CheckContext:
         down: bool = False,
         stage: str = "",
         fields: tuple[DriftedField, ...] = (),
+        old: bool = False,
     ) -> None:
         """Adds a finding. Without `since`, the finding's age counts from when it was first seen."""
         memory, previous = self.memory, self.memory.finding(check, obj)
@@ -67,6 +68,7 @@ class CheckContext:
             down,
             stage=stage,
             fields=fields,
+            old=old,
         )
 
     def carry(self, undecided: Callable[[Finding], bool]) -> None:

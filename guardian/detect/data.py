@@ -14,14 +14,12 @@ from guardian.model.memory import Memory
 from guardian.model.snapshot import LiveObject, ReleaseView, Unseen, is_gone
 from guardian.model.specs import ClaimSpec, PodTemplate
 from guardian.model.text import some
-from guardian.model.times import DAY
 
-HELD_FOR = DAY
 _RETAIN = json.dumps({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}, separators=(",", ":"))
 
 
 def track_data(memory: Memory, view: ReleaseView, now: float) -> tuple[tuple[DataHolder, ...], tuple[Loss, ...]]:
-    """Returns what holds the release's data now, and the losses that are still news."""
+    """Returns what holds the release's data now, and the losses that nobody has accepted."""
     before = memory.dependencies
     needed = [
         obj for obj in (*view.last_deployed_declared, *view.surroundings.dependencies) if obj.type in ids.HOLD_DATA
@@ -87,14 +85,14 @@ def _retention_took_it(old: DataHolder, templates: dict[ObjectId, PodTemplate]) 
 
 
 def _follow(loss: Loss, view: ReleaseView, now: float) -> Loss | None:
-    """Returns the loss as it stands now, or None if the data is back or the loss is no longer news."""
+    """Returns the loss as it stands now, or None if the data is back."""
     old, seen = loss.holder, view.lookup(loss.holder.id)
     if isinstance(seen, LiveObject) and isinstance(seen.spec, ClaimSpec) and seen.uid != old.uid:
         if seen.spec.prefilled or (old.volume and seen.spec.volume == old.volume):
             return None
         if loss.cause is LossCause.CLAIM_DELETED:
             return replace(loss, cause=LossCause.CLAIM_REPLACED, time=now)
-    return loss if now - loss.time < HELD_FOR or _is_told_as_missing(loss, view) else None
+    return loss
 
 
 def _is_told_as_missing(loss: Loss, view: ReleaseView) -> bool:

@@ -10,7 +10,7 @@ from guardian.model.checks import Check
 from guardian.model.dependencies import Dependencies
 from guardian.model.finding import Finding, Key
 from guardian.model.ids import ObjectId
-from guardian.model.lifecycle import State
+from guardian.model.lifecycle import FADES_AFTER, State
 from guardian.model.memory import Memory
 from guardian.model.record import LEAVING
 from guardian.model.snapshot import ReleaseView
@@ -49,6 +49,17 @@ def with_dependencies(memory: Memory, view: ReleaseView, now: float) -> Memory:
     else:
         return memory
     return memory if tracked == memory.dependencies else memory.updated(dependencies=tracked)
+
+
+def without_ignored_losses(memory: Memory, ignored: Collection[Key], now: float) -> Memory:
+    """Forgets each loss that a rule ignores, after a day. It has no finding, so no person could accept it."""
+    replacement, losses = memory.upgrades.replacement, memory.dependencies.losses
+    if replacement and (Check.RELEASE_REPLACED, None) in ignored and now - replacement.time >= FADES_AFTER:
+        memory = replace(memory, upgrades=replace(memory.upgrades, replacement=None))
+    kept = tuple(
+        loss for loss in losses if (Check.DATA_LOST, loss.holder.id) not in ignored or now - loss.time < FADES_AFTER
+    )
+    return memory if kept == losses else replace(memory, dependencies=replace(memory.dependencies, losses=kept))
 
 
 def one_for_each_cause(findings: list[Finding], view: ReleaseView) -> list[Finding]:

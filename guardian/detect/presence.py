@@ -30,8 +30,6 @@ def check(context: CheckContext) -> None:
 
 def _vanished(context: CheckContext, removal: Removal) -> None:
     memory, age = context.memory, context.now - removal.time
-    if age >= context.retention and not context.expected:
-        return
     message = REMOVAL_MESSAGES.get(removal.cause, REMOVAL_MESSAGES["unknown"]) + (
         ", and is still gone." if age >= FADES_AFTER and memory.observed.status else "."
     )
@@ -51,7 +49,8 @@ def _vanished(context: CheckContext, removal: Removal) -> None:
     down = not memory.observed.objects or any(
         obj.lasting and obj.id.type in WORKLOADS for obj in memory.observed.objects
     )
-    context.report(Check.RELEASE_VANISHED, message, hint, since=removal.time, cause=removal.cause, down=down)
+    old = age >= context.retention and not (context.expected or memory.lifecycle.imported)
+    context.report(Check.RELEASE_VANISHED, message, hint, since=removal.time, cause=removal.cause, down=down, old=old)
 
 
 def _way_back(context: CheckContext) -> tuple[str, str]:

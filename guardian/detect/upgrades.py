@@ -8,6 +8,7 @@ from guardian.model.checks import Check
 from guardian.model.dependencies import LossCause
 from guardian.model.finding import Finding
 from guardian.model.ids import CRON_JOB, WORKLOADS, ObjectId, group_of
+from guardian.model.lifecycle import FADES_AFTER
 from guardian.model.memory import Memory
 from guardian.model.record import LEAVING, Body, Record
 from guardian.model.snapshot import ReleaseView
@@ -56,8 +57,6 @@ def with_upgrades(before: Memory, memory: Memory, view: ReleaseView, now: float)
     if upgrades.last is None or upgrades.last.uid != record.uid:
         deployed = DeployedChart(record.revision, record.uid, body.chart, body.chart_version)
         upgrades = replace(_after_deploy(before, memory, record, body, now), last=deployed)
-    if upgrades.replacement and now >= upgrades.replacement.ends:
-        upgrades = replace(upgrades, replacement=None)
     if upgrades.downgrade and now >= upgrades.downgrade.ends:
         upgrades = replace(upgrades, downgrade=None)
     return memory if upgrades is memory.upgrades else memory.updated(upgrades=upgrades)
@@ -99,15 +98,16 @@ def _has_caught_up(downgrade: Downgrade, record: Record, body: Body) -> bool:
 def check(context: CheckContext) -> None:
     memory, upgrades = context.memory, context.memory.upgrades
     if replacement := upgrades.replacement:
-        lost = _lost_with(memory)
+        lost, old = _lost_with(memory), context.now - replacement.time >= FADES_AFTER
         context.report(
             Check.RELEASE_REPLACED,
             f"Revision {replacement.revision} replaced the chart {replacement.earlier} with a different one, and"
             f" deleted {some(replacement.workloads)}. The release now runs {upgrades.last}."
             + (f" The data in {some(lost)} went too, and a rollback does not bring it back." if lost else "")
             + f" If that was meant, run: {context.hints.guardian('forget', memory.release)}",
-            context.restoring(context.hints.helm(memory, "history")),
+            context.restoring(context.hints.helm(memory, "history"), *(["--action=rollback"] if old else [])),
             down=True,
+            old=old,
         )
     if downgrade := upgrades.downgrade:
         message = f"Revision {downgrade.revision} lowered the chart from {downgrade.earlier}."
@@ -125,12 +125,13 @@ def check(context: CheckContext) -> None:
 
 
 def without_explained(findings: Iterable[Finding], memory: Memory) -> list[Finding]:
-    """Drops each new DataLost that a firing ReleaseReplaced already tells of. It begins once that finding ends."""
+    """Drops each new DataLost that a firing ReleaseReplaced already tells of, unless the DataLost is more severe."""
     findings = list(findings)
-    if not any(each.check is Check.RELEASE_REPLACED and each.state != "waiting" for each in findings):
+    replaced = next((each for each in findings if each.check is Check.RELEASE_REPLACED), None)
+    if replaced is None or replaced.state == "waiting":
         return findings
     told = {(Check.DATA_LOST, obj) for obj in _lost_with(memory) if not memory.finding(Check.DATA_LOST, obj)}
-    return [each for each in findings if each.key not in told]
+    return [each for each in findings if each.key not in told or each.severity.rank > replaced.severity.rank]
 
 
 def _lost_with(memory: Memory) -> list[ObjectId]:

@@ -14,6 +14,7 @@ from guardian.model.record import PENDING
 from guardian.model.repair import ABANDONED, Intent, RepairRequest, Result
 from guardian.model.snapshot import ReleaseView, is_gone
 from guardian.model.times import MINUTE
+from guardian.repair.replacement import has_old_replacement
 from guardian.rules.repairs import repair_due, repair_rule
 from guardian.rules.schema import Rule, Rules
 
@@ -74,7 +75,8 @@ def is_needed(action: Action, memory: Memory, view: ReleaseView) -> bool:
     if action is Action.UNLOCK:
         return view.status in PENDING
     if action is Action.ROLLBACK:  # Helm can upgrade a first install that has failed.
-        return view.last_deployed is not None and _fitting(memory, view) == [action]
+        is_settled = view.status == "deployed" and has_old_replacement(memory)
+        return view.last_deployed is not None and _fitting(memory, view) == [action] and not is_settled
     if action is Action.REAPPLY:
         return any(finding.check in action.spec.checks for finding in memory.findings)
     if view.status == "uninstalling" or action is Action.FINISH_UNINSTALL:
@@ -94,7 +96,7 @@ def calls_for_repair(finding: Finding, action: Action | None, *, checks_age: boo
         return False
     if finding.check in (Check.RELEASE_PENDING, Check.RELEASE_UNINSTALLING):
         return checks_age or finding.state != "waiting"
-    return finding.cause not in (STALE, "job-removed")
+    return finding.cause not in (STALE, "job-removed") and not finding.old
 
 
 def finding_for(memory: Memory, action: Action, now: float) -> Finding:
@@ -118,8 +120,10 @@ def without_spent_outcome(memory: Memory, rules: Rules) -> Memory:
 
 
 def _fitting(memory: Memory, view: ReleaseView) -> list[Action]:
-    if view.status == "deployed" and memory.finding(Check.RELEASE_REPLACED):
-        return [Action.ROLLBACK]
+    if view.status == "deployed" and (replaced := memory.finding(Check.RELEASE_REPLACED)):
+        later_faults = (*Action.RESTORE.spec.checks, *Action.REAPPLY.spec.checks)
+        if not (replaced.old and any(finding.check in later_faults for finding in memory.findings)):
+            return [Action.ROLLBACK]
     if view.status == "uninstalling":
         return [Action.RESTORE, Action.FINISH_UNINSTALL]
     if view.status in PENDING:

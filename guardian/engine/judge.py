@@ -7,15 +7,14 @@ from functools import partial
 
 from guardian.detect.actors import TAKES_EFFECT, Evidence
 from guardian.detect.context import CheckContext
-from guardian.detect.data import HELD_FOR
-from guardian.detect.findings import find, one_for_each_cause, track, with_dependencies
+from guardian.detect.findings import find, one_for_each_cause, track, with_dependencies, without_ignored_losses
 from guardian.detect.hints import Hints
 from guardian.detect.lifecycle import advance, has_expired, orphans
 from guardian.detect.tombstones import Tombstone, apply_tombstones
 from guardian.detect.upgrades import with_upgrades, without_explained
 from guardian.detect.workloads import ends_of_first_runs
 from guardian.engine.silence import apply_silence, note_window
-from guardian.model.lifecycle import EXPIRES_AFTER
+from guardian.model.lifecycle import EXPIRES_AFTER, FADES_AFTER
 from guardian.model.memory import Memory
 from guardian.model.snapshot import ReleaseView
 from guardian.rules.decide import decide, fires_at
@@ -55,6 +54,7 @@ def judge(
             findings.append(replace(decided, state="waiting") if unproved else decided)
         else:
             ignored.add(key)
+    current = without_ignored_losses(current, ignored, now)
     findings = without_explained(findings, current)
     after = track(
         current, tuple(sorted(one_for_each_cause(findings, view), key=lambda finding: str(finding.key))), now, ignored
@@ -77,7 +77,8 @@ def next_change(memory: Memory, view: ReleaseView, rules: Rules, now: float) -> 
     times += [memory.silence.until] if memory.silence else []
     times += [next_window_change(rules, memory, now)] if memory.findings else []
     times += [attempt.time + TAKES_EFFECT for attempt in memory.admissions.attempts]
-    times += [loss.time + HELD_FOR for loss in memory.dependencies.losses]
-    times += [each.ends for each in (memory.upgrades.replacement, memory.upgrades.downgrade) if each]
+    times += [finding.since + FADES_AFTER for finding in memory.findings if finding.check.spec.loss]
+    times += [each.time + FADES_AFTER for each in (*memory.dependencies.losses, memory.upgrades.replacement) if each]
+    times += [memory.upgrades.downgrade.ends] if memory.upgrades.downgrade else []
     times += ends_of_first_runs(memory, view)
     return min((time for time in times if time > now), default=math.inf)

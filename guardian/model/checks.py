@@ -25,6 +25,7 @@ class CheckSpec:
     object_state: str = ""  # what `explain` calls a workload that has this finding
     deletion: bool = False  # someone deleted the object, and the admission webhook may know who
     absence: bool = False  # the release was removed, so `guardian forget` ends the finding
+    loss: bool = False  # time never ends the finding, but it may fade to `info`
     replaces_others: bool = False  # the release's other findings end when this one begins
     next_command: str = ""  # the guardian command that `explain` offers besides the hint
 
@@ -51,13 +52,14 @@ class Check(StrEnum):
             Subject.RELEASE,
             causes=("uninstalled", "namespace-deleted", "never-seen", "imported", "unknown"),
             absence=True,
+            loss=True,
             replaces_others=True,
             next_command="forget",
         ),
     )
     RELEASE_ORPHANED = "ReleaseOrphaned", CheckSpec(Subject.RELEASE, causes=(STALE,), absence=True)
     RELEASE_REINSTALLED = "ReleaseReinstalled", CheckSpec(Subject.RELEASE, absence=True)
-    RELEASE_REPLACED = "ReleaseReplaced", CheckSpec(Subject.RELEASE, next_command="forget")
+    RELEASE_REPLACED = "ReleaseReplaced", CheckSpec(Subject.RELEASE, loss=True, next_command="forget")
     RELEASE_DOWNGRADED = "ReleaseDowngraded", CheckSpec(Subject.RELEASE, causes=("chart", "history"))
     RECORD_UNREADABLE = "RecordUnreadable", CheckSpec(Subject.RELEASE)
     RECORD_NEAR_LIMIT = "RecordNearLimit", CheckSpec(Subject.RELEASE)
@@ -75,6 +77,7 @@ class Check(StrEnum):
             Subject.OBJECT,
             causes=("claim-deleted", "claim-replaced", "dropped-by-upgrade"),
             deletion=True,
+            loss=True,
             next_command="forget",
         ),
     )

@@ -72,6 +72,7 @@ class Finding:
     # finding's clock starts anew when that moves on. For ProtectionEnded it lists the lost parts of the rules.
     stage: str = ""
     fields: tuple[DriftedField, ...] = ()
+    old: bool = False  # People may rely on this loss by now, so only a person who names the release undoes it.
     # Set by the rules.
     severity: Severity = Severity.WARNING
     state: FindingState = "waiting"

@@ -8,7 +8,7 @@ from guardian.model.finding import Actor
 from guardian.model.times import DAY, HOUR
 
 HELD_FOR = HOUR  # how long a reinstall or a re-created object stays a finding
-FADES_AFTER = DAY
+FADES_AFTER = DAY  # how long a loss is news
 EXPIRES_AFTER = 30 * DAY
 IMPORTED = "imported"  # the cause of a removal, for a release that this cluster knows only from an export
 

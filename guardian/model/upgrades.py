@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from guardian.model.ids import ObjectId
-from guardian.model.times import DAY, HOUR
+from guardian.model.times import HOUR
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,10 +28,6 @@ class Replacement:
     revision: int
     earlier: DeployedChart
     workloads: tuple[ObjectId, ...]  # of the earlier revision
-
-    @property
-    def ends(self) -> float:
-        return self.time + DAY
 
 
 class DowngradeCause(StrEnum):

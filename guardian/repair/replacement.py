@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from guardian.helm.codec import digest
+from guardian.model.checks import Check
 from guardian.model.fields import text
 from guardian.model.memory import Memory
 from guardian.model.record import LEAVING
@@ -13,18 +14,22 @@ from guardian.repair.plan import CannotRepair, RepairContext
 from guardian.repair.records import open_record
 
 
+def has_old_replacement(memory: Memory) -> bool:
+    return any(finding.check is Check.RELEASE_REPLACED and finding.old for finding in memory.findings)
+
+
 def replaced_revision(memory: Memory, view: ReleaseView, request: RepairRequest) -> DeployedChart | None:
     """Returns the revision before the replacement, if a rollback goes back to that one.
 
-    A rule for a failed or stuck upgrade undoes only that upgrade, and not a replacement before it.
+    A rule for a failed or stuck upgrade undoes only that upgrade, and not a replacement before it. So does a
+    person, once the replacement is old.
     """
     replacement = memory.upgrades.replacement
     if replacement is None or view.body is None or view.status in LEAVING:
         return None
-    goes_on = view.body.rollback or (
-        memory.repairs.intent and memory.repairs.intent.revision == replacement.earlier.revision
-    )
-    return replacement.earlier if view.status == "deployed" or request.rule is None or goes_on else None
+    goes_on = memory.repairs.intent and memory.repairs.intent.revision == replacement.earlier.revision
+    is_meant = (view.body.rollback or request.rule is None) and not has_old_replacement(memory)
+    return replacement.earlier if view.status == "deployed" or goes_on or is_meant else None
 
 
 def before_replacement(context: RepairContext) -> RepairContext:

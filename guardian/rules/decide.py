@@ -20,8 +20,7 @@ def decide(rules: Rules, finding: Finding, memory: Memory, now: float) -> Findin
     rule = deciding_rule(rules, finding, memory)
     if rule.ignore:
         return None
-    vanished = finding.check is Check.RELEASE_VANISHED
-    faded = vanished and finding.release not in rules.expected and now - finding.since >= FADES_AFTER
+    faded = now - finding.since >= FADES_AFTER and _may_fade(rules, finding, memory)
     # `since` is by the cluster's clock, which may be ahead of ours.
     firing = not rule.for_ or now >= finding.since + rule.for_
     # A window is for work on releases, and must not hide that the guardian's own rules are broken.
@@ -32,6 +31,14 @@ def decide(rules: Rules, finding: Finding, memory: Memory, now: float) -> Findin
         state="waiting" if not firing else "silenced" if silenced else "firing",
         rule=rule.name or "",
     )
+
+
+def _may_fade(rules: Rules, finding: Finding, memory: Memory) -> bool:
+    """Whether the finding is a loss, and nothing in the user's rules says that it matters."""
+    if not finding.check.spec.loss or finding.release in rules.expected:
+        return False
+    own_rule = next((rule for rule in rules.rules if applies(rule, finding, memory)), None)
+    return not (own_rule and own_rule.severity) and not any(matches(entry, memory) for entry in rules.protect)
 
 
 def deciding_rule(rules: Rules, finding: Finding, memory: Memory) -> Rule:

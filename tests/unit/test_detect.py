@@ -72,14 +72,15 @@ def test_a_rollback_may_still_create_what_the_failed_revision_dropped():
     assert "ObjectMissing" in scenario.see(view("deployed", "failed", "pending-rollback", objects=lacking), 6 * MINUTE)
 
 
-def test_a_vanished_release_fades_after_a_day_and_expires_after_thirty():
+def test_a_vanished_release_fades_after_a_day_and_expires_thirty_days_after_it_is_accepted():
     scenario = Scenario()
     scenario.see(view("deployed"))
     scenario.see(view(objects=GONE))
     scenario.see(view(objects={}), after=DAY)
     assert scenario.finding.severity == "info"
     assert "still gone" in scenario.finding.message
-    assert scenario.see(view(objects={}), after=29 * DAY) == {}
+    scenario.memory = forget(scenario.memory, scenario.now)
+    assert scenario.see(view(objects={}), after=30 * DAY) == {}
     assert scenario.memory == Memory(RELEASE)
 
 

@@ -11,6 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from guardian.cli import main
+from guardian.engine.accept import forget
 from guardian.kube.identity import ClusterId
 from guardian.model.actions import Action
 from guardian.model.finding import Actor
@@ -122,18 +123,19 @@ def test_history_knows_the_saved_retention(history, tmp_path, monkeypatch, since
     assert json.loads(history(INSTALLED, "-o", "json", "--since", since).stdout)["truncated"] is truncated
 
 
-@pytest.mark.parametrize(("retention", "checks"), [(HOUR, []), (None, ["ReleaseVanished"])])
-def test_a_vanished_release_is_forgotten_after_the_retention(retention, checks):
+@pytest.mark.parametrize(("retention", "is_kept"), [(HOUR, False), (None, True)])
+def test_an_accepted_removal_is_forgotten_after_the_retention(retention, is_kept):
     rig = Rig()
     rig.store.own_retention = retention
     rig.see(RELEASE, view("deployed"))
     rig.see(RELEASE, view(objects=GONE))
+    rig.cache.update(RELEASE, lambda memory: forget(memory, rig.clock.now()))
     for _ in range(2):
         rig.save()
         rig.heard()
         rig.clock.advance(HOUR)
         rig.see(RELEASE, view(objects=GONE))
-    assert (rig.checks(RELEASE), RELEASE in rig.cache) == (checks, bool(checks))
+    assert (rig.checks(RELEASE), RELEASE in rig.cache) == ([], is_kept)
 
 
 MINE = "{name: mine, match: {namespace: edge}, severity: info}"

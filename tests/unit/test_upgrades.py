@@ -14,7 +14,7 @@ from guardian.model.memory import Silence
 from guardian.model.record import DeclaredObject
 from guardian.model.repair import BackupNote
 from guardian.model.snapshot import NO_SURROUNDINGS, LiveObject, Unseen
-from guardian.model.times import DAY, HOUR
+from guardian.model.times import HOUR
 from guardian.model.versions import is_lower
 from guardian.rules.match import matches
 from tests.unit.rig import Rig
@@ -76,11 +76,10 @@ def test_what_a_deploy_raises(after, expected):
     assert harmful(scenario, after) == (expected == REPLACED)
 
 
-@pytest.mark.parametrize(("after", "seconds"), [(WRONG, DAY), (deployed(3, version="0.9.0"), HOUR)])
-def test_the_finding_is_held_for_its_time(after, seconds):
-    scenario = running()
+def test_a_downgrade_is_a_finding_for_an_hour():
+    scenario, after = running(), deployed(3, version="0.9.0")
     scenario.see(after)
-    assert scenario.see(after, seconds - 1)
+    assert scenario.see(after, HOUR - 1)
     assert scenario.see(after) == {}
     assert not harmful(scenario, after)
 
