@@ -39,7 +39,7 @@ def check(context: CheckContext) -> None:
         return
     for service, selects in view.surroundings.selects_pods.items():
         if selects is None or (not selects and _has_unread_workload(view)):
-            context.carry_object(service)
+            context.carry_object(service, [Check.BACKEND_MISSING])
         elif not (selects or context.is_stale):
             message = f"{service} used to match the release's pods, and now selects no pod."
             _report(context, service, "selector", message)
@@ -107,7 +107,7 @@ def _webhooks(context: CheckContext, obj: ObjectId, spec: WebhooksSpec) -> None:
             problem = f"calls {hook.service}, which has no ready endpoints"
         else:
             if ready is None:
-                context.carry_object(obj)
+                context.carry_object(obj, [Check.BACKEND_MISSING])
             continue
         message = (
             f"The webhook {hook.name} of {obj} {problem}. It fails closed, so every request that it covers is refused."

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from guardian.detect.hints import Hints
 from guardian.drift.managers import is_by_hand
-from guardian.model.checks import OBJECT_CHECKS, Check
+from guardian.model.checks import Check
 from guardian.model.drift import DriftedField
 from guardian.model.finding import Finding, Key
 from guardian.model.ids import HOLD_DATA, WORKLOADS, ObjectId
@@ -75,10 +75,10 @@ class CheckContext:
         """Keeps the earlier findings for which `undecided` is true, because a failed read cannot resolve them."""
         self.carried.update({finding.key: finding for finding in self.memory.findings if undecided(finding)})
 
-    def carry_object(self, obj: ObjectId) -> None:
-        """Keeps the earlier findings on an object that could not be read."""
+    def carry_object(self, obj: ObjectId, checks: Iterable[Check] = (Check.DEPENDENCY_MISSING,)) -> None:
+        """Keeps the earlier findings of these checks on an object, because a read that they need has failed."""
         # With discovery down, a cluster-scoped object cannot be told from a namespaced one.
-        for check in OBJECT_CHECKS:
+        for check in checks:
             for candidate in (obj, obj._replace(namespace="")):
                 if finding := self.memory.finding(check, candidate):
                     self.carried[finding.key] = finding

@@ -1,7 +1,7 @@
 """Checks on the objects of a release's manifest: missing, re-created, held in deletion, or of a removed API."""
 
 from guardian.detect.context import CheckContext
-from guardian.model.checks import STALE, Check
+from guardian.model.checks import OBJECT_CHECKS, STALE, Check
 from guardian.model.dependencies import defines
 from guardian.model.ids import CRD, JOB, POD, SERVICE_ACCOUNT, WORKLOADS, ObjectId, namespace_id
 from guardian.model.record import PENDING, DeclaredObject
@@ -11,6 +11,8 @@ from guardian.model.text import some
 from guardian.model.times import MINUTE
 
 _HELMS_TIMEOUT = 5 * MINUTE  # This is Helm's default timeout.
+# None of these checks can judge an object of the manifest without reading it.
+_NEED_THE_OBJECT = OBJECT_CHECKS - {Check.DEPENDENCY_MISSING, Check.DATA_LOST}
 
 
 def check(context: CheckContext) -> None:
@@ -21,7 +23,7 @@ def check(context: CheckContext) -> None:
         if isinstance(seen, LiveObject) and not (seen.deleting or recreated):
             continue
         if seen in (Unseen.UNKNOWN, Unseen.SKIPPED):
-            context.carry_object(obj)
+            context.carry_object(obj, _NEED_THE_OBJECT)
         elif seen is Unseen.ABSENT:
             _missing(context, obj, declared)
         elif isinstance(seen, LiveObject) and seen.deleting:
@@ -39,7 +41,7 @@ def check(context: CheckContext) -> None:
         if unserved:
             _api_removed(context, api[0], users)
         else:
-            context.carry_object(users[0])
+            context.carry_object(users[0], [Check.API_REMOVED])
 
 
 def _missing(context: CheckContext, obj: ObjectId, declared: DeclaredObject) -> None:

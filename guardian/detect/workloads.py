@@ -6,6 +6,7 @@ from guardian.detect.context import CheckContext
 from guardian.detect.hints import Hints
 from guardian.health.verdict import Verdict, describe, judge_workload, main_diagnosis
 from guardian.model.checks import WORKLOAD_CHECKS, Check
+from guardian.model.dependencies import Need
 from guardian.model.finding import Finding
 from guardian.model.health import Diagnosis, Health
 from guardian.model.ids import POD, ObjectId
@@ -22,6 +23,12 @@ _FIRST_RUN = 30  # A crash looper's replacement is Ready until its first crash, 
 def check(context: CheckContext) -> None:
     for obj, health in _workloads(context):
         _judge(context, obj, health)
+    view = context.view
+    for each in context.memory.dependencies.seen:
+        if each.need is Need.OPERATOR_MADE and not isinstance(view.operated.get(each.id), LiveObject):
+            is_hidden = view.is_unread(each.id) or (each.user and view.is_unread(each.user))
+            if is_hidden or not view.surroundings.owners_searched:
+                context.carry_object(each.id, WORKLOAD_CHECKS)
 
 
 def without_outranked(findings: list[Finding]) -> list[Finding]:
