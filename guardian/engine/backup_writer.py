@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 from guardian.engine.backup_audit import read_undamaged
 from guardian.engine.backup_budget import BackupBudget
@@ -12,6 +13,7 @@ from guardian.kube.api import Api
 from guardian.model.clock import Clock
 from guardian.model.errors import GuardianError
 from guardian.model.ids import ReleaseId
+from guardian.model.memory import Memory
 from guardian.model.record import Record
 from guardian.model.repair import Backup
 from guardian.repair.plan import CannotRepair
@@ -25,6 +27,11 @@ _FAILURES_BEFORE_A_PAUSE, _PAUSE = 3, 5
 def packed_size(stored_size: int) -> int:
     """Returns about how much room a record takes in a backup, which holds it without Helm's base64."""
     return stored_size * 3 // 4
+
+
+def drop_backup(cache: MemoryCache, release: ReleaseId) -> Memory:
+    cache.store.drop_backup(release)
+    return cache.update(release, lambda memory: replace(memory, backup=None))
 
 
 class BackupWriter:
@@ -76,6 +83,15 @@ class BackupWriter:
                 self._save(release, changed, note.version)
         return changes._replace(to_copy=[obj for obj in changes.to_copy if obj not in done])
 
+    def drop(self, release: ReleaseId, why: str) -> None:
+        """Deletes the backup, and says why in the trail."""
+        try:
+            drop_backup(self._cache, release)
+            note = partial(Memory.with_entry, time=self._clock.now(), event="backup-dropped", message=why)
+            self._cache.update(release, note)
+        finally:
+            self._budget.track(self._cache.get(release))
+
     def _take(self, record: Record, read: Callable[[], Backup]) -> None:
         release = record.release
         with self._writing(release):
@@ -91,6 +107,9 @@ class BackupWriter:
     def _save(self, release: ReleaseId, backup: Backup, record_version: str) -> None:
         note = backup.note(record_version, self._cache.store.save_backup(release, backup))
         self._budget.track(self._cache.update(release, lambda memory: replace(memory, backup=note)))
+        # Room is made only now, so that a write which fails costs no other release its backup.
+        while oldest := self._budget.take_room_for(release):
+            self.drop(oldest, f"The backup was deleted to make room for that of {release}. Its retention had ended.")
 
     @contextmanager
     def _writing(self, release: ReleaseId) -> Iterator[None]:

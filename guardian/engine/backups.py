@@ -1,7 +1,7 @@
 """Keeps a copy of the last deployed record of each release that the rules select, and of its dependencies."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -9,17 +9,21 @@ from guardian.detect.tombstones import may_have_run_last, with_deployed
 from guardian.engine.backup_audit import BackupAudit
 from guardian.engine.backup_budget import BackupBudget
 from guardian.engine.backup_writer import BackupWriter, packed_size
+from guardian.engine.backup_writer import drop_backup as drop_backup
 from guardian.engine.coverage import BACKUP_GRACE
 from guardian.engine.dependency_copies import Changes, needed_changes
 from guardian.engine.harm import is_harmful
 from guardian.helm.codec import read_body, read_header
 from guardian.kube.api import Api
+from guardian.kube.errors import ApiError
 from guardian.model.clock import Clock
+from guardian.model.dependencies import LossCause
 from guardian.model.fields import Json
 from guardian.model.ids import ReleaseId
+from guardian.model.lifecycle import FADES_AFTER, State
 from guardian.model.memory import Memory
 from guardian.model.record import Body, Driver, Record
-from guardian.model.snapshot import ReleaseView
+from guardian.model.snapshot import Gap, ReleaseView, is_gone
 from guardian.model.times import DAY
 from guardian.repair.records import as_backup, copy_record
 from guardian.rules.repairs import wants_backup, wants_dependencies
@@ -47,7 +51,7 @@ class Backups:
         """Only the store's owner drops a backup that its rules do not select; a `check` may have other rules."""
         self._api, self._cache, self._rules, self._clock = api, cache, rules, clock
         self._owns_the_store = owns_the_store
-        self._budget = BackupBudget(budget)
+        self._budget = BackupBudget(budget, self._is_spare)
         self._audit = BackupAudit(cache, self._budget, clock)
         self._writer = BackupWriter(api, cache, self._budget, clock=clock, copies_dependencies=self.copies_dependencies)
         self.lacking: set[ReleaseId] = set()  # the selected releases whose backup is absent, outdated or incomplete
@@ -106,15 +110,31 @@ class Backups:
         The caller holds the release. A standby has no view, and only copies what its webhook has seen.
         """
         self._first_sizes.pop(release, None)
-        if view is None:
+        if view is None or not self._cache.saving:
             self.lacking.discard(release)
-        if not self._cache.saving:
-            return True
         entries = self._cache.get(release).entries
-        self._audit.verify(release)
-        if not (self._keep_offered(release, view) and (view is None or not view.known or self._keep_current(view))):
-            return False
+        try:
+            if not self._cache.saving:
+                return True
+            self._audit.verify(release)
+            if not (self._keep_offered(release, view) and (view is None or not view.known or self._keep_current(view))):
+                return False
+        finally:
+            if view and self._lacks_record(view):
+                self.lacking.add(release)
         return self._cache.get(release).entries == entries  # a new entry is logged by the next reconcile
+
+    def keep_all(self, views: Mapping[ReleaseId, ReleaseView | None]) -> list[Gap]:
+        """Does for one command what the daemon does over time. Returns the backups that could not be taken."""
+        self.audit()
+        failures = {}
+        for release, view in views.items():
+            try:
+                self.keep(release, view)
+            except ApiError as error:
+                failures[release] = str(error)
+        failures |= dict.fromkeys(self._budget.refused, "it does not fit the budget for backups")
+        return [Gap(f"the backup of {release}", why) for release, why in sorted(failures.items())]
 
     def _keep_offered(self, release: ReleaseId, view: ReleaseView | None) -> bool:
         if (offer := self._offered.get(release)) is None:
@@ -145,31 +165,42 @@ class Backups:
             if memory.backup is None:
                 self._first_sizes[release] = packed_size(body.size)
         if self._is_expired(memory, view):
-            drop_backup(self._cache, release)
-            note = partial(Memory.with_entry, time=self._clock.now(), event="backup-dropped", message=_EXPIRED)
-            memory = self._cache.update(release, note)
-            self.track(memory)
-        if is_held:  # The copies of the dependencies stay too, because the earlier revision needs them.
-            self.lacking.discard(release)
-            return True
-        changes = self._dependency_changes(memory, view)
+            self._writer.drop(release, _EXPIRED)
+            memory = self._cache.get(release)
+        # The copies of the dependencies stay with a held backup, because the earlier revision needs them.
+        changes = Changes([], set(), out_of_reach=False) if is_held else self._dependency_changes(memory, view)
         if changes.to_copy or changes.to_drop:
             self.lacking.add(release)
             if self._writer.is_paused:
                 return False
             changes = self._writer.write_dependencies(release, changes)
-        if changes.to_copy or changes.out_of_reach or self._record_to_copy(memory, view):
+        if changes.to_copy or changes.out_of_reach or self._lacks_record(view):
             self.lacking.add(release)
         else:
             self.lacking.discard(release)
         return True
 
+    def _lacks_record(self, view: ReleaseView) -> bool:
+        """Whether the rules select the release, and no backup holds what is deployed, whatever the reason."""
+        memory = self._cache.get(view.release)
+        deployed = view.last_deployed.uid if view.last_deployed else memory.observed.deployed_uid
+        if not deployed or memory.lifecycle.state in (State.VANISHED, State.ACCEPTED):
+            return False
+        if memory.backup and memory.upgrades.not_backed_up == deployed and _time_of_harm(memory):
+            return False  # The backup is the one that a restore should use.
+        is_current = memory.backup and memory.backup.uid == deployed and not self._record_to_copy(memory, view)
+        return not is_current and wants_backup(self._rules(), memory)
+
     def _holds_back(self, record: Record, body: Body) -> bool:
-        """Whether the last good backup stays in place of this record. If so, memory notes that for a restore."""
+        """Whether the last good backup stays in place of this record. If so, memory notes that for a restore.
+
+        A deploy long after the harm is likely meant. The backup still stays, but it then counts as outdated.
+        """
         memory = self._cache.get(record.release)
         if memory.backup is None or not is_harmful(record, body, memory, self._rules(), self._clock.now()):
             return False
-        if memory.upgrades.not_backed_up != record.uid:
+        is_later = record.created - (_time_of_harm(memory) or record.created) >= FADES_AFTER
+        if memory.upgrades.not_backed_up != record.uid and not is_later:
             self._cache.update(
                 record.release, lambda m: replace(m, upgrades=replace(m.upgrades, not_backed_up=record.uid))
             )
@@ -195,14 +226,30 @@ class Backups:
     def _is_expired(self, memory: Memory, view: ReleaseView) -> bool:
         if memory.backup is None:
             return False
-        lifecycle, rules, now = memory.lifecycle, self._rules(), self._clock.now()
+        lifecycle, now = memory.lifecycle, self._clock.now()
         if lifecycle.accepted_at:
             return now - lifecycle.accepted_at >= AFTER_ACCEPTANCE
-        if lifecycle.removal:
-            return memory.release not in rules.expected and now - lifecycle.removal.time >= self._cache.store.retention
+        if lifecycle.removal or memory.upgrades.replacement or memory.dependencies.losses:
+            return False
+        if any(is_gone(view.lookup(each.id)) for each in memory.backup.dependencies):
+            return False  # The copy is all that is left of that dependency.
         unselected_at = memory.coverage.backup_unselected_at if memory.coverage else None
         is_whole = self._owns_the_store and view.status == "deployed" and view.complete
         return is_whole and unselected_at is not None and now - unselected_at >= BACKUP_GRACE
+
+    def _is_spare(self, memory: Memory) -> bool:
+        """Whether the release has been gone for so long that its backup may make room for that of a living one."""
+        removal = memory.lifecycle.removal
+        if removal is None or memory.lifecycle.accepted_at or memory.repairs.intent:
+            return False
+        is_old = self._clock.now() - removal.time >= self._cache.store.retention
+        return is_old and memory.release not in self._rules().expected
+
+
+def _time_of_harm(memory: Memory) -> float | None:
+    """Returns when a deploy first did harm that nobody has accepted, or None if none did."""
+    dropped = (loss for loss in memory.dependencies.losses if loss.cause is LossCause.DROPPED)
+    return min((each.time for each in (*dropped, memory.upgrades.replacement) if each), default=None)
 
 
 def _is_newer(record: Record, memory: Memory) -> bool:
@@ -218,8 +265,3 @@ def _age_order(record: Record) -> tuple[float, int, int]:
 
 def _number(resource_version: str) -> int:
     return int(resource_version) if resource_version.isdecimal() else 0
-
-
-def drop_backup(cache: MemoryCache, release: ReleaseId) -> Memory:
-    cache.store.drop_backup(release)
-    return cache.update(release, lambda memory: replace(memory, backup=None))

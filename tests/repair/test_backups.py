@@ -142,14 +142,12 @@ def test_a_label_that_ends_protection_and_backups_leaves_the_backup_and_a_trace(
     assert daemon.events("ngf") == ["installed", "unprotected", "backup-stopped", "protected", "backup-started"]
 
 
-@pytest.mark.parametrize(("removal", "days"), [("accepted", 7), ("unexplained", 30), ("expected", None)])
+@pytest.mark.parametrize(("removal", "days"), [("accepted", 7), ("unexplained", None)])
 def test_a_removed_releases_backup_lasts_its_time(
     removal: str, days: int | None, any_helm: Helm, guardian: Guardian, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    file, namespace = tmp_path / "state.db", any_helm.namespace
+    file = tmp_path / "state.db"
     guardian = backing_up(guardian.with_variables(GUARDIAN_STATE=str(file)))
-    if removal == "expected":
-        guardian = guardian.with_rules(backup=[{"release": "ngf"}], expect=[{"namespace": namespace, "release": "ngf"}])
     any_helm.install("ngf")
     guardian.check().assert_quiet()
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
@@ -166,6 +164,34 @@ def test_a_removed_releases_backup_lasts_its_time(
 
     assert backups_after((days or 90) - 0.1) == 1
     assert backups_after((days or 90) + 0.1) == (0 if days else 1)
+
+
+def test_the_wrong_chart_is_still_a_finding_and_no_backup_weeks_later(any_helm, guardian, tmp_path, monkeypatch):
+    guardian = backing_up(guardian.with_variables(GUARDIAN_STATE=str(tmp_path / "state.db")))
+    (wrong := tmp_path / "wrong").mkdir()
+    (wrong / "Chart.yaml").write_text("{apiVersion: v2, name: wrong, version: 1.0.0}")
+    any_helm.install("ngf")
+    guardian.check().assert_quiet()
+    any_helm.upgrade("ngf", chart=wrong)
+    assert guardian.check().only("ReleaseReplaced")["severity"] == "critical"
+
+    monkeypatch.setattr(time, "time", lambda clock=time.time: clock() + 40 * DAY)
+    finding = guardian.check().only("ReleaseReplaced")
+    assert finding["severity"] == "info"
+    assert "--action=rollback" in finding["hint"]
+    assert guardian.with_helm(any_helm).run("repair", "ngf", "--action=rollback", "--dry-run").code == 0
+    any_helm.uninstall("ngf")
+    assert "Create the record of revision 1 from its backup" in guardian.run("repair", "ngf", "--dry-run").stdout
+
+
+def test_a_backup_that_the_store_refuses_is_counted_until_it_is_taken(any_helm, run, client, home, namespace):
+    daemon, hard = run(backup=[{"namespace": namespace}]), {"secrets": "0"}
+    client.create(path("resourcequotas", home), {"metadata": {"name": "full"}, "spec": {"hard": hard}})
+    wait_until(lambda: client.get(path("resourcequotas", home, "full"))["status"].get("used") == hard)
+    any_helm.install("ngf")
+    wait_until(lambda: daemon.metric("guardian_backups_missing") == 1)
+    client.delete(path("resourcequotas", home, "full"))
+    wait_until(lambda: backups_in(client, home) and daemon.metric("guardian_backups_missing") == 0)
 
 
 def test_an_older_record_that_helm_left_deployed_does_not_replace_the_backup(helm, run, laptop, client, namespace):

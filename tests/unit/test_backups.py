@@ -1,14 +1,19 @@
-"""What backups cost when none can be taken."""
+"""How long backups last, which are counted as missing, and what they cost when none can be taken."""
 
 from contextlib import suppress
 from dataclasses import replace
 
+import pytest
+
+from guardian.engine.accept import forget
 from guardian.engine.backups import Backups
-from guardian.model.repair import BackupNote
+from guardian.kube.errors import ApiError
+from guardian.model.repair import Backup, BackupNote
 from guardian.model.times import DAY
 from guardian.store.base import StoreError
 from tests.unit.rig import Rig, named
-from tests.unit.scenario import rules, view
+from tests.unit.scenario import APP, GONE, rules, view
+from tests.unit.test_upgrades import DATA, OTHER, WRONG, deployed
 
 FLEET = [named(f"app-{number}") for number in range(20)]
 
@@ -88,3 +93,143 @@ def test_a_release_that_an_older_version_remembered_has_not_gained_its_coverage(
     rig.cache.update(release, lambda memory: replace(memory, coverage=None))
     rig.see(release, view("deployed"))
     assert (rig.events(release), rig.cache.get(release).coverage.protected) == (["installed"], True)
+
+
+class Shelf:
+    """A replica with a store that takes backups, and with records that need no API server."""
+
+    def __init__(self, monkeypatch, text="backup: {namespace: edge}", budget=1 << 20):
+        self.rig, self.saved, self.refuses = Rig(text), {}, False
+        rig = self.rig
+        rig.store.save_backup, rig.store.drop_backup, rig.store.backup_versions = self._save, self.saved.pop, dict
+        monkeypatch.setattr("guardian.engine.backups.copy_record", lambda api, record: copy_of(record))
+        self.backups = Backups(
+            None, rig.cache, rules=lambda: rig.rules, clock=rig.clock, budget=budget, owns_the_store=True
+        )
+
+    def _save(self, release, backup):
+        if self.refuses:
+            raise StoreError("no Secrets here")
+        self.saved[release] = backup.revision
+        return "1"
+
+    def see(self, release, seen, after=0):
+        self.rig.clock.advance(after)
+        self.rig.see(release, seen)
+        self.backups.track(self.rig.cache.get(release))
+        with suppress(StoreError):
+            self.backups.keep(release, self.rig.views.get(release))
+
+
+def copy_of(record):
+    return Backup(revision=record.revision, uid=record.uid, driver="secret", labels={}, packed=b"x" * 75)
+
+
+FIRST, SECOND, THIRD = FLEET[:3]
+DEPLOYED = view("deployed")
+
+
+@pytest.mark.parametrize("loss", [view(objects=GONE), view(), WRONG, deployed(3, gone=[DATA])])
+@pytest.mark.parametrize("stays_selected", [True, False])
+def test_time_deletes_no_backup_of_a_loss_that_nobody_accepted(monkeypatch, loss, stays_selected):
+    shelf = Shelf(monkeypatch)
+    shelf.see(FIRST, deployed(2, has=[APP, DATA] if DATA in loss.surroundings.objects else [APP]))
+    shelf.see(FIRST, loss)
+    shelf.rig.rules = shelf.rig.rules if stays_selected else rules()
+    for _ in range(3):
+        shelf.see(FIRST, loss, after=100 * DAY)
+    assert (shelf.saved, shelf.backups.lacking) == ({FIRST: 2}, set())
+    assert shelf.rig.events(FIRST)[0] == "upgraded"
+
+    shelf.rig.cache.update(FIRST, lambda memory: forget(memory, shelf.rig.clock.now()))
+    shelf.see(FIRST, loss, after=7 * DAY)
+    assert shelf.saved == ({FIRST: 3} if stays_selected and loss.records else {})
+
+
+def test_a_held_backup_is_outdated_once_people_go_on_deploying(monkeypatch):
+    shelf, later = Shelf(monkeypatch), deployed(4, "other", has=[OTHER])
+    shelf.see(FIRST, deployed(2))
+    shelf.see(FIRST, WRONG)
+    record = later.last_deployed._replace(created=shelf.rig.clock.now() + 2 * DAY)
+    shelf.see(FIRST, replace(later, records=(*later.records[:-1], record), last_deployed=record), after=2 * DAY)
+    assert (shelf.saved, shelf.backups.lacking) == ({FIRST: 2}, {FIRST})
+    assert shelf.rig.cache.get(FIRST).upgrades.not_backed_up != record.uid
+
+
+@pytest.mark.parametrize(
+    ("days", "text", "refuses", "kept"),
+    [
+        (31, "", False, {FIRST, THIRD}),
+        (31, "expect: [{namespace: edge, release: app-1}]", False, {SECOND, THIRD}),
+        (29, "", False, {FIRST, SECOND}),
+        (31, "", True, {FIRST, SECOND}),
+    ],
+)
+def test_after_the_retention_the_oldest_loss_makes_room_for_a_living_release(monkeypatch, days, text, refuses, kept):
+    shelf = Shelf(monkeypatch, f"backup: {{namespace: edge}}\n{text}", budget=160)
+    for release, seen in (
+        (FIRST, DEPLOYED),
+        (SECOND, DEPLOYED),
+        (SECOND, view(objects=GONE)),
+        (FIRST, view(objects=GONE)),
+    ):
+        shelf.see(release, seen)
+    shelf.refuses = refuses
+    shelf.see(THIRD, DEPLOYED, after=days * DAY)
+    assert (set(shelf.saved), shelf.backups.lacking, shelf.backups.size) == (kept, {THIRD} - kept, 150)
+    for release in FIRST, SECOND:
+        assert ("backup-dropped" in shelf.rig.events(release)) == (release not in kept)
+        assert shelf.rig.checks(release) == ["ReleaseVanished"]
+
+
+def test_no_backup_makes_room_for_one_that_would_still_not_fit(monkeypatch):
+    shelf, large = Shelf(monkeypatch, budget=160), replace(DEPLOYED.body, size=1000)
+    shelf.see(FIRST, DEPLOYED)
+    shelf.see(FIRST, view(objects=GONE))
+    shelf.see(SECOND, replace(DEPLOYED, last_deployed_body=large), after=31 * DAY)
+    assert (set(shelf.saved), shelf.backups.lacking) == ({FIRST}, {SECOND})
+
+
+def test_a_record_that_a_watch_offered_and_the_store_refuses_is_counted(monkeypatch):
+    shelf, record = Shelf(monkeypatch), DEPLOYED.last_deployed._replace(release=FIRST)
+    monkeypatch.setattr("guardian.engine.backups.read_header", lambda obj, driver: record)
+    monkeypatch.setattr("guardian.engine.backups.as_backup", lambda record, obj: copy_of(record))
+    shelf.refuses = True
+    assert shelf.backups.offer({}, "secret") == FIRST
+    shelf.see(FIRST, DEPLOYED)
+    assert shelf.backups.lacking == {FIRST}
+    shelf.refuses = False
+    shelf.see(FIRST, DEPLOYED)
+    assert (shelf.saved, shelf.backups.lacking) == ({FIRST: 1}, set())
+
+
+@pytest.mark.parametrize(
+    ("seen", "is_counted"),
+    [
+        (replace(DEPLOYED, last_deployed_body=replace(DEPLOYED.body, problem="it is cut short")), True),
+        (view("superseded"), True),
+        (view("pending-install"), False),
+        (view("failed"), False),
+    ],
+)
+def test_a_release_is_counted_if_what_it_deployed_cannot_be_copied(monkeypatch, seen, is_counted):
+    shelf = Shelf(monkeypatch)
+    shelf.see(FIRST, seen)
+    assert (shelf.saved, FIRST in shelf.backups.lacking) == ({}, is_counted)
+
+
+def test_a_command_is_told_of_each_backup_that_it_could_not_take(monkeypatch):
+    def copy(api, record):
+        if record.release == FIRST:
+            raise ApiError("it is forbidden")
+        return copy_of(record)
+
+    shelf = Shelf(monkeypatch, budget=100)
+    monkeypatch.setattr("guardian.engine.backups.copy_record", copy)
+    for release in FIRST, SECOND, THIRD:
+        shelf.rig.see(release, DEPLOYED)
+    assert shelf.backups.keep_all(shelf.rig.views.all()) == [
+        (f"the backup of {FIRST}", "it is forbidden"),
+        (f"the backup of {THIRD}", "it does not fit the budget for backups"),
+    ]
+    assert set(shelf.saved) == {SECOND}
