@@ -10,12 +10,15 @@ from guardian.model.memory import Memory
 from guardian.model.notice import EVENTS, UNROUTED, EventSubject, Notice, Status
 from guardian.model.record import record_name
 from guardian.model.repair import Result
+from guardian.model.times import DAY
 from guardian.rules.decide import deciding_rule
 from guardian.rules.routing import copied_labels, receivers_of, subscribers_of
 from guardian.rules.schema import Rules
 from guardian.rules.windows import silenced_until
 from guardian.store.base import Store
 from guardian.store.cluster import ClusterStore, object_name
+
+_WAITS_FOR_RECEIVER = 30 * DAY  # A receiver that the rules lack may be missing by mistake, and come back.
 
 
 def announce(memory: Memory, rules: Rules, now: float, cluster: Cluster, guarded_since: float = 0) -> Memory:
@@ -27,6 +30,7 @@ def announce(memory: Memory, rules: Rules, now: float, cluster: Cluster, guarded
     if not (memory.findings or delivery.announced or delivery.outbox) and delivery.logged == memory.entries:
         return memory
     before = {notice.finding.key: notice for notice in delivery.announced}
+    known = _receiver_names(rules)
     announced: list[Notice] = []
     notices: list[Notice] = []
     for finding in memory.findings:
@@ -34,6 +38,8 @@ def announce(memory: Memory, rules: Rules, now: float, cluster: Cluster, guarded
             continue
         old = before.pop(finding.key, None)
         new = _firing(finding, memory, rules, now, cluster)
+        if old and (missing := tuple(name for name in old.to if name not in known)):
+            new = replace(new, to=new.to + missing)
         if finding.state == "silenced":
             if old and old.status is Status.FIRING:
                 notices.append(replace(old, status=Status.WITHDRAWN, time=now))
@@ -53,7 +59,7 @@ def announce(memory: Memory, rules: Rules, now: float, cluster: Cluster, guarded
     notices += _events(memory, rules, now, guarded_since)
     waiting = (_routed(each, memory, rules, cluster) if UNROUTED in each.to else each for each in delivery.outbox)
     delivery = replace(delivery, announced=tuple(announced), outbox=(), logged=memory.entries)
-    return replace(memory, delivery=delivery.with_notices(*_only_for(rules, [*waiting, *notices])))
+    return replace(memory, delivery=delivery.with_notices(*_only_for(rules, [*waiting, *notices], now)))
 
 
 def _events(memory: Memory, rules: Rules, now: float, guarded_since: float) -> Iterator[Notice]:
@@ -132,11 +138,16 @@ def _in_place_of(withdrawn: Notice, new: Notice, rules: Rules) -> Notice:
     return replace(new, to=tuple(dict.fromkeys([*new.to, *(name for name in withdrawn.to if name not in stateful)])))
 
 
-def _only_for(rules: Rules, notices: list[Notice]) -> Iterator[Notice]:
-    """Leaves out each receiver that the rules no longer have, or that has no use for the notice."""
-    known = {EVENTS, *(receiver.name for receiver in rules.receivers)}
+def _receiver_names(rules: Rules) -> set[str]:
+    return {EVENTS, *(receiver.name for receiver in rules.receivers)}
+
+
+def _only_for(rules: Rules, notices: list[Notice], now: float) -> Iterator[Notice]:
+    """Leaves out each receiver that has no use for the notice, or that the rules have lacked for too long."""
+    known = _receiver_names(rules)
     keeping = {receiver.name for receiver in rules.receivers if receiver.kind.withdrawals}
     for notice in notices:
         wanted = keeping if notice.status is Status.WITHDRAWN else known
-        if to := tuple(name for name in notice.to if name in wanted):
+        can_wait = now - notice.time < _WAITS_FOR_RECEIVER
+        if to := tuple(name for name in notice.to if name in wanted or (can_wait and name not in known)):
             yield notice if to == notice.to else replace(notice, to=to)

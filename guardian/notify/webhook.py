@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from guardian.model.fields import Json
 from guardian.model.ids import API_VERSION
-from guardian.model.notice import Notice
+from guardian.model.notice import Notice, Status
 from guardian.model.report import entry_json, finding_json
 from guardian.model.times import format_time
 from guardian.notify.http import post
@@ -15,6 +15,8 @@ from guardian.notify.notifier import EndpointNotifier, url_of
 class WebhookNotifier(EndpointNotifier):
     def send(self, notices: Sequence[Notice]) -> None:
         for notice in notices:
+            if notice.status is Status.WITHDRAWN:  # It was kept while the rules lacked this receiver.
+                continue
             document: Json = {
                 "apiVersion": API_VERSION,
                 "cluster": str(self._context.cluster),

@@ -57,3 +57,20 @@ def test_protection_that_ends_while_no_daemon_runs_is_announced_too(namespace, r
     assert daemon.terminate() == 0
     daemon.write_rules({})
     assert daemon.start().wait_notified(f"firing {ENDED}")["cause"] == "protect"
+
+
+def test_a_misspelt_receiver_gets_its_resolve_once_the_typo_is_fixed(any_helm, client, namespace, run):
+    any_helm.install("web")
+    daemon = run("--keep-last-rules")
+    client.delete(path("services", namespace, "web"))
+    daemon.wait_notified("firing ObjectMissing web")
+    daemon.wait_delivered()
+    assert daemon.terminate() == 0
+    daemon.rules_file.write_text(daemon.rules_file.read_text().replace("webhook", "webhok"))
+    daemon.start().wait_ready().wait_watching()
+
+    any_helm.upgrade("web")
+    daemon.wait_logged("web", "resolved")
+    daemon.write_rules({})
+
+    daemon.wait_notified("resolved ObjectMissing web")

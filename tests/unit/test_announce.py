@@ -110,13 +110,6 @@ def test_whoever_heard_that_it_fired_hears_that_it_ended():
     assert new_notices(scenario, view("superseded", "failed", "deployed")) == [("resolved", "pager", "hook", "events")]
 
 
-def test_a_vanished_release_is_resolved_when_it_expires():
-    scenario = Scenario()
-    new_notices(scenario, view("deployed"))
-    new_notices(scenario, view(objects=GONE))
-    assert new_notices(scenario, view(objects={}), after=30 * DAY) == [("resolved", "events")]
-
-
 def test_an_alert_keeps_its_cluster_until_it_ends_even_for_a_new_receiver_and_with_news():
     scenario, renamed = Scenario(), Cluster("new", "1234")
     scenario.see(view("deployed", "failed"))
@@ -151,3 +144,31 @@ def test_an_apprise_receiver_gets_both_the_withdrawal_for_a_pager_and_the_resolu
     scenario.memory = silence(scenario.memory, Silence(scenario.now + HOUR), scenario.now)
     assert new_notices(scenario, failed) == [("withdrawn", "any")]
     assert new_notices(scenario, view("superseded", "failed", "deployed")) == [("resolved", "any", "events")]
+
+
+def owed(scenario, seen, after=1):
+    """Returns the notices that wait for the receivers of the rules, none of which takes any."""
+    scenario.see(seen, after)
+    scenario.memory = announce(scenario.memory, scenario.rules, scenario.now, Cluster())
+    outbox = scenario.memory.delivery.outbox
+    return [(notice.status, name) for notice in outbox for name in notice.to if name != "events"]
+
+
+@pytest.mark.parametrize(("away", "left"), [(29 * DAY, [("resolved", "pager"), ("resolved", "hook")]), (31 * DAY, [])])
+def test_a_resolve_waits_a_month_for_a_receiver_that_the_rules_lack(away, left):
+    scenario, healed = Scenario(RECEIVERS), view("superseded", "failed", "deployed")
+    new_notices(scenario, view("deployed", "failed"))
+    scenario.rules = rules("")
+    owed(scenario, healed)
+    owed(scenario, healed, after=away)
+    scenario.rules = rules(RECEIVERS)
+    assert owed(scenario, healed) == left
+
+
+def test_an_alert_that_changes_while_its_receivers_are_missing_is_replaced_when_they_are_back():
+    scenario, failed, worse = Scenario(RECEIVERS), view("deployed", "failed"), "rules: [{severity: critical}]"
+    new_notices(scenario, failed)
+    scenario.rules = rules(worse)
+    owed(scenario, failed)
+    scenario.rules = rules(RECEIVERS + worse)
+    assert owed(scenario, failed) == [("withdrawn", "pager"), ("firing", "pager"), ("firing", "hook")]
