@@ -6,14 +6,15 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import NamedTuple, Self
 
-from guardian.model.finding import Finding, Severity
+from guardian.model.finding import Finding, Key, Severity
 from guardian.model.ids import ObjectId
 from guardian.model.repair import Outcome
 from guardian.model.trail import Entry
 
 EVENTS = "events"  # the receiver that is always there: Kubernetes Events
 UNROUTED = "*"  # a command knows no receivers, and leaves them for the daemon to fill in
-OUTBOX_LENGTH = 1000
+OUTBOX_LENGTH = 1000  # besides the last notice on each alert
+_MOST_ALERTS = 100_000  # More than a record has room for objects. Only a receiver that stays down leaves so many.
 _FLAP = 3  # with this many notices waiting on one alert, the alert has flapped
 
 
@@ -83,14 +84,25 @@ class Delivery:
     dropped: dict[str, int] = field(default_factory=dict)  # by receiver, the notices that the outbox had no room for
 
     def with_notices(self, *notices: Notice) -> Self:
-        return replace(self, outbox=(*self.outbox, *notices)).limited_to(OUTBOX_LENGTH)
+        """Adds the notices. The outbox has room for the last state of each alert, however many there are at once."""
+        outbox = *self.outbox, *notices
+        alerts = len({notice.alert for notice in outbox if notice.is_about_finding})
+        return replace(self, outbox=outbox).limited_to(OUTBOX_LENGTH + min(alerts, _MOST_ALERTS))
+
+    def cut_to(self, length: int, findings: set[Key]) -> Self:
+        """Returns what to store beside only these findings. An alert that is cut is announced anew after a restart."""
+        outbox = tuple(n for n in self.outbox if n.status is not Status.FIRING or n.finding.key in findings)
+        cut = replace(self, outbox=outbox).limited_to(length)
+        # An announcement without its finding would pass for a finding that has ended.
+        kept = findings - (_firing_keys(outbox) - _firing_keys(cut.outbox))
+        return replace(cut, announced=tuple(notice for notice in self.announced if notice.finding.key in kept))
 
     def limited_to(self, length: int) -> Self:
-        """Drops and counts what does not fit. Notices that a later one outdates go first, and critical ones last."""
+        """Drops and counts what does not fit. Outdated notices go first, and the last state of an alert goes last."""
         if len(self.outbox) <= length:
             return self
         last = {notice.alert: notice for notice in self.outbox}
-        by_worth = sorted(self.outbox, key=lambda notice: (last[notice.alert] is notice, notice.is_critical))
+        by_worth = sorted(self.outbox, key=lambda n: (last[n.alert] is n, n.is_about_finding, n.is_critical))
         lost, dropped = by_worth[: len(by_worth) - length], dict(self.dropped)
         for name in (name for notice in lost for name in notice.to):
             dropped[name] = dropped.get(name, 0) + 1
@@ -104,6 +116,10 @@ class Delivery:
             for notice in self.outbox
         )
         return replace(self, outbox=tuple(notice for notice in outbox if notice.to))
+
+
+def _firing_keys(notices: Iterable[Notice]) -> set[Key]:
+    return {notice.finding.key for notice in notices if notice.status is Status.FIRING}
 
 
 def superseded(notices: Iterable[Notice]) -> set[Hashable]:

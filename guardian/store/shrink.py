@@ -29,8 +29,6 @@ def _cut_to(memory: Memory, length: int) -> Memory:
     objects = sorted(observed.objects, key=lambda obj: obj.id.type not in WORKLOADS)[:length]
     worst = sorted(memory.findings, key=lambda finding: (finding.object is not None, finding.urgency))[:length]
     kept = {finding.key for finding in worst}
-    # An announcement without its finding would pass for a finding that has ended.
-    announced = tuple(notice for notice in delivery.announced if notice.finding.key in kept)
     intent, needs = memory.repairs.intent, memory.dependencies
     if intent and intent.request.only:
         intent = replace(intent, request=replace(intent.request, only=intent.request.only[:length]))
@@ -48,5 +46,5 @@ def _cut_to(memory: Memory, length: int) -> Memory:
         dropped_entries=dropped,
         admissions=replace(memory.admissions, attempts=memory.admissions.attempts[-length:]),
         repairs=replace(memory.repairs, intent=intent),
-        delivery=replace(delivery.limited_to(length), announced=announced),
+        delivery=delivery.cut_to(length, kept),
     )

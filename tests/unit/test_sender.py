@@ -45,12 +45,21 @@ def lacking_many(count):
     )
 
 
-def test_a_full_outbox_counts_what_it_drops_and_is_emptied_with_one_write():
-    rig = after((RELEASE, lacking_many(OUTBOX_LENGTH + 30)))
-    assert rig.sender.results["dropped"] == 30
-    assert len(rig.heard()) == OUTBOX_LENGTH
+def test_each_of_1200_findings_is_heard_to_begin_and_to_end_and_the_outbox_is_emptied_with_one_write():
+    rig = after((RELEASE, lacking_many(1200)))
+    assert rig.heard() == ["firing ObjectMissing ngf"] * 1200
     rig.save()
-    assert (rig.store.calls["write"], rig.sender.results["dropped"]) == (2, 30)
+    assert rig.store.calls["write"] == 2
+    rig.see(RELEASE, SOUND)
+    rig.save()
+    assert rig.heard()[1200:] == ["resolved ObjectMissing ngf"] * 1200
+    assert rig.sender.results["dropped"] == 0
+
+
+def test_a_full_outbox_counts_what_it_drops_and_keeps_the_end_of_every_alert():
+    rig = after((RELEASE, lacking_many(OUTBOX_LENGTH + 30)), (RELEASE, SOUND))
+    assert rig.heard().count("resolved ObjectMissing ngf") == OUTBOX_LENGTH + 30
+    assert rig.sender.results["dropped"] == 30
 
 
 def test_a_full_outbox_drops_the_oldest_flap_before_any_last_state():
