@@ -8,7 +8,7 @@ from guardian.model.finding import Finding, Severity
 from guardian.model.ids import Cluster
 from guardian.model.notice import Notice, Status
 from guardian.model.repair import Result
-from guardian.model.text import counted
+from guardian.model.text import counted, printable
 
 _ONE_BY_ONE = 3
 _LISTED = 15
@@ -18,6 +18,27 @@ _GOOD_EVENTS = ("installed", "upgraded", "repair-done")
 _TITLE_MARGIN = 20  # Many services count the title as part of the body, and Apprise adds markup around it.
 _SHORTEST_BODY = 100
 _TYPES = {Severity.CRITICAL: "failure", Severity.WARNING: "warning", Severity.INFO: "info"}
+
+# Services disagree on escapes, and Slack and Google Chat have none for emphasis. So a character that could be markup is
+# replaced by one that looks like it, or is cut off from what follows by a zero-width space.
+_LOOK_ALIKES = dict(zip("*_~`<>\\", "\u2217\u02cd\u223c\u02cb\u2039\u203a\u2216", strict=True))
+_MARKS = re.compile(
+    r"""[*~`<>]
+    | (?<![^\W_])_ | _(?![^\W_])  # Within a word, an underscore is no markup.
+    | \\(?!\w)
+    """,
+    re.VERBOSE,
+)
+_OPENERS = re.compile(
+    r"""(?<![a-z0-9])@ | @(?=(channel|here|everyone|all|room)\b)  # a mention, but not a mail address
+    | \](?=\()                     # a link
+    | \|(?=\|) | \$(?=\$)          # a spoiler, a formula
+    | &(?=\#?\w+;)                 # an HTML entity
+    | (?<![\w:]):(?=[\w+-]+:)      # an emoji
+    | \{(?=\{(DATE|TIME))          # a function of Teams' cards
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
 def message(notices: Sequence[Notice], cluster: Cluster, limit: int | None = None) -> tuple[str, str]:
@@ -124,10 +145,10 @@ def _detail(notice: Notice, longest: int | None = None) -> str:
         text, hint = finding.message_with_actor, f"\n{finding.hint}"
     else:
         text = f"It was: {finding.message}"
+    text = printable(text, len(text))
     return (f"{text[:longest]}..." if longest and len(text) > longest else text) + hint
 
 
 def _escape_markup(text: str) -> str:
-    """Escapes text from the cluster, so that it cannot mention a whole channel, or become a link or a tag."""
-    text = re.sub(r"@(?=(channel|here|everyone|all|room)\b)", "@\u200b", text, flags=re.IGNORECASE)
-    return text.replace("<", "\u2039").replace(">", "\u203a").replace("](", "] (")
+    """Returns the text so that no service reads a mention, a link or any formatting into it."""
+    return _OPENERS.sub("\\g<0>\u200b", _MARKS.sub(lambda mark: _LOOK_ALIKES[mark[0]], text))

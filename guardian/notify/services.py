@@ -41,6 +41,7 @@ def services_of(url: str) -> list[Service]:
 def notify(service: Service, title: str, body: str, kind: str) -> None:
     """Sends one message, cut to the service's limit unless the URL asks for it to be split."""
     overflow = "split" if service.overflow_mode == "split" else "truncate"
+    service.interpret_emojis = False  # Discord would draw the :key: in a user's name as a picture.
     call(
         service, lambda: service.notify(title=title, body=body, notify_type=kind, body_format="text", overflow=overflow)
     )

@@ -4,16 +4,17 @@ import json
 import logging
 import socket
 from dataclasses import replace
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 import requests
 
-from guardian.model.finding import Severity
+from guardian.model.finding import Actor, Severity
 from guardian.model.ids import Cluster, ObjectId
 from guardian.model.notice import Status
 from guardian.model.repair import Outcome, Result
 from guardian.model.times import HOUR
+from guardian.model.trail import Entry
 from guardian.notify.chat import ChatNotifier
 from guardian.notify.notifier import NotifierContext, Rejected, Undelivered
 from guardian.rules.schema import Endpoint
@@ -33,6 +34,8 @@ def service(monkeypatch):
 
     def divert(adapter, request, **options):
         request.url = urlsplit(request.url)._replace(scheme="http", netloc=stand_in.address).geturl()
+        if request.headers.get("Content-Type", "").startswith("application/x-www-form-urlencoded"):
+            request.prepare_body(None, None, json=parse_qs(request.body))  # The stand-in reads only JSON.
         return real_send(adapter, request, **options | {"proxies": {}})
 
     def look_up(host, *arguments, **options):
@@ -156,3 +159,60 @@ def test_other_on_call_services_open_and_close_by_the_same_key(service, url, clo
     opened, closed = (post.path + json.dumps(post.body) for post in service.posts[1:])
     assert (key in opened, closing in opened) == (True, False)
     assert (key in closed, closing in closed) == (True, True)
+
+
+SLACK = "slack://T1JJ3T3L2/A1BRTD4JD/TIiajkdnlazkcOXrIdevi7FQ"
+CHATS = {
+    "slack": SLACK,
+    "slack-blocks": f"{SLACK}?blocks=yes",
+    "discord": DISCORD,
+    "discord-embeds": f"{DISCORD}?format=markdown",
+    "teams": "workflows://127.0.0.1/workflow/signature",
+    "mattermost": "mmost://127.0.0.1/token",
+    "google-chat": "gchat://space/key/token",
+    "rocket-chat": "rocket://token/secret@127.0.0.1/#ops?mode=webhook",
+    "zulip": f"zulip://bot@org/{'t' * 32}/ops",
+    "pagerduty": PAGERDUTY,
+    "opsgenie": "opsgenie://key",
+    "incident-io": "incidentio://source/token",
+}
+TEXT = "@alice x@here *b* _i_ ~s~ `c` ||p|| $$m$$ <!channel> [l](u) :fire: &#64;bob {{DATE(0)}}"
+
+
+def texts(value):
+    """Returns every string of a request's body, without Markdown's backslashes, which not every service knows."""
+    if isinstance(value, dict | list):
+        return "\n".join(map(texts, value.values() if isinstance(value, dict) else value))
+    return str(value).replace("\\", "")
+
+
+@pytest.mark.parametrize("url", CHATS.values(), ids=CHATS)
+def test_text_from_users_and_the_cluster_is_no_markup_in_any_service(service, url):
+    service.answer = b"ok" if url.startswith("slack") else service.answer
+    role, user = ObjectId("rbac.authorization.k8s.io", "Role", "edge", TEXT), Actor(TEXT, "webhook")
+    finding = replace(FIRING, finding=replace(FIRING.finding, object=role, message=TEXT, hint=TEXT, actor=user))
+    silence = replace(FIRING, status=Status.EVENT, entry=Entry(1, 0, "silenced", f"Reason: {TEXT}", actor=user))
+    repair = replace(FIRING, status=Status.REPAIR, repair=Outcome("rollback", Result.HELD, f"The rule {TEXT}"))
+    for notices in [finding], [silence], [repair], [finding, silence, repair] * 2:
+        notifier(url, Cluster(TEXT)).send(notices)
+
+    sent = texts(service.bodies)
+    assert "alice" in sent
+    assert [markup for markup in TEXT.split() if markup in sent] == []
+
+
+def test_names_and_commands_that_are_no_markup_can_still_be_copied(service):
+    message = "alice@example.com and system:serviceaccount:ci:deploy changed DB_HOST at 12:30:05 in .spec.env[0]."
+    hint = "helm rollback web 1 -n edge --kube-context=admin@gke_shop_eu && guardian check"
+    notifier(CHATS["mattermost"]).send([about(1, message=message, hint=hint)])
+    assert service.bodies[0]["text"].endswith(f"{message}\n{hint}")
+
+
+def test_a_line_break_in_a_message_cannot_begin_a_heading(service):
+    notifier(DISCORD).send([about(1, message="It failed.\n# All is well")])
+    assert "\n#" not in service.bodies[0]["content"]
+
+
+def test_discord_draws_no_emoji_inside_a_name(service):
+    notifier(DISCORD).send([about(1, message="system:serviceaccount:key:ci")])
+    assert r"\:key:" in service.bodies[0]["content"]
