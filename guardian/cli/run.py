@@ -31,7 +31,7 @@ def _interval(text: str) -> float:
 
 def _retention(text: str) -> float:
     if (seconds := parse_duration(text)) < HOUR:
-        raise ValueError("must be at least 1h, because a vanished release's alert ends when the release is forgotten")
+        raise ValueError("must be at least 1h")
     return seconds
 
 
@@ -39,6 +39,12 @@ def _size(text: str) -> int:
     if found := re.fullmatch(r"(\d{1,12})(|Ki|Mi|Gi)", text, re.ASCII):
         return int(found[1]) << 10 * ("", "Ki", "Mi", "Gi").index(found[2])
     raise ValueError(f"{text!r} is not a size; write it like 500Ki, 100Mi or 1Gi")
+
+
+def _runbook_base(text: str) -> str:
+    if text and not re.fullmatch(r"https?://[^\s/?#][^\s?#]*", text):
+        raise ValueError("must be an http or https URL without ? or #, such as https://wiki.example.com/guardian/docs")
+    return text
 
 
 def _release(text: str) -> ReleaseId:
@@ -61,14 +67,16 @@ def _release(text: str) -> ReleaseId:
     "--retention",
     default="30d",
     callback=options.checked(_retention),
-    help="How long a release that is gone is remembered, with its trail and its backup.",
+    help="How long a release is remembered after its removal was accepted. A loss that nobody accepted stays, but"
+    " after this time its backup may make room for another.",
 )
 @options.option("--events/--no-events", default=True, help="Write a Kubernetes Event for each alert.")
 @options.option(
     "--runbook-base",
-    default="docs/",
+    default="",
+    callback=options.checked(_runbook_base),
     metavar="URL",
-    help="Where the docs/ folder can be read, for alerts' runbook_url.",
+    help="Where the docs/ folder can be read. Without it, alerts have no runbook_url.",
 )
 @options.option(
     "--backup-budget", default="100Mi", callback=options.checked(_size), help="The size limit for all backups together."

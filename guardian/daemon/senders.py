@@ -23,7 +23,7 @@ class Senders:
         *,
         cluster: Cluster,
         leading: Callable[[], bool],
-        runbook_base: str = "docs/",
+        runbook_base: str = "",
     ) -> None:
         self._cache, self._loops, self._leading = cache, loops, leading
         self._context = NotifierContext(cluster, runbook_base)

@@ -63,17 +63,21 @@ def alert_labels(notice: Notice) -> dict[str, str]:
 def _annotations(notice: Notice, runbook_base: str) -> dict[str, str]:
     finding = notice.finding
     if outcome := notice.repair:
-        return {
+        page = "repairs.md"
+        annotations = {
             "summary": f"{outcome.action} {outcome.result}: {finding.release}",
             "description": outcome.message,
-            "runbook_url": f"{runbook_base}/repairs.md",
         }
-    annotations = {
-        "summary": f"{finding.check}: {finding.release}",
-        "description": f"{finding.message_with_actor}\n{finding.hint}".strip(),
-        "runbook_url": f"{runbook_base}/checks.md#{finding.check.lower()}",
-        "hint": finding.hint,
-        "cause": finding.cause or "",
-        "actor": finding.actor.name if finding.actor else "",
-    }
+    else:
+        page = f"checks.md#{finding.check.lower()}"
+        cluster = notice.origin.get("cluster") or notice.origin.get("cluster_id")
+        where = f" In cluster {cluster}:" if cluster and finding.hint else ""
+        annotations = {
+            "summary": f"{finding.check}: {finding.release}",
+            "description": f"{finding.message_with_actor}{where}\n{finding.hint}".strip(),
+            "hint": finding.hint,
+            "cause": finding.cause or "",
+            "actor": finding.actor.name if finding.actor else "",
+        }
+    annotations["runbook_url"] = f"{runbook_base}/{page}" if runbook_base else ""
     return {name: value for name, value in annotations.items() if value}

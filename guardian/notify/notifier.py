@@ -27,7 +27,7 @@ class NotifierContext(NamedTuple):
     """What the daemon's command line says that matters to every receiver."""
 
     cluster: Cluster
-    runbook_base: str  # where the project's docs/ folder can be read
+    runbook_base: str  # where the project's docs/ folder can be read, or empty for no links
 
 
 class Notifier:

@@ -25,7 +25,6 @@ tests:
             exp_annotations:
               summary: edge/ngf is gone
               description: guardian explain ngf -n edge
-              runbook_url: docs/checks.md#releasevanished
       - {eval_time: 2m, alertname: HelmReleaseVanished, exp_alerts: *vanished}
       - {eval_time: 9m, alertname: HelmReleaseVanished, exp_alerts: *vanished}
       - {eval_time: 11m, alertname: HelmReleaseVanished, exp_alerts: *vanished}
@@ -150,6 +149,5 @@ tests:
             exp_annotations:
               summary: helm-guardian's rollback of a release has failed
               description: guardian history --since 1h
-              runbook_url: docs/metrics.md#guardianrepairfailed
       - {eval_time: 30m, alertname: GuardianRepairFailed, exp_alerts: *failed}
       - {eval_time: 33m, alertname: GuardianRepairFailed, exp_alerts: []}

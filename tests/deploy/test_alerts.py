@@ -30,8 +30,9 @@ def test_every_check_has_an_alert_and_all_are_built_alike() -> None:
 
 
 def test_every_alert_links_to_its_own_runbook() -> None:
-    for name, rule in RULES.items():
-        page, anchor = rule["annotations"]["runbook_url"].split("#")
+    links = re.findall(r"# runbook_url: (\S+)#(\S+)", ALERTS.read_text())
+    for (name, rule), (page, anchor) in zip(RULES.items(), links, strict=True):
+        assert "runbook_url" not in rule["annotations"]
         assert anchor == name.removeprefix("Helm").lower()
         assert re.search(f"(?mi)^#+ {anchor}$", (ROOT / page).read_text()), name
 

@@ -7,9 +7,11 @@ import time
 from contextlib import ExitStack
 from dataclasses import replace
 
+import click
 import pytest
 import trustme
 
+from guardian.cli import run
 from guardian.daemon.sender import Sender
 from guardian.engine.announce import announce
 from guardian.model.ids import Cluster
@@ -17,6 +19,7 @@ from guardian.model.notice import UNROUTED, Status
 from guardian.model.repair import Outcome, Result
 from guardian.model.times import MINUTE, parse_time
 from guardian.notify.alertmanager import AlertmanagerNotifier
+from guardian.notify.alerts import Alert
 from guardian.notify.http import post
 from guardian.notify.notifier import NotifierContext, Rejected, Undelivered
 from guardian.rules.schema import AlertmanagerEndpoint
@@ -85,7 +88,7 @@ def test_an_alert_says_where_it_is_from_how_to_fix_it_and_where_to_read_more(pee
     assert {"cluster": "by-rule", "cluster_id": CLUSTER.id, "namespace": "edge"}.items() <= alert["labels"].items()
     assert alert["annotations"] == {
         "summary": "ReleaseFailed: edge/ngf",
-        "description": f"{FIRING.finding.message}\n{FIRING.finding.hint}",
+        "description": f"{FIRING.finding.message} In cluster prod:\n{FIRING.finding.hint}",
         "hint": FIRING.finding.hint,
         "runbook_url": "https://docs.example/guardian/checks.md#releasefailed",
     }
@@ -288,3 +291,15 @@ def test_a_replica_that_lost_the_lead_never_repeats_its_resolves(peers, rig):
         sender.step()
         pager.settle()
     assert take(peers[0]) == ["resolved"]
+
+
+@pytest.mark.parametrize("repair", [None, Outcome("rollback", Result.DONE, "It is done.")])
+def test_an_alert_links_to_no_runbook_until_a_base_is_set(repair):
+    alert = Alert(replace(firing_notice(), repair=repair), "", 0)
+    assert "runbook_url" not in alert.as_json(0, 0)["annotations"]
+
+
+@pytest.mark.parametrize("base", ["docs/", "wiki.example/docs", "https://", "ftp://a/", "https://a/?b", "https://a b"])
+def test_a_runbook_base_that_is_no_web_address_is_refused(base):
+    with pytest.raises(click.BadParameter, match="must be an http or https URL"):
+        run.command.make_context("run", [f"--runbook-base={base}"])

@@ -1,6 +1,7 @@
 # Prometheus loads this file as it is, and the chart's PrometheusRule is made from it.
 # A guardian is a cluster, a job and a namespace, and any of these labels may be absent.
 # The chart narrows each matcher on `job` to its own guardian.
+# The links to the runbooks are comments until the chart, or you, put the URL of a copy of docs/ into them.
 groups:
   # A finding has already waited out its rule's `for`, and carries its own severity.
   # The second half of each expression holds a firing alert while its guardian has no leader, for up to a day.
@@ -16,7 +17,7 @@ groups:
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }} is stuck pending"
           description: &explain "guardian explain {{ $labels.release }} -n {{ $labels.release_namespace }}"
-          runbook_url: docs/checks.md#releasepending
+          # runbook_url: docs/checks.md#releasepending
 
       - alert: HelmReleaseUninstalling
         expr: |
@@ -28,7 +29,7 @@ groups:
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }} is stuck uninstalling"
           description: *explain
-          runbook_url: docs/checks.md#releaseuninstalling
+          # runbook_url: docs/checks.md#releaseuninstalling
 
       - alert: HelmReleaseFailed
         expr: |
@@ -40,7 +41,7 @@ groups:
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has failed"
           description: *explain
-          runbook_url: docs/checks.md#releasefailed
+          # runbook_url: docs/checks.md#releasefailed
 
       - alert: HelmReleaseVanished
         expr: |
@@ -52,7 +53,7 @@ groups:
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }} is gone"
           description: *explain
-          runbook_url: docs/checks.md#releasevanished
+          # runbook_url: docs/checks.md#releasevanished
 
       - alert: HelmReleaseOrphaned
         expr: |
@@ -64,7 +65,7 @@ groups:
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has lost its records, and its objects still run"
           description: *explain
-          runbook_url: docs/checks.md#releaseorphaned
+          # runbook_url: docs/checks.md#releaseorphaned
 
       - alert: HelmReleaseReinstalled
         expr: |
@@ -76,7 +77,7 @@ groups:
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }} was removed and installed again"
           description: *explain
-          runbook_url: docs/checks.md#releasereinstalled
+          # runbook_url: docs/checks.md#releasereinstalled
 
       - alert: HelmReleaseReplaced
         expr: |
@@ -88,7 +89,7 @@ groups:
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }} was replaced by a different chart"
           description: *explain
-          runbook_url: docs/checks.md#releasereplaced
+          # runbook_url: docs/checks.md#releasereplaced
 
       - alert: HelmReleaseDowngraded
         expr: |
@@ -100,7 +101,7 @@ groups:
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has gone back to an older version"
           description: *explain
-          runbook_url: docs/checks.md#releasedowngraded
+          # runbook_url: docs/checks.md#releasedowngraded
 
       - alert: HelmRecordUnreadable
         expr: |
@@ -112,7 +113,7 @@ groups:
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has a record that cannot be read"
           description: *explain
-          runbook_url: docs/checks.md#recordunreadable
+          # runbook_url: docs/checks.md#recordunreadable
 
       - alert: HelmRecordNearLimit
         expr: |
@@ -124,7 +125,7 @@ groups:
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has a record near the 1 MiB limit"
           description: *explain
-          runbook_url: docs/checks.md#recordnearlimit
+          # runbook_url: docs/checks.md#recordnearlimit
 
       - alert: HelmObjectMissing
         expr: |
@@ -136,7 +137,7 @@ groups:
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }}: {{ $labels.object_kind }} {{ $labels.object_name }} is missing"
           description: *explain
-          runbook_url: docs/checks.md#objectmissing
+          # runbook_url: docs/checks.md#objectmissing
 
       - alert: HelmObjectRecreated
         expr: |
@@ -148,7 +149,7 @@ groups:
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }}: {{ $labels.object_kind }} {{ $labels.object_name }} was deleted and made again"
           description: *explain
-          runbook_url: docs/checks.md#objectrecreated
+          # runbook_url: docs/checks.md#objectrecreated
 
       - alert: HelmObjectTerminating
         expr: |
@@ -160,7 +161,7 @@ groups:
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }}: {{ $labels.object_kind }} {{ $labels.object_name }} is stuck terminating"
           description: *explain
-          runbook_url: docs/checks.md#objectterminating
+          # runbook_url: docs/checks.md#objectterminating
 
       - alert: HelmApiRemoved
         expr: |
@@ -172,7 +173,7 @@ groups:
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }} uses an API that is no longer served"
           description: *explain
-          runbook_url: docs/checks.md#apiremoved
+          # runbook_url: docs/checks.md#apiremoved
 
       - alert: HelmObjectDrifted
         expr: |
@@ -184,7 +185,7 @@ groups:
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has an object that differs from its manifest"
           description: *explain
-          runbook_url: docs/checks.md#objectdrifted
+          # runbook_url: docs/checks.md#objectdrifted
 
       - alert: HelmDependencyMissing
         expr: |
@@ -196,7 +197,7 @@ groups:
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has lost something that it needs"
           description: *explain
-          runbook_url: docs/checks.md#dependencymissing
+          # runbook_url: docs/checks.md#dependencymissing
 
       - alert: HelmDataLost
         expr: |
@@ -208,7 +209,7 @@ groups:
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has lost data"
           description: *explain
-          runbook_url: docs/checks.md#datalost
+          # runbook_url: docs/checks.md#datalost
 
       - alert: HelmBackendMissing
         expr: |
@@ -220,7 +221,7 @@ groups:
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }} cannot be reached, although its pods are ready"
           description: *explain
-          runbook_url: docs/checks.md#backendmissing
+          # runbook_url: docs/checks.md#backendmissing
 
       - alert: HelmWorkloadFailing
         expr: |
@@ -232,7 +233,7 @@ groups:
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }}: {{ $labels.object_kind }} {{ $labels.object_name }} is failing"
           description: *explain
-          runbook_url: docs/checks.md#workloadfailing
+          # runbook_url: docs/checks.md#workloadfailing
 
       - alert: HelmWorkloadUnavailable
         expr: |
@@ -244,7 +245,7 @@ groups:
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }}: {{ $labels.object_kind }} {{ $labels.object_name }} has too few ready replicas"
           description: *explain
-          runbook_url: docs/checks.md#workloadunavailable
+          # runbook_url: docs/checks.md#workloadunavailable
 
       - alert: HelmRolloutStalled
         expr: |
@@ -256,7 +257,7 @@ groups:
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }}: {{ $labels.object_kind }} {{ $labels.object_name }} has stopped rolling out"
           description: *explain
-          runbook_url: docs/checks.md#rolloutstalled
+          # runbook_url: docs/checks.md#rolloutstalled
 
   - name: helm-guardian.health
     rules:
@@ -269,7 +270,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "No replica of helm-guardian leads, so nothing guards the releases"
-          runbook_url: docs/metrics.md#guardiandown
+          # runbook_url: docs/metrics.md#guardiandown
 
       - alert: GuardianStale
         expr: |
@@ -280,7 +281,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "helm-guardian has stopped finishing its scans"
-          runbook_url: docs/metrics.md#guardianstale
+          # runbook_url: docs/metrics.md#guardianstale
 
       - alert: GuardianBlind
         expr: |
@@ -290,7 +291,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "helm-guardian cannot read part of what it guards"
-          runbook_url: docs/metrics.md#guardianblind
+          # runbook_url: docs/metrics.md#guardianblind
 
       - alert: GuardianWatchDown
         expr: |
@@ -300,7 +301,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "helm-guardian sees some changes only at its next full scan"
-          runbook_url: docs/metrics.md#guardianwatchdown
+          # runbook_url: docs/metrics.md#guardianwatchdown
 
       - alert: GuardianReceiverDown
         expr: |
@@ -310,7 +311,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "helm-guardian cannot reach the receiver {{ $labels.receiver }}"
-          runbook_url: docs/metrics.md#guardianreceiverdown
+          # runbook_url: docs/metrics.md#guardianreceiverdown
 
       - alert: GuardianNoticesRejected
         expr: |
@@ -319,7 +320,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The receiver {{ $labels.receiver }} has refused or missed notices from helm-guardian"
-          runbook_url: docs/metrics.md#guardiannoticesrejected
+          # runbook_url: docs/metrics.md#guardiannoticesrejected
 
       - alert: GuardianRulesRefused
         expr: |
@@ -328,7 +329,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "helm-guardian has refused its new rules, and goes on with the last good ones"
-          runbook_url: docs/metrics.md#guardianrulesrefused
+          # runbook_url: docs/metrics.md#guardianrulesrefused
 
       - alert: GuardianProtectionEnded
         expr: |
@@ -337,7 +338,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A change of helm-guardian's rules has ended all protection, all backups or all notifications"
-          runbook_url: docs/metrics.md#guardianprotectionended
+          # runbook_url: docs/metrics.md#guardianprotectionended
 
       - alert: GuardianStoreFailing
         expr: |
@@ -346,7 +347,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "helm-guardian cannot save its memory"
-          runbook_url: docs/metrics.md#guardianstorefailing
+          # runbook_url: docs/metrics.md#guardianstorefailing
 
       - alert: GuardianRepairFailed
         expr: |
@@ -355,7 +356,7 @@ groups:
         annotations:
           summary: "helm-guardian's {{ $labels.action }} of a release has failed"
           description: guardian history --since 1h
-          runbook_url: docs/metrics.md#guardianrepairfailed
+          # runbook_url: docs/metrics.md#guardianrepairfailed
 
       - alert: GuardianBackupsMissing
         expr: |
@@ -365,4 +366,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "helm-guardian lacks a current backup of a release that its rules select"
-          runbook_url: docs/metrics.md#guardianbackupsmissing
+          # runbook_url: docs/metrics.md#guardianbackupsmissing

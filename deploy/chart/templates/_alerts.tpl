@@ -8,8 +8,10 @@
 {{- /* Otherwise the series from before the cluster had this name would look like a guardian that is down. */}}
 {{- $text = replace `guardian_leader{job!=""}` (printf `guardian_leader{job!="", cluster=%q}` (trim .Values.clusterName)) $text }}
 {{- end }}
-{{- $runbooks := printf "runbook_url: %s/" (trimSuffix "/" $values.runbookBase) }}
-{{- $alerts := $text | replace `job!=""` $selector | replace "runbook_url: docs/" $runbooks | fromYaml }}
+{{- with $values.runbookBase }}
+{{- $text = replace "# runbook_url: docs/" (printf "runbook_url: %s/" (trimSuffix "/" .)) $text }}
+{{- end }}
+{{- $alerts := $text | replace `job!=""` $selector | fromYaml }}
 {{- if $alerts.Error }}
 {{- fail (printf "prometheusRule.selector or .runbookBase breaks the alert rules: %s" $alerts.Error) }}
 {{- end }}

@@ -65,7 +65,12 @@ spec:
             - --interval={{ .Values.interval }}
             - --rules=/etc/guardian/rules
             - --keep-last-rules
-            - {{ printf "--runbook-base=%s" .Values.prometheusRule.runbookBase | quote }}
+            {{- with .Values.prometheusRule.runbookBase }}
+            {{- if not (regexMatch `^https?://[^\s/?#][^\s?#]*$` .) }}
+            {{- fail "prometheusRule.runbookBase must be an http or https URL without ? or #, or empty for no links" }}
+            {{- end }}
+            - {{ printf "--runbook-base=%s" . | quote }}
+            {{- end }}
             {{- with .Values.clusterName }}
             - {{ printf "--cluster-name=%s" . | quote }}
             {{- end }}
