@@ -89,6 +89,9 @@ rules:
     resources: [leases]
     verbs: [create]
   - apiGroups: [""]
+    resources: [secrets]
+    verbs: [list, watch, create, update, delete]
+  - apiGroups: [""]
     resources: [events]
     verbs: [create]
 ---
@@ -183,7 +186,6 @@ spec:
             - --interval=1m
             - --rules=/etc/guardian/rules
             - --keep-last-rules
-            - "--runbook-base=docs/"
             - --own-release=helm-guardian/helm-guardian
             - --retention=30d
             - --backup-budget=100Mi

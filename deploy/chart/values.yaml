@@ -13,7 +13,7 @@ clusterName: ""
 replicas: 2
 # The time between full scans. Watches report a deletion at once, whatever the interval is.
 interval: 1m
-# How long a release that is gone is remembered, with its trail and its backup. At least 1h.
+# How long a release is remembered, with its trail and its backup, after its removal was accepted. At least 1h.
 retention: 30d
 # Guard only these namespaces, with a Role in each. They must exist. An empty list means the whole cluster.
 namespaces: []
@@ -24,6 +24,8 @@ events: true
 rules: {}
 # Or a whole rules file: --set-file rulesText=rules.yaml
 rulesText: ""
+# Let an upgrade remove all rules. Otherwise it is refused, since it has probably lost its values.
+allowEmptyRules: false
 # An existing Secret to mount at /etc/guardian/secrets, for the receivers' urlFile.
 receiverSecret: ""
 
@@ -58,16 +60,16 @@ repairs:
   # Grant `bind` and `escalate` wherever the guardian may write, for charts whose roles have rights that it lacks.
   escalate: false
 backups:
-  # The guardian may keep backups as Secrets in its own namespace.
-  # repairs.enabled implies this, and so do rules that back up or restore. If you remove your last backup rule,
-  # set this to true so that the guardian can still delete the old backups.
-  enabled: false
+  # The guardian may keep backups as Secrets in its own namespace. The rules select the releases.
+  # repairs.enabled implies this.
+  enabled: true
   # The size limit for all backups together.
   budget: 100Mi
 
 rbac:
   create: true
   # With `namespaces`, still read the whole cluster: then cluster-scoped objects and deleted namespaces are seen too.
+  # Without it, a release with cluster-scoped objects makes the scan incomplete.
   clusterWide: false
   # Write each Event in its release's namespace. Otherwise they all go to the guardian's own.
   eventsBesideReleases: false
@@ -84,8 +86,8 @@ prometheusRule:
   # The PrometheusRule stays after `helm uninstall`, so that the guardian's own removal raises GuardianDown.
   enabled: false
   labels: {}
-  # Where this project's docs/ folder can be read.
-  runbookBase: docs/
+  # Where this project's docs/ folder can be read, as an http or https URL. Without it, no alert has a runbook_url.
+  runbookBase: ""
   # The PromQL matchers that pick this guardian's series. Default: its namespace, and the ServiceMonitor's job.
   selector: ""
   # Give each finding's alert the release's namespace as its `namespace` label, in place of the guardian's.

@@ -9,10 +9,9 @@ from sandbox.account import NAME, Installation
 from sandbox.client import Client, Json, path
 from sandbox.control_plane import ControlPlane
 from sandbox.daemon import Daemon
-from sandbox.helm import Helm, kubectl
+from sandbox.helm import CommandFailed, Helm, kubectl
 from sandbox.receiver import RecordingReceiver
 from sandbox.waiting import wait_until
-from tests.repair.incidents import cluster_role
 
 under_both_helms = pytest.mark.parametrize("installation", [3, 4], ids="helm{}".format, indirect=True)
 
@@ -67,7 +66,7 @@ def test_by_default_it_guards_the_whole_cluster_and_writes_only_at_home(
 
     assert installation.may("watch", "anything", elsewhere, group="example.com")
     assert installation.verbs(elsewhere) == {"list", "watch"}
-    assert not installation.may("update", "secrets", home)
+    assert installation.may("update", "secrets", home)
     assert not installation.may("update", "leases", home, group="coordination.k8s.io", name="another")
 
 
@@ -76,7 +75,8 @@ def test_with_listed_namespaces_it_needs_only_roles_and_takes_new_rules_without_
 ) -> None:
     home, guarded = installation.namespace, any_helm.namespace
     values = {"namespaces": [guarded], "rbac": {"eventsBesideReleases": True}, "receiverSecret": "receivers"}
-    any_helm.install("edge", values={"extraObjects": [cluster_role(guarded)]})
+    values |= {"backups": {"enabled": False}}
+    any_helm.install("edge")
 
     with RecordingReceiver() as receiver:
         client.create(path("secrets", home), {"metadata": {"name": "receivers"}, "stringData": {"hook": receiver.url}})
@@ -142,6 +142,22 @@ def test_the_alert_rules_outlive_an_uninstall_and_a_reinstall_takes_them_back(
 
     installation.install(values)
     assert client.get(rule)["metadata"]["uid"] == kept
+
+
+@under_both_helms
+def test_an_upgrade_empties_the_rules_only_if_that_is_asked_for(installation: Installation, client: Client) -> None:
+    secret = path("secrets", installation.namespace, f"{NAME}-rules")
+    installation.install({"rules": {"backup": [{"namespace": "edge"}]}})
+    rules = client.get(secret)["data"]
+
+    for values in {"interval": "2m"}, {"rulesText": "# to do\napiVersion: guardian/v1\nbackup: []"}:
+        with pytest.raises(CommandFailed, match="would remove all of the guardian's rules"):
+            installation.install(values)
+    assert client.get(secret)["data"] == rules
+
+    installation.install({"allowEmptyRules": True})
+    assert client.get(secret)["data"] != rules
+    installation.install({"interval": "2m"})
 
 
 def test_the_plain_manifest_is_what_the_chart_gives() -> None:

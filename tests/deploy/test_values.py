@@ -42,6 +42,13 @@ def rendered(values: Json, release: str = "guardian") -> dict[str, Json]:
         ({"namespaces": ["dev-*"]}, "namespaces"),
         ({"rules": {"recievers": []}}, "recievers"),
         ({"rules": {"expect": []}, "rulesText": "apiVersion: guardian/v1"}, "not both"),
+        ({"rulesText": "backup: [{namespace: edge}"}, "document 1 of rulesText is not valid YAML"),
+        ({"rulesText": "---\nrules: []\n---\nbackup:\n\t- {}"}, "document 2 of rulesText is not valid YAML"),
+        ({"rulesText": "rules.yaml"}, "--set-file"),
+        ({"backups": {"enabled": False}, "rules": {"backup": [{"namespace": "edge"}]}}, "backups.enabled"),
+        ({"backups": {"enabled": False}, "rulesText": "rules: [{repair: {action: restore}}]"}, "backups.enabled"),
+        ({"prometheusRule": {"runbookBase": "docs/"}}, "runbookBase must be an http"),
+        ({"prometheusRule": {"runbookBase": "https://wiki.invalid/?page=docs"}}, "runbookBase must be an http"),
         ({"serviceAccount": {"create": False}}, "serviceAccount.name"),
         ({"repairs": {"enabled": True}}, "say where"),
         ({"repairs": {"mode": "enforce"}}, "mode"),
@@ -76,20 +83,41 @@ def test_a_receivers_url_lands_only_in_a_secret(as_text: bool) -> None:
 
 
 @pytest.mark.parametrize(
-    ("values", "granted"),
+    "text",
     [
-        ({"rules": {"backup": [], "rules": [{"name": "restore", "repair": {"action": "unlock"}}]}}, False),
-        ({"backups": {"enabled": True}}, True),
-        ({"rules": {"backup": [{"namespace": "edge"}]}}, True),
-        ({"rules": {"rules": [{"repair": {"action": "restore"}}]}}, True),
-        ({"rulesText": "---\n# none\n---\nrules: []\n---\nbackup: {namespace: edge}\n"}, True),
+        "# none yet",
+        "bakup: [{namespace: edge}]",
+        "receivers: [{name: a, apprise: {url: slack://a/b/c?blocks=yes}}]\n---\n...\n",
+        r'{"receivers": [{"name": "a", "webhook": {"url": "https:\/\/a.invalid"}}]}',
+        "---\n# none\n---\nrules: []\n...\n--- # more\nbackup: {namespace: edge}\n",
+        "\ufeff%YAML 1.1\r\n---\r\nbackup: {namespace: edge}\r\n",
     ],
 )
-def test_it_may_keep_secrets_at_home_only_when_backups_are_wanted(values: Json, granted: bool) -> None:
-    role = rendered(values)["Role"]
-    assert role["metadata"]["namespace"] == "ops"
-    verbs = {verb for rule in role["rules"] if rule["resources"] == ["secrets"] for verb in rule["verbs"]}
-    assert verbs == ({"list", "watch", "create", "update", "delete"} if granted else set())
+def test_its_rights_at_home_do_not_depend_on_the_rules(text: str) -> None:
+    role = rendered({"rulesText": text})["Role"]
+    assert role == rendered({})["Role"]
+    assert secret_verbs(role) == {"list", "watch", "create", "update", "delete"}
+
+
+def test_with_backups_off_it_may_keep_no_secrets() -> None:
+    rules = {"backup": [], "rules": [{"name": "restore", "repair": {"action": "unlock"}}]}
+    assert secret_verbs(rendered({"backups": {"enabled": False}, "rules": rules})["Role"]) == set()
+
+
+def secret_verbs(role: Json) -> set[str]:
+    return {verb for rule in role["rules"] if rule["resources"] == ["secrets"] for verb in rule["verbs"]}
+
+
+def test_the_refusal_of_rules_that_are_not_yaml_does_not_quote_them() -> None:
+    done = template({"rulesText": "receivers: [{webhook: {{url: 'https://a.invalid/hush'}}}]"})
+    assert "not valid YAML" in done.stderr and "hush" not in done.stderr
+
+
+def test_nothing_links_to_a_runbook_until_a_base_is_set() -> None:
+    assert "runbook" not in json.dumps(rendered({"prometheusRule": {"enabled": True}}))
+    linked = rendered({"prometheusRule": {"enabled": True, "runbookBase": "https://wiki.invalid/docs/"}})
+    assert "--runbook-base=https://wiki.invalid/docs/" in json.dumps(linked["Deployment"])
+    assert '"runbook_url": "https://wiki.invalid/docs/checks.md#datalost"' in json.dumps(linked["PrometheusRule"])
 
 
 def test_no_value_under_repairs_grants_anything_until_they_are_enabled() -> None:

@@ -48,7 +48,7 @@ def test_the_certificate_and_token_are_kept_across_upgrades_and_a_replica_serves
     secret, values = path("secrets", installation.namespace, "guardian-webhook"), ON | {"namespaces": [namespace]}
     assert "protects nothing" not in installation.install(values | {"rules": {"protect": [{"release": "edge"}]}})
     data = client.get(secret)["data"]
-    installation.install(values | {"interval": "2m"})
+    installation.install(values | {"interval": "2m", "allowEmptyRules": True})
 
     assert client.get(secret)["data"] == data and set(data) == {"tls.crt", "tls.key", "ca.crt", "token"}
     token, authority = (base64.b64decode(data[key]).decode() for key in ("token", "ca.crt"))

@@ -35,7 +35,7 @@ subjects:
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   verbs: [create]
-{{- if or .Values.backups.enabled .Values.repairs.enabled (include "guardian.rulesBackUp" .) }}
+{{- if or .Values.backups.enabled .Values.repairs.enabled }}
 - apiGroups: [""]
   resources: [secrets]
   verbs: [list, watch, create, update, delete]
@@ -61,21 +61,6 @@ subjects:
 - apiGroups: [""]
   resources: [events]
   verbs: [create]
-{{- end }}
-
-{{/* Not empty if the rules select a release for backup. Their text may hold several documents. */}}
-{{- define "guardian.rulesBackUp" -}}
-{{- range regexSplit "(?m)^---" (.Values.rulesText | default (toYaml .Values.rules)) -1 }}
-{{- $document := fromYaml . | default dict }}
-{{- if or (get $document "backup") (get $document "rules" | toJson | lower | contains `"action":"restore"`) }}yes{{ end }}
-{{- end }}
-{{- end }}
-
-{{/* Not empty if the rules protect a release. */}}
-{{- define "guardian.rulesProtect" -}}
-{{- range regexSplit "(?m)^---" (.Values.rulesText | default (toYaml .Values.rules)) -1 }}
-{{- if get (fromYaml . | default dict) "protect" }}yes{{ end }}
-{{- end }}
 {{- end }}
 
 {{/* A restore creates and patches, an unlock updates, and Helm's rollback also gets and deletes. */}}
