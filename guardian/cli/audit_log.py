@@ -138,12 +138,9 @@ def lines(result: AuditResult) -> list[str]:
         )
     if result.explanation:
         return output
-    gaps = render.gap_lines(result.report)
-    return [
-        *output,
-        *gaps,
-        "This is from the audit log alone; the release was found neither in the cluster nor in memory.",
-    ]
+    if result.report.unknown:
+        return [*output, *render.gap_lines(result.report), "This is from the audit log alone."]
+    return [*output, "This is from the audit log alone; the release was found neither in the cluster nor in memory."]
 
 
 def _row(request: AuditRequest) -> tuple[str, ...]:

@@ -61,6 +61,8 @@ def _with_logs(session: Session, release: str, output: str, logs: tuple[str, ...
         render.say(*audit_log.summary_lines(result), *heading, *_lines(explanation), "", *audit_log.lines(result))
     else:
         render.say(*audit_log.summary_lines(result), *audit_log.lines(result))
+    # From the log alone, nothing is said of how the release is now.
+    click.get_current_context().exit(ERROR if result.explanation and result.report.unknown else 0)
 
 
 def _lines(explanation: Explanation) -> list[str]:

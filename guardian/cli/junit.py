@@ -16,6 +16,7 @@ def as_junit(report: Report, fails: Callable[[Finding], bool]) -> str:
     findings: dict[ReleaseId, list[Finding]] = defaultdict(list, {summary.release: [] for summary in report.releases})
     for finding in report.findings:
         findings[finding.release].append(finding)
+    unread = {release: gap for gap in report.unknown for release in gap.releases}
     root = Element("testsuites", name="helm-guardian")
     suite = SubElement(root, "testsuite", name=printable(str(report.cluster) or report.context))
     suite.set("timestamp", format_time(report.time).removesuffix("Z"))
@@ -24,6 +25,8 @@ def as_junit(report: Report, fails: Callable[[Finding], bool]) -> str:
         if failing := list(filter(fails, own)):
             checks = some(dict.fromkeys(finding.check for finding in failing), 10)
             SubElement(case, "failure", type=failing[0].check.value, message=checks).text = _describe(failing)
+        elif release in unread:
+            SubElement(case, "skipped", message=printable(f"not fully checked; see: read {unread[release].what}"))
         if others := [finding for finding in own if not fails(finding)]:
             SubElement(case, "system-out").text = _describe(others)
     for gap in report.unknown:

@@ -6,7 +6,7 @@ from guardian.model.fields import Json, mapping, mappings, number, text
 from guardian.model.ids import ObjectId
 from guardian.model.snapshot import Unseen
 
-_AUTOSCALERS = Resource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
+AUTOSCALERS = Resource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
 
 
 class Autoscalers:
@@ -16,16 +16,13 @@ class Autoscalers:
         self._reader = reader
         self._targets: dict[str | None, list[tuple[str, str, str]] | Unseen] = {}
 
-    def may_scale_to_zero(self, workload: ObjectId) -> bool | None:
-        """Returns None if the read failed. For a user who may not list autoscalers, any workload may have one."""
+    def may_scale_to_zero(self, workload: ObjectId) -> bool | Unseen:
         everywhere = len(self._targets) >= FEW and not self._reader.scope.namespaces
         namespace = None if everywhere else workload.namespace
         if namespace not in self._targets:
-            self._targets[namespace] = self._reader.read(_AUTOSCALERS, namespace, _target, whole=True, optional=True)
+            self._targets[namespace] = self._reader.read(AUTOSCALERS, namespace, _target, whole=True, optional=True)
         found = self._targets[namespace]
-        if isinstance(found, Unseen):
-            return None if found is Unseen.UNKNOWN else True
-        return workload[1:] in found
+        return found if isinstance(found, Unseen) else workload[1:] in found
 
 
 def _target(autoscaler: Json) -> tuple[str, str, str] | None:

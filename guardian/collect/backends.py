@@ -117,7 +117,7 @@ class Backends:
                 self._ready[service] = True
 
     def _read_callers(self, services: set[ObjectId]) -> None:
-        """This only adds to what is said of a removal, so a failed read is no gap in the scan."""
+        """A failed read is skipped, since it must not delay the news of a removal."""
         reader, pairs = self._reader.for_details(), []
         for resource in _CALLERS:
             kind = ids.Kind(ids.group_of(resource.api_version), resource.kind)

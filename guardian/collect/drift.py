@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from guardian.collect.autoscalers import Autoscalers
+from guardian.collect.autoscalers import AUTOSCALERS, Autoscalers
 from guardian.collect.dependencies import NOT_RECORDS
 from guardian.collect.reader import FEW, Reader
 from guardian.collect.records import list_records, read_whole
@@ -23,12 +23,13 @@ from guardian.model.fields import Json, text
 from guardian.model.ids import JOB, POD, Kind, ObjectId, ReleaseId
 from guardian.model.observed import ARGO_CD
 from guardian.model.record import DeclaredObject, Record
-from guardian.model.snapshot import Gap, LiveObject, ReleaseView, Unseen
+from guardian.model.snapshot import Gap, LiveObject, Read, ReleaseView, Uncompared, Unseen
 from guardian.model.text import printable
 
 Drift = Mapping[ObjectId, tuple[Difference, ...] | None]  # None if the object could not be compared
 _Due = dict[ReleaseId, tuple[ReleaseView, list[ObjectId]]]  # the objects to compare, by release
 _Sources = dict[ObjectId, list[tuple[ReleaseView, str]]]  # each release that declares an object, with its document
+_READ_SCHEMA = Read("get", "/openapi/v3/*")
 _MOST_TEXT = 32 << 20  # of manifests at once; the other objects wait for the next pass
 
 
@@ -59,17 +60,6 @@ class DriftCache:
             self._known[record.release] = record.resource_version, results
         return results
 
-    def uncompared(self, view: ReleaseView) -> list[Gap]:
-        """Returns a gap for each object that may have drifted, and whose manifest cannot be read in full."""
-        version, results = self._known.get(view.release, ("", {}))
-        if not view.records or version != view.records[-1].resource_version:
-            return []
-        return [
-            Gap(printable(f"the drift check of {obj} in the release {view.release}", 300), result.problem)
-            for obj, result in results.items()
-            if result.problem and isinstance(seen := view.objects.get(obj), LiveObject) and result.holds_for(seen)
-        ]
-
     def keep_only(self, releases: Iterable[ReleaseId]) -> None:
         self._known = {release: self._known[release] for release in releases if release in self._known}
 
@@ -91,6 +81,7 @@ class DriftReader:
         self._reader, self._cache, self._resources = reader, cache, resources
         self._schemas, self._autoscalers = Schemas(reader.api), Autoscalers(reader)
         self._found: dict[ReleaseId, dict[ObjectId, tuple[Difference, ...] | None]] = defaultdict(dict)
+        self.uncompared: dict[ReleaseId, dict[ObjectId, Uncompared]] = defaultdict(dict)
         self.changing: set[ReleaseId] = set()  # Helm began to work on them while they were compared
 
     def read(self, views: Iterable[ReleaseView]) -> dict[ReleaseId, Drift]:
@@ -123,7 +114,7 @@ class DriftReader:
                 continue
             known = self._cache.of(record).get(obj)
             if known and known.holds_for(seen):
-                self._found[view.release][obj] = known.differences
+                self._remember(view, obj, known.differences, known.problem)
             else:
                 self._found[view.release][obj] = None
                 due.append(obj)
@@ -186,13 +177,16 @@ class DriftReader:
 
     def _compare(self, view: ReleaseView, obj: ObjectId, source: str, live: Json) -> None:
         declared, unread = view.declared[obj], False
+        hidden: Uncompared | None = None
         assert view.body
 
         def is_known(steps: tuple[Step, ...]) -> bool:
-            nonlocal unread
+            nonlocal unread, hidden
             ask = partial(self._has_field, declared, steps)
-            answer = self._reader.attempt(f"the schema of {declared.api_version}", ask, outside=True)
+            answer = self._reader.attempt(f"the schema of {declared.api_version}", ask, _READ_SCHEMA, optional=True)
             unread |= answer is Unseen.UNKNOWN
+            if answer is Unseen.SKIPPED:
+                hidden = Uncompared(self._reader.why_skipped(_READ_SCHEMA.resource))
             return answer is True
 
         try:
@@ -205,9 +199,14 @@ class DriftReader:
             found = drifted(wanted, live, deploy_of(view), is_known)
             if any(map(is_scaled_to_zero, found)):
                 idle = self._autoscalers.may_scale_to_zero(obj)
-                found = [each for each in found if not (idle and is_scaled_to_zero(each))]
-                unread |= idle is None
-            if not unread:
+                found = [each for each in found if idle is False or not is_scaled_to_zero(each)]
+                unread |= idle is Unseen.UNKNOWN
+                if idle is Unseen.SKIPPED and not hidden:
+                    hidden = Uncompared(self._reader.why_skipped(str(AUTOSCALERS), obj.namespace), ".spec.replicas")
+            if hidden and not unread:  # This is not cached, since the right may be granted at any time.
+                self._found[view.release][obj] = as_differences(found, wanted, live)
+                self.uncompared[view.release][obj] = hidden
+            elif not unread:
                 self._remember(view, obj, as_differences(found, wanted, live))
         except BadManifest as error:
             self._remember(view, obj, (), problem=str(error))
@@ -222,6 +221,9 @@ class DriftReader:
         assert isinstance(seen, LiveObject) and seen.edits
         self._found[view.release][obj] = differences
         self._cache.of(view.records[-1])[obj] = _Result(seen.uid, seen.edits, differences, problem)
+        if problem:
+            what = printable(f"the drift check of {obj} in the release {view.release}", 300)
+            self.uncompared[view.release][obj] = Uncompared(Gap(what, problem))
 
     def _has_field(self, declared: DeclaredObject, steps: tuple[Step, ...]) -> bool:
         try:

@@ -15,7 +15,7 @@ from guardian.kube.errors import Forbidden, NotFound
 from guardian.model import ids
 from guardian.model.fields import Json, mapping, moment, text, texts
 from guardian.model.ids import Kind, ObjectId, group_of, release_in
-from guardian.model.snapshot import LiveObject, Lookup, Unseen
+from guardian.model.snapshot import LiveObject, Lookup, Read, Unseen
 
 HELMS_OBJECTS = f"{ids.HELM_LABEL}=Helm"
 _ARGO_TRACKING = "argocd.argoproj.io/tracking-id"
@@ -203,9 +203,8 @@ def read_namespaces(reader: Reader, names: Collection[str]) -> dict[str, Namespa
         if namespace is None:
             found = reader.read(NAMESPACES, None, digest, whole=True)
         else:
-            found = reader.attempt(
-                f"the namespace {namespace}", partial(one, namespace), outside=bool(reader.scope.namespaces)
-            )
+            what, read = f"the namespace {namespace}", Read("get", str(NAMESPACES), namespace, ids.NAMESPACE)
+            found = reader.attempt(what, partial(one, namespace), read, optional=bool(reader.scope.namespaces))
         seen, otherwise = ({}, found) if isinstance(found, Unseen) else (dict(found), Unseen.ABSENT)
         result.update({name: seen.get(name, (otherwise, None)) for name in ([namespace] if namespace else names)})
     return result

@@ -10,7 +10,8 @@ from guardian.kube.api import READ_TIMEOUT, Api, Resource
 from guardian.kube.errors import ApiError, Forbidden, Unauthorized, Unreachable
 from guardian.kube.stream import Text
 from guardian.model.fields import Json
-from guardian.model.snapshot import Gap, Scope, Unseen
+from guardian.model.ids import Kind, group_of
+from guardian.model.snapshot import Gap, Read, Scope, Unseen
 from guardian.model.text import printable
 
 T = TypeVar("T")
@@ -42,8 +43,10 @@ class Reader:
         self._outage: ApiError | None = None
 
     def for_details(self) -> "Reader":
-        """Returns a reader for what only adds to a message. It gives up sooner, and its failures are no gaps."""
-        return Reader(self.api, self.scope, self._progress, _PROBE_TIMEOUT)
+        """Returns a reader for what mostly adds to a message. It gives up sooner, and skips whatever fails."""
+        reader = Reader(self.api, self.scope, self._progress, _PROBE_TIMEOUT)
+        reader.unknown = reader.skipped = self.skipped
+        return reader
 
     def namespaces_to_list(self, namespaces: Collection[str] | None = None) -> list[str | None]:
         """Returns where to list, to cover these namespaces or the whole scope. None stands for the whole cluster."""
@@ -83,9 +86,12 @@ class Reader:
         def request() -> list[T]:
             return [digested for digested in items(resource, namespace, each=each) if digested is not None]
 
-        return self.attempt(what, request, outside=outside or optional)
+        read = Read("list", str(resource), namespace, Kind(group_of(resource.api_version), resource.kind))
+        return self.attempt(what, request, read, optional=outside or optional)
 
-    def attempt(self, what: str, request: Callable[[], T], *, outside: bool = False) -> T | Unseen:
+    def attempt(
+        self, what: str, request: Callable[[], T], read: Read | None = None, *, optional: bool = False
+    ) -> T | Unseen:
         """Makes the request, unless the same request got no answer earlier, or the API server is down."""
         self._progress(what)
         error = self._outage or self._unanswered.get(what)
@@ -99,9 +105,16 @@ class Reader:
                 # One slow kind says nothing about the others, so a cheap request tests the server itself.
                 if len(self._unanswered) > 1 and not self._server_answers():
                     self._outage = error
-        skip = outside and isinstance(error, Forbidden)
-        (self.skipped if skip else self.unknown)[what] = Gap(printable(what, 300), str(error))
+        forbidden = isinstance(error, Forbidden)
+        reason = f"forbidden (403): this user lacks the right to {read}" if forbidden and read else str(error)
+        skip = optional and forbidden
+        (self.skipped if skip else self.unknown)[what] = Gap(printable(what, 300), printable(reason), read, forbidden)
         return Unseen.SKIPPED if skip else Unseen.UNKNOWN
+
+    def why_skipped(self, resource: str, namespace: str | None = None) -> Gap:
+        """Returns the gap of a read that gave `Unseen.SKIPPED`."""
+        places = (resource, namespace), (resource, None)
+        return next(g for g in self.skipped.values() if g.read and (g.read.resource, g.read.namespace) in places)
 
     def _server_answers(self) -> bool:
         try:

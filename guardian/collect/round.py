@@ -277,6 +277,8 @@ class Round:
         reader = DriftReader(self._reader, self._drifts, self._objects.resources)
         for release, drift in reader.read(view for view in self._known() if view.records).items():
             self.views[release] = replace(self.views[release], drift=drift)
+        for release, uncompared in reader.uncompared.items():
+            self.views[release] = replace(self.views[release], uncompared=uncompared)
         self.changing |= reader.changing
 
 

@@ -61,9 +61,7 @@ class Collector:
         if gaps := tuple(reader.unknown.values()):
             self._discovery = None  # a kind may have gone
             views = {release: view if view.complete else replace(view, gaps=gaps) for release, view in views.items()}
-        every_view = (*views.values(), *first.unchanged.values())
-        uncompared = tuple(sorted(gap for view in every_view for gap in self._drifts.uncompared(view)))
-        return Snapshot(views, gaps, tuple(reader.skipped.values()), first.index.listed, uncompared)
+        return Snapshot(views, gaps, tuple(reader.skipped.values()), first.index.listed)
 
     def recent_bodies(self, view: ReleaseView) -> dict[int, Body]:
         """Returns the bodies of the release's newest records, by revision."""

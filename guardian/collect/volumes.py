@@ -11,7 +11,7 @@ _VOLUMES = Resource("v1", "PersistentVolume", "persistentvolumes", namespaced=Fa
 def retained_volumes(reader: Reader) -> dict[str, str]:
     """Returns the name of each volume that keeps its data, by the UID of the claim that it was bound to.
 
-    This only adds to what is said of a loss, so a failed read is no gap in the scan.
+    This only adds to what is said of a loss, so no check needs it.
     """
 
     def digest(volume: Json) -> tuple[str, str] | None:

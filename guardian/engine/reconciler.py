@@ -15,6 +15,7 @@ from guardian.collect.scan import Collector
 from guardian.detect.hints import Hints
 from guardian.detect.tombstones import Tombstone, apply_tombstones
 from guardian.engine.announce import announce
+from guardian.engine.blind_spots import blind_spots
 from guardian.engine.choose import choose_repair, without_spent_outcome
 from guardian.engine.coverage import note_coverage
 from guardian.engine.intents import with_noted_repair
@@ -100,8 +101,8 @@ class Reconciler:
         """Notes what a full scan could not read."""
         covers, unreadable = self._collector.scope.covers, self._cache.store.unreadable.copy()
         gaps = (Gap(f"the memory of {release}", why) for release, why in unreadable.items() if covers(release))
-        self._views.unknown = (*reading.snapshot.unknown, *gaps)
-        self._views.skipped = (*reading.snapshot.skipped, *reading.snapshot.uncompared)
+        self._views.failed = (*reading.snapshot.unknown, *gaps)
+        self._views.skipped = reading.snapshot.skipped
 
     def reconcile(self, reading: Reading, release: ReleaseId) -> Requeue:
         """Judges one release of the reading, and puts the result into the cache."""
@@ -115,15 +116,17 @@ class Reconciler:
         if view.known and not view.records and release not in self._cache:
             self._views.drop(release)
         else:
-            self._views.put(view)
+            unread = *reading.snapshot.unknown, *reading.snapshot.skipped
+            self._views.put(view, blind_spots(view, memory, rules, unread))
         failed = overtaken or not view.complete
         if not self._in_daemon:
             return Requeue(failed)
-        if not failed and _is_at_rest(memory, view, now):
+        changes_at = next_change(memory, view, rules, now)
+        if not failed and changes_at == math.inf and _is_at_rest(memory, view, now):
             self._quiet[release] = _Quiet(view, memory, rules)
             return Requeue()
         choice = choose_repair(memory, view, rules, now)
-        comes_back = min(next_change(memory, view, rules, now), choice.next_at)
+        comes_back = min(changes_at, choice.next_at)
         return Requeue(failed, comes_back - self._clock.now(), repair=choice.is_due)
 
     def _next_memory(
@@ -156,17 +159,14 @@ class Reconciler:
 
 
 def _is_at_rest(memory: Memory, view: ReleaseView, now: float) -> bool:
-    """Whether neither time nor a pod can change the verdict while the records and objects stay as they are."""
-    if (
-        view.status != "deployed"
-        or memory.findings
-        or memory.silence
-        or (memory.coverage and memory.coverage.backup_unselected_at)
-    ):
+    """Whether a verdict that has no timer holds for as long as the records and objects stay as they are."""
+    if view.status != "deployed" or memory.findings or memory.repairs.intent or memory.lifecycle.removal:
         return False
-    if memory.admissions.attempts or memory.repairs.intent or memory.lifecycle.removal:
+    # It is left to the scans to drop an old request, and a backup that no rule selects.
+    if memory.admissions.attempts or (memory.coverage and memory.coverage.backup_unselected_at):
         return False
-    if memory.dependencies.losses or view.surroundings.selects_pods:
+    # Neither a pod's labels nor a new right changes any of the release's objects.
+    if view.surroundings.selects_pods or any(each.gap.is_forbidden for each in view.uncompared.values()):
         return False
     lookups = (*view.objects.items(), *view.surroundings.objects.items())
     healths = ((obj, seen.health) for obj, seen in lookups if isinstance(seen, LiveObject) and seen.health)

@@ -25,19 +25,28 @@ def make_report(
 ) -> Report:
     summaries: list[Summary] = []
     findings: list[Finding] = []
+    selected, skipped = set(), {gap.what: gap for gap in views.skipped}
     memories, latest = cache.memories(), views.all()
     for release in sorted(filter(scope.covers, latest.keys() | memories.keys())):
         memory, view = memories.get(release) or Memory(release), latest.get(release)
+        if views.is_outdated(release):  # Its labels were not read, so the selector may select it.
+            selected.add(release)
         if scope.selector and not selects(
             scope.selector, release_labels(memory, view.records[-1] if view and view.records else None)
         ):
             continue
+        selected.add(release)
+        if view and view.uncompared:
+            skipped.update({each.gap.what: each.gap for each in view.uncompared.values()})
         for finding in memory.findings:
             if views.is_outdated(release) or not _was_read(finding, view):
                 finding = _unconfirmed(finding, hints)
             findings.append(finding)
         if view.records if view else memory.observed.has_records:
             summaries.append(summarise(memory, view, rules, now))
+    unknown = views.unknown_for(selected)
+    for gap in unknown:
+        skipped.pop(gap.what, None)
     return Report(
         context,
         now,
@@ -45,8 +54,8 @@ def make_report(
         remembers_since=cache.store.since,
         releases=tuple(summaries),
         findings=tuple(sorted(findings, key=lambda finding: finding.urgency)),
-        unknown=views.unknown,
-        skipped=views.skipped,
+        unknown=unknown,
+        skipped=tuple(skipped.values()),
         cluster=hints.cluster,
     )
 
@@ -78,7 +87,8 @@ def release_labels(memory: Memory, newest: Record | None) -> dict[str, str]:
 
 
 def _was_read(finding: Finding, view: ReleaseView | None) -> bool:
-    return view is not None and (finding.object is None or view.lookup(finding.object) is not Unseen.UNKNOWN)
+    unread = Unseen.UNKNOWN, Unseen.SKIPPED
+    return view is not None and (finding.object is None or view.lookup(finding.object) not in unread)
 
 
 def summarise(memory: Memory, view: ReleaseView | None, rules: Rules, now: float) -> Summary:

@@ -51,11 +51,22 @@ def report_json(report: Report) -> Json:
         "cluster": str(report.cluster) or None,
         "time": format_time(report.time),
         "complete": not report.unknown,
-        "unknown": [gap._asdict() for gap in report.unknown],
-        "skipped": [gap._asdict() for gap in report.skipped],
+        "unknown": [gap_json(gap) for gap in report.unknown],
+        "skipped": [gap_json(gap) for gap in report.skipped],
         "memory": {"store": report.store, "since": format_time(since) if since else None},
         "releases": [summary_json(summary) for summary in report.releases],
         "findings": [finding_json(finding) for finding in report.findings],
+    }
+
+
+def gap_json(gap: Gap) -> Json:
+    read = gap.read if gap.is_forbidden else None
+    return {
+        "what": gap.what,
+        "reason": gap.reason,
+        "missingRight": {"verb": read.verb, "resource": read.resource, "namespace": read.namespace} if read else None,
+        "releases": [{"namespace": release.namespace, "release": release.name} for release in gap.releases],
+        "checks": [check.value for check in gap.checks],
     }
 
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
+from guardian.model.checks import Check
 from guardian.model.dependencies import Dependency, Need
 from guardian.model.drift import Difference, Edits
 from guardian.model.health import Health
-from guardian.model.ids import ObjectId, ReleaseId
+from guardian.model.ids import Kind, ObjectId, ReleaseId
 from guardian.model.record import LEAVING, PENDING, Body, DeclaredObject, Hook, Record
 from guardian.model.specs import Spec
 
@@ -19,7 +20,7 @@ class Unseen(Enum):
     ABSENT = "absent"  # a read succeeded and it was not there
     NO_API = "no such API"
     UNKNOWN = "unknown"  # the read failed
-    SKIPPED = "skipped"  # forbidden, and outside the namespaces asked for
+    SKIPPED = "skipped"  # forbidden, so only a new right helps; the rest of the release is judged without it
 
 
 class LiveObject(NamedTuple):
@@ -49,15 +50,36 @@ def is_gone(lookup: Lookup) -> bool:
     return lookup in (Unseen.ABSENT, Unseen.NO_API)
 
 
+class Read(NamedTuple):
+    """A read request, in the words of the right that it takes."""
+
+    verb: str
+    resource: str  # with its group, as in deployments.apps, or else a URL's path
+    namespace: str | None = None  # None stands for the whole cluster.
+    kind: Kind | None = None
+
+    def __str__(self) -> str:
+        where = f"in the namespace {self.namespace}" if self.namespace else "cluster-wide"
+        return f"{self.verb} {self.resource} {where}"
+
+
 class Gap(NamedTuple):
     """Something that could not be read, and the reason."""
 
     what: str
     reason: str
+    read: Read | None = None
+    is_forbidden: bool = False
+    # In a report: the releases that it hides something of, and the checks that need it, as far as those are known.
+    releases: tuple[ReleaseId, ...] = ()
+    checks: tuple[Check, ...] = ()
 
-    @property
-    def is_forbidden(self) -> bool:
-        return "(403)" in self.reason
+
+class Uncompared(NamedTuple):
+    """Why an edited object, or one field of it, cannot be compared with its manifest. Trying again would not help."""
+
+    gap: Gap
+    path: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,6 +137,7 @@ class ReleaseView:
     manager: str | None = None  # empty for plain Helm; None if it could not be told
     # The objects that differ from the manifest. An object that could not be compared has None.
     drift: Mapping[ObjectId, tuple[Difference, ...] | None] = field(default_factory=dict)
+    uncompared: Mapping[ObjectId, Uncompared] = field(default_factory=dict)
     surroundings: Surroundings = NO_SURROUNDINGS
     gaps: tuple[Gap, ...] = field(default=(), compare=False)  # the failures of the read that left the view incomplete
 
@@ -138,7 +161,7 @@ class ReleaseView:
 
     @property
     def complete(self) -> bool:
-        """Whether the records, the namespace and all the objects could be read."""
+        """Whether no read of the records, the namespace or the objects failed. A skipped read is no failure."""
         lookups = self.namespace, *self.objects.values(), *self.surroundings.objects.values()
         return self.known and Unseen.UNKNOWN not in lookups and None not in self.drift.values()
 
@@ -179,6 +202,5 @@ class ReleaseView:
 class Snapshot:
     views: Mapping[ReleaseId, ReleaseView]
     unknown: tuple[Gap, ...] = ()
-    skipped: tuple[Gap, ...] = ()
+    skipped: tuple[Gap, ...] = ()  # These make a report incomplete only if a check needs them.
     listed: bool = True  # some list of Helm's Secrets succeeded
-    uncompared: tuple[Gap, ...] = ()  # the objects that may have drifted, and whose manifests cannot be read in full

@@ -72,9 +72,15 @@ def test_a_user_who_may_only_list_one_namespace_gets_a_complete_check_of_it(
     grant(client, namespace, user("dave"), ("*", "list"))
     dave = guardian.using(plane.kubeconfig("dave"))
 
-    outcome = dave.check()
+    blind = dave.check()
+    [right] = [gap["missingRight"] for gap in blind.json["unknown"]]
+    assert blind.code == 2
+    assert right == {"verb": "list", "resource": "clusterroles.rbac.authorization.k8s.io", "namespace": None}
+    outcome = dave.with_rules(rules=[{"match": {"kind": "ClusterRole"}, "ignore": True}]).check()
     outcome.assert_quiet()
     assert "clusterroles" in json.dumps(outcome.json["skipped"])
+    any_helm.upgrade("ngf", values={"extraObjects": []})
+    dave.check().assert_quiet()
     assert dave.within().check().code == dave.within(namespace, new_namespace()).check().code == 2
 
     client.delete(path("deployments", namespace, "ngf"))

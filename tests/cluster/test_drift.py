@@ -215,7 +215,7 @@ def test_many_objects_are_compared_whatever_their_labels_and_zero_replicas_can_b
     guardian.check().assert_quiet()
 
 
-def test_an_edited_object_that_cannot_be_compared_is_reported_as_skipped(any_helm, guardian, client, plane, namespace):
+def test_an_edited_object_that_cannot_be_compared_is_unknown(any_helm, guardian, client, plane, namespace):
     nested = {"password": "hunter2"}
     for _ in range(MAX_DEPTH):
         nested = {"below": nested}
@@ -227,17 +227,21 @@ def test_an_edited_object_that_cannot_be_compared_is_reported_as_skipped(any_hel
 
     patch(client, path("widgets", namespace, "knob", api_version=widget["apiVersion"]), {"spec": {"size": 2}})
     edited = guardian.check()
-    edited.assert_quiet()
     what = f"the drift check of Widget {namespace}/knob in the release {namespace}/app"
-    assert edited.json["skipped"] == [{"what": what, "reason": f"a manifest nests deeper than {MAX_DEPTH} levels"}]
+    [gap] = edited.json["unknown"]
+    assert (edited.code, gap["what"], gap["checks"], gap["missingRight"]) == (2, what, ["ObjectDrifted"], None)
+    assert gap["reason"].startswith(f"a manifest nests deeper than {MAX_DEPTH} levels")
+    ignoring = guardian.with_rules(rules=[{"check": "ObjectDrifted", "ignore": True}]).check()
+    ignoring.assert_quiet()
+    assert [gap["what"] for gap in ignoring.json["skipped"]] == [what]
     assert_secret("hunter2", edited)
     assert "nests deeper" in guardian.run("diff", "app").error()
 
     collector = collector_of(plane, namespace)
     first = collector.collect({}, (), None, {})
-    quiet = collector.collect({}, (), None, first.views)
-    assert not quiet.views
-    assert [gap.what for gap in quiet.uncompared] == [what]
+    assert not collector.collect({}, (), None, first.views).views
+    [again] = collector.collect({}, (), None, {}).views.values()
+    assert [each.gap.what for each in again.uncompared.values()] == [what]
 
 
 def test_releases_that_do_not_fit_one_batch_are_all_compared(any_helm, client, plane, namespace, monkeypatch):

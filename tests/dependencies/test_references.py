@@ -125,8 +125,8 @@ def test_a_crd_from_crds_is_missed_only_if_it_was_installed_and_may_be_read(
     assert found(guardian.check()) == {("DependencyMissing", f"widgets.{group}", "crd")}
     grant(client, namespace, user("carol"), ("*", "list"))
     narrow = guardian.using(plane.kubeconfig("carol")).check("--state=none")
-    assert (narrow.code, narrow.findings) == (0, [])
-    assert any("customresourcedefinitions" in gap["what"] for gap in narrow.json["skipped"])
+    assert (narrow.code, narrow.findings) == (2, [])
+    assert [gap["what"] for gap in narrow.json["unknown"]] == ["customresourcedefinitions.apiextensions.k8s.io"]
     assert guardian.run("forget", "app").code == 0
     guardian.check().assert_quiet()
 
