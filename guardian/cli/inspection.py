@@ -1,7 +1,6 @@
 """Makes and connects the engine's parts for one CLI command."""
 
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from dataclasses import replace
 
 from guardian.collect.scan import Collector
@@ -10,7 +9,6 @@ from guardian.engine.reconciler import Reconciler
 from guardian.engine.report import make_report
 from guardian.engine.views import Views
 from guardian.kube.api import Api
-from guardian.kube.errors import ApiError
 from guardian.model.clock import Clock
 from guardian.model.ids import ReleaseId
 from guardian.model.report import Report
@@ -37,6 +35,7 @@ class Inspection:
         self._api, self.cache, self.scope, self.rules, self.hints, self.clock = api, cache, scope, rules, hints, clock
         self.collector, self.views = Collector(api, scope, progress), Views()
         self.save_error: StoreError | None = None
+        self._backup_gaps: list[Gap] = []
         self._reconciler = Reconciler(self.collector, cache, self.views, rules=lambda: rules, hints=hints, clock=clock)
 
     def scan(self) -> Snapshot:
@@ -55,10 +54,8 @@ class Inspection:
 
         backups = Backups(self._api, self.cache, rules=lambda: self.rules, clock=self.clock)
         try:
-            with suppress(ApiError):  # the next check tries again
-                backups.audit()
-                for release, view in self.views.all().items():
-                    backups.keep(release, None if self.views.is_outdated(release) else view)
+            views = {r: None if self.views.is_outdated(r) else view for r, view in self.views.all().items()}
+            self._backup_gaps = backups.keep_all(views)
         except StoreError as error:
             self.save_error = error
         self._save()
@@ -87,7 +84,7 @@ class Inspection:
             self.cache, self.views, self.scope, self.hints, self.rules, context=context, now=self.clock.now()
         )
         unsaved = [Gap("the memory", f"what this run found is not saved: {self.save_error}")] if self.save_error else []
-        return replace(report, unknown=(*report.unknown, *unsaved))
+        return replace(report, unknown=(*report.unknown, *self._backup_gaps, *unsaved))
 
     def _save(self) -> None:
         try:
