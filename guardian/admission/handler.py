@@ -163,7 +163,8 @@ class AdmissionHandler:
             alike = (other.protected for other in stakes if other.crd == stake.crd)
             others = {memory.release for memory in alike if _is_live(memory) and not memory.removal_allowed(at)}
             blocking = sorted({*blocking, *others})
-        names, command = some(blocking, _MOST_NAMED), _allow_removal(blocking, Hints(state=self._hints.state))
+        hints = Hints(state=self._hints.state, cluster=self._hints.cluster)  # The reader has another kubeconfig.
+        names, command = some(blocking, _MOST_NAMED), _allow_removal(blocking, hints)
         if stake.reason:
             return (
                 f"helm-guardian protects {names}, and refuses this revision because {stake.reason}."

@@ -1,5 +1,6 @@
-"""Builds commands for a user to paste. Each names its cluster, so that it cannot run against the wrong one."""
+"""Builds commands for a user to paste into bash or zsh. None has a comment, which zsh would pass on as arguments."""
 
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -34,14 +35,20 @@ class Hints:
         """Returns a guardian command for these namespaces, or with none for the whole cluster."""
         scope = ["-n", ",".join(namespaces)] if namespaces else ["-A"]
         state = ["--state", self.state] if self.state else []
-        return self._line(["guardian", verb, *arguments, *scope, *state], "--context")
+        # A pod cannot know what its cluster's context is called in the reader's kubeconfig.
+        cluster = ["--cluster-id", self.cluster.id] if self.cluster.id and not self.context else []
+        return self._line(["guardian", verb, *arguments, *scope, *state, *cluster], "--context")
 
     def _line(self, words: list[object] | list[str], context_flag: str) -> str:
         cluster = [context_flag, self.context] if self.context else []
         cluster += ["--kubeconfig", self.kubeconfig] if self.kubeconfig else []
-        # A pod cannot know what its cluster's context is called in the reader's kubeconfig.
-        comment = f"  # in cluster {self.cluster}" if str(self.cluster) and not self.context else ""
-        return shlex.join(printable(str(word), 400) for word in (*words, *cluster)) + comment
+        return " ".join(_quoted(printable(str(word), 400)) for word in (*words, *cluster))
+
+
+def _quoted(word: str) -> str:
+    """zsh replaces =NAME with a program's path at the start of a word and, with some options, after = or a colon."""
+    quoted = shlex.quote(word)
+    return f"'{word}'" if quoted == word and re.search(r"(^|[=:])=", word) else quoted
 
 
 def _operand(word: str) -> str:

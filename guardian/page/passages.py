@@ -12,13 +12,13 @@ from guardian.model.trail import Entry
 # These are exactly the commands that `Hints` and `Remedies` build, in which a shell can run nothing else.
 _WORD = r"(?:[\w=./:@,+-]|'[^']*')+"
 _FLAGS = rf"(?: (?:-n|--state|--context|--kube-context|--kubeconfig) {_WORD})*"
-_COMMENT = r"(?:  # in cluster [\w.:/@-]+)?"
-_ACCEPT = rf"guardian (?:forget|silence)(?: {_WORD})+{_COMMENT}"
+_COMMENT = r"(?:  # in cluster [\w.:/@-]+)?"  # Older entries of a trail have one.
+_ACCEPT = rf"guardian (?:forget|silence)(?: {_WORD})+"
 _UPGRADE = rf"helm upgrade {_WORD} CHART {_WORD} --reuse-values{_FLAGS}"
 _RUN_HOOKS = rf"helm get all {_WORD} --template {_WORD}{_FLAGS} \| kubectl create -f -{_FLAGS}"
-_LAST_COMMAND = re.compile(rf"(.*[.] )([^.]* run:) ({_ACCEPT})")
+_LAST_COMMAND = re.compile(rf"(.*[.] )([^.]* run:) ({_ACCEPT}){_COMMENT}")
 _REMEDY = re.compile(
-    rf"(.*?:) ((?:HELM_DRIVER=configmap )?(?:{_UPGRADE}|{_RUN_HOOKS}){_COMMENT})(?: \.)? *(\((?:Rule .*|By hand)\.\))?"
+    rf"(.*?:) ((?:HELM_DRIVER=configmap )?(?:{_UPGRADE}|{_RUN_HOOKS})){_COMMENT}(?: \.)? *(\((?:Rule .*|By hand)\.\))?"
 )
 _REMEDIES = " To finish, "
 

@@ -3,13 +3,14 @@ import pytest
 from guardian.model.trail import Entry
 from guardian.page.passages import of_entry, of_finding
 
-FORGET = "guardian forget web -n shop --kubeconfig '/a b'  # in cluster prod"
+FORGET = "guardian forget web -n shop --kubeconfig '/a b' --cluster-id 1a2b3c4d"
 HOOKS = "helm get all web --template '{{if eq . \"x\"}}: {{end}}' -n shop | kubectl create -f -"
 UPGRADE = "helm upgrade web CHART --version=1.0 --reuse-values -n shop"
 
 
-def test_the_command_at_the_end_of_a_finding_stands_alone():
-    assert of_finding(f"It ran 1.0. It is gone. If that was meant, run: {FORGET}") == [
+@pytest.mark.parametrize("stored_comment", ["", "  # in cluster prod"])
+def test_the_command_at_the_end_of_a_finding_stands_alone(stored_comment):
+    assert of_finding(f"It ran 1.0. It is gone. If that was meant, run: {FORGET}{stored_comment}") == [
         ("It ran 1.0. It is gone.", ""),
         ("If that was meant, run:", FORGET),
     ]
