@@ -2,11 +2,12 @@
 
 import uuid
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from sandbox.client import Client
+from sandbox.client import Client, Refused, path
 from sandbox.control_plane import ControlPlane
 from sandbox.helm import Helm
 from sandbox.kubelet import Kubelet
@@ -26,9 +27,15 @@ def client(plane: ControlPlane) -> Client:
 
 
 @pytest.fixture
-def new_namespace(plane: ControlPlane) -> Callable[[], str]:
-    """Namespaces are not deleted afterwards, which would cost more than most tests do."""
-    return lambda: plane.create_namespace(f"test-{uuid.uuid4().hex[:8]}")
+def new_namespace(plane: ControlPlane) -> Iterator[Callable[[], str]]:
+    """Namespaces are not deleted afterwards, which would cost more than most tests do.
+
+    A daemon's store is, because the commands of later tests would find it.
+    """
+    yield lambda: plane.create_namespace(f"test-{uuid.uuid4().hex[:8]}")
+    for store in plane.client.get(path("configmaps") + "?fieldSelector=metadata.name=guardian-store")["items"]:
+        with suppress(Refused):
+            plane.client.delete(path("configmaps", store["metadata"]["namespace"], "guardian-store"))
 
 
 @pytest.fixture

@@ -4,13 +4,12 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from guardian.kube.api import Api, Resource
+from guardian.kube.api import LEASES, Api
 from guardian.kube.errors import Conflict, NotFound
 from guardian.model.fields import Json, mapping, number, text
 from guardian.model.text import printable
+from guardian.store.cluster import LEASE
 
-LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
-NAME = "guardian"
 DURATION = 15
 LEADS_FOR = 10  # after a renewal was sent; the rest of the duration is the margin
 RENEW_EVERY = 2
@@ -90,15 +89,18 @@ class Lease:
 
     def _read(self) -> Json:
         try:
-            return self._api.get(LEASES.path(self._namespace, NAME), timeout=_TIMEOUT)
+            return self._api.get(LEASES.path(self._namespace, LEASE), timeout=_TIMEOUT)
         except NotFound:
             return {}
 
     def _write(self, lease: Json, spec: Json) -> bool:
         annotations = mapping(lease, "metadata", "annotations") | {_PROBLEM: self._problem()}
-        body = {"metadata": (mapping(lease, "metadata") or {"name": NAME}) | {"annotations": annotations}, "spec": spec}
+        body = {
+            "metadata": (mapping(lease, "metadata") or {"name": LEASE}) | {"annotations": annotations},
+            "spec": spec,
+        }
         try:
-            path = LEASES.path(self._namespace, NAME if lease else "")
+            path = LEASES.path(self._namespace, LEASE if lease else "")
             self._api.send("PUT" if lease else "POST", path, body, timeout=_TIMEOUT)
         except Conflict:
             return False

@@ -75,12 +75,17 @@ class Store:
     format = FORMAT  # the format that documents are written in
     since: float | None = None  # when the store began to remember, unless that is now
     settings: Settings | None = None  # None if no daemon uses the store
-    is_stand_in = False  # True if this store was picked because the user may not look for the daemon's
+    doubt = ""  # why `--state auto` picked this store, although a daemon may use another
+    remark = ""  # what else the user should know of how `--state auto` picked it
     own_retention: float | None = None  # A daemon goes by its own option, even before it has saved its settings.
 
     def __init__(self, cluster_id: str = "") -> None:
         self._cluster_id = cluster_id
         self.unreadable: dict[ReleaseId, str] = {}  # documents that are left as they are, and why
+
+    @property
+    def is_stand_in(self) -> bool:
+        return bool(self.doubt)
 
     @property
     def retention(self) -> float:

@@ -1,44 +1,59 @@
 """Turns --state into a store."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from enum import Enum
 from pathlib import Path
 
 from guardian.kube.api import Api
 from guardian.kube.errors import Forbidden
-from guardian.kube.identity import identify
+from guardian.kube.identity import ClusterId, identify
 from guardian.model.errors import GuardianError
 from guardian.model.ids import NAMESPACE_FORM
+from guardian.model.text import some
 from guardian.store.base import Store
 from guardian.store.cluster import ClusterStore, find_about
 from guardian.store.file import FileStore
+from guardian.store.find import HOME as HOME
+from guardian.store.find import Search, find_stores, has_leader
 
-HOME = "helm-guardian"
+_UNTRUSTED = "No role binding of the chart that this user can see vouches for it"
 
 
 class Use(Enum):
     """What a command does with the store. This decides which store `--state auto` picks, and whether one is created."""
 
-    READ = "read"
+    SHOW = "show"  # only prints what the store holds
+    READ = "read"  # judges by what the store holds
     EXPORT = "export"  # reads, also a cluster store that was copied from another cluster
     CHECK = "check"  # updates a file, and only reads a cluster store
-    AMEND = "amend"  # writes something that a daemon must see
+    TELL = "tell"  # writes a silence or an acceptance, which a daemon must see
+    AMEND = "amend"  # the same, for a command that also reads or writes backups
     REPAIR = "repair"  # writes to whichever store it finds
     RUN = "run"
 
     @property
     def only_reads(self) -> bool:
-        return self in (Use.READ, Use.EXPORT)
+        return self in (Use.SHOW, Use.READ, Use.EXPORT)
+
+    @property
+    def amends(self) -> bool:
+        return self in (Use.TELL, Use.AMEND)
+
+    @property
+    def needs_trust(self) -> bool:
+        """Whether a forged store could hide a finding, supply a backup, or be handed one."""
+        return self not in (Use.SHOW, Use.TELL)
 
 
-def open_store(where: str, connect: Callable[[], Api], use: Use) -> Store:
+def open_store(where: str, connect: Callable[[], Api], use: Use, namespaces: Collection[str] = ()) -> Store:
     if where == "none":
-        if use is Use.AMEND:
+        if use.amends:
             raise GuardianError("with --state none there is no memory to save this change in; choose another --state")
         return Store("" if use.only_reads else identify(connect()).short)
     if where == "auto":
-        return _automatic(connect(), use)
+        return _for_daemon(connect()) if use is Use.RUN else _for_command(connect(), use, namespaces)
     if where.startswith("cluster:"):
         return _in_cluster(connect, where.removeprefix("cluster:"), use)
     # A file that is only read needs no cluster, so that its history can be read anywhere.
@@ -58,22 +73,58 @@ def _in_cluster(connect: Callable[[], Api], namespace: str, use: Use) -> Store:
     return ClusterStore(api, namespace, identify(api), about, foreign=use is Use.EXPORT)
 
 
-def _automatic(api: Api, use: Use) -> Store:
-    if use is Use.RUN and api.login.pod_namespace:
-        return _in_cluster(lambda: api, api.login.pod_namespace, use)
-    cluster, is_forbidden = identify(api), False
-    try:
-        if about := find_about(api, HOME):
-            return ClusterStore(api, HOME, cluster, about, foreign=use is Use.EXPORT)
-    except Forbidden:
-        is_forbidden = True
-        if use in (Use.AMEND, Use.EXPORT):
-            raise GuardianError(
-                f"this user may not look for a daemon's memory in the namespace {HOME}, and a local file cannot"
-                " stand in for it; ask for access to the ConfigMaps there, or choose a store with --state"
-            ) from None
+def _for_daemon(api: Api) -> Store:
+    home = api.login.pod_namespace
+    with suppress(Forbidden):
+        home = home or (HOME if find_about(api, HOME) else "")
+    return _in_cluster(lambda: api, home, Use.RUN) if home else _own_file(identify(api), Use.RUN)
+
+
+def _for_command(api: Api, use: Use, namespaces: Collection[str]) -> Store:
+    cluster, search = identify(api), find_stores(api, namespaces)
+    store: Store
+    if home := _meant(api, search, use):
+        store = ClusterStore(api, home, cluster, search.found[home], foreign=use is Use.EXPORT)
+        if home not in search.trusted:
+            store.remark = f"Using {store.name}, the only daemon's memory that was found. {_UNTRUSTED}."
+        elif others := [f"cluster:{other}" for other in search.trusted if other != home]:
+            store.remark = f"Using {store.name}. Another daemon uses {some(others)}; choose that with --state."
+        return store
+    if (doubt := _doubt(search)) and (use.amends or use is Use.EXPORT):
+        raise GuardianError(f"a local file cannot stand in for a daemon's memory. {doubt}")
+    store = _own_file(cluster, use)
+    store.doubt = doubt and f"A daemon's trail, silences, backups and rules are left out. {doubt}"
+    return store
+
+
+def _meant(api: Api, search: Search, use: Use) -> str:
+    """Returns the namespace of the store to use, or nothing if no store is clearly the daemon's."""
+    if HOME in search.trusted:
+        return HOME
+    if len(search.trusted) == 1:
+        return search.trusted[0]
+    if len(search.found) == 1 and search.is_complete and not use.needs_trust:
+        return next((home for home in search.found if has_leader(api, home)), "")
+    return ""
+
+
+def _doubt(search: Search) -> str:
+    """Says why a daemon may exist although no store was picked, and what to do."""
+    stores = [f"cluster:{home}" for home in search.trusted or sorted(search.found)]
+    if len(stores) > 1:
+        return f"Several stores could be the daemon's: {some(stores)}. Choose one with --state."
+    if stores:
+        return f"{stores[0]} may be the daemon's memory. {_UNTRUSTED}. If it is, pass --state {stores[0]}."
+    if search.is_complete:
+        return ""
+    return (
+        "This user may not read the daemon's memory, or look for it in every namespace. Ask an administrator for the"
+        f" right to list ConfigMaps in the namespace {HOME}, or use the status page. If the daemon runs elsewhere, pass"
+        " --state cluster:NAMESPACE."
+    )
+
+
+def _own_file(cluster: ClusterId, use: Use) -> Store:
     folder = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser() / HOME
     path = folder / f"{cluster.uid or cluster.fingerprint}.db"
-    store = FileStore(path, cluster) if not use.only_reads or path.exists() else Store(cluster.short)
-    store.is_stand_in = is_forbidden
-    return store
+    return FileStore(path, cluster) if not use.only_reads or path.exists() else Store(cluster.short)

@@ -31,6 +31,7 @@ from guardian.store.document import Document, damaged, decode, decode_settings, 
 from guardian.store.shrink import ever_smaller
 
 ABOUT = "guardian-store"
+LEASE = "guardian"  # the Lease of the daemon that uses the store
 ROLE, NAMESPACE, RELEASE = (f"helm-guardian/{key}" for key in ("role", "namespace", "release"))
 _PLAIN_UP_TO = 64 << 10  # small documents stay readable with kubectl
 _MOST_INFLATED = 64 << 20
