@@ -37,7 +37,7 @@ unfollowed "${HELM_KUBEASGROUPS-}" "--kube-as-group (HELM_KUBEASGROUPS)" "log in
 [ "${HELM_DRIVER-}" != sql ] || unfollowed sql "HELM_DRIVER=sql" "it reads only Secrets and ConfigMaps"
 
 # Left in the shell, these would lead somewhere else than where Helm looks.
-unset GUARDIAN_ALL_NAMESPACES GUARDIAN_KUBECONFIG
+unset GUARDIAN_ALL_NAMESPACES GUARDIAN_KUBECONFIG GUARDIAN_KUBE_CONTEXT
 export GUARDIAN_NAMESPACE="${HELM_NAMESPACE-}" GUARDIAN_CONTEXT="${HELM_KUBECONTEXT-}"
 export GUARDIAN_HELM="${GUARDIAN_HELM:-${HELM_BIN-}}"
 

@@ -8,12 +8,14 @@ import click
 
 from guardian.cli import examples, options, render
 from guardian.cli.export_file import read_export_file, write_export_file
+from guardian.cli.selection import note_if_no_daemon
 from guardian.cli.session import Session
 from guardian.engine.transfer import Imported, export_release, import_release
 from guardian.kube.identity import who_am_i
 from guardian.model.errors import GuardianError
 from guardian.model.fields import Json
 from guardian.model.ids import API_VERSION, ReleaseId
+from guardian.model.lifecycle import State
 from guardian.model.memory import Memory
 from guardian.model.snapshot import Scope
 from guardian.model.text import counted, printable, some
@@ -33,14 +35,15 @@ def command() -> None:
 
 @command.command("list", epilog=examples("backup list -n prod"))
 @options.output
-@options.shared
+@options.shared_except("rules")
 def list_backups(session: Session, output: str) -> None:
     """List the backups in the store. It shows no values."""
-    cache = session.cache(Use.READ)
-    if session.access_note:
-        raise GuardianError(session.access_note)
-    memories = [cache.get(release) for release in _in_scope(session, cache)]
+    cache = session.cache(Use.SHOW)
+    problem, lost = session.memory_problem(cache.store), session.lost_backups(cache)
+    memories = [cache.get(release) for release in _in_scope(session, cache) if release not in lost]
     backups = [about for memory in memories if (about := _describe(memory))]
+    if problem and not backups:
+        raise GuardianError(problem)
     render.note(f"Memory: {cache.store.name}")
     if output != "table":
         cluster = str(cache.store.cluster(session.cluster_name))
@@ -51,23 +54,28 @@ def list_backups(session: Session, output: str) -> None:
         render.say(*render.table(_HEADINGS, rows))
     else:
         render.note(f"There is no backup in {session.scope_name}. The section 'backup' of the rules selects releases.")
-    _require_readable(session, cache)
+    if problem:
+        raise GuardianError(problem)
 
 
-@command.command(
-    "export", epilog=examples("backup export prod.export", "backup export - | age -r KEY > prod-$(date +%F).age")
-)
+@command.command("export", epilog=examples("backup export prod.export"))
 @_file
-@options.shared
+@options.shared_except("rules")
 def export(session: Session, file: str) -> None:
     """Write the backups and trails to FILE, which then holds passwords.
 
     With - as FILE, it writes to stdout, for an encryption tool. It writes nothing unless it can read everything.
+    A shell's > empties its file first, so write to a new name, and rename that on success:
+
+    \b
+      set -o pipefail; file="prod-$(date +%F).age"
+      guardian backup export - | age -r "$RECIPIENT" > "$file.new" && mv "$file.new" "$file"
     """
     if file == "-" and sys.stdout.isatty():
         raise click.UsageError("an export holds passwords, so it is not written to a terminal; pipe it, or name a file")
     cache = session.cache(Use.EXPORT)
-    _require_readable(session, cache)
+    if problem := session.memory_problem(cache.store):
+        raise GuardianError(problem)
     releases = [export_release(cache, release) for release in _in_scope(session, cache)]
     if not releases:
         raise session.no_such_release(f"the memory ({cache.store.name}) has no release in {session.scope_name}")
@@ -76,15 +84,16 @@ def export(session: Session, file: str) -> None:
     backups, where = sum(each.backup is not None for each in releases), "stdout" if file == "-" else file
     render.note(f"Exported {counted(len(releases), 'trail')} and {counted(backups, 'backup')} to {where}.")
     render.note("The export holds the releases' values and passwords, unencrypted. Guard it as you do Helm's Secrets.")
-    live = (each for each in releases if cache.get(each.memory.release).observed.has_records)
-    if lacking := [each.memory.release for each in live if each.backup is None]:
+    without = (cache.get(each.memory.release) for each in releases if each.backup is None)
+    if lacking := [memory.release for memory in without if memory.lifecycle.state is not State.ACCEPTED]:
         render.note(f"It cannot restore {some(lacking, 10)}, of which the store has no backup.")
 
 
 @command.command("import", epilog=examples("backup import prod.export", "backup import - -n shop < prod.export"))
 @_file
-@options.shared
-def import_(session: Session, file: str) -> None:
+@options.option("--dry-run", is_flag=True, help="Only show which releases the export has.")
+@options.shared_except("rules", "cluster-name")
+def import_(session: Session, file: str, dry_run: bool) -> None:
     """Add the backups and trails of an export to this cluster's store.
 
     It overwrites nothing newer, and restores nothing. No rule restores an imported release either: that takes
@@ -92,13 +101,18 @@ def import_(session: Session, file: str) -> None:
     """
     found = read_export_file(file)
     releases = [each for each in found.releases if Scope(session.namespaces).covers(each.memory.release)]
-    if not releases:
-        raise GuardianError(f"the export has no release in {session.scope_name}")
+    lacking = set(session.namespaces) - {each.memory.release.namespace for each in releases}
+    if lacking or not releases:
+        raise GuardianError(f"the export has no release in {some(sorted(lacking)) if lacking else 'any namespace'}")
     cache, (running, gaps) = session.cache(Use.AMEND), session.recorded_releases()
     if gaps:  # A failed read must not make a running release look lost.
         raise session.read_error(gaps[0])
     session.require_guarded(cache.store, {each.memory.release.namespace for each in releases})
     _require_readable(session, cache)
+    if dry_run:
+        names = (printable(f"  {each.memory.release}") for each in releases)
+        render.say(render.bold(f"Import {counted(len(releases), 'release')}:"), *names, "", "Nothing was changed.")
+        return
     origin, actor = f"the export of {found.cluster or 'a cluster'} at {format_time(found.time)}", who_am_i(session.api)
     results: dict[Imported, list[ReleaseId]] = defaultdict(list)
     for each in releases:
@@ -110,6 +124,7 @@ def import_(session: Session, file: str) -> None:
         except GuardianError as error:
             raise GuardianError(f"the import stopped at {release}: {error}. Run it again to finish") from None
     render.say(printable(f"Read {origin}."), printable(f"Memory: {cache.store.name}"))
+    note_if_no_daemon(cache.store)
     for result in (result for result in Imported if results[result]):
         render.say(
             printable(f"  {counted(len(results[result]), 'release')} {result.value}: {some(results[result], 10)}")

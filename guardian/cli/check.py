@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from dataclasses import replace
 
 import click
 
@@ -65,15 +66,24 @@ def command(
     if release and snapshot.listed:
         present = [summary.release for summary in report.releases] + [finding.release for finding in report.findings]
         session.find_release(release, present or snapshot.views, report.unknown)
+    absent = session.absent_namespaces(inspection.known())
+    report = replace(report, unknown=(*report.unknown, *(Gap("a namespace of -n", remark) for remark in absent)))
     dump(report)
     if not snapshot.listed and not report.releases:
         raise session.read_error(report.unknown[0])
+    if session.access_note:
+        render.note(session.access_note)
+    scope = ", ".join(filter(None, [session.scope_name, release and f"release {release}", selector]))
+    is_empty = not (report.releases or report.findings or report.unknown)
+    nothing = f"Nothing was checked: there is no release in {scope}." + " -A checks every namespace." * bool(
+        session.namespaces
+    )
     if output == "table":
-        scope = ", ".join(filter(None, [session.scope_name, release and f"release {release}", selector]))
-        render.say(*render.heading(report, f"{session.api.server}, {scope}"), *_lines(report))
-        if session.access_note:
-            render.note(session.access_note)
-    for remark in session.absent_namespaces(inspection.known()):
+        lines = [render.bold(nothing, "yellow")] if is_empty else _lines(report)
+        render.say(*render.heading(report, f"{session.api.server}, {scope}"), *lines)
+    elif is_empty:
+        render.note(nothing)
+    for remark in absent:
         render.note(remark)
     click.get_current_context().exit(1 if any(map(fails, report.findings)) else ERROR if report.unknown else 0)
 

@@ -21,7 +21,7 @@ from guardian.store.choose import Use
 @click.command("forget", epilog=examples("forget shop -n prod --reason 'moved to eu-2'", "forget --all -n old-team"))
 @options.option("--reason", default="", help="A reason to record in the audit trail.")
 @options.option("--drop-backup", is_flag=True, help="Delete the release's backup now, instead of in 7 days.")
-@options.shared
+@options.shared_except("cluster-name")
 @many_releases
 def command(session: Session, selection: Selection, reason: str, drop_backup: bool) -> None:
     """Accept that releases were removed or replaced, or lost data, which resolves their findings.
@@ -29,9 +29,9 @@ def command(session: Session, selection: Selection, reason: str, drop_backup: bo
     RELEASE is a name or a glob. A glob, -l and --all take only the releases that have something to accept.
     """
     require_releases(selection)
-    if drop_backup and selection.globs and not (selection.yes or selection.dry_run or sys.stdin.isatty()):
-        raise click.UsageError("--drop-backup cannot be undone, so with a glob, -l or --all it needs --yes")
-    inspection = session.inspect(selection.only_name, use=Use.AMEND)
+    if selection.globs and not (selection.yes or selection.dry_run or sys.stdin.isatty()):
+        raise click.UsageError("forgetting cannot be undone, so without a terminal a glob, -l or --all needs --yes")
+    inspection = session.inspect(selection.only_name, use=Use.TELL)
     cache, now = inspection.cache, inspection.clock.now()
 
     def suits(memory: Memory) -> bool:
@@ -52,6 +52,8 @@ def command(session: Session, selection: Selection, reason: str, drop_backup: bo
         memory = cache.persist(release, lambda m: forget(m, inspection.clock.now(), actor, printable(reason, 500)))
         what = "removal" if was_removed(before) else "replacement" if before.upgrades.replacement else "losses"
         line = f"Accepted the {what} of {release}."
+        if before.lifecycle.state is State.ACCEPTED:
+            line = f"The removal of {release} was accepted already."
         if drop_backup:
             backups.drop_backup(cache, release)
             cache.save(release)

@@ -1,17 +1,20 @@
 """guardian history"""
 
 import time
+from contextlib import suppress
+from datetime import date
 
 import click
 
 from guardian.cli import examples, options, render
 from guardian.cli.session import Session
 from guardian.cli.trail_csv import as_csv
+from guardian.model.errors import GuardianError
 from guardian.model.ids import API_VERSION
 from guardian.model.report import entry_json
 from guardian.model.snapshot import Gap, Scope
 from guardian.model.text import printable
-from guardian.model.times import MINUTE, format_duration, parse_duration, parse_time
+from guardian.model.times import DAY, MINUTE, format_duration, parse_duration, parse_time
 from guardian.model.trail import GAP, Entry
 from guardian.store.base import Store
 from guardian.store.choose import Use
@@ -24,6 +27,15 @@ def _parse_moment(text: str) -> float:
         if moment := parse_time(text):
             return moment
     raise ValueError(f"{text!r} is neither a duration such as 2h nor a time such as 2027-01-05T10:00:00Z")
+
+
+def _parse_end(text: str) -> float:
+    """A date stands for its last second, so that the period includes that day."""
+    moment = _parse_moment(text)
+    with suppress(ValueError):
+        date.fromisoformat(text)
+        return moment + DAY - 1
+    return moment
 
 
 def _overlaps(entry: Entry, since: float | None, until: float | None) -> bool:
@@ -41,24 +53,25 @@ def _reaches_past_retention(store: Store, since: float | None) -> bool:
 @click.command("history", epilog=examples("history shop -n prod", "history --since 7d -o csv"))
 @options.optional_release
 @options.option("--since", callback=options.checked(_parse_moment), help="A duration such as 2h, or a time (UTC).")
-@options.option("--until", callback=options.checked(_parse_moment), help="The end of the period, written like --since.")
+@options.option(
+    "--until", callback=options.checked(_parse_end), help="The end, written like --since. A date includes its day."
+)
 @options.output_in("csv")
-@options.shared
+@options.shared_except("rules")
 def command(session: Session, release: str | None, since: float | None, until: float | None, output: str) -> None:
     """Show the audit trail, oldest first."""
     if since is not None and until is not None and until < since:
         raise click.UsageError("--until is earlier than --since, so no entry could match")
-    cache = session.cache(Use.READ)
+    cache = session.cache(Use.SHOW)
     memories = cache.memories()
     scope = Scope(session.namespaces, release or "")
     unreadable = [Gap(f"the memory of {r}", why) for r, why in cache.store.unreadable.items() if scope.covers(r)]
+    problem = session.memory_problem(cache.store, release or "")
     releases = [session.find_release(release, memories, unreadable)] if release else filter(scope.covers, memories)
     click.echo(printable(f"Memory: {cache.store.name}"), err=True)
-    for remark in filter(None, [session.access_note, *session.absent_namespaces(memories)]):
-        render.note(remark)
     entries = [(r, entry) for r in releases for entry in memories[r].trail_with_gaps if _overlaps(entry, since, until)]
     entries.sort(key=lambda pair: (int(pair[1].time), pair[0], pair[1].number))
-    truncated = any(entry.event == GAP for _, entry in entries)
+    truncated = bool(problem) or any(entry.event == GAP for _, entry in entries)
     if not release and _reaches_past_retention(cache.store, since):
         truncated, kept = True, format_duration(cache.store.retention)
         click.echo(
@@ -72,7 +85,9 @@ def command(session: Session, release: str | None, since: float | None, until: f
         render.dump(heading | {"entries": [entry_json(*pair) for pair in entries]}, output)
     elif entries:
         render.say(*render.trail(entries))
-    else:
-        click.echo(f"No entries in {session.scope_name}.", err=True)
-    if unreadable:
-        raise session.read_error(unreadable[0])
+    elif cache.store.persistent and not problem:
+        render.note(f"No entries in {session.scope_name}.")
+    if problem:
+        raise GuardianError(problem)
+    if not cache.store.persistent:
+        render.note("There is no memory, so no trail was kept. A daemon keeps one, and so does 'guardian check'.")

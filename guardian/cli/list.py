@@ -12,10 +12,11 @@ from guardian.engine.report import release_labels, summarise
 from guardian.model.ids import ReleaseId
 from guardian.model.report import Report, Summary, report_json
 from guardian.model.selector import selects
+from guardian.model.snapshot import Gap, Scope
 from guardian.model.text import counted
 from guardian.model.times import format_time
 from guardian.rules.repairs import wants_backup
-from guardian.store.base import Settings
+from guardian.store.base import Settings, Store
 
 _HEADINGS = (
     "NAMESPACE",
@@ -46,18 +47,30 @@ def command(session: Session, selector: str | None, output: str) -> None:
     if not snapshot.listed and not report.releases:
         raise session.read_error(report.unknown[0])
     releases = sorted([*report.releases, *_gone(inspection, report)], key=lambda summary: summary.release)
-    if session.access_note:
-        releases = [replace(summary, protected=None) for summary in releases]
-    report = replace(report, releases=tuple(releases))
+    absent, store = session.absent_namespaces(inspection.known()), inspection.cache.store
+    gaps = [Gap("a namespace of -n", remark) for remark in absent]
+    gaps += [Gap("the daemon's memory", store.doubt)] * store.is_stand_in
+    lost = session.lost_backups(inspection.cache)
+    releases = [_as_it_is(summary, store, lost) for summary in releases]
+    report = replace(report, releases=tuple(releases), unknown=(*report.unknown, *gaps))
     if output == "table":
         render.say(*render.heading(report, f"{session.api.server}, {session.scope_name}"), *_lines(inspection, report))
     else:
         render.dump(report_json(report), output)
-    remarks = [session.access_note, *session.absent_namespaces(inspection.known())]
-    remarks += [_why_unprotected(inspection.cache.store.settings)] * any(each.protected for each in releases)
-    for remark in filter(None, remarks):
+    unprotected = _why_unprotected(store.settings) if any(each.protected for each in releases) else ""
+    for remark in filter(None, [session.access_note if output != "table" else "", *absent, unprotected]):
         render.note(remark)
     click.get_current_context().exit(ERROR if report.unknown else 0)
+
+
+def _as_it_is(summary: Summary, store: Store, lost: set[ReleaseId]) -> Summary:
+    """Corrects what the rules and the memory say of a release, by what is known of the store and its daemon."""
+    if summary.release in lost:
+        summary = replace(summary, backup_revision=None)
+    if store.is_stand_in:
+        return replace(summary, protected=None)
+    is_guarded = not store.settings or Scope(store.settings.namespaces).covers(summary.release)
+    return summary if is_guarded else replace(summary, protected=False)
 
 
 def _gone(inspection: Inspection, report: Report) -> list[Summary]:
@@ -111,8 +124,8 @@ def _coverage(summary: Summary, inspection: Inspection) -> tuple[str, ...]:
 
 def _backup(summary: Summary, inspection: Inspection) -> str:
     memory = inspection.cache.get(summary.release)
-    if memory.backup is None:
-        return "missing" if wants_backup(inspection.rules, memory) else "no"
+    if memory.backup is None or summary.backup_revision is None:
+        return "missing" if memory.backup or wants_backup(inspection.rules, memory) else "no"
     deployed = memory.observed.deployed_revision
     behind = f", not {deployed}" if deployed not in (None, memory.backup.revision) else ""
     return f"revision {memory.backup.revision}{behind}"

@@ -1,26 +1,60 @@
 """The options that commands share."""
 
 import re
-from collections.abc import Callable
-from functools import wraps
+from collections.abc import Callable, Mapping
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from guardian.cli import completion
 from guardian.cli.session import Session
+from guardian.model.errors import GuardianError
 from guardian.model.ids import NAMESPACE_FORM, RELEASE_FORM
 from guardian.model.selector import parse_selector
 from guardian.model.times import parse_duration
 
 Command = Callable[..., None]
 
+# A variable that is left in a shell must not make a command do more harm than was typed.
+_ONLY_TYPED = (
+    "action",
+    "allow_removal",
+    "drop_backup",
+    "force",
+    "lift",
+    "no_hooks",
+    "outside_namespace",
+    "show_values",
+    "volumes",
+    "yes",
+)
+
 
 def option(*names: str, **settings: Any) -> Callable[[Command], Command]:
-    """Returns a click option that can also be set as GUARDIAN_<NAME>."""
-    name = next(name for name in names if name.startswith("--"))[2:].partition("/")[0]
-    return click.option(*names, envvar=f"GUARDIAN_{name.upper().replace('-', '_')}", show_default=True, **settings)
+    """Returns a click option that can also be set as GUARDIAN_<NAME>, by each of its long names."""
+    variables = [_variable(name[2:].partition("/")[0]) for name in names if name.startswith("--")]
+    return click.option(*names, envvar=variables, show_default=True, **settings)
+
+
+def _variable(name: str) -> str:
+    return f"GUARDIAN_{name.upper().replace('-', '_')}"
+
+
+def is_typed(name: str) -> bool:
+    return click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE
+
+
+def _refuse_harmful_variables(values: Mapping[str, object]) -> None:
+    """Ignoring the variable would not be safe either: without --lift or --action, a command does something else."""
+    for name in _ONLY_TYPED:
+        if values.get(name) and not is_typed(name):
+            flag = f"--{name.replace('_', '-')}"
+            raise GuardianError(
+                f"{_variable(name)} is set, but {flag} counts only if it is typed; type it, or unset that"
+            )
 
 
 def checked(parse: Callable[[Any], object]) -> Callable[[click.Context, click.Parameter, Any], object]:
@@ -70,8 +104,9 @@ selector = option("-l", "--selector", callback=checked(label_selector), help="On
 output = output_in()
 yes = option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
 
-_SHARED = (
-    option(
+_SHARED = {
+    "namespace": partial(
+        option,
         "-n",
         "--namespace",
         multiple=True,
@@ -79,38 +114,45 @@ _SHARED = (
         metavar="NAME",
         help="The namespace of Helm's records. Repeatable. [default: all]",
     ),
-    option("-A", "--all-namespaces", is_flag=True, help="All namespaces, whatever -n says."),
-    option(
+    "all-namespaces": partial(option, "-A", "--all-namespaces", is_flag=True, help="All namespaces, whatever -n says."),
+    "kubeconfig": partial(
+        option,
         "--kubeconfig",
         type=click.Path(readable=False),
         metavar="FILE",
         help="The kubeconfig to use. [default: as kubectl finds it]",
     ),
-    option(
+    "context": partial(
+        option,
         "--context",
         "--kube-context",
         metavar="NAME",
         shell_complete=completion.contexts,
         help="The kubeconfig's context.",
     ),
-    option(
+    "cluster-id": partial(
+        option, "--cluster-id", metavar="ID", help="Refuse to run in any other cluster. A daemon's hints have it."
+    ),
+    "cluster-name": partial(
+        option,
         "--cluster-name",
         callback=checked(_cluster_name),
         metavar="NAME",
         help="What alerts and reports call this cluster. [default: the daemon's name for it, or a short id]",
     ),
-    option("--rules", type=click.Path(path_type=Path), help="A rules file, or a folder of them."),
-    option(
+    "rules": partial(option, "--rules", type=click.Path(path_type=Path), help="A rules file, or a folder of them."),
+    "state": partial(
+        option,
         "--state",
         type=click.Path(readable=False),
         default="auto",
         metavar="WHERE",
         help="Where the guardian keeps its memory: cluster:NAMESPACE, a file's path, none or auto.",
     ),
-)
+}
 
 
-def shared(command: Command) -> Command:
+def shared(command: Command, unused: tuple[str, ...] = ()) -> Command:
     """Adds the shared options, and hands them to the command as a Session."""
 
     @wraps(command)
@@ -121,15 +163,26 @@ def shared(command: Command) -> Command:
         context: str | None,
         rules: Path | None,
         state: str,
+        cluster_id: str | None,
         cluster_name: str | None,
         **rest: Any,
     ) -> None:
-        namespaces = () if all_namespaces else namespace
-        session = Session(namespaces, kubeconfig, context, rules, state or "auto", cluster_name or "", all_namespaces)
+        _refuse_harmful_variables(rest)
+        typed_all = all_namespaces and is_typed("all_namespaces")
+        namespaces = () if typed_all or (all_namespaces and not is_typed("namespace")) else namespace
+        session = Session(namespaces, kubeconfig, context, rules, state or "auto", cluster_name or "", typed_all)
+        session.has_memory = "state" not in unused
         click.get_current_context().call_on_close(session.close)
+        if cluster_id:
+            session.require_cluster(cluster_id)
         command(session, **rest)
 
     result: Command = with_session
-    for decorate in reversed(_SHARED):
-        result = decorate(result)
+    for name, make in reversed(_SHARED.items()):
+        result = make(hidden=name in unused)(result)
     return result
+
+
+def shared_except(*unused: str) -> Callable[[Command], Command]:
+    """Like `shared`, but the help leaves out these options. They are accepted, so that one line suits each command."""
+    return partial(shared, unused=unused)

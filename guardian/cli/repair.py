@@ -69,6 +69,7 @@ def command(
         raise click.UsageError(f"{action} deletes a release, so name that release instead of --all")
     # A daemon that did not learn of an accepted removal might restore the release.
     use = Use.CHECK if dry_run else Use.AMEND if removes and session.state != "none" else Use.REPAIR
+    session.allows_absent_namespaces = if_needed
     inspection = session.inspect(release or "", use=use)
     inspection.scan()
     run = RepairCommand(session, inspection, by_hand, older_than or 0, dry_run, yes)

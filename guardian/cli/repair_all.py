@@ -24,6 +24,7 @@ def repair_all(run: RepairCommand) -> int:
     report = run.inspection.report()
     if report.unknown and not report.findings:
         raise run.session.read_error(report.unknown[0])
+    run.session.require_namespaces(run.inspection.known())
     run.say_heading()
     for remark in run.session.absent_namespaces(run.inspection.known()):
         render.note(remark)

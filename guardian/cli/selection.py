@@ -20,7 +20,7 @@ from guardian.model.record import Record
 from guardian.model.selector import selects
 from guardian.model.text import counted, printable
 from guardian.rules.keys import fits
-from guardian.store.base import StoreError
+from guardian.store.base import Store, StoreError
 
 _GLOB_MARKS = re.compile(r"[*?\[]")
 
@@ -71,9 +71,13 @@ class Selection:
                     f"no release {f'matches {what}' if what else 'is known'} in {session.scope_name}"
                 )
             found += [release for release in matching if suits(cache.get(release))]
+        session.require_namespaces(records)
         session.require_guarded(cache.store, {release.namespace for release in found})
-        for release in cache.store.unreadable.keys() & set(found):
-            raise GuardianError(cache.store.unreadable[release])
+        for release, problem in cache.store.unreadable.items():
+            if release in found or (self.globs and inspection.scope.covers(release) and fits(self.globs, release.name)):
+                raise GuardianError(problem)
+        if self.globs and scan and inspection.views.unknown:  # What could not be read may have matched.
+            raise session.read_error(inspection.views.unknown[0])
         return sorted(set(found))
 
     def confirm(self, action: str, releases: list[ReleaseId]) -> None:
@@ -105,10 +109,16 @@ def change_each(inspection: Inspection, releases: list[ReleaseId], change: Calla
         except StoreError as error:
             failures.append(GuardianError(f"{release} was not changed: {error}"))
     render.say(printable(f"Memory: {inspection.cache.store.name}"))
+    note_if_no_daemon(inspection.cache.store)
     for failure in failures[:-1]:
         complain(failure)
     if failures:
         raise failures[-1]
+
+
+def note_if_no_daemon(store: Store) -> None:
+    if store.settings is None:
+        render.note("No daemon uses this memory, so only commands that use it will know of the change.")
 
 
 def _names(values: tuple[str, ...]) -> tuple[str, ...]:
@@ -118,14 +128,11 @@ def _names(values: tuple[str, ...]) -> tuple[str, ...]:
     return values
 
 
-# No variable sets -l or --all: one that is left in a shell must not change which releases a command acts on.
 _OPTIONS = (
     click.argument("releases", metavar="[RELEASE]...", nargs=-1, callback=options.checked(_names)),
-    click.option(
-        "-l", "--selector", callback=options.checked(options.label_selector), help="Only releases whose labels match."
-    ),
+    options.selector,
     click.option("--all", "everything", is_flag=True, help="Every release of the namespaces of -n, or of -A."),
-    click.option("--dry-run", is_flag=True, help="Only show which releases match."),
+    options.option("--dry-run", is_flag=True, help="Only show which releases match."),
     options.yes,
 )
 
@@ -148,7 +155,9 @@ def many_releases(command: options.Command) -> options.Command:
         takes_all = "--all" if everything else "'*'" if any(not name.strip("*") for name in releases) else ""
         if takes_all and not (session.namespaces or session.all_namespaces):
             raise click.UsageError(f"{takes_all} needs -n NAMESPACE, or -A for every namespace")
-        globs = tuple(filter(_GLOB_MARKS.search, releases)) or ("*",) * (everything or bool(selector and not releases))
+        # A variable can narrow what was typed, but selects nothing by itself.
+        by_labels = bool(selector) and options.is_typed("selector") and not releases
+        globs = tuple(filter(_GLOB_MARKS.search, releases)) or ("*",) * (everything or by_labels)
         names = tuple(name for name in releases if name not in globs)
         command(session, Selection(names, globs, selector or "", yes, dry_run), **rest)
 

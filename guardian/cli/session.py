@@ -1,10 +1,12 @@
 """Turns the shared options into an API client, a store and rules."""
 
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from guardian.cli import render
 from guardian.cli.inspection import Inspection
 from guardian.collect.reader import Reader
 from guardian.collect.records import list_records
@@ -12,7 +14,7 @@ from guardian.detect.hints import Hints
 from guardian.kube.api import NAMESPACES, Api
 from guardian.kube.clock import LocalClock
 from guardian.kube.errors import ApiError
-from guardian.kube.identity import is_denied
+from guardian.kube.identity import identify, is_denied
 from guardian.kube.login import log_in
 from guardian.model.clock import Clock
 from guardian.model.errors import GuardianError
@@ -20,12 +22,13 @@ from guardian.model.fields import text
 from guardian.model.ids import Cluster, ReleaseId
 from guardian.model.record import Record
 from guardian.model.snapshot import Gap, Scope
+from guardian.model.text import some
 from guardian.rules.load import load_rules, saved_rules
 from guardian.rules.mistakes import nearest
 from guardian.rules.schema import Rules
-from guardian.store.base import DiskFull, Store
+from guardian.store.base import DiskFull, Store, StoreError
 from guardian.store.cache import MemoryCache
-from guardian.store.choose import HOME, Use, open_store
+from guardian.store.choose import Use, open_store
 from guardian.store.cluster import ClusterStore
 
 
@@ -43,7 +46,10 @@ class Session:
     rules_path: Path | None
     state: str
     cluster_name: str
-    all_namespaces: bool = False  # -A was given
+    all_namespaces: bool = False  # -A was typed
+    has_memory: bool = True  # False for a command that opens no store
+    allows_absent_namespaces: bool = False
+    _remembered: set[ReleaseId] = field(default_factory=set)
     _stores: list[Store] = field(default_factory=list)
 
     @cached_property
@@ -55,12 +61,41 @@ class Session:
         context = self.api.login.context if self.api.login.kubeconfig else ""
         state = "" if self.state in ("auto", "none") else self.state
         cluster = self._stores[-1].cluster(self.cluster_name) if self._stores else Cluster(self.cluster_name)
+        if not (context or self.has_memory):
+            with suppress(ApiError):
+                cluster = Cluster(self.cluster_name, identify(self.api).short)
         return Hints(context, self.kubeconfig or "", state, cluster)
 
+    def require_cluster(self, wanted: str) -> None:
+        """Raises an error unless the cluster has this id, by its namespace kube-system or by its daemon's store."""
+        cluster = identify(self.api)
+        if wanted == cluster.short:
+            return
+        # A daemon that may not read kube-system has an id of its own, and a user who may not can read the daemon's.
+        with suppress(GuardianError):
+            store = open_store(self.state, lambda: self.api, Use.READ, self.namespaces)
+            store.close()
+            if isinstance(store, ClusterStore) and wanted == store.cluster().id:
+                return
+        context = f"the context {self.api.login.context}"
+        if cluster.uid:
+            raise GuardianError(
+                f"this command is for the cluster {wanted}, but {context} leads to {cluster.short};"
+                " choose the right one with --context"
+            )
+        raise GuardianError(
+            f"this command is for the cluster {wanted}, and this user cannot confirm that {context} leads there;"
+            " make sure that it does, and leave out --cluster-id"
+        )
+
     def cache(self, use: Use) -> MemoryCache:
-        store = open_store(self.state, lambda: self.api, use)
+        store = open_store(self.state, lambda: self.api, use, self.namespaces)
         self._stores.append(store)
-        return MemoryCache(store, self._clock(store, use), self.namespaces, saving=not self._only_reads(store, use))
+        if store.remark:
+            render.note(store.remark)
+        cache = MemoryCache(store, self._clock(store, use), self.namespaces, saving=not self._only_reads(store, use))
+        self._remembered = {*cache.memories(), *store.unreadable}
+        return cache
 
     def _only_reads(self, store: Store, use: Use) -> bool:
         """The right to read the daemon's store must not take repairs away from someone who could do them without it."""
@@ -113,25 +148,45 @@ class Session:
 
     def require_guarded(self, store: Store, namespaces: Collection[str]) -> None:
         """Raises an error if the store's daemon would never read a note on these namespaces."""
-        guarded = store.settings.namespaces if store.settings else ()
-        if guarded and not set(namespaces) <= set(guarded):
-            raise GuardianError(
-                f"the daemon of {store.name} guards only {', '.join(guarded)}; choose another with --state"
-            )
+        if problem := _unguarded(store, namespaces):
+            raise GuardianError(problem)
+
+    def memory_problem(self, store: Store, name: str = "") -> str:
+        """Says why what the store holds is not the whole answer for the scope. Empty if it is."""
+        scope, remembered = Scope(self.namespaces, name), {release.namespace for release in self._remembered}
+        unreadable = (f"cannot read the memory of {r}: {why}" for r, why in store.unreadable.items() if scope.covers(r))
+        return (
+            store.doubt
+            or next(unreadable, "")
+            or " ".join(self.absent_namespaces(()))
+            or _unguarded(store, set(self.namespaces) - remembered)
+        )
+
+    def lost_backups(self, cache: MemoryCache) -> set[ReleaseId]:
+        """Returns the releases whose memory notes a backup that the store no longer holds, and says so."""
+        noted = {r for r, memory in cache.memories().items() if memory.backup and Scope(self.namespaces).covers(r)}
+        try:
+            lost = noted - cache.store.backup_versions().keys() if noted else set()
+        except StoreError as error:
+            render.note(f"The backups are shown as the memory notes them, and were not seen: {error}")
+            return set()
+        if lost:
+            render.note(f"The backup of {some(sorted(lost), 10)} has been deleted from the store.")
+        return lost
 
     @property
     def access_note(self) -> str:
-        """What a user who may not read the daemon's store cannot see, and how to get access. Otherwise empty."""
-        if not (self._stores and self._stores[-1].is_stand_in):
-            return ""
-        return (
-            f"This user may not read the daemon's memory, so its trail, silences, backups and rules are left out."
-            f" Ask an administrator for the right to list ConfigMaps in the namespace {HOME}, or use the status page."
-        )
+        """What is left out because a daemon's store may exist and is not used, and what to do. Otherwise empty."""
+        return self._stores[-1].doubt if self._stores else ""
+
+    def require_namespaces(self, seen: Iterable[ReleaseId]) -> None:
+        """Raises an error if a namespace of -n neither exists nor is remembered."""
+        if not self.allows_absent_namespaces and (absent := self.absent_namespaces(seen)):
+            raise GuardianError(" ".join(absent))
 
     def absent_namespaces(self, seen: Iterable[ReleaseId]) -> list[str]:
-        """Returns a sentence on each namespace of -n that does not exist. One that holds a release is not looked up."""
-        empty = set(self.namespaces) - {release.namespace for release in seen}
+        """Returns a sentence on each namespace of -n that neither exists nor holds a seen or remembered release."""
+        empty = set(self.namespaces) - {release.namespace for release in (*seen, *self._remembered)}
         if not (empty and "api" in self.__dict__):  # A state file can be read without a cluster.
             return []
         try:
@@ -146,11 +201,13 @@ class Session:
 
     def find_release(self, name: str, candidates: Iterable[ReleaseId], unknown: Iterable[Gap] = ()) -> ReleaseId:
         """Returns the only candidate with this name in scope. Raises GuardianError if there is none, or several."""
+        candidates = list(candidates)
         found = sorted({release for release in candidates if Scope(self.namespaces, name).covers(release)})
         if len(found) > 1:
             namespaces = ", ".join(release.namespace for release in found)
             raise GuardianError(f"several namespaces hold a release named {name}: {namespaces}; choose one with -n")
         if found:
+            self.require_namespaces(candidates)  # The release that is meant may be in the misspelt one.
             return found[0]
         for gap in unknown:
             raise self.read_error(gap)
@@ -174,3 +231,10 @@ class Session:
     def close(self) -> None:
         for store in self._stores:
             store.close()
+
+
+def _unguarded(store: Store, namespaces: Collection[str]) -> str:
+    guarded = store.settings.namespaces if store.settings else ()
+    if guarded and not set(namespaces) <= set(guarded):
+        return f"the daemon of {store.name} guards only {', '.join(guarded)}; choose another with --state"
+    return ""

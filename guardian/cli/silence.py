@@ -64,7 +64,7 @@ def command(
         _list(session, output)
         return
     require_releases(selection)
-    inspection = session.inspect(selection.only_name, use=Use.AMEND)
+    inspection = session.inspect(selection.only_name, use=Use.TELL)
     cache, now = inspection.cache, inspection.clock.now()
     # A scan judges by this command's rules, which may differ from the daemon's. So it is only for a new release.
     is_new = bool(selection.only_name) and not any(map(inspection.scope.covers, cache.memories()))
@@ -90,7 +90,7 @@ def _can_alert(memory: Memory) -> bool:
 
 
 def _list(session: Session, output: str) -> None:
-    cache = session.cache(Use.READ)
+    cache = session.cache(Use.SHOW)
     rules, now, found = session.rules(cache.store), cache.clock.now(), list[Json]()
     for release, memory in sorted(cache.memories().items()):
         if session.namespaces and release.namespace not in session.namespaces:
@@ -101,8 +101,9 @@ def _list(session: Session, output: str) -> None:
             about = {"namespace": release.namespace, "release": release.name, "until": format_time(each.until)}
             terms = {"allowRemoval": each.allow_removal, "reason": each.reason or None, "actor": actor_json(each.actor)}
             found.append(about | terms | {"window": name})
-    for remark in filter(None, [f"Memory: {cache.store.name}", session.access_note]):
-        render.note(remark)
+    if (problem := session.memory_problem(cache.store)) and not found:
+        raise GuardianError(problem)
+    render.note(f"Memory: {cache.store.name}")
     if output != "table":
         cluster = str(cache.store.cluster(session.cluster_name))
         render.dump({"apiVersion": API_VERSION, "cluster": cluster or None, "silences": found}, output)
@@ -110,6 +111,8 @@ def _list(session: Session, output: str) -> None:
         render.say(*render.table(("RELEASE", "UNTIL", "BY", "REMOVAL", "REASON"), list(map(_row, found))))
     else:
         render.note(f"Nothing is silenced in {session.scope_name}.")
+    if problem:
+        raise GuardianError(problem)
 
 
 def _row(each: Json) -> tuple[str, ...]:

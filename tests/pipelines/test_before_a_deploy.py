@@ -90,7 +90,7 @@ def test_a_misspelt_namespace_is_named_with_the_nearest_and_an_empty_one_is_not(
     remark = f"There is no namespace {namespace}p. Did you mean {namespace}?"
     for command in ("check", "list"):
         result = typo.run(command)
-        assert (result.code, result.stderr) == (0, f"{remark}\n")
+        assert (result.code, result.stderr) == (2, f"{remark}\n")
     assert remark in typo.run("explain", "web").error()
     assert remark in typo.run(*SAFE_LINE).stdout
     assert guardian.run("check").stderr == ""

@@ -53,7 +53,7 @@ def test_a_selection_is_resolved_whole_before_anything_changes(any_helm, guardia
     any_helm.uninstall("a", "c")
     assert "b has not vanished" in guardian.run("forget", "a", "b").error()
     assert "needs --yes" in guardian.run("forget", "--all", "--drop-backup").stderr
-    assert "Forget 2 releases" in guardian.run("forget", "--all", "--reason", "moved away").stdout
+    assert "Forget 2 releases" in guardian.run("forget", "--all", "--yes", "--reason", "moved away").stdout
     accepted = [(e["release"], e["message"]) for e in guardian.history() if e["event"] == "accepted"]
     assert accepted == [(name, "The removal was accepted. Reason: moved away") for name in "ac"]
     guardian.check().assert_quiet()

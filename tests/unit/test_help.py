@@ -27,3 +27,24 @@ def test_help_is_not_cut_off_and_has_examples_that_parse(words):
         while isinstance(command, click.Group):
             command = command.get_command(None, arguments.pop(0))
         command.make_context("guardian", arguments)
+
+
+@pytest.mark.parametrize(
+    ("words", "unused"),
+    [
+        ("check", ()),
+        ("history", ("--rules",)),
+        ("forget web", ("--cluster-name",)),
+        ("backup list", ("--rules",)),
+        ("backup export file", ("--rules",)),
+        ("backup import file", ("--rules", "--cluster-name")),
+    ],
+)
+def test_help_shows_only_the_shared_options_that_a_command_uses_and_the_others_still_parse(words, unused):
+    shared = ("--rules", "--state", "--cluster-name")
+    text = CliRunner().invoke(main, [*words.split(), "--help"]).stdout
+    assert {flag for flag in shared if f"  {flag} " not in text} == set(unused)
+    command, arguments = main, [*words.split(), *(f"{flag}=x" for flag in shared)]
+    while isinstance(command, click.Group):
+        command = command.get_command(None, arguments.pop(0))
+    command.make_context("guardian", arguments)
