@@ -87,6 +87,10 @@ def export(session: Session, file: str) -> None:
     without = (cache.get(each.memory.release) for each in releases if each.backup is None)
     if lacking := [memory.release for memory in without if memory.lifecycle.state is not State.ACCEPTED]:
         render.note(f"It cannot restore {some(lacking, 10)}, of which the store has no backup.")
+    for each in releases:
+        release, deployed = each.memory.release, cache.get(each.memory.release).observed.deployed_revision
+        if each.backup and deployed not in (None, each.backup.revision):
+            render.note(f"The backup of {release} is of revision {each.backup.revision}, but {deployed} was deployed.")
 
 
 @command.command("import", epilog=examples("backup import prod.export", "backup import - -n shop < prod.export"))

@@ -91,6 +91,17 @@ def test_a_deleted_namespace_that_is_remembered_is_no_mistake(vanished, client, 
     assert [vanished.run(*line.split()).code for line in ("history", "list", "backup list", "forget web")] == [0] * 4
 
 
+def test_an_export_names_a_backup_that_is_outdated(any_helm, guardian):
+    any_helm.install("web", values={"replicas": 0})
+    guardian = guardian.with_rules(backup=[{"release": "web"}])
+    guardian.check()
+    assert "is of revision" not in guardian.run("backup", "export", guardian.home / "export").stderr
+    any_helm.upgrade("web")
+    guardian.run("list")  # It notes the new revision, and takes no backup.
+    exported = guardian.run("backup", "export", guardian.home / "export")
+    assert (exported.code, "is of revision 1, but 2 was deployed" in exported.stderr) == (0, True)
+
+
 def test_a_check_of_nothing_says_so(namespace, guardian):
     nothing, table = f"Nothing was checked: there is no release in namespace {namespace}.", guardian.run("check")
     assert (table.code, nothing in table.stdout, "no findings" in table.stdout) == (0, True, False)

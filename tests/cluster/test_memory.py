@@ -83,5 +83,5 @@ def test_memory_of_one_cluster_is_never_applied_to_another(any_helm: Helm, guard
 
     with ControlPlane() as other:
         elsewhere = guardian.using(other.kubeconfig())
-        elsewhere.check().assert_quiet()
+        elsewhere.within().check().assert_quiet()
         assert str(state) in elsewhere.run("check", "--state", state).error()
