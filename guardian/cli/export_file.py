@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
+from guardian.engine.transfer import continues
 from guardian.model.errors import GuardianError
 from guardian.model.text import some
 from guardian.model.times import format_time
@@ -42,13 +43,17 @@ def write_export_file(file: str, export: Export) -> str:
 
 
 def _keep_earlier(path: Path, export: Export) -> str:
-    """After the loss of a cluster, the earlier export may hold the only copy of a backup."""
+    """After the loss of a cluster, or a reinstall, the earlier export may hold the only copy of a backup."""
     try:
         earlier = read_export_file(str(path))
     except GuardianError:
         return ""
-    backed_up = {each.memory.release for each in export.releases if each.backup}
-    lacking = [each.memory.release for each in earlier.releases if each.backup and each.memory.release not in backed_up]
+    backups = {each.memory.release: each.backup for each in export.releases}
+    lacking = [
+        memory.release
+        for memory, backup in earlier.releases
+        if backup and not ((later := backups.get(memory.release)) and continues(later, backup))
+    ]
     if not lacking:
         return ""
     kept = path.with_name(f"{path.name}.{format_time(earlier.time).replace(':', '')}")

@@ -21,6 +21,8 @@ from guardian.store.cache import MemoryCache
 from guardian.store.document import damaged
 from guardian.store.export import ExportedRelease
 
+_DROP_AND_IMPORT = "run 'guardian forget --drop-backup' for it, and import again"
+
 
 class Imported(Enum):
     """What an import did with a release. Its trail is merged in every case."""
@@ -30,7 +32,8 @@ class Imported(Enum):
     OUTDATED = "imported with a backup that is older than what last ran"
     WITHOUT_BACKUP = "imported without a backup"
     REMOVED = "imported as removed on purpose"
-    RUNNING = "kept, as it is in this cluster (to use the backup instead, uninstall it and import again)"
+    RUNNING = f"kept, as it is in this cluster (to use the export instead, uninstall it, {_DROP_AND_IMPORT})"
+    REINSTALLED = f"kept, as this store has a later installation (to use the export instead, {_DROP_AND_IMPORT})"
     KNOWN = "kept, as this store has the same or newer"
 
 
@@ -55,6 +58,10 @@ def import_release(
     new_backup = None if is_running or _deployed_at(exported.backup) <= _deployed_at(own_backup) else exported.backup
     has_newer_backup = _deployed_at(own_backup) > _deployed_at(exported.backup)
     takes_state = not (is_running or has_newer_backup) and _knows_more(theirs, cache.get(release))
+    own = cache.get(release).lifecycle
+    is_other = exported.backup is not None and own.installed_at not in (None, theirs.lifecycle.installed_at)
+    # A person has given up this store's installation, with its backup. That says nothing about the export's.
+    takes_state |= is_other and own.state is State.ACCEPTED and not (is_running or own_backup)
     # The mark that holds the rules' repairs is saved before the backup that they could use.
     cache.persist(release, partial(_merged, theirs, origin if takes_state else None, actor, now))
     if (backup := new_backup or own_backup) and (new_backup or cache.get(release).backup is None):
@@ -63,7 +70,8 @@ def import_release(
     if is_running:
         return Imported.RUNNING
     if not (takes_state or new_backup):
-        return Imported.KNOWN
+        is_later = exported.backup and own_backup and not continues(own_backup, exported.backup)
+        return Imported.REINSTALLED if is_later and has_newer_backup else Imported.KNOWN
     if cache.get(release).lifecycle.state is State.ACCEPTED:
         return Imported.REMOVED
     if backup is None:
@@ -99,10 +107,17 @@ def _portable(memory: Memory) -> Memory:
     )
 
 
-def _deployed_at(backup: Backup | None) -> float:
+def continues(later: Backup, earlier: Backup) -> bool:
+    """Whether `later` is of the same installation as `earlier`, and of the same revision or a higher one."""
+    installed = _deployed_at(later, "first_deployed")
+    was_reset = later.revision > earlier.revision and installed >= _deployed_at(later)  # as werf does at every write
+    return was_reset or (later.revision >= earlier.revision and installed == _deployed_at(earlier, "first_deployed"))
+
+
+def _deployed_at(backup: Backup | None, key: str = "last_deployed") -> float:
     """Revision numbers start again with each install, so only the time tells which backup is newer."""
     try:
-        return (moment(inflate(backup.packed), "info", "last_deployed") or 0) if backup else -1
+        return (moment(inflate(backup.packed), "info", key) or 0) if backup else -1
     except BadRecord:
         return -1
 

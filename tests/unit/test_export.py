@@ -2,12 +2,16 @@
 
 import gzip
 import io
+import json
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from guardian.cli.export_file import write_export_file
+from guardian.engine.accept import forget
+from guardian.engine.backups import drop_backup
 from guardian.engine.limits import RepairLimits
 from guardian.engine.transfer import Imported, import_release
 from guardian.helm.codec import inflate
@@ -16,6 +20,7 @@ from guardian.model.errors import GuardianError
 from guardian.model.ids import Kind, ObjectId, ReleaseId, namespace_id
 from guardian.model.lifecycle import State
 from guardian.model.memory import Silence
+from guardian.model.times import format_time
 from guardian.repair.order import in_order
 from guardian.repair.plan import Links, Plan
 from guardian.store.cache import MemoryCache
@@ -148,3 +153,58 @@ def test_the_owner_of_a_secret_is_restored_before_a_release_that_has_a_copy_of_i
     user, owner = ReleaseId("ns", "a"), ReleaseId("ns", "b")
     plans = {user: Plan((), "", (SECRET,)), owner: Plan((), "", (SECRET,), links=Links(owns=frozenset({SECRET})))}
     assert in_order(plans) == [owner, user]
+
+
+def deployed_at(first, last, revision=1):
+    """Returns the sample's release, with a backup of another deploy."""
+    [release] = read(SAMPLE).releases
+    times = {"first_deployed": format_time(T0 + first), "last_deployed": format_time(T0 + last)}
+    packed = gzip.compress(json.dumps(inflate(release.backup.packed) | {"info": times}).encode())
+    labels = release.backup.labels | {"version": str(revision)}
+    return release._replace(backup=replace(release.backup, packed=packed, revision=revision, labels=labels))
+
+
+@pytest.mark.parametrize(
+    ("later", "is_kept"),
+    [
+        ((0, 5, 2), False),
+        ((0, 9, 3), False),
+        ((9, 9, 3), False),
+        ((8, 8, 1), True),
+        ((8, 9, 3), True),
+        ((0, 0, 1), True),
+    ],
+    ids=["same", "upgraded", "upgraded-by-werf", "reinstalled", "reinstalled-and-upgraded", "went-back"],
+)
+def test_an_export_does_not_overwrite_the_only_copy_of_another_installation(tmp_path, later, is_kept):
+    for release in deployed_at(0, 5, 2), deployed_at(*later):
+        remark = write_export_file(str(tmp_path / "export"), read(SAMPLE)._replace(releases=[release]))
+    assert (bool(remark), len(list(tmp_path.iterdir()))) == (is_kept, 1 + is_kept)
+
+
+def test_an_import_replaces_a_later_installation_once_its_backup_is_dropped(cache):
+    scenario, earlier = Scenario(), deployed_at(0, 0)
+    scenario.now += 500
+    scenario.see(view("deployed", installed=T0 + 500))
+    scenario.see(view(objects=GONE))
+    own = deployed_at(500, 500).backup
+    cache.persist(RELEASE, lambda memory: scenario.memory)
+    note = own.note("1", cache.store.save_backup(RELEASE, own))
+    cache.persist(RELEASE, lambda memory: replace(memory, backup=note))
+
+    def import_earlier():
+        return import_release(cache, earlier, is_running=False, origin="a file", actor=None)
+
+    assert "guardian forget --drop-backup" in import_earlier().value
+    assert cache.store.read_backup(RELEASE).packed == own.packed
+    cache.persist(RELEASE, lambda memory: forget(memory, scenario.now))
+    drop_backup(cache, RELEASE)
+    assert import_earlier() is Imported.RESTORABLE
+    assert (cache.store.read_backup(RELEASE).packed, cache.get(RELEASE).lifecycle.imported) == (
+        earlier.backup.packed,
+        True,
+    )
+
+    cache.persist(RELEASE, lambda memory: forget(memory, scenario.now))
+    drop_backup(cache, RELEASE)
+    assert import_earlier() is Imported.REMOVED
