@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from guardian.detect import backends, data, dependencies, drift, objects, presence, records, upgrades, workloads
 from guardian.detect.context import CheckContext
+from guardian.detect.reinstalls import without_survivors
 from guardian.model.checks import Check
 from guardian.model.dependencies import Dependencies
 from guardian.model.finding import Finding, Key
@@ -52,7 +53,9 @@ def with_dependencies(memory: Memory, view: ReleaseView, now: float) -> Memory:
 
 
 def without_ignored_losses(memory: Memory, ignored: Collection[Key], now: float) -> Memory:
-    """Forgets each loss that a rule ignores, after a day. It has no finding, so no person could accept it."""
+    """Forgets each loss that a rule ignores, within a day. It has no finding, so no person could accept it."""
+    if (Check.RELEASE_REINSTALLED, None) in ignored:
+        memory = without_survivors(memory)
     replacement, losses = memory.upgrades.replacement, memory.dependencies.losses
     if replacement and (Check.RELEASE_REPLACED, None) in ignored and now - replacement.time >= FADES_AFTER:
         memory = replace(memory, upgrades=replace(memory.upgrades, replacement=None))

@@ -109,7 +109,8 @@ def _installed_lifecycle(memory: Memory, view: ReleaseView, now: float) -> Lifec
     if again and lifecycle.seen_deployed and not (lifecycle.state is State.ACCEPTED or restored):
         earlier = lifecycle.reinstalls
         recent = earlier.last is not None and now - earlier.last < HELD_FOR
-        lifecycle = replace(lifecycle, reinstalls=Reinstalls(earlier.count + 1 if recent else 1, now))
+        count = earlier.count + 1 if recent else 1
+        lifecycle = replace(lifecycle, reinstalls=Reinstalls(count, now, survivors=earlier.survivors))
     if lifecycle.state in (State.VANISHED, State.ACCEPTED):
         lifecycle = lifecycle.returned()
     return lifecycle if installed_at == lifecycle.installed_at else replace(lifecycle, installed_at=installed_at)

@@ -20,7 +20,16 @@ def check(context: CheckContext) -> None:
         _vanished(context, memory.lifecycle.removal)
     elif not context.view.records and not is_gone(context.view.namespace):
         _orphaned(context)
-    if memory.lifecycle.reinstalls.last and context.now - memory.lifecycle.reinstalls.last < HELD_FOR:
+    if (survivors := memory.lifecycle.reinstalls.survivors) and not memory.lifecycle.removal:
+        context.report(
+            Check.RELEASE_REINSTALLED,
+            f"The release was installed again, and the data in {some(each.id for each in survivors)} is from the"
+            " earlier installation. Its backup is kept, because only it may have the passwords to that data. To go"
+            " back to it, uninstall the release and repair it. If the new installation works, run:"
+            f" {context.hints.guardian('forget', memory.release)}",
+            context.hints.guardian("history", memory.release),
+        )
+    elif memory.lifecycle.reinstalls.last and context.now - memory.lifecycle.reinstalls.last < HELD_FOR:
         context.report(
             Check.RELEASE_REINSTALLED,
             f"The release was removed and installed again, {counted(memory.lifecycle.reinstalls.count, 'time')}.",

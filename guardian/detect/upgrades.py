@@ -75,7 +75,8 @@ def _after_deploy(before: Memory, memory: Memory, record: Record, body: Body, no
     if record.revision < last.revision:
         # If only the newest records were deleted, the remaining one says superseded, and that is ReleaseFailed.
         if record.status == "deployed" and same_installation:
-            return replace(upgrades, downgrade=Downgrade(now, record.revision, last, DowngradeCause.HISTORY))
+            downgrade = Downgrade(now, record.revision, last, DowngradeCause.HISTORY)
+            return replace(upgrades, downgrade=downgrade, went_back_to=record.uid)
     elif body.rollback or body.install:
         return upgrades
     elif workloads := replaced_workloads(before, body):

@@ -60,5 +60,7 @@ def forget(memory: Memory, now: float, actor: Actor | None = None, reason: str =
     is_back = memory.lifecycle.state is not State.VANISHED and not memory.finding(Check.RELEASE_ORPHANED)
     memory = accept(memory, now, actor, reason)
     lifecycle = memory.lifecycle.returned() if is_back else memory.lifecycle
-    memory = replace(memory, lifecycle=replace(lifecycle, reinstalls=replace(lifecycle.reinstalls, last=None)))
+    memory = replace(
+        memory, lifecycle=replace(lifecycle, reinstalls=replace(lifecycle.reinstalls, last=None, survivors=()))
+    )
     return track(memory, tuple(finding for finding in memory.findings if not finding.check.spec.absence), now)

@@ -16,6 +16,7 @@ from guardian.engine.harm import is_harmful
 from guardian.helm.codec import read_body, read_header
 from guardian.kube.api import Api
 from guardian.kube.errors import ApiError
+from guardian.model.checks import Check
 from guardian.model.clock import Clock
 from guardian.model.dependencies import LossCause
 from guardian.model.fields import Json
@@ -199,7 +200,9 @@ class Backups:
         memory = self._cache.get(record.release)
         if memory.backup is None or not is_harmful(record, body, memory, self._rules(), self._clock.now()):
             return False
-        is_later = record.created - (_time_of_harm(memory) or record.created) >= FADES_AFTER
+        finding = memory.finding(Check.RELEASE_REINSTALLED)
+        began = _time_of_harm(memory) or (finding.first_seen if finding else record.created)
+        is_later = record.created - began >= FADES_AFTER
         if memory.upgrades.not_backed_up != record.uid and not is_later:
             self._cache.update(
                 record.release, lambda m: replace(m, upgrades=replace(m.upgrades, not_backed_up=record.uid))
@@ -229,7 +232,9 @@ class Backups:
         lifecycle, now = memory.lifecycle, self._clock.now()
         if lifecycle.accepted_at:
             return now - lifecycle.accepted_at >= AFTER_ACCEPTANCE
-        if lifecycle.removal or memory.upgrades.replacement or memory.dependencies.losses:
+        if lifecycle.removal or lifecycle.reinstalls.survivors or memory.dependencies.losses:
+            return False
+        if memory.upgrades.replacement or memory.upgrades.went_back_to == memory.observed.deployed_uid != "":
             return False
         if any(is_gone(view.lookup(each.id)) for each in memory.backup.dependencies):
             return False  # The copy is all that is left of that dependency.

@@ -6,18 +6,23 @@ from guardian.detect.upgrades import listed_ids, replaced_workloads, undoes_repl
 from guardian.model.checks import Check
 from guardian.model.dependencies import LossCause
 from guardian.model.finding import Finding
-from guardian.model.ids import ObjectId
+from guardian.model.ids import CLAIM, ObjectId
 from guardian.model.memory import Memory
 from guardian.model.record import Body, Record
+from guardian.model.upgrades import DowngradeCause
 from guardian.rules.decide import deciding_rule
 from guardian.rules.schema import Rules
 
 
 def is_harmful(record: Record, body: Body, memory: Memory, rules: Rules, now: float) -> bool:
-    """Whether the record has a ReleaseReplaced or a DataLost that no rule ignores, or is about to get one.
+    """Whether the record has a finding that needs the backup and that no rule ignores, or is about to get one.
 
     A watch or the webhook can offer a record that has not been judged yet, so the findings alone cannot tell.
     """
+    if (finding := _loses_earlier_values(record, body, memory, now)) and not deciding_rule(
+        rules, finding, memory
+    ).ignore:
+        return True
     if body.install or body.restored:
         return False
     # Otherwise only what a verdict has already found counts.
@@ -31,6 +36,22 @@ def is_harmful(record: Record, body: Body, memory: Memory, rules: Rules, now: fl
             for obj in holders - listed_ids(body)
         ]
     return any(not deciding_rule(rules, harm, memory).ignore for harm in harms)
+
+
+def _loses_earlier_values(record: Record, body: Body, memory: Memory, now: float) -> Finding | None:
+    """Returns the finding of a reinstall beside surviving data, or of a history that went back behind the backup."""
+    lifecycle, last, blank = memory.lifecycle, memory.upgrades.last, (memory.release, "", "", now, now)
+    is_unjudged = last is not None and last.uid != record.uid and not body.restored
+    is_same_installation = body.first_deployed == lifecycle.installed_at
+    has_claims = any(each.id.type == CLAIM and each.used for each in memory.dependencies.data)
+    may_be_reinstall = is_unjudged and not is_same_installation and (body.install or lifecycle.removal)
+    if lifecycle.reinstalls.survivors or (may_be_reinstall and has_claims):
+        return Finding(Check.RELEASE_REINSTALLED, *blank)
+    goes_back = last is not None and is_unjudged and is_same_installation and record.revision < last.revision
+    is_behind = memory.backup and record.revision < memory.backup.revision
+    if is_behind and (goes_back or record.uid == memory.upgrades.went_back_to):
+        return Finding(Check.RELEASE_DOWNGRADED, *blank, cause=DowngradeCause.HISTORY.value)
+    return None
 
 
 def _data_at_stake(record: Record, body: Body, memory: Memory, is_suspect: bool) -> Iterator[ObjectId]:

@@ -10,6 +10,7 @@ from guardian.detect.context import CheckContext
 from guardian.detect.findings import find, one_for_each_cause, track, with_dependencies, without_ignored_losses
 from guardian.detect.hints import Hints
 from guardian.detect.lifecycle import advance, has_expired, orphans
+from guardian.detect.reinstalls import with_survivors
 from guardian.detect.tombstones import Tombstone, apply_tombstones
 from guardian.detect.upgrades import with_upgrades, without_explained
 from guardian.detect.workloads import ends_of_first_runs
@@ -39,6 +40,7 @@ def judge(
     current = with_upgrades(memory, current, view, now)
     if view.known and current.silence:
         current = apply_silence(memory, current, orphaned=not view.records and bool(orphans(current, view)), now=now)
+    current = with_survivors(memory, current, view, now)
     current = with_dependencies(current, view, now)
     evidence = Evidence(memory, view, now) if view.known else None
     current = evidence.into_memory(memory, current) if evidence else current

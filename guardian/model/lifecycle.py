@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Self
 
+from guardian.model.dependencies import DataHolder
 from guardian.model.finding import Actor
 from guardian.model.times import DAY, HOUR
 
@@ -34,6 +35,7 @@ class Reinstalls:
     count: int = 0
     last: float | None = None
     removed_by: Actor | None = None  # who removed the release the last time
+    survivors: tuple[DataHolder, ...] = ()  # the claims of the installation that the backup is of
 
 
 @dataclass(frozen=True, slots=True)

@@ -53,6 +53,7 @@ class Upgrades:
     replacement: Replacement | None = None
     downgrade: Downgrade | None = None
     not_backed_up: str = ""  # the UID of the last record that was kept from the backup because it did harm
+    went_back_to: str = ""  # the UID of the record that Helm's history last went back to
 
     @property
     def charts(self) -> list[str]:

@@ -15,6 +15,7 @@ from sandbox.helm import Helm
 from sandbox.waiting import wait_until
 from tests.cluster.command import Guardian
 from tests.daemon.fixture import DaemonFixture
+from tests.dependencies.arrange import add_volumes, bound, claim, only
 from tests.repair.incidents import ABSENCES, backing_up, refusal, repair, rule, settings
 
 DAY = 24 * 3600
@@ -207,3 +208,22 @@ def test_an_older_record_that_helm_left_deployed_does_not_replace_the_backup(hel
     daemon.settle()
 
     assert "Revision 2 is restored" in repair(laptop).stdout
+
+
+def test_a_reinstall_beside_a_surviving_claim_can_be_undone(helm, guardian, client, namespace, tmp_path):
+    guardian = backing_up(guardian.with_variables(GUARDIAN_STATE=str(tmp_path / "state.db")))
+    add_volumes(client, namespace, 1)
+    data = claim("data", storageClassName=namespace)
+    data["metadata"]["annotations"] = {"helm.sh/resource-policy": "keep"}
+    helm.install("ngf", values=only(data, *settings(password="first")["extraObjects"]))
+    bound(client, namespace, "data")
+    guardian.check().assert_quiet()
+
+    helm.uninstall("ngf")
+    helm.install("ngf", values=only(data, *settings(password="second")["extraObjects"]))
+    assert f"Claim {namespace}/data" in guardian.check().only("ReleaseReinstalled")["message"]
+
+    helm.uninstall("ngf")
+    repair(guardian)
+    assert client.get(path("configmaps", namespace, "ngf-settings"))["data"] == {"password": "first"}
+    assert not any("earlier installation" in finding["message"] for finding in guardian.check().findings)

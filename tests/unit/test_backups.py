@@ -7,12 +7,16 @@ import pytest
 
 from guardian.engine.accept import forget
 from guardian.engine.backups import Backups
+from guardian.engine.harm import is_harmful
 from guardian.kube.errors import ApiError
+from guardian.model.ids import ObjectId
 from guardian.model.repair import Backup, BackupNote
+from guardian.model.snapshot import LiveObject
+from guardian.model.specs import ClaimSpec
 from guardian.model.times import DAY
 from guardian.store.base import StoreError
 from tests.unit.rig import Rig, named
-from tests.unit.scenario import APP, GONE, rules, view
+from tests.unit.scenario import APP, GONE, T0, rules, view
 from tests.unit.test_upgrades import DATA, OTHER, WRONG, deployed
 
 FLEET = [named(f"app-{number}") for number in range(20)]
@@ -233,3 +237,67 @@ def test_a_command_is_told_of_each_backup_that_it_could_not_take(monkeypatch):
         (f"the backup of {THIRD}", "it does not fit the budget for backups"),
     ]
     assert set(shelf.saved) == {SECOND}
+
+
+CLAIM = ObjectId("", "PersistentVolumeClaim", "edge", "data")
+
+
+def with_claim(uid, revision=1, **more):
+    seen = deployed(revision, has=[APP, CLAIM], install=revision == 1, **more)
+    return replace(seen, objects=seen.objects | {CLAIM: LiveObject(uid, spec=ClaimSpec("volume", True, False))})
+
+
+def reinstalled(monkeypatch, between, claim, text=""):
+    shelf = Shelf(monkeypatch, f"backup: {{namespace: edge}}\n{text}")
+    shelf.see(FIRST, with_claim("old", 2))
+    if between:
+        shelf.see(FIRST, between)
+    again = with_claim(claim, installed=shelf.rig.clock.now())
+    shelf.see(FIRST, again)
+    return shelf, again
+
+
+@pytest.mark.parametrize("between", [view(objects=GONE), view(), None], ids=["vanished", "orphaned", "unseen"])
+def test_a_new_installation_leaves_the_backup_that_fits_a_surviving_claim(monkeypatch, between):
+    shelf, again = reinstalled(monkeypatch, between, "old")
+    shelf.see(FIRST, again, after=100 * DAY)
+    assert (shelf.saved, shelf.backups.lacking) == ({FIRST: 2}, {FIRST})
+    assert str(CLAIM) in shelf.rig.cache.get(FIRST).finding("ReleaseReinstalled").message
+
+    shelf.rig.cache.update(FIRST, lambda memory: forget(memory, shelf.rig.clock.now()))
+    shelf.see(FIRST, again)
+    assert (shelf.saved, shelf.backups.lacking, shelf.rig.checks(FIRST)) == ({FIRST: 1}, set(), [])
+
+
+@pytest.mark.parametrize(
+    ("claim", "text"), [("new", ""), ("old", "rules: [{check: ReleaseReinstalled, ignore: true}]")]
+)
+def test_a_new_installation_is_backed_up_if_no_data_survives_or_a_rule_ignores_it(monkeypatch, claim, text):
+    shelf, again = reinstalled(monkeypatch, view(objects=GONE), claim, text)
+    assert (shelf.saved, shelf.backups.lacking) == ({FIRST: 1}, set())
+    shelf.see(FIRST, again, after=DAY)
+    assert "ReleaseReinstalled" not in shelf.rig.checks(FIRST)
+
+
+def test_restoring_the_earlier_installation_ends_the_hold(monkeypatch):
+    shelf, _ = reinstalled(monkeypatch, view(objects=GONE), "old")
+    shelf.see(FIRST, view(objects=GONE))
+    shelf.see(FIRST, with_claim("old", 3, restored=True), after=DAY)
+    assert (shelf.saved, shelf.rig.checks(FIRST)) == ({FIRST: 3}, [])
+
+
+@pytest.mark.parametrize("offered", [with_claim("old", installed=T0 + 50), with_claim("old")])
+def test_a_record_that_is_not_judged_yet_does_not_replace_what_may_have_to_stay(monkeypatch, offered):
+    shelf = Shelf(monkeypatch)
+    shelf.see(FIRST, with_claim("old", 2))
+    assert is_harmful(offered.last_deployed, offered.body, shelf.rig.cache.get(FIRST), shelf.rig.rules, T0)
+
+
+def test_a_history_that_went_back_leaves_the_later_backup_until_the_next_deploy(monkeypatch):
+    shelf = Shelf(monkeypatch)
+    shelf.see(FIRST, deployed(5))
+    for _ in range(2):
+        shelf.see(FIRST, deployed(2), after=100 * DAY)
+    assert (shelf.saved, shelf.backups.lacking) == ({FIRST: 5}, {FIRST})
+    shelf.see(FIRST, deployed(3))
+    assert (shelf.saved, shelf.backups.lacking) == ({FIRST: 3}, set())
