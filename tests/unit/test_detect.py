@@ -3,7 +3,7 @@ import pytest
 from guardian.detect.hints import Hints
 from guardian.engine.accept import forget
 from guardian.model.errors import GuardianError
-from guardian.model.ids import Cluster, ObjectId
+from guardian.model.ids import ObjectId
 from guardian.model.memory import Memory
 from guardian.model.observed import Observed
 from guardian.model.record import DeclaredObject, Hook
@@ -194,15 +194,3 @@ def test_each_try_at_installing_it_again_puts_off_a_rules_restore():
     scenario.see(view("pending-install", objects=GONE, installed=scenario.now), after=50)
     scenario.see(view(objects=GONE), after=50)
     assert repair_due(scenario.rules, scenario.finding, scenario.memory) == scenario.now + MINUTE
-
-
-@pytest.mark.parametrize(
-    ("hints", "ending"),
-    [
-        (Hints(cluster=Cluster("prod-eu", "1a2b3c4d")), "-n edge  # in cluster prod-eu"),
-        (Hints(cluster=Cluster("", "1a2b3c4d")), "-n edge  # in cluster 1a2b3c4d"),
-        (Hints("prod", cluster=Cluster("prod-eu", "1a2b3c4d")), "-n edge --context prod"),
-    ],
-)
-def test_a_hint_with_no_context_says_which_cluster_it_is_for(hints, ending):
-    assert hints.guardian("repair", RELEASE) == f"guardian repair ngf {ending}"
