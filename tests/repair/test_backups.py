@@ -6,6 +6,8 @@ import stat
 import time
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -227,3 +229,14 @@ def test_a_reinstall_beside_a_surviving_claim_can_be_undone(helm, guardian, clie
     repair(guardian)
     assert client.get(path("configmaps", namespace, "ngf-settings"))["data"] == {"password": "first"}
     assert not any("earlier installation" in finding["message"] for finding in guardian.check().findings)
+
+
+def test_check_is_incomplete_if_it_cannot_take_a_backup(any_helm, guardian, proxy, tmp_path):
+    guardian = replace(guardian, kubeconfig=proxy.kubeconfig())
+    guardian = backing_up(guardian.with_variables(GUARDIAN_STATE=str(tmp_path / "state.db")))
+    any_helm.install("ngf")
+    reads = count()  # The first read of the record is the scan's.
+    with proxy.breaking(500, lambda request: request.query.get("fieldSelector", "").endswith("ngf.v1") and next(reads)):
+        outcome = guardian.check()
+    assert (outcome.code, outcome.json["unknown"][0]["what"]) == (2, f"the backup of {any_helm.namespace}/ngf")
+    guardian.check().assert_quiet()

@@ -11,7 +11,7 @@ from guardian.engine.harm import is_harmful
 from guardian.kube.errors import ApiError
 from guardian.model.ids import ObjectId
 from guardian.model.repair import Backup, BackupNote
-from guardian.model.snapshot import LiveObject
+from guardian.model.snapshot import Gap, LiveObject
 from guardian.model.specs import ClaimSpec
 from guardian.model.times import DAY
 from guardian.store.base import StoreError
@@ -233,8 +233,8 @@ def test_a_command_is_told_of_each_backup_that_it_could_not_take(monkeypatch):
     for release in FIRST, SECOND, THIRD:
         shelf.rig.see(release, DEPLOYED)
     assert shelf.backups.keep_all(shelf.rig.views.all()) == [
-        (f"the backup of {FIRST}", "it is forbidden"),
-        (f"the backup of {THIRD}", "it does not fit the budget for backups"),
+        Gap(f"the backup of {FIRST}", "it is forbidden"),
+        Gap(f"the backup of {THIRD}", "it does not fit the budget for backups"),
     ]
     assert set(shelf.saved) == {SECOND}
 
