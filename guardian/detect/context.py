@@ -60,7 +60,7 @@ class CheckContext:
             memory.release,
             printable(message),
             hint,
-            since or (previous.since if previous else self.now),
+            since or (previous.since if previous else self._unknown_start(check, obj)),
             first_seen,
             memory.observed.revision,
             obj,
@@ -70,6 +70,16 @@ class CheckContext:
             fields=fields,
             old=old,
         )
+
+    def _unknown_start(self, check: Check, obj: ObjectId | None) -> float:
+        """Returns now, or on a first look the last deploy: a `check` with no memory would otherwise wait for ever."""
+        first_look = not self.memory.verdict_id and self.memory.observed.records_changed == self.now
+        seen = self.view.lookup(obj) if obj and check is Check.WORKLOAD_UNAVAILABLE else None
+        # A restart or an autoscaler starts a rollout without a deploy.
+        rolling = isinstance(seen, LiveObject) and seen.health and seen.health.rolling
+        if not (first_look and self.view.records) or rolling:
+            return self.now
+        return min(self.view.records[-1].written or self.view.records[-1].created, self.now)
 
     def carry(self, undecided: Callable[[Finding], bool]) -> None:
         """Keeps the earlier findings for which `undecided` is true, because a failed read cannot resolve them."""
