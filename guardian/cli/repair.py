@@ -7,7 +7,9 @@ from guardian.cli.repair_all import repair_all
 from guardian.cli.repairing import REFUSED, RepairCommand, ask, ending, plan_lines
 from guardian.cli.session import NoSuchRelease, Session
 from guardian.engine.choose import ByHand, Candidate, choose_repair, is_needed
+from guardian.engine.gate import Proposal
 from guardian.model.actions import Action
+from guardian.model.repair import Result
 from guardian.model.snapshot import ReleaseView
 from guardian.model.text import printable
 from guardian.store.choose import Use
@@ -33,7 +35,8 @@ _EXAMPLES = (
     "--older-than",
     callback=options.duration,
     metavar="DURATION",
-    help="Do not repair an operation that has been stuck for less than this. With --if-needed, repair nothing else.",
+    help="Do not repair an operation that has been stuck for less than this. With --if-needed, repair nothing else."
+    " [default: 15m, unless you confirm on a terminal]",
 )
 @options.option("--dry-run", is_flag=True, help="Only show the plan.")
 @options.yes
@@ -59,7 +62,7 @@ def command(
 ) -> None:
     """Show a plan to repair a release, ask, and carry it out.
 
-    Exits 0 when done, 1 if a repair was refused, held or failed, and 2 on an error.
+    Exits 0 when done, 1 if a repair was refused, held, partial or failed, and 2 on an error.
     """
     if everything == bool(release):
         raise click.UsageError("name one release, or pass --all")
@@ -72,7 +75,7 @@ def command(
     session.allows_absent_namespaces = if_needed
     inspection = session.inspect(release or "", use=use)
     inspection.scan()
-    run = RepairCommand(session, inspection, by_hand, older_than or 0, dry_run, yes)
+    run = RepairCommand(session, inspection, by_hand, older_than, dry_run, yes)
     if release is None:
         raise click.exceptions.Exit(repair_all(run))
     try:
@@ -98,7 +101,7 @@ def _repair(run: RepairCommand, view: ReleaseView, *, if_needed: bool) -> bool:
         if not any(is_needed(each.request.action, memory, view) for each in candidates):
             raise ending(_NOTHING, 0)
     proposals = [run.gate.propose(view, candidate) for candidate in candidates]
-    if if_needed and len(proposals) == 1 and run.is_idle(proposals[0]):
+    if if_needed and len(proposals) == 1 and run.is_idle(proposals[0]) and not _needs_volumes(proposals[0]):
         left = proposals[0].plan.left if proposals[0].plan else ()
         raise ending("\n".join([*(printable(f"No repair brings back {each}") for each in left), _NOTHING]), 0)
     for proposal in proposals:
@@ -114,7 +117,12 @@ def _repair(run: RepairCommand, view: ReleaseView, *, if_needed: bool) -> bool:
         shown, proposal = proposal, run.gate.propose(proposal.view, Candidate(proposal.request, proposal.finding))
         if not proposal.holds and proposal.plan != shown.plan:
             raise ending("The release changed while you read the plan, so nothing was done. Run the command again.")
-    return run.carry_out(proposal)
+    return run.carry_out(proposal) is Result.DONE
+
+
+def _needs_volumes(proposal: Proposal) -> bool:
+    """A deploy that follows would create these claims empty, so the pipeline must stop for a person."""
+    return proposal.plan is not None and bool(proposal.plan.needs_volumes)
 
 
 def _why_left_alone(run: RepairCommand, view: ReleaseView, fitting: Action) -> str:

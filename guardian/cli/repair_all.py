@@ -11,6 +11,7 @@ from guardian.engine.recovery import Recovery
 from guardian.engine.rollout import Ending, RolloutTracker, follow_rollout
 from guardian.model.errors import GuardianError
 from guardian.model.ids import ReleaseId
+from guardian.model.repair import Result
 from guardian.model.snapshot import Scope
 from guardian.model.text import counted, printable, some
 from guardian.model.times import MINUTE
@@ -50,14 +51,14 @@ def repair_all(run: RepairCommand) -> int:
         render.say("", render.bold(verdict + rest, "red" if unrepaired else "yellow" if rest else "green"))
     if report.unknown:
         render.say(*render.gap_lines(report))
-    return REFUSED if unrepaired else ERROR if report.unknown else 0
+    return REFUSED if unrepaired or recovery.partial else ERROR if report.unknown else 0
 
 
 def _proposals(run: RepairCommand) -> Iterator[Proposal]:
     inspection, now = run.inspection, run.inspection.clock.now()
     for release, memory in sorted(inspection.cache.memories().items()):
         calling = (
-            calls_for_repair(each, run.by_hand.action, checks_age=run.older_than > 0) for each in memory.findings
+            calls_for_repair(each, run.by_hand.action, checks_age=bool(run.older_than)) for each in memory.all_findings
         )
         if not (inspection.scope.covers(release) and any(calling)):
             continue
@@ -79,12 +80,12 @@ def _repair(run: RepairCommand, recovery: Recovery, shown: Proposal) -> bool:
         if run.is_idle(proposal) and not shown.holds and proposal.plan and not proposal.plan.left:
             render.say(render.bold(f"{release}: Nothing is missing any more.", "green"))
             return True
-        if not run.carry_out(proposal, prefix=f"{release}: "):
+        if (result := run.carry_out(proposal, prefix=f"{release}: ")) not in (Result.DONE, Result.PARTIAL):
             return False
     except GuardianError as error:
         render.say(render.bold(f"{release}: The repair failed: {error}", "red"))
         return False
-    recovery.note_done(proposal)
+    recovery.note_done(proposal, result)
     if release in recovery.serving and shown is not recovery.proposals[-1]:
         _wait_for_pods(run, release)
     return True

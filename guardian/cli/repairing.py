@@ -21,12 +21,13 @@ from guardian.model.notice import Notice, Status
 from guardian.model.record import RepairNote
 from guardian.model.repair import Outcome, Result
 from guardian.model.snapshot import ReleaseView
-from guardian.model.text import printable
-from guardian.model.times import format_duration
+from guardian.model.text import printable, some
+from guardian.model.times import MINUTE, format_duration
 from guardian.notify.events import EventNotifier
 from guardian.repair.records import leave_note
 
 REFUSED = 1
+_STUCK_AFTER = 15 * MINUTE
 
 
 @dataclass
@@ -36,7 +37,7 @@ class RepairCommand:
     session: Session
     inspection: Inspection
     by_hand: ByHand
-    older_than: float
+    older_than: float | None
     dry_run: bool
     yes: bool
 
@@ -51,10 +52,17 @@ class RepairCommand:
             hints=inspection.hints,
             rules=lambda: inspection.rules,
             actor=None if self.dry_run else who_am_i(self.session.api),
-            older_than=self.older_than,
+            older_than=self._least_age,
             show_step=lambda step: render.note(f"{step} ..."),
             show_private=_show_helms_error,
         )
+
+    @property
+    def _least_age(self) -> float:
+        """Only a person can check that no Helm is still at work on a young operation."""
+        if self.older_than is not None:
+            return self.older_than
+        return 0 if sys.stdin.isatty() and not self.yes else _STUCK_AFTER
 
     def say_heading(self) -> None:
         if self.session.access_note:
@@ -75,8 +83,8 @@ class RepairCommand:
         has_intent = self.inspection.cache.get(proposal.view.release).repairs.intent
         return proposal.plan is not None and not (proposal.plan.steps or has_intent)
 
-    def carry_out(self, proposal: Proposal, prefix: str = "") -> bool:
-        """Carries the proposal out unless it is held, tells of the outcome, and returns whether it was done."""
+    def carry_out(self, proposal: Proposal, prefix: str = "") -> Result:
+        """Carries the proposal out unless it is held, tells of the outcome, and returns its result."""
         release, cache = proposal.view.release, self.inspection.cache
         outcome = self.gate.carry_out(proposal)
         cache.save(release)
@@ -87,9 +95,8 @@ class RepairCommand:
         misses_the_daemon = cache.store.is_stand_in or (cache.store.settings and not cache.saving)
         if misses_the_daemon and outcome.result is not Result.HELD:
             self._leave_note(release, outcome)
-        done = outcome.result is Result.DONE
-        render.say(render.bold(prefix + outcome.message, "green" if done else "red"))
-        return done
+        render.say(render.bold(prefix + outcome.message, "green" if outcome.result is Result.DONE else "red"))
+        return outcome.result
 
     def _leave_note(self, release: ReleaseId, outcome: Outcome) -> None:
         """A daemon watches the records, so a note there reaches its trail."""
@@ -111,6 +118,8 @@ def plan_lines(proposal: Proposal) -> list[str]:
             lines.append(printable(f"  {number}. {step.description}"))
             lines += ["     This overwrites:"] if step.fields else []
             lines += [printable(f"       {field}") for field in step.fields]
+        if outside := [obj for obj in plan.touches if obj.namespace != proposal.view.release.namespace]:
+            lines.append(printable(f"  Touches outside the namespace: {some(outside, 20)}"))
         lines += [printable(f"  Deletes data: {_describe_deletion(each)}") for each in plan.effects.data_deleted]
         lines += [printable(f"  Not restored: {left}") for left in plan.left]
         lines += [printable(f"  To finish, {remedy}") for remedy in plan.remedies]

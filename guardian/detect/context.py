@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from guardian.detect.hints import Hints
-from guardian.drift.managers import is_by_hand
 from guardian.model.checks import Check
 from guardian.model.drift import DriftedField
 from guardian.model.finding import Finding, Key
-from guardian.model.ids import HOLD_DATA, WORKLOADS, ObjectId
+from guardian.model.ids import WORKLOADS, ObjectId, namespace_id
 from guardian.model.lifecycle import EXPIRES_AFTER
 from guardian.model.memory import Memory
 from guardian.model.record import PENDING
@@ -46,7 +45,8 @@ class CheckContext:
         old: bool = False,
     ) -> None:
         """Adds a finding. Without `since`, the finding's age counts from when it was first seen."""
-        memory, previous = self.memory, self.memory.finding(check, obj)
+        memory = self.memory
+        previous = memory.finding(check, obj) or next((f for f in memory.yielded if f.key == (check, obj)), None)
         if (
             previous
             and obj is None
@@ -101,40 +101,30 @@ class CheckContext:
         """Keeps a finding that was just reported in the waiting state, whatever the rules say."""
         self.carried[key] = self.found.pop(key)
 
-    def rollback_hint(self, revision: int | None) -> str:
-        """Returns a `helm rollback` command, or a safer command if the rollback would fail or fight a manager."""
-        body = self.view.last_deployed_body
-        if self.memory.observed.manager or self.view.unserved or (revision is None and self.view.status not in PENDING):
+    def rollback_hint(self, *flags: str) -> str:
+        """Never `helm rollback` itself: only the repair's plan shows what a rollback deletes and overwrites."""
+        view = self.view
+        if self.memory.observed.manager or view.unserved or not (view.last_deployed or view.status in PENDING):
             return self.hints.helm(self.memory, "history")
-        # Helm 3 stops halfway at an object that the newest revision dropped and did not get to delete.
-        dropped = self.view.last_deployed_declared.keys() - self.view.declared.keys()
-        if revision is None or not all(is_gone(self.view.lookup(obj)) for obj in dropped):
-            return self.hints.guardian("repair", self.memory.release)
-        # Helm would delete these without asking. The guardian's plan names them first.
-        added = self.view.declared.keys() - self.view.last_deployed_declared.keys()
-        if any(obj.type in HOLD_DATA and not is_gone(self.view.lookup(obj)) for obj in added):
-            return self.hints.guardian("repair", self.memory.release)
-        # Helm 4 stops halfway at a field that an autoscaler owns unless it gets a flag, and Helm 3 refuses that flag.
-        if body and body.server_side:
-            return self.hints.guardian("repair", self.memory.release)
-        # Helm would overwrite these edits without a word. The guardian's plan lists each field.
-        if self._has_edits():
-            return self.hints.guardian("repair", self.memory.release)
-        return self.hints.helm(self.memory, "rollback", revision)
-
-    def _has_edits(self) -> bool:
-        """Whether a person or an autoscaler has written an object that a rollback would write."""
-        lookups = map(self.view.lookup, self.view.last_deployed_declared)
-        writes = (
-            write for seen in lookups if isinstance(seen, LiveObject) and seen.edits for write in seen.edits.others
-        )
-        has_drifted = any(finding.check is Check.OBJECT_DRIFTED for finding in self.memory.findings)
-        return has_drifted or any(is_by_hand(name) or not time for name, time in writes)  # Scaling leaves no time.
+        hooks = (obj for obj, hook in view.hooks.items() if any("rollback" in event for event in hook.events))
+        touched = [*view.declared, *view.last_deployed_declared, *hooks]
+        return self._repair(touched if view.last_deployed else [], *flags)
 
     def restoring(self, otherwise: str, *flags: str) -> str:
-        """Returns the `guardian repair` command if there is a record to restore from, and else `otherwise`."""
-        possible = (self.view.records or self.memory.backup) and not self.memory.observed.manager
-        return self.hints.guardian("repair", self.memory.release, *flags) if possible else otherwise
+        """Returns the command that restores what is missing, or `otherwise` if there is no record to restore from."""
+        view, memory = self.view, self.memory
+        if not (view.records or memory.backup) or memory.observed.manager:
+            return otherwise
+        objects = view.last_deployed_declared or [obj.id for obj in memory.observed.objects if obj.lasting]
+        lost = [obj for obj in objects if is_gone(view.lookup(obj)) or memory.lifecycle.removal]
+        # Without the action, a failed or stuck release would be rolled back.
+        action = ["--action=restore"] if view.status in (*PENDING, "failed") else []
+        return self._repair([*lost, *[namespace_id(view.release.namespace)] * is_gone(view.namespace)], *action, *flags)
+
+    def _repair(self, touched: Iterable[ObjectId], *flags: str) -> str:
+        release = self.memory.release
+        outside = ["--outside-namespace"] * any(obj.namespace != release.namespace for obj in touched)
+        return self.hints.guardian("repair", release, *dict.fromkeys([*flags, *outside]))
 
     def is_down(self, objects: Iterable[ObjectId]) -> bool:
         lookups = (self.view.lookup(obj) for obj in objects if obj.type in WORKLOADS)

@@ -92,13 +92,17 @@ def check(context: CheckContext) -> None:
 
 
 def without_explained(findings: list[Finding], view: ReleaseView) -> list[Finding]:
-    """Drops a missing reference once pods fail for it, because WorkloadFailing then tells the same cause."""
+    """Drops a missing reference once pods fail for it, and a missing CRD whose instances have ApiRemoved."""
     failing = {f.object: f for f in findings if f.check is Check.WORKLOAD_FAILING and f.cause in _POD_CAUSES}
+
+    unserved = [f.object.type for f in findings if f.check is Check.API_REMOVED and f.object]
 
     def is_explained(finding: Finding) -> bool:
         dependency = view.surroundings.dependencies.get(finding.object) if finding.object else None
         if finding.check is not Check.DEPENDENCY_MISSING or dependency is None or finding.object is None:
             return False
+        if dependency.need is Need.CRD:
+            return any(defines(finding.object, kind) for kind in unserved)
         if finding.object.type == ids.CLAIM and isinstance(view.lookup(finding.object), LiveObject):
             return False  # Only this finding says how to keep the data.
         by_pods = (failing[user] for user in dependency.users if user in failing)
@@ -107,7 +111,7 @@ def without_explained(findings: list[Finding], view: ReleaseView) -> list[Findin
             for pods in by_pods
         )
 
-    return [finding for finding in findings if not is_explained(finding)] if failing else findings
+    return [finding for finding in findings if not is_explained(finding)] if failing or unserved else findings
 
 
 def _fail_for(pods: Finding, obj: ObjectId, view: ReleaseView) -> bool:
@@ -137,8 +141,7 @@ def _reference(context: CheckContext, obj: ObjectId, dependency: Dependency) -> 
 
 
 def _crd(context: CheckContext, crd: ObjectId) -> None:
-    removed = (f.object for f in context.found.values() if f.check is Check.API_REMOVED)
-    if context.is_stale or any(obj and defines(crd, obj.type) for obj in removed):
+    if context.is_stale:
         return
     context.report(
         Check.DEPENDENCY_MISSING,

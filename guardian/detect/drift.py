@@ -5,6 +5,7 @@ from functools import partial
 from guardian.detect.context import CheckContext
 from guardian.model.checks import Check
 from guardian.model.drift import Change, Difference, DriftCause, main_cause, worth_reporting
+from guardian.model.finding import Finding
 from guardian.model.ids import WORKLOADS, ObjectId
 from guardian.model.snapshot import LiveObject, Unseen
 from guardian.model.text import some
@@ -25,13 +26,17 @@ def check(context: CheckContext) -> None:
         )
         return
     for obj, differences in view.drift.items():
-        if (Check.OBJECT_RECREATED, obj) in context.found:
-            continue  # One cause gives one finding. The drift is reported once that finding has ended.
         if differences is None:
             if earlier := context.memory.finding(Check.OBJECT_DRIFTED, obj):
                 context.carried[earlier.key] = earlier
         elif found := worth_reporting(differences, partial(context.ignores_path, obj)):
             _report(context, obj, found)
+
+
+def without_explained(findings: list[Finding]) -> list[Finding]:
+    """Drops the drift of an object that was just re-created, unless the drift is the more severe finding."""
+    recreated = {each.object: each.severity.rank for each in findings if each.check is Check.OBJECT_RECREATED}
+    return [f for f in findings if f.check is not Check.OBJECT_DRIFTED or f.severity.rank > recreated.get(f.object, -1)]
 
 
 def _report(context: CheckContext, obj: ObjectId, found: list[Difference]) -> None:

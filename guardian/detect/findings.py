@@ -65,9 +65,10 @@ def without_ignored_losses(memory: Memory, ignored: Collection[Key], now: float)
     return memory if kept == losses else replace(memory, dependencies=replace(memory.dependencies, losses=kept))
 
 
-def one_for_each_cause(findings: list[Finding], view: ReleaseView) -> list[Finding]:
-    """Drops the findings that another has taken over. That depends on which of them fire, so the rules come first."""
-    return dependencies.without_explained(workloads.without_outranked(findings), view)
+def one_for_each_cause(findings: list[Finding], memory: Memory, view: ReleaseView) -> list[Finding]:
+    """Drops the findings that yield to another. That depends on which of them fire, so the rules come first."""
+    findings = workloads.without_outranked(upgrades.without_explained(findings, memory))
+    return drift.without_explained(dependencies.without_explained(findings, view))
 
 
 def track(memory: Memory, findings: tuple[Finding, ...], now: float, ignored: Collection[Key] = ()) -> Memory:

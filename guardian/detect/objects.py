@@ -3,7 +3,19 @@
 from guardian.detect.context import CheckContext
 from guardian.model.checks import OBJECT_CHECKS, STALE, Check
 from guardian.model.dependencies import defines
-from guardian.model.ids import CRD, JOB, POD, SERVICE_ACCOUNT, WORKLOADS, ObjectId, namespace_id
+from guardian.model.ids import (
+    CLAIM,
+    CRD,
+    JOB,
+    POD,
+    SERVICE_ACCOUNT,
+    STATEFUL_SET,
+    VOLUME,
+    WORKLOADS,
+    ObjectId,
+    namespace_id,
+)
+from guardian.model.memory import Memory
 from guardian.model.record import PENDING, DeclaredObject
 from guardian.model.snapshot import LiveObject, Unseen, is_gone
 from guardian.model.specs import NamespaceSpec
@@ -64,10 +76,12 @@ def _missing(context: CheckContext, obj: ObjectId, declared: DeclaredObject) -> 
         if context.memory.observed.manager
         else ""
     )
+    if is_empty := _would_come_back_empty(context.memory, obj):
+        advice += " The guardian has no backup of its data. Restore the claims yourself, or let a repair start empty."
     context.report(
         Check.OBJECT_MISSING,
         f"{obj} is in the manifest of revision {view.last_deployed.revision}, and not in the cluster.{advice}",
-        context.restoring(context.hints.helm(context.memory, "history")),
+        context.restoring(context.hints.helm(context.memory, "history"), *["--volumes"] * is_empty),
         obj=obj,
         cause=STALE if context.is_stale else "job-removed" if obj.type == JOB else None,
         down=obj.type in WORKLOADS and not context.is_stale,
@@ -77,6 +91,11 @@ def _missing(context: CheckContext, obj: ObjectId, declared: DeclaredObject) -> 
     hooked = _helm_may_be_at_work(context) and any(hook.started for hook in view.hooks.values())
     if hooked and (before is None or before.state == "waiting"):
         context.defer((Check.OBJECT_MISSING, obj))
+
+
+def _would_come_back_empty(memory: Memory, obj: ObjectId) -> bool:
+    lost_claims = obj.type == STATEFUL_SET and any(loss.holder.user == obj for loss in memory.dependencies.losses)
+    return obj.type in (CLAIM, VOLUME) or lost_claims or obj in memory.repairs.needs_volumes
 
 
 def _helm_may_be_at_work(context: CheckContext) -> bool:
@@ -98,6 +117,8 @@ def _helm_may_yet_create(context: CheckContext, obj: ObjectId) -> bool:
 def _terminating(context: CheckContext, obj: ObjectId, seen: LiveObject) -> None:
     if context.view.declared[obj].transient and seen.finalizers == ("foregroundDeletion",):
         return  # a Job whose time to live is up
+    if obj.type == CLAIM and any(each.id == obj and each.used for each in context.memory.dependencies.data):
+        return  # The check on data says how to save it.
     blocker = seen.spec.blocker if isinstance(seen.spec, NamespaceSpec) else ""
     held = f"these finalizers hold it: {some(seen.finalizers, 5)}" if seen.finalizers else "it has not gone yet"
     context.report(

@@ -67,12 +67,9 @@ def _way_back(context: CheckContext) -> tuple[str, str]:
     memory, hints = context.memory, context.hints
     if manager := memory.observed.manager:
         return f"To get it back, have {manager} install it again.", hints.guardian("explain", memory.release)
-    if context.view.records or memory.backup:
-        # Creating the namespace again reaches outside of it.
-        flags = ["--outside-namespace"] if is_gone(context.view.namespace) else []
-        source = "its record" if context.view.records and not flags else "its backup"
-        if memory.backup or not flags:
-            return f"A repair brings it back from {source}.", hints.guardian("repair", memory.release, *flags)
+    has_record = context.view.records and not is_gone(context.view.namespace)
+    if has_record or memory.backup:
+        return f"A repair brings it back from its {'record' if has_record else 'backup'}.", context.restoring("")
     version = [f"--version={memory.observed.chart_version}"] if memory.observed.chart_version else []
     namespace = ["--create-namespace"] if is_gone(context.view.namespace) else []
     advice = "It has no backup. To get it back, run its pipeline again, or install it with your CHART and VALUES."

@@ -88,7 +88,7 @@ def _pending(context: CheckContext, newest: Record) -> None:
     context.report(
         Check.RELEASE_PENDING,
         _with_reasons(context, sentences),
-        context.rollback_hint(view.last_deployed.revision if view.last_deployed else None),
+        context.rollback_hint(),
         since=newest.created,
         down=context.is_down(_should_be_running(view)),
     )
@@ -100,7 +100,7 @@ def _failed(context: CheckContext, newest: Record) -> None:
         view.status, "has no known status"
     )
     sentences = [f"Revision {newest.revision} {how}."]
-    hint = context.rollback_hint(view.last_deployed.revision if view.last_deployed else None)
+    hint = context.rollback_hint()
     if failure := view.body.failure if view.body else None:
         why = describe_failure(view, failure)
         sentences = [f"Revision {newest.revision} failed, because {why}.", advise(view, failure)]
@@ -143,6 +143,12 @@ class _HookState(StrEnum):
 
 def running_hooks(view: ReleaseView) -> list[ObjectId]:
     return [obj for obj, state in _hook_states(view).items() if state is _HookState.RUNNING]
+
+
+def has_stopped_at_a_hook(view: ReleaseView) -> bool:
+    """Whether Helm has given up an uninstall. It leaves the release uninstalling when a pre-delete hook fails."""
+    failed = (obj for obj, state in _hook_states(view).items() if state is _HookState.FAILED)
+    return view.status == "uninstalling" and any("pre-delete" in view.hooks[obj].events for obj in failed)
 
 
 def _hook_states(view: ReleaseView) -> dict[ObjectId, _HookState]:

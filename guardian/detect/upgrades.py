@@ -106,7 +106,7 @@ def check(context: CheckContext) -> None:
             f" deleted {some(replacement.workloads)}. The release now runs {upgrades.last}."
             + (f" The data in {some(lost)} went too, and a rollback does not bring it back." if lost else "")
             + f" If that was meant, run: {context.hints.guardian('forget', memory.release)}",
-            context.restoring(context.hints.helm(memory, "history"), *(["--action=rollback"] if old else [])),
+            context.rollback_hint(*["--action=rollback"] * old),
             down=True,
             old=old,
         )

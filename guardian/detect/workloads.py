@@ -11,10 +11,11 @@ from guardian.model.finding import Finding
 from guardian.model.health import Diagnosis, Health
 from guardian.model.ids import POD, ObjectId
 from guardian.model.memory import Memory
-from guardian.model.snapshot import LiveObject, ReleaseView
+from guardian.model.snapshot import LiveObject, ReleaseView, is_gone
 from guardian.model.times import MINUTE
 
 _MILDEST_FIRST = (Check.ROLLOUT_STALLED, Check.WORKLOAD_UNAVAILABLE, Check.WORKLOAD_FAILING)
+JOB_HAS_FAILED = "failed"  # the stage of a finding on a Job that has ended
 _CRASHES = ("crash-loop", "out-of-memory", "liveness-probe")
 _REFUSAL_MESSAGE = 'jsonpath={.status.conditions[?(@.type=="ReplicaFailure")].message}{"\\n"}'
 _FIRST_RUN = 30  # A crash looper's replacement is Ready until its first crash, so it must last this many seconds.
@@ -23,12 +24,29 @@ _FIRST_RUN = 30  # A crash looper's replacement is Ready until its first crash, 
 def check(context: CheckContext) -> None:
     for obj, health in _workloads(context):
         _judge(context, obj, health)
+    for finding in context.memory.findings:
+        if finding.stage == JOB_HAS_FAILED and finding.object and _has_expired(context, finding.object, finding):
+            context.report(
+                finding.check,
+                f"{finding.object} failed, and its time to live has since removed it. Deploy again to run it again."
+                f" If that is not needed, run: {context.hints.guardian('forget', finding.release)}",
+                context.hints.guardian("history", finding.release),
+                obj=finding.object,
+                cause=finding.cause,
+                stage=JOB_HAS_FAILED,
+            )
     view = context.view
     for each in context.memory.dependencies.seen:
         if each.need is Need.OPERATOR_MADE and not isinstance(view.operated.get(each.id), LiveObject):
             is_hidden = view.is_unread(each.id) or (each.user and view.is_unread(each.user))
             if is_hidden or not view.surroundings.owners_searched:
                 context.carry_object(each.id, WORKLOAD_CHECKS)
+
+
+def _has_expired(context: CheckContext, job: ObjectId, finding: Finding) -> bool:
+    view = context.view
+    is_same = finding.revision == view.revision and job in view.declared and view.declared[job].transient
+    return is_same and is_gone(view.lookup(job))
 
 
 def without_outranked(findings: list[Finding]) -> list[Finding]:
@@ -109,7 +127,7 @@ def _judge(context: CheckContext, obj: ObjectId, health: Health) -> None:
         since=since,
         cause=diagnosis.cause if diagnosis else None,
         down=health.down,
-        stage=health.stage,
+        stage=JOB_HAS_FAILED if health.failed else health.stage,
     )
 
 

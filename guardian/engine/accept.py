@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from guardian.detect.dependencies import without_accepted
 from guardian.detect.findings import track
+from guardian.detect.workloads import JOB_HAS_FAILED
 from guardian.engine.judge import as_new_verdict
 from guardian.model.checks import Check
 from guardian.model.errors import GuardianError
@@ -26,7 +27,7 @@ def has_something_to_forget(memory: Memory) -> bool:
 def _can_be_accepted(finding: Finding) -> bool:
     """Whether the finding rests on memory alone, so that it would stay even though the change was meant."""
     by_memory = finding.check in (Check.DEPENDENCY_MISSING, Check.BACKEND_MISSING) and finding.cause in _BY_MEMORY
-    return finding.check in (Check.DATA_LOST, Check.RELEASE_REPLACED) or by_memory
+    return finding.check in (Check.DATA_LOST, Check.RELEASE_REPLACED) or by_memory or finding.stage == JOB_HAS_FAILED
 
 
 def accept(memory: Memory, now: float, actor: Actor | None, reason: str = "") -> Memory:

@@ -57,7 +57,7 @@ def choose_repair(memory: Memory, view: ReleaseView, asker: Rules | ByHand, now:
         return Choice(interrupted=intent)
     times = [intent.began + ABANDONED] if intent else []  # a person is at work on the release
     due: dict[RepairRequest, list[Finding]] = defaultdict(list)
-    for finding in sorted(memory.findings, key=lambda finding: finding.object is not None):
+    for finding in sorted(memory.all_findings, key=lambda finding: finding.object is not None):
         if rule := repair_rule(asker, finding, memory):
             time = max(repair_due(asker, finding, memory), _end_of_rest(memory))
             if time > now:
@@ -78,7 +78,7 @@ def is_needed(action: Action, memory: Memory, view: ReleaseView) -> bool:
         is_settled = view.status == "deployed" and has_old_replacement(memory)
         return view.last_deployed is not None and _fitting(memory, view) == [action] and not is_settled
     if action is Action.REAPPLY:
-        return any(finding.check in action.spec.checks for finding in memory.findings)
+        return any(finding.check in action.spec.checks for finding in memory.all_findings)
     if view.status == "uninstalling" or action is Action.FINISH_UNINSTALL:
         return view.status == "uninstalling"
     if view.status in ("", "uninstalled"):  # A removal that was meant, or that nobody saw, is not undone.
@@ -103,18 +103,20 @@ def finding_for(memory: Memory, action: Action, now: float) -> Finding:
     """Returns the finding that a repair is for, or a stand-in: the rules may ignore the finding, or it may be over."""
     checks = action.spec.checks
     stand_in = Finding(checks[0], memory.release, "", "", now, now, memory.observed.revision)
-    return next((finding for finding in memory.findings if finding.check in checks), stand_in)
+    return next((finding for finding in memory.all_findings if finding.check in checks), stand_in)
 
 
 def is_still_wanted(memory: Memory, intent: Intent, rules: Rules) -> bool:
     """Whether the rule that began a repair asks for that same repair of one of the release's findings now."""
-    asking = (rule for finding in memory.findings if (rule := repair_rule(rules, finding, memory)))
+    asking = (rule for finding in memory.all_findings if (rule := repair_rule(rules, finding, memory)))
     return rules.repairs.mode == "enforce" and replace(intent.request, only=None) in map(_request_of, asking)
 
 
 def without_spent_outcome(memory: Memory, rules: Rules) -> Memory:
     """Forgets the last outcome once no rule wants a repair, so that the next incident's hold is announced too."""
-    if memory.repairs.last_outcome is None or any(repair_rule(rules, finding, memory) for finding in memory.findings):
+    if memory.repairs.last_outcome is None or any(
+        repair_rule(rules, finding, memory) for finding in memory.all_findings
+    ):
         return memory
     return replace(memory, repairs=replace(memory.repairs, last_outcome=None))
 
@@ -122,7 +124,7 @@ def without_spent_outcome(memory: Memory, rules: Rules) -> Memory:
 def _fitting(memory: Memory, view: ReleaseView) -> list[Action]:
     if view.status == "deployed" and (replaced := memory.finding(Check.RELEASE_REPLACED)):
         later_faults = (*Action.RESTORE.spec.checks, *Action.REAPPLY.spec.checks)
-        if not (replaced.old and any(finding.check in later_faults for finding in memory.findings)):
+        if not (replaced.old and any(finding.check in later_faults for finding in memory.all_findings)):
             return [Action.ROLLBACK]
     if view.status == "uninstalling":
         return [Action.RESTORE, Action.FINISH_UNINSTALL]
@@ -133,7 +135,7 @@ def _fitting(memory: Memory, view: ReleaseView) -> list[Action]:
 
 def _has_only_drifted(memory: Memory, view: ReleaseView) -> bool:
     """Whether an object has drifted, and a restore would have nothing to bring back."""
-    checks = {finding.check for finding in memory.findings}
+    checks = {finding.check for finding in memory.all_findings}
     if view.status != "deployed" or memory.repairs.restoring or checks.isdisjoint(Action.REAPPLY.spec.checks):
         return False
     lacks_dependency = any(is_gone(view.lookup(each.id)) for each in memory.dependencies.seen)

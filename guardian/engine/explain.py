@@ -61,7 +61,7 @@ def dependency_states(memory: Memory, view: ReleaseView, now: float) -> tuple[De
         was_read = obj in view.objects or obj in view.surroundings.objects
         state = _state(obj, memory, view, now) if was_read else ObjectState(obj, "remembered", "")
         if state.state == "missing" and obj not in remembered and obj.type != CLAIM:
-            state = ObjectState(obj, "absent", "it was never seen to exist")
+            state = ObjectState(obj, "absent", "")
         states.append(DependencyState(*state, dependency.need, dependency.users))
     return tuple(states)
 

@@ -9,7 +9,7 @@ from guardian.detect.hints import Hints
 from guardian.detect.observe import without_uids
 from guardian.engine import holds
 from guardian.engine.choose import Candidate, finding_for
-from guardian.engine.intents import Interrupted, begin, record_outcome
+from guardian.engine.intents import Interrupted, begin, record_outcome, with_withheld
 from guardian.engine.limits import RepairLimits
 from guardian.helm.codec import BadRecord
 from guardian.helm.document import BadManifest
@@ -19,10 +19,10 @@ from guardian.model.actions import Action
 from guardian.model.clock import Clock
 from guardian.model.errors import GuardianError
 from guardian.model.finding import Actor, Finding
-from guardian.model.ids import Kind, ReleaseId
+from guardian.model.ids import CLAIM, STATEFUL_SET, VOLUME, Kind, ObjectId, ReleaseId
 from guardian.model.memory import Memory
 from guardian.model.repair import Intent, Outcome, RepairRequest, Result
-from guardian.model.snapshot import ReleaseView, is_gone
+from guardian.model.snapshot import LiveObject, ReleaseView, is_gone
 from guardian.model.text import printable, some
 from guardian.repair.plan import CannotRepair, Plan, Planner, Progress, RepairContext, RepairFailed, planner_of
 from guardian.repair.records import record_uids
@@ -129,15 +129,23 @@ class Gate:
             self.cache.get(release), proposal.view, request
         )
         records, deployed = proposal.view.records, replaced or proposal.view.last_deployed
-        intent = Intent(request, now, records[-1].uid if records else "", deployed.revision if deployed else None)
+        intent = Intent(
+            request,
+            now,
+            records[-1].uid if records else "",
+            deployed.revision if deployed else None,
+            accepted_losses=_losses_of(plan, proposal.view) if request.volumes else (),
+        )
         self._save_intent(release, intent)
+        if request.action is Action.RESTORE:
+            self.cache.update(release, partial(with_withheld, plan.needs_volumes))
         try:
             for step in plan.steps:
                 self._go_on(request, proposal.view)
                 self.show_step(step.description)
                 step.act()
             plan.verify()
-            result, message = Result.DONE, _with_left(plan.summary, plan)
+            result, message = Result.PARTIAL if plan.is_partial else Result.DONE, _with_left(plan.summary, plan)
         except (CannotRepair, RepairFailed, ApiError, BadRecord) as error:
             result, message = Result.FAILED, f"The {request.action} failed: {error}."
             if isinstance(error, RepairFailed) and error.private:
@@ -248,6 +256,13 @@ class Gate:
                 if self.refresh(release).complete:
                     return
         self.cache.update(release, without_uids)
+
+
+def _losses_of(plan: Plan, view: ReleaseView) -> tuple[ObjectId, ...]:
+    """Returns what holds data and is deleted by the plan, or is created again empty."""
+    holders = (obj for obj in plan.touches if obj.type in (CLAIM, VOLUME, STATEFUL_SET))
+    created = (obj for obj in holders if not isinstance(seen := view.lookup(obj), LiveObject) or seen.deleting)
+    return *(each.object for each in plan.effects.data_deleted), *created
 
 
 def _with_left(message: str, plan: Plan) -> str:

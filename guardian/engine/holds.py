@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from guardian.detect.records import running_hooks
+from guardian.detect.records import has_stopped_at_a_hook, running_hooks
 from guardian.helm.effects import Effects
 from guardian.model.memory import Memory
 from guardian.model.repair import ABANDONED, RepairRequest
@@ -37,8 +37,11 @@ def by_state(request: RepairRequest, memory: Memory, view: ReleaseView, now: flo
 def by_age(view: ReleaseView, older_than: float, now: float) -> Iterator[str]:
     """Yields a reason if Helm's operation is so young that its Helm may still be at work."""
     began = view.operation_began
-    if began is not None and now - began < older_than:
-        yield f"it has been {view.status} for less than {format_duration(older_than)}, so its Helm may still be at work"
+    if began is not None and now - began < older_than and not has_stopped_at_a_hook(view):
+        yield (
+            f"it has been {view.status} for less than {format_duration(older_than)}, so its Helm may still be at work;"
+            " if you know that it is not, pass --older-than 0s"
+        )
 
 
 def by_plan(request: RepairRequest, view: ReleaseView, plan: Plan) -> Iterator[str]:

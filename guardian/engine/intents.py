@@ -6,6 +6,7 @@ from guardian.engine.accept import accept
 from guardian.model.actions import Action
 from guardian.model.errors import GuardianError
 from guardian.model.finding import Actor, Finding
+from guardian.model.ids import ObjectId
 from guardian.model.lifecycle import State
 from guardian.model.memory import Memory
 from guardian.model.notice import UNROUTED, Notice, Status
@@ -14,6 +15,7 @@ from guardian.model.snapshot import ReleaseView
 from guardian.model.text import printable
 
 _TIMES_KEPT = 1000
+_NOTED: dict[str, str] = {Result.DONE: "was done", Result.PARTIAL: "was done in part", Result.FAILED: "failed"}
 
 
 class Interrupted(GuardianError):
@@ -60,7 +62,7 @@ def record_outcome(
         return memory
     if outcome.rule:
         repairs = replace(repairs, last_outcome=outcome)
-    elif outcome.result is Result.DONE:
+    elif outcome.result in (Result.DONE, Result.PARTIAL):
         repairs = replace(repairs, last_outcome=None)
     notices = [Notice(Status.REPAIR, finding, now, (UNROUTED,), repair=outcome)] if notify else []
     memory = replace(memory, repairs=repairs, delivery=memory.delivery.with_notices(*notices))
@@ -80,13 +82,17 @@ def with_noted_repair(memory: Memory, view: ReleaseView, now: float) -> Memory:
     Anyone who may write the record can write such a note, so its user is quoted and is not named as the actor.
     """
     note = view.records[-1].repair_note if view.known and view.records else None
-    if note is None or note.time == memory.repairs.noted_at or note.result not in (Result.DONE, Result.FAILED):
+    if note is None or note.time == memory.repairs.noted_at or note.result not in _NOTED:
         return memory
     memory = replace(memory, repairs=replace(memory.repairs, noted_at=note.time))
     if (action := next((each for each in Action if each == note.action), None)) is None:
         return memory
     by = f", by {printable(note.user, 250)}" if note.user else ""
-    outcome = "was done" if note.result == Result.DONE else "failed"
-    message = f"A {note.action} by hand {outcome}{by}, as a note on the record says."
+    message = f"A {note.action} by hand {_NOTED[note.result]}{by}, as a note on the record says."
     time = min(max(note.time, view.records[-1].created), now)
     return memory.with_entry(time, f"repair-{note.result}", message, action=action)
+
+
+def with_withheld(objects: tuple[ObjectId, ...], memory: Memory) -> Memory:
+    """Notes what a restore leaves out for want of `volumes`, so that the next hint can have that flag."""
+    return replace(memory, repairs=replace(memory.repairs, needs_volumes=objects))

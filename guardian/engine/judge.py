@@ -12,7 +12,7 @@ from guardian.detect.hints import Hints
 from guardian.detect.lifecycle import advance, has_expired, orphans
 from guardian.detect.reinstalls import with_survivors
 from guardian.detect.tombstones import Tombstone, apply_tombstones
-from guardian.detect.upgrades import with_upgrades, without_explained
+from guardian.detect.upgrades import with_upgrades
 from guardian.detect.workloads import ends_of_first_runs
 from guardian.engine.silence import apply_silence, note_window
 from guardian.model.lifecycle import EXPIRES_AFTER, FADES_AFTER
@@ -57,10 +57,12 @@ def judge(
         else:
             ignored.add(key)
     current = without_ignored_losses(current, ignored, now)
-    findings = without_explained(findings, current)
-    after = track(
-        current, tuple(sorted(one_for_each_cause(findings, view), key=lambda finding: str(finding.key))), now, ignored
-    )
+    findings.sort(key=lambda finding: str(finding.key))
+    told = one_for_each_cause(findings, current, view)
+    keys = {finding.key for finding in told}
+    yielded = tuple(finding for finding in findings if finding.key not in keys)
+    current = current if yielded == current.yielded else replace(current, yielded=yielded)
+    after = track(current, tuple(told), now, ignored)
     after = note_window(memory, after, rules, now) if after.findings else after
     after = evidence.into_trail(after) if evidence else after
     if not expected and has_expired(after, view, now, retention):
@@ -75,7 +77,7 @@ def as_new_verdict(memory: Memory, now: float) -> Memory:
 
 def next_change(memory: Memory, view: ReleaseView, rules: Rules, now: float) -> float:
     """Returns when time alone will next change a verdict, or infinity if it never will."""
-    times = [fires_at(rules, finding, memory) for finding in memory.findings if finding.state == "waiting"]
+    times = [fires_at(rules, finding, memory) for finding in memory.all_findings if finding.state == "waiting"]
     times += [memory.silence.until] if memory.silence else []
     times += [next_window_change(rules, memory, now)] if memory.findings else []
     times += [attempt.time + TAKES_EFFECT for attempt in memory.admissions.attempts]

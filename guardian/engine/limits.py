@@ -97,5 +97,5 @@ class RepairLimits:
 
 def _needs_repair(memory: Memory, rules: Rules) -> bool:
     """An imported release waits for a person, and must not halt the repairs of the others meanwhile."""
-    firing = (finding for finding in memory.findings if finding.state == "firing")
+    firing = (finding for finding in memory.all_findings if finding.state == "firing")
     return not memory.lifecycle.imported and any(repair_rule(rules, finding, memory) for finding in firing)

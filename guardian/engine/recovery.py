@@ -4,6 +4,7 @@ from guardian.engine.choose import Candidate
 from guardian.engine.gate import Gate, Proposal
 from guardian.model.actions import Action
 from guardian.model.ids import Kind, ObjectId, ReleaseId
+from guardian.model.repair import Result
 from guardian.model.text import some
 from guardian.repair.order import in_order, serving_others
 from guardian.repair.plan import Links, Plan
@@ -44,9 +45,9 @@ class Recovery:
             is_covered = fresh.plan == shown.plan
         return fresh if is_covered else fresh.held("the release changed after the plan was shown")
 
-    def note_done(self, proposal: Proposal) -> None:
+    def note_done(self, proposal: Proposal, result: Result) -> None:
         self._restored |= _links(proposal).defines
-        if _links(proposal).left_out:
+        if result is Result.PARTIAL:
             self.partial.append(proposal.view.release)
 
     def _propose(self, proposal: Proposal, coming: frozenset[Kind]) -> Proposal:

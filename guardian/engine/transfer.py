@@ -83,7 +83,7 @@ def import_release(
 
 def _was_gone(memory: Memory) -> bool:
     """An export keeps no removal, but its trail shows whether the release came back after the last one."""
-    deploys = ("installed", "upgraded", "rolled-back", "reinstalled", "repair-done")
+    deploys = ("installed", "upgraded", "rolled-back", "reinstalled", "repair-done", "repair-partial")
     events = [entry.event for entry in memory.trail if entry.event in (*deploys, "removed")]
     return events[-1:] == ["removed"]
 

@@ -66,6 +66,7 @@ class Memory:
     dependencies: Dependencies = Dependencies()  # detect.dependencies, detect.data and detect.backends
     upgrades: Upgrades = Upgrades()  # detect.upgrades and engine.backups
     findings: tuple[Finding, ...] = ()  # detect.findings
+    yielded: tuple[Finding, ...] = ()  # engine.judge; other findings tell of these, and rules still repair them
     trail: tuple[Entry, ...] = ()  # `with_entry`, below
     dropped_entries: tuple[Dropped, ...] = ()  # model.trail
     silence: Silence | None = None  # engine.silence
@@ -77,6 +78,10 @@ class Memory:
     # This differs after each new verdict, so that a process which read the cluster earlier cannot overwrite one.
     verdict_id: int = 0  # engine.judge
     unknown: tuple[UnknownField, ...] = ()  # store.unknown
+
+    @property
+    def all_findings(self) -> tuple[Finding, ...]:
+        return self.findings + self.yielded
 
     @property
     def entries(self) -> int:

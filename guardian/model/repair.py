@@ -15,6 +15,7 @@ ABANDONED = 10 * MINUTE  # longer than any repair takes
 
 class Result(StrEnum):
     DONE = "done"
+    PARTIAL = "partial"  # The repair has finished, and the release still lacks something that it needs.
     FAILED = "failed"  # The repair began, so the release may be half repaired.
     HELD = "held"  # The gate refused the repair, and nothing was changed.
     PLANNED = "planned"  # The rules are in dry-run mode.
@@ -40,6 +41,7 @@ class Intent:
     record_uid: str = ""  # of the newest record when the repair was planned
     revision: int | None = None  # the last deployed revision at that time
     attempt: int = 1  # counts up each time that a leader resumes the repair
+    accepted_losses: tuple[ObjectId, ...] = ()  # what `volumes` lets it delete, or create without its data
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +59,7 @@ class RepairLog:
     intent: Intent | None = None
     started: tuple[float, ...] = ()  # when rules' repairs began, for the limits
     last_outcome: Outcome | None = None  # of a rule's repair, so that the same hold is announced only once
+    needs_volumes: tuple[ObjectId, ...] = ()  # what the last restore left out, since it would have been empty
     noted_at: int = 0  # the time of the last note on a record that has gone into the trail
 
     @property

@@ -15,11 +15,11 @@ SUBSCRIBABLE = (
     *("installed", "upgraded", "rolled-back", "failed", "refused"),
     *("uninstalling", "removed", "reinstalled", "accepted", "imported", "silenced", "unsilenced"),
     *("protected", "unprotected", "backup-started", "backup-stopped", "backup-lost", "backup-dropped", "rules-changed"),
-    *("repair-started", "repair-done", "repair-failed", "repair-held", "repair-planned"),
+    *("repair-started", "repair-done", "repair-partial", "repair-failed", "repair-held", "repair-planned"),
 )
 # The events that tell a release's life: its deploys and removals. Only a newer milestone can push one out.
 _MILESTONES = frozenset(
-    {"installed", "upgraded", "rolled-back", "failed", "repair-done", GAP}
+    {"installed", "upgraded", "rolled-back", "failed", "repair-done", "repair-partial", GAP}
     | {"uninstalling", "removed", "reinstalled", "accepted", "imported"}
 )
 _FOLDING = frozenset({"refused", "repair-held", "repair-planned"})  # These change nothing, so they can recur for ever.

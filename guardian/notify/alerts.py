@@ -54,7 +54,7 @@ def alert_labels(notice: Notice) -> dict[str, str]:
     if outcome := notice.repair:
         own = {"alertname": "GuardianRepair", "action": outcome.action, "result": outcome.result}
         own |= {"release_namespace": finding.release.namespace, "release": finding.release.name}
-        own |= {"severity": "warning" if outcome.result is Result.FAILED else "info"}
+        own |= {"severity": "warning" if outcome.result in (Result.FAILED, Result.PARTIAL) else "info"}
     else:
         own = finding_labels(finding) | {"alertname": f"Helm{finding.check}"}
     return {name: value for name, value in (notice.origin | notice.user_labels | own).items() if value}

@@ -28,7 +28,7 @@ class EventNotifier(Notifier):
         warning = firing and finding.severity is not Severity.INFO
         if outcome := notice.repair:
             reason, message = f"Repair{outcome.result.title()}", f"{finding.release}: {outcome.message}"
-            warning = outcome.result in (Result.FAILED, Result.HELD)
+            warning = outcome.result in (Result.FAILED, Result.PARTIAL, Result.HELD)
         refusal = None
         for subject in self._subjects(finding.release):
             try:

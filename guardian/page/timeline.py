@@ -37,6 +37,7 @@ _EVENTS = {
     "repair-planned": (REPAIRS, "quiet"),
     "repair-held": (REPAIRS, "warning"),
     "repair-done": (REPAIRS, "good"),
+    "repair-partial": (REPAIRS, "warning"),
     "repair-failed": (REPAIRS, "critical"),
     "silenced": (SILENCES, "info"),
     "unsilenced": (SILENCES, "quiet"),

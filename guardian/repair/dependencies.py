@@ -41,7 +41,7 @@ def add_dependencies(inventory: Inventory) -> None:
         if obj in copies:
             inventory.add(obj, copies[obj], Origin.BACKUP)
         elif obj in sources:
-            inventory.leave_out(obj, f"{needed}, and a controller must make it again from {sources[obj]}")
+            inventory.leave_out(obj, f"{needed}, and a controller must make it again from {sources[obj]}", needed=False)
         elif obj.type == ids.CLAIM:
             inventory.leave_out(obj, f"{needed}, and no backup holds a claim; create it again with its data")
         else:
@@ -100,8 +100,9 @@ def _name_the_rest(inventory: Inventory) -> None:
     for seen in memory.dependencies.seen:
         lost = seen.user in inventory.missing or is_gone(view.lookup(seen.id))
         if seen.need is Need.OPERATOR_MADE and lost and inventory.is_asked_for(seen.id):
-            inventory.leave_out(seen.id, f"the operator of {seen.user} must make it again, so check that it is running")
-    for finding in memory.findings:
+            why = f"the operator of {seen.user} must make it again, so check that it is running"
+            inventory.leave_out(seen.id, why, needed=seen.user not in inventory.missing)
+    for finding in memory.all_findings:
         obj = finding.object if finding.check is Check.DEPENDENCY_MISSING else None
         if obj and obj not in inventory.missing and inventory.is_asked_for(obj):
             inventory.left.setdefault(obj, "the record has no copy of it that can be used; create it again yourself")

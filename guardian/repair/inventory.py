@@ -16,7 +16,7 @@ from guardian.repair.create import Creator
 from guardian.repair.plan import Links, RepairContext
 from guardian.repair.remedies import Remedies
 from guardian.repair.source import Source
-from guardian.repair.withheld import why_withheld
+from guardian.repair.withheld import runs_once, why_withheld
 
 
 class Origin(Enum):
@@ -42,6 +42,8 @@ class Inventory:
         self.manifest: dict[ObjectId, Json] = {}
         self.missing: dict[ObjectId, Missing] = {}  # to be created
         self.left: dict[ObjectId, str] = {}  # missing and not to be created, with the reason
+        self.unneeded: set[ObjectId] = set()  # left out, and no loss: it ran once, or a controller makes it again
+        self.needs_volumes: list[ObjectId] = []
         self.terminating: set[ObjectId] = set()
         self.stalled: set[ObjectId] = set()  # workloads whose next pod will not start after the restore
         for item in manifest_objects(text(source.release, "manifest")):
@@ -65,8 +67,9 @@ class Inventory:
             self.terminating.add(obj)
         return live is None or obj in self.terminating
 
-    def leave_out(self, obj: ObjectId, why: str) -> None:
+    def leave_out(self, obj: ObjectId, why: str, *, needed: bool = True) -> None:
         self.missing.pop(obj, None)
+        self.unneeded.update(() if needed else [obj])
         self.left[obj] = why
 
     def add(self, obj: ObjectId, body: Json, origin: Origin) -> None:
@@ -87,7 +90,7 @@ class Inventory:
             if obj.type not in defined and not self.context.discovery.serves(declared.api_version, obj.kind):
                 self.leave_out(obj, f"the cluster does not serve it in {declared.api_version}")
             elif account.name and account not in self.missing and not self.context.find(Creator.ACCOUNTS, account):
-                self.leave_out(obj, "Kubernetes removes the token of an account that is not there")
+                self.leave_out(obj, "Kubernetes removes the token of an account that is not there", needed=False)
 
     def links(self) -> Links:
         has_workloads = any(obj.type in ids.WORKLOADS for obj in self.missing)
@@ -119,7 +122,8 @@ class Inventory:
         if self.lacks(resource, obj):
             self.missing[obj] = Missing(body, Origin.MANIFEST)
             if why := why_withheld(context, obj, body):
-                self.leave_out(obj, why)
+                self.leave_out(obj, why, needed=not runs_once(obj, body))
+                self.needs_volumes += [] if runs_once(obj, body) else [obj]
 
     def _has_done_its_work(self, obj: ObjectId, declared: DeclaredObject, body: Json) -> bool:
         if obj.type in (ids.JOB, ids.POD):

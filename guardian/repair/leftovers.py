@@ -4,6 +4,7 @@ Helm rolls back from that manifest alone. It leaves what an earlier failed revis
 early Helm 4 stop halfway at an object that the newest revision dropped but did not get to delete.
 """
 
+import json
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
@@ -12,12 +13,15 @@ from guardian.helm.codec import BadRecord
 from guardian.helm.document import BadManifest
 from guardian.helm.effects import is_kept
 from guardian.helm.manifest import declared_objects, split
+from guardian.helm.objects import manifest_objects
 from guardian.kube.api import Resource
 from guardian.model.fields import Json, text
 from guardian.model.ids import ObjectId, annotated_release
 from guardian.model.text import some
 from guardian.repair.plan import CannotRepair, RepairContext
 from guardian.repair.records import open_record
+
+_MERGE_KEYS = "mountPath", "containerPort", "port", "name"  # what tells apart the items of a built-in kind's lists
 
 
 class Leftovers(NamedTuple):
@@ -41,9 +45,13 @@ def find_leftovers(context: RepairContext, newest: Json, target: Json, since: in
     for record in (record for record in view.records[:-1] if record.revision > since):
         with suppress(BadRecord, BadManifest):  # Helm needs none of these
             for obj, listed in _listed(context, text(open_record(context.api, record), "manifest")).items():
-                if listed != wanted.get(obj) and in_newest.get(obj) in (None, wanted.get(obj)):
+                if listed == wanted.get(obj):
+                    continue
+                later = candidates.get(obj) or in_newest.get(obj)
+                if later in (None, wanted.get(obj)):
                     candidates[obj] = listed
-
+                elif later and obj in wanted and (both := _with_fields_of(listed, later)):
+                    candidates[obj] = both
     find = cache(context.find)
     chosen = {
         obj: listed
@@ -68,6 +76,28 @@ def find_leftovers(context: RepairContext, newest: Json, target: Json, since: in
             f"Helm would take over {some(taken)}, which this release no longer owns; to allow that, repair with --force"
         )
     return Leftovers([*(chosen | live_objects)], newest | {"manifest": manifest})
+
+
+def _with_fields_of(other: _Listed, listed: _Listed) -> _Listed | None:
+    """Returns the document with the fields that only the other has, or None if there are none.
+
+    Helm 3 removes only the fields of the document that it rolls back from.
+    """
+    bodies = [item.body for each in (other, listed) for item in manifest_objects(each.document)]
+    if len(bodies) != 2 or (both := _union(*bodies)) == bodies[1]:
+        return None
+    return listed._replace(document=json.dumps(both))
+
+
+def _union(first: object, second: object) -> object:
+    if isinstance(first, dict) and isinstance(second, dict):
+        return {key: _union(first.get(key), second.get(key)) for key in first | second}
+    if isinstance(first, list) and isinstance(second, list):
+        for key in _MERGE_KEYS:
+            if all(isinstance(item, dict) and key in item for item in (*first, *second)):
+                old, new = ({str(item[key]): item for item in items} for items in (first, second))
+                return [_union(old.get(name), new.get(name)) for name in new | old]
+    return first if second is None else second
 
 
 def _listed(context: RepairContext, manifest: str) -> dict[ObjectId, _Listed]:

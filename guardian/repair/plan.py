@@ -69,6 +69,8 @@ class Plan:
     verify: Callable[[], None] = field(default=lambda: None, compare=False)
     remedies: tuple[str, ...] = ()  # how a person gets back what is left; each ends with a command
     links: Links = Links()
+    is_partial: bool = False  # The release needs some of what is left.
+    needs_volumes: tuple[ObjectId, ...] = ()  # what is left only because it would be empty
     effects: Effects = Effects()
     source: Json | None = field(default=None, compare=False, repr=False)  # the record whose documents it writes
 

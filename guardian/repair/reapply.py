@@ -52,7 +52,9 @@ def plan(context: RepairContext) -> Plan:
     done = some((f"{obj} ({some(step.fields, 5)})" if step.fields else obj for obj, step in steps.items()), 5)
     summary = f"Revision {view.revision} is reapplied{' to ' + done if done else ''}."
     effects = context.effects(Operation.UPGRADE, Manifest(before), Manifest(after))
-    return Plan(tuple(steps.values()), summary, tuple(steps), tuple(left), effects=effects, source=record)
+    return Plan(
+        tuple(steps.values()), summary, tuple(steps), tuple(left), is_partial=bool(left), effects=effects, source=record
+    )
 
 
 def progress(view: ReleaseView, intent: Intent, now: float) -> Progress:

@@ -58,19 +58,23 @@ def plan(context: RepairContext) -> Plan:
         for obj in missing
         if obj.type == ids.CRD
     ]
+    # A StatefulSet adopts the pods that are left of it, and may scale them down.
     stateful_sets = {obj: inventory.missing[obj].body for obj in missing if obj.type == ids.STATEFUL_SET}
+    is_partial = bool(inventory.left.keys() - inventory.unneeded)
+    summary = f"Revision {source.revision} is restored{' in part' if is_partial else ''}"
     return Plan(
         (*steps, *source.record_steps),
-        f"Revision {source.revision} is restored" + (f": {' and '.join(back)} came back." if back else "."),
-        tuple(dict.fromkeys([*namespaces, *missing])),
-        (*(f"{obj}: {why}" for obj, why in inventory.left.items()), *lost_instances),
-        tuple(terminating),
-        creator.verify,
-        tuple(inventory.remedies.sentences()),
-        inventory.links(),
-        # A StatefulSet adopts the pods that are left of it, and may scale them down.
-        context.effects(Operation.UPGRADE, Manifest(), Manifest(stateful_sets)),
-        source.release,
+        summary + (f": {' and '.join(back)} came back." if back else "."),
+        touches=tuple(dict.fromkeys([*namespaces, *missing])),
+        left=(*(f"{obj}: {why}" for obj, why in inventory.left.items()), *lost_instances),
+        waits_for=tuple(terminating),
+        verify=creator.verify,
+        remedies=tuple(inventory.remedies.sentences()),
+        links=inventory.links(),
+        is_partial=is_partial,
+        needs_volumes=tuple(inventory.needs_volumes),
+        effects=context.effects(Operation.UPGRADE, Manifest(), Manifest(stateful_sets)),
+        source=source.release,
     )
 
 

@@ -3,9 +3,10 @@
 from functools import partial
 
 from guardian.detect.records import running_hooks
-from guardian.helm.effects import Cause, Operation
+from guardian.helm.effects import Cause, Manifest, Operation
 from guardian.helm.objects import manifest_objects
 from guardian.model.fields import text
+from guardian.model.ids import ObjectId
 from guardian.model.record import ADDED, LEAVING, PENDING, Record
 from guardian.model.repair import ABANDONED, Intent
 from guardian.model.snapshot import LiveObject, ReleaseView, is_gone
@@ -15,7 +16,7 @@ from guardian.repair.helm import HOOK_TIMEOUT, HelmRunner, affected_objects
 from guardian.repair.leftovers import Leftovers, find_leftovers
 from guardian.repair.old_hooks import how_to_delete, old_hooks
 from guardian.repair.overwritten import overwritten_fields
-from guardian.repair.plan import CannotRepair, Plan, Progress, RepairContext, Step
+from guardian.repair.plan import CannotRepair, Plan, Progress, RepairContext, RepairFailed, Step
 from guardian.repair.records import append_failed, open_record, read_record, record_uids
 from guardian.repair.replacement import before_replacement
 from guardian.repair.withheld import why_withheld
@@ -71,7 +72,14 @@ def plan(context: RepairContext) -> Plan:
         summary += (
             f" The next upgrade can still fail, because the hook {some(old)} is left; {how_to_delete(context, old)}"
         )
-    return Plan(steps, summary, tuple(dict.fromkeys(touches)), effects=effects, source=target)
+    return Plan(
+        steps,
+        summary,
+        tuple(dict.fromkeys(touches)),
+        verify=partial(_require_deleted, context, current, dropped),
+        effects=effects,
+        source=target,
+    )
 
 
 def progress(view: ReleaseView, intent: Intent, now: float) -> Progress:
@@ -90,6 +98,15 @@ def progress(view: ReleaseView, intent: Intent, now: float) -> Progress:
     last_sign = max(intent.began, newest.written or 0, *(health.changed or 0 for health in hooks if health))
     alive = running_hooks(view) or now - last_sign < _HELM_IDLE_TIMEOUT
     return Progress.RUNNING if alive and now - intent.began < ABANDONED else Progress.UNFINISHED
+
+
+def _require_deleted(context: RepairContext, current: Manifest, dropped: list[ObjectId]) -> None:
+    """Helm only logs a deletion that is refused, and calls the rollback a success."""
+    for obj in dropped:
+        resource = context.discovery.resource(obj.type, text(current.objects[obj], "apiVersion"))
+        live = context.find(resource, obj) if resource else None
+        if live and not text(live, "metadata", "deletionTimestamp"):
+            raise RepairFailed(f"the release is rolled back, but Helm could not delete {obj}; delete it yourself")
 
 
 def _run(context: RepairContext, helm: HelmRunner, last_deployed: Record, left: Leftovers | None) -> None:

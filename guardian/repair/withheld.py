@@ -12,9 +12,15 @@ _EMPTY = (
 )
 
 
+def runs_once(obj: ObjectId, body: Json) -> bool:
+    return obj.type == ids.JOB or (
+        obj.type == ids.POD and text(body, "spec", "restartPolicy") in ("Never", "OnFailure")
+    )
+
+
 def why_withheld(context: RepairContext, obj: ObjectId, body: Json) -> str:
     """Returns why the repair must not create this object, or an empty string if it may."""
-    if obj.type == ids.JOB or (obj.type == ids.POD and text(body, "spec", "restartPolicy") in ("Never", "OnFailure")):
+    if runs_once(obj, body):
         return "no repair runs a Job a second time"
     if context.request.volumes:
         return ""
