@@ -22,7 +22,7 @@ def repair_due(rules: Rules, finding: Finding, memory: Memory) -> float:
     A repair is due once the finding fires and `after` has passed since the finding was first seen.
     """
     rule = repair_rule(rules, finding, memory)
-    if rule is None or rule.repair is None:
+    if rule is None or rule.repair is None or finding.old:
         return math.inf
     # Each change of the records restarts `after`, because someone may be installing the release again.
     due = max(finding.first_seen, memory.observed.records_changed) + rule.repair.after
