@@ -34,6 +34,8 @@ def test_a_hook_made_secret_that_running_pods_mount_is_missed_with_or_without_me
         finding = guardian.check(f"--state={memory}").only("DependencyMissing")
         assert (finding["object"]["name"], finding["cause"]) == ("tls", "referenced")
         assert (finding["severity"], finding["state"]) == ("critical", "waiting")
+    on_a_runner = guardian.with_rules(rules=[{"check": "DependencyMissing", "for": "1s"}])
+    wait_until(lambda: on_a_runner.check("--state=none").code == 1)
     assert f"Secret {namespace}/tls missing needed by" in " ".join(guardian.run("explain", "app").stdout.split())
 
     create(client, namespace, "secrets", "tls")  # as a rotation by delete and create does
