@@ -10,7 +10,7 @@ from guardian.collect.objects import Objects
 from guardian.collect.pods import examine, looks_unhealthy
 from guardian.collect.reader import Reader
 from guardian.collect.volumes import retained_volumes
-from guardian.detect.needs import custom_resources, references, templates_of
+from guardian.detect.needs import custom_resources, hook_claims, references, templates_of
 from guardian.kube.discovery import Discovery
 from guardian.model import ids
 from guardian.model.checks import Check
@@ -33,6 +33,7 @@ class _Release:
     memory: Memory
     operated: dict[ObjectId, ObjectId] = field(default_factory=dict)  # each workload's owner
     owners_searched: bool = True
+    owned_claims: set[ObjectId] = field(default_factory=set)  # by its custom resources
     templates: dict[ObjectId, PodTemplate] = field(default_factory=dict)
     dependencies: dict[ObjectId, Dependency] = field(default_factory=dict)
     wanted: set[ObjectId] = field(default_factory=set)
@@ -71,11 +72,14 @@ class DependencyReader:
             namespaces.update(s.id.namespace for s in release.memory.dependencies.seen if s.need is Need.OPERATOR_MADE)
         for kind in OPERATED_KINDS:
             self._survey(kind, namespaces, NOT_HELMS if self._surveyed else "")
+        self._survey(ids.CLAIM, namespaces, NOT_RECORDS)
         sources = [self.objects, *filter(None, [self._surveyed])]
         for obj, live in [pair for source in sources for pair in source.live.items() if pair[1].owned_by]:
             for release, owner in (owners[uid] for uid in live.owned_by if uid in owners):
                 if obj.type in OPERATED_KINDS and obj not in release.view.objects:
                     release.operated[obj], self.objects.live[obj] = owner, live
+                elif obj.type == ids.CLAIM:
+                    release.owned_claims.add(obj)
         for release, owner in owners.values():
             namespace = owner.namespace or release.view.release.namespace
             probes = [ObjectId(*kind, namespace, "") for kind in OPERATED_KINDS]
@@ -87,15 +91,17 @@ class DependencyReader:
         release.dependencies = references(view, release.templates)
         for obj, owner in release.operated.items():
             release.dependencies[obj] = Dependency(Need.OPERATOR_MADE, (owner,))
+        wanted = release.wanted
+        wanted.update(release.owned_claims, hook_claims(view))
         if not (
-            release.dependencies
+            wanted
+            or release.dependencies
             or remembered.seen
             or remembered.data
             or remembered.losses
             or release.memory.admissions.attempts
         ):
             return
-        wanted = release.wanted
         wanted.update(release.dependencies, (holder.id for holder in remembered.data))
         wanted.update(loss.holder.id for loss in remembered.losses)
         wanted.update(seen.id for seen in remembered.seen if seen.need is Need.OPERATOR_MADE)
@@ -143,7 +149,7 @@ class DependencyReader:
         existed.update(obj for obj, dependency in release.dependencies.items() if dependency.proven)
         # A stale cache could still list what is gone, or not yet show that an upgrade has deleted it.
         doubtful = {finding.object for finding in release.memory.findings if finding.check is Check.DEPENDENCY_MISSING}
-        doubtful.update(holder.id for holder in remembered.data if holder.declared)
+        doubtful.update(holder.id for holder in remembered.data if holder.listed_as)
         return {
             obj
             for obj in release.wanted

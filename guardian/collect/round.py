@@ -181,11 +181,12 @@ class Round:
                 self._wanted[release].objects.add(obj)
 
     def _confirm(self) -> None:
-        objects, to_confirm, suspects = self._objects, set(), set()
+        objects, suspects = self._objects, set()
+        to_confirm: set[ObjectId] = set()
         for view in self._known():
             memory = self._memories.get(view.release)
             suspect_objects = self._suspect_objects(view, memory)
-            to_confirm.update(suspect_objects)
+            to_confirm.update(suspect_objects, self._wanted[view.release].dropped)
             if suspect_objects or self._wanted[view.release].unserved or _records_need_confirming(view, memory):
                 suspects.add(view.release)
         objects.confirm(to_confirm)
@@ -250,6 +251,7 @@ class Round:
                 last_deployed_declared=wanted.last_deployed_declared,
                 hooks=wanted.hooks,
                 objects=objects,
+                dropped={obj: lookup(obj) for obj in wanted.dropped},
                 searched=searched,
                 unserved=wanted.unserved,
                 namespace=namespace,

@@ -1,6 +1,6 @@
 """Works out from a release's records and memory which objects must be read."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -25,6 +25,7 @@ class Wanted(NamedTuple):
     hooks: Mapping[ObjectId, Hook] = _NOTHING
     unserved: Mapping[tuple[str, str], bool | None] = _NOTHING
     manager: str | None = None
+    dropped: Collection[ObjectId] = ()
 
 
 def what_to_read(
@@ -59,4 +60,13 @@ def what_to_read(
             objects.resource(tracked.id.type, tracked.api_version)
             wanted.add(tracked.id)
     manager = manager_of(release, view.records[-1] if view.records else None, body, k3s)
-    return Wanted(wanted, declared, deployed, hooks or _NOTHING, unserved or _NOTHING, manager)
+    dropped = _dropped(view, memory, wanted) if memory and view.last_deployed else ()
+    return Wanted(wanted, declared, deployed, hooks or _NOTHING, unserved or _NOTHING, manager, dropped)
+
+
+def _dropped(view: ReleaseView, memory: Memory, listed: Collection[ObjectId]) -> set[ObjectId]:
+    """Returns what has left the manifest. Only a read tells whether Helm deleted it, or a policy kept it."""
+    remembered = [holder.goes_with for holder in memory.dependencies.data if holder.goes_with]
+    if view.last_deployed and view.last_deployed.uid != memory.observed.deployed_uid:
+        remembered += (tracked.id for tracked in memory.observed.objects)
+    return {obj for obj in remembered if obj not in listed}

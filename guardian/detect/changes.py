@@ -8,7 +8,7 @@ from guardian.model.changes import Changes, Chart, ImageChange, Images
 from guardian.model.ids import JOB, ObjectId
 from guardian.model.memory import Memory
 from guardian.model.record import Body, Record
-from guardian.model.snapshot import LiveObject, ReleaseView
+from guardian.model.snapshot import LiveObject, ReleaseView, is_gone
 from guardian.model.specs import PodTemplate
 from guardian.model.times import parse_time
 
@@ -60,7 +60,10 @@ def changes_of(memory: Memory, view: ReleaseView, record: Record, *, install: bo
             images += _image_changes(obj, dict(was), dict(now))
         elif obj.type != JOB or obj not in old:  # A Job's images cannot be changed.
             images_known = False
-    added, deleted = [obj for obj in declared if obj not in old], [obj for obj in old if obj not in declared]
+    added = [obj for obj in declared if obj not in old]
+    dropped = {obj: view.dropped.get(obj) or view.lookup(obj) for obj in old if obj not in declared}
+    deleted = [obj for obj, seen in dropped.items() if is_gone(seen)]
+    kept = [obj for obj, seen in dropped.items() if not is_gone(seen)]
     return Changes(
         chart_of(body),
         from_chart=None if install else before.deployed_chart,
@@ -72,6 +75,8 @@ def changes_of(memory: Memory, view: ReleaseView, record: Record, *, install: bo
         added_count=len(added),
         deleted=tuple(deleted[:MOST_LISTED]),
         deleted_count=len(deleted),
+        kept=tuple(kept[:MOST_LISTED]),
+        kept_count=len(kept),
     )
 
 
@@ -121,6 +126,8 @@ def describe_changes(changes: Changes) -> str:
         sentences.append(f"It added {_listed(changes.added, changes.added_count)}.")
     if changes.deleted:
         sentences.append(f"It deleted {_listed(changes.deleted, changes.deleted_count)}.")
+    if changes.kept:
+        sentences.append(f"It no longer manages {_listed(changes.kept, changes.kept_count)}.")
     return " ".join(sentences)
 
 

@@ -52,7 +52,14 @@ def advise(view: ReleaseView, failure: Failure) -> str:
     obj = _object_of(view, failure)
     if obj and failure.cause is FailureCause.HOOK_EXISTS and is_gone(view.lookup(obj)):
         return "It has been deleted since, so upgrade again."
-    if failure.cause is FailureCause.IMMUTABLE_FIELD and (obj is None or obj.type in HOLD_DATA):
+    if failure.cause is FailureCause.HOOK_EXISTS and obj and obj.type in HOLD_DATA:
+        return "Deleting it can lose data. If it holds none, delete it, and upgrade again."
+    if failure.cause is FailureCause.IMMUTABLE_FIELD and obj and obj.type == STATEFUL_SET:
+        return (
+            "Undo that change in the chart or its values, or delete the StatefulSet with --cascade=orphan,"
+            " which leaves its pods and claims, and upgrade again."
+        )
+    if failure.cause is FailureCause.IMMUTABLE_FIELD and (obj is None or obj.type in HOLD_DATA or obj.type.custom):
         return "Undo that change in the chart or its values, and upgrade again. Deleting the object can lose data."
     return _WORDS[failure.cause][1]
 

@@ -78,3 +78,8 @@ def custom_resources(view: ReleaseView) -> dict[str, ObjectId]:
         for obj, seen in view.objects.items()
         if "." in obj.group and isinstance(seen, LiveObject) and obj.type.custom and obj.type != ids.ROLLOUT
     }
+
+
+def hook_claims(view: ReleaseView) -> list[ObjectId]:
+    """Returns the claims that are hooks. Helm deletes one each time that it runs that hook again."""
+    return [obj for obj, hook in view.hooks.items() if obj.type == ids.CLAIM and hook.events != ("test",)]

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from guardian.detect.upgrades import listed_ids, replaced_workloads, undoes_replacement
 from guardian.model.checks import Check
-from guardian.model.dependencies import LossCause
+from guardian.model.dependencies import DataHolder, LossCause
 from guardian.model.finding import Finding
-from guardian.model.ids import CLAIM, ObjectId
+from guardian.model.ids import CLAIM
 from guardian.model.memory import Memory
 from guardian.model.record import Body, Record
 from guardian.model.upgrades import DowngradeCause
@@ -30,10 +30,12 @@ def is_harmful(record: Record, body: Body, memory: Memory, rules: Rules, now: fl
     blank = Finding(Check.RELEASE_REPLACED, memory.release, "", "", now, now, down=True)
     is_replaced = memory.upgrades.replacement is not None and not undoes_replacement(memory, body)
     harms = [blank] if is_replaced or (is_suspect and replaced_workloads(memory, body)) else []
-    if holders := set(_data_at_stake(record, body, memory, is_suspect)):
+    if holders := list(_data_at_stake(record, body, memory, is_suspect)):
+        listed = listed_ids(body)
         harms += [
-            Finding(Check.DATA_LOST, memory.release, "", "", now, now, object=obj, cause=LossCause.DROPPED.value)
-            for obj in holders - listed_ids(body)
+            Finding(Check.DATA_LOST, memory.release, "", "", now, now, object=each.id, cause=LossCause.DROPPED.value)
+            for each in holders
+            if each.listed_as not in listed
         ]
     return any(not deciding_rule(rules, harm, memory).ignore for harm in harms)
 
@@ -54,11 +56,11 @@ def _loses_earlier_values(record: Record, body: Body, memory: Memory, now: float
     return None
 
 
-def _data_at_stake(record: Record, body: Body, memory: Memory, is_suspect: bool) -> Iterator[ObjectId]:
+def _data_at_stake(record: Record, body: Body, memory: Memory, is_suspect: bool) -> Iterator[DataHolder]:
     """Yields what an upgrade has deleted, and what Helm deletes if the record does not list it."""
     for loss in memory.dependencies.losses:
         if loss.cause is LossCause.DROPPED and not (body.rollback and loss.revision == record.revision):
-            yield loss.holder.id
+            yield loss.holder
     if is_suspect and not memory.observed.stale:
         kept = {obj.id for obj in memory.observed.objects if not obj.lasting}
-        yield from (each.id for each in memory.dependencies.data if each.declared and each.used and each.id not in kept)
+        yield from (each for each in memory.dependencies.data if each.used and each.listed_as not in (None, *kept))

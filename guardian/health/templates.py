@@ -127,7 +127,6 @@ def _claims(obj: Json, namespace: str) -> tuple[ObjectId, ...]:
 
 
 def _claims_epoch(obj: Json) -> str:
-    policy = mapping(obj, "spec", "persistentVolumeClaimRetentionPolicy")
-    if policy.get("whenScaled") == "Delete":
-        return f"{text(obj, 'metadata', 'uid')}/{count(obj, 'metadata', 'generation')}"
-    return text(obj, "metadata", "uid") if policy.get("whenDeleted") == "Delete" else ""
+    if text(obj, "spec", "persistentVolumeClaimRetentionPolicy", "whenScaled") != "Delete":
+        return ""
+    return f"{text(obj, 'metadata', 'uid')}/{count(obj, 'metadata', 'generation')}"

@@ -36,3 +36,5 @@ class Changes:
     added_count: int = 0
     deleted: tuple[ObjectId, ...] = ()
     deleted_count: int = 0
+    kept: tuple[ObjectId, ...] = ()  # They left the manifest, and were not seen to go.
+    kept_count: int = 0

@@ -49,6 +49,12 @@ class DataHolder:
     volume: str = ""
     claims_epoch: str = ""
     dropped_in: int | None = None  # the revision that dropped it from the manifest, while a pod still holds it
+    goes_with: ObjectId | None = None  # the object of the manifest that owns it, directly or through others
+
+    @property
+    def listed_as(self) -> ObjectId | None:
+        """The object of the manifest whose removal deletes this one."""
+        return self.id if self.declared else self.goes_with
 
 
 class LossCause(StrEnum):

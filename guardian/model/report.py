@@ -153,6 +153,8 @@ def _changes_json(changes: Changes) -> Json:
         "addedCount": changes.added_count,
         "deleted": [object_json(obj) for obj in changes.deleted],
         "deletedCount": changes.deleted_count,
+        "kept": [object_json(obj) for obj in changes.kept],
+        "keptCount": changes.kept_count,
     }
 
 

@@ -129,6 +129,7 @@ class ReleaseView:
     last_deployed_declared: Mapping[ObjectId, DeclaredObject] = field(default_factory=dict)
     hooks: Mapping[ObjectId, Hook] = field(default_factory=dict)
     objects: Mapping[ObjectId, Lookup] = field(default_factory=dict)
+    dropped: Mapping[ObjectId, Lookup] = field(default_factory=dict)  # remembered, and no longer in the manifest
     searched: bool = False  # for orphans, without a failure
     # By apiVersion and kind: True if the cluster does not serve it, None if that could not be told.
     unserved: Mapping[tuple[str, str], bool | None] = field(default_factory=dict)

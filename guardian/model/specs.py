@@ -15,7 +15,7 @@ class PodTemplate(NamedTuple):
     pull_secrets: tuple[ObjectId, ...]  # A pod starts without these if its image is public or cached.
     in_use: bool  # A pod of this very template is ready, so all that is required has existed.
     claims: tuple[ObjectId, ...] = ()  # that a StatefulSet makes for today's replicas
-    claims_epoch: str = ""  # differs once the StatefulSet's retention policy may have deleted claims
+    claims_epoch: str = ""  # UID/GENERATION of a StatefulSet that deletes claims when it is scaled down
     images: Images = ()
 
 

@@ -150,7 +150,7 @@ def paste_hint(helm: Helm, guardian: Guardian, finding: Json) -> None:
         helm.run(*arguments)
     else:
         assert (program, arguments[0]) == ("guardian", "repair"), finding["hint"]
-        outcome = guardian.with_helm(helm).within().run(*arguments, "--yes")
+        outcome = guardian.with_helm(helm).within().run(*arguments, "--yes", "--older-than=0s")
         assert outcome.code == 0, outcome
 
 

@@ -19,8 +19,7 @@ def test_a_killed_upgrade_is_pending_until_it_is_rolled_back(helm: Helm, guardia
     finding = young.only("ReleasePending")
     assert (young.code, finding["state"], finding["severity"], finding["revision"]) == (0, "waiting", "critical", 2)
     assert finding["since"] == helm.records("ngf")[-1]["metadata"]["creationTimestamp"]
-    # A rollback of Helm 4's release needs a flag that Helm 3 refuses, and nobody knows which Helm the reader has.
-    assert finding["hint"].startswith("helm rollback ngf 1 " if helm.major == 3 else "guardian repair ngf ")
+    assert finding["hint"].startswith("guardian repair ngf ")
     assert guardian.check("--fail-on-waiting").code == 1
     without_memory = guardian.impatient().check("--state", "none")
     assert (without_memory.code, without_memory.only("ReleasePending")["state"]) == (1, "firing")

@@ -5,7 +5,18 @@ import shlex
 from sandbox.client import path
 from sandbox.helm import kubectl
 from sandbox.waiting import wait_until
-from tests.dependencies.arrange import add_volumes, bound, claim, database, found, mounting, only
+from tests.cluster.arrange import config_map, define_kind
+from tests.dependencies.arrange import (
+    add_volumes,
+    bound,
+    claim,
+    create_owned,
+    database,
+    found,
+    hook_claim,
+    mounting,
+    only,
+)
 
 
 def wait_gone(client, namespace, name):
@@ -28,7 +39,7 @@ def test_a_claim_that_an_upgrade_drops_is_critical_while_it_can_be_saved_and_the
     outcome = guardian.check()
     finding = outcome.only("DependencyMissing")
     assert (outcome.code, finding["severity"], finding["state"]) == (1, "critical", "firing")
-    assert "Revision 2 dropped it" in finding["message"]
+    assert "Revision 2 dropped it." in finding["message"]
     kubectl(plane, *shlex.split(finding["hint"])[1:])
 
     helm.upgrade("app", values=only())
@@ -104,3 +115,92 @@ def test_scaling_down_and_the_retention_policy_lose_nothing(any_helm, guardian, 
     scale(1)
     wait_gone(client, namespace, "data-db-1")
     assert [finding for finding in guardian.check().findings if finding["severity"] != "info"] == []
+
+
+def losses(guardian):
+    return {name: cause for check, name, cause in found(guardian.check()) if check == "DataLost"}
+
+
+def test_claims_that_a_users_own_rollback_deletes_indirectly_are_lost_data(helm, guardian, client, namespace):
+    add_volumes(client, namespace, 6)
+    widget, deleting = define_kind(client, "owners.example.com"), {"whenDeleted": "Delete"}
+    hook = hook_claim("scratch", "pre-install,pre-rollback", storageClassName=namespace)
+    db, safe = database(namespace, 1, persistentVolumeClaimRetentionPolicy=deleting), database(namespace, 1, "safe")
+    spared = database(namespace, 1, "spared", persistentVolumeClaimRetentionPolicy=deleting)
+    spared["metadata"]["annotations"] = {"helm.sh/resource-policy": "keep"}
+    helm.install("app", values=only(hook))
+    helm.upgrade("app", values=only(hook, widget, db, safe, spared))
+    knob = client.get(path("widgets", namespace, "knob", api_version=widget["apiVersion"]))
+    create_owned(client, "persistentvolumeclaims", claim("owned", storageClassName=namespace), knob)
+    for name in ("scratch", "owned", "data-db-0", "data-safe-0", "data-spared-0"):
+        bound(client, namespace, name)
+    guardian.check().assert_quiet()
+
+    helm.run("rollback", "app", "1")
+    guardian.check()  # The garbage collector may not have begun.
+    for name in ("owned", "data-db-0"):
+        wait_gone(client, namespace, name)
+    expected = {"scratch": "claim-replaced", "owned": "dropped-by-upgrade", "data-db-0": "dropped-by-upgrade"}
+    assert losses(guardian) == expected
+
+    client.delete(path("statefulsets", namespace, "spared"))  # It is no longer the release's.
+    wait_gone(client, namespace, "data-spared-0")
+    assert losses(guardian) == expected
+
+
+def test_a_claim_that_an_operator_removes_itself_is_no_loss(any_helm, guardian, client, namespace):
+    add_volumes(client, namespace, 1)
+    widget = define_kind(client, "owners.example.com")
+    any_helm.install("app", values=only(widget))
+    knob = client.get(path("widgets", namespace, "knob", api_version=widget["apiVersion"]))
+    create_owned(client, "persistentvolumeclaims", claim("replica", storageClassName=namespace), knob)
+    bound(client, namespace, "replica")
+    guardian.check().assert_quiet()
+    client.delete(path("persistentvolumeclaims", namespace, "replica"))
+    wait_gone(client, namespace, "replica")
+    guardian.check().assert_quiet()
+
+
+def test_accepting_one_empty_claim_accepts_no_other_loss(any_helm, guardian, client, namespace):
+    add_volumes(client, namespace, 4)
+    db = database(namespace, 1, persistentVolumeClaimRetentionPolicy={"whenDeleted": "Delete"})
+    files = claim("files", storageClassName=namespace)
+    any_helm.install("app", values=only(db, files, claim("old", storageClassName=namespace)))
+    first = [bound(client, namespace, name) for name in ("data-db-0", "files", "old")]
+    guardian.check().assert_quiet()
+
+    client.delete(path("statefulsets", namespace, "db"))
+    wait_gone(client, namespace, "data-db-0")
+    any_helm.upgrade("app", values=only(db, files))
+    bound(client, namespace, "data-db-0", other_than=first[0])
+    client.delete(path("persistentvolumeclaims", namespace, "files"))
+    for name in ("files", "old"):
+        wait_gone(client, namespace, name)
+    (missing,) = (finding for finding in guardian.check().findings if finding["check"] == "ObjectMissing")
+    assert "--volumes" in missing["hint"]
+
+    assert guardian.run("repair", "app", "--yes", "--volumes").code == 0
+    assert losses(guardian) == {"data-db-0": "claim-replaced", "old": "dropped-by-upgrade"}
+
+
+def test_a_claim_of_the_manifest_that_is_being_deleted_is_critical_at_once(any_helm, guardian, client, namespace):
+    add_volumes(client, namespace, 1, "Delete")
+    held = claim("data", storageClassName=namespace) | {"metadata": {"name": "data", "finalizers": ["example.com/pod"]}}
+    any_helm.install("app", values=only(held))
+    bound(client, namespace, "data")
+    guardian.check().assert_quiet()
+    client.delete(path("persistentvolumeclaims", namespace, "data"))
+    finding = guardian.check().only("DependencyMissing")
+    assert (finding["state"], finding["severity"]) == ("firing", "critical")
+    assert "Retain" in finding["hint"]
+
+
+def test_the_trail_calls_deleted_only_what_helm_deleted(helm, guardian):
+    legacy = config_map("legacy", annotations={"helm.sh/resource-policy": "keep"})
+    helm.install("app", values=only(legacy, config_map("old")))
+    guardian.check()
+    helm.upgrade("app", values=only())
+    guardian.check()
+    entry = next(each for each in guardian.history("app") if each["revision"] == 2)
+    assert [[obj["name"] for obj in entry["changes"][key]] for key in ("deleted", "kept")] == [["old"], ["legacy"]]
+    assert f"It deleted ConfigMap {helm.namespace}/old. It no longer manages ConfigMap" in entry["message"]
