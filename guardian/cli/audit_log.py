@@ -100,6 +100,15 @@ def _chunks(log: str) -> Iterator[bytes]:
         raise GuardianError(f"cannot read the audit log {printable(log)}: {error.strerror}") from None
 
 
+def gaps_in(audit: AuditReport) -> list[Gap]:
+    """Returns the parts of the logs that were lost. Lines that are no audit events hide nothing."""
+    gaps = [Gap(f"the end of {file.name}", "its gzip is cut off or damaged") for file in audit.files if file.cut_off]
+    gaps += [Gap(f"some lines of {file.name}", "they are too long") for file in audit.files if file.long_lines]
+    if audit.dropped:
+        gaps.append(Gap(counted(audit.dropped, "request"), "there was no room to keep them"))
+    return gaps
+
+
 def _span(first: float, last: float) -> str:
     return f"{format_time(first)} to {format_time(last)}"
 
@@ -176,7 +185,9 @@ def audit_json(result: AuditResult) -> Json:
         "actor": actor_json(removed.request.actor),
         **_request_json(removed.request),
     }
-    return explanation_json(result.explanation or unseen) | {
+    explanation = result.explanation or unseen
+    report = replace(explanation.report, unknown=(*explanation.report.unknown, *gaps_in(audit)))
+    return explanation_json(replace(explanation, report=report)) | {
         "audit": {
             "summary": _sentence(audit),
             "removal": removal,

@@ -5,8 +5,8 @@ import click
 from guardian.cli import ERROR, audit_log, examples, options, render
 from guardian.cli.session import Session
 from guardian.engine.explain import explain
-from guardian.model.explanation import Explanation, explanation_json
-from guardian.model.text import printable
+from guardian.model.explanation import FAULTLESS, Explanation, explanation_json
+from guardian.model.text import printable, some
 from guardian.model.times import format_time
 
 
@@ -61,8 +61,9 @@ def _with_logs(session: Session, release: str, output: str, logs: tuple[str, ...
         render.say(*audit_log.summary_lines(result), *heading, *_lines(explanation), "", *audit_log.lines(result))
     else:
         render.say(*audit_log.summary_lines(result), *audit_log.lines(result))
-    # From the log alone, nothing is said of how the release is now.
-    click.get_current_context().exit(ERROR if result.explanation and result.report.unknown else 0)
+    # From the log alone, nothing is said of how the release is now, so the cluster need not have been read.
+    is_incomplete = audit_log.gaps_in(result.audit) or (result.explanation and result.report.unknown)
+    click.get_current_context().exit(ERROR if is_incomplete else 0)
 
 
 def _lines(explanation: Explanation) -> list[str]:
@@ -94,5 +95,16 @@ def _lines(explanation: Explanation) -> list[str]:
         lines += [*render.trail([(memory.release, entry) for entry in memory.trail_with_gaps]), ""]
     lines += render.gap_lines(report)
     if not explanation.steps:
-        return lines if report.findings or report.unknown else [*lines, "Nothing needs doing."]
+        return lines if report.findings or report.unknown else [*lines, _without_findings(explanation)]
     return [*lines, render.bold("Next, whichever applies:"), *(f"  {printable(step)}" for step in explanation.steps)]
+
+
+def _without_findings(explanation: Explanation) -> str:
+    """Returns the last line. A rule may ignore a fault that the tables show, and then all is not well."""
+    faults = [f"{each.object} is {each.state}" for each in explanation.objects if each.state not in FAULTLESS]
+    faults += [f"{each.object} is missing" for each in explanation.dependencies if each.state == "missing"]
+    if explanation.status != "deployed":
+        faults.insert(0, f"the release is {explanation.status}")
+    if explanation.memory.lifecycle.removal or not faults:
+        return "Nothing needs doing."
+    return printable(f"No finding is open, but {some(faults)}.")

@@ -93,6 +93,7 @@ def _lines(inspection: Inspection, report: Report) -> list[str]:
     levels: dict[ReleaseId, Counter[str]] = defaultdict(Counter)
     for finding in report.findings:
         levels[finding.release][finding.level] += 1
+    unread = {release for gap in report.unknown for release in gap.releases}
     rows = [
         (
             *each.release,
@@ -100,7 +101,8 @@ def _lines(inspection: Inspection, report: Report) -> list[str]:
             f"{each.chart}-{each.chart_version}".strip("-") or "-",
             each.app_version or "-",
             *_coverage(each, inspection),
-            ", ".join(f"{count} {level}" for level, count in levels[each.release].items()) or "-",
+            ", ".join(f"{count} {level}" for level, count in levels[each.release].items())
+            or ("unknown" if each.release in unread else "-"),
         )
         for each in report.releases
     ]

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from guardian.cli import examples
+from guardian.model.errors import GuardianError
 from guardian.model.text import counted, printable
 
 
@@ -25,8 +26,11 @@ def lint(path: Path) -> None:
     """
     from guardian.rules.lint import describe_window, warnings
     from guardian.rules.load import load_with_places
+    from guardian.rules.sources import SUFFIXES, read_sources
 
     rules, places = load_with_places(path)
+    if not read_sources(path):
+        raise GuardianError(f"{path} has no file that ends in {', '.join(SUFFIXES)}; subfolders are not read")
     lines = warnings(rules, places)
     for line in lines:
         click.echo(line, err=True)

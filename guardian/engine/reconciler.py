@@ -106,6 +106,14 @@ class Reconciler:
 
     def reconcile(self, reading: Reading, release: ReleaseId) -> Requeue:
         """Judges one release of the reading, and puts the result into the cache."""
+        try:
+            return self._reconcile(reading, release)
+        except Exception:  # A daemon survives this, and must not then pass its last verdict for a current one.
+            self._quiet.pop(release, None)
+            self._views.put(ReleaseView(release), (Gap(f"the release {release}", "judging it failed; see the log"),))
+            raise
+
+    def _reconcile(self, reading: Reading, release: ReleaseId) -> Requeue:
         view, rules, now = reading.snapshot.views[release], self._rules(), self._clock.now()
         basis = earlier.verdict_id if (earlier := reading.memories.get(release)) else 0
         overtaken = basis != (self._cache.get(release).verdict_id if release in self._cache else 0)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from guardian.detect.hints import Hints
 from guardian.engine.views import Views
+from guardian.model.checks import Check
 from guardian.model.finding import Finding
 from guardian.model.freshness import Freshness
 from guardian.model.memory import Memory
@@ -44,7 +45,7 @@ def make_report(
             findings.append(finding)
         if view.records if view else memory.observed.has_records:
             summaries.append(summarise(memory, view, rules, now))
-    unknown = views.unknown_for(selected)
+    unknown = (*views.unknown_for(selected), *_unreadable_records(findings))
     for gap in unknown:
         skipped.pop(gap.what, None)
     return Report(
@@ -58,6 +59,15 @@ def make_report(
         skipped=tuple(skipped.values()),
         cluster=hints.cluster,
     )
+
+
+def _unreadable_records(findings: list[Finding]) -> list[Gap]:
+    """The finding may be silenced, or too mild to fail a check, while it hides a critical one."""
+    return [
+        Gap(f"the objects of {each.release}", "its record cannot be read", releases=(each.release,))
+        for each in findings
+        if each.check is Check.RECORD_UNREADABLE
+    ]
 
 
 def as_remembered(report: Report, freshness: Freshness, hints: Hints) -> Report:

@@ -14,6 +14,8 @@ from guardian.model.report import Report, entry_json, object_json, report_json
 from guardian.model.text import some
 from guardian.model.times import format_time
 
+FAULTLESS = ("healthy", "present", "expired")  # the states of an object that call for nothing
+
 
 class Revision(NamedTuple):
     revision: int

@@ -6,7 +6,7 @@ from dataclasses import replace
 from guardian.engine.explain import dependency_states, explain
 from guardian.engine.report import summarise
 from guardian.model.changes import Chart
-from guardian.model.explanation import Explanation, ObjectState, Revision
+from guardian.model.explanation import FAULTLESS, Explanation, ObjectState, Revision
 from guardian.model.ids import ReleaseId
 from guardian.model.memory import Memory
 from guardian.model.snapshot import ReleaseView
@@ -17,7 +17,6 @@ from guardian.page.timeline import draw, in_order
 
 OBJECTS_A_PAGE = 100
 REVISIONS_A_PAGE = 20
-_HEALTHY_STATES = ("healthy", "present", "expired")
 
 
 def release_page(data: PageData, release: ReleaseId, query: Mapping[str, str], details: Details) -> str:
@@ -31,8 +30,8 @@ def release_page(data: PageData, release: ReleaseId, query: Mapping[str, str], d
     offered.update(passage.command for each in cards for passage in each.commands)
     has_repair = any(each.repair for each in cards)
     steps = [s for s in explanation.steps if s not in offered and not (has_repair and s.startswith("guardian repair "))]
-    objects = sorted(explanation.objects, key=lambda state: (state.state in _HEALTHY_STATES, state.state == "present"))
-    dependencies = sorted(explanation.dependencies, key=lambda state: state.state in _HEALTHY_STATES)
+    objects = sorted(explanation.objects, key=lambda state: (state.state in FAULTLESS, state.state == "present"))
+    dependencies = sorted(explanation.dependencies, key=lambda state: state.state in FAULTLESS)
     trail = in_order(memory.trail_with_gaps)[::-1]
     return render(
         "release.html",

@@ -138,3 +138,13 @@ def test_a_user_who_may_not_look_for_the_daemon_gets_no_answer_from_a_file(any_h
         result = dave.run(*line.split())
         assert (line, result.code, "may not read the daemon's memory" in result.stderr) == (line, 2, True)
     assert dave.run("list", "--state=none").code == 0
+
+
+def test_explain_does_not_call_a_release_well_whose_fault_a_rule_ignores(any_helm, guardian, client):
+    any_helm.install("ngf")
+    guardian = guardian.with_rules(rules=[{"check": "ObjectMissing", "ignore": True}])
+    guardian.check().assert_quiet()
+    assert guardian.run("explain", "ngf").stdout.endswith("Nothing needs doing.\n")
+    client.delete(path("services", any_helm.namespace, "ngf"))
+    said = guardian.run("explain", "ngf").stdout
+    assert said.endswith(f"No finding is open, but Service {any_helm.namespace}/ngf is missing.\n")

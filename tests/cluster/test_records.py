@@ -48,6 +48,10 @@ def test_a_record_that_is_truncated_or_inflates_without_end_does_not_hide_other_
         }
         assert reason in found["RecordUnreadable"]["message"]
 
+    lenient = guardian.check("broken", "--fail-on=critical")
+    assert (lenient.code, lenient.json["complete"], guardian.run("list").code) == (2, False, 2)
+    guardian.with_rules(rules=[{"check": "RecordUnreadable", "ignore": True}]).check("broken").assert_quiet()
+
     overwrite_record(any_helm, "broken", 1, packed)
     guardian.check("broken").assert_quiet()
 

@@ -45,6 +45,8 @@ def test_a_needed_claim_that_may_not_be_listed_is_named_by_every_command(
         assert told.code == 2, told
         assert f"the right to list persistentvolumeclaims in the namespace {namespace}" in told.stdout
         assert "Nothing needs doing" not in told.stdout
+    rows = [line.split() for line in carol.run("list").stdout.splitlines() if line.startswith(namespace)]
+    assert {row[1]: row[-1] for row in rows} == {"app": "unknown", "plain": "-"}
     cases = ElementTree.fromstring(carol.run("check", "-o", "junit").stdout).iter("testcase")
     assert {case.get("name"): [child.tag for child in case] for case in cases} == {
         "app": ["skipped"],

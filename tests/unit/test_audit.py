@@ -241,9 +241,14 @@ def test_with_no_cluster_a_damaged_log_is_told_and_neither_bodies_nor_escapes_ar
     text = "oops\n" + "[" * 100_000 + "\n" + log(event | hostile for event in EVENTS)
     (tmp_path / "log").write_bytes(gzip.compress(text.encode())[:-4])
     outcome = Guardian(None, (), tmp_path).run("explain", "ngf", "--audit-log", tmp_path / "log")
-    assert (outcome.code, outcome.stdout[:24]) == (0, "bob uninstalled edge/ngf")
+    assert (outcome.code, outcome.stdout[:24]) == (2, "bob uninstalled edge/ngf")
     assert "Skipped 2 bad lines. Its gzip is cut off" in outcome.stdout
     assert "hunter2" not in outcome.stdout and "Helm/\\x1b[2J" in outcome.stdout
+    as_json = Guardian(None, (), tmp_path).run("explain", "ngf", "--audit-log", tmp_path / "log", "-o", "json").json
+    assert as_json["unknown"][-1]["what"] == f"the end of {tmp_path / 'log'}"
+
+    (tmp_path / "log").write_bytes(gzip.compress(text.encode()))
+    assert Guardian(None, (), tmp_path).run("explain", "ngf", "--audit-log", tmp_path / "log").code == 0
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from guardian.model.snapshot import NO_SURROUNDINGS, Gap, LiveObject, Read, Snap
 from guardian.model.specs import Webhook, WebhooksSpec
 from tests.unit.rig import Rig
 from tests.unit.scenario import APP, DECLARED, RELEASE, RUNNING, rules, view
-from tests.unit.test_upgrades import deployed
+from tests.unit.test_upgrades import OTHER, deployed
 
 SECRET, CLAIM = ObjectId("", "Secret", "edge", "tls"), ObjectId(*ids.CLAIM, "edge", "data")
 CRD, SERVICE = ObjectId(*ids.CRD, "", "widgets.example.com"), ObjectId(*ids.SERVICE, "edge", "ngf")
@@ -134,11 +134,26 @@ def test_a_read_that_fails_between_scans_counts_until_it_succeeds():
     assert rig.views.unknown == ()
 
 
-def test_a_release_with_a_timer_is_not_at_rest_though_its_finding_is_ignored():
-    rig = Rig(ignoring("check: ReleaseDowngraded"))
+def test_a_release_that_cannot_be_judged_is_unknown_until_it_can(monkeypatch):
+    rig = Rig()
+    rig.see(RELEASE, view("deployed"))
+    with monkeypatch.context() as patch:
+        patch.setattr("guardian.engine.reconciler.judge", lambda *_: 1 / 0)
+        rig.see(RELEASE, view("deployed", "failed"))
+    assert [gap.releases for gap in rig.views.unknown] == [(RELEASE,)]
+    rig.scan()
+    assert (rig.views.unknown, rig.checks(RELEASE)) == ((), ["ReleaseFailed"])
+
+
+@pytest.mark.parametrize(
+    ("check", "second"),
+    [("ReleaseDowngraded", deployed(2, version="1.0.0")), ("ReleaseReplaced", deployed(2, "other", has=(OTHER,)))],
+)
+def test_a_release_with_a_timer_is_not_at_rest_though_its_finding_is_ignored(check, second):
+    rig = Rig(ignoring(f"check: {check}"))
     rig.see(RELEASE, deployed(1, version="2.0.0"))
     assert rig.reconciler.is_quiet(RELEASE)
-    rig.see(RELEASE, deployed(2, version="1.0.0"))
+    rig.see(RELEASE, second)
     assert (rig.checks(RELEASE), rig.reconciler.is_quiet(RELEASE)) == ([], False)
 
     after = rig.reconciler.reconcile(rig.reconciler.read([RELEASE]), RELEASE).after
@@ -146,3 +161,4 @@ def test_a_release_with_a_timer_is_not_at_rest_though_its_finding_is_ignored():
     rig.clock.advance(after)
     rig.scan()
     assert rig.reconciler.is_quiet(RELEASE)
+    assert rig.cache.get(RELEASE).upgrades.replacement is None

@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from guardian.cli.rules import command
 from guardian.rules.lint import warnings
 from guardian.rules.load import RulesError, Source, parse_rules
+from tests.cluster.command import Guardian
 
 ROOT = Path(__file__).parents[2]
 HEAD = "apiVersion: guardian/v1\n"
@@ -165,3 +166,11 @@ def test_routing_that_reaches_nobody(rule, receiver, copied, message):
     receivers = f"receivers: [{{name: chat, webhook: {{url: 'http://127.0.0.1'}}, {receiver}}}]"
     lines = warned(rule, f"{receivers}\ncopyLabels: {{namespace: owner, release: {copied}}}")
     assert [message in line for line in lines] == ([True] if message else [])
+
+
+def test_a_folder_without_a_rules_file_is_not_called_valid(tmp_path):
+    guardian = Guardian(None, (), tmp_path)
+    (tmp_path / "rules.yaml.txt").write_text(HEAD)
+    assert "has no file that ends in .yaml" in guardian.run("rules", "lint", tmp_path).error()
+    (tmp_path / "rules.yaml").write_text(HEAD)
+    assert guardian.run("rules", "lint", tmp_path).code == 0
