@@ -53,10 +53,11 @@ def test_the_guardians_own_repairs_are_never_refused(helm, client, namespace, la
     for release in ("half", "going"):
         helm.install(release, values={"hooks": {"pre-delete": "hold"}})
         helm.kill_at("uninstalling", "uninstall", release)
+    rules = [rule(namespace, "rollback", "ReleasePending"), rule(namespace, "restore", "ObjectMissing")]
+    daemon = guard(protect=[{"namespace": namespace}], helm=helm, repairs={"mode": "disabled"}, rules=rules)
+    daemon.settle()
     kill_upgrade(helm, "web", {"extraConfigMap": True})
     client.delete(path("services", namespace, "shop"))
-    rules = [rule(namespace, "rollback", "ReleasePending"), rule(namespace, "restore", "ObjectMissing")]
-    daemon = guard(protect=[{"namespace": namespace}], helm=helm)
     daemon.write_rules({"protect": [{"namespace": namespace}], "repairs": ENFORCE, "rules": rules})
 
     daemon.wait_repair("web", "done")

@@ -11,6 +11,7 @@ from sandbox.client import path
 from sandbox.helm import GATEWAY, CommandFailed, Helm, kubectl
 from sandbox.waiting import wait_until
 from tests.admission.evidence import refusals, who
+from tests.repair.incidents import next_second
 
 
 @pytest.fixture
@@ -86,6 +87,7 @@ def test_a_replacement_keeps_the_backup_and_is_rolled_back(
         rules=[{"check": "ReleaseReplaced", "match": by_rule, "repair": {"action": "rollback", "after": "0s"}}],
     )
     daemon.settle()
+    next_second()
     for name, helm in helms.items():
         replace(helm, user="alice").upgrade(name, chart=other_chart)
 

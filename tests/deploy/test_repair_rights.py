@@ -34,10 +34,11 @@ def test_a_role_in_the_listed_namespace_is_enough_to_roll_back_and_to_restore(
     helm = installation.helm.within(namespace)
     repairs = {"enabled": True, "namespaces": [namespace]}
     installation.install({"namespaces": [namespace], "repairs": repairs, "rules": repairing(namespace)})
-    helm.install("edge", values={"hooks": {"pre-rollback": "run"}})
-    stuck = {"holdPods": True, "extraConfigMap": True}
+    helm.install("edge")
     extra = path("configmaps", namespace, "edge-extra")
-    with helm.start("upgrade", "edge", GATEWAY, "--wait", values=stuck):
+    with installation.daemon(tmp_path) as daemon:  # A rule repairs only what a daemon has seen working.
+        daemon.wait_ready().terminate()
+    with helm.start("upgrade", "edge", GATEWAY, "--wait", values={"holdPods": True, "extraConfigMap": True}):
         wait_until(lambda: client.find(extra), what="the upgrade to add an object")
 
     with installation.daemon(tmp_path) as daemon:

@@ -5,6 +5,7 @@ import json
 import os
 import secrets
 import subprocess
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -25,18 +26,31 @@ def rule(namespace: str, action: str, check: str | list[str], release: str = "*"
     return {"check": check, "match": match, "for": "0s", "repair": {"action": action, "after": "0s", **repair}}
 
 
+def let_a_daemon_see(run, helm: Helm) -> None:
+    """A rule repairs only what a daemon has seen working. Call this before an incident that the daemon is to miss."""
+    daemon = run(rules=[rule(helm.namespace, "rollback", "ReleaseFailed")])
+    daemon.wait_delivered()
+    daemon.terminate()
+
+
+def next_second() -> None:
+    """Kubernetes gives times in whole seconds, so only a later second shows what came after a proof."""
+    now = int(time.time())
+    wait_until(lambda: time.time() > now + 1)
+
+
 def backing_up(guardian: Guardian) -> Guardian:
     return guardian.with_rules(backup=[{"namespace": list(guardian.namespaces)}])
 
 
 def repair(guardian: Guardian, *flags: str, release: str = "ngf") -> CommandResult:
-    outcome = guardian.run("repair", release, "--yes", *flags)
+    outcome = guardian.run("repair", release, "--yes", "--older-than=0s", *flags)
     assert outcome.code == 0, outcome.stdout + outcome.stderr
     return outcome
 
 
 def refusal(guardian: Guardian, *flags: str, release: str = "ngf") -> str:
-    outcome = guardian.run("repair", release, "--yes", *flags)
+    outcome = guardian.run("repair", release, "--yes", "--older-than=0s", *flags)
     assert outcome.code == 1, outcome.stdout + outcome.stderr
     return " ".join(outcome.stdout.split())
 

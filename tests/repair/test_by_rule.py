@@ -19,6 +19,7 @@ from tests.repair.incidents import (
     history,
     kill_in_hook,
     kill_upgrade,
+    let_a_daemon_see,
     password,
     repair,
     rule,
@@ -35,10 +36,11 @@ def test_rules_unlock_roll_back_and_restore_and_every_outcome_is_told(
     for release in releases:
         helm.install(release, values={**settings(release, old="1"), "hooks": {"pre-delete": "hold"}})
     secret = password(helm)
+    client.delete(kill_in_hook(helm, "pre-delete", "uninstall", "stuck"))
+    let_a_daemon_see(run, helm)
     kill_upgrade(helm, "locked", settings("locked", old="1"))
     kill_upgrade(helm, "killed", settings("killed", dead="1"))
     fail_upgrade(helm, "failed", values=settings("failed", dead="1"))
-    client.delete(kill_in_hook(helm, "pre-delete", "uninstall", "stuck"))
     rules = [
         rule(namespace, "unlock", "ReleasePending", "locked"),
         rule(namespace, "rollback", "ReleasePending", "killed"),

@@ -18,6 +18,7 @@ from tests.repair.incidents import (
     fail_upgrade,
     kill_in_hook,
     kill_upgrade,
+    let_a_daemon_see,
     rule,
     uids,
     untouched,
@@ -63,6 +64,7 @@ def test_a_release_that_is_someone_elses_business_or_reaches_outside_its_namespa
     uid = client.create(path("configmaps", namespace), config_map("owner"))["metadata"]["uid"]
     owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": uid, "controller": True}
     client.patch(any_helm.record_path("operator", 1), {"metadata": {"ownerReferences": [owner]}})
+    let_a_daemon_see(run, any_helm)
     for release in ("fleet", "k3s", "operator", "own"):
         client.delete(path("services", namespace, release))
     client.delete(role := path("clusterroles", name=namespace))

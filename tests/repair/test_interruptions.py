@@ -1,41 +1,59 @@
 """Repairs side by side, and repairs that a stop, a pause or a skewed clock could spoil."""
 
 import signal
+import threading
+from contextlib import contextmanager
 
 import pytest
 
 from sandbox.client import path
 from sandbox.waiting import wait_until
-from tests.repair.incidents import ABSENCES, ENFORCE, assert_whole, fail_upgrade, history, kill_upgrade, refusal, rule
+from tests.repair.incidents import (
+    ABSENCES,
+    ENFORCE,
+    assert_whole,
+    fail_upgrade,
+    history,
+    kill_upgrade,
+    let_a_daemon_see,
+    refusal,
+    rule,
+)
 
-HOLDS_ITS_ROLLBACK = {"hooks": {"pre-rollback": "hold"}}
 
+@contextmanager
+def slow_rollback(proxy, release="ngf"):
+    """Within the block, Helm's write of the Deployment waits. Yields a function that waits until it does."""
+    reached, over = threading.Event(), threading.Event()
 
-def hook_of(helm, release="ngf"):
-    return path("pods", helm.namespace, f"{release}-pre-rollback")
+    def is_helms_write(request):
+        return request.method == "PATCH" and request.path.endswith(f"/deployments/{release}")
 
-
-def let_go(client, hook):
-    client.patch(hook, {"metadata": {"annotations": {"sandbox/hold": None}}})
+    with proxy.overtaking(is_helms_write, lambda: (reached.set(), over.wait(60))):
+        try:
+            yield lambda: wait_until(reached.is_set, what="Helm to begin the rollback")
+        finally:
+            over.set()
 
 
 def results(daemon):
     return [outcome["result"] for outcome in daemon.repairs("ngf")]
 
 
-def test_a_restore_does_not_wait_for_another_releases_rollback(any_helm, client, namespace, run):
-    any_helm.install("slow", values=HOLDS_ITS_ROLLBACK)
+def test_a_restore_does_not_wait_for_another_releases_rollback(any_helm, namespace, proxy, run):
+    any_helm.install("slow")
     any_helm.install("ngf")
-    fail_upgrade(any_helm, "slow")
     rules = [rule(namespace, "rollback", "ReleaseFailed"), rule(namespace, "restore", ABSENCES)]
-    daemon = run(helm=any_helm, repairs=ENFORCE, rules=rules)
-    wait_until(lambda: client.find(hook_of(any_helm, "slow")))
+    daemon = run(kubeconfig=proxy.kubeconfig(), helm=any_helm, repairs=ENFORCE, rules=rules)
+    daemon.wait_watching()
 
-    any_helm.uninstall("ngf")
-    daemon.wait_repair("ngf", "done")
-    assert (daemon.repairs("slow"), any_helm.status("slow")) == ([], "pending-rollback")
+    with slow_rollback(proxy, "slow") as wait_for_helm:
+        fail_upgrade(any_helm, "slow")
+        wait_for_helm()
+        any_helm.uninstall("ngf")
+        daemon.wait_repair("ngf", "done")
+        assert (daemon.repairs("slow"), any_helm.status("slow")) == ([], "pending-rollback")
 
-    let_go(client, hook_of(any_helm, "slow"))
     daemon.wait_repair("slow", "done")
 
 
@@ -43,6 +61,8 @@ def test_six_restores_at_once_begin_exactly_as_often_as_the_total_allows(any_hel
     releases = [f"web-{number}" for number in range(6)]
     for release in releases:
         any_helm.install(release, values={"replicas": 0})
+    let_a_daemon_see(run, any_helm)
+    for release in releases:
         client.delete(path("services", namespace, release))
 
     daemon = run(repairs=ENFORCE | {"total": "3/1h"}, rules=[rule(namespace, "restore", ABSENCES)])
@@ -54,6 +74,7 @@ def test_six_restores_at_once_begin_exactly_as_often_as_the_total_allows(any_hel
 
 def test_a_rollback_that_is_cut_off_after_its_unlock_keeps_its_alarm_and_is_finished(helm, proxy, run):
     helm.install("ngf")
+    let_a_daemon_see(run, helm)
     kill_upgrade(helm)
     rules = {
         "repairs": ENFORCE | {"perRelease": "1/24h"},
@@ -84,6 +105,7 @@ def test_a_rollback_that_is_cut_off_after_its_unlock_keeps_its_alarm_and_is_fini
 
 def test_a_rollback_that_fails_after_its_unlock_keeps_its_alarm_until_a_person_fixes_the_release(any_helm, proxy, run):
     any_helm.install("ngf")
+    let_a_daemon_see(run, any_helm)
     kill_upgrade(any_helm)
     rules = [rule(any_helm.namespace, "rollback", "ReleasePending")]
 
@@ -100,6 +122,7 @@ def test_a_rollback_that_fails_after_its_unlock_keeps_its_alarm_until_a_person_f
 def test_an_interrupted_rollback_leaves_a_persons_own_rollback_alone(any_helm, client, namespace, proxy, run):
     any_helm.install("ngf", values={"holdPods": True, "image": "example.invalid/gateway:one"})
     any_helm.upgrade("ngf")
+    let_a_daemon_see(run, any_helm)
     fail_upgrade(any_helm)
     rules = [rule(namespace, "rollback", "ReleaseFailed")]
     with proxy.breaking("stall", lambda request: request.path.endswith("/version")):  # Helm asks this first
@@ -124,16 +147,17 @@ def test_a_rollback_leaves_an_upgrade_alone_that_began_after_its_plan(helm, home
     assert helm.status("ngf") == "pending-upgrade"
 
 
-def test_a_paused_leader_whose_helm_finishes_the_rollback_adds_no_second_outcome(any_helm, client, run):
-    any_helm.install("ngf", values=HOLDS_ITS_ROLLBACK)
-    fail_upgrade(any_helm)
+def test_a_paused_leader_whose_helm_finishes_the_rollback_adds_no_second_outcome(any_helm, proxy, run):
+    any_helm.install("ngf")
     settings = {"helm": any_helm, "repairs": ENFORCE, "rules": [rule(any_helm.namespace, "rollback", "ReleaseFailed")]}
-    first, second = run(**settings), run(**settings)
-    wait_until(lambda: client.find(hook_of(any_helm)))
+    first, second = run(kubeconfig=proxy.kubeconfig(), **settings), run(**settings)
+    first.wait_watching()
 
-    first.process.signal(signal.SIGSTOP)
+    with slow_rollback(proxy) as wait_for_helm:
+        fail_upgrade(any_helm)
+        wait_for_helm()
+        first.process.signal(signal.SIGSTOP)
     wait_until(lambda: second.leads)
-    let_go(client, hook_of(any_helm))
     second.wait_repair("ngf", "done")
     first.process.signal(signal.SIGCONT)
     wait_until(lambda: "no longer leads" in first.log and first.metric("guardian_store_unsaved") == 0)
@@ -143,18 +167,20 @@ def test_a_paused_leader_whose_helm_finishes_the_rollback_adds_no_second_outcome
 
 
 @pytest.mark.parametrize("how", ["the Lease is lost", "SIGTERM"])
-def test_helm_is_killed_when_its_replica_stops_leading(any_helm, client, proxy, run, how):
-    any_helm.install("ngf", values=HOLDS_ITS_ROLLBACK)
-    fail_upgrade(any_helm)
+def test_helm_is_killed_when_its_replica_stops_leading(any_helm, proxy, run, how):
+    any_helm.install("ngf")
     rules = [rule(any_helm.namespace, "rollback", "ReleaseFailed")]
     daemon = run(kubeconfig=proxy.kubeconfig(), helm=any_helm, repairs=ENFORCE, rules=rules)
-    wait_until(lambda: client.find(hook_of(any_helm)))
-    [helm_process] = daemon.children()
+    daemon.wait_watching()
 
-    with proxy.breaking(500, lambda request: "/leases/" in request.path and how != "SIGTERM"):
-        if how == "SIGTERM":
-            assert daemon.terminate() == 0
-        wait_until(lambda: not helm_process.exists(), what="Helm to be killed")
+    with slow_rollback(proxy) as wait_for_helm:
+        fail_upgrade(any_helm)
+        wait_for_helm()
+        [helm_process] = daemon.children()
+        with proxy.breaking(500, lambda request: "/leases/" in request.path and how != "SIGTERM"):
+            if how == "SIGTERM":
+                assert daemon.terminate() == 0
+            wait_until(lambda: not helm_process.exists(), what="Helm to be killed")
     assert results(daemon) == []
 
 

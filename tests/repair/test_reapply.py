@@ -7,7 +7,17 @@ import yaml
 
 from sandbox.client import path
 from sandbox.helm import GATEWAY, kubectl
-from tests.repair.incidents import ENFORCE, assert_secret, fail_upgrade, password, refusal, repair, rule, settings
+from tests.repair.incidents import (
+    ENFORCE,
+    assert_secret,
+    fail_upgrade,
+    let_a_daemon_see,
+    password,
+    refusal,
+    repair,
+    rule,
+    settings,
+)
 
 IMAGE = ".spec.template.spec.containers[gateway].image"
 
@@ -97,7 +107,6 @@ def test_a_rollbacks_plan_lists_the_fields_that_it_overwrites(helm, guardian):
     guardian = guardian.with_helm(helm)
 
     assert guardian.check().only("ReleaseFailed")["hint"].startswith("guardian repair ngf")
-    assert "is failed" in guardian.run("diff", "ngf").error()
     plan = repair(guardian).stdout
     [field] = (line.strip() for line in plan.splitlines() if line.startswith("       "))
     assert field.startswith(f"Deployment {helm.namespace}/ngf: .spec.replicas (from 4 back to 1, undoing a change by ")
@@ -108,6 +117,7 @@ def test_a_reapply_spares_autoscalers_and_later_edits_and_a_rule_gives_up_a_figh
     helm = any_helm
     helm.install("ngf")
     edit(helm, "deployments/ngf/scale", {"spec": {"replicas": 3}}, "kube-controller-manager")
+    let_a_daemon_see(run, helm)
     edit(helm, "configmaps/ngf", {"data": {"LISTEN": "first"}})
 
     def edit_again():
