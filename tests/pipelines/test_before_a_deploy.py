@@ -19,6 +19,9 @@ def test_the_safe_line_holds_a_young_upgrade_and_repairs_an_old_one(helm, client
         young = guardian.run(*SAFE_LINE, "--older-than=30m", "--force")
     assert young.code == 1
     assert "pending-upgrade for less than 30m" in young.stdout
+    with untouched(client, helm.namespace):
+        by_default = guardian.run(*SAFE_LINE)
+    assert (by_default.code, "for less than 15m" in by_default.stdout) == (1, True)
     wait_until(lambda: guardian.run(*SAFE_LINE, "--older-than=1s").code == 0, 20)
     assert history(helm)[-1] == "deployed"
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from sandbox.client import path
 from tests.cluster.arrange import config_map, define_kind
+from tests.cluster.command import paste_hint
 from tests.repair.incidents import (
     assert_upgrades_cleanly,
     cluster_role,
@@ -54,6 +55,7 @@ def test_what_the_first_of_two_failed_upgrades_did_is_undone_too(helm, guardian,
     another = {"metadata": {"annotations": {"meta.helm.sh/release-name": "another"}}}
     client.patch(path("configmaps", helm.namespace, "x-adopted"), another)
 
+    assert guardian.check().findings[0]["hint"].startswith("guardian repair ngf")
     said = " ".join(repair(guardian.with_helm(helm)).stdout.split())
 
     assert f"which deletes ConfigMap {helm.namespace}/x-added;" in said
@@ -96,3 +98,25 @@ def test_what_an_earlier_failed_upgrade_left_is_guarded_like_the_rest(any_helm, 
     with untouched(client, any_helm.namespace):
         assert "would delete PersistentVolumeClaim" in refusal(guardian.with_helm(any_helm))
         assert "would touch ClusterRole" in refusal(guardian.with_helm(any_helm), "--volumes")
+
+
+def test_the_fields_of_every_failed_upgrade_go(helm, guardian):
+    helm.install("ngf", values=having(holding("changed", a="1")))
+    fail_upgrade(helm, values=having(holding("changed", a="1", first="1")))
+    fail_upgrade(helm, values=having(holding("changed", a="1", second="1")))
+    paste_hint(helm, guardian, guardian.check().findings[0])
+    assert held(helm) == {"changed": {"a": "1"}}
+
+
+def test_a_rollback_is_not_done_if_helm_was_refused_a_deletion(helm, guardian, proxy):
+    helm.install("ngf")
+    fail_upgrade(helm, values=having(holding("added", a="1")))
+    with proxy.breaking(403, lambda request: request.method == "DELETE" and "/x-added" in request.path):
+        assert "rollback failed" in refusal(guardian.using(proxy.kubeconfig()).with_helm(helm))
+
+
+def test_the_hint_has_the_flag_that_the_rollback_needs(any_helm, guardian):
+    any_helm.install("ngf")
+    fail_upgrade(any_helm, values=having(cluster_role(any_helm.namespace)))
+    paste_hint(any_helm, guardian, guardian.check().findings[0])
+    guardian.check().assert_quiet()

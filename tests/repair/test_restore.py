@@ -215,7 +215,11 @@ def test_no_job_runs_again_and_empty_volumes_come_only_when_asked_for(
     client.delete(path("persistentvolumeclaims", namespace, "data-lost-0"))
     wait_until(lambda: names("persistentvolumeclaims") == {"data-kept-0"})
 
-    left = " ".join(repair(guardian).stdout.split()).rpartition("is restored")[2]
+    left = refusal(guardian).rpartition("is restored in part")[2]
+    assert "repair-partial" in [entry["event"] for entry in guardian.history("ngf")]
+    assert guardian.run("repair", "ngf", "--if-needed", "--yes").code == 1
+    hints = {f["object"]["name"]: f["hint"] for f in guardian.check().findings if f["check"] == "ObjectMissing"}
+    assert all("--volumes" in hints[name] for name in ("uploads", "lost"))
     assert all(words in left for words in ("migrate", "uploads", "lost", "--volumes"))
     assert (names("statefulsets"), names("persistentvolumeclaims")) == ({"kept"}, {"data-kept-0"})
 

@@ -7,7 +7,7 @@ import pytest
 from guardian.model.changes import Chart, ImageChange
 from guardian.model.drift import Change, Difference, DriftCause, DriftedField, Edits
 from guardian.model.ids import ObjectId
-from guardian.model.snapshot import LiveObject
+from guardian.model.snapshot import LiveObject, Unseen
 from guardian.model.specs import PodTemplate
 from guardian.model.times import format_time
 from tests.unit.scenario import APP, CONFIG, DECLARED, RUNNING, T0, Scenario, view
@@ -37,7 +37,7 @@ def test_an_upgrade_names_its_versions_and_lists_a_bounded_number_of_objects():
     second = running("app:2", "superseded", "deployed")
     body, declared = replace(second.body, chart_version="0.9.0", app_version="2"), {APP: DECLARED[APP]} | extra
     second = replace(second, body=body, last_deployed_body=body, declared=declared, last_deployed_declared=declared)
-    second = replace(second, objects=second.objects | dict.fromkeys(extra, LiveObject("c")))
+    second = replace(second, objects=second.objects | dict.fromkeys(extra, LiveObject("c")) | {CONFIG: Unseen.ABSENT})
     entry = last_deploy(running("app:1", "deployed"), second)
     assert (entry.changes.from_chart, entry.changes.chart) == (
         Chart("gateway", "1.0.0"),
