@@ -10,7 +10,6 @@ from guardian.collect.dependencies import NOT_RECORDS
 from guardian.collect.reader import FEW, Reader
 from guardian.collect.records import list_records, read_whole
 from guardian.drift.classify import Deploy, as_differences, drifted, is_scaled_to_zero
-from guardian.drift.compare import Step
 from guardian.drift.managers import may_have_drifted
 from guardian.helm.codec import read_documents
 from guardian.helm.limits import BadManifest, BadRecord
@@ -22,6 +21,7 @@ from guardian.model.drift import Difference, Edits
 from guardian.model.fields import Json, text
 from guardian.model.ids import JOB, POD, Kind, ObjectId, ReleaseId
 from guardian.model.observed import ARGO_CD
+from guardian.model.paths import Step
 from guardian.model.record import DeclaredObject, Record
 from guardian.model.snapshot import Gap, LiveObject, Read, ReleaseView, Uncompared, Unseen
 from guardian.model.text import printable

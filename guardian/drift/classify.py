@@ -4,11 +4,12 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from guardian.drift.compare import Manager, Mismatch, Step, mismatches
+from guardian.drift.compare import Manager, Mismatch, mismatches
 from guardian.drift.managers import helm_managers, is_by_hand
 from guardian.model.drift import Change, Difference, DriftCause, DriftedField
 from guardian.model.fields import Json, mapping, mappings, number, text
 from guardian.model.ids import HELM_LABEL, RELEASE_NAME, RELEASE_NAMESPACE, annotated_release
+from guardian.model.paths import Step, path_with_keys
 from guardian.model.text import printable
 
 _FLUX_SWITCHES = (
@@ -28,7 +29,7 @@ _OWNERSHIP = {f".metadata.annotations.{name}" for name in (RELEASE_NAME, RELEASE
 _HELMS_MARKS = {*_OWNERSHIP, f".metadata.labels.{HELM_LABEL}"}
 _SHOWN = re.compile(r"\.spec\.replicas|.*\.(containers|initContainers)\[[^\]]*\]\.image")
 _LONGEST_PATH = 1000  # A list item's key can be very long, and then these patterns take quadratic time.
-_IMAGE_OR_COUNT = re.compile(r"[a-z0-9][\w./:@-]{0,250}")
+_IMAGE_OR_COUNT = re.compile(r"(?!.*://)[a-z0-9][\w./:-]{0,250}(@sha\d+:\w{1,128})?")  # never a login
 
 
 class Deploy(NamedTuple):
@@ -111,7 +112,9 @@ def as_field(mismatch: Mismatch) -> DriftedField:
 
 
 def _difference(mismatch: Mismatch, cause: DriftCause) -> Difference:
-    return Difference(as_field(mismatch), cause, mismatch.manager and mismatch.manager.time, detail_of(mismatch))
+    time, keyed = mismatch.manager and mismatch.manager.time, path_with_keys(mismatch.steps)
+    alias = "" if keyed == mismatch.path else printable(keyed, 300)
+    return Difference(as_field(mismatch), cause, time, detail_of(mismatch), alias)
 
 
 def _is_drift(mismatch: Mismatch, live: Json, deploy: Deploy) -> bool:

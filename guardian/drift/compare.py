@@ -9,8 +9,8 @@ from guardian.drift.managers import helm_managers
 from guardian.drift.values import holds_quantities, is_empty, is_placeholder, same
 from guardian.model.drift import Change
 from guardian.model.fields import Json, mapping, mappings, moment, text
+from guardian.model.paths import Item, Step, format_path
 
-Step = str | Json  # a map's key, or the key fields of a list's item
 _KEPT_METADATA = ("labels", "annotations")
 # These maps are one value for the API server, and get no defaults, so a further key in one was added.
 _SELECTORS = ("selector", "nodeSelector", "matchLabels")
@@ -47,10 +47,6 @@ class _Owned(NamedTuple):
     manager: Manager
     fields: Json
     inherited: bool = False  # The manager owns a value further up, of which this is a part.
-
-
-def format_path(steps: tuple[Step, ...]) -> str:
-    return "".join(f".{step}" if isinstance(step, str) else f"[{','.join(map(str, step.values()))}]" for step in steps)
 
 
 def comparable(obj: Json) -> Json:
@@ -116,13 +112,7 @@ def _in_map(steps: tuple[Step, ...], wanted: Json, live: Json, owners: list[_Own
 def _in_keyed_list(
     steps: tuple[Step, ...], wanted: list[object], live: list[object], keys: list[str], owners: list[_Owned]
 ) -> Iterator[Mismatch]:
-    # Helm 3 lets a key repeat, as in a list of variables. Then the last item counts.
-    items = {
-        json.dumps(key := _key_of(item, keys), sort_keys=True): (key, item) for item in live if isinstance(item, dict)
-    }
-    declared = {
-        json.dumps(key := _key_of(item, keys), sort_keys=True): (key, item) for item in wanted if isinstance(item, dict)
-    }
+    items, declared = _by_key(live, keys), _by_key(wanted, keys)
     undeclared = {name: pair for name, pair in items.items() if name not in declared}
     by_part: dict[tuple[str, ...], dict[str, str]] = {}  # the undeclared items' names, by some of their key fields
     for name, (key, item) in declared.items():
@@ -133,11 +123,17 @@ def _in_keyed_list(
             found = undeclared.pop(by_part[given].get(repr(list(key.values())), ""), None)
         below = _below(owners, _field_name(found[0] if found else key))
         if found:
-            yield from _in_map((*steps, key), item, found[1], below)
+            yield from _in_map((*steps, Item(key, found[0].position)), item, found[1], below)
         elif not any(owner.manager.is_helm for owner in below):
             yield Mismatch((*steps, key), Change.REMOVED, None, item)
     for key, item in undeclared.values():
         yield from _added((*steps, key), item, [o for o in _below(owners, _field_name(key)) if not o.inherited])
+
+
+def _by_key(items: list[object], keys: list[str]) -> dict[str, tuple[Item, Json]]:
+    """Helm 3 lets a key repeat, as in a list of variables. Then the last item counts."""
+    keyed = ((Item(_key_of(item, keys), at), item) for at, item in enumerate(items) if isinstance(item, dict))
+    return {json.dumps(key, sort_keys=True): (key, item) for key, item in keyed}
 
 
 def _added(steps: tuple[Step, ...], live: object, owners: list[_Owned]) -> Iterator[Mismatch]:

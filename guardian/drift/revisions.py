@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from guardian.drift.compare import Mismatch, Step
+from guardian.drift.compare import Mismatch
 from guardian.model.drift import Change
 from guardian.model.fields import Json, text
+from guardian.model.paths import Item, Step
 
 _ABSENT = object()  # In values, null is not the same as absent: it removes the chart's default.
 
@@ -21,8 +22,10 @@ def changes(old: object, new: object, steps: tuple[Step, ...] = ()) -> Iterator[
     elif (before := _by_name(old)) and (after := _by_name(new)):
         if [name for name in before if name in after] != [name for name in after if name in before]:
             yield Mismatch(steps, Change.CHANGED, None, list(before), list(after))  # The order has changed.
-        for name in before | after:
-            yield from changes(before.get(name, _ABSENT), after.get(name, _ABSENT), (*steps, {"name": name}))
+        positions = {name: position for names in (before, after) for position, name in enumerate(names)}
+        for name, position in positions.items():
+            item = Item({"name": name}, position)
+            yield from changes(before.get(name, _ABSENT), after.get(name, _ABSENT), (*steps, item))
     elif old is _ABSENT:
         yield Mismatch(steps, Change.ADDED, None, None, new)
     elif new is _ABSENT:

@@ -5,9 +5,10 @@ from copy import deepcopy
 from typing import Any
 
 from guardian.drift.classify import as_field, shown_values, with_scaling_to_zero
-from guardian.drift.compare import Mismatch, Step, comparable
+from guardian.drift.compare import Mismatch, comparable
 from guardian.model.drift import Change, DriftedField
 from guardian.model.fields import Json, mapping
+from guardian.model.paths import Step
 from guardian.model.text import printable
 
 _NOUNS = {Change.CHANGED: "a change", Change.REMOVED: "a removal", Change.ADDED: "an addition"}

@@ -7,6 +7,7 @@ or a field: a value could imitate one. An object counts only if the record lists
 import re
 from collections.abc import Sequence
 
+from guardian.model.paths import format_item
 from guardian.model.record import DeclaredObject, Failure, FailureCause, Hook
 
 _START = re.compile(
@@ -45,7 +46,8 @@ _ROOTS = (
     "spec|metadata|data|stringData|binaryData|type|immutable|rules|roleRef|subjects|webhooks|parameters|provisioner"
 )
 _PATH = re.compile(rf"\.(?:{_ROOTS})(?:\.[A-Za-z_][\w/-]{{0,62}}|\[[^\]]*\]){{0,16}}", re.ASCII)
-_SUBSCRIPT = re.compile(r'\[(?:(\d{1,4})|name="([\w.-]{1,63})"|[^\]]*)\]', re.ASCII)
+_SUBSCRIPT = re.compile(r"\[([^\]]*)\]")
+_KEY_FIELD = re.compile(r'(\w+)=(?:(\d{1,9})|"([^"]*)")(?:,|$)', re.ASCII)
 _MOST_LINES = 50
 
 
@@ -112,10 +114,18 @@ def _conflicting_fields(conflicts: str) -> tuple[str, ...]:
 
 
 def _path(written: str) -> str:
-    """Returns a field's path, or "" for anything else. A list item's key can be a value, so only a name is kept."""
+    """Returns a field's path, or "" for anything else."""
     if len(written) > 300 or not _PATH.fullmatch(written):
         return ""
-    return _SUBSCRIPT.sub(lambda found: f"[{found[1] or found[2] or '*'}]", written)
+    return _SUBSCRIPT.sub(lambda found: _item(found[1]), written)
+
+
+def _item(subscript: str) -> str:
+    """The API server writes a position, or the key fields, as in `port=80,protocol="TCP"`, or a value."""
+    if re.fullmatch(r"[0-9]{1,4}", subscript):
+        return f"[{subscript}]"
+    fields = [] if _KEY_FIELD.sub("", subscript) else _KEY_FIELD.findall(subscript)
+    return format_item({name: int(number) if number else text for name, number, text in fields})
 
 
 def _is(obj: DeclaredObject, subject: re.Match[str]) -> bool:

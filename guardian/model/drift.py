@@ -1,4 +1,4 @@
-"""How a live object differs from its manifest. Nothing here holds a value, except images and replica counts."""
+"""How a live object differs from its manifest. It shows no value, except images and replica counts."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -37,11 +37,20 @@ class Difference(NamedTuple):
     cause: DriftCause
     time: float | None = None  # when its manager last wrote the object; `kubectl scale` leaves no time
     detail: str = ""  # such as "1 -> 4", only for an image or a replica count
+    path_with_keys: str = ""  # if the path leaves out a key; only for matching rules, and never shown or stored
+
+    def __repr__(self) -> str:
+        return f"{self.field} {self.cause}"
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """The paths by which a rule can name the field."""
+        return (self.field.path, self.path_with_keys) if self.path_with_keys else (self.field.path,)
 
 
 def worth_reporting(differences: Iterable[Difference], is_ignored: Callable[[str], bool]) -> list[Difference]:
     """Leaves out the ignored paths, and what a program changed unless nothing else has drifted."""
-    found = [each for each in differences if not is_ignored(each.field.path)]
+    found = [each for each in differences if not any(map(is_ignored, each.paths))]
     return [each for each in found if each.cause is not DriftCause.BY_PROGRAM] or found
 
 

@@ -33,9 +33,9 @@ def overwritten_fields(context: RepairContext, newest: Json, target: Json) -> tu
 
 def overwritten(newest: Json, target: Json, live: Json, *, server_side: bool) -> Iterator[Mismatch]:
     """Yields the fields of one object that a rollback from `newest` to `target` takes from someone other than Helm."""
-    from_newest = {each.path: each for each in mismatches(newest, live)}
+    from_newest = {repr(each.steps): each for each in mismatches(newest, live)}
     for each in mismatches(target, live):
-        in_newest = from_newest.get(each.path)
+        in_newest = from_newest.get(repr(each.steps))
         if each.change is not Change.ADDED:
             if each.manager or in_newest:  # Otherwise the newest revision removed the field.
                 yield each

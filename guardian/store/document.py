@@ -1,6 +1,7 @@
 """A release's memory as bytes: the same in every store."""
 
 import json
+import re
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
@@ -9,11 +10,13 @@ from pydantic import TypeAdapter, ValidationError
 
 from guardian.model.fields import Json, number
 from guardian.model.memory import Memory
+from guardian.model.paths import clean_paths
 from guardian.store.base import FORMAT, Damaged, Settings, Stamp, StoreError
 from guardian.store.format1 import to_format_1, to_format_2
 from guardian.store.unknown import put_back, set_aside
 
 _NOT_STORED = {"memory": {"unknown"}}
+_HAS_A_PATH = re.compile(rb'[ ("]\.\w')
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +43,9 @@ def encode(document: Document) -> bytes:
 
 def decode(data: bytes, where: str) -> Document:
     """Reads a document of any format up to this version's. Its `format` stays the one that it was written in."""
+    if _HAS_A_PATH.search(data):
+        with suppress(ValueError, RecursionError):  # Damage is reported below.
+            data = json.dumps(json.loads(data, object_hook=_with_clean_paths)).encode()
     with suppress(ValidationError):
         document = _adapter().validate_json(data, extra="forbid")
         if document.format == FORMAT:
@@ -52,6 +58,12 @@ def decode(data: bytes, where: str) -> Document:
         return _keeping_the_unknown(written)
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         raise damaged(where) from None
+
+
+def _with_clean_paths(part: Json) -> Json:
+    """Cleans a finding, a field, an entry or an outcome, wherever it is. A silence's reason is the user's own text."""
+    keys = () if part.get("event") == "silenced" else ("path", "message")
+    return part | {key: clean_paths(part[key]) for key in keys if isinstance(part.get(key), str)}
 
 
 def _keeping_the_unknown(written: Json) -> Document:

@@ -42,7 +42,11 @@ CASES = {
     "a value as a key": (f"{INVALID}data[hunter2]: Invalid value: 1", ("refused", "web", ".data[*]")),
     "values in lists": (
         OWNED + '.spec.containers[name="app"].args[="hunter2"]\n- .spec.ports[port=80]\n- .spec.a=hunter2\n- hunter2',
-        ("field-conflict", "web", ".spec.containers[app].args[*]", ".spec.ports[*]"),
+        ("field-conflict", "web", ".spec.containers[app].args[*]", ".spec.ports[80]"),
+    ),
+    "values as keys of lists": (
+        OWNED + '.spec.a[url="https://u:hunter2@h/"].b\n- .spec.c[name="u:hunter2@h"]\n- .spec.d[token="hunter2"]',
+        ("field-conflict", "web", ".spec.a[*].b", ".spec.c[*]", ".spec.d[*]"),
     ),
     "a quota": ('jobs.batch "web" is forbidden: exceeded quota: q', ("refused", "web")),
     "a webhook": ('admission webhook "a" denied the request: hunter2 is immutable', ("refused", None)),
