@@ -14,19 +14,25 @@ from guardian.model.fields import Json
 from guardian.model.ids import API_VERSION, ReleaseId
 from guardian.model.report import object_json
 from guardian.model.snapshot import Unseen
-from guardian.model.text import printable
+from guardian.model.text import printable, some
 from guardian.store.choose import Use
 
 DIFFERENT = 1
 _LONGEST_VALUE = 1 << 20
-_MARKS = {"added": ("+", "green"), "removed": ("-", "red"), "missing": ("-", "red"), "changed": ("~", "yellow")}
+_GONE = dict.fromkeys(("removed", "missing", "terminating"), ("-", "red"))
+_MARKS = {"added": ("+", "green"), "changed": ("~", "yellow"), **_GONE}
 
 
 @click.command("diff", epilog=examples("diff shop -n prod", "diff shop 4 5 -n prod --show-values"))
 @options.release
 @click.argument("first", metavar="[FROM]", type=click.IntRange(min=1), required=False)
 @click.argument("second", metavar="[TO]", type=click.IntRange(min=1), required=False)
-@options.option("--show-values", is_flag=True, help="Show every value that is not secret, not only images and counts.")
+@options.option(
+    "--show-values",
+    is_flag=True,
+    help="Show values, not only images and counts. It hides Secrets' values, and what looks like a credential by its"
+    " name or form. Any other password is shown.",
+)
 @options.output
 @options.shared
 def command(
@@ -35,17 +41,18 @@ def command(
     """Compare a release with the cluster, or two of its revisions.
 
     With no revision, it compares the deployed manifest with the cluster. TO is the newest revision by default.
-    Exits 0 if they are the same, 1 if they differ, and 2 on an error.
+    Exits 0 if they are the same, 1 if they differ, and 2 if something could not be read or compared.
     """
     inspection = session.inspect(release, use=Use.READ)
     inspection.cache.saving = False
     inspection.scan()
     found = session.find_release(release, inspection.known(), inspection.views.unknown)
     view, report = inspection.view(found), inspection.report()
+    uncompared = [each.gap for each in view.uncompared.values()]
     skipped_an_object = Unseen.SKIPPED in map(view.lookup, view.declared)
     # Two revisions can be compared without reading any object.
-    if not view.known or (first is None and (not view.complete or skipped_an_object)):
-        for gap in (*view.gaps, *report.unknown, *report.skipped):
+    if not view.known or (first is None and (not view.complete or skipped_an_object or uncompared)):
+        for gap in (*view.gaps, *uncompared, *report.unknown, *report.skipped):
             raise session.read_error(gap)
         raise GuardianError(f"{found} changed while it was read; try again")
     if not view.records:
@@ -69,8 +76,11 @@ def command(
 def diff_lines(release: ReleaseId, diff: Diff) -> list[str]:
     other = "the cluster" if diff.to_revision is None else f"revision {diff.to_revision}"
     if diff.same:
-        return [printable(f"{release}: revision {diff.from_revision} and {other} are the same.")]
+        but = f", except for what the rules ignore in {some(diff.ignored)}" if diff.ignored else ""
+        return [printable(f"{release}: revision {diff.from_revision} and {other} are the same{but}.")]
     lines = [render.bold(f"{release}: revision {diff.from_revision} -> {other}")]
+    if diff.note:
+        lines.append(printable(diff.note))
     if diff.charts:
         lines += ["", _marked(Change.CHANGED, f"Chart: {' -> '.join(diff.charts)}")]
     for each in diff.objects:
@@ -109,6 +119,8 @@ def _json(release: ReleaseId, diff: Diff) -> Json:
             for obj, change, fields in diff.objects
         ],
         "values": list(map(_field_json, diff.values)),
+        "ignored": list(map(object_json, diff.ignored)),
+        "note": diff.note or None,
     }
 
 

@@ -3,10 +3,13 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import zip_longest
 from typing import NamedTuple
 
-from guardian.drift.classify import as_field, detail_of
+from guardian.collect.drift import deploy_of
+from guardian.drift.classify import as_differences, as_field, detail_of, drifted, is_scaled_to_zero
 from guardian.drift.compare import Mismatch
+from guardian.drift.managers import may_have_drifted
 from guardian.drift.revisions import changes
 from guardian.drift.secrecy import Secrecy
 from guardian.drift.undo import with_values
@@ -21,7 +24,7 @@ from guardian.model.fields import Json, mapping, mappings, text
 from guardian.model.ids import JOB, POD, SERVICE_ACCOUNT, Kind, ObjectId, group_of
 from guardian.model.memory import Memory
 from guardian.model.observed import ARGO_CD
-from guardian.model.snapshot import ReleaseView, Unseen, is_gone
+from guardian.model.snapshot import LiveObject, ReleaseView, is_gone
 from guardian.model.text import some
 from guardian.repair.records import open_record
 from guardian.repair.whole import WholeObjects
@@ -39,7 +42,7 @@ class FieldDiff(NamedTuple):
 
 class ObjectDiff(NamedTuple):
     object: ObjectId
-    change: str  # added, removed, changed or missing
+    change: str  # added, removed, changed, missing or terminating
     fields: tuple[FieldDiff, ...] = ()
 
 
@@ -49,6 +52,8 @@ class Diff(NamedTuple):
     objects: tuple[ObjectDiff, ...]
     values: tuple[FieldDiff, ...] = ()
     charts: tuple[str, str] | None = None  # if the revisions have different charts or chart versions
+    ignored: tuple[ObjectId, ...] = ()  # the objects that differ only in what the rules ignore
+    note: str = ""  # says what the comparison leaves out
 
     @property
     def same(self) -> bool:
@@ -66,35 +71,68 @@ class Differ:
     def against_cluster(self, rules: Rules, memory: Memory) -> Diff:
         """Returns what `check` reports as drifted or missing."""
         view, revision = self.view, self.view.records[-1].revision
-        if view.status != "deployed":
-            raise GuardianError(
-                f"revision {revision} of {view.release} is {view.status}, so no manifest says what the cluster should"
-                " hold; name a revision to compare revisions, or see the plan of 'guardian repair --dry-run'"
-            )
         if view.manager == ARGO_CD:
             raise GuardianError(f"Argo CD manages {view.release}, so Helm's manifest is no longer what applies")
+        if view.status != "deployed":
+            return self._edits_since_last_deploy(rules, memory)
         record = self._open(revision)
+        self._require_compared()
         objects, secrecy = WholeObjects(self.api, self._discovery, view.release, record), self._secrecy(record)
-        found = []
+        found, ignored = [], []
         for obj in view.declared:
-            if self._is_missing(obj, rules, memory):
-                found.append(ObjectDiff(obj, "missing"))
+            if self._is_missing(obj, memory):
+                check, change = Check.OBJECT_MISSING, "missing"
+                if isinstance(view.lookup(obj), LiveObject):
+                    check, change = Check.OBJECT_TERMINATING, "terminating"
+                if is_reported(rules, memory, check, obj, "job-removed" if obj.type == JOB else None):
+                    found.append(ObjectDiff(obj, change))
+                else:
+                    ignored.append(obj)
             elif fields := [each.field for each in reported(rules, memory, obj, view.drift.get(obj) or ())]:
                 live = objects.live(obj)
                 known = with_values(set(fields), objects.wanted[obj], live) if live else []
                 shown = {as_field(each): self._field(each, obj, secrecy) for each in known}
                 found.append(ObjectDiff(obj, Change.CHANGED, tuple(shown.get(f) or FieldDiff(f) for f in fields)))
-        return Diff(revision, None, tuple(found))
+            elif view.drift.get(obj):
+                ignored.append(obj)
+        return Diff(revision, None, tuple(found), ignored=tuple(ignored))
+
+    def _edits_since_last_deploy(self, rules: Rules, memory: Memory) -> Diff:
+        """Returns what others than Helm have changed. Helm may have applied any part of the later revisions."""
+        view, found = self.view, []
+        # Nobody owns a removed field, so only an earlier finding tells it from one that Helm has removed since.
+        known = {(each.object, field) for each in memory.findings for field in each.fields}
+        if view.last_deployed and view.is_present:
+            record = self._open(view.last_deployed.revision)
+            objects, secrecy = WholeObjects(self.api, self._discovery, view.release, record), self._secrecy(record)
+            for obj, wanted in objects.wanted.items():
+                live = objects.live(obj) or {}
+                edits = drifted(wanted, live, deploy_of(view), lambda steps: True) if live else []
+                edits = [e for e in edits if e.manager or is_scaled_to_zero(e) or (obj, as_field(e)) in known]
+                kept = {each.field for each in reported(rules, memory, obj, as_differences(edits, wanted, live))}
+                if fields := tuple(self._field(each, obj, secrecy) for each in edits if as_field(each) in kept):
+                    found.append(ObjectDiff(obj, Change.CHANGED, fields))
+            if found:
+                note = f"Revision {view.revision} is {view.status}, so this shows only what others than Helm changed."
+                return Diff(view.last_deployed.revision, None, tuple(found), note=note)
+        raise GuardianError(
+            f"revision {view.revision} of {view.release} is {view.status}, so no manifest says what the cluster should"
+            " hold; name a revision to compare revisions, or see the plan of 'guardian repair --dry-run'"
+        )
 
     def between(self, first: int, second: int) -> Diff:
         """Returns how the second revision's objects, hooks, values and chart differ from the first one's."""
         old, new = self._open(first), self._open(second)
-        before, after, secrecy = dict(self._objects(old)), dict(self._objects(new)), self._secrecy(old, new)
+        before, after, secrecy = self._documents(old), self._documents(new), self._secrecy(old, new)
         found = []
         for obj in before | after:
             if obj not in before or obj not in after:
                 found.append(ObjectDiff(obj, Change.ADDED if obj in after else Change.REMOVED))
-            elif fields := tuple(self._field(each, obj, secrecy) for each in changes(before[obj], after[obj])):
+                continue
+            pairs = list(zip_longest(before[obj], after[obj]))
+            readable = [pair for pair in pairs if all(isinstance(each, dict) for each in pair)]
+            fields = tuple(self._field(each, obj, secrecy) for pair in readable for each in changes(*pair))
+            if fields or before[obj] != after[obj]:
                 found.append(ObjectDiff(obj, Change.CHANGED, fields))
         keys = changes(mapping(old, "config"), mapping(new, "config"))
         charts = _chart(old), _chart(new)
@@ -104,6 +142,17 @@ class Differ:
     @cached_property
     def _discovery(self) -> Discovery:
         return Discovery(self.api)
+
+    def _require_compared(self) -> None:
+        """The search for drift passes over some objects, which proves nothing about them."""
+        view = self.view
+        if is_gone(view.namespace):
+            raise GuardianError(f"the namespace of {view.release} is being deleted, so its objects are not compared")
+        for obj, declared in view.declared.items():
+            seen = view.lookup(obj)
+            edits = seen.edits if isinstance(seen, LiveObject) and declared[:2] in view.unserved else None
+            if edits and may_have_drifted(edits, declared, view.records[-1]):
+                raise GuardianError(f"cannot compare {obj}: the cluster does not serve {declared.api_version}")
 
     def _open(self, revision: int) -> Json:
         records = {record.revision: record for record in self.view.records}
@@ -115,14 +164,23 @@ class Differ:
         except BadRecord as error:
             raise GuardianError(f"cannot read revision {revision} of {self.view.release}: {error}") from None
 
-    def _objects(self, record: Json) -> Iterator[tuple[ObjectId, Json]]:
+    def _documents(self, record: Json) -> dict[ObjectId, list[Json | str]]:
+        """Returns the documents by object. A hook can have an object's name, or another hook's, or none."""
+        documents: dict[ObjectId, list[Json | str]] = {}
+        for obj, body in self._objects(record):
+            documents.setdefault(obj, []).append(body)
+        return documents
+
+    def _objects(self, record: Json) -> Iterator[tuple[ObjectId, Json | str]]:
         """Yields the objects and the hooks, also those whose API the cluster no longer serves."""
         items = manifest_objects(text(record, "manifest"))
         for hook in mappings(record, "hooks"):
             try:
                 items += manifest_objects(text(hook, "manifest"))
             except BadManifest:
-                continue  # Helm parses a hook only when it runs the hook, so a sound release can hold a broken one.
+                # Helm parses a hook only when it runs the hook, so a sound release can hold a broken one.
+                obj = ObjectId("", text(hook, "kind"), self.view.release.namespace, text(hook, "name"))
+                yield obj, text(hook, "manifest")
         for declared, body in items:
             kind = Kind(group_of(declared.api_version), declared.kind)
             resource = self._discovery.resource(kind, declared.api_version)
@@ -136,7 +194,7 @@ class Differ:
         declared = [pair for record in records for pair in self._objects(record) if pair[0].type == _SECRET]
         view = self.view
         needed: Iterable[ObjectId] = (*view.declared, *view.surroundings.dependencies, *dict(declared))
-        secrets = [body for _, body in declared]
+        secrets = [body for _, body in declared if isinstance(body, dict)]
         for obj in {obj for obj in needed if obj.type == _SECRET and obj.name}:
             secrets += self.api.items(SECRETS, obj.namespace, fields=named(obj.name), whole=True)
         return Secrecy(secrets)
@@ -151,16 +209,14 @@ class Differ:
                 return FieldDiff(field, hidden=True)
         return FieldDiff(field, (mismatch.wanted, mismatch.live))
 
-    def _is_missing(self, obj: ObjectId, rules: Rules, memory: Memory) -> bool:
+    def _is_missing(self, obj: ObjectId, memory: Memory) -> bool:
         declared = self.view.declared[obj]
         account = ObjectId(*SERVICE_ACCOUNT, obj.namespace, declared.account)
-        if self.view.lookup(obj) not in (Unseen.ABSENT, Unseen.NO_API) or declared.transient:
+        if not is_gone(self.view.lookup(obj)) or declared.transient:
             return False
         if declared.account and is_gone(self.view.lookup(account)):
             return False  # Kubernetes removes the token of an account that is not there.
-        if obj.type in (JOB, POD) and memory.observed.saw_complete(obj):
-            return False
-        return is_reported(rules, memory, Check.OBJECT_MISSING, obj, "job-removed" if obj.type == JOB else None)
+        return not (obj.type in (JOB, POD) and memory.observed.saw_complete(obj))
 
 
 def _chart(record: Json) -> str:
