@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from guardian.cli import ERROR, render
 from guardian.cli.repairing import REFUSED, RepairCommand, ask, plan_lines
 from guardian.collect.scan import Collector
+from guardian.detect.rollout import wait_hint
 from guardian.engine.choose import calls_for_repair, choose_repair
 from guardian.engine.gate import Proposal
 from guardian.engine.recovery import Recovery
@@ -95,7 +96,7 @@ def _wait_for_pods(run: RepairCommand, release: ReleaseId) -> None:
     render.note(f"Wait for {release} to run, since later releases may need it ...")
     api = run.session.api
     collector, tracker = Collector(api, Scope((release.namespace,), release.name)), RolloutTracker(run.inspection.hints)
-    if follow_rollout(collector, release, tracker, api.clock, _OPERATOR_STARTS_WITHIN).ending is not Ending.SUCCEEDED:
-        render.say(
-            printable(f"{release} does not run yet. See why with: {run.inspection.hints.guardian('wait', release)}")
-        )
+    rollout = follow_rollout(collector, release, tracker, api.clock, _OPERATOR_STARTS_WITHIN)
+    if rollout.ending is not Ending.SUCCEEDED:
+        hint = wait_hint(run.inspection.hints, rollout.view)
+        render.say(printable(f"{release} does not run yet. See why with: {hint}"))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from guardian.detect.hints import Hints
+from guardian.detect.rollout import wait_hint
 from guardian.health.verdict import describe, judge_workload
 from guardian.model.checks import Check
 from guardian.model.dependencies import Dependency
@@ -39,7 +40,7 @@ def explain(
     objects = view.declared or dict.fromkeys([*(obj.id for obj in memory.observed.objects), *view.objects])
     states = tuple(_state(obj, memory, view, report.time) for obj in objects)
     steps = [step for finding in report.findings for step in _steps(finding, hints)]
-    steps += [hints.guardian("wait", view.release)] if any(each.state == "progressing" for each in states) else []
+    steps += [wait_hint(hints, view)] if any(each.state == "progressing" for each in states) else []
     return Explanation(
         report,
         memory,

@@ -3,84 +3,152 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import StrEnum
+from typing import NamedTuple
 
+from guardian.collect.reader import Reader
+from guardian.collect.rollout import read_traces
 from guardian.collect.scan import Collector
 from guardian.detect.hints import Hints
-from guardian.detect.rollout import ObjectProgress, Phase, rollout_progress
+from guardian.detect.rollout import JobEnd, ObjectProgress, Phase, Traces, rollout_progress
+from guardian.kube.api import Api
 from guardian.model.clock import Clock
 from guardian.model.ids import ObjectId, ReleaseId
 from guardian.model.record import PENDING
 from guardian.model.snapshot import Gap, ReleaseView, is_gone
 from guardian.model.text import printable
+from guardian.model.times import format_duration
 
 GRACE = 30
+STABLE_FOR = 10  # A container without a readiness probe is Ready until its first crash.
 _POLL = 1
-# A container without a readiness probe is Ready until its first crash, so success must last for some seconds.
-_SETTLE, _SETTLE_AFTER_A_FAULT = 2, 10
+_SETTLE, _SETTLE_AFTER_A_FAULT = 2, 10  # Controllers take a moment to react to a deploy, and a fault may come back.
 
 
-class Ending(Enum):
-    SUCCEEDED = auto()
-    FAILED = auto()
-    TIMED_OUT = auto()
-    UNREADABLE = auto()  # The guardian cannot tell, because a read is forbidden or failed until the time was up.
+class Ending(StrEnum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    TIMED_OUT = "timed-out"
+    UNREADABLE = "unreadable"  # A read is forbidden, or failed until the time was up.
+
+
+class Goal(NamedTuple):
+    """What a deploy must achieve. Without a goal, it is enough that the release runs, even if by a rollback."""
+
+    revision: int | None = None
+    stable_for: float = STABLE_FOR
 
 
 @dataclass(frozen=True, slots=True)
 class Rollout:
     ending: Ending
     view: ReleaseView
+    objects: tuple[ObjectProgress, ...] = ()
     blamed: tuple[ObjectProgress, ...] = ()
-    failed_revision: int | None = None
+    replaced_revision: int | None = None  # the revision that was waited for, if another has taken its place
     gaps: tuple[Gap, ...] = ()
 
 
 class RolloutTracker:
     """Judges one read after another. It reads no clock, so that a test can choose the times."""
 
-    def __init__(self, hints: Hints, grace: float = GRACE, show: Callable[[str], None] = lambda line: None) -> None:
-        self._hints, self._grace, self._show = hints, grace, show
+    def __init__(
+        self,
+        hints: Hints,
+        grace: float = GRACE,
+        show: Callable[[str], None] = lambda line: None,
+        goal: Goal | None = None,
+    ) -> None:
+        self._hints, self._grace, self._show, self._is_a_gate = hints, grace, show, goal is not None
+        self.goal = goal or Goal(stable_for=_SETTLE)
         self._followed: list[str] = []  # the UIDs of the records that have been the newest
         self._faults: dict[tuple[ObjectId, str], float] = {}  # when each pod or object was first seen failing
-        self._current_since: float | None = None
+        self._well_since: dict[ObjectId | ReleaseId, float | None] = {}  # None while it is not well
+        self._completed: set[ObjectId] = set()
         self._shown: dict[object, str] = {}
 
-    def observe(self, view: ReleaseView, gaps: tuple[Gap, ...], now: float, *, time_is_up: bool) -> Rollout | None:
+    def observe(
+        self, view: ReleaseView, gaps: tuple[Gap, ...], now: float, *, time_is_up: bool, traces: Traces | None = None
+    ) -> Rollout | None:
         """Returns how the rollout has ended, or None if it goes on."""
+        if view.known and view.records and view.records[-1].revision < (self.goal.revision or 0):
+            self._say(view.release, f"Revision {self.goal.revision} of {view.release} does not exist yet")
+            return Rollout(Ending.TIMED_OUT, view) if time_is_up else None
         if view.known and (ended := self._judge_records(view)):
             return ended
-        progress = list(rollout_progress(view, self._hints, now)) if view.known else []
+        progress = self._progress(view, traces or Traces({}, {}), now) if view.known else ()
         for each in progress:
             self._say(each.object, f"{each.object} {each.text}")
         if failed := tuple(each for each in progress if self._has_failed(each, now)):
-            return Rollout(Ending.FAILED, view, failed)
-        waiting = tuple(each for each in progress if each.phase is not Phase.CURRENT)
+            return Rollout(Ending.FAILED, view, progress, failed)
+        waiting = tuple(each for each in progress if each.phase not in (Phase.CURRENT, Phase.UNCHECKED))
         is_unread = not view.known or any(each.phase is Phase.UNREAD for each in waiting)
         for gap in gaps if is_unread else ():
             self._say(gap.what, f"Cannot read {gap.what}: {gap.reason}")
         is_final = view.known and all(gap.is_forbidden for gap in gaps)  # Waiting grants no rights.
         if is_unread and gaps and (time_is_up or is_final):
-            return Rollout(Ending.UNREADABLE, view, waiting, gaps=gaps)
-        if is_unread or waiting or view.status != "deployed":
-            self._current_since = None
-            return Rollout(Ending.TIMED_OUT, view, waiting) if time_is_up else None
-        self._current_since = self._current_since or now
-        has_lasted = now - self._current_since >= (min(_SETTLE_AFTER_A_FAULT, self._grace) if self._faults else _SETTLE)
-        return Rollout(Ending.SUCCEEDED, view) if has_lasted or time_is_up else None
+            return Rollout(Ending.UNREADABLE, view, progress, waiting, gaps=gaps)
+        if view.known and view.status == "deployed":
+            deployed_for = now - self._since(view.release, view.records[-1].written, now)
+            if not waiting and deployed_for >= min(_SETTLE, self.goal.stable_for):
+                return Rollout(Ending.SUCCEEDED, view, progress)
+        return Rollout(Ending.TIMED_OUT, view, progress, waiting) if time_is_up else None
 
     def _judge_records(self, view: ReleaseView) -> Rollout | None:
-        # Under --atomic, a failed revision is the newest only for a moment, and then its rollback succeeds.
-        for record in view.records[:-1]:
-            if record.uid in self._followed and record.status == "failed":
-                return Rollout(Ending.FAILED, view, failed_revision=record.revision)
+        if replaced := self._replaced_revision(view):
+            return Rollout(Ending.FAILED, view, replaced_revision=replaced)
         if view.status not in (*PENDING, "deployed") or is_gone(view.namespace) or (view.body and view.body.problem):
             return Rollout(Ending.FAILED, view)
         if view.records[-1].uid not in self._followed:
             self._followed.append(view.records[-1].uid)
-            self._faults, self._current_since = {}, None
+            self._faults, self._well_since, self._completed = {}, {}, set()
         self._say(view.release, f"Revision {view.revision} of {view.release} is {view.status}")
         return None
+
+    def _replaced_revision(self, view: ReleaseView) -> int | None:
+        """Under --atomic, a failed revision is the newest only for a moment, and then its rollback succeeds."""
+        if self.goal.revision:
+            return self.goal.revision if view.records and view.revision != self.goal.revision else None
+        is_rollback = self._is_a_gate and view.body is not None and view.body.rollback
+        for record in view.records[:-1]:
+            was_followed = record.uid in self._followed
+            if was_followed and record.status == "failed":
+                return record.revision
+            if is_rollback and record is view.records[-2] and (was_followed or record.status in ("failed", *PENDING)):
+                return record.revision
+        return None
+
+    def _progress(self, view: ReleaseView, traces: Traces, now: float) -> tuple[ObjectProgress, ...]:
+        traces = traces._replace(
+            jobs=traces.jobs | dict.fromkeys(self._completed & traces.jobs.keys(), JobEnd.COMPLETED)
+        )
+        found = {each.object: each for each in rollout_progress(view, traces, self._hints, now)}
+        return tuple(self._if_stable(each, traces.restarts.get(obj) or 0, now) for obj, each in found.items())
+
+    def _if_stable(self, progress: ObjectProgress, restarted: float, now: float) -> ObjectProgress:
+        """A workload counts as current only once it has stayed so for a while."""
+        obj, health = progress.object, progress.health
+        if health is None:
+            if progress.phase is not Phase.UNREAD:
+                self._well_since[obj] = None
+            return progress
+        if health.finished:
+            self._completed.add(obj)
+            return progress
+        needed = self.goal.stable_for if health.unprobed else min(_SETTLE, self.goal.stable_for)
+        if any(faulty == obj for faulty, _ in self._faults):
+            needed = max(needed, min(_SETTLE_AFTER_A_FAULT, self._grace))
+        if not needed or now - max(self._since(obj, health.changed, now), restarted) >= needed:
+            return progress
+        why = ", as a container has no readiness probe" if health.unprobed else ""
+        text = f"{progress.text}, and must stay so for {format_duration(needed)}{why}"
+        return progress._replace(phase=Phase.PROGRESSING, text=text)
+
+    def _since(self, subject: ObjectId | ReleaseId, changed: float | None, now: float) -> float:
+        """What is well at first sight has been so since its last change, whose time is cut to a whole second."""
+        began = min(changed + 1, now) if changed and subject not in self._well_since else now
+        since = self._well_since[subject] = self._well_since.get(subject) or began
+        return since
 
     def _has_failed(self, progress: ObjectProgress, now: float) -> bool:
         """A fault's time counts from when it was first seen, since a crash loop shows only between restarts."""
@@ -95,15 +163,25 @@ class RolloutTracker:
 
 
 def follow_rollout(
-    collector: Collector, release: ReleaseId, tracker: RolloutTracker, clock: Clock, timeout: float
+    collector: Collector,
+    release: ReleaseId,
+    tracker: RolloutTracker,
+    clock: Clock,
+    timeout: float,
+    api: Api | None = None,
 ) -> Rollout:
-    """Reads the release once a second. It uses no memory and writes nothing."""
+    """Reads the release once a second. It uses no memory and writes nothing. With `api`, it reads traces too."""
     deadline = clock.monotonic() + timeout
     while True:
         time_is_up = clock.monotonic() >= deadline
         snapshot = collector.collect({}, (), [release], {})
         view = snapshot.views.get(release) or ReleaseView(release)
         gaps = (*snapshot.unknown, *snapshot.skipped) if view.known else snapshot.unknown
-        if rollout := tracker.observe(view, gaps, clock.now(), time_is_up=time_is_up):
+        traces = None
+        if api and view.known:
+            reader = Reader(api, collector.scope)
+            traces = read_traces(reader, view, restarts=tracker.goal.stable_for > 0)
+            gaps = (*reader.unknown.values(), *reader.skipped.values(), *gaps)
+        if rollout := tracker.observe(view, gaps, clock.now(), time_is_up=time_is_up, traces=traces):
             return rollout
         time.sleep(max(min(_POLL, deadline - clock.monotonic()), 0))

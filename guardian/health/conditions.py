@@ -39,6 +39,13 @@ def unobserved(obj: Json, since: float | None, *, slack: int = 0) -> Diagnosis |
     return Diagnosis("not-observed", problem, "Check that the controller is running.", since=since)
 
 
+def lacks_probe(pod_spec: Json) -> bool:
+    """Whether a container or sidecar has no readiness probe. Without any containers, as under workloadRef, it may."""
+    sidecars = [each for each in mappings(pod_spec, "initContainers") if each.get("restartPolicy") == "Always"]
+    containers = mappings(pod_spec, "containers")
+    return not containers or not all(each.get("readinessProbe") for each in containers + sidecars)
+
+
 def selector_of(obj: Json) -> str:
     selector = mapping(obj, "spec", "selector")
     terms = [f"{key}={value}" for key, value in mapping(selector, "matchLabels").items()]

@@ -2,22 +2,29 @@
 
 from dataclasses import replace
 
-from guardian.health.conditions import changed_at, condition, count, reason, selector_of, unobserved
+from guardian.health.conditions import changed_at, condition, count, lacks_probe, reason, selector_of, unobserved
 from guardian.health.conventions import READY, KnownCondition, known_conditions
 from guardian.model.fields import Json, dig, last_written, mapping, mappings, moment, number, text
 from guardian.model.health import Diagnosis, Health
 
 _SEE_STATUS = "Its status says more."
+_FAILED_PHASES = ("failed", "failure", "error")
+_EARLY_PHASES = ("pending", "creating", "provisioning", "initializing", "deploying", "progressing", "updating")
 
 
 def custom_resource(obj: Json) -> Health | None:
     """Returns a custom resource's health, or None if its status has nothing that the guardian understands."""
     known, stalled = list(known_conditions(obj)), condition(obj, "Stalled", "True")
-    if not (known or stalled or number(obj, "status", "observedGeneration") is not None):
+    phase, observed = text(obj, "status", "phase"), number(obj, "status", "observedGeneration")
+    has_failed, is_early = phase.lower() in _FAILED_PHASES, phase.lower() in _EARLY_PHASES
+    if not (known or stalled or has_failed or is_early or observed is not None):
         return None
     if any(dig(obj, "spec", switch) is True for switch in ("suspend", "paused")):
         return Health(note="suspended", unproven=not known)
     health = Health(changed=last_written(obj), unproven=True)
+    if has_failed and not _is_outdated(obj, observed):
+        trouble = Diagnosis("not-ready", f"its phase is {phase}", _SEE_STATUS, since=health.changed)
+        return replace(health, trouble=trouble, finished=True)
     if stalled and not _is_outdated(obj, number(stalled, "observedGeneration")):
         stall = Diagnosis("stalled", f"it reports Stalled{reason(stalled)}", _SEE_STATUS, since=changed_at(stalled))
         return replace(health, stall=stall)
@@ -33,7 +40,8 @@ def custom_resource(obj: Json) -> Health | None:
     unknown = next(
         (each.convention.type for each in wanted if text(each.condition, "status") != each.convention.good), ""
     )
-    return replace(health, unfinished=unknown and f"its condition {unknown} is not settled")
+    early = f"its phase is {phase}" if is_early else ""
+    return replace(health, unfinished=f"its condition {unknown} is not settled" if unknown else early)
 
 
 def _generation_of(obj: Json, known: KnownCondition) -> int | None:
@@ -80,6 +88,7 @@ def argo_rollout(obj: Json) -> Health:
         changed_at(condition(obj, "Available", "False")),
         stage=f"{count(obj, 'metadata', 'generation')}/{updated}/{count(status, 'currentStepIndex')}",
         selector=selector_of(obj),
+        unprobed=wanted > 0 and lacks_probe(mapping(obj, "spec", "template", "spec")),
         template_label=("rollouts-pod-template-hash", text(status, "currentPodHash")),
         unfinished="" if text(status, "phase") == "Healthy" else "not Healthy yet",
     )

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from guardian.health.conditions import changed_at, condition
+from guardian.health.conditions import changed_at, condition, count
 from guardian.health.containers import Container, containers_of, diagnose_container
 from guardian.health.events import Event, absent_config, is_cache_sync_error, latest
 from guardian.model.fields import Json, mapping, moment, text
@@ -28,6 +28,12 @@ def unready_since(pod: Json) -> float | None:
         return None
     waiting = condition(pod, "Ready") or condition(pod, "PodScheduled", "False")
     return changed_at(waiting) or moment(pod, "metadata", "creationTimestamp")
+
+
+def last_restart(pod: Json) -> float | None:
+    """Returns when a container that runs now was last started again."""
+    times = (moment(c.state("running"), "startedAt") for c in containers_of(pod) if count(c.status, "restartCount"))
+    return max(filter(None, times), default=None)
 
 
 def diagnose_pod(pod: Json, events: Sequence[Event]) -> Diagnosis | None:

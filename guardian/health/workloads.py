@@ -4,11 +4,10 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from guardian.health.conditions import changed_at, condition, count, reason, selector_of, unobserved
-from guardian.health.containers import containers_of
+from guardian.health.conditions import changed_at, condition, count, lacks_probe, reason, selector_of, unobserved
 from guardian.health.custom import argo_rollout, custom_resource
 from guardian.health.events import UNBOUND, refusal
-from guardian.health.pods import was_displaced
+from guardian.health.pods import last_restart, was_displaced
 from guardian.model import ids
 from guardian.model.fields import Json, dig, last_written, mapping, moment, text
 from guardian.model.health import Diagnosis, Health
@@ -42,6 +41,7 @@ def _replicated(obj: Json, wanted: int, ready: int, updated: int, due: int) -> H
         trouble=refusal(text(refused, "message"), changed_at(refused)) if creating and wanted else None,
         stall=unobserved(obj, changed),
         selector=selector_of(obj),
+        unprobed=wanted > 0 and lacks_probe(mapping(obj, "spec", "template", "spec")),
     )
 
 
@@ -99,7 +99,8 @@ def _stateful_set(obj: Json) -> Health:
     due = wanted - count(strategy, "rollingUpdate", "partition") if updating else 0
     health = _replicated(obj, wanted, ready, updated, 0 if strategy.get("type") == "OnDelete" else due)
     label = "controller-revision-hash", text(obj, "status", "updateRevision")
-    return replace(health, unfinished=_unfinished(obj, wanted, wanted), template_label=label)
+    note = _left_behind(health, updated) if updating else ""
+    return replace(health, unfinished=_unfinished(obj, wanted, wanted), template_label=label, note=note)
 
 
 def _daemon_set(obj: Json) -> Health:
@@ -108,7 +109,14 @@ def _daemon_set(obj: Json) -> Health:
     health = _replicated(obj, wanted, ready, count(obj, "status", "updatedNumberScheduled"), 0 if by_hand else wanted)
     label = "pod-template-generation", text(obj, "metadata", "annotations", "deprecated.daemonset.template.generation")
     unfinished = _unavailable(ready, count(obj, "status", "numberAvailable"))
-    return replace(health, unfinished=unfinished, template_label=label)
+    note = _left_behind(health, count(obj, "status", "updatedNumberScheduled"))
+    return replace(health, unfinished=unfinished, template_label=label, note=note)
+
+
+def _left_behind(health: Health, updated: int) -> str:
+    """A partition or OnDelete ends a rollout while pods of an earlier template still run."""
+    is_over = updated < health.wanted and not (health.rolling or health.short or health.stall)
+    return f"its update strategy leaves {counted(health.wanted - updated, 'old pod')}" if is_over else ""
 
 
 def _job(obj: Json) -> Health:
@@ -139,9 +147,8 @@ def _pod(obj: Json) -> Health:
         if was_displaced(obj):
             trouble = trouble._replace(cause="evicted", text="it was evicted, and nothing replaces it", fatal=False)
         return replace(health, finished=True, trouble=trouble)
-    restarted = [moment(c.state("running"), "startedAt") for c in containers_of(obj) if count(c.status, "restartCount")]
     unfinished = "not complete yet" if text(obj, "spec", "restartPolicy") in ("Never", "OnFailure") else ""
-    return replace(health, flapped=max(filter(None, restarted), default=None), unfinished=unfinished)
+    return replace(health, flapped=last_restart(obj), unfinished=unfinished, unprobed=lacks_probe(mapping(obj, "spec")))
 
 
 def _claim(obj: Json) -> Health:

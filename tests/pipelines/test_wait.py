@@ -11,9 +11,10 @@ from sandbox.helm import GATEWAY
 from sandbox.kubelet import HOLD, pod_status
 from sandbox.process import Process
 from sandbox.waiting import wait_until
-from tests.cluster.arrange import grant, user
+from tests.cluster.arrange import define_kind, grant, user
 from tests.cluster.rollouts import wait_for_rollouts
-from tests.repair.incidents import fail_upgrade
+from tests.dependencies.arrange import only, workload
+from tests.repair.incidents import cluster_role, fail_upgrade
 
 STATES = Path(__file__).parents[1] / "data/pod-states"
 CRASHING, NO_IMAGE = "crashloop.waiting-CrashLoopBackOff", "image-notfound.waiting-ImagePullBackOff"
@@ -31,6 +32,12 @@ def put_in_state(helm, pod, state):
     status = json.loads((STATES / f"{state}.json").read_text())["status"] if state else pod_status(pod, "Running")
     kept = {key: status[key] for key in ("phase", "conditions", "containerStatuses")}
     helm.plane.client.write_status(path("pods", helm.namespace, pod["metadata"]["name"]), kept)
+
+
+@pytest.fixture
+def guardian(guardian):
+    """The chart's container has no readiness probe, and only one test has the time for that."""
+    return guardian.with_variables(GUARDIAN_STABLE_FOR="0s")
 
 
 def roll_out(helm, image="example.invalid/gateway:2"):
@@ -142,3 +149,72 @@ def test_it_cannot_pass_what_it_may_not_read_or_what_is_not_there(any_helm, plan
     assert result.code == 2
     assert "cannot read deployments.apps" in result.stdout
     assert "no release named wbe" in guardian.run("wait", "wbe").error()
+
+
+def states(result):
+    return {each["object"]["name"]: each["state"] for each in result.json["objects"]}
+
+
+def test_a_deploy_that_was_rolled_back_passes_only_if_the_rollback_is_named(helm, guardian):
+    helm.install("web", values=only())
+    flags = "--set=replicas=-1", "--disable-openapi-validation", helm.atomic
+    helm.run("upgrade", "web", GATEWAY, *flags, check=False)
+    assert helm.status("web") == "deployed"
+
+    result = guardian.run("wait", "web", "-o", "json")
+    assert (result.code, result.json["result"], result.json["revision"]) == (1, "failed", 3)
+    assert result.json["message"].endswith("revision 3 is a rollback. To wait for that, add --revision 3.")
+    assert guardian.run("wait", "web", "--revision=3").code == 0
+    early = guardian.run("wait", "web", "--revision=4", "--timeout=0s")
+    assert (early.code, "does not exist after 0s; the newest is 3" in early.stdout) == (1, True)
+
+    helm.run("rollback", "web", "1")
+    assert guardian.run("wait", "web").code == 0
+
+
+def test_only_a_container_without_a_probe_must_stay_up(any_helm, client, guardian):
+    probed = workload("Deployment", "probed", container={"readinessProbe": {"tcpSocket": {"port": 80}}})
+    any_helm.install("web", values={"holdPods": True, "extraObjects": [probed]})
+    pod = held_pod(any_helm, "example.invalid/gateway:1")
+    put_in_state(any_helm, pod, None)
+    with waiting(guardian, "--stable-for=1h", "--grace=0s") as process:
+        wait_until(lambda: "/probed is ready\n" in process.output)
+        wait_until(lambda: "/web is ready, and must stay so for 1h, as a container has no readiness" in process.output)
+        put_in_state(any_helm, pod, CRASHING)
+        assert process.wait() == 1
+    assert "is in a crash loop" in process.output
+
+
+def test_a_failed_resource_fails_it_and_what_it_cannot_judge_is_named(any_helm, client, plane, guardian):
+    widget, role = define_kind(client, "wait.example.com"), cluster_role(any_helm.namespace)
+    any_helm.install("web", values=only(widget, role))
+    grant(client, any_helm.namespace, user("carol"), ("*", "list"))
+    result = guardian.using(plane.kubeconfig("carol")).run("wait", "web", "-o", "json")
+    assert (result.code, states(result)) == (
+        0,
+        {"web": "current", "knob": "unchecked", any_helm.namespace: "unchecked"},
+    )
+    assert "Unchecked: " in result.json["message"]
+
+    knob = path("widgets", any_helm.namespace, "knob", api_version=widget["apiVersion"])
+    client.write_status(knob, {"phase": "Failed"})
+    failed = guardian.run("wait", "web", "--grace=0s")
+    assert (failed.code, "its phase is Failed" in failed.stdout) == (1, True)
+    client.write_status(knob, {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]})
+    ready = guardian.run("wait", "web", "-o", "json")
+    assert (ready.code, states(ready)) == (0, {"web": "current", "knob": "current"})
+
+
+@pytest.mark.parametrize(("phase", "code", "state"), [("Failed", 1, "failed"), ("Succeeded", 0, "current")])
+def test_a_job_that_its_time_to_live_removed_counts_as_it_ended(any_helm, client, guardian, phase, code, state):
+    pod = {"restartPolicy": "Never", "containers": [{"name": "app", "image": "example.invalid/migrate:1"}]}
+    template = {"metadata": {"labels": {HOLD: "true"}}, "spec": pod}
+    spec = {"ttlSecondsAfterFinished": 0, "backoffLimit": 0, "template": template}
+    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "migrate"}, "spec": spec}
+    any_helm.install("web", values=only(job))
+    pod = held_pod(any_helm, "example.invalid/migrate:1")
+    client.write_status(path("pods", any_helm.namespace, pod["metadata"]["name"]), pod_status(pod, phase))
+    wait_until(lambda: not client.find(path("jobs", any_helm.namespace, "migrate")))
+
+    result = guardian.run("wait", "web", "-o", "json")
+    assert (result.code, states(result)["migrate"]) == (code, state)

@@ -34,6 +34,7 @@ def test_help_is_not_cut_off_and_has_examples_that_parse(words):
     [
         ("check", ()),
         ("history", ("--rules",)),
+        ("wait web", ("--rules", "--state", "--cluster-name")),
         ("forget web", ("--cluster-name",)),
         ("backup list", ("--rules",)),
         ("backup export file", ("--rules",)),

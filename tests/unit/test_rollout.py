@@ -5,10 +5,12 @@ from dataclasses import replace
 import pytest
 
 from guardian.detect.hints import Hints
-from guardian.engine.rollout import Ending, RolloutTracker
+from guardian.detect.rollout import Traces, wait_hint
+from guardian.engine.rollout import Ending, Goal, RolloutTracker
 from guardian.health.workloads import assess
 from guardian.model import ids
 from guardian.model.health import Diagnosis, Health
+from guardian.model.record import Body
 from guardian.model.snapshot import Gap, LiveObject, ReleaseView, Unseen
 from tests.unit.scenario import APP, RELEASE, RUNNING, T0, view
 
@@ -25,12 +27,12 @@ def seen(health, *statuses):
     )
 
 
-def ending(*steps, gaps=(), timeout=300):
+def ending(*steps, gaps=(), timeout=300, goal=None, traces=None):
     """Returns the second and the way in which the wait ends, or None if it goes on."""
-    tracker = RolloutTracker(Hints())
+    tracker = RolloutTracker(Hints(), goal=goal)
     for second, each in steps:
         each = each if isinstance(each, ReleaseView) else seen(each)
-        if rollout := tracker.observe(each, gaps, T0 + second, time_is_up=second >= timeout):
+        if rollout := tracker.observe(each, gaps, T0 + second, time_is_up=second >= timeout, traces=traces):
             return second, rollout.ending
     return None
 
@@ -88,6 +90,48 @@ def test_a_failed_read_is_tried_again_and_is_never_a_verdict(unread):
     assert ending((0, unread), (99, READY), (101, READY), gaps=gaps) == (101, Ending.SUCCEEDED)
 
 
+UNPROBED = Health(1, 1, unprobed=True)
+
+
+@pytest.mark.parametrize(
+    ("steps", "restarted", "expected"),
+    [
+        ([(0, READY), (2, READY)], 0, (2, Ending.SUCCEEDED)),
+        ([(0, UNPROBED), (9, UNPROBED), (10, UNPROBED)], 0, (10, Ending.SUCCEEDED)),
+        ([(0, UNPROBED), (5, UNPROBED), (6, CRASHING), (36, CRASHING)], 0, (36, Ending.FAILED)),
+        # A crash and its restart can both fall between two reads.
+        ([(0, UNPROBED), (15, UNPROBED), (16, UNPROBED)], T0 + 6, (16, Ending.SUCCEEDED)),
+        ([(60, replace(UNPROBED, changed=T0))], 0, (60, Ending.SUCCEEDED)),
+        ([(299, UNPROBED), (300, UNPROBED)], 0, (300, Ending.TIMED_OUT)),
+        ([(0, UNPROBED), (300, UNPROBED)], None, (300, Ending.TIMED_OUT)),
+    ],
+)
+def test_a_container_without_a_probe_must_stay_up(steps, restarted, expected):
+    steps = [(second + 10, health) for second, health in steps]  # Helm has finished by then.
+    traces = Traces({}, {APP: restarted and restarted + 10})
+    second, how = ending(*steps, timeout=310, goal=Goal(), traces=traces)
+    assert (second - 10, how) == expected
+
+
+@pytest.mark.parametrize(
+    ("before", "is_rollback", "goal", "expected"),
+    [
+        ("failed", True, Goal(), Ending.FAILED),
+        ("pending-upgrade", True, Goal(), Ending.FAILED),
+        ("failed", True, Goal(3), Ending.SUCCEEDED),
+        ("failed", True, None, Ending.SUCCEEDED),
+        ("failed", False, Goal(), Ending.SUCCEEDED),
+        ("superseded", True, Goal(), Ending.SUCCEEDED),
+        ("superseded", False, Goal(2), Ending.FAILED),
+        ("superseded", False, Goal(4), Ending.TIMED_OUT),
+    ],
+)
+def test_which_revision_may_pass(before, is_rollback, goal, expected):
+    shown = replace(seen(READY, "superseded", before, "deployed"), body=Body(100, rollback=is_rollback))
+    assert ending((10, shown), (300, shown), goal=goal)[1] == expected
+    assert ("--revision 3" in wait_hint(Hints(), shown)) == is_rollback
+
+
 COMPLETE = {"type": "Progressing", "status": "True", "reason": "NewReplicaSetAvailable"}
 COUNTS = {"replicas": 2, "readyReplicas": 2, "updatedReplicas": 2, "availableReplicas": 2}
 NODES = {"desiredNumberScheduled": 2, "numberReady": 2, "updatedNumberScheduled": 2, "numberAvailable": 2}
@@ -111,8 +155,15 @@ WIDGET = ids.Kind("example.com", "Widget")
         (WIDGET, {"conditions": [{"type": "Ready", "status": "True"}]}, True),
         (WIDGET, {"conditions": [{"type": "Ready", "status": "Unknown"}]}, False),
         (WIDGET, {}, True),
+        (WIDGET, {"phase": "Failed"}, False),
+        (WIDGET, {"phase": "Pending"}, False),
+        (WIDGET, {"phase": "Running"}, True),
     ],
 )
 def test_when_a_workload_is_current(kind, status, is_current):
     obj = {"metadata": {"generation": 2}, "spec": {"replicas": 2}, "status": {"observedGeneration": 2} | status}
     assert assess(kind, obj).is_current == is_current
+
+
+def test_a_paused_resource_has_not_failed():
+    assert not assess(WIDGET, {"spec": {"paused": True}, "status": {"phase": "Failed"}}).failed
