@@ -46,7 +46,7 @@ class CheckContext:
     ) -> None:
         """Adds a finding. Without `since`, the finding's age counts from when it was first seen."""
         memory = self.memory
-        previous = memory.finding(check, obj) or next((f for f in memory.yielded if f.key == (check, obj)), None)
+        previous = self._earlier(check, obj)
         if (
             previous
             and obj is None
@@ -71,6 +71,9 @@ class CheckContext:
             old=old,
         )
 
+    def _earlier(self, check: Check, obj: ObjectId | None) -> Finding | None:
+        return self.memory.finding(check, obj) or next((f for f in self.memory.yielded if f.key == (check, obj)), None)
+
     def _unknown_start(self, check: Check, obj: ObjectId | None) -> float:
         """Returns now, or on a first look the last deploy: a `check` with no memory would otherwise wait for ever."""
         first_look = not self.memory.verdict_id and self.memory.observed.records_changed == self.now
@@ -83,14 +86,14 @@ class CheckContext:
 
     def carry(self, undecided: Callable[[Finding], bool]) -> None:
         """Keeps the earlier findings for which `undecided` is true, because a failed read cannot resolve them."""
-        self.carried.update({finding.key: finding for finding in self.memory.findings if undecided(finding)})
+        self.carried.update({finding.key: finding for finding in self.memory.all_findings if undecided(finding)})
 
     def carry_object(self, obj: ObjectId, checks: Iterable[Check] = (Check.DEPENDENCY_MISSING,)) -> None:
         """Keeps the earlier findings of these checks on an object, because a read that they need has failed."""
         # With discovery down, a cluster-scoped object cannot be told from a namespaced one.
         for check in checks:
             for candidate in (obj, obj._replace(namespace="")):
-                if finding := self.memory.finding(check, candidate):
+                if finding := self._earlier(check, candidate):
                     self.carried[finding.key] = finding
 
     @property

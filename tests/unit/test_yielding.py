@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from guardian.engine.accept import accept
+from guardian.engine.accept import forget
 from guardian.engine.choose import choose_repair
 from guardian.model import ids
 from guardian.model.actions import Action
@@ -45,7 +45,7 @@ def test_a_failed_job_stays_reported_when_its_time_to_live_removes_it():
     failed = Health(finished=True, trouble=Diagnosis("job-failed", "it failed", fatal=True, since=T0))
     scenario.see(with_job(LiveObject("job", health=failed)), after=600)
     assert scenario.see(with_job(Unseen.ABSENT), after=600) == {"WorkloadFailing": "firing"}
-    scenario.memory = accept(scenario.memory, scenario.now, None)
+    scenario.memory = forget(scenario.memory, scenario.now)
     assert scenario.see(with_job(Unseen.ABSENT)) == {}
 
 
