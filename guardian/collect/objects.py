@@ -15,6 +15,7 @@ from guardian.kube.errors import Forbidden, NotFound
 from guardian.model import ids
 from guardian.model.fields import Json, mapping, moment, text, texts
 from guardian.model.ids import Kind, ObjectId, group_of, release_in
+from guardian.model.namespaces import NamespaceMarks, marks_of
 from guardian.model.snapshot import LiveObject, Lookup, Read, Unseen
 
 HELMS_OBJECTS = f"{ids.HELM_LABEL}=Helm"
@@ -182,12 +183,12 @@ class Objects:
         return found if isinstance(found, Unseen) else dict(found)
 
 
-NamespaceLookup = tuple[Lookup, dict[str, str] | None]
+NamespaceLookup = tuple[Lookup, NamespaceMarks | None]
 
 
 def read_namespaces(reader: Reader, names: Collection[str]) -> dict[str, NamespaceLookup]:
     def digest(obj: Json) -> tuple[str, NamespaceLookup]:
-        return obj["metadata"]["name"], (digest_object(ids.NAMESPACE, obj)[1], mapping(obj, "metadata", "labels"))
+        return obj["metadata"]["name"], (digest_object(ids.NAMESPACE, obj)[1], marks_of(obj))
 
     def one(name: str) -> list[tuple[str, NamespaceLookup]]:
         try:

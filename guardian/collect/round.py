@@ -19,6 +19,7 @@ from guardian.model import ids
 from guardian.model.checks import Check
 from guardian.model.ids import Kind, ObjectId, ReleaseId
 from guardian.model.memory import Memory
+from guardian.model.namespaces import namespaces_of
 from guardian.model.record import LEAVING, Record
 from guardian.model.snapshot import NO_SURROUNDINGS, LiveObject, ReleaseView, Unseen
 
@@ -191,13 +192,19 @@ class Round:
                 suspects.add(view.release)
         objects.confirm(to_confirm)
         objects.live.update(examine(self._reader, self._unhealthy()))
-        names = {view.release.namespace for view in self._known()} | {release.namespace for release in self.unchanged}
+        names = {name for view in self._known() for name in self._namespaces_of(view.release)}
+        names.update(name for view in self.unchanged.values() for name in view.namespaces)
         namespaces = read_namespaces(self._reader, names)
         if suspects:
             self._read_records_again(suspects)
         # An object is an orphan only if it existed while its records did not, so it is read after the records.
         objects.confirm([o for v in self._recordless() for o in self._wanted[v.release].objects if o in objects.live])
         self._complete_views(namespaces)
+
+    def _namespaces_of(self, release: ReleaseId) -> set[str]:
+        memory = self._memories.get(release)
+        remembered = [obj.id for obj in memory.observed.objects] if memory else []
+        return namespaces_of(release, self._wanted[release].last_deployed_declared or remembered)
 
     def _suspect_objects(self, view: ReleaseView, memory: Memory | None) -> list[ObjectId]:
         """Returns the objects that the survey shows as missing, terminating or replaced."""
@@ -238,9 +245,9 @@ class Round:
     def _complete_views(self, namespaces: Mapping[str, NamespaceLookup]) -> None:
         lookup, searched = self._objects.lookup, self._objects.searched
         for view in self._known():
-            wanted, (namespace, labels) = self._wanted[view.release], namespaces[view.release.namespace]
+            wanted = self._wanted[view.release]
             objects = {obj: lookup(obj) for obj in wanted.objects}
-            self.views[view.release] = ReleaseView(
+            whole = ReleaseView(
                 view.release,
                 known=True,
                 records=view.records,
@@ -254,15 +261,14 @@ class Round:
                 dropped={obj: lookup(obj) for obj in wanted.dropped},
                 searched=searched,
                 unserved=wanted.unserved,
-                namespace=namespace,
-                namespace_labels=labels,
                 manager=wanted.manager
                 or argo_or(wanted.manager, view.last_deployed, objects, self._memories.get(view.release)),
             )
+            self.views[view.release] = _with_namespaces(whole, self._namespaces_of(view.release), namespaces)
         for release, view in list(self.unchanged.items()):
-            namespace, labels = namespaces[release.namespace]
-            if (namespace, labels) != (view.namespace, view.namespace_labels):
-                self.views[release] = replace(self.unchanged.pop(release), namespace=namespace, namespace_labels=labels)
+            if (current := _with_namespaces(view, view.namespaces, namespaces)) is not view:
+                self.views[release] = current
+                del self.unchanged[release]
 
     def _read_surroundings(self, discovery: Discovery | None) -> None:
         reader = DependencyReader(self._reader, discovery, self._objects if self._is_scan else None)
@@ -282,6 +288,15 @@ class Round:
         for release, uncompared in reader.uncompared.items():
             self.views[release] = replace(self.views[release], uncompared=uncompared)
         self.changing |= reader.changing
+
+
+def _with_namespaces(view: ReleaseView, names: Collection[str], found: Mapping[str, NamespaceLookup]) -> ReleaseView:
+    """Returns the view with what was found of these namespaces, or the same view if that is no news."""
+    namespace, own = found[view.release.namespace]
+    marks = {name: found[name][1] for name in names}
+    if (namespace, marks) == (view.namespace, view.namespaces):
+        return view
+    return replace(view, namespace=namespace, namespace_labels=own.labels if own else None, namespaces=marks)
 
 
 def _records_need_confirming(view: ReleaseView, memory: Memory | None) -> bool:

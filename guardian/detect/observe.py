@@ -5,6 +5,7 @@ from dataclasses import replace
 from guardian.detect.changes import chart_of, deployed_images
 from guardian.model.lifecycle import HELD_FOR
 from guardian.model.memory import Memory
+from guardian.model.namespaces import NamespaceMarks
 from guardian.model.observed import LoggedRevision, Observed, TrackedObject
 from guardian.model.record import LEAVING
 from guardian.model.snapshot import LiveObject, ReleaseView
@@ -18,7 +19,12 @@ def observe(memory: Memory, view: ReleaseView, logged: LoggedRevision | None, no
         changed = now if before.has_records else before.records_changed
         manager = view.manager or before.manager
         return replace(
-            before, manager=manager, has_records=False, records_changed=changed, namespace_labels=namespace_labels
+            before,
+            manager=manager,
+            has_records=False,
+            records_changed=changed,
+            namespace_labels=namespace_labels,
+            namespaces=_namespaces(memory, view),
         )
     newest, status = view.records[-1], view.status
     body = view.body if view.body and not view.body.problem else None
@@ -47,6 +53,7 @@ def observe(memory: Memory, view: ReleaseView, logged: LoggedRevision | None, no
         deployed_chart=chart_of(deployed_body) if deployed and deployed_body else before.deployed_chart,
         objects=_track_objects(before, view, now, compare_uids=idle) if deployed else before.objects,
         namespace_labels=namespace_labels,
+        namespaces=_namespaces(memory, view),
         logged_revision=logged,
     )
 
@@ -55,6 +62,15 @@ def without_uids(memory: Memory) -> Memory:
     """Forgets the objects' UIDs, so that the next reconcile finds no object re-created."""
     objects = tuple(replace(obj, uid=None) for obj in memory.observed.objects)
     return replace(memory, observed=replace(memory.observed, objects=objects))
+
+
+def _namespaces(memory: Memory, view: ReleaseView) -> dict[str, NamespaceMarks]:
+    """A namespace that the release has left is forgotten, unless the backup is of an earlier revision."""
+    known = memory.observed.namespaces | {name: marks for name, marks in view.namespaces.items() if marks}
+    deployed, backup = view.last_deployed, memory.backup
+    if not (deployed and view.last_deployed_declared) or (backup and backup.uid != deployed.uid):
+        return known
+    return {name: marks for name, marks in known.items() if name in view.namespaces}
 
 
 def _track_objects(before: Observed, view: ReleaseView, now: float, *, compare_uids: bool) -> tuple[TrackedObject, ...]:

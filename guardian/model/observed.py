@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from guardian.model.changes import Chart, Images
 from guardian.model.ids import ObjectId
+from guardian.model.namespaces import NamespaceMarks
 from guardian.model.record import Driver
 
 ARGO_CD = "Argo CD"
@@ -56,6 +57,7 @@ class Observed:
     objects: tuple[TrackedObject, ...] = ()
 
     namespace_labels: dict[str, str] | None = None
+    namespaces: dict[str, NamespaceMarks] = field(default_factory=dict)  # all that a restore may have to create
     logged_revision: LoggedRevision | None = None
 
     def saw_complete(self, obj: ObjectId) -> bool:

@@ -10,6 +10,7 @@ from guardian.model.dependencies import Dependency, Need
 from guardian.model.drift import Difference, Edits
 from guardian.model.health import Health
 from guardian.model.ids import Kind, ObjectId, ReleaseId
+from guardian.model.namespaces import NamespaceMarks
 from guardian.model.record import LEAVING, PENDING, Body, DeclaredObject, Hook, Record
 from guardian.model.specs import Spec
 
@@ -135,6 +136,8 @@ class ReleaseView:
     unserved: Mapping[tuple[str, str], bool | None] = field(default_factory=dict)
     namespace: Lookup = Unseen.UNKNOWN
     namespace_labels: Mapping[str, str] | None = None
+    # Its own namespace and those of its objects. One that is absent or was not read has None.
+    namespaces: Mapping[str, NamespaceMarks | None] = field(default_factory=dict)
     manager: str | None = None  # empty for plain Helm; None if it could not be told
     # The objects that differ from the manifest. An object that could not be compared has None.
     drift: Mapping[ObjectId, tuple[Difference, ...] | None] = field(default_factory=dict)

@@ -8,8 +8,9 @@ from typing import TypeVar
 from guardian.kube.api import NAMESPACES, Resource
 from guardian.kube.discovery import Discovery
 from guardian.kube.errors import ApiError, Conflict, Forbidden
-from guardian.model.fields import Json, text
+from guardian.model.fields import Json, mapping, text
 from guardian.model.ids import ObjectId
+from guardian.model.namespaces import NamespaceMarks
 from guardian.model.text import some
 from guardian.model.times import MINUTE
 from guardian.repair.plan import RepairContext, RepairFailed
@@ -18,6 +19,7 @@ T = TypeVar("T")
 TIMEOUT = 2 * MINUTE  # for all the waiting of one restore
 _AS_HELM = {"fieldManager": "helm"}  # under another name, a later upgrade by Helm 4 would conflict
 _AS_GUARDIAN = {"fieldManager": "helm-guardian"}
+_APPLY = "application/apply-patch+yaml"
 
 
 class Creator:
@@ -28,15 +30,15 @@ class Creator:
         self._made: dict[ObjectId, Resource] = {}
         self._waited = 0.0
 
-    def namespace(self, obj: ObjectId, labels: dict[str, str]) -> None:
+    def namespace(self, obj: ObjectId, marks: NamespaceMarks) -> None:
         if self._is_free(NAMESPACES, obj):
             with suppress(Conflict):
-                self._context.api.send("POST", NAMESPACES.path(), {"metadata": {"name": obj.name, "labels": labels}})
+                self._context.api.send("POST", NAMESPACES.path(), {"metadata": {"name": obj.name, **marks.metadata}})
         account = ObjectId("", "ServiceAccount", obj.name, "default")  # a Pod is refused until a controller has made it
         with suppress(Forbidden):
             self._wait(lambda: self._context.find(self.ACCOUNTS, account), f"{obj} to be ready")
 
-    def create(self, obj: ObjectId, body: Json, *, as_helm: bool = True) -> None:
+    def create(self, obj: ObjectId, body: Json, *, as_helm: bool = True, added: NamespaceMarks | None = None) -> None:
         resource = self._resource(obj, text(body, "apiVersion"))
         if not resource.namespaced:  # its kind may not have been served when the plan was made
             if obj.namespace and not self._context.request.outside_namespace:
@@ -45,7 +47,9 @@ class Creator:
         try:
             if self._is_free(resource, obj):
                 with suppress(Conflict):  # Someone else has created the object meanwhile, so it is kept.
-                    if as_helm:
+                    if added:
+                        self._send_with(added, obj, body)
+                    elif as_helm:
                         self._send(resource, obj, body)
                     else:
                         self._context.api.send("POST", resource.path(obj.namespace), body, query=_AS_GUARDIAN)
@@ -64,12 +68,20 @@ class Creator:
         only_new = body | {"metadata": body["metadata"] | {"resourceVersion": "1"}}
         try:
             path = resource.path(obj.namespace, obj.name)
-            api.send("PATCH", path, only_new, query=_AS_HELM, content_type="application/apply-patch+yaml")
+            api.send("PATCH", path, only_new, query=_AS_HELM, content_type=_APPLY)
         except ApiError as error:
             if self._server_side or error.status not in (400, 422, 500):
                 raise
             # An apply refuses unknown fields and repeated list keys, which the plain create of Helm 3 lets through.
             api.send("POST", resource.path(obj.namespace), body, query=_AS_HELM)
+
+    def _send_with(self, added: NamespaceMarks, obj: ObjectId, body: Json) -> None:
+        """Creates a namespace in one request, so that it never exists without its Pod Security level."""
+        merged = {key: mapping(body, "metadata", key) | marks for key, marks in added.metadata.items()}
+        self._send(NAMESPACES, obj, body | {"metadata": body["metadata"] | merged})
+        # The next upgrade by Helm 4 would remove what is not in the manifest, unless another manager owns it too.
+        owned = {"apiVersion": "v1", "kind": obj.kind, "metadata": {"name": obj.name, **added.metadata}}
+        self._context.api.send("PATCH", NAMESPACES.path(name=obj.name), owned, query=_AS_GUARDIAN, content_type=_APPLY)
 
     def _is_free(self, resource: Resource, obj: ObjectId) -> bool:
         """Waits until the object is not terminating, and returns whether it is absent.

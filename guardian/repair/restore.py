@@ -8,23 +8,21 @@ from functools import partial
 
 from guardian.helm.effects import Manifest, Operation
 from guardian.helm.objects import as_helm_sends, install_rank
-from guardian.kube.api import NAMESPACES
 from guardian.model import ids
 from guardian.model.fields import text
-from guardian.model.ids import ObjectId, namespace_id
+from guardian.model.ids import ObjectId
 from guardian.model.record import LEAVING
 from guardian.model.repair import Intent
-from guardian.model.snapshot import LiveObject, ReleaseView, is_gone
-from guardian.model.text import counted, some
+from guardian.model.snapshot import ReleaseView
+from guardian.model.text import counted
 from guardian.repair.callers import withhold_broken_callers
 from guardian.repair.crds import add_chart_crds
 from guardian.repair.create import Creator
 from guardian.repair.dependencies import add_dependencies
 from guardian.repair.inventory import Inventory, Origin
+from guardian.repair.namespaces import create_declared, create_undeclared, lost_namespaces
 from guardian.repair.plan import Plan, Progress, RepairContext, Step
 from guardian.repair.source import choose_source
-
-_NAME_LABEL = "kubernetes.io/metadata.name"  # Every namespace has it.
 
 
 def plan(context: RepairContext) -> Plan:
@@ -35,23 +33,21 @@ def plan(context: RepairContext) -> Plan:
     add_dependencies(inventory)
     withhold_broken_callers(inventory)
     inventory.withhold_unusable()
-    missing, steps = sorted(inventory.missing, key=_order), []
+    missing = sorted(inventory.missing, key=_order)
     terminating = [obj for obj in missing if obj in inventory.terminating]
-    namespaces = _lost_namespaces(
+    namespaces = lost_namespaces(
         context, {view.release.namespace, *(obj.namespace for obj in missing)} - {""}, terminating
     )
-    for namespace in (namespace for namespace in namespaces if namespace not in inventory.missing):
-        own = context.memory.observed.namespace_labels if namespace.name == view.release.namespace else None
-        labels = own or context.labels_of_namespace(namespace.name)
-        shown = some((f"{key}={value}" for key, value in labels.items() if key != _NAME_LABEL), 20)
-        how = "without labels" if not labels else f"with the labels last seen{shown and f': {shown}'}"
-        steps.append(Step(f"Create {namespace}, {how}", partial(creator.namespace, namespace, labels)))
+    steps = [create_undeclared(context, creator, each) for each in namespaces if each not in inventory.missing]
     for obj in missing:
         body, origin = inventory.missing[obj]
         if origin is Origin.MANIFEST:
             body = as_helm_sends(body, obj.namespace, view.release.name, inventory.target)
-        create = partial(creator.create, obj, body, as_helm=origin is not Origin.BACKUP)
-        steps.append(Step(f"Create {obj}{origin.value}", create))
+        if obj.type == ids.NAMESPACE:
+            steps.append(create_declared(context, creator, obj, body))
+        else:
+            create = partial(creator.create, obj, body, as_helm=origin is not Origin.BACKUP)
+            steps.append(Step(f"Create {obj}{origin.value}", create))
     back = [*([counted(len(missing), "object")] if missing else []), *(["its record"] if source.record_steps else [])]
     lost_instances = [
         f"the instances of {obj} that the manifest does not list: they were deleted with it, and are lost"
@@ -89,18 +85,3 @@ def progress(view: ReleaseView, intent: Intent, now: float) -> Progress:
 def _order(obj: ObjectId) -> tuple[bool, int]:
     """This is Helm's order, but webhooks come last: until their pods are ready, they could refuse the other objects."""
     return obj.type in ids.WEBHOOK_CONFIGURATIONS, install_rank(obj.kind)
-
-
-def _lost_namespaces(context: RepairContext, names: set[str], terminating: list[ObjectId]) -> list[ObjectId]:
-    lost = []
-    for namespace in map(namespace_id, sorted(names)):
-        if namespace.name == context.view.release.namespace:
-            gone, there = is_gone(context.view.namespace), isinstance(context.view.namespace, LiveObject)
-        elif context.request.outside_namespace:
-            live = context.find(NAMESPACES, namespace)
-            gone, there = live is None or bool(text(live, "metadata", "deletionTimestamp")), live is not None
-        else:
-            continue
-        lost += [namespace] if gone else []
-        terminating += [namespace] if gone and there and namespace not in terminating else []
-    return lost

@@ -14,12 +14,12 @@ def ever_smaller(memory: Memory) -> Iterator[Memory]:
     yield memory
     needs = memory.dependencies
     lists = memory.observed.objects, memory.findings, memory.delivery.announced, memory.delivery.outbox, memory.trail
-    length = max(map(len, (*lists, needs.seen, needs.data, needs.losses, needs.wired)))
+    length = max(map(len, (*lists, memory.observed.namespaces, needs.seen, needs.data, needs.losses, needs.wired)))
     while length > 1:
         length //= 2
         memory = _cut_to(memory, length)
         yield memory
-    observed = replace(memory.observed, labels={}, namespace_labels=None)
+    observed = replace(memory.observed, labels={}, namespace_labels=None, namespaces={})
     yield replace(memory, observed=observed, unknown=())
 
 
@@ -33,6 +33,8 @@ def _cut_to(memory: Memory, length: int) -> Memory:
     if intent and intent.request.only:
         intent = replace(intent, request=replace(intent.request, only=intent.request.only[:length]))
     trail, dropped = trimmed(memory.trail, memory.dropped_entries, length)
+    own_first = sorted(observed.namespaces.items(), key=lambda item: item[0] != memory.release.namespace)
+    observed = replace(observed, namespaces=dict(own_first[:length]))
     if len(objects) < len(observed.objects):  # The next deploy would seem to add the objects that are cut.
         observed = replace(observed, deployed_chart=None)
     return replace(
