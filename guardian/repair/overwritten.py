@@ -1,6 +1,7 @@
 """Finds the changes that others have made to a release's objects, and that a rollback would overwrite."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 
 from guardian.drift.compare import Mismatch, mismatches
 from guardian.drift.managers import may_have_drifted
@@ -9,8 +10,8 @@ from guardian.kube.api import Resource
 from guardian.kube.errors import ApiError
 from guardian.kube.schemas import Schemas
 from guardian.model.drift import Change
-from guardian.model.fields import Json, text
-from guardian.model.ids import ObjectId
+from guardian.model.fields import Json, dig, text
+from guardian.model.ids import HELM_LABEL, RELEASE_NAME, RELEASE_NAMESPACE, ObjectId
 from guardian.model.snapshot import LiveObject
 from guardian.repair.plan import RepairContext
 from guardian.repair.whole import WholeObjects
@@ -23,9 +24,11 @@ def overwritten_fields(context: RepairContext, newest: Json, target: Json) -> tu
     server_side = text(target, "apply_method") == "ssa"
     for obj, wanted in after.wanted.items():
         if _may_be_edited(context, obj) and (live := after.live(obj)):
+            old = before.wanted.get(obj, wanted)
             lines += [
                 f"{obj}: {describe_undoing(each)}"
-                for each in overwritten(before.wanted.get(obj, wanted), wanted, live, server_side=server_side)
+                for each in overwritten(old, wanted, live, server_side=server_side)
+                if server_side or not obj.type.custom or is_in_merge_patch(old, wanted, each)
                 if each.manager or _may_have_field(schemas, after.resources[obj], each)
             ]
     return tuple(sorted(lines))
@@ -44,6 +47,13 @@ def overwritten(newest: Json, target: Json, live: Json, *, server_side: bool) ->
                 yield each
         elif in_newest and in_newest.change is Change.CHANGED:  # A patch deletes what only the newest revision has.
             yield each
+
+
+def is_in_merge_patch(old: Json, new: Json, mismatch: Mismatch) -> bool:
+    """Helm patches a custom resource with only what differs between the manifests, and replaces a list whole."""
+    keys = [str(key) for key in takewhile(lambda step: isinstance(step, str), mismatch.steps)]
+    is_helms_mark = keys[-1] in (HELM_LABEL, RELEASE_NAME, RELEASE_NAMESPACE)  # Helm adds these only to the new one.
+    return is_helms_mark or dig(old, *keys) != dig(new, *keys)
 
 
 def _may_have_field(schemas: Schemas, resource: Resource, mismatch: Mismatch) -> bool:

@@ -64,7 +64,7 @@ def plan(context: RepairContext) -> Plan:
         added = view.records[-1].revision + 1
         description += f"; first add a failed revision {added} that lists {some(left.objects, 10)}"
         summary += f", from a failed revision {added} that the guardian added first"
-    fields = overwritten_fields(context, newest, target)
+    fields = overwritten_fields(context, left.release if left else newest, target)
     roll_back = Step(description, partial(_run, context, HelmRunner(context), view.last_deployed, left), fields)
     steps = (*(unlock.plan(context).steps if view.status in PENDING else ()), roll_back)
     summary += f". The rollback overwrote {some(fields, 5)}." if fields else "."

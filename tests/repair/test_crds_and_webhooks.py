@@ -9,7 +9,17 @@ from sandbox.client import path
 from sandbox.helm import GATEWAY
 from sandbox.waiting import wait_until
 from tests.cluster.arrange import config_map, edit_record, remove_widgets
-from tests.repair.incidents import ENFORCE, HOOKED, backing_up, make_secret, paste_remedy, refusal, repair, rule
+from tests.repair.incidents import (
+    ENFORCE,
+    HOOKED,
+    backing_up,
+    fail_upgrade,
+    make_secret,
+    paste_remedy,
+    refusal,
+    repair,
+    rule,
+)
 
 BUNDLE = "bm90IGEgcmVhbCBidW5kbGU="
 
@@ -154,3 +164,27 @@ def test_what_has_done_its_work_is_neither_created_nor_named(any_helm, guardian,
 
     assert "migrate" not in said
     assert "/once" not in said
+
+
+def test_a_rollback_names_exactly_the_edits_that_it_undoes_in_a_custom_resource(helm, guardian, client, tmp_path):
+    group = f"{helm.namespace}.example.com"
+    definition = crd(group, "Widget")
+    definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["x-kubernetes-preserve-unknown-fields"] = True
+    client_side = ["--server-side=false"] if helm.major == 4 else []
+
+    def values(**spec):
+        return {"extraObjects": [widget(group, "w") | {"spec": {"same": 1, "upgraded": 1} | spec}]}
+
+    helm.install("ngf", *client_side, chart=chart_with(tmp_path, definition), values=values())
+    fail_upgrade(helm, values=values(upgraded=2))
+    address = path("widgets", helm.namespace, "w", api_version=f"{group}/v1")
+    taken = {"annotations": {"meta.helm.sh/release-name": "other"}}
+    client.patch(f"{address}?fieldManager=kubectl-edit", {"metadata": taken, "spec": {"same": 3, "upgraded": 3}})
+
+    output = repair(guardian.with_helm(helm)).stdout
+
+    assert client.get(address)["spec"] == {"same": 3, "upgraded": 1}
+    assert client.get(address)["metadata"]["annotations"]["meta.helm.sh/release-name"] == "ngf"
+    assert ".spec.upgraded" in output
+    assert "meta.helm.sh/release-name" in output
+    assert ".spec.same" not in output

@@ -13,7 +13,7 @@ from guardian.drift.undo import merged_field_sets, undone
 from guardian.engine.diff import Diff, FieldDiff, ObjectDiff
 from guardian.model.drift import Change, DriftedField
 from guardian.model.ids import ObjectId, ReleaseId
-from guardian.repair.overwritten import overwritten
+from guardian.repair.overwritten import is_in_merge_patch, overwritten
 
 A, B, C = ({"name": name, "value": "1"} for name in "abc")
 
@@ -132,3 +132,13 @@ def test_a_diff_has_colour_and_text_from_the_cluster_stays_text():
     lines = diff_lines(ReleaseId("shop", "web"), Diff(1, None, (changed,)))
     assert lines[-1] == "    " + click.style(r'~ .data.a: "x" -> "\x9b2J\n"  (by kubectl)', fg="yellow")
     assert click.unstyle(lines[-2]) == r"~ ConfigMap shop/web\x1b[2J"
+
+
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [(("same",), False), (("other",), True), (("items", {"name": "a"}, "x"), True), (("alike", {"name": "a"}), False)],
+)
+def test_a_merge_patch_writes_what_differs_and_whole_lists(steps, expected):
+    old = {"same": 1, "other": 1, "items": [{"name": "a", "x": 1}], "alike": [{"name": "a"}]}
+    new = old | {"other": 2, "items": [{"name": "a", "x": 1}, {"name": "b"}]}
+    assert is_in_merge_patch(old, new, Mismatch(steps, Change.CHANGED, None)) is expected
