@@ -26,11 +26,12 @@ class Controller:
         scan_interval: float,
         follow: Callable[[ReleaseId], None],
         keep_backup: Callable[[ReleaseId], bool],
+        prove: Callable[[ReleaseId], bool],
         start_repairs: Callable[[list[ReleaseId]], None],
     ) -> None:
-        """`follow` and `keep_backup` are called after a verdict, while the release is held."""
+        """`follow`, `keep_backup` and `prove` are called after a verdict, while the release is held."""
         self._queue, self._reconciler, self._leading, self._scan_interval = queue, reconciler, leading, scan_interval
-        self._follow, self._keep_backup, self._start_repairs = follow, keep_backup, start_repairs
+        self._follow, self._keep_backup, self._prove, self._start_repairs = follow, keep_backup, prove, start_repairs
 
     def start(self, loops: Loops) -> None:
         for lowest in WORKERS:
@@ -42,15 +43,14 @@ class Controller:
             if batch and self._leading():
                 self.requeue(self._reconcile(batch))
             else:
-                self.requeue(
-                    {release: Requeue(failed=not self._backed_up(release)) for release in batch}, may_repair=False
-                )
+                self.requeue({release: Requeue(failed=not self._kept(release)) for release in batch}, may_repair=False)
 
     def refresh(self, release: ReleaseId) -> ReleaseView:
         """Reconciles the release now, for the repair that is at work on it. Returns what was read."""
         with self._queue.hold(release):
             reading = self._reconciler.read([release])
             self.requeue({release: self._publish(reading, release)}, may_repair=False)
+            self._proved(release)
         return reading.snapshot.views[release]
 
     def scan(self, lacking_backups: Iterable[ReleaseId], progress: Callable[[], None]) -> Reading:
@@ -72,7 +72,7 @@ class Controller:
             for release in {*results, *lacking_backups}:
                 progress()
                 with self._queue.claim(release) as claimed:
-                    if claimed and not self._backed_up(release):
+                    if claimed and not self._kept(release):
                         self.requeue({release: _FAILED})
         return reading
 
@@ -92,7 +92,7 @@ class Controller:
         with surviving(f"reading {batch[0]}" + (f" and {len(batch) - 1} more" if len(batch) > 1 else "")):
             reading = self._reconciler.read(batch)
             results = {release: self._publish(reading, release) for release in reading.snapshot.views}
-            return {r: result if self._backed_up(r) else result._replace(failed=True) for r, result in results.items()}
+            return {r: result if self._kept(r) else result._replace(failed=True) for r, result in results.items()}
         if len(batch) == 1:
             return {batch[0]: _FAILED}
         # One release broke the read, and must not take the others with it.
@@ -107,7 +107,14 @@ class Controller:
             return result
         return _FAILED
 
-    def _backed_up(self, release: ReleaseId) -> bool:
+    def _kept(self, release: ReleaseId) -> bool:
+        """Keeps what a later repair needs. Returns False if the release must be reconciled again."""
+        backed_up = False
         with surviving(f"keeping backups of {release}"):
-            return self._keep_backup(release)
+            backed_up = self._keep_backup(release)
+        return self._proved(release) and backed_up
+
+    def _proved(self, release: ReleaseId) -> bool:
+        with surviving(f"proving the record of {release}"):
+            return not self._leading() or self._prove(release)
         return False

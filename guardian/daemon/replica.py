@@ -33,6 +33,7 @@ from guardian.engine.announce import announce, event_subjects
 from guardian.engine.backups import Backups
 from guardian.engine.gate import Gate
 from guardian.engine.limits import RepairLimits
+from guardian.engine.proof.prover import Prover
 from guardian.engine.reconciler import Reconciler
 from guardian.engine.report import as_remembered, make_report
 from guardian.engine.views import Views
@@ -130,6 +131,7 @@ class Replica:
             other_watches=self._backup_triggers.watches,
             copies_dependencies=self.backups.copies_dependencies,
         )
+        prover = Prover(api, cache, rules=self.rules, clock=api.clock)
         self._controller = Controller(
             self._queue,
             self._reconciler,
@@ -137,6 +139,7 @@ class Replica:
             scan_interval=config.interval,
             follow=self._triggers.follow,
             keep_backup=lambda release: self.backups.keep(release, views.get(release) if self.leading() else None),
+            prove=lambda release: (view := views.get(release)) is None or prover.prove(view),
             start_repairs=lambda releases: self._repairer.submit(releases),
         )
 

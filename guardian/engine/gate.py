@@ -11,6 +11,7 @@ from guardian.engine import holds
 from guardian.engine.choose import Candidate, finding_for
 from guardian.engine.intents import Interrupted, begin, record_outcome, with_withheld
 from guardian.engine.limits import RepairLimits
+from guardian.engine.proof.holds import holds_by_proof
 from guardian.helm.codec import BadRecord
 from guardian.helm.document import BadManifest
 from guardian.kube.api import Api
@@ -107,6 +108,7 @@ class Gate:
             try:
                 plan = self.planner(request.action).plan(context)
                 reasons += holds.by_plan(request, view, plan)
+                reasons += holds_by_proof(context, plan)
                 if not plan.steps and not memory.repairs.intent:
                     left = "; ".join(["nothing is missing that this repair may create", *plan.left])
                     reasons.append(_with_remedies(left, plan))

@@ -17,6 +17,7 @@ from guardian.model.ids import ObjectId, ReleaseId
 from guardian.model.lifecycle import Lifecycle, State
 from guardian.model.notice import Delivery
 from guardian.model.observed import Observed
+from guardian.model.proof import Proof
 from guardian.model.repair import BackupNote, RepairLog
 from guardian.model.text import printable
 from guardian.model.trail import TRAIL_LENGTH, Dropped, Entry, appended, trimmed
@@ -73,6 +74,7 @@ class Memory:
     admissions: Admissions = Admissions()  # admission.handler
     backup: BackupNote | None = None  # engine.backups, with its writer and its audit
     coverage: Coverage | None = None  # engine.coverage; None until a daemon has judged the release
+    proof: Proof | None = None  # engine.proof
     repairs: RepairLog = RepairLog()  # engine.gate
     delivery: Delivery = Delivery()  # engine.announce
     # This differs after each new verdict, so that a process which read the cluster earlier cannot overwrite one.

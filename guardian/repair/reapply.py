@@ -39,8 +39,6 @@ def plan(context: RepairContext) -> Plan:
         differences = reported(context.rules, context.memory, obj, view.drift.get(obj) or ())
         if any(each.cause is DriftCause.OTHER_RELEASE for each in differences):
             left.append(f"{obj}, because another release has taken it")
-        elif differences and context.request.rule and _is_foreign(objects.live(obj)):
-            left.append(f"{obj}, because nothing shows that Helm made it")
         elif differences:
             live, found = _read_again(objects, obj, {each.field for each in differences})
             steps[obj] = _step(context, objects, obj, text(live, "metadata", "uid"), found)
@@ -132,13 +130,6 @@ def _helms_entry(live: Json, operation: str) -> Json | None:
     names = helm_managers(mapping(live, "metadata")) - {_INTERIM_MANAGER, "before-first-apply"}
     entries = (entry for entry in mappings(live, "metadata", "managedFields") if not entry.get("subresource"))
     return next((e for e in entries if e.get("manager") in names and e.get("operation") == operation), None)
-
-
-def _is_foreign(live: Json | None) -> bool:
-    """Whether the object has no trace of Helm. A forged record can list any object, such as the namespace's quota."""
-    if live is None or annotated_release(live):
-        return False
-    return not (_helms_entry(live, "Apply") or _helms_entry(live, "Update"))
 
 
 def _awaits_handover(view: ReleaseView, obj: ObjectId) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 
+from guardian.model.actions import Action
 from guardian.model.finding import Finding
 from guardian.model.memory import Memory
 from guardian.rules.decide import applies, fires_at
@@ -39,6 +40,15 @@ def wants_backup(rules: Rules, memory: Memory) -> bool:
 
 def wants_dependencies(rules: Rules, memory: Memory) -> bool:
     return any(entry.dependencies and matches(entry, memory) for entry in rules.backup)
+
+
+def wants_proof(rules: Rules, memory: Memory) -> bool:
+    """Whether a rule may write this release's objects. An unlock writes only a record."""
+    return any(
+        matches_release(rule.match, memory)
+        for rule in rules.rules
+        if rule.match and rule.repair and rule.repair.action is not Action.UNLOCK
+    )
 
 
 def trusts_outside_namespace(rules: Rules, memory: Memory) -> bool:

@@ -54,7 +54,7 @@ def test_the_guardians_own_repairs_are_never_refused(helm, client, namespace, la
         helm.install(release, values={"hooks": {"pre-delete": "hold"}})
         helm.kill_at("uninstalling", "uninstall", release)
     rules = [rule(namespace, "rollback", "ReleasePending"), rule(namespace, "restore", "ObjectMissing")]
-    daemon = guard(protect=[{"namespace": namespace}], helm=helm, repairs={"mode": "disabled"}, rules=rules)
+    daemon = guard(helm=helm, repairs={"mode": "disabled"}, rules=rules)
     daemon.settle()
     kill_upgrade(helm, "web", {"extraConfigMap": True})
     client.delete(path("services", namespace, "shop"))

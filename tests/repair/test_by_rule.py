@@ -119,7 +119,11 @@ def test_a_restore_that_is_killed_at_every_step_ends_whole_with_nothing_done_twi
     any_helm.uninstall("ngf")
 
     def writing(where: str, words: bytes = b"") -> Callable[[Request], bool]:
-        return lambda request: request.method != "GET" and request.path.startswith(where) and words in request.body
+        def matches(request: Request) -> bool:
+            is_write = request.method != "GET" and "dryRun" not in request.query
+            return is_write and request.path.startswith(where) and words in request.body
+
+        return matches
 
     creations = [writing(path(kind, any_helm.namespace, "ngf")) for kind in KINDS]
     creations.append(writing(path("secrets", any_helm.namespace), b"helm.sh/release.v1"))

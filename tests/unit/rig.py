@@ -87,6 +87,7 @@ class Rig:
             scan_interval=INTERVAL,
             follow=lambda release: None,
             keep_backup=lambda release: True,
+            prove=lambda release: True,
             start_repairs=lambda releases: self.repairer.submit(releases),
         )
         self.limits = RepairLimits(given["rules"], None, cache.memories().values())
