@@ -126,6 +126,7 @@ class Lane:
     def extra_objects(self, *objects: Json) -> Iterator[None]:
         """Within the block, the manifest has these objects too. No later operation rolls back to such a revision."""
         self.run("upgrade", values=self.new_values(extraObjects=objects))
+        self.wait_for_proof()
         yield
         self.deploy(self.new_values(), "upgrade")
 
@@ -223,6 +224,15 @@ class Lane:
     def wait_for_backup(self) -> None:
         """Waits until the newest revision has a backup, so the daemon can report its loss and restore it."""
         self.expect("a backup", lambda: self.cluster.read(self.release.is_backed_up))
+        self.wait_for_proof()
+
+    def wait_for_proof(self) -> None:
+        """Waits until the daemon has seen the newest revision in effect, because a rule repairs no other."""
+        if self.policy:
+            uid = self._newest_uid()
+            self.wait_until_remembered(
+                "the proof", lambda memory: bool(memory.proof and memory.proof.uid == uid and not memory.proof.unproven)
+            )
 
     def wait_until_remembered(self, what: str, condition: Callable[[Memory], bool]) -> None:
         """Waits until the daemon has saved a fact, because it can only miss what it has seen."""
@@ -230,7 +240,7 @@ class Lane:
 
     def wait_until_revision_is_remembered(self) -> None:
         """Waits until the daemon has saved the newest revision, so the daemon can compare the next one with it."""
-        uid = self.cluster.read(lambda: self.helm.records(self.release.name))[-1]["metadata"]["uid"]
+        uid = self._newest_uid()
         self.wait_until_remembered(
             "the revision", lambda memory: memory.upgrades.last is not None and memory.upgrades.last.uid == uid
         )
@@ -259,6 +269,9 @@ class Lane:
         if not self.cluster.holds_within(seconds, since or time.time(), condition):
             self.operation.timeouts.append(f"timed out waiting for {what}")
             raise OperationAborted
+
+    def _newest_uid(self) -> str:
+        return str(self.cluster.read(lambda: self.helm.records(self.release.name))[-1]["metadata"]["uid"])
 
     @contextmanager
     def _excused_if_slow(self, *, uninstalls: bool = False) -> Iterator[None]:

@@ -202,6 +202,7 @@ def perform_one(lane: Lane) -> bool:
         if lane.installed:
             lane.inspect()
             lane.expect_resolved()
+            lane.wait_for_proof()
     except OperationAborted:
         return False
     if lane.installed or not operation.incidents:
