@@ -87,6 +87,6 @@ def test_a_user_who_may_only_list_one_namespace_gets_a_complete_check_of_it(
     dave.check().only("ObjectMissing")
     any_helm.uninstall("ngf")
     dave.check().only("ReleaseVanished")
-    assert "choose a store with --state" in dave.run("forget", "ngf").error()
+    assert "pass --state cluster:NAMESPACE" in dave.run("forget", "ngf").error()
     assert dave.run("forget", "ngf", "--state", dave.check().json["memory"]["store"]).code == 0
     dave.check().assert_quiet()
