@@ -4,6 +4,7 @@ import base64
 import json
 
 import pytest
+import yaml
 
 from sandbox.client import path
 from sandbox.waiting import wait_until
@@ -241,6 +242,70 @@ def test_ordinary_releases_are_still_repaired(helm, guard, client, namespace):
     assert history(helm, "failed") == ["superseded", "failed", "deployed"]
     assert not client.find(path("configmaps", namespace, "failed-settings"))
     assert {each["result"] for release in ("ngf", "failed") for each in daemon.repairs(release)} == {"done"}
+
+
+USUAL_KINDS = """
+- {apiVersion: v1, kind: Secret, metadata: {name: text, annotations: null}, stringData: {key: value, empty: ""}}
+- {apiVersion: v1, kind: Service, metadata: {name: outside}, spec: {type: NodePort, ports: [{port: 80}]}}
+- {apiVersion: v1, kind: Service, metadata: {name: headless}, spec: {clusterIP: None, selector: {app: db}}}
+- apiVersion: v1
+  kind: PersistentVolumeClaim
+  metadata: {name: files}
+  spec: &claim {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1024Mi}}}
+- apiVersion: v1
+  kind: Pod
+  metadata: {name: bare}
+  spec: &pod
+    securityContext: {}
+    tolerations: [{key: spot, operator: Exists}]
+    containers:
+      - name: app
+        image: example.invalid/app
+        ports: [{containerPort: 80}]
+        env: [{name: EMPTY, value: ""}, {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]
+        resources: {limits: {cpu: 0.5}}
+        volumeMounts: [{name: tmp, mountPath: /tmp, readOnly: false}]
+    volumes: [{name: tmp, emptyDir: {}}]
+- apiVersion: apps/v1
+  kind: StatefulSet
+  metadata: {name: db}
+  spec:
+    selector: &selector {matchLabels: {app: db}}
+    template: {metadata: {labels: {app: db}}, spec: *pod}
+    volumeClaimTemplates: [{metadata: {name: data}, spec: *claim}]
+- apiVersion: apps/v1
+  kind: DaemonSet
+  metadata: {name: agent}
+  spec: {selector: {matchLabels: {app: agent}}, template: {metadata: {labels: {app: agent}}, spec: *pod}}
+- apiVersion: batch/v1
+  kind: Job
+  metadata: {name: once}
+  spec: &job {template: {spec: {<<: *pod, restartPolicy: Never}}}
+- {apiVersion: batch/v1, kind: CronJob, metadata: {name: rare}, spec: {schedule: "@yearly", jobTemplate: {spec: *job}}}
+- {apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: db}, spec: {minAvailable: 0, selector: *selector}}
+- {apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: all}, spec: {podSelector: {}, ingress: [{}]}}
+- apiVersion: autoscaling/v2
+  kind: HorizontalPodAutoscaler
+  metadata: {name: db}
+  spec: {maxReplicas: 2, scaleTargetRef: {apiVersion: apps/v1, kind: StatefulSet, name: db}}
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: RoleBinding
+  metadata: {name: reader}
+  roleRef: {kind: ClusterRole, name: view}
+  subjects: [{kind: ServiceAccount, name: default}]
+"""
+
+
+def test_the_usual_kinds_are_proven_despite_their_defaults(helm, guard):
+    values = {"extraObjects": yaml.safe_load(USUAL_KINDS)}
+    helm.install("ngf", values=values)
+    daemon = guard(helm)
+
+    forge(helm, "ngf", 2, "failed", manifest=read_record(helm, "ngf", 1)["manifest"])
+
+    # A rollback needs every object to be proven.
+    [outcome, *_] = wait_until(lambda: daemon.repairs("ngf"), 40)
+    assert outcome["result"] == "done", outcome["message"]
 
 
 def test_a_daemon_without_the_right_to_write_still_plans_and_says_what_it_lacks(any_helm, guard, client, proxy):

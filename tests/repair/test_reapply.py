@@ -63,7 +63,8 @@ def test_diff_shows_hand_edits_and_reapply_undoes_exactly_those(helm, guardian):
     assert "verbose" in full.stdout
     assert "verbose" not in diff.stdout
 
-    done = repair(guardian)
+    done = guardian.run("repair", "ngf", "--yes")
+    assert done.code == 1, done  # It is partial, since the other release keeps its ConfigMap.
     assert "Plan: reapply" in done.stdout
     assert ".spec.replicas (from 4 back to 1, undoing a change by kubectl" in done.stdout
     assert f"{IMAGE} (from example.invalid/gateway:hot back to example.invalid/gateway:1, " in done.stdout
