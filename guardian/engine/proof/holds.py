@@ -55,7 +55,9 @@ def _doubts(context: RepairContext, plan: Plan, source: Json, proof: Proof | Non
     if context.request.action is Action.ROLLBACK:
         unproven = [each.id for each in documents_of(view.release, source, crds=False) if each.id in proof.unproven]
     else:
-        allowed = set(_restorable(context, proven))
+        # If the record lists what a proven object needs, the repair writes the record's document for it.
+        doubted = {each for obj in proof.unproven for each in (obj, obj._replace(namespace=""))}
+        allowed = set(_restorable(context, proven)) - doubted
         unproven = [obj for obj in plan.touches if obj not in allowed]
     if unproven:
         lack = " (it lacks the right to update, which that check needs)" if proof.forbidden else ""
