@@ -67,7 +67,7 @@ class Effects(NamedTuple):
 
 
 def read_manifest(record: Json, locate: Callable[[DeclaredObject], ObjectId]) -> Manifest:
-    items = {locate(item.declared): item for item in manifest_objects(text(record, "manifest")) if item.declared.name}
+    items = [(locate(item.declared), item) for item in manifest_objects(text(record, "manifest")) if item.declared.name]
     hooks: dict[ObjectId, tuple[str, ...]] = defaultdict(tuple)
     for hook in mappings(record, "hooks"):
         policies = texts(hook, "delete_policies") or ("before-hook-creation",)
@@ -76,8 +76,10 @@ def read_manifest(record: Json, locate: Callable[[DeclaredObject], ObjectId]) ->
                 for declared in declared_objects(text(hook, "manifest")):
                     if declared.name and declared.kind != ids.CRD.kind:  # Helm never deletes a CRD that is a hook.
                         hooks[locate(declared)] += texts(hook, "events")
-    kept = frozenset(obj for obj, item in items.items() if item.declared.kept)
-    return Manifest({obj: item.body for obj, item in items.items()}, kept, dict(hooks))
+    objects = {obj: item.body for obj, item in items}
+    # An object can be listed twice, and Helm deletes it if either document lacks the policy.
+    kept = frozenset(objects) - {obj for obj, item in items if not item.declared.kept}
+    return Manifest(objects, kept, dict(hooks))
 
 
 def effects(operation: Operation, current: Manifest, target: Manifest, live: Live) -> Effects:

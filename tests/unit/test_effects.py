@@ -122,3 +122,13 @@ def test_helm_deletes_the_object_that_has_a_hooks_name(kind, event, policies, is
     record = {"hooks": [{"manifest": document, "events": [event], "delete_policies": policies}]}
     target = read_manifest(record, lambda declared: DATA)
     assert list(deleted(effects(Operation.ROLLBACK, Manifest(), target, live(DATA)))) == [DATA] * is_lost
+
+
+@pytest.mark.parametrize(("first", "second"), [(KEEP, {}), ({}, KEEP), (KEEP, KEEP)])
+def test_an_uninstall_keeps_an_object_that_is_listed_twice_only_if_both_documents_say_so(first, second):
+    claims = (
+        {"apiVersion": "v1", "kind": CLAIM.kind, "metadata": {"name": "data", "annotations": each}}
+        for each in (first, second)
+    )
+    current = read_manifest({"manifest": "\n---\n".join(map(json.dumps, claims))}, lambda declared: DATA)
+    assert list(deleted(effects(Operation.UNINSTALL, current, Manifest(), live(DATA)))) == [DATA] * (first != second)
