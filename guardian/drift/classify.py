@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from guardian.drift.compare import Manager, Mismatch, mismatches
 from guardian.drift.managers import helm_managers, is_by_hand
-from guardian.model.drift import Change, Difference, DriftCause, DriftedField
+from guardian.model.drift import Change, Difference, DriftCause, DriftedField, FieldId
 from guardian.model.fields import Json, mapping, mappings, number, text
 from guardian.model.ids import HELM_LABEL, RELEASE_NAME, RELEASE_NAMESPACE, annotated_release
 from guardian.model.paths import Step, path_with_keys
@@ -111,10 +111,15 @@ def as_field(mismatch: Mismatch) -> DriftedField:
     return DriftedField(printable(mismatch.path, 300), mismatch.change, manager and printable(manager.name, 128))
 
 
+def field_id(mismatch: Mismatch) -> FieldId:
+    """Returns what tells the mismatch from the object's others. It must be neither shown nor stored."""
+    keyed = path_with_keys(mismatch.steps)
+    return as_field(mismatch), "" if keyed == mismatch.path else printable(keyed, 300)
+
+
 def _difference(mismatch: Mismatch, cause: DriftCause) -> Difference:
-    time, keyed = mismatch.manager and mismatch.manager.time, path_with_keys(mismatch.steps)
-    alias = "" if keyed == mismatch.path else printable(keyed, 300)
-    return Difference(as_field(mismatch), cause, time, detail_of(mismatch), alias)
+    field, keyed = field_id(mismatch)
+    return Difference(field, cause, mismatch.manager and mismatch.manager.time, detail_of(mismatch), keyed)
 
 
 def _is_drift(mismatch: Mismatch, live: Json, deploy: Deploy) -> bool:

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable
 from copy import deepcopy
 from typing import Any
 
-from guardian.drift.classify import as_field, shown_values, with_scaling_to_zero
+from guardian.drift.classify import field_id, shown_values, with_scaling_to_zero
 from guardian.drift.compare import Mismatch, comparable
-from guardian.model.drift import Change, DriftedField
+from guardian.model.drift import Change, FieldId
 from guardian.model.fields import Json, mapping
 from guardian.model.paths import Step
 from guardian.model.text import printable
@@ -14,10 +14,10 @@ from guardian.model.text import printable
 _NOUNS = {Change.CHANGED: "a change", Change.REMOVED: "a removal", Change.ADDED: "an addition"}
 
 
-def with_values(fields: Collection[DriftedField], wanted: Json, live: Json) -> list[Mismatch]:
+def with_values(fields: Collection[FieldId], wanted: Json, live: Json) -> list[Mismatch]:
     """Returns the mismatches behind a finding's fields. A field that someone else has written since is left out."""
     found = with_scaling_to_zero(wanted, live)
-    return sorted((each for each in found if as_field(each) in fields), key=lambda each: each.path)
+    return sorted((each for each in found if field_id(each) in fields), key=lambda each: each.path)
 
 
 def describe_undoing(mismatch: Mismatch) -> str:

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from guardian.collect.drift import deploy_of
-from guardian.drift.classify import as_differences, as_field, detail_of, drifted, is_scaled_to_zero
+from guardian.drift.classify import as_differences, as_field, detail_of, drifted, field_id, is_scaled_to_zero
 from guardian.drift.compare import Mismatch
 from guardian.drift.managers import may_have_drifted
 from guardian.drift.revisions import changes
@@ -88,11 +88,12 @@ class Differ:
                     found.append(ObjectDiff(obj, change))
                 else:
                     ignored.append(obj)
-            elif fields := [each.field for each in reported(rules, memory, obj, view.drift.get(obj) or ())]:
+            elif differences := reported(rules, memory, obj, view.drift.get(obj) or ()):
                 live = objects.live(obj)
-                known = with_values(set(fields), objects.wanted[obj], live) if live else []
-                shown = {as_field(each): self._field(each, obj, secrecy) for each in known}
-                found.append(ObjectDiff(obj, Change.CHANGED, tuple(shown.get(f) or FieldDiff(f) for f in fields)))
+                known = with_values({each.id for each in differences}, objects.wanted[obj], live) if live else []
+                shown = {field_id(each): self._field(each, obj, secrecy) for each in known}
+                fields = tuple(shown.get(each.id) or FieldDiff(each.field) for each in differences)
+                found.append(ObjectDiff(obj, Change.CHANGED, fields))
             elif view.drift.get(obj):
                 ignored.append(obj)
         return Diff(revision, None, tuple(found), ignored=tuple(ignored))
@@ -109,8 +110,8 @@ class Differ:
                 live = objects.live(obj) or {}
                 edits = drifted(wanted, live, deploy_of(view), lambda steps: True) if live else []
                 edits = [e for e in edits if e.manager or is_scaled_to_zero(e) or (obj, as_field(e)) in known]
-                kept = {each.field for each in reported(rules, memory, obj, as_differences(edits, wanted, live))}
-                if fields := tuple(self._field(each, obj, secrecy) for each in edits if as_field(each) in kept):
+                kept = {each.id for each in reported(rules, memory, obj, as_differences(edits, wanted, live))}
+                if fields := tuple(self._field(each, obj, secrecy) for each in edits if field_id(each) in kept):
                     found.append(ObjectDiff(obj, Change.CHANGED, fields))
             if found:
                 note = f"Revision {view.revision} is {view.status}, so this shows only what others than Helm changed."

@@ -30,6 +30,9 @@ class DriftedField:
     manager: str | None = None  # A removed field leaves no manager behind.
 
 
+FieldId = tuple[DriftedField, str]  # with the path's keys, since two fields whose keys are hidden can look the same
+
+
 class Difference(NamedTuple):
     """A drifted field, with what else is known of it."""
 
@@ -41,6 +44,10 @@ class Difference(NamedTuple):
 
     def __repr__(self) -> str:
         return f"{self.field} {self.cause}"
+
+    @property
+    def id(self) -> FieldId:
+        return self.field, self.path_with_keys
 
     @property
     def paths(self) -> tuple[str, ...]:

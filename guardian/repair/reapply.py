@@ -3,13 +3,13 @@
 from contextlib import suppress
 from functools import partial
 
-from guardian.drift.classify import as_field
+from guardian.drift.classify import field_id
 from guardian.drift.compare import Mismatch
 from guardian.drift.managers import helm_managers
 from guardian.drift.undo import describe_undoing, merged_field_sets, undone, with_values
 from guardian.helm.effects import Manifest, Operation
 from guardian.kube.errors import Conflict
-from guardian.model.drift import DriftCause, DriftedField
+from guardian.model.drift import DriftCause, FieldId
 from guardian.model.fields import Json, mapping, mappings, text
 from guardian.model.ids import ObjectId, annotated_release
 from guardian.model.repair import Intent
@@ -40,7 +40,7 @@ def plan(context: RepairContext) -> Plan:
         if any(each.cause is DriftCause.OTHER_RELEASE for each in differences):
             left.append(f"{obj}, because another release has taken it")
         elif differences:
-            live, found = _read_again(objects, obj, {each.field for each in differences})
+            live, found = _read_again(objects, obj, {each.id for each in differences})
             steps[obj] = _step(context, objects, obj, text(live, "metadata", "uid"), found)
             before[obj], after[obj] = live, undone(found, objects.wanted[obj], live)
         elif _awaits_handover(view, obj):
@@ -60,10 +60,10 @@ def progress(view: ReleaseView, intent: Intent, now: float) -> Progress:
     return Progress.UNFINISHED if untouched else Progress.OVERTAKEN
 
 
-def _read_again(objects: WholeObjects, obj: ObjectId, fields: set[DriftedField]) -> tuple[Json, list[Mismatch]]:
+def _read_again(objects: WholeObjects, obj: ObjectId, fields: set[FieldId]) -> tuple[Json, list[Mismatch]]:
     live = objects.live(obj)
     found = with_values(fields, objects.wanted[obj], live) if live else []
-    if live is None or set(map(as_field, found)) != fields:
+    if live is None or set(map(field_id, found)) != fields:
         raise CannotRepair(f"{obj} changed while it was read; try again")
     return live, found
 
@@ -84,7 +84,7 @@ def _undo(context: RepairContext, objects: WholeObjects, obj: ObjectId, uid: str
         live = objects.live(obj)
         if live is None or text(live, "metadata", "uid") != uid:
             raise CannotRepair(f"{obj} was deleted since the plan was made")
-        found = with_values(set(map(as_field, planned)), wanted, live)
+        found = with_values(set(map(field_id, planned)), wanted, live)
         if _values(found) != _values(planned) or annotated_release(live) not in (None, annotated_release(wanted)):
             raise CannotRepair(f"{obj} was edited again since the plan was made")
         # Helm writes a record before it touches any object.

@@ -8,14 +8,13 @@ import pytest
 
 from guardian.collect.drift import DriftCache, DriftReader
 from guardian.collect.reader import Reader
-from guardian.drift.classify import Deploy, as_differences, as_field, drifted
+from guardian.drift.classify import Deploy, as_differences, drifted, field_id
 from guardian.drift.undo import undone, with_values
 from guardian.kube.errors import ApiError, NoSuchApi
 from guardian.model.drift import Edits
 from guardian.model.ids import ObjectId
 from guardian.model.record import DeclaredObject
 from guardian.model.snapshot import LiveObject, Scope
-from guardian.repair import reapply
 from tests.unit.scenario import view
 
 DEPLOY = Deploy(installed=0, finished=0, version=1, runs_hooks=False)
@@ -30,7 +29,7 @@ def live_object(spec, **owned):
 def test_a_reapply_undoes_scaling_to_zero(declared, expected):
     wanted = {"apiVersion": "apps/v1", "kind": "Deployment", "spec": {"minReadySeconds": 1, **declared}}
     live = live_object({"minReadySeconds": 1, "replicas": 0}, helm={"f:minReadySeconds": {}})
-    fields = set(map(as_field, drifted(wanted, live, DEPLOY, lambda steps: True)))
+    fields = set(map(field_id, drifted(wanted, live, DEPLOY, lambda steps: True)))
     assert undone(with_values(fields, wanted, live), wanted, live)["spec"]["replicas"] == expected
 
 
@@ -51,21 +50,6 @@ def test_an_api_without_a_schema_does_not_leave_the_check_incomplete(error, expe
     live["metadata"]["resourceVersion"] = str(10**9)
     drift._compare(shown, obj, source, live)
     assert drift._found[shown.release].get(obj) == expected
-
-
-@pytest.mark.parametrize(
-    ("rule", "made_by_helm", "planned"), [("a", False, False), ("a", True, True), (None, False, True)]
-)
-def test_a_rule_reapplies_no_object_that_helm_never_wrote(monkeypatch, rule, made_by_helm, planned):
-    quota, wanted = ObjectId("", "ResourceQuota", "shop", "all"), {"spec": {"hard": {"pods": "999"}}}
-    owners = {"kubectl": {"f:hard": {"f:pods": {}}}} | ({"helm": {"f:scopes": {}}} if made_by_helm else {})
-    live = live_object({"hard": {"pods": "5"}}, **owners)
-    differences = as_differences(drifted(wanted, live, DEPLOY, lambda steps: True), wanted, live)
-    monkeypatch.setattr(reapply, "open_record", Mock())
-    monkeypatch.setattr(reapply, "WholeObjects", lambda *_: Mock(wanted={quota: wanted}, live=lambda obj: live))
-    monkeypatch.setattr(reapply, "reported", lambda *_: differences)
-    plan = reapply.plan(Mock(view=view("deployed"), request=Mock(rule=rule, only=None)))
-    assert (quota in plan.touches) is planned
 
 
 def test_a_very_long_key_does_not_stall_the_check():

@@ -4,7 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from guardian.model.drift import Change, DriftedField
+from guardian.drift.classify import as_differences
+from guardian.drift.compare import mismatches
+from guardian.drift.undo import undone, with_values
+from guardian.model.drift import Change, DriftedField, worth_reporting
 from guardian.model.paths import Item, clean_paths, format_path
 from guardian.store.document import Document, decode, encode
 from tests.unit.scenario import Scenario, view
@@ -53,3 +56,17 @@ def test_a_stored_finding_loses_a_harmful_key_when_it_is_read():
     read = decode(stored, "the store")
     assert b"hunter2" not in encode(read)
     assert read.memory.findings[0].fields[0].path == ".spec.remotes[*].timeout"
+
+
+def test_a_reapply_leaves_an_ignored_field_whose_path_looks_like_anothers():
+    ignored, edited = "https://a/", "https://b/"
+    wanted = {"spec": {"weights": {ignored: 1, edited: 1}}}
+    owned = {"f:spec": {"f:weights": {f"f:{ignored}": {}, f"f:{edited}": {}}}}
+    metadata = {"managedFields": [{"manager": "kubectl-edit", "fieldsV1": owned}]}
+    live = {"metadata": metadata, "spec": {"weights": {ignored: 2, edited: 2}}}
+    differences = as_differences(list(mismatches(wanted, live)), wanted, live)
+    assert [each.field.path for each in differences] == [".spec.weights.(hidden)"] * 2
+
+    reported = worth_reporting(differences, lambda path: path == f".spec.weights.{ignored}")
+    found = with_values({each.id for each in reported}, wanted, live)
+    assert undone(found, wanted, live)["spec"]["weights"] == {ignored: 2, edited: 1}
