@@ -93,6 +93,15 @@ class Api:
         ) as response:
             return _object(response.read())
 
+    def forward(self, method: str, target: str, headers: Mapping[str, str], body: bytes) -> tuple[int, str, bytes]:
+        """Sends another program's request. Returns the answer's status, content type and body, even of a refusal."""
+        try:
+            url = self.server + target
+            response = self._connection.request(method, url, headers, body or None, READ_TIMEOUT, has_deadline=False)
+            return response.status, response.headers.get("Content-Type", JSON), response.read()
+        except (transport.HTTPError, OSError) as error:
+            raise self._unreachable(error, READ_TIMEOUT) from None
+
     def items(
         self,
         resource: Resource,

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from subprocess import DEVNULL, PIPE
 
@@ -43,12 +44,12 @@ class HelmRunner:
     def is_version_3(self) -> bool:
         return self.run("version", "--short").lstrip().startswith("v3")
 
-    def run(self, verb: str, *arguments: str) -> str:
+    def run(self, verb: str, *arguments: str, variables: Mapping[str, str] | None = None) -> str:
         """Returns Helm's stdout. Helm is killed at its timeout, and as soon as the repair must stop."""
         try:
             helm = subprocess.Popen(
                 [self._program, verb, *arguments],
-                env=self._env | _prompted_token(self._login),
+                env=self._env | dict(variables or _prompted_token(self._login)),
                 stdin=DEVNULL,
                 stdout=PIPE,
                 stderr=PIPE,

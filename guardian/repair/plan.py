@@ -37,7 +37,7 @@ class RepairFailed(GuardianError):
 @dataclass(frozen=True)
 class Step:
     description: str
-    act: Callable[[], None] = field(compare=False)
+    act: Callable[[], object] = field(compare=False)
     fields: tuple[str, ...] = ()  # what it overwrites: paths, with no values but images and replica counts
     basis: object = field(default=None, repr=False)  # the values that it overwrites, so that a later plan can differ
 

@@ -44,7 +44,7 @@ def open_record(api: Api, record: Record) -> Json:
     return inflate(copy_record(api, record).packed, strict=True)
 
 
-def mark_record(api: Api, record: Record, status: str, description: str) -> None:
+def mark_record(api: Api, record: Record, status: str, description: str) -> Json:
     """Sets the record's status, unless the record has changed since it was judged.
 
     The label and the body change in one write, because Helm obeys the body.
@@ -52,7 +52,7 @@ def mark_record(api: Api, record: Record, status: str, description: str) -> None
     obj = read_record(api, record)
     release = inflate(unwrap(obj, record.driver))
     _fill(obj, record.driver, release, status, description)
-    api.send("PUT", RECORDS[record.driver].path(record.release.namespace, record.name), obj)
+    return api.send("PUT", RECORDS[record.driver].path(record.release.namespace, record.name), obj)
 
 
 def leave_note(api: Api, record: Record, note: RepairNote) -> None:
@@ -71,19 +71,19 @@ def create_record(api: Api, release: ReleaseId, backup: Backup, description: str
     _create(api, release, backup.driver, obj)
 
 
-def append_failed(api: Api, newest: Record, body: Json, description: str) -> None:
+def append_failed(api: Api, newest: Record, body: Json, description: str) -> Json:
     """Creates a failed record as the next revision. This fails if Helm has created that revision meanwhile."""
     release, revision = newest.release, newest.revision + 1
     labels = {**(newest.labels or {}), "owner": "helm", "name": release.name, "version": str(revision)}
     obj: Json = {"metadata": {"name": record_name(release, revision), "labels": labels}}
     info = mapping(body, "info") | {"last_deployed": format_time(time.time())}
     _fill(obj, newest.driver, body | {"version": revision, "info": info}, "failed", description)
-    _create(api, release, newest.driver, obj)
+    return _create(api, release, newest.driver, obj)
 
 
-def _create(api: Api, release: ReleaseId, driver: Driver, obj: Json) -> None:
+def _create(api: Api, release: ReleaseId, driver: Driver, obj: Json) -> Json:
     obj |= {"type": "helm.sh/release.v1"} if driver == "secret" else {}
-    api.send("POST", RECORDS[driver].path(release.namespace), obj, query={"fieldManager": "helm"})
+    return api.send("POST", RECORDS[driver].path(release.namespace), obj, query={"fieldManager": "helm"})
 
 
 def _fill(obj: Json, driver: Driver, release: Json, status: str, description: str) -> None:

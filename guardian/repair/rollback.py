@@ -5,6 +5,7 @@ from functools import partial
 from guardian.detect.records import running_hooks
 from guardian.helm.effects import Cause, Manifest, Operation
 from guardian.helm.objects import manifest_objects
+from guardian.kube.api import RECORDS
 from guardian.model.fields import text
 from guardian.model.ids import ObjectId
 from guardian.model.record import ADDED, LEAVING, PENDING, Record
@@ -18,6 +19,7 @@ from guardian.repair.old_hooks import how_to_delete, old_hooks
 from guardian.repair.overwritten import overwritten_fields
 from guardian.repair.plan import CannotRepair, Plan, Progress, RepairContext, RepairFailed, Step
 from guardian.repair.records import append_failed, open_record, read_record, record_uids
+from guardian.repair.relay import relayed, version_of
 from guardian.repair.replacement import before_replacement
 from guardian.repair.withheld import why_withheld
 
@@ -65,8 +67,9 @@ def plan(context: RepairContext) -> Plan:
         description += f"; first add a failed revision {added} that lists {some(left.objects, 10)}"
         summary += f", from a failed revision {added} that the guardian added first"
     fields = overwritten_fields(context, left.release if left else newest, target)
-    roll_back = Step(description, partial(_run, context, HelmRunner(context), view.last_deployed, left), fields)
-    steps = (*(unlock.plan(context).steps if view.status in PENDING else ()), roll_back)
+    run = _Rollback(context, view.last_deployed, left)
+    unlocking = [Step(unlock.plan(context).steps[0].description, run.unlock)] if view.status in PENDING else []
+    steps = (*unlocking, Step(description, run.roll_back, fields))
     summary += f". The rollback overwrote {some(fields, 5)}." if fields else "."
     if old := old_hooks(context, newest, "pre-upgrade", "post-upgrade"):
         summary += (
@@ -109,20 +112,32 @@ def _require_deleted(context: RepairContext, current: Manifest, dropped: list[Ob
             raise RepairFailed(f"the release is rolled back, but Helm could not delete {obj}; delete it yourself")
 
 
-def _run(context: RepairContext, helm: HelmRunner, last_deployed: Record, left: Leftovers | None) -> None:
-    view = context.view
-    arguments = [view.release.name, str(last_deployed.revision), "--history-max=0", f"--timeout={HOOK_TIMEOUT}s"]
-    if view.last_deployed_body and view.last_deployed_body.server_side and not helm.is_version_3():
-        # Without the flag, Helm stops halfway at a field that an autoscaler owns.
-        arguments.append("--force-conflicts")
-    # Helm reads the records again itself, so check that they have not changed since the plan was made.
-    for record in {
-        last_deployed.uid: last_deployed,
-        **({} if view.status in PENDING else {"": view.records[-1]}),
-    }.values():
-        read_record(context.api, record)
-    if record_uids(context.api, view.release, view.records[-1].driver) - {record.uid for record in view.records}:
-        raise CannotRepair("someone has begun another upgrade or rollback meanwhile")
-    if left:
-        append_failed(context.api, view.records[-1], left.release, f"{ADDED}, to roll back from")
-    helm.run("rollback", *arguments)
+class _Rollback:
+    """Takes the steps of one rollback, on the records as they were when it was planned."""
+
+    def __init__(self, context: RepairContext, target: Record, left: Leftovers | None) -> None:
+        self._context, self._target, self._left, self._helm = context, target, left, HelmRunner(context)
+        self._versions = {record.uid: record.resource_version for record in context.view.records}
+
+    def unlock(self) -> None:
+        self._versions.update([version_of(unlock.mark_failed(self._context))])
+
+    def roll_back(self) -> None:
+        api, view = self._context.api, self._context.view
+        newest = view.records[-1]
+        arguments = [view.release.name, str(self._target.revision), "--history-max=0", f"--timeout={HOOK_TIMEOUT}s"]
+        if view.last_deployed_body and view.last_deployed_body.server_side and not self._helm.is_version_3():
+            # Without the flag, Helm stops halfway at a field that an autoscaler owns.
+            arguments.append("--force-conflicts")
+        for record in (self._target, newest):
+            read_record(api, record._replace(resource_version=self._versions[record.uid]))
+        if record_uids(api, view.release, newest.driver) - self._versions.keys():
+            raise CannotRepair("someone has begun another upgrade or rollback meanwhile")
+        if self._left:
+            added = append_failed(api, newest, self._left.release, f"{ADDED}, to roll back from")
+            self._versions.update([version_of(added)])
+        if self._context.request.rule is None:
+            self._helm.run("rollback", *arguments)
+            return
+        with relayed(api, RECORDS[newest.driver].path(view.release.namespace), self._versions.items()) as variables:
+            self._helm.run("rollback", *arguments, variables=variables)

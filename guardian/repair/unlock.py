@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from guardian.model.fields import Json
 from guardian.model.record import PENDING, UNLOCKED
 from guardian.model.repair import Intent
 from guardian.model.snapshot import ReleaseView
@@ -16,9 +17,13 @@ def plan(context: RepairContext) -> Plan:
     if view.body is None or view.body.problem:
         raise CannotRepair("its newest record cannot be read")
     newest = view.records[-1]
-    mark = partial(mark_record, context.api, newest, "failed", f"{UNLOCKED}; it was {view.status}")
-    step = Step(f"Mark revision {newest.revision} failed; it is {view.status}", mark)
+    step = Step(f"Mark revision {newest.revision} failed; it is {view.status}", partial(mark_failed, context))
     return Plan((step,), f"Revision {newest.revision} is marked failed, so Helm accepts upgrades again.")
+
+
+def mark_failed(context: RepairContext) -> Json:
+    view = context.view
+    return mark_record(context.api, view.records[-1], "failed", f"{UNLOCKED}; it was {view.status}")
 
 
 def progress(view: ReleaseView, intent: Intent, now: float) -> Progress:

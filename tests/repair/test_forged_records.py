@@ -1,7 +1,9 @@
 """Someone who can only write Secrets gains nothing from a rule's repair, and ordinary releases are still repaired."""
 
 import base64
+import gzip
 import json
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -323,3 +325,23 @@ def test_a_daemon_without_the_right_to_write_still_plans_and_says_what_it_lacks(
         assert "Create Service" in daemon.wait_repair("ngf", "planned")
         daemon.terminate()
         guard(any_helm, kubeconfig=proxy.kubeconfig()).wait_repair("ngf", "held", "lacks the right to update")
+
+
+def test_a_record_that_is_swapped_as_helm_starts_is_not_obeyed(helm, guard, client, plane, tmp_path):
+    install(helm, tmp_path, "real", role("real"))
+    body = read_record(helm, "real", 1) | {"manifest": manifest(role("real", verbs=["*"]))}
+    swap = json.dumps({"stringData": {"release": base64.b64encode(gzip.compress(json.dumps(body).encode())).decode()}})
+    patch = f"{plane.tools.kubectl} --kubeconfig {plane.kubeconfig()} -n {helm.namespace} patch secret"
+    swapping = tmp_path / "helm"
+    swapping.write_text(
+        f"""#!/bin/sh
+        [ $1 != rollback ] || {patch} sh.helm.release.v1.real.v1 -p '{swap}'
+        exec {helm.program} "$@"
+        """
+    )
+    swapping.chmod(0o755)
+    daemon = guard(SimpleNamespace(program=swapping))
+    forge(helm, "real", 2, "failed", role("real"))
+
+    daemon.wait_repair("real", "failed", "a record changed after the guardian checked")
+    assert client.get(place(helm, role("real")))["rules"][0]["verbs"] == ["get"]
