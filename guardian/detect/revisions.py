@@ -18,7 +18,9 @@ def note_revisions(memory: Memory, view: ReleaseView, now: float) -> tuple[Memor
     for record in _not_yet_logged(memory, view):
         status = view.status if record is newest else record.status
         if status in _ENDED:
-            if not memory.repairs.restoring:
+            # The record shows a restore even to a daemon that has not yet read the intent of the command that made it.
+            body = view.last_deployed_body if record is view.last_deployed else None
+            if not (memory.repairs.restoring or (logged and body and body.restored)):
                 memory = _note_revision(_note_missed(memory, view, logged, record, now), view, record, status, now)
             logged = LoggedRevision(record.created, record.revision, record.uid)
     if view.status == "uninstalling" and memory.observed.status != "uninstalling":

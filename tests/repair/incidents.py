@@ -49,6 +49,12 @@ def repair(guardian: Guardian, *flags: str, release: str = "ngf") -> CommandResu
     return outcome
 
 
+def partly(guardian: Guardian, *flags: str) -> str:
+    outcome = guardian.run("repair", "ngf", "--yes", *flags)
+    assert (outcome.code, "is restored in part" in outcome.stdout) == (1, True), outcome.stdout + outcome.stderr
+    return outcome.stdout
+
+
 def refusal(guardian: Guardian, *flags: str, release: str = "ngf") -> str:
     outcome = guardian.run("repair", release, "--yes", "--older-than=0s", *flags)
     assert outcome.code == 1, outcome.stdout + outcome.stderr

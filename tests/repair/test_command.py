@@ -74,7 +74,7 @@ def test_a_record_that_changes_during_the_question_or_just_before_the_write_is_l
         client.patch(record, {"metadata": {"labels": {"modifiedAt": mark}}})
 
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    command = guardian.command("repair", "ngf", "--action=unlock")
+    command = guardian.command("repair", "ngf", "--action=unlock", "--older-than=0s")
     with subprocess.Popen(command, env=guardian.environment(), text=True, **pipes) as asking:
         assert any("Mark revision 2 failed" in line for line in asking.stdout)
         write("1")

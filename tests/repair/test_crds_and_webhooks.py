@@ -15,6 +15,7 @@ from tests.repair.incidents import (
     backing_up,
     fail_upgrade,
     make_secret,
+    partly,
     paste_remedy,
     refusal,
     repair,
@@ -118,14 +119,14 @@ def test_a_webhook_comes_back_only_if_it_can_answer(helm, guardian, client, name
     helm.uninstall("ngf")
     client.delete(path("secrets", namespace, "ngf-tls"))
 
-    plan, _, outcome = repair(guardian, "--outside-namespace").stdout.partition("is restored")
+    plan, _, outcome = partly(guardian, "--outside-namespace").partition("is restored")
 
     assert webhooks() == {"open"}
     assert f"{namespace}-patched: the record lacks its CA bundle" in outcome
     assert f"{namespace}-bundled: its backend Deployment {namespace}/ngf cannot start" in outcome
     assert "helm upgrade ngf CHART" in outcome
     make_secret(client, namespace)
-    repair(guardian, "--outside-namespace")
+    partly(guardian, "--outside-namespace")
     assert webhooks() == {"open", "bundled", "injected"}
     client.delete(hook := path("pods", namespace, "ngf-certgen"))
     paste_remedy(helm, plan, tmp_path)

@@ -11,6 +11,7 @@ from tests.repair.incidents import (
     assert_secret,
     backing_up,
     make_secret,
+    partly,
     paste_remedy,
     refusal,
     repair,
@@ -48,7 +49,7 @@ def test_a_restore_names_the_secret_that_an_install_hook_made_and_the_command_th
     client.delete(path("secrets", namespace, "ngf-tls"))
     client.delete(hook)
 
-    said = repair(guardian).stdout
+    said = partly(guardian)
 
     plan, _, outcome = said.partition("is restored")
     assert f"Not restored: Secret {namespace}/ngf-tls" in plan
@@ -72,7 +73,7 @@ def test_a_secret_that_is_itself_a_hook_comes_back_by_the_command_and_one_that_i
     helm.uninstall("ngf", "--keep-history")
     client.delete(path("secrets", namespace, "seed"))
 
-    said = repair(guardian).stdout
+    said = partly(guardian)
 
     assert "ngf-tls" not in said
     assert_secret("first-value", said)
@@ -147,5 +148,5 @@ def test_a_dependency_that_does_not_fit_a_secret_is_left_out_and_the_others_are_
     for name in ("huge", "ngf-tls"):
         client.delete(path("secrets", namespace, name))
 
-    assert f"Not restored: Secret {namespace}/huge" in repair(guardian).stdout
+    assert f"Not restored: Secret {namespace}/huge" in partly(guardian)
     assert key_of(client.get(path("secrets", namespace, "ngf-tls"))) == key

@@ -106,3 +106,10 @@ def test_a_further_edit_of_a_drifted_object_is_an_entry(then, events):
     for drift in (edited(IMAGE), then, then):
         scenario.see(view("deployed", drift=drift))
     assert scenario.events == ["installed", "firing", *events]
+
+
+def test_a_restored_record_is_no_install_even_if_the_repairs_intent_was_not_seen():
+    scenario, back = Scenario(), view("deployed", installed=T0 + 100)
+    scenario.see(view("deployed"))
+    scenario.see(replace(back, last_deployed_body=replace(back.body, restored=True)), after=200)
+    assert scenario.events == ["installed"]
