@@ -5,19 +5,18 @@ from dataclasses import replace
 from functools import partial
 from itertools import groupby, islice
 
-from guardian.admission.index import DependencyIndex
-from guardian.admission.protection import Protection, Stake, instances, is_controller
+from guardian.admission.protection import DependencyIndex, Protection, Stake, instances, is_controller
 from guardian.admission.request import AdmissionRequest
 from guardian.admission.upgrades import may_refuse, why_refused
-from guardian.detect.hints import Hints
-from guardian.model.attempt import Act, Admissions, Attempt, DeniedCommand
-from guardian.model.clock import Clock
-from guardian.model.ids import CRD, ObjectId, ReleaseId
-from guardian.model.lifecycle import State
-from guardian.model.memory import Memory
-from guardian.model.record import Record
-from guardian.model.snapshot import Scope
-from guardian.model.text import some
+from guardian.core.attempt import Act, Admissions, Attempt, DeniedCommand
+from guardian.core.hints import Hints
+from guardian.core.ids import CRD, ObjectId, ReleaseId
+from guardian.core.lifecycle import State
+from guardian.core.memory import Memory
+from guardian.core.record import Record
+from guardian.core.text import some
+from guardian.core.times import Clock
+from guardian.core.view import Scope
 from guardian.rules.match import matches
 from guardian.rules.repairs import is_protected, wants_backup
 from guardian.rules.schema import ProtectEntry, Rules

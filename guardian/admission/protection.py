@@ -1,4 +1,4 @@
-"""Decides whether a request would remove a protected release, from records that are read at that moment.
+"""Decides whether a request would remove a protected release, or something that one depends on.
 
 Denying only the record's update is worse than denying nothing: Helm ignores that error and deletes every object. So
 every request of an uninstall is denied. No deletion by an upgrade, a rollback or history pruning is denied.
@@ -6,25 +6,66 @@ every request of an uninstall is denied. No deletion by an upgrade, a rollback o
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from guardian.admission.request import AdmissionRequest
-from guardian.collect.objects import read_namespaces
-from guardian.collect.reader import Reader
-from guardian.collect.records import Bodies, list_records
+from guardian.core.attempt import Act
+from guardian.core.dependencies import defines
+from guardian.core.finding import Check
+from guardian.core.ids import JOB, POD, ObjectId, ReleaseId, group_of, namespace_id
+from guardian.core.memory import Memory
+from guardian.core.observed import TrackedObject
+from guardian.core.record import LEAVING, PENDING, Body, DeclaredObject, Record
+from guardian.core.upgrades import DeployedChart
+from guardian.core.view import Scope, Unseen, is_gone
 from guardian.kube.api import Api
-from guardian.model.attempt import Act
-from guardian.model.checks import Check
-from guardian.model.dependencies import defines
-from guardian.model.ids import JOB, POD, ObjectId, ReleaseId, group_of, namespace_id
-from guardian.model.memory import Memory
-from guardian.model.observed import TrackedObject
-from guardian.model.record import LEAVING, PENDING, Body, DeclaredObject, Record
-from guardian.model.snapshot import Scope, Unseen, is_gone
-from guardian.model.upgrades import DeployedChart
+from guardian.read.objects import read_namespaces
+from guardian.read.reader import Reader
+from guardian.read.records import Bodies, list_records
 from guardian.store.base import Store
+
+_Key = ObjectId | tuple[str, bool]  # a dependency; or a custom API group, and whether the release is protected
+
+
+class DependencyIndex:
+    """The releases by what they need, and by the API groups of their custom resources. It follows the memory cache."""
+
+    def __init__(self, memories: Iterable[Memory]) -> None:
+        self._lock = threading.Lock()
+        self._keys: dict[ReleaseId, set[_Key]] = {}
+        self._releases: dict[_Key, set[ReleaseId]] = {}
+        for memory in memories:
+            self.track(memory)
+
+    def track(self, memory: Memory) -> None:
+        release, dependencies = memory.release, memory.dependencies
+        keys: set[_Key] = {seen.id for seen in dependencies.seen}
+        keys.update(holder.id for holder in dependencies.data)
+        custom = (obj.id for obj in memory.observed.objects if "." in obj.id.group and obj.id.type.custom)
+        keys.update((obj.group, bool(memory.coverage and memory.coverage.protected)) for obj in custom)
+        with self._lock:
+            before = self._keys.pop(release, set())
+            if keys:
+                self._keys[release] = keys
+            for key in keys - before:
+                self._releases.setdefault(key, set()).add(release)
+            for key in before - keys:
+                self._releases[key].remove(release)
+                if not self._releases[key]:
+                    del self._releases[key]
+
+    def needing(self, obj: ObjectId) -> list[ReleaseId]:
+        return self._find(obj)
+
+    def using_group(self, group: str, *, only_protected: bool = False) -> list[ReleaseId]:
+        return self._find((group, True)) + ([] if only_protected else self._find((group, False)))
+
+    def _find(self, key: _Key) -> list[ReleaseId]:
+        with self._lock:
+            return sorted(self._releases.get(key, ()))
+
 
 _READ_TIMEOUT = 2
 _KEEP_READS_FOR = 60  # seconds; far longer than any request waits

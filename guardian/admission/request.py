@@ -5,19 +5,19 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 
-from guardian.collect.objects import digest_object
-from guardian.detect.drift import MOST_FIELDS
-from guardian.drift.compare import mismatches
+from guardian.checks.drift.check import MOST_FIELDS
+from guardian.checks.drift.compare import mismatches
+from guardian.core import ids
+from guardian.core.attempt import Act, Edit
+from guardian.core.drift import DriftedField
+from guardian.core.fields import Json, mapping, mappings, text
+from guardian.core.finding import Actor, actor_of
+from guardian.core.ids import Kind, ObjectId, ReleaseId, annotated_release
+from guardian.core.record import LEAVING, Body, Driver, Record, record_name
+from guardian.core.text import printable
+from guardian.core.view import LiveObject
 from guardian.helm.codec import read_body, read_header
-from guardian.model import ids
-from guardian.model.attempt import Act, Edit
-from guardian.model.drift import DriftedField
-from guardian.model.fields import Json, mapping, mappings, text
-from guardian.model.finding import Actor, actor_of
-from guardian.model.ids import Kind, ObjectId, ReleaseId, annotated_release
-from guardian.model.record import LEAVING, Body, Driver, Record, record_name
-from guardian.model.snapshot import LiveObject
-from guardian.model.text import printable
+from guardian.read.objects import digest_object
 
 _DRIVERS: dict[str, Driver] = {"Secret": "secret", "ConfigMap": "configmap"}
 

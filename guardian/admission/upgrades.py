@@ -8,23 +8,21 @@ from dataclasses import replace
 
 from guardian.admission.protection import DeployedRelease
 from guardian.admission.request import AdmissionRequest
-from guardian.collect.reader import Reader
-from guardian.detect.upgrades import replaced_workloads
+from guardian.checks.upgrades import replaced_workloads
+from guardian.core.ids import ObjectId
+from guardian.core.memory import Memory
+from guardian.core.record import DeclaredObject
+from guardian.core.repair import ABANDONED, Action
+from guardian.core.text import some
 from guardian.helm.codec import inflate, unwrap
+from guardian.helm.document import BadManifest, BadRecord
 from guardian.helm.effects import Manifest, Operation, read_manifest
-from guardian.helm.limits import BadManifest, BadRecord
 from guardian.kube.api import Api
 from guardian.kube.discovery import Discovery
 from guardian.kube.errors import ApiError
-from guardian.kube.forecast import forecast
-from guardian.model.actions import Action
-from guardian.model.ids import ObjectId
-from guardian.model.memory import Memory
-from guardian.model.record import DeclaredObject
-from guardian.model.repair import ABANDONED
-from guardian.model.text import some
-from guardian.rules.keys import fits
-from guardian.rules.schema import ProtectEntry
+from guardian.read.forecast import forecast
+from guardian.read.reader import Reader
+from guardian.rules.schema import ProtectEntry, fits
 
 
 def may_refuse(request: AdmissionRequest, entries: Sequence[ProtectEntry]) -> bool:

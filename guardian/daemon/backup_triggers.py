@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 
+from guardian.backups.keeper import Backups
+from guardian.core.fields import Json, text
+from guardian.core.record import DRIVERS, Driver, Record
+from guardian.core.view import Scope
 from guardian.daemon.triggers import SOON
 from guardian.daemon.watches import OnEvent
 from guardian.daemon.workqueue import WorkQueue
-from guardian.engine.backups import Backups
 from guardian.kube.api import RECORDS, SECRETS, Api, named
 from guardian.kube.watch import WatchTarget
-from guardian.model.fields import Json, text
-from guardian.model.record import DRIVERS, Driver, Record
-from guardian.model.snapshot import Scope
 from guardian.rules.repairs import backup_matchers
 from guardian.rules.schema import Rules
 from guardian.store.cluster import ROLE, release_of

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from guardian.detect.hints import Hints
-from guardian.model.ids import ReleaseId
+from guardian.core.hints import Hints
+from guardian.core.ids import ReleaseId
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Iterable
 from functools import partial
 
+from guardian.core.ids import ReleaseId
+from guardian.core.view import ReleaseView
 from guardian.daemon.loops import Loops, surviving
 from guardian.daemon.workqueue import Priority, WorkQueue
-from guardian.engine.reconciler import Reading, Reconciler, Requeue
-from guardian.model.ids import ReleaseId
-from guardian.model.snapshot import ReleaseView
+from guardian.reconcile.reconciler import Reading, Reconciler, Requeue
 
 BATCH = 50
 # Two workers take only urgent work, so that no number of slow status changes and retries can delay a deletion.

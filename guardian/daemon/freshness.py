@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from guardian.core.freshness import Freshness
+from guardian.core.times import MINUTE, Clock, format_duration
 from guardian.kube.api import NAMESPACES, Api
 from guardian.kube.errors import ApiError, Forbidden, NotFound
-from guardian.model.clock import Clock
-from guardian.model.freshness import Freshness
-from guardian.model.times import MINUTE, format_duration
 
 PROBE_EVERY = 2
 _PROBE_TIMEOUT = 3

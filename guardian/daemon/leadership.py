@@ -1,11 +1,112 @@
-"""Whether this replica leads. It does once it holds the Lease and has taken up the leader's work."""
+"""Leader election with a Lease. A replica leads once it holds the Lease and has taken up the leader's work."""
 
+import time
 from collections.abc import Callable
+from datetime import UTC, datetime
 
-from guardian.daemon.lease import RENEW_EVERY, Lease
-from guardian.daemon.logs import log
-from guardian.daemon.loops import Loops, surviving
-from guardian.kube.errors import ApiError
+from guardian.core.fields import Json, mapping, number, text
+from guardian.core.text import printable
+from guardian.daemon.loops import Loops, log, surviving
+from guardian.kube.api import LEASES, Api
+from guardian.kube.errors import ApiError, Conflict, NotFound
+from guardian.store.cluster import LEASE
+
+DURATION = 15
+LEADS_FOR = 10  # after a renewal was sent; the rest of the duration is the margin
+RENEW_EVERY = 2
+_TIMEOUT = 3
+_PROBLEM = "helm-guardian/stale"
+
+
+class Lease:
+    def __init__(
+        self,
+        api: Api,
+        namespace: str,
+        identity: str,
+        monotonic: Callable[[], float] = time.monotonic,
+        *,
+        problem: Callable[[], str] = lambda: "",
+    ) -> None:
+        """The holder notes its `problem` on the Lease, so that a standby does not take old findings for current."""
+        self._problem, self.holders_problem = problem, ""
+        self._api, self._namespace, self._identity, self._monotonic = api, namespace, identity, monotonic
+        self._leads_until, self._terms = 0.0, 0
+        self._seen, self._seen_at = "", 0.0
+        self._holder = ""
+        self._resigned = False
+
+    @property
+    def term(self) -> int | None:
+        """A number that changes after every lapse, or None while the Lease is not held.
+
+        It depends on the clock alone, so that no hanging request can prolong it.
+        """
+        return self._terms if self._monotonic() < self._leads_until and not self._resigned else None
+
+    @property
+    def leader(self) -> str:
+        """The identity of the replica that leads. It is empty if the Lease is free, or has not been renewed lately."""
+        if self.term is not None:
+            return self._identity
+        is_renewed = self._monotonic() - self._seen_at < LEADS_FOR
+        return self._holder if is_renewed and self._holder != self._identity else ""
+
+    def renew(self) -> None:
+        """Renews the Lease, or acquires it if it is free or has expired."""
+        began, lease = self._monotonic(), self._read()
+        spec = mapping(lease, "spec")
+        holder, stamp = text(spec, "holderIdentity"), datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        self._holder, self.holders_problem = holder, printable(text(lease, "metadata", "annotations", _PROBLEM), 300)
+        if holder != self._identity:
+            self._leads_until = 0
+            if holder and not self._has_expired(lease):
+                return
+            spec = {"acquireTime": stamp, "leaseTransitions": (number(spec, "leaseTransitions") or 0) + 1}
+        spec |= {"holderIdentity": self._identity, "renewTime": stamp, "leaseDurationSeconds": DURATION}
+        if not self._resigned and self._write(lease, spec):
+            if self.term is None:  # another replica may have led meanwhile
+                self._terms += 1
+            self._leads_until = began + LEADS_FOR
+
+    def resign(self) -> None:
+        """Releases the Lease, so that a standby can take over at once."""
+        self._resigned = True
+        for _ in range(2):  # a renewal may be on its way
+            lease = self._read()
+            spec = mapping(lease, "spec")
+            if text(spec, "holderIdentity") != self._identity or self._write(lease, spec | {"holderIdentity": ""}):
+                return
+
+    def _has_expired(self, lease: Json) -> bool:
+        """Whether this replica has seen no change to the Lease for DURATION.
+
+        The holder's clock may be far from ours.
+        """
+        version, now = text(lease, "metadata", "resourceVersion"), self._monotonic()
+        if version != self._seen:
+            self._seen, self._seen_at = version, now
+        return now - self._seen_at >= DURATION
+
+    def _read(self) -> Json:
+        try:
+            return self._api.get(LEASES.path(self._namespace, LEASE), timeout=_TIMEOUT)
+        except NotFound:
+            return {}
+
+    def _write(self, lease: Json, spec: Json) -> bool:
+        annotations = mapping(lease, "metadata", "annotations") | {_PROBLEM: self._problem()}
+        body = {
+            "metadata": (mapping(lease, "metadata") or {"name": LEASE}) | {"annotations": annotations},
+            "spec": spec,
+        }
+        try:
+            path = LEASES.path(self._namespace, LEASE if lease else "")
+            self._api.send("PUT" if lease else "POST", path, body, timeout=_TIMEOUT)
+        except Conflict:
+            return False
+        return True
+
 
 _TICK = 0.25
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from guardian.daemon.logs import TrailLog, log
+from guardian.alerts.announce import keep_announcements
+from guardian.core.ids import ReleaseId
+from guardian.core.memory import Memory
+from guardian.daemon.loops import TrailLog, log
 from guardian.daemon.senders import Senders
 from guardian.daemon.store_sync import StoreSync
 from guardian.daemon.triggers import SOON
 from guardian.daemon.workqueue import WorkQueue
-from guardian.engine.announce import keep_announcements
-from guardian.model.ids import ReleaseId
-from guardian.model.memory import Memory
 from guardian.store.cache import Listener
 
 

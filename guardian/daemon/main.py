@@ -14,17 +14,16 @@ from aiohttp import web
 
 from guardian import __version__
 from guardian.admission.handler import AdmissionHandler
-from guardian.daemon import logs
+from guardian.core.errors import GuardianError
+from guardian.daemon import loops as logs
 from guardian.daemon.config import Config
-from guardian.daemon.logs import log
-from guardian.daemon.loops import Backoff
+from guardian.daemon.loops import Backoff, log
 from guardian.daemon.replica import Replica
 from guardian.daemon.routes import application
 from guardian.daemon.rules_file import RulesFile
 from guardian.daemon.webhook import AdmissionServer
 from guardian.kube.api import Api
 from guardian.kube.errors import ApiError, Forbidden
-from guardian.model.errors import GuardianError
 from guardian.store.choose import Use, open_store
 
 T = TypeVar("T")

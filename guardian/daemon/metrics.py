@@ -6,8 +6,8 @@ from prometheus_client import CollectorRegistry, Metric, ProcessCollector
 from prometheus_client.registry import Collector
 
 from guardian import __version__
+from guardian.core.report import finding_labels
 from guardian.daemon.replica import Replica
-from guardian.model.report import finding_labels
 
 Samples = Iterable[tuple[Mapping[str, str], float]]
 

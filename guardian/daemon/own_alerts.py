@@ -6,18 +6,16 @@ They are findings on a stand-in release, so the rules route them and the senders
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from guardian.alerts.announce import announce
+from guardian.alerts.receivers.base import Notifier
+from guardian.core.finding import Check, Finding
+from guardian.core.ids import Cluster, ReleaseId
+from guardian.core.memory import Memory
+from guardian.core.text import printable
+from guardian.core.times import DAY, Clock
 from guardian.daemon.loops import Loops
 from guardian.daemon.rules_file import RulesFile
 from guardian.daemon.senders import Senders
-from guardian.engine.announce import announce
-from guardian.model.checks import Check
-from guardian.model.clock import Clock
-from guardian.model.finding import Finding
-from guardian.model.ids import Cluster, ReleaseId
-from guardian.model.memory import Memory
-from guardian.model.text import printable
-from guardian.model.times import DAY
-from guardian.notify.notifier import Notifier
 from guardian.rules.decide import decide
 from guardian.rules.repairs import backup_matchers
 from guardian.rules.schema import Receiver, Rule, Rules

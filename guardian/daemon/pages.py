@@ -7,14 +7,12 @@ from urllib.parse import quote, urlencode, urlsplit
 
 from aiohttp import web
 
+from guardian.core.freshness import Freshness
+from guardian.core.ids import ReleaseId
 from guardian.daemon.replica import Replica
-from guardian.model.freshness import Freshness
-from guardian.model.ids import ReleaseId
 from guardian.page.data import Details, PageData, rows_of
-from guardian.page.missing import missing_page
-from guardian.page.overview import overview
-from guardian.page.release import release_page
 from guardian.page.render import HEADERS
+from guardian.page.views import missing_page, overview, release_page
 
 # A report is reused for this many times as long as it took to build, which caps its share of a core.
 _REUSE_FACTOR = 30

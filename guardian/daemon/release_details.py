@@ -7,14 +7,14 @@ from dataclasses import replace
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
-from guardian.collect.scan import Collector
+from guardian.core.ids import ReleaseId
+from guardian.core.memory import Memory
+from guardian.core.record import Body
+from guardian.core.view import ReleaseView, Scope
 from guardian.daemon.loops import Loops
 from guardian.kube.api import Api
-from guardian.model.ids import ReleaseId
-from guardian.model.memory import Memory
-from guardian.model.record import Body
-from guardian.model.snapshot import ReleaseView, Scope
 from guardian.page.data import Details
+from guardian.read.scan import Collector
 
 _KEPT = 100  # releases
 _READ_AGAIN_AFTER = 30  # seconds; no watch follows the objects of a removed release

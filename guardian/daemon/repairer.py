@@ -5,16 +5,16 @@ import threading
 from collections.abc import Callable, Iterable
 from functools import partial
 
+from guardian.core.ids import ReleaseId
+from guardian.core.repair import Intent, Result
+from guardian.core.times import Clock
+from guardian.core.view import ReleaseView
 from guardian.daemon.loops import Loops, surviving
-from guardian.engine.choose import Candidate, choose_repair, is_still_wanted
-from guardian.engine.gate import Gate
-from guardian.engine.limits import RepairLimits
-from guardian.engine.reconciler import Requeue
-from guardian.engine.views import Views
-from guardian.model.clock import Clock
-from guardian.model.ids import ReleaseId
-from guardian.model.repair import Intent, Result
-from guardian.model.snapshot import ReleaseView
+from guardian.reconcile.reconciler import Requeue
+from guardian.reconcile.report import Views
+from guardian.repair.choose import Candidate, choose_repair, is_still_wanted
+from guardian.repair.gate import Gate
+from guardian.repair.holds import RepairLimits
 from guardian.rules.schema import Rules
 from guardian.store.cache import MemoryCache
 

@@ -5,19 +5,24 @@ from dataclasses import replace
 from functools import partial
 
 from guardian.admission.handler import AdmissionHandler
-from guardian.admission.index import DependencyIndex
-from guardian.admission.protection import Protection
-from guardian.collect.digests import Digests
-from guardian.collect.scan import Collector
+from guardian.admission.protection import DependencyIndex, Protection
+from guardian.alerts.announce import announce, event_subjects
+from guardian.alerts.receivers.events import EventNotifier
+from guardian.backups.keeper import Backups
+from guardian.core.fields import Json, text
+from guardian.core.freshness import Freshness
+from guardian.core.ids import Cluster, ObjectId, ReleaseId
+from guardian.core.notice import EventSubject
+from guardian.core.report import Report
+from guardian.core.times import MINUTE
+from guardian.core.view import Gap, Scope
 from guardian.daemon.backup_triggers import BackupTriggers
 from guardian.daemon.config import Config
 from guardian.daemon.controller import Controller
 from guardian.daemon.freshness import PROBE_EVERY, FreshnessTracker, Role, probe
-from guardian.daemon.leadership import Leadership
-from guardian.daemon.lease import Lease
+from guardian.daemon.leadership import Leadership, Lease
 from guardian.daemon.listener import DaemonListener
-from guardian.daemon.logs import TrailLog
-from guardian.daemon.loops import Loops, surviving
+from guardian.daemon.loops import Loops, TrailLog, surviving
 from guardian.daemon.own_alerts import OwnAlerts
 from guardian.daemon.release_details import ReleaseDetails
 from guardian.daemon.repairer import Repairer
@@ -29,24 +34,15 @@ from guardian.daemon.store_sync import WAIT_FOR_STORE, StoreSync
 from guardian.daemon.triggers import SOON, Triggers
 from guardian.daemon.watches import Watches
 from guardian.daemon.workqueue import WorkQueue
-from guardian.engine.announce import announce, event_subjects
-from guardian.engine.backups import Backups
-from guardian.engine.gate import Gate
-from guardian.engine.limits import RepairLimits
-from guardian.engine.proof.prover import Prover
-from guardian.engine.reconciler import Reconciler
-from guardian.engine.report import as_remembered, make_report
-from guardian.engine.views import Views
 from guardian.kube.api import CONFIG_MAPS, SECRETS, Api
 from guardian.kube.watch import WatchTarget
-from guardian.model.fields import Json, text
-from guardian.model.freshness import Freshness
-from guardian.model.ids import Cluster, ObjectId, ReleaseId
-from guardian.model.notice import EventSubject
-from guardian.model.report import Report
-from guardian.model.snapshot import Gap, Scope
-from guardian.model.times import MINUTE
-from guardian.notify.events import EventNotifier
+from guardian.read.reader import Digests
+from guardian.read.scan import Collector
+from guardian.reconcile.reconciler import Reconciler
+from guardian.reconcile.report import Views, as_remembered, make_report
+from guardian.repair.gate import Gate
+from guardian.repair.holds import RepairLimits
+from guardian.repair.proof.prover import Prover
 from guardian.rules.schema import Rules
 from guardian.store.base import Store
 from guardian.store.cache import MemoryCache

@@ -8,12 +8,12 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
+from guardian.core.report import report_json
+from guardian.core.times import format_time
 from guardian.daemon.metrics import registry_for
 from guardian.daemon.pages import Pages
 from guardian.daemon.replica import Replica
 from guardian.daemon.webhook import AdmissionServer
-from guardian.model.report import report_json
-from guardian.model.times import format_time
 
 
 def application(

@@ -4,11 +4,10 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-from guardian.daemon.logs import log
-from guardian.model.errors import GuardianError
+from guardian.core.errors import GuardianError
+from guardian.daemon.loops import log
 from guardian.rules.lint import warnings
-from guardian.rules.load import Source, load_rules, read_sources, saved_rules
-from guardian.rules.salvage import valid_receivers
+from guardian.rules.load import Source, load_rules, read_sources, saved_rules, valid_receivers
 from guardian.rules.schema import Receiver, Rules
 from guardian.store.base import Store
 

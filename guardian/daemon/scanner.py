@@ -6,10 +6,9 @@ from datetime import UTC, datetime
 
 from apscheduler.schedulers.background import BackgroundScheduler
 
-from guardian.daemon.logs import log
-from guardian.daemon.loops import Backoff, Loops
-from guardian.model.clock import Clock
-from guardian.model.snapshot import Gap
+from guardian.core.times import Clock
+from guardian.core.view import Gap
+from guardian.daemon.loops import Backoff, Loops, log
 
 _GATHER = 0.5  # watches that break together heal together, and one scan serves them all
 

@@ -1,17 +1,170 @@
-"""One sender for each receiver of the current rules."""
+"""Empties the outboxes. Each receiver has a thread of its own, so that a dead one delays no other."""
 
+import threading
 import time
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from pkgutil import resolve_name
 
-from guardian.daemon.loops import Loops
-from guardian.daemon.sender import Sender
-from guardian.model.ids import Cluster, ReleaseId
-from guardian.model.memory import Memory
-from guardian.model.notice import EVENTS
-from guardian.notify.notifier import Notifier, NotifierContext
+from guardian.alerts.receivers.base import Notifier, NotifierContext, Rejected, Undelivered
+from guardian.core.ids import Cluster, ReleaseId
+from guardian.core.memory import Memory
+from guardian.core.notice import EVENTS, Notice, Status, superseded
+from guardian.daemon.loops import Backoff, Loops, log
 from guardian.rules.schema import Receiver, Rules
 from guardian.store.cache import MemoryCache
+
+_LONGEST_GATHERING = 30
+_ROUND = 0.5  # seconds of sending, after which what was sent is noted and the order is worked out again
+
+
+class Sender:
+    def __init__(
+        self,
+        name: str,
+        notifier: Notifier,
+        cache: MemoryCache,
+        *,
+        with_notices: Callable[[], Iterable[ReleaseId]],
+        leading: Callable[[], bool],
+    ) -> None:
+        self.name, self._notifier, self._cache = name, notifier, cache
+        self._with_notices, self._leading = with_notices, leading
+        self._news, self._stopped, self._sending = threading.Event(), threading.Event(), threading.Lock()
+        self._backoff = Backoff(1, 30)
+        self.results: Counter[str] = Counter(sent=0, failed=0, rejected=0, superseded=0, dropped=0)
+
+    @property
+    def up(self) -> bool:
+        return not self._backoff.failing and self._notifier.up
+
+    def start(self, loops: Loops) -> None:
+        loops.start(f"the receiver {self.name}", self._wait_and_step, until=self._stopped)
+
+    def wake(self) -> None:
+        self._news.set()
+
+    def stop(self, timeout: float = 0) -> None:
+        """Waits up to the timeout for a send under way to be noted, so that the next leader does not repeat it."""
+        self._stopped.set()
+        if self._sending.acquire(timeout=timeout):
+            self._sending.release()
+
+    def replace_notifier(self, notifier: Notifier) -> None:
+        self._notifier = notifier
+        self._backoff.succeed()
+
+    def pending(self) -> int:
+        outboxes = (self._cache.get(release).delivery.outbox for release in self._with_notices())
+        return sum(self.name in notice.to for outbox in outboxes for notice in outbox)
+
+    def send_round(self) -> bool:
+        """Sends for a moment, the most pressing notices first. Returns whether nothing is left that could be sent."""
+        notices, skipped = self._due()
+        sent: list[Notice] = []
+        with self._sending:
+            try:
+                finished = self._deliver(notices, sent.extend, deadline=time.monotonic() + _ROUND)
+            finally:
+                self._mark_delivered(sent, skipped)
+        return finished
+
+    def _wait_and_step(self) -> None:
+        self._news.wait(0.5)
+        self._news.clear()
+        self.step()
+
+    def step(self) -> None:
+        """Sends the notices that are due, and then has the notifier repeat what its receiver would forget."""
+        notifier = self._notifier
+        if not self._leading():
+            notifier.stand_by()
+            return
+        if self._stopped.is_set() or self._backoff.left or notifier.ready_in():
+            return
+        if (quiet := notifier.debounce_seconds()) and self.pending():
+            give_up = time.monotonic() + _LONGEST_GATHERING
+            while self._news.wait(quiet) and time.monotonic() < give_up:
+                self._news.clear()
+        if not self.send_round():
+            self.wake()
+            return
+        for failure in notifier.keep_current(self._still_firing):
+            self.results["failed"] += 1
+            log("warning", f"the receiver {self.name} failed: {failure}")
+
+    def _due(self) -> tuple[list[Notice], dict[Hashable, list[Notice]]]:
+        """Returns the notices to send in order, and by release and alert those that a flap has superseded."""
+        by_finding: dict[Hashable, list[Notice]] = defaultdict(list)
+        skipped: dict[Hashable, list[Notice]] = defaultdict(list)
+        for release in self._with_notices():
+            published = {notice.id for notice in self._cache.published(release).delivery.outbox}
+            owed = [n for n in self._cache.get(release).delivery.outbox if self.name in n.to and n.id in published]
+            needless = superseded(owed)
+            for notice in owed:
+                if notice.id in needless:
+                    skipped[release, notice.alert].append(notice)
+                else:
+                    by_finding[release, notice.finding.key].append(notice)
+        # What is critical now goes first, the newest first. The notices on one finding keep their order.
+        critical, rest = [], []
+        for run in by_finding.values():
+            if any(notice.is_critical for notice in run) and _last_state(run) is Status.FIRING:
+                critical.append(run)
+            else:
+                rest += run
+        critical.sort(key=lambda run: -run[-1].time)
+        return [notice for run in critical for notice in run] + sorted(rest, key=lambda notice: notice.time), skipped
+
+    def _still_firing(self) -> list[Notice]:
+        return [
+            replace(notice, finding=memory.finding(*notice.finding.key) or notice.finding)
+            for memory in map(self._cache.published, self._cache.memories())
+            for notice in memory.delivery.announced
+            if notice.status is Status.FIRING and self.name in notice.to
+        ]
+
+    def _deliver(self, notices: Sequence[Notice], done: Callable[[Sequence[Notice]], None], deadline: float) -> bool:
+        """Returns whether all were sent."""
+        size = self._notifier.batch
+        for start in range(0, len(notices), size):
+            batch = notices[start : start + size]
+            if self._stopped.is_set() or not self._leading() or (start and time.monotonic() > deadline):
+                return False
+            try:
+                self._notifier.send(batch)
+                self.results["sent"] += len(batch)
+            except Rejected as error:
+                self.results["rejected"] += len(batch)
+                log("error", f"the receiver {self.name} rejected a message, which is dropped: {error}")
+            except Undelivered as error:
+                self.results["failed"] += 1
+                log("warning", f"the receiver {self.name} failed: {error}; next try in {self._backoff.fail():g}s")
+                return False
+            self._backoff.succeed()
+            done(batch)
+        return True
+
+    def _mark_delivered(self, sent: list[Notice], skipped: dict[Hashable, list[Notice]]) -> None:
+        """One change for each release. A superseded notice goes with the one that took its place."""
+        ids: dict[ReleaseId, set[Hashable]] = defaultdict(set)
+        for notice in sent:
+            release = notice.finding.release
+            earlier = skipped.pop((release, notice.alert), [])
+            self.results["superseded"] += len(earlier)
+            ids[release].update(each.id for each in (notice, *earlier))
+        for release, delivered in ids.items():
+            self._cache.update(release, partial(_without, self.name, delivered))
+
+
+def _last_state(run: list[Notice]) -> Status | None:
+    return next((notice.status for notice in reversed(run) if notice.is_about_finding), None)
+
+
+def _without(receiver: str, ids: set[Hashable], memory: Memory) -> Memory:
+    return replace(memory, delivery=memory.delivery.delivered(receiver, ids))
 
 
 class Senders:

@@ -4,9 +4,9 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
+from guardian.core.errors import GuardianError
+from guardian.core.ids import Cluster
 from guardian.daemon.own_alerts import OwnAlerts
-from guardian.model.errors import GuardianError
-from guardian.model.ids import Cluster
 from guardian.rules.load import saved_rules
 from guardian.rules.schema import Rules
 from guardian.store.base import Settings, Store

@@ -5,14 +5,13 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from guardian.daemon.logs import log
-from guardian.daemon.loops import Loops
+from guardian.core.errors import GuardianError, describe_bug
+from guardian.core.ids import ReleaseId
+from guardian.core.memory import Memory
+from guardian.core.notice import Status
+from guardian.core.times import MINUTE
+from guardian.daemon.loops import Loops, log
 from guardian.daemon.workqueue import Priority, WorkQueue
-from guardian.model.errors import GuardianError, describe_bug
-from guardian.model.ids import ReleaseId
-from guardian.model.memory import Memory
-from guardian.model.notice import Status
-from guardian.model.times import MINUTE
 from guardian.store.base import StoreError
 from guardian.store.cache import MemoryCache
 

@@ -4,29 +4,29 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Mapping
 
-from guardian.collect.dependencies import NOT_HELMS, NOT_RECORDS, OPERATED_KINDS
-from guardian.collect.objects import HELMS_OBJECTS
-from guardian.collect.pods import looks_unhealthy
+from guardian.checks.dependencies.needs import custom_resources
+from guardian.checks.dependencies.read import NOT_HELMS, NOT_RECORDS, OPERATED_KINDS
+from guardian.checks.workloads.read import looks_unhealthy
+from guardian.core.dependencies import COPIED_KINDS
+from guardian.core.drift import read_edits
+from guardian.core.fields import Json, mapping, mappings, text
+from guardian.core.health import judge_workload
+from guardian.core.ids import Kind, ObjectId, ReleaseId, annotated_release, group_of
+from guardian.core.record import DRIVERS
+from guardian.core.specs import Spec
+from guardian.core.times import Clock
+from guardian.core.view import LiveObject, ReleaseView, Scope, Unseen
 from guardian.daemon.watches import OnEvent, Watches
 from guardian.daemon.workqueue import Priority, WorkQueue
-from guardian.detect.needs import custom_resources
-from guardian.detect.tombstones import Tombstone
-from guardian.drift.managers import read_edits
-from guardian.engine.reconciler import Reconciler
-from guardian.engine.views import Views
 from guardian.health.specs import is_read_whole, read_spec
-from guardian.health.verdict import judge_workload
 from guardian.health.workloads import assess, has_health
 from guardian.helm.codec import read_header
 from guardian.kube.api import NAMESPACES, RECORDS, Resource, named
 from guardian.kube.watch import WatchTarget
-from guardian.model.clock import Clock
-from guardian.model.dependencies import COPIED_KINDS
-from guardian.model.fields import Json, mapping, mappings, text
-from guardian.model.ids import Kind, ObjectId, ReleaseId, annotated_release, group_of
-from guardian.model.record import DRIVERS
-from guardian.model.snapshot import LiveObject, ReleaseView, Scope, Unseen
-from guardian.model.specs import Spec
+from guardian.read.objects import HELMS_OBJECTS
+from guardian.reconcile.reconciler import Reconciler
+from guardian.reconcile.report import Views
+from guardian.reconcile.tombstones import Tombstone
 
 _RECORDS = "owner=helm"
 SOON = 0.25  # this lets an uninstall, or the deletion of several objects, end before it is judged

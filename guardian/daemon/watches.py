@@ -4,13 +4,12 @@ import threading
 import time
 from collections.abc import Callable, Collection
 
-from guardian.daemon.logs import log
-from guardian.daemon.loops import Backoff, Loops
+from guardian.core.fields import Json, text
+from guardian.core.times import MINUTE
+from guardian.daemon.loops import Backoff, Loops, log
 from guardian.kube.api import Api
 from guardian.kube.errors import ApiError, Expired, Forbidden
 from guardian.kube.watch import WatchTarget, current_version, watch
-from guardian.model.fields import Json, text
-from guardian.model.times import MINUTE
 
 OnEvent = Callable[[WatchTarget, str, Json], None]
 

@@ -18,12 +18,11 @@ from aiohttp import web
 from guardian.admission.handler import AdmissionHandler
 from guardian.admission.protection import Stake
 from guardian.admission.request import read_request
+from guardian.core.attempt import Act
+from guardian.core.errors import GuardianError
+from guardian.core.fields import Json, mapping, text
 from guardian.daemon.config import WebhookConfig
-from guardian.daemon.logs import log
-from guardian.daemon.loops import surviving
-from guardian.model.attempt import Act
-from guardian.model.errors import GuardianError
-from guardian.model.fields import Json, mapping, text
+from guardian.daemon.loops import log, surviving
 
 MAX_BODY = 8 << 20  # an update of a full record carries it twice, in base64
 _READ_TIMEOUT = 2.3  # seconds, of the 3 that the API server waits

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from enum import IntEnum
 from itertools import count, islice
 
-from guardian.model.ids import ReleaseId
+from guardian.core.ids import ReleaseId
 
 
 class Priority(IntEnum):

@@ -2,8 +2,8 @@
 
 import re
 
-from guardian.model.fields import Json, mapping, mappings, moment, number, text, texts
-from guardian.model.health import Diagnosis
+from guardian.core.fields import Json, mapping, mappings, moment, number, text, texts
+from guardian.core.health import Diagnosis
 
 _OPERATORS = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from guardian.model.fields import Json, moment, text
-from guardian.model.health import Diagnosis
+from guardian.core.fields import Json, moment, text
+from guardian.core.health import Diagnosis
 
 _NAME = r'"?([\w.:/-]{1,253})"?'
 _REFUSALS = (

@@ -1,13 +1,169 @@
-"""Diagnoses why one pod is unhealthy."""
+"""Diagnoses why a pod is unhealthy. Reasons change between polls, so restart counts and last states count too."""
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
+from guardian.core.fields import Json, dig, mapping, mappings, moment, number, text
+from guardian.core.health import Diagnosis
+from guardian.core.times import DURATION_FORM, MINUTE, parse_duration
 from guardian.health.conditions import changed_at, condition, count
-from guardian.health.containers import Container, containers_of, diagnose_container
 from guardian.health.events import Event, absent_config, is_cache_sync_error, latest
-from guardian.model.fields import Json, mapping, moment, text
-from guardian.model.health import Diagnosis
+
+_FIRST_BACK_OFF, _LONGEST_BACK_OFF = 10, 5 * MINUTE
+_BACK_OFF_RESET = 10 * MINUTE  # after a run this long, the kubelet starts its back-off anew
+_CRASH_LOOP_RESTARTS = 3  # A running container with fewer restarts is not in a crash loop.
+_IMAGE_REASONS = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError")
+
+
+@dataclass(frozen=True, slots=True)
+class Container:
+    spec: Json
+    status: Json
+    init: bool
+
+    def __str__(self) -> str:
+        return f"{'init container' if self.runs_once else 'sidecar' if self.init else 'container'} {self.name}"
+
+    @property
+    def name(self) -> str:
+        return text(self.status, "name")
+
+    @property
+    def runs_once(self) -> bool:
+        return self.init and text(self.spec, "restartPolicy") != "Always"
+
+    def state(self, name: str) -> Json:
+        return mapping(self.status, "state", name)
+
+    def probe(self, kind: str) -> str:
+        """Describes the probe, without its query or command, which can hold a password."""
+        probe = mapping(self.spec, f"{kind}Probe")
+        if path := text(probe, "httpGet", "path").partition("?")[0]:
+            return f"{kind} probe on {path}"
+        port = dig(probe, "tcpSocket", "port") or dig(probe, "grpc", "port")
+        return f"{kind} probe{f' on port {port}' if port else ''}" if probe else ""
+
+    def probe_failure(self, kind: str, events: Sequence[Event]) -> Event | None:
+        own = (e for e in events if e.container in ("", self.name) and e.message.lower().startswith(kind))
+        return latest(own, "Unhealthy")
+
+
+def containers_of(pod: Json) -> list[Container]:
+    found = []
+    for specs, statuses in (("initContainers", "initContainerStatuses"), ("containers", "containerStatuses")):
+        by_name = {text(spec, "name"): spec for spec in mappings(pod, "spec", specs)}
+        for status in mappings(pod, "status", statuses):
+            found.append(Container(by_name.get(text(status, "name"), {}), status, specs == "initContainers"))
+    return found
+
+
+def diagnose_container(container: Container, pod: Json, events: Sequence[Event]) -> Diagnosis | None:
+    waiting = container.state("waiting")
+    why, message = text(waiting, "reason"), text(waiting, "message")
+    if why in _IMAGE_REASONS:
+        cause, problem, advice = _image(container, why, message, events)
+    elif why in ("CreateContainerConfigError", "CreateContainerError") and not is_cache_sync_error(message):
+        cause, problem, advice = _config(message)
+    else:
+        return _crash(container, pod, events)
+    began = [changed_at(condition(pod, "Ready", "False")), changed_at(condition(pod, "Initialized", "True"))]
+    since = max(filter(None, began), default=moment(pod, "status", "startTime"))
+    return Diagnosis(cause, f"{container} {problem}", advice, True, since)
+
+
+def _image(container: Container, why: str, message: str, events: Sequence[Event]) -> tuple[str, str, str]:
+    image = text(container.spec, "image") or text(container.status, "image")
+    if why == "InvalidImageName":
+        # The name is not shown, because it could be a misplaced secret.
+        return "image-invalid", "has an invalid image name", "Fix it."
+    if why == "ErrImageNeverPull":
+        return "image-not-found", f"may never pull {image}, and the node lacks it", "Change its imagePullPolicy."
+    # An older kubelet gives the reason only while the state is ErrImagePull, and in an Event.
+    event = latest((e for e in events if e.container == container.name and "Failed to pull" in e.message), "Failed")
+    said = (message + (event.message if event else "")).lower()
+    if "no match for platform" in said:
+        return (
+            "image-not-found",
+            f"wants the image {image}, which is not built for its node",
+            "Build it for that platform.",
+        )
+    if "toomanyrequests" in said or "too many requests" in said:
+        return "image-pull", f"is refused the image {image} by a rate limit", "Log in to the registry, or use a mirror."
+    if "x509" in said:
+        return "image-pull", f"cannot pull the image {image}", "Make the nodes trust the registry's certificate."
+    if re.search(r"unauthorized|access denied|forbidden|authentication required", said):
+        return "image-pull", f"is denied the image {image}", "Check the image's name and the imagePullSecrets."
+    if re.search(r"not found|manifest unknown", said):
+        return "image-not-found", f"wants the image {image}, which is not found", "Push it, or fix its name or tag."
+    return "image-pull", f"cannot pull the image {image}", "Check that the nodes can reach the registry."
+
+
+def _config(message: str) -> tuple[str, str, str]:
+    if absent := absent_config(message):
+        return "missing-config", f"needs {absent}, which does not exist", "Create it."
+    if "runAsNonRoot" in message:
+        return "bad-config", "has runAsNonRoot, and its image does not name a non-root UID", "Set runAsUser."
+    if "no command specified" in message or "executable file not found" in message:
+        return "bad-command", "has no command that can be run", "Fix its command or its image."
+    return "bad-config", "cannot be created", "The pod's Events say why."
+
+
+def _crash(container: Container, pod: Json, events: Sequence[Event]) -> Diagnosis | None:
+    ended, before = container.state("terminated"), mapping(container.status, "lastState", "terminated")
+    last, restarts = ended or before, count(container.status, "restartCount")
+    backing_off = text(container.state("waiting"), "reason") in ("CrashLoopBackOff", "RunContainerError")
+    may_end = container.runs_once or (not container.init and text(pod, "spec", "restartPolicy") not in ("", "Always"))
+    if ended and may_end and not number(ended, "exitCode"):
+        return None
+    began, finished = moment(last, "startedAt"), moment(last, "finishedAt")
+    ran = finished - began if began and finished else 0
+    running = moment(container.state("running"), "startedAt")
+    pod_failed = bool(ended) and text(pod, "status", "phase") == "Failed"
+    looping = (
+        restarts >= (_CRASH_LOOP_RESTARTS if running else 1)
+        and ran < _BACK_OFF_RESET
+        and bool(ended or (running and before))
+    )
+    if not (backing_off or pod_failed or looping):
+        return None
+    cause, problem, advice = _why_it_ends(container, last, events, pod_failed)
+    since = _looping_since(container, before) or changed_at(condition(pod, "Ready", "False"))
+    logs = "" if cause == "bad-command" else container.name
+    return Diagnosis(cause, f"{container} {problem}", advice, True, since, "", logs, running, max(MINUTE, 2 * ran))
+
+
+def _why_it_ends(container: Container, last: Json, events: Sequence[Event], pod_failed: bool) -> tuple[str, str, str]:
+    code, why = number(last, "exitCode"), text(last, "reason")
+    if why == "OOMKilled":
+        limit = text(container.spec, "resources", "limits", "memory")
+        return "out-of-memory", f"runs out of memory{f' (limit {limit})' if limit else ''}", "Raise its memory limit."
+    if why in ("StartError", "ContainerCannotRun") or text(container.state("waiting"), "reason") == "RunContainerError":
+        program = re.search(r'exec: "([\w./-]{1,200})"', text(last, "message"))
+        problem = f"cannot start its command{' ' + program[1] if program else ''}"
+        return "bad-command", problem, "Check that the image has it, and that it is executable."
+    for kind in ("liveness", "startup"):
+        if code in (0, 137, 143) and container.probe_failure(kind, events):
+            problem = (
+                f"is in a crash loop (exit code {code}), killed for failing its {container.probe(kind) or 'probe'}"
+            )
+            return "liveness-probe", problem, "Fix the probe, or give it more time."
+    advice = "It has to keep running; check its command." if code == 0 else "Read its log."
+    how = "has ended" if pod_failed else "is in a crash loop"
+    return "crash-loop", how + ("" if code is None else f" with exit code {code}"), advice
+
+
+def _looping_since(container: Container, before: Json) -> float | None:
+    """Estimates when the crash loop began, from the back-off, which doubles with each crash in a row."""
+    finished = moment(before, "finishedAt")
+    said = re.search(rf"back-off ({DURATION_FORM})", text(container.state("waiting"), "message"))
+    if finished and said:
+        return finished - max(parse_duration(said[1]) - _FIRST_BACK_OFF, 0)
+    restarted = moment(container.state("running") or container.state("terminated"), "startedAt")
+    if finished and restarted:
+        return finished - max(min(restarted - finished, _LONGEST_BACK_OFF) - _FIRST_BACK_OFF, 0)
+    return None
+
 
 _DISPLACED = ("Evicted", "Preempting", "NodeLost", "NodeShutdown", "Shutdown", "Terminated", "NodeAffinity")
 

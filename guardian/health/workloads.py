@@ -4,15 +4,15 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
+from guardian.core import ids
+from guardian.core.fields import Json, dig, last_written, mapping, moment, text
+from guardian.core.health import Diagnosis, Health
+from guardian.core.ids import Kind
+from guardian.core.text import counted
 from guardian.health.conditions import changed_at, condition, count, lacks_probe, reason, selector_of, unobserved
 from guardian.health.custom import argo_rollout, custom_resource
 from guardian.health.events import UNBOUND, refusal
 from guardian.health.pods import last_restart, was_displaced
-from guardian.model import ids
-from guardian.model.fields import Json, dig, last_written, mapping, moment, text
-from guardian.model.health import Diagnosis, Health
-from guardian.model.ids import Kind
-from guardian.model.text import counted
 
 _NEWEST_REPLICA_SET = re.compile(r'-(\w+)"')  # The Progressing condition quotes its name, which ends with its hash.
 _SETTLED = 5  # seconds; the conditions that end a rollout are not all written at once

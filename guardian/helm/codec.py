@@ -13,24 +13,9 @@ import msgspec
 import pybase64
 from isal import isal_zlib
 
-from guardian.helm import skim
-from guardian.helm.crds import crd_names
-from guardian.helm.failure import read_failure
-from guardian.helm.limits import (
-    MAX_INFLATED,
-    MAX_NODES,
-    MAX_REPAIR_RECORD,
-    SMALL,
-    BadManifest,
-    ManifestTooLarge,
-    memory_size,
-    run_in_turn,
-)
-from guardian.helm.limits import BadRecord as BadRecord
-from guardian.helm.manifest import ManifestReader
-from guardian.model.fields import Json, controller, last_written, mapping, mappings, moment, number, text
-from guardian.model.ids import NAMESPACE_FORM, ReleaseId
-from guardian.model.record import (
+from guardian.core.fields import Json, controller, last_written, mapping, mappings, moment, number, text
+from guardian.core.ids import NAMESPACE_FORM, ReleaseId
+from guardian.core.record import (
     ADDED,
     HELMS_LABELS,
     REPAIR_NOTE,
@@ -44,7 +29,22 @@ from guardian.model.record import (
     Record,
     RepairNote,
 )
-from guardian.model.text import printable
+from guardian.core.text import printable
+from guardian.helm import skim
+from guardian.helm.document import (
+    MAX_INFLATED,
+    MAX_NODES,
+    MAX_REPAIR_RECORD,
+    SMALL,
+    BadManifest,
+    ManifestTooLarge,
+    memory_size,
+    run_in_turn,
+)
+from guardian.helm.document import BadRecord as BadRecord
+from guardian.helm.failure import read_failure
+from guardian.helm.manifest import ManifestReader
+from guardian.helm.objects import crd_names
 
 T = TypeVar("T")
 

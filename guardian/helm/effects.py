@@ -6,13 +6,13 @@ from contextlib import suppress
 from enum import Enum, auto
 from typing import NamedTuple
 
-from guardian.helm.limits import BadManifest
+from guardian.core import ids
+from guardian.core.fields import Json, mapping, mappings, number, text, texts
+from guardian.core.ids import ObjectId, defined_kind
+from guardian.core.record import DeclaredObject
+from guardian.helm.document import BadManifest
 from guardian.helm.manifest import declared_objects
 from guardian.helm.objects import manifest_objects
-from guardian.model import ids
-from guardian.model.fields import Json, mapping, mappings, number, text, texts
-from guardian.model.ids import ObjectId, defined_kind
-from guardian.model.record import DeclaredObject
 
 Live = Mapping[ObjectId, Json]
 

@@ -7,8 +7,8 @@ or a field: a value could imitate one. An object counts only if the record lists
 import re
 from collections.abc import Sequence
 
-from guardian.model.paths import format_item
-from guardian.model.record import DeclaredObject, Failure, FailureCause, Hook
+from guardian.core.drift import format_item
+from guardian.core.record import DeclaredObject, Failure, FailureCause, Hook
 
 _START = re.compile(
     r'(?i:release|upgrade|rollback) "[^"]{1,63}" failed: '

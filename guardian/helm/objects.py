@@ -1,26 +1,32 @@
-"""Reads a record's objects in full, as Helm would send them. The objects hold values, so they are never kept."""
+"""Reads a record's objects and CRDs in full, as Helm would send them. They hold values, so they are never shown."""
 
 import json
 import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from guardian.helm.document import NodeBudget, read_typed
-from guardian.helm.limits import (
+import pybase64
+from msgspec import Raw
+
+from guardian.core.fields import Json, mapping, mappings, text, texts
+from guardian.core.ids import CRD, HELM_LABEL, RELEASE_NAME, RELEASE_NAMESPACE
+from guardian.core.record import DeclaredObject
+from guardian.helm.document import (
     MAX_DOCUMENT,
     MAX_OBJECTS,
     MAX_REPAIR_OBJECTS,
     BadManifest,
     BadRecord,
     ManifestTooLarge,
+    NodeBudget,
     memory_size,
+    read_typed,
     run_in_turn,
 )
-from guardian.helm.manifest import SEPARATOR, declare, objects_in, split
+from guardian.helm.manifest import SEPARATOR, ManifestReader, declare, objects_in, split
 from guardian.helm.skim import has_too_many_nodes
-from guardian.model.fields import Json, mapping, mappings, text, texts
-from guardian.model.ids import HELM_LABEL, RELEASE_NAME, RELEASE_NAMESPACE
-from guardian.model.record import DeclaredObject
 
 _INSTALL_ORDER = (
     *("PriorityClass", "Namespace", "NetworkPolicy", "ResourceQuota", "LimitRange", "PodSecurityPolicy"),
@@ -117,3 +123,27 @@ def _is_one_json_document(manifest: str) -> bool:
     except (ValueError, RecursionError):
         return False
     return True
+
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+_LARGEST_FILE = 8 << 20  # in base64
+
+
+def crd_files(files: Iterable[Json]) -> Iterator[str]:
+    """Yields the text of each file that Helm installs from crds/. A skimmed record has each file's data as Raw."""
+    for file in files:
+        name, data = text(file, "name"), file.get("data")
+        if name.startswith("crds/") and name.lower().endswith(_SUFFIXES) and isinstance(data, str | Raw):
+            with suppress(ValueError):
+                if len(data) <= _LARGEST_FILE:
+                    yield pybase64.b64decode(memoryview(data)[1:-1] if isinstance(data, Raw) else data).decode()
+
+
+def crd_names(files: Iterable[Json], reader: ManifestReader) -> tuple[str, ...]:
+    """A file that cannot be read is left out. With --skip-crds, Helm never read it either."""
+    names: list[str] = []
+    with suppress(BadRecord):
+        for source in crd_files(files):
+            with suppress(BadManifest):
+                names += [obj.name for obj in reader.read([source]) if obj.kind == CRD.kind and obj.name]
+    return tuple(dict.fromkeys(names))

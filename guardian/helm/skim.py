@@ -9,9 +9,8 @@ from typing import Any, TypedDict
 import msgspec
 from msgspec import Raw
 
-from guardian.helm.document import document_too_long
-from guardian.helm.limits import MAX_DOCUMENT, MAX_NODES, BadRecord
-from guardian.model.fields import Json
+from guardian.core.fields import Json
+from guardian.helm.document import MAX_DOCUMENT, MAX_NODES, BadRecord, document_too_long
 
 # A picker returns None for a value of another type than it expects. Raw is a view of the record, and not a copy.
 Picker = Callable[[Raw], Any]

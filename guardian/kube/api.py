@@ -9,13 +9,13 @@ from urllib.parse import quote, urlencode
 
 from urllib3 import exceptions as transport
 
+from guardian.core.fields import Json
 from guardian.kube.clock import ClusterClock
 from guardian.kube.connection import Connection
 from guardian.kube.errors import ApiError, Unreachable, refusal
 from guardian.kube.login import Login
 from guardian.kube.stream import Text, stream_items
 from guardian.kube.transport import describe_failure, through
-from guardian.model.fields import Json
 
 READ_TIMEOUT = 12.0
 JSON = "application/json"

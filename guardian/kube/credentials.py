@@ -7,8 +7,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
+from guardian.core.errors import GuardianError
 from guardian.kube.errors import Unauthorized
-from guardian.model.errors import GuardianError
 
 _RENEW_EARLY = 10  # seconds
 

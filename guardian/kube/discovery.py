@@ -1,10 +1,10 @@
-"""Which kinds the cluster serves, and under which plural, scope and versions."""
+"""Which kinds the cluster serves, under which plural, scope and versions, and with which fields."""
 
+from guardian.core.fields import Json, mapping, mappings, text, texts
+from guardian.core.ids import Kind, ObjectId, group_of
+from guardian.core.record import DeclaredObject
 from guardian.kube.api import JSON, Api, Resource, version_path
 from guardian.kube.errors import ApiError, NoSuchApi, NotFound
-from guardian.model.fields import Json, mappings, text, texts
-from guardian.model.ids import Kind, ObjectId, group_of
-from guardian.model.record import DeclaredObject
 
 _AGGREGATED = ",".join(
     [*(f"{JSON};g=apidiscovery.k8s.io;v={v};as=APIGroupDiscoveryList" for v in ("v2", "v2beta1")), JSON]
@@ -96,3 +96,42 @@ class Discovery:
                     for r in mappings(version, "resources")
                     if (kind := text(r, "responseKind", "kind"))
                 }
+
+
+_KINDS = "x-kubernetes-group-version-kind"
+
+
+class Schemas:
+    """The schemas of one read. Each API's document is fetched when it is first needed."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._by_api: dict[str, Json] = {}
+
+    def has_field(self, api_version: str, kind: str, steps: tuple[str | Json, ...]) -> bool:
+        """Whether the API server would have kept this field. Raises ApiError if the schema cannot be read."""
+        if steps[0] == "metadata":
+            return True
+        if api_version not in self._by_api:
+            document = self._api.get(f"/openapi/v3{version_path(api_version)}")
+            self._by_api[api_version] = mapping(document, "components", "schemas")
+        schemas = self._by_api[api_version]
+        node: Json = next(
+            (s for s in schemas.values() if any(text(k, "kind") == kind for k in mappings(s, _KINDS))), {}
+        )
+        for step in steps:
+            node = _resolved(node, schemas)
+            if not isinstance(step, str):
+                node = mapping(node, "items")
+            elif step in mapping(node, "properties"):
+                node = mapping(node, "properties", step)
+            elif isinstance(node.get("additionalProperties"), dict):
+                node = node["additionalProperties"]
+            else:
+                return bool(node.get("x-kubernetes-preserve-unknown-fields") or node.get("additionalProperties"))
+        return True
+
+
+def _resolved(node: Json, schemas: Json) -> Json:
+    reference = text(node, "$ref") or next((text(part, "$ref") for part in mappings(node, "allOf")), "")
+    return mapping(schemas, reference.rpartition("/")[2]) if reference else node

@@ -2,9 +2,9 @@
 
 import json
 
-from guardian.model.errors import GuardianError
-from guardian.model.fields import mappings, text
-from guardian.model.text import printable, some
+from guardian.core.errors import GuardianError
+from guardian.core.fields import mappings, text
+from guardian.core.text import printable, some
 
 
 class ApiError(GuardianError):

@@ -11,12 +11,12 @@ from datetime import datetime
 
 import yaml
 
+from guardian.core.errors import GuardianError
+from guardian.core.fields import Json, mapping, text
+from guardian.core.text import printable
+from guardian.core.times import MINUTE
 from guardian.kube.credentials import Credential, bearer
 from guardian.kube.kubeconfig import Entry, Exec, Loader
-from guardian.model.errors import GuardianError
-from guardian.model.fields import Json, mapping, text
-from guardian.model.text import printable
-from guardian.model.times import MINUTE
 
 # client-go waits for ever. Here only the first login does, and only on a terminal, where someone can press Ctrl-C.
 LOGIN_TIMEOUT = 5 * MINUTE

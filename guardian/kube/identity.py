@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
+from guardian.core.fields import mapping
+from guardian.core.finding import Actor, actor_of
 from guardian.kube.api import NAMESPACES, Api, named
 from guardian.kube.errors import ApiError, Forbidden
-from guardian.model.fields import mapping
-from guardian.model.finding import Actor, actor_of
 
 
 class ClusterId(NamedTuple):

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 import yaml
 
-from guardian.model.errors import GuardianError
-from guardian.model.fields import Json, text
+from guardian.core.errors import GuardianError
+from guardian.core.fields import Json, text
 
 T = TypeVar("T")
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import yaml
 
+from guardian.core.errors import GuardianError
 from guardian.kube.kubeconfig import Entry, Loader
-from guardian.model.errors import GuardianError
 
 LOCK_TIMEOUT = 2.0
 _STRING = "tag:yaml.org,2002:str"

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from guardian.core.errors import GuardianError
+from guardian.core.fields import Json
 from guardian.kube.credentials import Credential, CredentialCache
 from guardian.kube.kubeconfig import Cluster, Context, Entry, Kubeconfig, existing_files, load, search_path
 from guardian.kube.proxy import Proxy, parse_proxy, proxy_from_environment
 from guardian.kube.tls import tls_context
 from guardian.kube.user import TokenFile, credential_source, impersonation_headers
-from guardian.model.errors import GuardianError
-from guardian.model.fields import Json
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _EXEC_EXTENSION = "client.authentication.k8s.io/exec"

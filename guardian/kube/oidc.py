@@ -12,15 +12,15 @@ from urllib.parse import quote_plus, urlencode
 
 import urllib3
 
+from guardian.core.errors import GuardianError
+from guardian.core.fields import text
+from guardian.core.text import printable
 from guardian.kube.credentials import Credential, bearer
 from guardian.kube.kubeconfig import Entry, User, load
 from guardian.kube.kubeconfig_edit import require_writable, save_provider_config
 from guardian.kube.proxy import proxy_from_environment
 from guardian.kube.tls import tls_context
 from guardian.kube.transport import describe_failure, open_pool, through
-from guardian.model.errors import GuardianError
-from guardian.model.fields import text
-from guardian.model.text import printable
 
 _REFRESH_EARLY = 10  # seconds
 _TIMEOUT = urllib3.Timeout(connect=5, read=12)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from guardian.model.fields import Json
+from guardian.core.fields import Json
 
 _CHUNK = 1 << 18
 _decode = json.JSONDecoder().raw_decode

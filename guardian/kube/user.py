@@ -8,14 +8,14 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import quote
 
+from guardian.core.errors import GuardianError
+from guardian.core.fields import Json
+from guardian.core.times import MINUTE
 from guardian.kube.credentials import Credential, bearer
 from guardian.kube.exec_plugin import ExecPlugin
 from guardian.kube.kubeconfig import Entry, User
 from guardian.kube.oidc import OidcProvider
 from guardian.kube.tls import tls_context
-from guardian.model.errors import GuardianError
-from guardian.model.fields import Json
-from guardian.model.times import MINUTE
 
 _REREAD_FILES = MINUTE  # The kubelet and other agents rotate token and certificate files.
 

@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from guardian.core.fields import Json, mapping, number, text
 from guardian.kube.api import JSON, METADATA, Api, Resource
 from guardian.kube.errors import ApiError, Expired
-from guardian.model.fields import Json, mapping, number, text
 
 # Bookmarks are not a reliable heartbeat. So the server is asked to end each watch after this time, and a watch that
 # stays open longer is treated as dead.

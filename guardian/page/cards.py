@@ -3,14 +3,14 @@
 import hashlib
 from typing import NamedTuple
 
-from guardian.detect.records import running_hooks
-from guardian.model.finding import Actor, Finding
-from guardian.model.memory import Memory
-from guardian.model.repair import Outcome, Result
+from guardian.checks.release.records import running_hooks
+from guardian.core.finding import Actor, Finding
+from guardian.core.memory import Memory
+from guardian.core.repair import Outcome, Result
 from guardian.page.data import PageData
 from guardian.page.passages import Passage, of_finding, of_repair
+from guardian.rules.match import open_window
 from guardian.rules.repairs import repair_rule
-from guardian.rules.windows import open_window
 
 # A hold names the key or the flag that would lift it.
 _LIFTED_BY = {"'outsideNamespace: true'": "--outside-namespace", "'volumes: true'": "--volumes", "--force": "--force"}

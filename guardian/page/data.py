@@ -7,15 +7,15 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Generic, NamedTuple, TypeVar
 
-from guardian.detect.hints import Hints
-from guardian.engine.report import WHOLE_CLUSTER, summarise
-from guardian.model.finding import Finding, Severity
-from guardian.model.freshness import Freshness
-from guardian.model.ids import ReleaseId
-from guardian.model.memory import Memory
-from guardian.model.record import Body
-from guardian.model.report import Report, Summary
-from guardian.model.snapshot import Gap, ReleaseView
+from guardian.core.finding import Finding, Severity
+from guardian.core.freshness import Freshness
+from guardian.core.hints import Hints
+from guardian.core.ids import ReleaseId
+from guardian.core.memory import Memory
+from guardian.core.record import Body
+from guardian.core.report import Report, Summary
+from guardian.core.view import Gap, ReleaseView
+from guardian.reconcile.report import WHOLE_CLUSTER, summarise
 from guardian.rules.schema import Rules
 
 T = TypeVar("T")

@@ -7,7 +7,7 @@ person's reason, and those must never become a command. So each function knows t
 import re
 from typing import NamedTuple
 
-from guardian.model.trail import Entry
+from guardian.core.trail import Entry
 
 # These are exactly the commands that `Hints` and `Remedies` build, in which a shell can run nothing else.
 _WORD = r"(?:[\w=./:@,+-]|'[^']*')+"

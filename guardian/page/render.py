@@ -11,9 +11,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from guardian import __version__
-from guardian.model.ids import ReleaseId
-from guardian.model.text import counted, printable
-from guardian.model.times import format_duration, format_time
+from guardian.core.ids import ReleaseId
+from guardian.core.text import counted, printable
+from guardian.core.times import format_duration, format_time
 from guardian.page.data import PageData
 from guardian.page.passages import of_entry
 from guardian.page.timeline import is_noticed

@@ -8,11 +8,10 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from guardian.model.checks import DELETION_CHECKS
-from guardian.model.explanation import Revision
-from guardian.model.finding import Severity
-from guardian.model.times import MINUTE, format_duration, format_time
-from guardian.model.trail import Entry
+from guardian.core.finding import DELETION_CHECKS, Severity
+from guardian.core.times import MINUTE, format_duration, format_time
+from guardian.core.trail import Entry
+from guardian.reconcile.explanation import Revision
 
 MOST_STEPS = 40
 COLUMN, LANE, AXIS, WHO = 104, 54, 46, 30

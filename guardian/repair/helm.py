@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from subprocess import DEVNULL, PIPE
 
+from guardian.core.errors import GuardianError
+from guardian.core.fields import Json, text
+from guardian.core.ids import ObjectId
+from guardian.core.text import some
+from guardian.core.times import MINUTE
 from guardian.helm.objects import hook_manifests, manifest_objects, require_one_reading
 from guardian.kube.login import Login
-from guardian.model.errors import GuardianError
-from guardian.model.fields import Json, text
-from guardian.model.ids import ObjectId
-from guardian.model.text import some
-from guardian.model.times import MINUTE
 from guardian.repair.plan import CannotRepair, RepairContext, RepairFailed
 
 HOOK_TIMEOUT = 2 * MINUTE

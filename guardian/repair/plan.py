@@ -7,19 +7,18 @@ from functools import cached_property
 from importlib import import_module
 from typing import NamedTuple, Protocol, cast
 
-from guardian.detect.hints import Hints
+from guardian.core.errors import GuardianError
+from guardian.core.fields import Json, text
+from guardian.core.hints import Hints
+from guardian.core.ids import Kind, ObjectId
+from guardian.core.memory import Memory
+from guardian.core.repair import Action, Backup, Intent, RepairRequest
+from guardian.core.text import some
+from guardian.core.view import ReleaseView
 from guardian.helm.effects import Effects, Manifest, Operation, read_manifest
 from guardian.kube.api import Api, Resource, named
 from guardian.kube.discovery import Discovery
-from guardian.kube.forecast import forecast
-from guardian.model.actions import Action
-from guardian.model.errors import GuardianError
-from guardian.model.fields import Json, text
-from guardian.model.ids import Kind, ObjectId
-from guardian.model.memory import Memory
-from guardian.model.repair import Backup, Intent, RepairRequest
-from guardian.model.snapshot import ReleaseView
-from guardian.model.text import some
+from guardian.read.forecast import forecast
 from guardian.rules.load import load_rules
 from guardian.rules.schema import Rules
 
@@ -124,4 +123,4 @@ class Planner(Protocol):
 
 
 def planner_of(action: Action) -> Planner:
-    return cast(Planner, import_module(f"guardian.repair.{action.spec.module}"))
+    return cast(Planner, import_module(f"guardian.repair.actions.{action.spec.module}"))

@@ -14,9 +14,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from guardian.core.errors import GuardianError
+from guardian.core.fields import Json, mappings, text
 from guardian.kube.api import JSON, Api
-from guardian.model.errors import GuardianError
-from guardian.model.fields import Json, mappings, text
 from guardian.repair.plan import RepairFailed
 
 Version = tuple[str, str]  # a record's UID and resourceVersion

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
+from guardian.core.fields import text
+from guardian.core.finding import Check
+from guardian.core.memory import Memory
+from guardian.core.record import LEAVING
+from guardian.core.repair import RepairRequest
+from guardian.core.upgrades import DeployedChart
+from guardian.core.view import LiveObject, ReleaseView, Unseen
 from guardian.helm.codec import digest
-from guardian.model.checks import Check
-from guardian.model.fields import text
-from guardian.model.memory import Memory
-from guardian.model.record import LEAVING
-from guardian.model.repair import RepairRequest
-from guardian.model.snapshot import LiveObject, ReleaseView, Unseen
-from guardian.model.upgrades import DeployedChart
 from guardian.repair.plan import CannotRepair, RepairContext
 from guardian.repair.records import open_record
 

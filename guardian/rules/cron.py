@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 
-from guardian.model.times import MINUTE
+from guardian.core.times import MINUTE
 
 _NICKNAMES = {
     "@hourly": "0 * * * *",

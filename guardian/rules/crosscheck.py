@@ -6,14 +6,14 @@ These checks read the YAML nodes and not the validated models, so they still run
 import re
 from collections.abc import Iterator, Sequence
 
-from guardian.model.actions import Action
-from guardian.model.checks import Check
-from guardian.model.notice import EVENTS
-from guardian.model.report import FINDING_LABELS
+from guardian.core.finding import Check
+from guardian.core.notice import EVENTS
+from guardian.core.repair import Action
+from guardian.core.report import FINDING_LABELS
 from guardian.rules.document import Node
-from guardian.rules.mistakes import Mistake, Place, quoted, suggestion
 from guardian.rules.routing import alert_label
 from guardian.rules.schema import FINDING_KEYS, RECEIVER_KINDS, Receiver, key_name
+from guardian.rules.sources import Mistake, Place, quoted, suggestion
 from guardian.rules.values import is_true
 
 _OWN_LABELS = (*FINDING_LABELS, "alertname")

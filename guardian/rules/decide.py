@@ -1,16 +1,19 @@
-"""Applies the rules to a finding."""
+"""Applies the rules to a finding: which rule decides it, and which drifted fields are ignored."""
 
 import math
+import re
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache, partial
 
-from guardian.model.checks import Check, Subject
-from guardian.model.finding import Finding, Severity
-from guardian.model.lifecycle import FADES_AFTER
-from guardian.model.memory import Memory
+from guardian.core.drift import Difference, main_cause, worth_reporting
+from guardian.core.finding import Check, Finding, Severity, Subject
+from guardian.core.ids import ObjectId
+from guardian.core.lifecycle import FADES_AFTER
+from guardian.core.memory import Memory
 from guardian.rules.load import default_rules
-from guardian.rules.match import matches
+from guardian.rules.match import matches, silenced_until
 from guardian.rules.schema import Rule, Rules
-from guardian.rules.windows import silenced_until
 
 __all__ = ["applies", "decide", "deciding_rule", "fires_at", "matches"]
 
@@ -68,3 +71,36 @@ def fires_at(rules: Rules, finding: Finding, memory: Memory) -> float:
 
 def applies(rule: Rule, finding: Finding, memory: Memory) -> bool:
     return (rule.check is None or finding.check in rule.check) and matches(rule.match, memory, finding)
+
+
+def ignores_path(rules: Rules, memory: Memory, obj: ObjectId, path: str) -> bool:
+    about = Finding(Check.OBJECT_DRIFTED, memory.release, "", "", 0, 0, object=obj)
+    return any(
+        any(_covers(pattern, path) for pattern in entry.paths) and matches(entry.match, memory, about)
+        for entry in rules.ignore_drift
+    )
+
+
+def _covers(pattern: str, path: str) -> bool:
+    """A pattern covers its own path and all below it. Only `*` is special, since paths are full of brackets."""
+    return _compiled(pattern).match(path) is not None
+
+
+@lru_cache(maxsize=1024)
+def _compiled(pattern: str) -> re.Pattern[str]:
+    first, *rest = map(re.escape, pattern.split("*"))
+    # Atomic groups keep a pattern with many stars from taking exponential time.
+    middle = "".join(f"(?>.*?{part})" for part in rest[:-1])
+    return re.compile(first + middle + (f".*?{rest[-1]}" if rest else "") + r"(?=[.\[]|\Z)")
+
+
+def reported(rules: Rules, memory: Memory, obj: ObjectId, differences: Sequence[Difference]) -> list[Difference]:
+    """Returns all the differences that the object's finding stands for. The finding itself lists only the first 50."""
+    found = worth_reporting(differences, partial(ignores_path, rules, memory, obj))
+    return found if found and is_reported(rules, memory, Check.OBJECT_DRIFTED, obj, main_cause(found).value) else []
+
+
+def is_reported(rules: Rules, memory: Memory, check: Check, obj: ObjectId, cause: str | None = None) -> bool:
+    """Whether the object has this finding, or no rule would ignore the finding."""
+    finding = Finding(check, memory.release, "", "", 0, 0, object=obj, cause=cause)
+    return memory.finding(check, obj) is not None or not deciding_rule(rules, finding, memory).ignore

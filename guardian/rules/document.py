@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from guardian.rules.mistakes import Mistake, Place, quoted
-from guardian.rules.sources import Source
+from guardian.rules.sources import Mistake, Place, Source, quoted
 
 MAX_DEPTH = 50
 MAX_ALIASED = 100_000

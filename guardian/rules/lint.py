@@ -6,16 +6,15 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from guardian.model.checks import OBJECT_CHECKS, WORKLOAD_CHECKS, Check
-from guardian.model.record import HELMS_LABELS
-from guardian.model.selector import parse_selector
-from guardian.model.text import printable, some
-from guardian.model.times import format_time
-from guardian.rules.keys import GlobKey, SelectorKey, fits
-from guardian.rules.mistakes import Place, quoted, suggestion
-from guardian.rules.schema import MATCH_KEYS, Matcher, Rule, Rules, Window, key_name
+from guardian.core.finding import OBJECT_CHECKS, WORKLOAD_CHECKS, Check
+from guardian.core.record import HELMS_LABELS
+from guardian.core.selector import parse_selector
+from guardian.core.text import printable, some
+from guardian.core.times import format_time
+from guardian.rules.match import closes_at, opens_at
+from guardian.rules.schema import MATCH_KEYS, GlobKey, Matcher, Rule, Rules, SelectorKey, Window, fits, key_name
+from guardian.rules.sources import Place, quoted, suggestion
 from guardian.rules.values import exact_duration
-from guardian.rules.windows import closes_at, opens_at
 
 _EVERYTHING = Matcher.model_construct()
 _LEFT_AT_DRY_RUN = "repairs, but the mode is left at dry-run; write 'repairs: {mode: enforce}', or 'dry-run' if meant"

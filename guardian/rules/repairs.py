@@ -2,9 +2,9 @@
 
 import math
 
-from guardian.model.actions import Action
-from guardian.model.finding import Finding
-from guardian.model.memory import Memory
+from guardian.core.finding import Finding
+from guardian.core.memory import Memory
+from guardian.core.repair import Action
 from guardian.rules.decide import applies, fires_at
 from guardian.rules.match import matches, matches_release, on_releases
 from guardian.rules.schema import Matcher, Rule, Rules

@@ -2,9 +2,9 @@
 
 import re
 
-from guardian.model.finding import Finding
-from guardian.model.memory import Memory
-from guardian.model.trail import Entry
+from guardian.core.finding import Finding
+from guardian.core.memory import Memory
+from guardian.core.trail import Entry
 from guardian.rules.match import matches, matches_release
 from guardian.rules.schema import Rule, Rules
 

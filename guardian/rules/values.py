@@ -11,16 +11,15 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import BeforeValidator, PlainSerializer, PlainValidator, WithJsonSchema
 
-from guardian.model.actions import RULE_ACTIONS, Action
-from guardian.model.checks import Check
-from guardian.model.finding import Severity
-from guardian.model.ids import API_VERSION, NAMESPACE_FORM
-from guardian.model.lifecycle import EXPIRES_AFTER
-from guardian.model.selector import LABEL_KEY, parse_selector
-from guardian.model.times import DAY, DURATION_FORM, HOUR, MINUTE, parse_duration, parse_time
-from guardian.model.trail import SUBSCRIBABLE
+from guardian.core.finding import Check, Severity
+from guardian.core.ids import API_VERSION, NAMESPACE_FORM
+from guardian.core.lifecycle import EXPIRES_AFTER
+from guardian.core.repair import RULE_ACTIONS, Action
+from guardian.core.selector import LABEL_KEY, parse_selector
+from guardian.core.times import DAY, DURATION_FORM, HOUR, MINUTE, parse_duration, parse_time
+from guardian.core.trail import SUBSCRIBABLE
 from guardian.rules.cron import check_schedule
-from guardian.rules.mistakes import nearest, quoted, suggestion
+from guardian.rules.sources import nearest, quoted, suggestion
 
 T = TypeVar("T")
 

@@ -5,12 +5,12 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from guardian.model.errors import GuardianError
-from guardian.model.fields import Json
-from guardian.model.ids import Cluster, ReleaseId
-from guardian.model.lifecycle import EXPIRES_AFTER
-from guardian.model.memory import Memory
-from guardian.model.repair import Backup
+from guardian.core.errors import GuardianError
+from guardian.core.fields import Json
+from guardian.core.ids import Cluster, ReleaseId
+from guardian.core.lifecycle import EXPIRES_AFTER
+from guardian.core.memory import Memory
+from guardian.core.repair import Backup
 
 FORMAT = 2
 

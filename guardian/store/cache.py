@@ -11,9 +11,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 
-from guardian.model.clock import Clock
-from guardian.model.ids import ReleaseId
-from guardian.model.memory import Memory
+from guardian.core.ids import ReleaseId
+from guardian.core.memory import Memory
+from guardian.core.times import Clock
 from guardian.store.base import FORMAT, Stamp, Store, Stored, StoreError, WriteConflict
 
 # A change returns None to drop the memory. It may be replayed, so it has no side effects and reads no clock.

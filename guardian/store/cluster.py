@@ -9,14 +9,13 @@ import zlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
+from guardian.core.fields import Json, mapping, moment, number, text
+from guardian.core.ids import ReleaseId
+from guardian.core.repair import Backup
+from guardian.core.times import format_time
 from guardian.kube.api import CONFIG_MAPS, METADATA, SECRETS, Api, named
 from guardian.kube.errors import ApiError, Conflict, NotFound
 from guardian.kube.identity import ClusterId
-from guardian.model.fields import Json, mapping, moment, number, text
-from guardian.model.ids import ReleaseId
-from guardian.model.repair import Backup
-from guardian.model.times import format_time
-from guardian.store.backup import decode_backup, describe_backup
 from guardian.store.base import (
     FORMAT,
     Settings,
@@ -27,7 +26,17 @@ from guardian.store.base import (
     WriteConflict,
     WriteUnconfirmed,
 )
-from guardian.store.document import Document, damaged, decode, decode_settings, encode, encode_settings, require_format
+from guardian.store.document import (
+    Document,
+    damaged,
+    decode,
+    decode_backup,
+    decode_settings,
+    describe_backup,
+    encode,
+    encode_settings,
+    require_format,
+)
 from guardian.store.shrink import ever_smaller
 
 ABOUT = "guardian-store"

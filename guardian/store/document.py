@@ -1,4 +1,4 @@
-"""A release's memory as bytes: the same in every store."""
+"""A release's memory and its backup as bytes: the same in every store."""
 
 import json
 import re
@@ -8,9 +8,12 @@ from functools import cache
 
 from pydantic import TypeAdapter, ValidationError
 
-from guardian.model.fields import Json, number
-from guardian.model.memory import Memory
-from guardian.model.paths import clean_paths
+from guardian.core.dependencies import COPIED_KINDS
+from guardian.core.drift import clean_paths
+from guardian.core.fields import Json, mapping, mappings, number, text
+from guardian.core.ids import ObjectId
+from guardian.core.memory import Memory
+from guardian.core.repair import Backup, DependencyCopy
 from guardian.store.base import FORMAT, Damaged, Settings, Stamp, StoreError
 from guardian.store.format1 import to_format_1, to_format_2
 from guardian.store.unknown import put_back, set_aside
@@ -98,3 +101,41 @@ def damaged(where: str) -> StoreError:
     return Damaged(
         f"{where} is damaged, or is not the guardian's memory; it is left as it is. Move it away to start anew"
     )
+
+
+BACKUP_FORMAT = 1
+_LARGEST = 1 << 20  # A Secret holds this much. A file store keeps to the same limit.
+
+
+def describe_backup(backup: Backup) -> bytes:
+    about = {"revision": backup.revision, "uid": backup.uid, "driver": backup.driver, "labels": backup.labels}
+    # A guardian that does not know this key ignores it, and can still restore the record.
+    copies = {"dependencies": [copy.stored for copy in backup.dependencies]} if backup.dependencies else {}
+    return json.dumps({"format": BACKUP_FORMAT, **about, **copies}).encode()
+
+
+def room_for_dependencies(backup: Backup) -> int:
+    """Returns how many bytes of dependencies fit beside the record."""
+    about = describe_backup(replace(backup, dependencies=()))
+    return _LARGEST - len(backup.packed) - len(about) - len(', "dependencies": []')
+
+
+def decode_backup(described: bytes, packed: bytes, where: str) -> Backup:
+    try:
+        about = json.loads(described)
+    except (ValueError, TypeError, RecursionError):
+        raise damaged(where) from None
+    require_format(number(about, "format"), where, BACKUP_FORMAT)
+    revision, driver = number(about, "revision"), text(about, "driver")
+    if revision is None or driver not in ("secret", "configmap") or not isinstance(packed, bytes):
+        raise damaged(where)
+    labels, copies = mapping(about, "labels"), tuple(_copy(each, where) for each in mappings(about, "dependencies"))
+    return Backup(revision, text(about, "uid"), "secret" if driver == "secret" else "configmap", labels, packed, copies)
+
+
+def _copy(stored: Json, where: str) -> DependencyCopy:
+    body = mapping(stored, "object")
+    obj = ObjectId("", text(body, "kind"), text(body, "metadata", "namespace"), text(body, "metadata", "name"))
+    if obj.type not in COPIED_KINDS or text(body, "apiVersion") != "v1" or not (obj.namespace and obj.name):
+        raise damaged(where)
+    return DependencyCopy(obj, text(stored, "version"), body)

@@ -12,12 +12,21 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from guardian.core.ids import ReleaseId
+from guardian.core.repair import Backup
 from guardian.kube.identity import ClusterId
-from guardian.model.ids import ReleaseId
-from guardian.model.repair import Backup
-from guardian.store.backup import decode_backup, describe_backup
 from guardian.store.base import FORMAT, DiskFull, Settings, Store, Stored, StoreError, WriteConflict
-from guardian.store.document import Document, damaged, decode, decode_settings, encode, encode_settings, require_format
+from guardian.store.document import (
+    Document,
+    damaged,
+    decode,
+    decode_backup,
+    decode_settings,
+    describe_backup,
+    encode,
+    encode_settings,
+    require_format,
+)
 
 _APPLICATION = int.from_bytes(b"hgrd")
 _LOCK_WAIT = 20

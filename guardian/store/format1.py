@@ -3,8 +3,8 @@
 Format 1 has one flat list of fields. It is still written while a guardian that knows no other format may lead.
 """
 
-from guardian.model.fields import Json
-from guardian.model.lifecycle import Lifecycle, Removal
+from guardian.core.fields import Json
+from guardian.core.lifecycle import Lifecycle, Removal
 
 _OBSERVED = (
     *("has_records", "records_changed", "driver", "revision", "status", "record_uid", "chart", "chart_version"),

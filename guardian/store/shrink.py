@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from guardian.model.dependencies import Dependencies
-from guardian.model.ids import WORKLOADS
-from guardian.model.memory import Memory
-from guardian.model.trail import trimmed
+from guardian.core.dependencies import Dependencies
+from guardian.core.ids import WORKLOADS
+from guardian.core.memory import Memory
+from guardian.core.trail import trimmed
 
 
 def ever_smaller(memory: Memory) -> Iterator[Memory]:

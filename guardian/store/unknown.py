@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic_core import ErrorDetails
 
-from guardian.model.fields import Json
-from guardian.model.memory import UnknownField
+from guardian.core.fields import Json
+from guardian.core.memory import UnknownField
 
 _UNKNOWN_KEY = "unexpected_keyword_argument"
 _UNKNOWN_WORD = ("enum", "literal_error")  # such as a check or an action that this version does not have

@@ -10,7 +10,7 @@ from pathlib import Path
 from random import Random
 from typing import TypeVar
 
-from guardian.model.memory import Memory
+from guardian.core.memory import Memory
 from sandbox.client import Json
 from sandbox.helm import GATEWAY, Helm, private_environment
 from sandbox.soak.cluster import HOME, SCAN_INTERVAL, SoakCluster

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from guardian.model.memory import Memory
+from guardian.core.memory import Memory
 from sandbox.client import Json, path
 from sandbox.soak.lane import Lane
 

@@ -3,7 +3,7 @@
 import time
 from contextlib import suppress
 
-from guardian.model.memory import Memory
+from guardian.core.memory import Memory
 from sandbox.client import Json, Refused, path
 from sandbox.soak.lane import REPAIR_AFTER, Lane
 from sandbox.soak.release import KINDS

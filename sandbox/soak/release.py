@@ -4,8 +4,8 @@ import base64
 import gzip
 import json
 
-from guardian.model.ids import ReleaseId
-from guardian.model.memory import Memory
+from guardian.core.ids import ReleaseId
+from guardian.core.memory import Memory
 from guardian.store.cluster import object_name
 from guardian.store.document import decode
 from sandbox.client import Json, path

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from statistics import median
 
-from guardian.model.checks import Check, Subject
+from guardian.core.finding import Check, Subject
 from sandbox.soak.faults import KINDS
 from sandbox.soak.oracle import Journal, ReceivedNotice, SoakError, SoakResult, Span
 

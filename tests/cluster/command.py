@@ -108,7 +108,7 @@ class Guardian:
 
     def run(self, *arguments: str | Path, answer: str | None = None) -> CommandResult:
         """Runs the command in this process, which saves the imports. Only one thread may call this at a time."""
-        from guardian.cli import main
+        from guardian.commands.main import main
 
         self._wait_before_check(arguments)
         env = {**dict.fromkeys(os.environ), **self.environment()}

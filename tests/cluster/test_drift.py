@@ -3,12 +3,12 @@
 import random
 from pathlib import Path
 
-from guardian.collect.reader import FEW
-from guardian.collect.scan import Collector
-from guardian.helm.limits import MAX_DEPTH
+from guardian.core.view import Scope
+from guardian.helm.document import MAX_DEPTH
 from guardian.kube.api import Api
 from guardian.kube.login import log_in
-from guardian.model.snapshot import Scope
+from guardian.read.reader import FEW
+from guardian.read.scan import Collector
 from sandbox.client import path
 from sandbox.helm import GATEWAY, kubectl
 from sandbox.kubelet import pod_status
@@ -249,7 +249,7 @@ def test_releases_that_do_not_fit_one_batch_are_all_compared(any_helm, client, p
     for name in names:
         any_helm.install(name, values=only(config_map(name) | {"data": {"a": "1"}}))
         patch(client, path("configmaps", namespace, name), {"data": {"a": "2"}})
-    monkeypatch.setattr("guardian.collect.drift._MOST_TEXT", 0)
+    monkeypatch.setattr("guardian.checks.drift.read._MOST_TEXT", 0)
 
     views = collector_of(plane, namespace).collect({}, (), None, {}).views
     assert {release.name: drifted_paths(view) for release, view in views.items()} == {n: [".data.a"] for n in names}

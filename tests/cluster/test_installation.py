@@ -79,7 +79,7 @@ def test_the_wheel_works_on_the_newest_python_also_with_a_ca_without_key_identif
     run(tools.newest_python(), "-m", "venv", target, cwd=tmp_path)
     install = python, "-m", "pip", "install", "--no-compile"
     run(*install, "--constraint", CHECKOUT / "constraints.txt", build_wheel(tmp_path), cwd=tmp_path)
-    run(python, "-W", "error", "-c", "import guardian.cli.run, guardian.daemon.main", cwd=tmp_path)
+    run(python, "-W", "error", "-c", "import guardian.commands.run, guardian.daemon.main", cwd=tmp_path)
     any_helm.install("ngf")
     plane.client.delete(path("services", any_helm.namespace, "ngf"))
     authority, key_pair = issue_without_key_identifiers(tmp_path)
@@ -101,7 +101,8 @@ def test_the_wheel_works_on_the_newest_python_also_with_a_ca_without_key_identif
         kubeconfig.write_text(json.dumps(config))
         outcome = guardian.using(kubeconfig).spawn("check", "-o", "json", program=target / "bin" / "guardian")
         by_default = run_trusting_the_ca("import sys, urllib.request; urllib.request.urlopen(sys.argv[1], b'{}')")
-        posted = run_trusting_the_ca("import sys; from guardian.notify.http import post; post(sys.argv[1], 'sent')")
+        code = "import sys; from guardian.alerts.receivers.base import post; post(sys.argv[1], 'sent')"
+        posted = run_trusting_the_ca(code)
 
     assert "Missing Authority Key Identifier" in by_default.stderr
     assert (outcome.code, outcome.stderr) == (1, "")

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from guardian.model.times import format_time
+from guardian.core.times import format_time
 from sandbox.client import path
 from sandbox.helm import GATEWAY
 from sandbox.kubelet import HOLD, pod_status

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
+from guardian.core.errors import GuardianError
 from guardian.kube.login import log_in
-from guardian.model.errors import GuardianError
 from sandbox.client import path
 from sandbox.forward_proxy import ForwardProxy
 from sandbox.waiting import wait_until

@@ -1,7 +1,7 @@
 import pytest
 
+from guardian.core.errors import GuardianError
 from guardian.kube.login import log_in
-from guardian.model.errors import GuardianError
 
 KUBECONFIG = """
 current-context: c

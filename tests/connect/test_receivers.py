@@ -5,8 +5,7 @@ import socket
 import pytest
 import trustme
 
-from guardian.notify.http import post
-from guardian.notify.notifier import Undelivered
+from guardian.alerts.receivers.base import Undelivered, post
 from sandbox.certificates import server_tls
 from sandbox.forward_proxy import ForwardProxy
 from sandbox.receiver import RecordingReceiver

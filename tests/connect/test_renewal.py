@@ -11,12 +11,12 @@ from pathlib import Path
 
 import pytest
 
+from guardian.core.errors import GuardianError
 from guardian.kube import exec_plugin, kubeconfig_edit, user
 from guardian.kube.api import Api
 from guardian.kube.errors import Unauthorized
 from guardian.kube.identity import who_am_i
 from guardian.kube.login import log_in
-from guardian.model.errors import GuardianError
 from sandbox.certificates import server_tls
 from sandbox.oidc_issuer import OidcIssuer
 from sandbox.waiting import wait_until

@@ -4,12 +4,12 @@ import signal
 
 import pytest
 
-from guardian.collect.reader import Reader
-from guardian.collect.records import Bodies, list_records
+from guardian.core.ids import ReleaseId
+from guardian.core.view import Scope
 from guardian.kube.api import Api
 from guardian.kube.login import log_in
-from guardian.model.ids import ReleaseId
-from guardian.model.snapshot import Scope
+from guardian.read.reader import Reader
+from guardian.read.records import Bodies, list_records
 from sandbox.client import path
 from sandbox.control_plane import ControlPlane
 from sandbox.waiting import wait_until

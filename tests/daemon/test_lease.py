@@ -2,8 +2,7 @@
 
 import pytest
 
-from guardian.daemon.leadership import Leadership
-from guardian.daemon.lease import DURATION, LEADS_FOR, Lease
+from guardian.daemon.leadership import DURATION, LEADS_FOR, Leadership, Lease
 from guardian.kube.api import Api
 from guardian.kube.errors import ApiError
 from guardian.kube.login import log_in

@@ -2,10 +2,10 @@
 
 import secrets
 
+from guardian.core.ids import ObjectId
+from guardian.core.view import Unseen
 from guardian.kube.api import Api
 from guardian.kube.login import log_in
-from guardian.model.ids import ObjectId
-from guardian.model.snapshot import Unseen
 from guardian.store.base import Stored
 from guardian.store.choose import Use, open_store
 from sandbox.client import path

@@ -8,10 +8,10 @@ from dataclasses import replace
 import pytest
 import urllib3
 
-from guardian.model.notice import Status
-from guardian.model.times import HOUR
-from guardian.notify.alertmanager import AlertmanagerNotifier
-from guardian.notify.notifier import NotifierContext
+from guardian.alerts.receivers.alertmanager import AlertmanagerNotifier
+from guardian.alerts.receivers.base import NotifierContext
+from guardian.core.notice import Status
+from guardian.core.times import HOUR
 from guardian.rules.schema import AlertmanagerEndpoint
 from sandbox.client import path
 from sandbox.control_plane import ControlPlane

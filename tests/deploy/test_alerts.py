@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from guardian.model.checks import Check, Subject
+from guardian.core.finding import Check, Subject
 from sandbox.admission import Admission
 from sandbox.control_plane import ControlPlane
 from sandbox.daemon import Daemon

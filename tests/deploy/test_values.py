@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from guardian import __version__
-from guardian.cli.run import address
+from guardian.commands.run import address
 from guardian.rules.schema import Rules
 from sandbox import tools
 from sandbox.account import CHART

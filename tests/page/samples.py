@@ -1,16 +1,15 @@
 """What a daemon would hold, made up."""
 
-from guardian.detect.hints import Hints
-from guardian.engine.report import as_remembered, summarise
-from guardian.model.checks import Check
-from guardian.model.finding import Finding, Severity
-from guardian.model.freshness import Freshness
-from guardian.model.ids import ObjectId, ReleaseId
-from guardian.model.memory import Memory
-from guardian.model.observed import Observed
-from guardian.model.report import Report
-from guardian.model.snapshot import Gap
+from guardian.core.finding import Check, Finding, Severity
+from guardian.core.freshness import Freshness
+from guardian.core.hints import Hints
+from guardian.core.ids import ObjectId, ReleaseId
+from guardian.core.memory import Memory
+from guardian.core.observed import Observed
+from guardian.core.report import Report
+from guardian.core.view import Gap
 from guardian.page.data import PageData, rows_of
+from guardian.reconcile.report import as_remembered, summarise
 from guardian.rules.load import load_rules
 
 NOW = 1_800_000_000.0

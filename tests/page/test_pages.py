@@ -7,19 +7,16 @@ from urllib.parse import parse_qsl, urljoin, urlsplit
 
 import pytest
 
-from guardian.model.actions import Action
-from guardian.model.finding import Actor
-from guardian.model.freshness import Freshness
-from guardian.model.lifecycle import Lifecycle, Removal
-from guardian.model.memory import Memory, Silence
-from guardian.model.observed import Observed
-from guardian.model.repair import Outcome, RepairLog, Result
-from guardian.model.snapshot import Gap
+from guardian.core.finding import Actor
+from guardian.core.freshness import Freshness
+from guardian.core.lifecycle import Lifecycle, Removal
+from guardian.core.memory import Memory, Silence
+from guardian.core.observed import Observed
+from guardian.core.repair import Action, Outcome, RepairLog, Result
+from guardian.core.view import Gap
 from guardian.page.cards import card
 from guardian.page.data import Details
-from guardian.page.missing import missing_page
-from guardian.page.overview import overview
-from guardian.page.release import release_page
+from guardian.page.views import missing_page, overview, release_page
 from guardian.rules.load import Source, parse_rules
 from tests.page.samples import NOW, fleet, missing, page_data, release
 
@@ -87,7 +84,7 @@ def test_control_characters_cannot_reverse_a_line_or_add_one_to_a_hint():
 def test_check_does_not_import_the_template_engine(guardian):
     command = [sys.executable, "-X", "importtime", "-m", "guardian", *guardian.arguments("check")]
     done = subprocess.run(command, env=guardian.environment(), capture_output=True, text=True, check=True)
-    assert ("guardian.engine.reconciler" in done.stderr, "jinja2" in done.stderr) == (True, False)
+    assert ("guardian.reconcile.reconciler" in done.stderr, "jinja2" in done.stderr) == (True, False)
 
 
 def test_turning_one_list_keeps_the_page_of_the_other():

@@ -1,6 +1,6 @@
 import pytest
 
-from guardian.model.trail import Entry
+from guardian.core.trail import Entry
 from guardian.page.passages import of_entry, of_finding
 
 FORGET = "guardian forget web -n shop --kubeconfig '/a b' --cluster-id 1a2b3c4d"

@@ -1,13 +1,12 @@
 from dataclasses import replace
 from itertools import pairwise
 
-from guardian.model.actions import Action
-from guardian.model.checks import Check
-from guardian.model.explanation import Revision
-from guardian.model.finding import Actor
-from guardian.model.memory import Memory
-from guardian.model.times import DAY
+from guardian.core.finding import Actor, Check
+from guardian.core.memory import Memory
+from guardian.core.repair import Action
+from guardian.core.times import DAY
 from guardian.page.timeline import COLUMN, MOST_STEPS, draw
+from guardian.reconcile.explanation import Revision
 from tests.page.samples import NOW, missing, release
 
 WEB = Memory(release(0))

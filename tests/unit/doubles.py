@@ -3,7 +3,7 @@
 from collections import Counter
 from itertools import count
 
-from guardian.model.snapshot import ReleaseView, Scope, Snapshot
+from guardian.core.view import ReleaseView, Scope, Snapshot
 from guardian.store.base import Store, Stored, StoreUnreachable, WriteConflict, WriteUnconfirmed
 from guardian.store.document import Document, decode, encode
 from tests.unit.scenario import T0

@@ -2,23 +2,22 @@
 
 from dataclasses import replace
 
+from guardian.alerts.announce import announce
+from guardian.alerts.receivers.base import Notifier, Undelivered
+from guardian.core.hints import Hints
+from guardian.core.ids import Cluster, ReleaseId
+from guardian.core.notice import EVENTS
 from guardian.daemon.controller import Controller
 from guardian.daemon.listener import DaemonListener
-from guardian.daemon.logs import TrailLog
-from guardian.daemon.loops import Loops
+from guardian.daemon.loops import Loops, TrailLog
 from guardian.daemon.repairer import Repairer
 from guardian.daemon.senders import Senders
 from guardian.daemon.store_sync import StoreSync
 from guardian.daemon.workqueue import WorkQueue
-from guardian.detect.hints import Hints
-from guardian.engine.announce import announce
-from guardian.engine.gate import Gate
-from guardian.engine.limits import RepairLimits
-from guardian.engine.reconciler import Reconciler
-from guardian.engine.views import Views
-from guardian.model.ids import Cluster, ReleaseId
-from guardian.model.notice import EVENTS
-from guardian.notify.notifier import Notifier, Undelivered
+from guardian.reconcile.reconciler import Reconciler
+from guardian.reconcile.report import Views
+from guardian.repair.gate import Gate
+from guardian.repair.holds import RepairLimits
 from guardian.repair.plan import Plan, Progress, Step
 from guardian.store.cache import MemoryCache
 from tests.unit.doubles import FlakyStore, ManualClock, ScriptedCollector

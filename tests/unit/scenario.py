@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from guardian.detect.hints import Hints
-from guardian.engine.announce import announce
-from guardian.engine.judge import judge
-from guardian.model.health import Health
-from guardian.model.ids import Cluster, ObjectId, ReleaseId
-from guardian.model.memory import Memory
-from guardian.model.record import Body, DeclaredObject, Record
-from guardian.model.snapshot import LiveObject, ReleaseView, Unseen
+from guardian.alerts.announce import announce
+from guardian.core.health import Health
+from guardian.core.hints import Hints
+from guardian.core.ids import Cluster, ObjectId, ReleaseId
+from guardian.core.memory import Memory
+from guardian.core.record import Body, DeclaredObject, Record
+from guardian.core.view import LiveObject, ReleaseView, Unseen
+from guardian.reconcile.judge import judge
 from guardian.rules.load import Source, parse_rules
 
 T0 = 1_800_000_000.0

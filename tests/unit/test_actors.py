@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from guardian.model.attempt import Act, Admissions, Attempt
-from guardian.model.finding import Actor
-from guardian.model.ids import ObjectId, namespace_id
-from guardian.model.snapshot import LiveObject, Unseen
+from guardian.core.attempt import Act, Admissions, Attempt
+from guardian.core.finding import Actor
+from guardian.core.ids import ObjectId, namespace_id
+from guardian.core.view import LiveObject, Unseen
 from tests.unit.scenario import APP, CONFIG, GONE, RUNNING, T0, Scenario, view
 
 RECORD = ObjectId("", "Secret", "edge", "sh.helm.release.v1.ngf.v1")

@@ -2,14 +2,14 @@ from dataclasses import replace
 
 import pytest
 
-from guardian.engine.announce import announce
-from guardian.engine.silence import silence
-from guardian.model.finding import Actor
-from guardian.model.ids import Cluster
-from guardian.model.memory import Silence
-from guardian.model.notice import superseded
-from guardian.model.times import DAY, HOUR
-from guardian.notify.messages import message
+from guardian.alerts.announce import announce
+from guardian.alerts.messages import message
+from guardian.core.finding import Actor
+from guardian.core.ids import Cluster
+from guardian.core.memory import Silence
+from guardian.core.notice import superseded
+from guardian.core.times import DAY, HOUR
+from guardian.reconcile.silence import silence
 from guardian.rules.load import RulesError, saved_rules
 from tests.unit.scenario import GONE, RELEASE, Scenario, rules, view
 

@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guardian.audit import filter as filtering
-from guardian.audit import lines
-from guardian.audit.filter import AuditFilter
-from guardian.audit.report import build_report
-from guardian.model.explanation import KnownRelease
-from guardian.model.ids import ReleaseId
-from guardian.model.times import format_time
+from guardian.commands.explain import audit_events as filtering
+from guardian.commands.explain import audit_lines as lines
+from guardian.commands.explain.audit_events import AuditFilter
+from guardian.commands.explain.audit_report import build_report
+from guardian.core.ids import ReleaseId
+from guardian.core.times import format_time
+from guardian.reconcile.explanation import KnownRelease
 from tests.cluster.command import Guardian
 
 KUBECTL = {"userAgent": "kubectl/v1.34.0"}

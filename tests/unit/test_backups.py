@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import pytest
 
-from guardian.engine.accept import forget
-from guardian.engine.backups import Backups
-from guardian.engine.harm import is_harmful
+from guardian.backups.harm import is_harmful
+from guardian.backups.keeper import Backups
+from guardian.core.ids import ObjectId
+from guardian.core.repair import Backup, BackupNote
+from guardian.core.specs import ClaimSpec
+from guardian.core.times import DAY
+from guardian.core.view import Gap, LiveObject
 from guardian.kube.errors import ApiError
-from guardian.model.ids import ObjectId
-from guardian.model.repair import Backup, BackupNote
-from guardian.model.snapshot import Gap, LiveObject
-from guardian.model.specs import ClaimSpec
-from guardian.model.times import DAY
+from guardian.reconcile.accept import forget
 from guardian.store.base import StoreError
 from tests.unit.rig import Rig, named
 from tests.unit.scenario import APP, GONE, T0, rules, view
@@ -106,7 +106,7 @@ class Shelf:
         self.rig, self.saved, self.refuses = Rig(text), {}, False
         rig = self.rig
         rig.store.save_backup, rig.store.drop_backup, rig.store.backup_versions = self._save, self.saved.pop, dict
-        monkeypatch.setattr("guardian.engine.backups.copy_record", lambda api, record: copy_of(record))
+        monkeypatch.setattr("guardian.backups.keeper.copy_record", lambda api, record: copy_of(record))
         self.backups = Backups(
             None, rig.cache, rules=lambda: rig.rules, clock=rig.clock, budget=budget, owns_the_store=True
         )
@@ -196,8 +196,8 @@ def test_no_backup_makes_room_for_one_that_would_still_not_fit(monkeypatch):
 
 def test_a_record_that_a_watch_offered_and_the_store_refuses_is_counted(monkeypatch):
     shelf, record = Shelf(monkeypatch), DEPLOYED.last_deployed._replace(release=FIRST)
-    monkeypatch.setattr("guardian.engine.backups.read_header", lambda obj, driver: record)
-    monkeypatch.setattr("guardian.engine.backups.as_backup", lambda record, obj: copy_of(record))
+    monkeypatch.setattr("guardian.backups.keeper.read_header", lambda obj, driver: record)
+    monkeypatch.setattr("guardian.backups.keeper.as_backup", lambda record, obj: copy_of(record))
     shelf.refuses = True
     assert shelf.backups.offer({}, "secret") == FIRST
     shelf.see(FIRST, DEPLOYED)
@@ -229,7 +229,7 @@ def test_a_command_is_told_of_each_backup_that_it_could_not_take(monkeypatch):
         return copy_of(record)
 
     shelf = Shelf(monkeypatch, budget=100)
-    monkeypatch.setattr("guardian.engine.backups.copy_record", copy)
+    monkeypatch.setattr("guardian.backups.keeper.copy_record", copy)
     for release in FIRST, SECOND, THIRD:
         shelf.rig.see(release, DEPLOYED)
     assert shelf.backups.keep_all(shelf.rig.views.all()) == [

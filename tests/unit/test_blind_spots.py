@@ -5,18 +5,18 @@ from dataclasses import replace
 
 import pytest
 
-from guardian.engine.blind_spots import blind_spots
-from guardian.engine.reconciler import Reading, Requeue
-from guardian.model import ids
-from guardian.model.dependencies import Dependency, Need
-from guardian.model.health import Health
-from guardian.model.ids import Kind, ObjectId
-from guardian.model.lifecycle import Lifecycle, State
-from guardian.model.memory import Memory
-from guardian.model.observed import Observed, TrackedObject
-from guardian.model.record import DeclaredObject
-from guardian.model.snapshot import NO_SURROUNDINGS, Gap, LiveObject, Read, Snapshot, Uncompared, Unseen
-from guardian.model.specs import Webhook, WebhooksSpec
+from guardian.core import ids
+from guardian.core.dependencies import Dependency, Need
+from guardian.core.health import Health
+from guardian.core.ids import Kind, ObjectId
+from guardian.core.lifecycle import Lifecycle, State
+from guardian.core.memory import Memory
+from guardian.core.observed import Observed, TrackedObject
+from guardian.core.record import DeclaredObject
+from guardian.core.specs import Webhook, WebhooksSpec
+from guardian.core.view import NO_SURROUNDINGS, Gap, LiveObject, Read, Snapshot, Uncompared, Unseen
+from guardian.reconcile.blind_spots import blind_spots
+from guardian.reconcile.reconciler import Reading, Requeue
 from tests.unit.rig import Rig
 from tests.unit.scenario import APP, DECLARED, RELEASE, RUNNING, rules, view
 from tests.unit.test_upgrades import OTHER, deployed
@@ -138,7 +138,7 @@ def test_a_release_that_cannot_be_judged_is_unknown_until_it_can(monkeypatch):
     rig = Rig()
     rig.see(RELEASE, view("deployed"))
     with monkeypatch.context() as patch:
-        patch.setattr("guardian.engine.reconciler.judge", lambda *_: 1 / 0)
+        patch.setattr("guardian.reconcile.reconciler.judge", lambda *_: 1 / 0)
         rig.see(RELEASE, view("deployed", "failed"))
     assert [gap.releases for gap in rig.views.unknown] == [(RELEASE,)]
     rig.scan()

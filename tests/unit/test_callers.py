@@ -2,13 +2,13 @@
 
 from unittest.mock import Mock
 
-from guardian.collect.backends import Backends
-from guardian.model import ids
-from guardian.model.ids import ObjectId
-from guardian.model.memory import Memory
-from guardian.model.observed import Observed, TrackedObject
-from guardian.model.snapshot import LiveObject, Unseen
-from guardian.model.specs import ApiServiceSpec
+from guardian.checks.backends.read import Backends
+from guardian.core import ids
+from guardian.core.ids import ObjectId
+from guardian.core.memory import Memory
+from guardian.core.observed import Observed, TrackedObject
+from guardian.core.specs import ApiServiceSpec
+from guardian.core.view import LiveObject, Unseen
 from tests.unit.scenario import RELEASE, view
 
 

@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from guardian.model.checks import Check
-from guardian.model.finding import Finding
-from guardian.model.ids import ObjectId
-from guardian.model.record import DeclaredObject
-from guardian.model.snapshot import NO_SURROUNDINGS, LiveObject, Unseen
-from guardian.model.specs import Webhook, WebhooksSpec
+from guardian.core.finding import Check, Finding
+from guardian.core.ids import ObjectId
+from guardian.core.record import DeclaredObject
+from guardian.core.specs import Webhook, WebhooksSpec
+from guardian.core.view import NO_SURROUNDINGS, LiveObject, Unseen
 from tests.unit.scenario import APP, DECLARED, RELEASE, RUNNING, T0, Scenario, view
 from tests.unit.test_dependencies import OWNER, PROXY, SECRET, deployed, operated
 

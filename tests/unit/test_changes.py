@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from guardian.model.changes import Chart, ImageChange
-from guardian.model.drift import Change, Difference, DriftCause, DriftedField, Edits
-from guardian.model.ids import ObjectId
-from guardian.model.snapshot import LiveObject, Unseen
-from guardian.model.specs import PodTemplate
-from guardian.model.times import format_time
+from guardian.core.drift import Change, Difference, DriftCause, DriftedField, Edits
+from guardian.core.ids import ObjectId
+from guardian.core.specs import PodTemplate
+from guardian.core.times import format_time
+from guardian.core.trail import Chart, ImageChange
+from guardian.core.view import LiveObject, Unseen
 from tests.unit.scenario import APP, CONFIG, DECLARED, RUNNING, T0, Scenario, view
 
 IMAGE = ".spec.template.spec.containers[app].image"

@@ -9,14 +9,14 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 import requests
 
-from guardian.model.finding import Actor, Severity
-from guardian.model.ids import Cluster, ObjectId
-from guardian.model.notice import Status
-from guardian.model.repair import Outcome, Result
-from guardian.model.times import HOUR
-from guardian.model.trail import Entry
-from guardian.notify.chat import ChatNotifier
-from guardian.notify.notifier import NotifierContext, Rejected, Undelivered
+from guardian.alerts.receivers.base import NotifierContext, Rejected, Undelivered
+from guardian.alerts.receivers.chat import ChatNotifier
+from guardian.core.finding import Actor, Severity
+from guardian.core.ids import Cluster, ObjectId
+from guardian.core.notice import Status
+from guardian.core.repair import Outcome, Result
+from guardian.core.times import HOUR
+from guardian.core.trail import Entry
 from guardian.rules.schema import Endpoint
 from sandbox.receiver import RecordingReceiver
 from tests.unit.doubles import ManualClock

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from guardian.core.ids import ReleaseId
+from guardian.core.record import DRIVERS, DeclaredObject
 from guardian.helm.codec import digest, inflate, pack, read_body, read_header, unwrap, wrap
-from guardian.helm.limits import MAX_INFLATED
-from guardian.model.ids import ReleaseId
-from guardian.model.record import DRIVERS, DeclaredObject
+from guardian.helm.document import MAX_INFLATED
 
 MANIFEST = "---\napiVersion: v1\nkind: Secret\nmetadata:\n  name: db\nstringData:\n  password: hunter2\n"
 RELEASE = {

@@ -2,11 +2,11 @@
 
 import pytest
 
-from guardian.detect.tombstones import Tombstone
-from guardian.engine.silence import silence
-from guardian.model.memory import Silence
-from guardian.model.snapshot import ReleaseView
-from guardian.model.times import HOUR, MINUTE
+from guardian.core.memory import Silence
+from guardian.core.times import HOUR, MINUTE
+from guardian.core.view import ReleaseView
+from guardian.reconcile.silence import silence
+from guardian.reconcile.tombstones import Tombstone
 from tests.unit.rig import Rig, named
 from tests.unit.scenario import GONE, RELEASE, rules, view
 

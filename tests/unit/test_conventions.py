@@ -1,8 +1,8 @@
 import pytest
 
+from guardian.core.health import judge_workload
+from guardian.core.view import LiveObject
 from guardian.health.custom import custom_resource
-from guardian.health.verdict import judge_workload
-from guardian.model.snapshot import LiveObject
 from tests.unit.scenario import APP, RUNNING, T0, Scenario, view
 
 GATEWAY, ROUTE = "Gateway.gateway.networking.k8s.io", "HTTPRoute.gateway.networking.k8s.io"

@@ -2,16 +2,15 @@
 
 from dataclasses import replace
 
-from guardian.detect.dependencies import without_explained
-from guardian.model import ids
-from guardian.model.checks import Check
-from guardian.model.dependencies import Dependency, Need
-from guardian.model.finding import Finding
-from guardian.model.health import Health
-from guardian.model.ids import ObjectId
-from guardian.model.record import DeclaredObject
-from guardian.model.snapshot import NO_SURROUNDINGS, LiveObject, Unseen
-from guardian.model.specs import ClaimSpec, PodTemplate, ServiceSpec
+from guardian.checks.dependencies.check import without_explained
+from guardian.core import ids
+from guardian.core.dependencies import Dependency, Need
+from guardian.core.finding import Check, Finding
+from guardian.core.health import Health
+from guardian.core.ids import ObjectId
+from guardian.core.record import DeclaredObject
+from guardian.core.specs import ClaimSpec, PodTemplate, ServiceSpec
+from guardian.core.view import NO_SURROUNDINGS, LiveObject, Unseen
 from tests.unit.scenario import APP, DECLARED, RELEASE, RUNNING, T0, Scenario, view
 
 CLAIM = ObjectId(*ids.CLAIM, "edge", "ngf")

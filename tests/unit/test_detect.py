@@ -1,14 +1,14 @@
 import pytest
 
-from guardian.detect.hints import Hints
-from guardian.engine.accept import forget
-from guardian.model.errors import GuardianError
-from guardian.model.ids import ObjectId
-from guardian.model.memory import Memory
-from guardian.model.observed import Observed
-from guardian.model.record import DeclaredObject, Hook
-from guardian.model.snapshot import LiveObject, ReleaseView, Unseen
-from guardian.model.times import DAY, HOUR, MINUTE
+from guardian.core.errors import GuardianError
+from guardian.core.hints import Hints
+from guardian.core.ids import ObjectId
+from guardian.core.memory import Memory
+from guardian.core.observed import Observed
+from guardian.core.record import DeclaredObject, Hook
+from guardian.core.times import DAY, HOUR, MINUTE
+from guardian.core.view import LiveObject, ReleaseView, Unseen
+from guardian.reconcile.accept import forget
 from guardian.rules.repairs import repair_due
 from tests.unit.scenario import APP, CONFIG, GONE, RELEASE, RUNNING, T0, Scenario, rules, view
 

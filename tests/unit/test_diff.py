@@ -5,15 +5,14 @@ import base64
 import click
 import pytest
 
-from guardian.cli.diff import diff_lines
-from guardian.drift.compare import Mismatch
-from guardian.drift.revisions import changes
-from guardian.drift.secrecy import Secrecy
-from guardian.drift.undo import merged_field_sets, undone
-from guardian.engine.diff import Diff, FieldDiff, ObjectDiff
-from guardian.model.drift import Change, DriftedField
-from guardian.model.ids import ObjectId, ReleaseId
-from guardian.repair.overwritten import is_in_merge_patch, overwritten
+from guardian.checks.drift.compare import Mismatch
+from guardian.checks.drift.undo import merged_field_sets, undone
+from guardian.commands.diff.command import diff_lines
+from guardian.commands.diff.compare import Diff, FieldDiff, ObjectDiff, changes
+from guardian.commands.diff.secrecy import Secrecy
+from guardian.core.drift import Change, DriftedField
+from guardian.core.ids import ObjectId, ReleaseId
+from guardian.repair.actions.rollback import is_in_merge_patch, overwritten
 
 A, B, C = ({"name": name, "value": "1"} for name in "abc")
 

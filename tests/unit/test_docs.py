@@ -10,8 +10,8 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from guardian.cli import main
-from guardian.model.checks import Check
+from guardian.commands.main import main
+from guardian.core.finding import Check
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "deploy/chart"

@@ -6,15 +6,15 @@ from unittest.mock import Mock
 
 import pytest
 
-from guardian.collect.drift import DriftCache, DriftReader
-from guardian.collect.reader import Reader
-from guardian.drift.classify import Deploy, as_differences, drifted, field_id
-from guardian.drift.undo import undone, with_values
+from guardian.checks.drift.classify import Deploy, as_differences, drifted, field_id
+from guardian.checks.drift.read import DriftCache, DriftReader
+from guardian.checks.drift.undo import undone, with_values
+from guardian.core.drift import Edits
+from guardian.core.ids import ObjectId
+from guardian.core.record import DeclaredObject
+from guardian.core.view import LiveObject, Scope
 from guardian.kube.errors import ApiError, NoSuchApi
-from guardian.model.drift import Edits
-from guardian.model.ids import ObjectId
-from guardian.model.record import DeclaredObject
-from guardian.model.snapshot import LiveObject, Scope
+from guardian.read.reader import Reader
 from tests.unit.scenario import view
 
 DEPLOY = Deploy(installed=0, finished=0, version=1, runs_hooks=False)

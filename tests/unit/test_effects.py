@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from guardian.core.ids import CLAIM, CRD, NAMESPACE, POD, STATEFUL_SET, VOLUME, ObjectId
 from guardian.helm.effects import Cause, Manifest, Operation, effects, read_manifest
-from guardian.model.ids import CLAIM, CRD, NAMESPACE, POD, STATEFUL_SET, VOLUME, ObjectId
 
 DATA = ObjectId(*CLAIM, "shop", "data")
 DB = ObjectId(*STATEFUL_SET, "shop", "db")

@@ -9,22 +9,22 @@ from pathlib import Path
 
 import pytest
 
-from guardian.cli.export_file import write_export_file
-from guardian.engine.accept import forget
-from guardian.engine.backups import drop_backup
-from guardian.engine.limits import RepairLimits
-from guardian.engine.transfer import Imported, import_release
+from guardian.backups.export import LARGEST, export_lines, read_export
+from guardian.backups.keeper import drop_backup
+from guardian.backups.transfer import Imported, import_release
+from guardian.commands.backup import write_export_file
+from guardian.core.errors import GuardianError
+from guardian.core.ids import Kind, ObjectId, ReleaseId, namespace_id
+from guardian.core.lifecycle import State
+from guardian.core.memory import Silence
+from guardian.core.times import format_time
 from guardian.helm.codec import inflate
 from guardian.kube.identity import ClusterId
-from guardian.model.errors import GuardianError
-from guardian.model.ids import Kind, ObjectId, ReleaseId, namespace_id
-from guardian.model.lifecycle import State
-from guardian.model.memory import Silence
-from guardian.model.times import format_time
-from guardian.repair.order import in_order
+from guardian.reconcile.accept import forget
+from guardian.repair.holds import RepairLimits
 from guardian.repair.plan import Links, Plan
+from guardian.repair.recovery import in_order
 from guardian.store.cache import MemoryCache
-from guardian.store.export import LARGEST, export_lines, read_export
 from guardian.store.file import FileStore
 from tests.unit.doubles import ManualClock
 from tests.unit.scenario import GONE, RELEASE, T0, Scenario, rules, view

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
+from guardian.core.memory import Memory, Silence
+from guardian.core.observed import Observed
+from guardian.core.trail import TRAIL_LENGTH
 from guardian.kube.clock import LocalClock
 from guardian.kube.identity import ClusterId
-from guardian.model.memory import Memory, Silence
-from guardian.model.observed import Observed
-from guardian.model.trail import TRAIL_LENGTH
 from guardian.store.base import Stored, StoreError
 from guardian.store.cache import MemoryCache
 from guardian.store.file import FileStore

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from guardian.model.dependencies import Dependency, Need
-from guardian.model.health import Health
-from guardian.model.ids import ObjectId
-from guardian.model.snapshot import NO_SURROUNDINGS, LiveObject, Unseen
-from guardian.model.times import DAY
+from guardian.core.dependencies import Dependency, Need
+from guardian.core.health import Health
+from guardian.core.ids import ObjectId
+from guardian.core.times import DAY
+from guardian.core.view import NO_SURROUNDINGS, LiveObject, Unseen
 from tests.unit.scenario import APP, CONFIG, RUNNING, T0, Scenario, view
 
 SECRET = ObjectId("", "Secret", "edge", "tls")

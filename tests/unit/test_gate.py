@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from guardian.engine.choose import ByHand, choose_repair
-from guardian.engine.silence import silence
-from guardian.model.actions import Action
-from guardian.model.memory import Memory, Silence
-from guardian.model.times import HOUR, MINUTE
+from guardian.core.memory import Memory, Silence
+from guardian.core.repair import Action
+from guardian.core.times import HOUR, MINUTE
+from guardian.reconcile.silence import silence
+from guardian.repair.choose import ByHand, choose_repair
 from guardian.repair.plan import Progress, RepairFailed
 from guardian.store.cache import MemoryCache
 from tests.unit.rig import Rig, named
@@ -188,7 +188,7 @@ def test_halt_above_is_counted_again_between_the_plan_and_its_first_step():
 
 def test_asking_the_limits_reads_no_other_releases_rules(monkeypatch):
     rig, asked = broken(*(named(f"app-{number}") for number in range(50))), []
-    monkeypatch.setattr("guardian.engine.limits.repair_rule", lambda *arguments: asked.append(arguments))
+    monkeypatch.setattr("guardian.repair.holds.repair_rule", lambda *arguments: asked.append(arguments))
     assert "haltAbove" in rig.limits.holds(rig.cache.get(A), rig.clock.now())[0]
     assert asked == []
 

@@ -5,14 +5,13 @@ from pathlib import Path
 
 import pytest
 
+from guardian.core import ids
+from guardian.core.health import Diagnosis, Health, judge_workload
+from guardian.core.times import MINUTE, format_time, parse_time
+from guardian.core.view import LiveObject
 from guardian.health.events import Event, diagnose_claim, read_event, refusal
 from guardian.health.pods import diagnose_pod
-from guardian.health.verdict import judge_workload
 from guardian.health.workloads import assess
-from guardian.model import ids
-from guardian.model.health import Diagnosis, Health
-from guardian.model.snapshot import LiveObject
-from guardian.model.times import MINUTE, format_time, parse_time
 from tests.unit.scenario import APP, RUNNING, T0, Scenario, view
 
 STATES = Path(__file__).parents[1] / "data/pod-states"

@@ -7,7 +7,7 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from guardian.cli import main
+from guardian.commands.main import main
 
 
 def commands(group=main, words=()):

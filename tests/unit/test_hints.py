@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from guardian.detect.hints import Hints
-from guardian.model.ids import Cluster, ReleaseId
+from guardian.core.hints import Hints
+from guardian.core.ids import Cluster, ReleaseId
 
 WEB, CLUSTER = ReleaseId("shop", "web"), Cluster("prod eu", "1a2b3c4d")
 SHELLS = {"bash": ["bash", "--norc", "-i"], "zsh": ["zsh", "-f", "-o", "magic_equal_subst", "-i"]}

@@ -1,10 +1,9 @@
 """What a hold says when the release could not be read in full."""
 
-from guardian.engine.holds import by_state
-from guardian.model.actions import Action
-from guardian.model.memory import Memory
-from guardian.model.repair import RepairRequest
-from guardian.model.snapshot import Gap, Unseen
+from guardian.core.memory import Memory
+from guardian.core.repair import Action, RepairRequest
+from guardian.core.view import Gap, Unseen
+from guardian.repair.holds import by_state
 from tests.unit.scenario import CONFIG, RELEASE, RUNNING, T0, view
 
 TIMED_OUT = Gap("configmaps in edge", "the server did not answer within 12s")

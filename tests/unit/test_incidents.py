@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from guardian.engine.judge import next_change
-from guardian.model.health import Diagnosis, Health
-from guardian.model.snapshot import LiveObject
-from guardian.model.times import HOUR, MINUTE
+from guardian.core.health import Diagnosis, Health
+from guardian.core.times import HOUR, MINUTE
+from guardian.core.view import LiveObject
+from guardian.reconcile.judge import next_change
 from tests.unit.scenario import APP, RUNNING, T0, Scenario, view
 
 LONG_AGO = T0 - HOUR

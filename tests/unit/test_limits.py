@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from guardian.core.record import Body
 from guardian.helm import codec, document, skim
 from guardian.helm.codec import BadRecord, digest, inflate, read_body, wrap
 from guardian.helm.document import BadManifest
 from guardian.helm.manifest import split
 from guardian.helm.objects import manifest_objects, require_one_reading
-from guardian.model.record import Body
 from tests.unit.hostile_records import MAP, WIDE, compress, config_maps, junk_at, release
 
 MIB = 1 << 20

@@ -4,14 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from guardian.engine.accept import forget
-from guardian.engine.choose import ByHand, calls_for_repair, choose_repair, is_needed
-from guardian.engine.judge import next_change
-from guardian.model.actions import Action
-from guardian.model.memory import Memory
-from guardian.model.repair import RepairRequest
-from guardian.model.snapshot import Unseen
-from guardian.model.times import DAY
+from guardian.core.memory import Memory
+from guardian.core.repair import Action, RepairRequest
+from guardian.core.times import DAY
+from guardian.core.view import Unseen
+from guardian.reconcile.accept import forget
+from guardian.reconcile.judge import next_change
+from guardian.repair.choose import ByHand, calls_for_repair, choose_repair, is_needed
 from guardian.repair.replacement import replaced_revision
 from tests.unit.scenario import APP, GONE, RELEASE, view
 from tests.unit.test_upgrades import DATA, OTHER, WRONG, deployed, harmful, running

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from guardian.alerts.announce import announce
+from guardian.core.notice import OUTBOX_LENGTH, Delivery, Status
+from guardian.core.repair import Outcome, Result
 from guardian.daemon.senders import Senders
-from guardian.engine.announce import announce
-from guardian.model.notice import OUTBOX_LENGTH, Delivery, Status
-from guardian.model.repair import Outcome, Result
 from guardian.store.base import FORMAT, Stored
 from guardian.store.cluster import ClusterStore
 from guardian.store.document import decode

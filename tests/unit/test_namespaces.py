@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from guardian.model.namespaces import NamespaceMarks
-from guardian.model.repair import BackupNote
+from guardian.core.observed import NamespaceMarks
+from guardian.core.repair import BackupNote
 from tests.unit.scenario import Scenario, view
 
 MARKS = NamespaceMarks({"team": "shop"})

@@ -2,9 +2,9 @@
 
 from types import SimpleNamespace
 
+from guardian.core.notice import EVENTS
+from guardian.core.times import DAY
 from guardian.daemon.own_alerts import OwnAlerts
-from guardian.model.notice import EVENTS
-from guardian.model.times import DAY
 from tests.unit.doubles import ManualClock
 from tests.unit.rig import Inbox, NoThreads, named
 from tests.unit.scenario import CLUSTER, rules

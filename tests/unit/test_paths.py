@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from guardian.drift.classify import as_differences
-from guardian.drift.compare import mismatches
-from guardian.drift.undo import undone, with_values
-from guardian.model.drift import Change, DriftedField, worth_reporting
-from guardian.model.paths import Item, clean_paths, format_path
+from guardian.checks.drift.classify import as_differences
+from guardian.checks.drift.compare import mismatches
+from guardian.checks.drift.undo import undone, with_values
+from guardian.core.drift import Change, DriftedField, Item, clean_paths, format_path, worth_reporting
 from guardian.store.document import Document, decode, encode
 from tests.unit.scenario import Scenario, view
 

@@ -7,8 +7,7 @@ import pytest
 
 from guardian.helm import manifest
 from guardian.helm.document import BadManifest, read_as_text
-from guardian.helm.manifest import declared_objects
-from guardian.helm.plain_heading import read_plain_heading
+from guardian.helm.manifest import declared_objects, read_plain_heading
 
 TEMPLATES = sorted((Path(__file__).parents[1] / "data/oddities").glob("**/*.yaml"))
 ORDINARY = """---

@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from guardian.model.actions import Action
-from guardian.model.repair import Intent, RepairRequest
+from guardian.core.repair import Action, Intent, RepairRequest
 from guardian.repair.plan import Progress, planner_of
 from tests.unit.scenario import CONFIG, GONE, T0, view
 

@@ -5,13 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from guardian.engine.proof.documents import checksum_of
-from guardian.engine.proof.holds import holds_by_proof
-from guardian.model.actions import Action
-from guardian.model.ids import ObjectId, namespace_id
-from guardian.model.proof import Proof
-from guardian.model.repair import RepairRequest
+from guardian.core.ids import ObjectId, namespace_id
+from guardian.core.repair import Action, Proof, RepairRequest
 from guardian.repair.plan import Plan
+from guardian.repair.proof.documents import checksum_of
+from guardian.repair.proof.holds import holds_by_proof
 from tests.unit.scenario import view
 
 VIEW = view("deployed")

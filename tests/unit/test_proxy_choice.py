@@ -1,7 +1,7 @@
 import pytest
 
+from guardian.core.errors import GuardianError
 from guardian.kube.proxy import Proxy, proxy_from_environment
-from guardian.model.errors import GuardianError
 
 PROXY = "http://proxy.test:3128"
 

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import pytest
 
-from guardian.detect.hints import Hints
-from guardian.detect.rollout import Traces, wait_hint
-from guardian.engine.rollout import Ending, Goal, RolloutTracker
+from guardian.checks.workloads.rollout import Traces, wait_hint
+from guardian.commands.wait.follow import Ending, Goal, RolloutTracker
+from guardian.core import ids
+from guardian.core.health import Diagnosis, Health
+from guardian.core.hints import Hints
+from guardian.core.record import Body
+from guardian.core.view import Gap, LiveObject, ReleaseView, Unseen
 from guardian.health.workloads import assess
-from guardian.model import ids
-from guardian.model.health import Diagnosis, Health
-from guardian.model.record import Body
-from guardian.model.snapshot import Gap, LiveObject, ReleaseView, Unseen
 from tests.unit.scenario import APP, RELEASE, RUNNING, T0, view
 
 CRASH = Diagnosis("crash-loop", "it crashes", fatal=True, pod="web-1")

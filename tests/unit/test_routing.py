@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import pytest
 
-from guardian.engine.announce import announce
-from guardian.engine.silence import silence
-from guardian.model.finding import Actor
-from guardian.model.ids import Cluster, ReleaseId
-from guardian.model.memory import Silence
-from guardian.model.times import DAY, HOUR
-from guardian.notify.alerts import alert_labels
-from guardian.notify.messages import message
+from guardian.alerts.announce import announce
+from guardian.alerts.messages import message
+from guardian.alerts.receivers.alerts import alert_labels
+from guardian.core.finding import Actor
+from guardian.core.ids import Cluster, ReleaseId
+from guardian.core.memory import Silence
+from guardian.core.times import DAY, HOUR
+from guardian.reconcile.silence import silence
 from guardian.rules.load import RulesError
 from tests.unit.scenario import GONE, T0, Scenario, firing_notice, rules, view
 from tests.unit.test_announce import announced, new_notices

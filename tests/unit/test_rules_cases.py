@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from guardian.cli.rules import command
+from guardian.commands.rules import command
 from guardian.rules.load import RulesError
 
 ROOT = Path(__file__).parents[2]

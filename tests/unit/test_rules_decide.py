@@ -4,12 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guardian.model.checks import Check
-from guardian.model.finding import Finding, Severity
-from guardian.model.ids import ObjectId, ReleaseId
-from guardian.model.lifecycle import FADES_AFTER
-from guardian.model.memory import Memory
-from guardian.model.observed import Observed
+from guardian.core.finding import Check, Finding, Severity
+from guardian.core.ids import ObjectId, ReleaseId
+from guardian.core.lifecycle import FADES_AFTER
+from guardian.core.memory import Memory
+from guardian.core.observed import Observed
 from guardian.rules.decide import decide, deciding_rule, fires_at, matches
 from guardian.rules.load import Source, load_rules, parse_rules
 

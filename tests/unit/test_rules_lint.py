@@ -7,7 +7,7 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from guardian.cli.rules import command
+from guardian.commands.rules import command
 from guardian.rules.lint import warnings
 from guardian.rules.load import RulesError, Source, parse_rules
 from tests.cluster.command import Guardian

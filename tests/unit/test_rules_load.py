@@ -6,9 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guardian.model.checks import Check
-from guardian.model.finding import Severity
-from guardian.model.ids import ReleaseId
+from guardian.core.finding import Check, Severity
+from guardian.core.ids import ReleaseId
 from guardian.rules.load import RulesError, Source, load_rules, parse_rules
 from guardian.rules.schema import Rules
 

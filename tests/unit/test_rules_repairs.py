@@ -2,10 +2,9 @@ import math
 
 import pytest
 
-from guardian.model.checks import Check
-from guardian.model.finding import Finding
-from guardian.model.ids import ReleaseId
-from guardian.model.memory import Memory
+from guardian.core.finding import Check, Finding
+from guardian.core.ids import ReleaseId
+from guardian.core.memory import Memory
 from guardian.rules.load import RulesError, Source, parse_rules, saved_rules
 from guardian.rules.repairs import repair_due, wants_backup
 from guardian.rules.schema import Rules

@@ -1,6 +1,6 @@
 import pytest
 
-from guardian.rules.salvage import valid_receivers
+from guardian.rules.load import valid_receivers
 
 RECEIVERS = """receivers:
   # on call

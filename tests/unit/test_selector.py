@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guardian.model.selector import parse_selector, selects
+from guardian.core.selector import parse_selector, selects
 
 LABELS = {"env": "prod", "example.com/tier": "web", "size": "10", "blank": ""}
 

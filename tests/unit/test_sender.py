@@ -2,8 +2,8 @@
 
 import pytest
 
-from guardian.model.notice import OUTBOX_LENGTH
-from guardian.model.snapshot import Unseen
+from guardian.core.notice import OUTBOX_LENGTH
+from guardian.core.view import Unseen
 from tests.unit.rig import Rig, named
 from tests.unit.scenario import CONFIG, DECLARED, GONE, RELEASE, RUNNING, view
 

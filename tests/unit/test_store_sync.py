@@ -5,13 +5,13 @@ from contextlib import closing
 
 import pytest
 
+from guardian.core.hints import Hints
+from guardian.core.memory import Silence
+from guardian.core.times import HOUR
 from guardian.daemon.store_sync import RELOAD_EVERY, WAIT_FOR_STORE, StoreSync
-from guardian.detect.hints import Hints
-from guardian.engine.judge import judge
-from guardian.engine.silence import silence
 from guardian.kube.identity import ClusterId
-from guardian.model.memory import Silence
-from guardian.model.times import HOUR
+from guardian.reconcile.judge import judge
+from guardian.reconcile.silence import silence
 from guardian.store.base import StoreError
 from guardian.store.cache import MemoryCache
 from guardian.store.file import FileStore

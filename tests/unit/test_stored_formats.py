@@ -11,12 +11,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guardian.engine.announce import announce
+from guardian.alerts.announce import announce
+from guardian.core.ids import Cluster
+from guardian.core.lifecycle import Lifecycle, Removal, State
+from guardian.core.memory import Memory
 from guardian.helm.codec import inflate
 from guardian.kube.identity import ClusterId
-from guardian.model.ids import Cluster
-from guardian.model.lifecycle import Lifecycle, Removal, State
-from guardian.model.memory import Memory
 from guardian.rules.load import load_rules, saved_rules
 from guardian.store.base import StoreError
 from guardian.store.document import Document, decode, encode

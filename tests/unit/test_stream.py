@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guardian.collect.digests import Digests
 from guardian.kube.stream import stream_items
+from guardian.read.reader import Digests
 
 LIST = b'{"kind": "List", "items": [{"a": "]}"}, {"b": [1, {}]}], "metadata": {"resourceVersion": "7"}}'
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from guardian.health.templates import pod_template
-from guardian.model import ids
-from guardian.model.dependencies import defines
-from guardian.model.ids import Kind, ObjectId
+from guardian.core import ids
+from guardian.core.dependencies import defines
+from guardian.core.ids import Kind, ObjectId
+from guardian.health.specs import pod_template
 
 MOUNT = {"volumeMounts": [{"name": "v"}]}
 

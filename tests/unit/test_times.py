@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guardian.model.times import format_duration, format_time, parse_duration, parse_time
+from guardian.core.times import format_duration, format_time, parse_duration, parse_time
 
 
 @pytest.mark.parametrize(

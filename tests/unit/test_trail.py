@@ -10,15 +10,15 @@ from dataclasses import replace
 import pytest
 from click.testing import CliRunner
 
-from guardian.cli import main
-from guardian.engine.accept import forget
+from guardian.commands.main import main
+from guardian.core.finding import Actor
+from guardian.core.memory import Memory
+from guardian.core.repair import Action
+from guardian.core.times import DAY, HOUR, format_time
 from guardian.kube.identity import ClusterId
-from guardian.model.actions import Action
-from guardian.model.finding import Actor
-from guardian.model.memory import Memory
-from guardian.model.times import DAY, HOUR, format_time
 from guardian.page.data import Details
-from guardian.page.release import release_page
+from guardian.page.views import release_page
+from guardian.reconcile.accept import forget
 from guardian.store.base import Settings, Stored
 from guardian.store.file import FileStore
 from guardian.store.shrink import ever_smaller

@@ -4,18 +4,18 @@ from dataclasses import replace
 
 import pytest
 
-from guardian.engine.accept import forget
-from guardian.engine.backups import Backups
-from guardian.engine.harm import is_harmful
+from guardian.backups.harm import is_harmful
+from guardian.backups.keeper import Backups
+from guardian.core.health import Health
+from guardian.core.ids import ObjectId
+from guardian.core.memory import Silence
+from guardian.core.record import DeclaredObject
+from guardian.core.repair import BackupNote
+from guardian.core.times import HOUR
+from guardian.core.versions import is_lower
+from guardian.core.view import NO_SURROUNDINGS, LiveObject, Unseen
 from guardian.helm.codec import pack, wrap
-from guardian.model.health import Health
-from guardian.model.ids import ObjectId
-from guardian.model.memory import Silence
-from guardian.model.record import DeclaredObject
-from guardian.model.repair import BackupNote
-from guardian.model.snapshot import NO_SURROUNDINGS, LiveObject, Unseen
-from guardian.model.times import HOUR
-from guardian.model.versions import is_lower
+from guardian.reconcile.accept import forget
 from guardian.rules.match import matches
 from tests.unit.rig import Rig
 from tests.unit.scenario import APP, RELEASE, T0, Scenario, view

@@ -8,8 +8,8 @@ from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guardian.cli import main
-from guardian.model.times import HOUR, format_time, parse_time
+from guardian.commands.main import main
+from guardian.core.times import HOUR, format_time, parse_time
 from guardian.rules.cron import last_firing, next_firing
 from guardian.rules.lint import describe_window
 from guardian.rules.load import RulesError, saved_rules

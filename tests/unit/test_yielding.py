@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from guardian.engine.accept import forget
-from guardian.engine.choose import choose_repair
-from guardian.model import ids
-from guardian.model.actions import Action
-from guardian.model.dependencies import Dependency, Need
-from guardian.model.health import Diagnosis, Health
-from guardian.model.ids import ObjectId
-from guardian.model.snapshot import LiveObject, Unseen
+from guardian.core import ids
+from guardian.core.dependencies import Dependency, Need
+from guardian.core.health import Diagnosis, Health
+from guardian.core.ids import ObjectId
+from guardian.core.repair import Action
+from guardian.core.view import LiveObject, Unseen
+from guardian.reconcile.accept import forget
+from guardian.repair.choose import choose_repair
 from tests.unit.scenario import APP, T0, Scenario
 from tests.unit.test_dependencies import SECRET, deployed, workload
 

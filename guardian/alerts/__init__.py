@@ -1,0 +1,1 @@
+"""Tells receivers of findings and of the trail's entries."""

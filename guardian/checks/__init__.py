@@ -1,0 +1,1 @@
+"""The checks. Each one owns its reads, its memory and its findings."""

@@ -1,0 +1,1 @@
+"""BackendMissing: traffic cannot reach a release's pods."""

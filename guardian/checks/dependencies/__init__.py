@@ -1,0 +1,1 @@
+"""DependencyMissing: something that a release needs besides its manifest has gone."""

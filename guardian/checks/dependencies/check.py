@@ -1,0 +1,188 @@
+"""The check on what a release needs and its manifest does not list."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from guardian.checks.context import CheckContext
+from guardian.core import ids
+from guardian.core.dependencies import Dependency, Need, SeenDependency, defines
+from guardian.core.finding import Check, Finding
+from guardian.core.ids import ObjectId
+from guardian.core.memory import Memory
+from guardian.core.specs import CustomSpec, PodTemplate
+from guardian.core.text import some
+from guardian.core.times import MINUTE
+from guardian.core.view import LiveObject, ReleaseView, Unseen, is_gone
+
+_OPERATOR_REACTS = 2 * MINUTE  # A workload that goes this soon after its owner's spec changed was meant to go.
+_DEFAULT_WAIT = MINUTE  # the default rule's `for`
+_POD_CAUSES = ("missing-config", "volume", "pods-refused", "image-pull")
+
+
+def seen_dependencies(memory: Memory, view: ReleaseView, now: float) -> tuple[SeenDependency, ...]:
+    """Returns the dependencies that have been seen to exist, and that the release still needs."""
+    current, before = view.surroundings.dependencies, memory.dependencies.seen
+    if not (current or before):
+        return ()
+    known = {seen.id: seen for seen in before}
+    kept = {
+        obj: SeenDependency(obj, dependency.need, next(iter(dependency.users), None))
+        for obj, dependency in current.items()
+        if dependency.need in (Need.REFERENCED, Need.CRD)
+        and (obj in known or dependency.proven or isinstance(view.lookup(obj), LiveObject))
+    }
+    # A workload that is missing or could not be read has not stopped needing what it needed.
+    for seen in before:
+        if seen.need is Need.REFERENCED and seen.user and not view.is_settled(seen.user):
+            kept.setdefault(seen.id, seen)
+    return (*kept.values(), *_operated(memory, view, now))
+
+
+def _operated(memory: Memory, view: ReleaseView, now: float) -> Iterator[SeenDependency]:
+    before, current = _by_owner(memory), _owned_now(view)
+    for owner in (owner for owner in {**before, **current} if owner in view.declared):
+        live, earlier = view.lookup(owner), before.get(owner, [])
+        if not isinstance(live, LiveObject) or not view.surroundings.owners_searched:
+            yield from earlier
+            continue
+        generation = live.spec.generation if isinstance(live.spec, CustomSpec) else 0
+        changed = earlier and generation and earlier[0].generation not in (0, generation)
+        changed_at = now if changed else earlier[0].changed_at if earlier else 0
+        if owner in current:
+            yield from (
+                SeenDependency(obj, Need.OPERATOR_MADE, owner, generation, changed_at) for obj in current[owner]
+            )
+            continue
+        was_meant = now - changed_at < _OPERATOR_REACTS or (live.health and live.health.note == "suspended")
+        if not was_meant or memory.finding(Check.DEPENDENCY_MISSING, earlier[0].id):
+            yield from earlier
+
+
+def check(context: CheckContext) -> None:
+    view, seen_ids = context.view, {seen.id for seen in context.memory.dependencies.seen}
+    for obj, dependency in view.surroundings.dependencies.items():
+        seen = view.lookup(obj)
+        if seen in (Unseen.UNKNOWN, Unseen.SKIPPED):
+            context.carry_object(obj)
+        elif not is_gone(seen) or obj.type in ids.WORKLOADS:
+            continue
+        elif dependency.need is Need.CRD and obj in seen_ids:
+            _crd(context, obj)
+        elif (
+            dependency.need is Need.REFERENCED
+            and obj in seen_ids
+            and not (obj.type == ids.CLAIM and seen is not Unseen.ABSENT)
+        ):
+            _reference(context, obj, dependency)
+    for seen_before in context.memory.dependencies.seen:
+        if seen_before.id not in view.surroundings.dependencies and view.is_unread(seen_before.user or seen_before.id):
+            context.carry_object(seen_before.id)
+    current = _owned_now(view)
+    for owner, earlier in _by_owner(context.memory).items():
+        # The workloads of a cluster-scoped owner can be in a namespace whose list has failed.
+        unread = any(view.lookup(each.id) in (Unseen.UNKNOWN, Unseen.SKIPPED) for each in earlier)
+        if not view.surroundings.owners_searched or (unread and owner not in current):
+            for each in earlier:
+                context.carry_object(each.id)
+        elif owner not in current and view.is_settled(owner):
+            _operator_made(context, owner, [each.id for each in earlier])
+
+
+def without_explained(findings: list[Finding], view: ReleaseView) -> list[Finding]:
+    """Drops a missing reference once pods fail for it, and a missing CRD whose instances have ApiRemoved."""
+    failing = {f.object: f for f in findings if f.check is Check.WORKLOAD_FAILING and f.cause in _POD_CAUSES}
+
+    unserved = [f.object.type for f in findings if f.check is Check.API_REMOVED and f.object]
+
+    def is_explained(finding: Finding) -> bool:
+        dependency = view.surroundings.dependencies.get(finding.object) if finding.object else None
+        if finding.check is not Check.DEPENDENCY_MISSING or dependency is None or finding.object is None:
+            return False
+        if dependency.need is Need.CRD:
+            return any(defines(finding.object, kind) for kind in unserved)
+        if finding.object.type == ids.CLAIM and isinstance(view.lookup(finding.object), LiveObject):
+            return False  # Only this finding says how to keep the data.
+        by_pods = (failing[user] for user in dependency.users if user in failing)
+        return any(
+            _fail_for(pods, finding.object, view) and (pods.state != "waiting" or finding.state == "waiting")
+            for pods in by_pods
+        )
+
+    return [finding for finding in findings if not is_explained(finding)] if failing or unserved else findings
+
+
+def _fail_for(pods: Finding, obj: ObjectId, view: ReleaseView) -> bool:
+    if pods.cause != "image-pull":
+        return re.search(rf"{obj.kind} {re.escape(obj.name)}(?![\w-]|\.\w)", pods.message) is not None
+    user = view.lookup(pods.object) if pods.object else None
+    return isinstance(user, LiveObject) and isinstance(user.spec, PodTemplate) and obj in user.spec.pull_secrets
+
+
+def _reference(context: CheckContext, obj: ObjectId, dependency: Dependency) -> None:
+    memory, seen = context.memory, context.view.lookup(obj)
+    state = "is being deleted" if isinstance(seen, LiveObject) else "is gone"
+    maker = " If one of the chart's hooks made it, that hook must run again." if context.view.hooks else ""
+    # After a restore the release is not whole yet, so the alarm of its removal must pass to this finding with no gap.
+    after_restore = memory.finding(Check.RELEASE_VANISHED) or memory.repairs.restoring
+    is_new = not memory.finding(Check.DEPENDENCY_MISSING, obj)
+    context.report(
+        Check.DEPENDENCY_MISSING,
+        f"{obj} {state}, and the next pod of {some(dependency.users)} cannot start without it."
+        f" The manifest does not list it, so Helm will not bring it back.{maker}",
+        context.hints.guardian("repair" if memory.backup else "explain", memory.release),
+        obj=obj,
+        since=context.now - _DEFAULT_WAIT if after_restore and is_new else None,
+        cause=Need.REFERENCED.value,
+        down=context.is_down(dependency.users),
+    )
+
+
+def _crd(context: CheckContext, crd: ObjectId) -> None:
+    if context.is_stale:
+        return
+    context.report(
+        Check.DEPENDENCY_MISSING,
+        f"{crd} is gone or being deleted, and all its instances with it."
+        " It came from the chart's crds/, which no upgrade installs again.",
+        context.restoring(context.hints.guardian("explain", context.memory.release), "--outside-namespace"),
+        obj=crd,
+        cause=Need.CRD.value,
+    )
+
+
+def _operator_made(context: CheckContext, owner: ObjectId, workloads: list[ObjectId]) -> None:
+    context.report(
+        Check.DEPENDENCY_MISSING,
+        f"{owner} owned {some(workloads)}, and now owns no workload. Check that its operator is running.",
+        context.hints.kubectl("describe", owner),
+        obj=workloads[0],
+        cause=Need.OPERATOR_MADE.value,
+        down=True,
+    )
+
+
+def _by_owner(memory: Memory) -> dict[ObjectId, list[SeenDependency]]:
+    found = defaultdict(list)
+    for seen in memory.dependencies.seen:
+        if seen.need is Need.OPERATOR_MADE and seen.user:
+            found[seen.user].append(seen)
+    return found
+
+
+def _owned_now(view: ReleaseView) -> dict[ObjectId, list[ObjectId]]:
+    found = defaultdict(list)
+    for obj in sorted(view.operated):
+        if not is_gone(view.lookup(obj)):
+            found[view.surroundings.dependencies[obj].users[0]].append(obj)
+    return found
+
+
+def without_accepted(memory: Memory, accepted: set[ObjectId | None]) -> Memory:
+    """Forgets the dependencies whose absence a person has accepted, and every loss of data."""
+    owners = {owner for owner, owned in _by_owner(memory).items() if owned[0].id in accepted}
+    before = memory.dependencies
+    seen = tuple(each for each in before.seen if each.id not in accepted and each.user not in owners)
+    wired = tuple(obj for obj in before.wired if obj not in accepted)
+    return replace(memory, dependencies=replace(before, seen=seen, losses=(), wired=wired))

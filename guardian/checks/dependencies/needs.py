@@ -1,0 +1,85 @@
+"""Works out from a view what a release needs besides its manifest, and which of its Services match its pods."""
+
+from collections.abc import Iterator, Mapping
+
+from guardian.core import ids
+from guardian.core.dependencies import Dependency, Need
+from guardian.core.ids import ObjectId
+from guardian.core.specs import PodTemplate, ServiceSpec, WebhooksSpec
+from guardian.core.view import LiveObject, Lookup, ReleaseView
+
+# Controllers add these labels to pods, so a selector may name them although no template has them.
+_ADDED_TO_PODS = frozenset(
+    {
+        *("pod-template-hash", "rollouts-pod-template-hash", "controller-revision-hash"),
+        *("statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index"),
+    }
+)
+
+
+def templates_of(view: ReleaseView, operated: Mapping[ObjectId, Lookup]) -> dict[ObjectId, PodTemplate]:
+    """Returns the pod templates of the release's live workloads, and of those that operators made for it."""
+    return {
+        obj: seen.spec
+        for objects in (view.objects, operated)
+        for obj, seen in objects.items()
+        if isinstance(seen, LiveObject) and isinstance(seen.spec, PodTemplate) and not seen.deleting
+        if obj not in view.hooks
+    }
+
+
+def references(view: ReleaseView, templates: Mapping[ObjectId, PodTemplate]) -> dict[ObjectId, Dependency]:
+    """Returns what the pod templates need, and the CRDs of the chart's crds/, unless the manifest lists them."""
+    found: dict[ObjectId, Dependency] = {}
+    for user, template in templates.items():
+        for need, objects, proven in (
+            (Need.STATEFUL_CLAIM, template.claims, False),
+            (Need.REFERENCED, template.required, template.in_use),
+            (Need.REFERENCED, template.pull_secrets, False),
+        ):
+            for obj in objects:
+                if obj not in view.declared:
+                    earlier = found.get(obj) or Dependency(need)
+                    users = earlier.users if user in earlier.users else (*earlier.users, user)
+                    found[obj] = Dependency(earlier.need, users, earlier.proven or proven)
+    for name in view.body.crds if view.body else ():
+        if (crd := ObjectId(*ids.CRD, "", name)) not in view.declared:
+            found[crd] = Dependency(Need.CRD)
+    return found
+
+
+def selectors_of(view: ReleaseView) -> Iterator[tuple[ObjectId, Mapping[str, str]]]:
+    for obj, seen in view.objects.items():
+        if isinstance(seen, LiveObject) and isinstance(seen.spec, ServiceSpec) and seen.spec.selector:
+            yield obj, seen.spec.selector
+
+
+def matches_a_template(
+    service: ObjectId, selector: Mapping[str, str], templates: Mapping[ObjectId, PodTemplate]
+) -> bool:
+    wanted = (
+        selector.items()
+        if _ADDED_TO_PODS.isdisjoint(selector)
+        else {key: value for key, value in selector.items() if key not in _ADDED_TO_PODS}.items()
+    )
+    return any(obj.namespace == service.namespace and wanted <= each.labels.items() for obj, each in templates.items())
+
+
+def webhooks_of(view: ReleaseView) -> Iterator[tuple[ObjectId, WebhooksSpec]]:
+    for obj, seen in view.objects.items():
+        if isinstance(seen, LiveObject) and isinstance(seen.spec, WebhooksSpec) and not seen.deleting:
+            yield obj, seen.spec
+
+
+def custom_resources(view: ReleaseView) -> dict[str, ObjectId]:
+    """Returns the release's live custom resources by UID. An Argo Rollout is a workload itself, and is left out."""
+    return {
+        seen.uid: obj
+        for obj, seen in view.objects.items()
+        if "." in obj.group and isinstance(seen, LiveObject) and obj.type.custom and obj.type != ids.ROLLOUT
+    }
+
+
+def hook_claims(view: ReleaseView) -> list[ObjectId]:
+    """Returns the claims that are hooks. Helm deletes one each time that it runs that hook again."""
+    return [obj for obj, hook in view.hooks.items() if obj.type == ids.CLAIM and hook.events != ("test",)]

@@ -1,0 +1,1 @@
+"""ObjectDrifted: a live object differs from its manifest."""

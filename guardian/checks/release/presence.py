@@ -1,0 +1,128 @@
+"""Checks on whether a release is there at all: vanished, orphaned, reinstalled."""
+
+from dataclasses import replace
+
+from guardian.checks.backends.check import check_callers, describe_callers
+from guardian.checks.context import CheckContext
+from guardian.core.finding import STALE, Check
+from guardian.core.ids import CLAIM, WORKLOADS
+from guardian.core.lifecycle import FADES_AFTER, HELD_FOR, Reinstalls, Removal, State
+from guardian.core.memory import Memory
+from guardian.core.specs import NamespaceSpec
+from guardian.core.text import counted, some
+from guardian.core.view import LiveObject, ReleaseView, is_gone
+from guardian.reconcile.lifecycle import REMOVAL_MESSAGES, orphans
+
+
+def with_survivors(before: Memory, memory: Memory, view: ReleaseView, now: float) -> Memory:
+    """Returns the memory with the claims that survive. `before` is the memory of the previous verdict."""
+    lifecycle, body = memory.lifecycle, view.last_deployed_body
+    if not (view.known and view.is_present and body) or lifecycle.removal:
+        return memory
+    reinstalls = lifecycle.reinstalls
+    claims = before.lifecycle.reinstalls.survivors
+    is_other = lifecycle.installed_at != before.lifecycle.installed_at
+    if memory.backup is None or memory.backup.uid == memory.observed.deployed_uid or (is_other and body.restored):
+        claims = ()
+    elif not claims and (reinstalls.last != before.lifecycle.reinstalls.last or (is_other and body.install)):
+        # An install that adopts orphans is not counted as a reinstall, but it makes new passwords all the same.
+        is_meant = memory.removal_allowed(now) or before.lifecycle.accepted_at
+        claims = tuple(
+            each for each in before.dependencies.data if each.id.type == CLAIM and each.used and not is_meant
+        )
+    lookups = ((each, view.lookup(each.id)) for each in claims)
+    claims = tuple(
+        each for each, seen in lookups if not (is_gone(seen) or (isinstance(seen, LiveObject) and seen.uid != each.uid))
+    )
+    return memory if claims == reinstalls.survivors else _with(memory, replace(reinstalls, survivors=claims))
+
+
+def without_survivors(memory: Memory) -> Memory:
+    return _with(memory, replace(memory.lifecycle.reinstalls, survivors=()))
+
+
+def _with(memory: Memory, reinstalls: Reinstalls) -> Memory:
+    return replace(memory, lifecycle=replace(memory.lifecycle, reinstalls=reinstalls))
+
+
+def check(context: CheckContext) -> None:
+    memory = context.memory
+    if memory.lifecycle.state is State.ACCEPTED:
+        check_callers(context)
+        return
+    if memory.lifecycle.removal:
+        _vanished(context, memory.lifecycle.removal)
+    elif not context.view.records and not is_gone(context.view.namespace):
+        _orphaned(context)
+    if (survivors := memory.lifecycle.reinstalls.survivors) and not memory.lifecycle.removal:
+        context.report(
+            Check.RELEASE_REINSTALLED,
+            f"The release was installed again, and the data in {some(each.id for each in survivors)} is from the"
+            " earlier installation. Its backup is kept, because only it may have the passwords to that data. To go"
+            " back to it, uninstall the release and repair it. If the new installation works, run:"
+            f" {context.hints.guardian('forget', memory.release)}",
+            context.hints.guardian("history", memory.release),
+        )
+    elif memory.lifecycle.reinstalls.last and context.now - memory.lifecycle.reinstalls.last < HELD_FOR:
+        context.report(
+            Check.RELEASE_REINSTALLED,
+            f"The release was removed and installed again, {counted(memory.lifecycle.reinstalls.count, 'time')}.",
+            context.hints.guardian("history", memory.release),
+        )
+
+
+def _vanished(context: CheckContext, removal: Removal) -> None:
+    memory, age = context.memory, context.now - removal.time
+    message = REMOVAL_MESSAGES.get(removal.cause, REMOVAL_MESSAGES["unknown"]) + (
+        ", and is still gone." if age >= FADES_AFTER and memory.observed.status else "."
+    )
+    if memory.observed.deployed_revision:
+        observed = memory.observed
+        chart = f" ({observed.chart} {observed.chart_version})" if observed.chart_version else ""
+        message += f" It last ran revision {observed.deployed_revision}{chart}."
+    namespace = context.view.namespace
+    if isinstance(namespace, LiveObject) and isinstance(namespace.spec, NamespaceSpec):
+        message += f" {namespace.spec.blocker}"
+    if callers := describe_callers(context.view):
+        message += f" {callers}"
+    advice, hint = _way_back(context)
+    message += f" {advice}"
+    if removal.cause != "never-seen":
+        message += f" If that was meant, run: {context.hints.guardian('forget', memory.release)}"
+    down = not memory.observed.objects or any(
+        obj.lasting and obj.id.type in WORKLOADS for obj in memory.observed.objects
+    )
+    old = age >= context.retention and not (context.expected or memory.lifecycle.imported)
+    context.report(Check.RELEASE_VANISHED, message, hint, since=removal.time, cause=removal.cause, down=down, old=old)
+
+
+def _way_back(context: CheckContext) -> tuple[str, str]:
+    """Returns a sentence on how to get a vanished release back, and the command for it."""
+    memory, hints = context.memory, context.hints
+    if manager := memory.observed.manager:
+        return f"To get it back, have {manager} install it again.", hints.guardian("explain", memory.release)
+    has_record = context.view.records and not is_gone(context.view.namespace)
+    if has_record or memory.backup:
+        return f"A repair brings it back from its {'record' if has_record else 'backup'}.", context.restoring("")
+    version = [f"--version={memory.observed.chart_version}"] if memory.observed.chart_version else []
+    namespace = ["--create-namespace"] if is_gone(context.view.namespace) else []
+    advice = "It has no backup. To get it back, run its pipeline again, or install it with your CHART and VALUES."
+    return advice, hints.helm(memory, "install", "CHART", *version, "--values=VALUES", *namespace)
+
+
+def _orphaned(context: CheckContext) -> None:
+    left = orphans(context.memory, context.view)
+    if not context.view.complete or not (left or context.view.searched):
+        context.carry(lambda finding: finding.check is Check.RELEASE_ORPHANED)
+    elif left:
+        context.report(
+            Check.RELEASE_ORPHANED,
+            f"Helm's records are gone, but the objects are still there: {some(left)}."
+            " Installing it again under the same name adopts them.",
+            context.restoring(context.hints.kubectl("describe", left[0])),
+            cause=STALE if context.is_stale else None,
+            down=context.is_down(left),
+        )
+    elif context.memory.lifecycle.seen_deployed:
+        message = "Helm's records are gone, and this user may not read the objects to see whether they went too."
+        context.report(Check.RELEASE_ORPHANED, message, context.hints.guardian("history", context.memory.release))

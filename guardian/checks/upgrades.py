@@ -1,0 +1,141 @@
+"""Checks on what a successful upgrade did: it replaced the release with another chart, or it went backwards."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from guardian.checks.context import CheckContext
+from guardian.core.dependencies import LossCause
+from guardian.core.finding import Check, Finding
+from guardian.core.ids import CRON_JOB, WORKLOADS, ObjectId, group_of
+from guardian.core.lifecycle import FADES_AFTER
+from guardian.core.memory import Memory
+from guardian.core.record import LEAVING, Body, Record
+from guardian.core.text import some
+from guardian.core.upgrades import DeployedChart, Downgrade, DowngradeCause, Replacement, Upgrades
+from guardian.core.versions import is_lower
+from guardian.core.view import ReleaseView
+
+
+def listed_ids(body: Body) -> set[ObjectId]:
+    """Returns each object of the manifest both as namespaced and as cluster-scoped, so no discovery is needed."""
+    return {
+        ObjectId(group_of(each.api_version), each.kind, namespace, each.name)
+        for each in body.objects
+        for namespace in (each.namespace or body.namespace, "")
+    }
+
+
+def replaced_workloads(memory: Memory, body: Body) -> tuple[ObjectId, ...]:
+    """Returns the remembered workloads if an upgrade to this body replaces them all, and otherwise nothing.
+
+    A release without workloads, such as one of custom resources, is judged by all its objects.
+    """
+    last, objects = memory.upgrades.last, memory.observed.objects
+    if last is None or body.chart in ("", last.chart) or undoes_replacement(memory, body):
+        return ()
+    workloads = [obj for obj in objects if (obj.id.type in WORKLOADS or obj.id.type == CRON_JOB) and not obj.completed]
+    if not all(obj.lasting for obj in workloads):
+        return ()  # Helm leaves a kept workload running.
+    earlier = tuple(obj.id for obj in workloads or objects if obj.lasting)
+    return earlier if listed_ids(body).isdisjoint(earlier) else ()
+
+
+def undoes_replacement(memory: Memory, body: Body) -> bool:
+    """Whether this body has the chart that was replaced, or one of that chart's workloads."""
+    replacement = memory.upgrades.replacement
+    if replacement is None:
+        return False
+    return body.chart == replacement.earlier.chart or not listed_ids(body).isdisjoint(replacement.workloads)
+
+
+def with_upgrades(before: Memory, memory: Memory, view: ReleaseView, now: float) -> Memory:
+    """Returns the memory with what the last deployed revision did. `before` is the memory of the previous verdict."""
+    record, body, upgrades = view.last_deployed, view.last_deployed_body, memory.upgrades
+    if not (view.known and record and body) or body.problem or view.status in LEAVING or memory.lifecycle.removal:
+        return memory
+    if upgrades.last is None or upgrades.last.uid != record.uid:
+        deployed = DeployedChart(record.revision, record.uid, body.chart, body.chart_version)
+        upgrades = replace(_after_deploy(before, memory, record, body, now), last=deployed)
+    if upgrades.downgrade and now >= upgrades.downgrade.ends:
+        upgrades = replace(upgrades, downgrade=None)
+    return memory if upgrades is memory.upgrades else memory.updated(upgrades=upgrades)
+
+
+def _after_deploy(before: Memory, memory: Memory, record: Record, body: Body, now: float) -> Upgrades:
+    upgrades, last = memory.upgrades, memory.upgrades.last
+    came_back = before.lifecycle.removal or before.lifecycle.reinstalls != memory.lifecycle.reinstalls
+    same_installation = body.first_deployed == before.lifecycle.installed_at
+    if last is None or came_back or body.restored or (body.install and not same_installation):
+        return Upgrades()
+    if undoes_replacement(memory, body):
+        upgrades = replace(upgrades, replacement=None)
+    if (old := upgrades.downgrade) and (body.rollback or _has_caught_up(old, record, body)):
+        upgrades = replace(upgrades, downgrade=None)
+    if record.revision < last.revision:
+        # If only the newest records were deleted, the remaining one says superseded, and that is ReleaseFailed.
+        if record.status == "deployed" and same_installation:
+            downgrade = Downgrade(now, record.revision, last, DowngradeCause.HISTORY)
+            return replace(upgrades, downgrade=downgrade, went_back_to=record.uid)
+    elif body.rollback or body.install:
+        return upgrades
+    elif workloads := replaced_workloads(before, body):
+        if before.removal_allowed(min(record.created, now)):
+            return Upgrades()
+        # After a second wrong chart, the revision to go back to is still the one before the first.
+        first = upgrades.replacement or Replacement(now, record.revision, last, workloads)
+        return replace(upgrades, replacement=first, downgrade=None)
+    elif body.chart == last.chart and is_lower(body.chart_version, last.version):
+        return replace(upgrades, downgrade=Downgrade(now, record.revision, last, DowngradeCause.CHART))
+    return upgrades
+
+
+def _has_caught_up(downgrade: Downgrade, record: Record, body: Body) -> bool:
+    if downgrade.cause is DowngradeCause.HISTORY:
+        return record.revision >= downgrade.earlier.revision
+    return not is_lower(body.chart_version, downgrade.earlier.version)
+
+
+def check(context: CheckContext) -> None:
+    memory, upgrades = context.memory, context.memory.upgrades
+    if replacement := upgrades.replacement:
+        lost, old = _lost_with(memory), context.now - replacement.time >= FADES_AFTER
+        context.report(
+            Check.RELEASE_REPLACED,
+            f"Revision {replacement.revision} replaced the chart {replacement.earlier} with a different one, and"
+            f" deleted {some(replacement.workloads)}. The release now runs {upgrades.last}."
+            + (f" The data in {some(lost)} went too, and a rollback does not bring it back." if lost else "")
+            + f" If that was meant, run: {context.hints.guardian('forget', memory.release)}",
+            context.rollback_hint(*["--action=rollback"] * old),
+            down=True,
+            old=old,
+        )
+    if downgrade := upgrades.downgrade:
+        message = f"Revision {downgrade.revision} lowered the chart from {downgrade.earlier}."
+        if downgrade.cause is DowngradeCause.HISTORY:
+            message = (
+                f"Helm's history went back from revision {downgrade.earlier.revision} ({downgrade.earlier}) to"
+                f" revision {downgrade.revision}, as after restoring a cluster."
+            )
+        context.report(
+            Check.RELEASE_DOWNGRADED,
+            f"{message} The release now runs {upgrades.last}.",
+            context.hints.guardian("history", memory.release),
+            cause=downgrade.cause.value,
+        )
+
+
+def without_explained(findings: Iterable[Finding], memory: Memory) -> list[Finding]:
+    """Drops each new DataLost that a firing ReleaseReplaced already tells of, unless the DataLost is more severe."""
+    findings = list(findings)
+    replaced = next((each for each in findings if each.check is Check.RELEASE_REPLACED), None)
+    if replaced is None or replaced.state == "waiting":
+        return findings
+    told = {(Check.DATA_LOST, obj) for obj in _lost_with(memory) if not memory.finding(Check.DATA_LOST, obj)}
+    return [each for each in findings if each.key not in told or each.severity.rank > replaced.severity.rank]
+
+
+def _lost_with(memory: Memory) -> list[ObjectId]:
+    """Returns what held data, and was deleted by the replacement."""
+    replacement, losses = memory.upgrades.replacement, memory.dependencies.losses
+    dropped = (loss for loss in losses if loss.cause is LossCause.DROPPED)
+    return [loss.holder.id for loss in dropped if replacement and loss.revision == replacement.revision]

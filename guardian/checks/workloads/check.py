@@ -1,0 +1,198 @@
+"""Checks on the health of a release's workloads."""
+
+from collections.abc import Iterator
+
+from guardian.checks.context import CheckContext
+from guardian.core.dependencies import Need
+from guardian.core.finding import WORKLOAD_CHECKS, Check, Finding
+from guardian.core.health import Diagnosis, Health, Verdict, describe, judge_workload, main_diagnosis
+from guardian.core.hints import Hints
+from guardian.core.ids import POD, ObjectId
+from guardian.core.memory import Memory
+from guardian.core.times import MINUTE
+from guardian.core.view import LiveObject, ReleaseView, is_gone
+
+_MILDEST_FIRST = (Check.ROLLOUT_STALLED, Check.WORKLOAD_UNAVAILABLE, Check.WORKLOAD_FAILING)
+JOB_HAS_FAILED = "failed"  # the stage of a finding on a Job that has ended
+_CRASHES = ("crash-loop", "out-of-memory", "liveness-probe")
+_REFUSAL_MESSAGE = 'jsonpath={.status.conditions[?(@.type=="ReplicaFailure")].message}{"\\n"}'
+_FIRST_RUN = 30  # A crash looper's replacement is Ready until its first crash, so it must last this many seconds.
+
+
+def check(context: CheckContext) -> None:
+    for obj, health in _workloads(context):
+        _judge(context, obj, health)
+    for finding in context.memory.findings:
+        if finding.stage == JOB_HAS_FAILED and finding.object and _has_expired(context, finding.object, finding):
+            context.report(
+                finding.check,
+                f"{finding.object} failed, and its time to live has since removed it. Deploy again to run it again."
+                f" If that is not needed, run: {context.hints.guardian('forget', finding.release)}",
+                context.hints.guardian("history", finding.release),
+                obj=finding.object,
+                cause=finding.cause,
+                stage=JOB_HAS_FAILED,
+            )
+    view = context.view
+    for each in context.memory.dependencies.seen:
+        if each.need is Need.OPERATOR_MADE and not isinstance(view.operated.get(each.id), LiveObject):
+            is_hidden = view.is_unread(each.id) or (each.user and view.is_unread(each.user))
+            if is_hidden or not view.surroundings.owners_searched:
+                context.carry_object(each.id, WORKLOAD_CHECKS)
+
+
+def _has_expired(context: CheckContext, job: ObjectId, finding: Finding) -> bool:
+    view = context.view
+    is_same = finding.revision == view.revision and job in view.declared and view.declared[job].transient
+    return is_same and is_gone(view.lookup(job))
+
+
+def without_outranked(findings: list[Finding]) -> list[Finding]:
+    """Drops a workload's finding once a worse one on the same workload has stopped waiting."""
+    worst: dict[ObjectId | None, int] = {}
+    for finding in findings:
+        if finding.check in WORKLOAD_CHECKS and finding.state != "waiting":
+            worst[finding.object] = max(worst.get(finding.object, 0), _rank(finding.check))
+    return [f for f in findings if f.check not in WORKLOAD_CHECKS or _rank(f.check) >= worst.get(f.object, 0)]
+
+
+def ends_of_first_runs(memory: Memory, view: ReleaseView) -> Iterator[float]:
+    """Yields the times at which a crash looper's new pods will have lasted long enough to count as healthy."""
+    for finding in memory.findings:
+        seen = view.lookup(finding.object) if finding.object else None
+        if isinstance(seen, LiveObject) and seen.health and (end := _end_of_first_run(finding, seen.health)):
+            yield end
+
+
+def describe_workloads(context: CheckContext) -> str:
+    """Returns sentences on the workloads of a stuck or failed release, because they are usually the cause."""
+    workloads, unhealthy = _workloads(context), []
+    for obj, health in workloads:
+        if verdict := judge_workload(health, context.now):
+            unhealthy.append(f"{obj} {verdict.summary}.")
+        elif health.rolling or main_diagnosis(health, context.now):
+            unhealthy.append(f"{obj} has {describe(health, context.now)}.")
+    if len(unhealthy) > 2:
+        unhealthy[2:] = [f"{len(unhealthy) - 2} more are unhealthy."]
+    ready = context.view.complete and any(health.wanted for _, health in workloads)
+    return " ".join(unhealthy) or ("Its workloads are ready." if ready else "")
+
+
+def _workloads(context: CheckContext) -> list[tuple[ObjectId, Health]]:
+    lookups = (
+        (obj, context.view.lookup(obj))
+        for obj in {**context.view.last_deployed_declared, **context.view.declared, **context.view.operated}
+    )
+    return [
+        (obj, seen.health)
+        for obj, seen in lookups
+        if isinstance(seen, LiveObject) and seen.health and not seen.deleting
+    ]
+
+
+def _judge(context: CheckContext, obj: ObjectId, health: Health) -> None:
+    earlier = [finding for check in _MILDEST_FIRST if (finding := context.memory.finding(check, obj))]
+    verdict = judge_workload(health, context.now)
+    diagnosis = verdict.diagnosis if verdict else None
+    up_for_now = diagnosis is not None and diagnosis.running is not None
+    was_failing = any(finding.check is Check.WORKLOAD_FAILING for finding in earlier)
+    # A crash-looping container that is up for now proves neither failure nor recovery.
+    if earlier and (
+        health.diagnoses is None or (was_failing and (up_for_now or _starting_again(context, health, verdict)))
+    ):
+        context.carried.update({finding.key: finding for finding in earlier})
+        return
+    # An incident that has fired stays open until the workload is healthy, or until a worse finding fires.
+    incident = next((finding for finding in earlier if finding.state != "waiting"), None)
+    if incident and (verdict.check is not incident.check if verdict else _is_unsettled(context, incident, health)):
+        _keep_open(context, incident, health, workload_hint(context.hints, obj, diagnosis, health))
+        if verdict and _rank(verdict.check) < _rank(incident.check):
+            return
+    if verdict is None:
+        return
+    before = context.memory.finding(verdict.check, obj) or next(iter(earlier), None)
+    since = verdict.since
+    if diagnosis and diagnosis.running and since:
+        since += max(context.now - diagnosis.running, 0)  # the time that it has been up does not count against it
+    if before and _is_same_incident(before, verdict, health):
+        since = min(since or before.since, before.since)
+    advice = "Its pods or Events could not be read." if health.diagnoses is None else diagnosis and diagnosis.advice
+    context.report(
+        verdict.check,
+        f"{obj} {verdict.summary}. {advice or ''}".strip(),
+        workload_hint(context.hints, obj, diagnosis, health),
+        obj=obj,
+        since=since,
+        cause=diagnosis.cause if diagnosis else None,
+        down=health.down,
+        stage=JOB_HAS_FAILED if health.failed else health.stage,
+    )
+
+
+def _rank(check: Check) -> int:
+    return _MILDEST_FIRST.index(check)
+
+
+def _is_unsettled(context: CheckContext, incident: Finding, health: Health) -> bool:
+    """Whether a workload that shows no fault has yet to prove that it is healthy."""
+    starting_job = health.suspect and health.selector
+    return bool(health.rolling or health.outdated or starting_job) or context.now < _end_of_first_run(incident, health)
+
+
+def _end_of_first_run(finding: Finding, health: Health) -> float:
+    """Returns 0 unless the finding's crashing pods were replaced by pods with the same spec."""
+    same_spec = finding.stage.partition("/")[0] == health.stage.partition("/")[0]
+    replaced = (health.newest_pod or 0) > finding.first_seen
+    return (health.changed or 0) + _FIRST_RUN if finding.cause in _CRASHES and same_spec and replaced else 0
+
+
+def _keep_open(context: CheckContext, incident: Finding, health: Health, hint: str) -> None:
+    """Reports the incident with today's state. It keeps its cause, because a rule may route it by that."""
+    verdict, cause = judge_workload(health, context.now), f" ({incident.cause})" if incident.cause else ""
+    state = verdict.summary if verdict else f"has {describe(health, context.now)}"
+    if health.outdated and not verdict:
+        state = "has changed, and its controller has not reported on the change yet"
+    context.report(
+        incident.check,
+        f"{incident.object} {state}. It has not recovered from being {incident.check.spec.object_state}{cause}.",
+        hint,
+        obj=incident.object,
+        since=incident.since,
+        cause=incident.cause,
+        down=health.down,
+        stage=incident.stage,
+    )
+
+
+def _is_same_incident(before: Finding, verdict: Verdict, health: Health) -> bool:
+    failing, was_failing = (check is Check.WORKLOAD_FAILING for check in (verdict.check, before.check))
+    if before.state != "waiting":  # A stalled rollout that loses its pods is a new outage, with a clock of its own.
+        return failing or verdict.check is before.check
+    if failing or was_failing:
+        return failing == was_failing
+    if before.down and health.down:  # The incident is new if the workload was available between two reads.
+        return (health.flapped or 0) <= before.first_seen
+    return before.stage == health.stage
+
+
+def _starting_again(context: CheckContext, health: Health, verdict: Verdict | None) -> bool:
+    """Whether a failing pod may be between two tries.
+
+    A pod shows no reason while its image is being pulled, or just after it was replaced.
+    """
+    silent = verdict is not None and verdict.diagnosis is None and health.short
+    return silent and context.now - (health.changed or 0) < MINUTE
+
+
+def workload_hint(hints: Hints, obj: ObjectId, diagnosis: Diagnosis | None, health: Health) -> str:
+    """Returns the kubectl command that shows most about what is wrong with a workload."""
+    if not (diagnosis and diagnosis.pod):
+        if health.trouble and health.trouble.cause == "pods-refused":
+            # `describe` leaves out a condition's message, and a Deployment's refusals are Events of its ReplicaSet.
+            return hints.kubectl("get", obj, "-o", _REFUSAL_MESSAGE)
+        return hints.kubectl("describe", obj)
+    pod = ObjectId(*POD, obj.namespace, diagnosis.pod)
+    if not diagnosis.container:
+        return hints.kubectl("describe", pod)
+    earlier = ["--previous"] if diagnosis.fatal and not health.finished else []
+    return hints.kubectl("logs", pod, "-c", diagnosis.container, *earlier)

@@ -1,0 +1,234 @@
+"""guardian backup"""
+
+import os
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+
+from guardian.backups.export import Export, export_lines, is_export, read_export
+from guardian.backups.transfer import Imported, continues, export_release, import_release
+from guardian.commands import options, render
+from guardian.commands.main import examples
+from guardian.commands.selection import note_if_no_daemon
+from guardian.commands.session import Session
+from guardian.core.errors import GuardianError
+from guardian.core.fields import Json
+from guardian.core.ids import API_VERSION, ReleaseId
+from guardian.core.lifecycle import State
+from guardian.core.memory import Memory
+from guardian.core.text import counted, printable, some
+from guardian.core.times import format_time
+from guardian.core.view import Scope
+from guardian.kube.identity import who_am_i
+from guardian.store.cache import MemoryCache
+from guardian.store.choose import Use
+
+
+def read_export_file(file: str) -> Export:
+    if file == "-":
+        return read_export(sys.stdin.buffer, "stdin")
+    try:
+        with Path(file).open("rb") as stream:
+            return read_export(stream, file, os.fstat(stream.fileno()).st_size)
+    except OSError as error:
+        raise GuardianError(f"cannot read {file}: {error.strerror}") from None
+
+
+def write_export_file(file: str, export: Export) -> str:
+    """Returns a remark if the file held an earlier export that had to be kept."""
+    path, lines = Path(file), export_lines(export)
+    try:
+        if file == "-":
+            sys.stdout.buffer.writelines(lines)
+            sys.stdout.buffer.flush()
+        elif path.exists() and not path.is_file():  # Such as the pipe of a shell's >(...).
+            with path.open("wb") as pipe:
+                pipe.writelines(lines)
+        else:
+            remark = _keep_earlier(path, export)
+            _replace(path.resolve(), lines)
+            return remark
+    except OSError as error:
+        raise GuardianError(f"cannot write {'to stdout' if file == '-' else file}: {error.strerror}") from None
+    return ""
+
+
+def _keep_earlier(path: Path, export: Export) -> str:
+    """After the loss of a cluster, or a reinstall, the earlier export may hold the only copy of a backup."""
+    try:
+        earlier = read_export_file(str(path))
+    except GuardianError:
+        return ""
+    backups = {each.memory.release: each.backup for each in export.releases}
+    lacking = [
+        memory.release
+        for memory, backup in earlier.releases
+        if backup and not ((later := backups.get(memory.release)) and continues(later, backup))
+    ]
+    if not lacking:
+        return ""
+    kept = path.with_name(f"{path.name}.{format_time(earlier.time).replace(':', '')}")
+    _replace(kept, [path.read_bytes()])
+    return f"The earlier export is kept as {kept}, because only it has a backup of {some(lacking, 10)}."
+
+
+def _replace(path: Path, lines: Iterable[bytes]) -> None:
+    """An earlier export stays whole until the new one is. Only its owner can ever read the new file."""
+    if path.exists():
+        with path.open("rb") as earlier:
+            if (start := earlier.read(4096)) and not is_export(start):
+                raise GuardianError(f"{path} exists and is not an export, so it is left as it is; choose another name")
+    descriptor, draft = tempfile.mkstemp(prefix=".export-", dir=path.parent)
+    try:
+        with os.fdopen(descriptor, "wb") as stream:
+            stream.writelines(lines)
+            stream.flush()
+            os.fsync(descriptor)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+_file = click.argument("file", type=click.Path(allow_dash=True, readable=False))
+_HEADINGS = "RELEASE", "REVISION", "DEPLOYED", "STATUS", "DEPENDENCIES", "BYTES"
+
+
+@click.group("backup", epilog=examples("backup list", "backup export prod.export", "backup import prod.export"))
+def command() -> None:
+    """List the backups, or carry them to another cluster."""
+
+
+@command.command("list", epilog=examples("backup list -n prod"))
+@options.output
+@options.shared_except("rules")
+def list_backups(session: Session, output: str) -> None:
+    """List the backups in the store. It shows no values."""
+    cache = session.cache(Use.SHOW)
+    problem, lost = session.memory_problem(cache.store), session.lost_backups(cache)
+    memories = [cache.get(release) for release in _in_scope(session, cache) if release not in lost]
+    backups = [about for memory in memories if (about := _describe(memory))]
+    if problem and not backups:
+        raise GuardianError(problem)
+    render.note(f"Memory: {cache.store.name}")
+    if output != "table":
+        cluster = str(cache.store.cluster(session.cluster_name))
+        render.dump({"apiVersion": API_VERSION, "cluster": cluster or None, "backups": backups}, output)
+    elif backups:
+        keys = "revision", "deployedRevision", "status", "dependencies", "bytes"
+        rows = [(f"{each['namespace']}/{each['release']}", *(each[key] for key in keys)) for each in backups]
+        render.say(*render.table(_HEADINGS, rows))
+    else:
+        render.note(f"There is no backup in {session.scope_name}. The section 'backup' of the rules selects releases.")
+    if problem:
+        raise GuardianError(problem)
+
+
+@command.command("export", epilog=examples("backup export prod.export"))
+@_file
+@options.shared_except("rules")
+def export(session: Session, file: str) -> None:
+    """Write the backups and trails to FILE, which then holds passwords.
+
+    With - as FILE, it writes to stdout, for an encryption tool. It writes nothing unless it can read everything.
+    A shell's > empties its file first, so write to a new name, and rename that on success:
+
+    \b
+      set -o pipefail; file="prod-$(date +%F).age"
+      guardian backup export - | age -r "$RECIPIENT" > "$file.new" && mv "$file.new" "$file"
+    """
+    if file == "-" and sys.stdout.isatty():
+        raise click.UsageError("an export holds passwords, so it is not written to a terminal; pipe it, or name a file")
+    cache = session.cache(Use.EXPORT)
+    if problem := session.memory_problem(cache.store):
+        raise GuardianError(problem)
+    releases = [export_release(cache, release) for release in _in_scope(session, cache)]
+    if not releases:
+        raise session.no_such_release(f"the memory ({cache.store.name}) has no release in {session.scope_name}")
+    if remark := write_export_file(file, Export(str(cache.store.cluster(session.cluster_name)), time.time(), releases)):
+        render.note(remark)
+    backups, where = sum(each.backup is not None for each in releases), "stdout" if file == "-" else file
+    render.note(f"Exported {counted(len(releases), 'trail')} and {counted(backups, 'backup')} to {where}.")
+    render.note("The export holds the releases' values and passwords, unencrypted. Guard it as you do Helm's Secrets.")
+    without = (cache.get(each.memory.release) for each in releases if each.backup is None)
+    if lacking := [memory.release for memory in without if memory.lifecycle.state is not State.ACCEPTED]:
+        render.note(f"It cannot restore {some(lacking, 10)}, of which the store has no backup.")
+    for each in releases:
+        release, deployed = each.memory.release, cache.get(each.memory.release).observed.deployed_revision
+        if each.backup and deployed not in (None, each.backup.revision):
+            render.note(f"The backup of {release} is of revision {each.backup.revision}, but {deployed} was deployed.")
+
+
+@command.command("import", epilog=examples("backup import prod.export", "backup import - -n shop < prod.export"))
+@_file
+@options.option("--dry-run", is_flag=True, help="Only show which releases the export has.")
+@options.shared_except("rules", "cluster-name")
+def import_(session: Session, file: str, dry_run: bool) -> None:
+    """Add the backups and trails of an export to this cluster's store.
+
+    It overwrites nothing newer, and restores nothing. No rule restores an imported release either: that takes
+    'guardian repair'. With - as FILE, it reads stdin.
+    """
+    found = read_export_file(file)
+    releases = [each for each in found.releases if Scope(session.namespaces).covers(each.memory.release)]
+    lacking = set(session.namespaces) - {each.memory.release.namespace for each in releases}
+    if lacking or not releases:
+        raise GuardianError(f"the export has no release in {some(sorted(lacking)) if lacking else 'any namespace'}")
+    cache, (running, gaps) = session.cache(Use.AMEND), session.recorded_releases()
+    if gaps:  # A failed read must not make a running release look lost.
+        raise session.read_error(gaps[0])
+    session.require_guarded(cache.store, {each.memory.release.namespace for each in releases})
+    _require_readable(session, cache)
+    if dry_run:
+        names = (printable(f"  {each.memory.release}") for each in releases)
+        render.say(render.bold(f"Import {counted(len(releases), 'release')}:"), *names, "", "Nothing was changed.")
+        return
+    origin, actor = f"the export of {found.cluster or 'a cluster'} at {format_time(found.time)}", who_am_i(session.api)
+    results: dict[Imported, list[ReleaseId]] = defaultdict(list)
+    for each in releases:
+        release = each.memory.release
+        try:
+            results[import_release(cache, each, is_running=release in running, origin=origin, actor=actor)].append(
+                release
+            )
+        except GuardianError as error:
+            raise GuardianError(f"the import stopped at {release}: {error}. Run it again to finish") from None
+    render.say(printable(f"Read {origin}."), printable(f"Memory: {cache.store.name}"))
+    note_if_no_daemon(cache.store)
+    for result in (result for result in Imported if results[result]):
+        render.say(
+            printable(f"  {counted(len(results[result]), 'release')} {result.value}: {some(results[result], 10)}")
+        )
+    if results[Imported.RESTORABLE] or results[Imported.GONE_BEFORE]:
+        restore = session.hints.for_all("repair", session.namespaces, "--all", "--outside-namespace")
+        render.say("Nothing is restored until you start it. This shows the plan, and asks:", f"  {restore}")
+
+
+def _in_scope(session: Session, cache: MemoryCache) -> list[ReleaseId]:
+    return sorted(filter(Scope(session.namespaces).covers, cache.memories()))
+
+
+def _require_readable(session: Session, cache: MemoryCache) -> None:
+    for release, problem in cache.store.unreadable.items():
+        if Scope(session.namespaces).covers(release):
+            raise GuardianError(f"cannot read the memory of {release}: {problem}")
+
+
+def _describe(memory: Memory) -> Json | None:
+    if (note := memory.backup) is None:
+        return None
+    return {
+        "namespace": memory.release.namespace,
+        "release": memory.release.name,
+        "revision": note.revision,
+        "deployedRevision": memory.observed.deployed_revision,
+        "status": "imported"
+        if memory.lifecycle.imported and not memory.lifecycle.accepted_at
+        else memory.display_status,
+        "dependencies": len(note.dependencies),
+        "bytes": note.size,
+    }

@@ -1,0 +1,221 @@
+"""Filters audit logs, of any size and in any order, down to the requests that may concern a release."""
+
+import json
+import re
+from collections.abc import Collection, Iterable
+from typing import Literal
+from urllib.parse import parse_qs
+
+from guardian.commands.explain.audit_lines import MAX_LINE, Lines, unfolded
+from guardian.core.errors import GuardianError
+from guardian.core.fields import Json, dig, mapping, mappings, moment, number, text, texts
+from guardian.core.finding import actor_of
+from guardian.core.ids import ReleaseId
+from guardian.core.text import counted, printable
+from guardian.core.times import HOUR
+from guardian.reconcile.explanation import AuditRequest, Caller, LogFile, RequestResult, Target
+
+# Cloud Logging has gRPC's status codes in place of HTTP's. Any other code means that the server failed.
+_HTTP_CODES = {0: 200, 3: 400, 5: 404, 6: 409, 7: 403, 8: 429, 9: 400, 10: 409, 11: 400, 16: 401}
+_DRY_RUN = "command.gke.io/dryRun"
+
+
+def from_gke(entry: object) -> Json | None:
+    """Returns the event, or None if the entry is not about a request to a Kubernetes API server."""
+    payload = mapping(entry, "protoPayload")
+    if text(payload, "serviceName") != "k8s.io":
+        return None
+    verb, origin = text(payload, "methodName").rpartition(".")[2], mapping(payload, "requestMetadata")
+    operation, is_dry_run = mapping(entry, "operation"), _DRY_RUN in mapping(entry, "labels")
+    is_answered = operation.get("last") or not operation.get("first")
+    return {
+        "auditID": text(operation, "id") or text(entry, "insertId"),
+        "requestReceivedTimestamp": text(entry, "timestamp"),
+        "verb": verb,
+        "user": {"username": text(payload, "authenticationInfo", "principalEmail")},
+        "sourceIPs": [address] if (address := text(origin, "callerIp")) else [],
+        "userAgent": text(origin, "callerSuppliedUserAgent"),
+        "objectRef": _object_ref(text(payload, "resourceName")),
+        "responseStatus": {"code": _HTTP_CODES.get(number(payload, "status", "code") or 0, 500)} if is_answered else {},
+        "requestURI": "?dryRun=All" if is_dry_run else "",
+        # The entry has no selectors, so a deletecollection may have hit nothing. Without options it is unconfirmed.
+        "requestObject": mapping(payload, "request") if verb == "delete" and not is_dry_run else {},
+    }
+
+
+def _object_ref(resource_name: str) -> Json:
+    """Reads GROUP/VERSION[/namespaces/NAMESPACE]/RESOURCE[/NAME[/SUBRESOURCE]], where the core group is `core`."""
+    group, *parts = resource_name.split("/")
+    parts, namespace = parts[1:], ""
+    if len(parts) > 2 and parts[0] == "namespaces" and parts[2] not in ("status", "finalize"):
+        namespace, parts = parts[1], parts[2:]
+    named = dict(zip(("resource", "name", "subresource"), parts, strict=False))
+    return {"apiGroup": "" if group == "core" else group, "namespace": namespace, **named}
+
+
+SOURCE = "audit-log"
+RECORD_RESOURCES = ("secrets", "configmaps")
+_WRITES = ("create", "update", "patch", "delete", "deletecollection")
+_RECORD = re.compile(r"sh\.helm\.release\.v1\.(.+)\.v([0-9]{1,9})")
+
+
+def events_on(line: str) -> list[Json] | None:
+    """Returns the audit events on a line, or None if the line is neither an event nor a list of events."""
+    try:
+        document = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    if text(document, "kind") == "EventList":
+        items: list[Json] = list(mappings(document, "items"))
+    else:
+        items = document if isinstance(document, list) else [document]
+    events = list(filter(_is_event, (from_gke(item) or item for item in items)))
+    return None if items and not events else events
+
+
+def _is_event(document: object) -> bool:
+    return bool(text(document, "verb") and isinstance(dig(document, "user"), dict) and time_of(document))
+
+
+def time_of(event: object) -> float:
+    return moment(event, "requestReceivedTimestamp") or moment(event, "stageTimestamp") or 0
+
+
+def request_of(event: Json) -> AuditRequest | None:
+    """Returns the event's request, or None unless a named user wrote to an object or a collection."""
+    verb, ref = text(event, "verb"), mapping(event, "objectRef")
+    if verb not in _WRITES or text(ref, "subresource") or not (actor := actor_of(mapping(event, "user"), SOURCE)):
+        return None
+    target = Target(*(printable(text(ref, key), 300) for key in ("apiGroup", "resource", "namespace", "name")))
+    if target[:2] == ("", "namespaces"):
+        target = target._replace(namespace="")
+    caller = Caller(
+        actor.user,
+        printable(text(event, "impersonatedUser", "username"), 250),
+        tuple(printable(address, 60) for address in texts(event, "sourceIPs")[-10:]),
+        printable(text(event, "userAgent"), 250),
+        actor.arn,
+    )
+    uri = text(event, "requestURI")[:10_000]
+    query = parse_qs(uri.partition("?")[2]) if "?" in uri else {}
+    selectors = (printable(query.get(key, [""])[0], 500) for key in ("labelSelector", "fieldSelector"))
+    code = _code(mapping(event, "responseStatus"))
+    result = _result(event, code, "dryRun" in query)
+    audit_id = printable(text(event, "auditID"), 100)
+    return AuditRequest(time_of(event), audit_id, verb, target, caller, actor, code, result, tuple(selectors))
+
+
+def _code(status: Json) -> int | None:
+    """Returns the HTTP status code. Some log pipelines write every number as a float."""
+    code = status.get("code")
+    return int(code) if isinstance(code, float) and code.is_integer() else number(status, "code")
+
+
+def _result(event: Json, code: int | None, dry_by_uri: bool) -> RequestResult:
+    deleting, options = text(event, "verb").startswith("delete"), mapping(event, "requestObject")
+    if code is not None and 400 <= code < 500:
+        return RequestResult.NOT_FOUND if code == 404 else RequestResult.REFUSED
+    # If a delete has a body, the API server reads the options only from the body.
+    if options.get("dryRun") if deleting and options else dry_by_uri:
+        return RequestResult.DRY_RUN
+    if code is None or not 200 <= code < 300:
+        return RequestResult.UNKNOWN  # a request that timed out may still have been carried out
+    options_logged = options or text(event, "level") in ("Request", "RequestResponse")
+    return RequestResult.UNCONFIRMED if deleting and not options_logged else RequestResult.DONE
+
+
+def record_of(target: Target) -> tuple[str, int] | None:
+    """Returns the release's name and the revision, or None if the target is not a Helm record."""
+    found = not target.group and target.resource in RECORD_RESOURCES and _RECORD.fullmatch(target.name)
+    return (found[1], int(found[2])) if found else None
+
+
+def revision_of(request: AuditRequest) -> int:
+    record = record_of(request.target)
+    return record[1] if record else 0
+
+
+MAX_KEPT = 50_000
+
+
+class AuditFilter:
+    """Collects up to MAX_KEPT requests that may concern the releases with one name, in any namespace."""
+
+    def __init__(self, name: str, objects: Collection[Target] = ()) -> None:
+        self._name, self._objects = name, frozenset(objects)
+        self._collections = {target._replace(name="") for target in objects}
+        self._kept: dict[object, AuditRequest] = {}
+        self.files: list[LogFile] = []
+        self.dropped = 0
+
+    def read(self, file: str, chunks: Iterable[bytes]) -> None:
+        lines, events, bad, long = Lines(chunks), 0, 0, 0
+        first, last = float("inf"), 0.0
+        for line in unfolded(lines):
+            if line is None:
+                long += 1
+            else:
+                found = events_on(line)
+                bad += found is None
+                for event in found or ():
+                    at = time_of(event)
+                    events, first, last = events + 1, min(first, at), max(last, at)
+                    if (request := request_of(event)) and self._relevance(request):
+                        self._keep(request)
+        if not events:
+            seen = [f"{counted(bad, 'line')} of something else"] * bool(bad) + ["a cut-off gzip"] * lines.cut_off
+            seen += [f"{counted(long, 'line')} over {MAX_LINE >> 20} MiB"] * bool(long)
+            raise GuardianError(
+                f"{file} holds no Kubernetes audit event ({', '.join(seen) or 'it is empty'}); "
+                "it needs JSON: audit events, EventLists, or GKE's entries from Cloud Logging"
+            )
+        self.files.append(LogFile(file, events, bad, long, lines.cut_off, first, last))
+
+    @property
+    def requests(self) -> list[AuditRequest]:
+        return sorted(self._kept.values(), key=lambda request: request.time)
+
+    @property
+    def releases(self) -> set[ReleaseId]:
+        """The releases that the log names.
+
+        A failed request can name a release that never existed, so failed requests count only if none succeeded.
+        """
+        own = [request for request in self._kept.values() if self._is_record(request.target)]
+        real = [request for request in own if request.result in (RequestResult.DONE, RequestResult.UNCONFIRMED)]
+        return {ReleaseId(request.target.namespace, self._name) for request in real or own}
+
+    def _is_record(self, target: Target) -> bool:
+        return (record_of(target) or ("",))[0] == self._name
+
+    def _relevance(self, request: AuditRequest) -> Literal["own", "wide", "nearby"] | None:
+        target = request.target
+        if self._is_record(target) or (target in self._objects and request.verb in ("create", "delete")):
+            return "own"
+        if request.verb == "deletecollection":
+            return "wide" if target.resource in RECORD_RESOURCES or target in self._collections else None
+        if request.verb == "delete" and target.is_namespace:
+            return "wide"
+        return "nearby" if request.caller.is_helm and (request.verb == "delete" or record_of(target)) else None
+
+    def _keep(self, request: AuditRequest) -> None:
+        # A client may choose its own audit ID, so that alone does not tell requests apart.
+        key = request.audit_id, request.time, request.verb, request.target, request.caller
+        if request.code is not None or key not in self._kept:
+            self._kept[key] = request
+        if len(self._kept) > MAX_KEPT:
+            self._make_room()
+
+    def _make_room(self) -> None:
+        own = [request for request in self._kept.values() if self._relevance(request) == "own"]
+        hours, namespaces = {r.time // HOUR for r in own}, {r.target.namespace for r in own}
+
+        def priority(request: AuditRequest) -> tuple[bool, bool, bool, float]:
+            relevance, target = self._relevance(request), request.target
+            here = relevance == "wide" and (target.namespace or target.name) in namespaces
+            near = any(request.time // HOUR + step in hours for step in (-1, 0, 1))
+            return relevance == "own" or here, near, target.is_namespace, request.time
+
+        ranked = sorted(self._kept.items(), key=lambda item: priority(item[1]), reverse=True)
+        self._kept = dict(ranked[: MAX_KEPT // 2])
+        self.dropped += len(ranked) - len(self._kept)

@@ -1,0 +1,119 @@
+"""guardian history"""
+
+import csv
+import io
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import date
+
+import click
+
+from guardian.commands import options, render
+from guardian.commands.main import examples
+from guardian.commands.session import Session
+from guardian.core.errors import GuardianError
+from guardian.core.ids import API_VERSION, ReleaseId
+from guardian.core.report import entry_json
+from guardian.core.text import printable
+from guardian.core.times import DAY, MINUTE, format_duration, format_time, parse_duration, parse_time
+from guardian.core.trail import GAP, Entry
+from guardian.core.view import Gap, Scope
+from guardian.store.base import Store
+from guardian.store.choose import Use
+
+_COLUMNS = (
+    *("time", "cluster", "namespace", "release", "event", "revision", "user"),
+    *("check", "object", "action", "count", "firstTime", "message"),
+)
+
+
+def as_csv(cluster: str, entries: Iterable[tuple[ReleaseId, Entry]]) -> str:
+    text = io.StringIO()
+    # With every cell in quotes, a spreadsheet that also splits at semicolons cannot begin a cell inside a message.
+    writer = csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="\n")
+    writer.writerow(_COLUMNS)
+    for release, entry in entries:
+        what = format_time(entry.time), cluster, *release, entry.event, entry.revision, entry.actor and entry.actor.name
+        details = entry.check, entry.object, entry.action, entry.count, format_time(entry.began), entry.message
+        writer.writerow(map(_cell, (*what, *details)))
+    return text.getvalue()
+
+
+def _cell(value: object) -> str:
+    """Puts an apostrophe before text that a spreadsheet would run as a formula."""
+    text = "" if value is None else printable(str(value))
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _parse_moment(text: str) -> float:
+    try:
+        return time.time() - parse_duration(text)
+    except ValueError:
+        if moment := parse_time(text):
+            return moment
+    raise ValueError(f"{text!r} is neither a duration such as 2h nor a time such as 2027-01-05T10:00:00Z")
+
+
+def _parse_end(text: str) -> float:
+    """A date stands for its last second, so that the period includes that day."""
+    moment = _parse_moment(text)
+    with suppress(ValueError):
+        date.fromisoformat(text)
+        return moment + DAY - 1
+    return moment
+
+
+def _overlaps(entry: Entry, since: float | None, until: float | None) -> bool:
+    """Times are shown in whole seconds, so `--until` takes in the whole second that it names."""
+    return (since is None or entry.time >= since) and (until is None or int(entry.began) <= until)
+
+
+def _reaches_past_retention(store: Store, since: float | None) -> bool:
+    """Whether the period begins so early that the store may have forgotten releases that lived in it."""
+    if since is None or store.since is None:
+        return False
+    return max(since, store.since) < time.time() - store.retention - MINUTE  # `--since 30d` is within 30 days
+
+
+@click.command("history", epilog=examples("history shop -n prod", "history --since 7d -o csv"))
+@options.optional_release
+@options.option("--since", callback=options.checked(_parse_moment), help="A duration such as 2h, or a time (UTC).")
+@options.option(
+    "--until", callback=options.checked(_parse_end), help="The end, written like --since. A date includes its day."
+)
+@options.output_in("csv")
+@options.shared_except("rules")
+def command(session: Session, release: str | None, since: float | None, until: float | None, output: str) -> None:
+    """Show the audit trail, oldest first."""
+    if since is not None and until is not None and until < since:
+        raise click.UsageError("--until is earlier than --since, so no entry could match")
+    cache = session.cache(Use.SHOW)
+    memories = cache.memories()
+    scope = Scope(session.namespaces, release or "")
+    unreadable = [Gap(f"the memory of {r}", why) for r, why in cache.store.unreadable.items() if scope.covers(r)]
+    problem = session.memory_problem(cache.store, release or "")
+    releases = [session.find_release(release, memories, unreadable)] if release else filter(scope.covers, memories)
+    click.echo(printable(f"Memory: {cache.store.name}"), err=True)
+    entries = [(r, entry) for r in releases for entry in memories[r].trail_with_gaps if _overlaps(entry, since, until)]
+    entries.sort(key=lambda pair: (int(pair[1].time), pair[0], pair[1].number))
+    truncated = bool(problem) or any(entry.event == GAP for _, entry in entries)
+    if not release and _reaches_past_retention(cache.store, since):
+        truncated, kept = True, format_duration(cache.store.retention)
+        click.echo(
+            f"Releases that were removed more than {kept} ago are forgotten, so their entries are not shown.", err=True
+        )
+    cluster = str(cache.store.cluster(session.cluster_name))
+    if output == "csv":
+        click.echo(as_csv(cluster, entries), nl=False)
+    elif output != "table":
+        heading = {"apiVersion": API_VERSION, "cluster": cluster or None, "truncated": truncated}
+        render.dump(heading | {"entries": [entry_json(*pair) for pair in entries]}, output)
+    elif entries:
+        render.say(*render.trail(entries))
+    elif cache.store.persistent and not problem:
+        render.note(f"No entries in {session.scope_name}.")
+    if problem:
+        raise GuardianError(problem)
+    if not cache.store.persistent:
+        render.note("There is no memory, so no trail was kept. A daemon keeps one, and so does 'guardian check'.")

@@ -1,0 +1,1 @@
+"""guardian repair"""

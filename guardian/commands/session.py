@@ -1,0 +1,318 @@
+"""Turns the shared options into an API client, a store and rules, and connects them for one command."""
+
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from guardian.commands import render
+from guardian.core.errors import GuardianError
+from guardian.core.fields import text
+from guardian.core.hints import Hints
+from guardian.core.ids import Cluster, ReleaseId
+from guardian.core.record import Record
+from guardian.core.report import Report
+from guardian.core.text import some
+from guardian.core.times import Clock
+from guardian.core.view import Gap, ReleaseView, Scope, Snapshot
+from guardian.kube.api import NAMESPACES, Api
+from guardian.kube.clock import LocalClock
+from guardian.kube.errors import ApiError
+from guardian.kube.identity import identify, is_denied
+from guardian.kube.login import log_in
+from guardian.read.reader import Reader
+from guardian.read.records import list_records
+from guardian.read.scan import Collector
+from guardian.reconcile.reconciler import Reconciler
+from guardian.reconcile.report import Views, make_report
+from guardian.rules.load import load_rules, saved_rules
+from guardian.rules.schema import Rules
+from guardian.rules.sources import nearest
+from guardian.store.base import DiskFull, Store, StoreError
+from guardian.store.cache import MemoryCache
+from guardian.store.choose import Use, open_store
+from guardian.store.cluster import ClusterStore
+
+
+class Inspection:
+    """One command's reconciler, with its cache and views. It runs without a queue, and saves before it returns."""
+
+    def __init__(
+        self,
+        api: Api,
+        cache: MemoryCache,
+        *,
+        scope: Scope,
+        rules: Rules,
+        hints: Hints,
+        clock: Clock,
+        progress: Callable[[str], None],
+    ) -> None:
+        self._api, self.cache, self.scope, self.rules, self.hints, self.clock = api, cache, scope, rules, hints, clock
+        self.collector, self.views = Collector(api, scope, progress), Views()
+        self.save_error: StoreError | None = None
+        self._backup_gaps: list[Gap] = []
+        self._reconciler = Reconciler(self.collector, cache, self.views, rules=lambda: rules, hints=hints, clock=clock)
+
+    def scan(self) -> Snapshot:
+        """Reconciles the whole scope. A failure to save memory is reported as a gap, and hides no finding."""
+        reading = self._reconciler.read()
+        for release in reading.snapshot.views:
+            self._reconciler.reconcile(reading, release)
+        self._reconciler.finish_scan(reading)
+        self._save()
+        return reading.snapshot
+
+    def keep_backups(self) -> None:
+        if not (self.rules.backup or self.rules.rules) or self.save_error:
+            return
+        from guardian.backups.keeper import Backups
+
+        backups = Backups(self._api, self.cache, rules=lambda: self.rules, clock=self.clock)
+        try:
+            views = {r: None if self.views.is_outdated(r) else view for r, view in self.views.all().items()}
+            self._backup_gaps = backups.keep_all(views)
+        except StoreError as error:
+            self.save_error = error
+        self._save()
+
+    def refresh(self, release: ReleaseId) -> ReleaseView:
+        """Reconciles one release, and returns what was read."""
+        for _ in range(3):  # a daemon may save a verdict meanwhile
+            self.cache.refresh(release)
+            reading = self._reconciler.read([release])
+            result = self._reconciler.reconcile(reading, release)
+            self.cache.save(release)
+            if not (result.failed and reading.snapshot.views[release].complete):
+                break
+        return reading.snapshot.views[release]
+
+    def known(self) -> Collection[ReleaseId]:
+        """Returns the releases that have records or a memory."""
+        return [release for release, view in self.views.all().items() if view.records or release in self.cache]
+
+    def view(self, release: ReleaseId) -> ReleaseView:
+        return self.views.get(release) or ReleaseView(release)
+
+    def report(self) -> Report:
+        context = self._api.login.context
+        report = make_report(
+            self.cache, self.views, self.scope, self.hints, self.rules, context=context, now=self.clock.now()
+        )
+        unsaved = [Gap("the memory", f"what this run found is not saved: {self.save_error}")] if self.save_error else []
+        return replace(report, unknown=(*report.unknown, *self._backup_gaps, *unsaved))
+
+    def _save(self) -> None:
+        try:
+            self.cache.save_all()
+        except StoreError as error:
+            self.save_error = error
+
+
+class NoSuchRelease(GuardianError):
+    """Every read succeeded, and none found the release."""
+
+
+@dataclass
+class Session:
+    """One command's shared options. The cluster and the store are opened only when they are needed."""
+
+    namespaces: tuple[str, ...]
+    kubeconfig: str | None
+    context: str | None
+    rules_path: Path | None
+    state: str
+    cluster_name: str
+    all_namespaces: bool = False  # -A was typed
+    has_memory: bool = True  # False for a command that opens no store
+    allows_absent_namespaces: bool = False
+    _remembered: set[ReleaseId] = field(default_factory=set)
+    _stores: list[Store] = field(default_factory=list)
+
+    @cached_property
+    def api(self) -> Api:
+        return Api(log_in(self.kubeconfig, self.context))
+
+    @property
+    def hints(self) -> Hints:
+        context = self.api.login.context if self.api.login.kubeconfig else ""
+        state = "" if self.state in ("auto", "none") else self.state
+        cluster = self._stores[-1].cluster(self.cluster_name) if self._stores else Cluster(self.cluster_name)
+        if not (context or self.has_memory):
+            with suppress(ApiError):
+                cluster = Cluster(self.cluster_name, identify(self.api).short)
+        return Hints(context, self.kubeconfig or "", state, cluster)
+
+    def require_cluster(self, wanted: str) -> None:
+        """Raises an error unless the cluster has this id, by its namespace kube-system or by its daemon's store."""
+        cluster = identify(self.api)
+        if wanted == cluster.short:
+            return
+        # A daemon that may not read kube-system has an id of its own, and a user who may not can read the daemon's.
+        with suppress(GuardianError):
+            store = open_store(self.state, lambda: self.api, Use.READ, self.namespaces)
+            store.close()
+            if isinstance(store, ClusterStore) and wanted == store.cluster().id:
+                return
+        context = f"the context {self.api.login.context}"
+        if cluster.uid:
+            raise GuardianError(
+                f"this command is for the cluster {wanted}, but {context} leads to {cluster.short};"
+                " choose the right one with --context"
+            )
+        raise GuardianError(
+            f"this command is for the cluster {wanted}, and this user cannot confirm that {context} leads there;"
+            " make sure that it does, and leave out --cluster-id"
+        )
+
+    def cache(self, use: Use) -> MemoryCache:
+        store = open_store(self.state, lambda: self.api, use, self.namespaces)
+        self._stores.append(store)
+        if store.remark:
+            render.note(store.remark)
+        cache = MemoryCache(store, self._clock(store, use), self.namespaces, saving=not self._only_reads(store, use))
+        self._remembered = {*cache.memories(), *store.unreadable}
+        return cache
+
+    def _only_reads(self, store: Store, use: Use) -> bool:
+        """The right to read the daemon's store must not take repairs away from someone who could do them without it."""
+        if not isinstance(store, ClusterStore):
+            return False
+        if use is Use.REPAIR and self.state == "auto":
+            return is_denied(self.api, "update", "configmaps", store.namespace)
+        return use is Use.CHECK
+
+    def _clock(self, store: Store, use: Use) -> Clock:
+        """Returns the API server's clock if a daemon uses the store, so that the command and the daemon agree."""
+        return self.api.clock if store.settings and not use.only_reads else LocalClock()
+
+    def rules(self, store: Store) -> Rules:
+        """Returns the rules of --rules, or else those that a daemon has saved in the store."""
+        if self.rules_path is None and store.settings:
+            return saved_rules(store.settings.rules, store.name)
+        return self._given_rules
+
+    @cached_property
+    def _given_rules(self) -> Rules:
+        return load_rules(self.rules_path)
+
+    def inspect(
+        self,
+        name: str = "",
+        selector: str = "",
+        progress: Callable[[str], None] = lambda what: None,
+        use: Use = Use.CHECK,
+    ) -> Inspection:
+        _ = self._given_rules  # A mistake in the rules is reported before the cluster is asked.
+        try:
+            cache, unsaved = self.cache(use), None
+        except DiskFull as error:
+            if use is not Use.CHECK:
+                raise
+            cache, unsaved = MemoryCache(Store(), LocalClock()), error  # a full disk must not hide the findings
+        scope, rules = Scope(self.namespaces, name, selector), self.rules(cache.store)
+        inspection = Inspection(
+            self.api, cache, scope=scope, rules=rules, hints=self.hints, clock=cache.clock, progress=progress
+        )
+        inspection.save_error = unsaved
+        return inspection
+
+    def recorded_releases(self) -> tuple[dict[ReleaseId, Record], list[Gap]]:
+        """Returns the newest record of each release in scope, and the lists that failed."""
+        reader = Reader(self.api, Scope(self.namespaces))
+        found = list_records(reader, None, cached=False).found
+        return {release: records[-1] for release, records in found.items()}, list(reader.unknown.values())
+
+    def require_guarded(self, store: Store, namespaces: Collection[str]) -> None:
+        """Raises an error if the store's daemon would never read a note on these namespaces."""
+        if problem := _unguarded(store, namespaces):
+            raise GuardianError(problem)
+
+    def memory_problem(self, store: Store, name: str = "") -> str:
+        """Says why what the store holds is not the whole answer for the scope. Empty if it is."""
+        scope, remembered = Scope(self.namespaces, name), {release.namespace for release in self._remembered}
+        unreadable = (f"cannot read the memory of {r}: {why}" for r, why in store.unreadable.items() if scope.covers(r))
+        return (
+            store.doubt
+            or next(unreadable, "")
+            or " ".join(self.absent_namespaces(()))
+            or _unguarded(store, set(self.namespaces) - remembered)
+        )
+
+    def lost_backups(self, cache: MemoryCache) -> set[ReleaseId]:
+        """Returns the releases whose memory notes a backup that the store no longer holds, and says so."""
+        noted = {r for r, memory in cache.memories().items() if memory.backup and Scope(self.namespaces).covers(r)}
+        try:
+            lost = noted - cache.store.backup_versions().keys() if noted else set()
+        except StoreError as error:
+            render.note(f"The backups are shown as the memory notes them, and were not seen: {error}")
+            return set()
+        if lost:
+            render.note(f"The backup of {some(sorted(lost), 10)} has been deleted from the store.")
+        return lost
+
+    @property
+    def access_note(self) -> str:
+        """What is left out because a daemon's store may exist and is not used, and what to do. Otherwise empty."""
+        return self._stores[-1].doubt if self._stores else ""
+
+    def require_namespaces(self, seen: Iterable[ReleaseId]) -> None:
+        """Raises an error if a namespace of -n neither exists nor is remembered."""
+        if not self.allows_absent_namespaces and (absent := self.absent_namespaces(seen)):
+            raise GuardianError(" ".join(absent))
+
+    def absent_namespaces(self, seen: Iterable[ReleaseId]) -> list[str]:
+        """Returns a sentence on each namespace of -n that neither exists nor holds a seen or remembered release."""
+        empty = set(self.namespaces) - {release.namespace for release in (*seen, *self._remembered)}
+        if not (empty and "api" in self.__dict__):  # A state file can be read without a cluster.
+            return []
+        try:
+            names = tuple(text(item, "metadata", "name") for item in self.api.items(NAMESPACES))
+        except ApiError:
+            return []
+        near = {name: nearest(name, names) for name in sorted(empty - set(names))}
+        return [
+            f"There is no namespace {name}." + (f" Did you mean {other}?" if other else "")
+            for name, other in near.items()
+        ]
+
+    def find_release(self, name: str, candidates: Iterable[ReleaseId], unknown: Iterable[Gap] = ()) -> ReleaseId:
+        """Returns the only candidate with this name in scope. Raises GuardianError if there is none, or several."""
+        candidates = list(candidates)
+        found = sorted({release for release in candidates if Scope(self.namespaces, name).covers(release)})
+        if len(found) > 1:
+            namespaces = ", ".join(release.namespace for release in found)
+            raise GuardianError(f"several namespaces hold a release named {name}: {namespaces}; choose one with -n")
+        if found:
+            self.require_namespaces(candidates)  # The release that is meant may be in the misspelt one.
+            return found[0]
+        for gap in unknown:
+            raise self.read_error(gap)
+        raise self.no_such_release(f"no release named {name} is known in {self.scope_name}")
+
+    def no_such_release(self, problem: str) -> NoSuchRelease:
+        return NoSuchRelease(
+            ". ".join(filter(None, [problem, " ".join([*self.absent_namespaces(()), self.access_note]).strip()]))
+        )
+
+    def read_error(self, gap: Gap) -> GuardianError:
+        advice = "; if your rights cover one namespace, pass -n" if gap.is_forbidden and not self.namespaces else ""
+        return GuardianError(f"cannot read {gap.what}: {gap.reason}{advice}")
+
+    @property
+    def scope_name(self) -> str:
+        if not self.namespaces:
+            return "all namespaces"
+        return f"namespace{'s' * (len(self.namespaces) > 1)} {', '.join(self.namespaces)}"
+
+    def close(self) -> None:
+        for store in self._stores:
+            store.close()
+
+
+def _unguarded(store: Store, namespaces: Collection[str]) -> str:
+    guarded = store.settings.namespaces if store.settings else ()
+    if guarded and not set(namespaces) <= set(guarded):
+        return f"the daemon of {store.name} guards only {', '.join(guarded)}; choose another with --state"
+    return ""

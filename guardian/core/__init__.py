@@ -1,0 +1,1 @@
+"""The data that every other package shares: identifiers, findings, the trail, the memory and the view."""

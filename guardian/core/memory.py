@@ -1,0 +1,151 @@
+"""What is remembered of one release.
+
+These classes are the stored format. A new field needs a default; any other change needs a new format version.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+from guardian.core.attempt import Admissions
+from guardian.core.dependencies import Dependencies
+from guardian.core.finding import Actor, Check, Finding
+from guardian.core.ids import ObjectId, ReleaseId
+from guardian.core.lifecycle import Lifecycle, State
+from guardian.core.notice import Delivery
+from guardian.core.observed import Observed
+from guardian.core.repair import Action, BackupNote, Proof, RepairLog
+from guardian.core.text import printable
+from guardian.core.trail import TRAIL_LENGTH, Changes, Dropped, Entry, appended, trimmed
+from guardian.core.upgrades import Upgrades
+
+
+@dataclass(frozen=True, slots=True)
+class Silence:
+    until: float
+    reason: str = ""
+    allow_removal: bool = False
+    actor: Actor | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class AppliedRule:
+    """A part of the rules that applies to a release."""
+
+    name: str
+    digest: str  # of what the part does
+
+
+@dataclass(frozen=True, slots=True)
+class Coverage:
+    """What the daemon's rules do for a release."""
+
+    protected: bool = False
+    backed_up: bool = False
+    backup_unselected_at: float | None = None  # since when it has a backup that no rule selects
+    rules: tuple[AppliedRule, ...] | None = None  # None if the daemon that wrote this did not note them
+
+
+class UnknownField(NamedTuple):
+    """Something that a newer version wrote into the document. It is written back as it is."""
+
+    path: tuple[Any, ...]
+    value: Any
+
+
+@dataclass(frozen=True)
+class Memory:
+    """One release's stored document. The comment on each part names the module that owns it."""
+
+    release: ReleaseId
+    observed: Observed = Observed()  # detect.observe
+    lifecycle: Lifecycle = Lifecycle()  # model.lifecycle
+    dependencies: Dependencies = Dependencies()  # detect.dependencies, detect.data and detect.backends
+    upgrades: Upgrades = Upgrades()  # detect.upgrades and engine.backups
+    findings: tuple[Finding, ...] = ()  # detect.findings
+    yielded: tuple[Finding, ...] = ()  # engine.judge; other findings tell of these, and rules still repair them
+    trail: tuple[Entry, ...] = ()  # `with_entry`, below
+    dropped_entries: tuple[Dropped, ...] = ()  # model.trail
+    silence: Silence | None = None  # engine.silence
+    admissions: Admissions = Admissions()  # admission.handler
+    backup: BackupNote | None = None  # engine.backups, with its writer and its audit
+    coverage: Coverage | None = None  # engine.coverage; None until a daemon has judged the release
+    proof: Proof | None = None  # engine.proof
+    repairs: RepairLog = RepairLog()  # engine.gate
+    delivery: Delivery = Delivery()  # engine.announce
+    # This differs after each new verdict, so that a process which read the cluster earlier cannot overwrite one.
+    verdict_id: int = 0  # engine.judge
+    unknown: tuple[UnknownField, ...] = ()  # store.unknown
+
+    @property
+    def all_findings(self) -> tuple[Finding, ...]:
+        return self.findings + self.yielded
+
+    @property
+    def entries(self) -> int:
+        """How many entries the trail has ever had."""
+        return self.trail[-1].number if self.trail else 0
+
+    @property
+    def trail_with_gaps(self) -> tuple[Entry, ...]:
+        """The trail as it is shown: with a `gap` entry for what was dropped."""
+        return *(each.as_entry() for each in self.dropped_entries), *self.trail
+
+    @property
+    def display_status(self) -> str:
+        """The newest record's status, or what became of a release that has no records."""
+        if self.observed.has_records:
+            return self.observed.status
+        if self.finding(Check.RELEASE_ORPHANED):
+            return "orphaned"
+        return "vanished" if self.lifecycle.state is State.VANISHED else "removed"
+
+    def updated(self, **parts: Any) -> Self:
+        """Does what `dataclasses.replace` does, ten times faster. A scan calls this several times for each release."""
+        memory = object.__new__(type(self))
+        memory.__dict__.update(self.__dict__, **parts)
+        memory.__dict__.pop("_findings_by_key", None)
+        return memory
+
+    def finding(self, check: str, obj: ObjectId | None = None) -> Finding | None:
+        return self._findings_by_key.get((check, obj)) if self.findings else None
+
+    @cached_property
+    def _findings_by_key(self) -> dict[tuple[str, ObjectId | None], Finding]:
+        return {finding.key: finding for finding in self.findings}
+
+    def silenced(self, now: float) -> bool:
+        return self.silence is not None and now < self.silence.until
+
+    def removal_allowed(self, now: float) -> bool:
+        return self.silence is not None and self.silence.allow_removal and self.silenced(now)
+
+    def with_entry(
+        self,
+        time: float,
+        event: str,
+        message: str,
+        *,
+        revision: int | None = None,
+        actor: Actor | None = None,
+        about: Finding | None = None,
+        action: Action | None = None,
+        changes: Changes | None = None,
+        first_time: float | None = None,
+    ) -> Self:
+        """Returns the memory with one more entry in its trail."""
+        entry = Entry(
+            self.entries + 1,
+            time,
+            event,
+            printable(message),
+            revision=revision or self.observed.revision,
+            actor=actor,
+            check=about.check.value if about else None,
+            object=about.object if about else None,
+            action=action.value if action else None,
+            changes=changes,
+            first_time=first_time,
+        )
+        trail, dropped = trimmed(appended(self.trail, entry), self.dropped_entries, TRAIL_LENGTH)
+        return self.updated(trail=trail, dropped_entries=dropped)

@@ -1,0 +1,210 @@
+"""The result of one read of the cluster."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import NamedTuple
+
+from guardian.core.dependencies import Dependency, Need
+from guardian.core.drift import Difference, Edits
+from guardian.core.finding import Check
+from guardian.core.health import Health
+from guardian.core.ids import Kind, ObjectId, ReleaseId
+from guardian.core.observed import NamespaceMarks
+from guardian.core.record import LEAVING, PENDING, Body, DeclaredObject, Hook, Record
+from guardian.core.specs import Spec
+
+
+class Unseen(Enum):
+    """The reason why a lookup has no live object."""
+
+    ABSENT = "absent"  # a read succeeded and it was not there
+    NO_API = "no such API"
+    UNKNOWN = "unknown"  # the read failed
+    SKIPPED = "skipped"  # forbidden, so only a new right helps; the rest of the release is judged without it
+
+
+class LiveObject(NamedTuple):
+    uid: str
+    deleting: float | None = None
+    finalizers: tuple[str, ...] = ()
+    owner: ReleaseId | None = None  # by Helm's annotations, if nothing else owns it and an uninstall would remove it
+    flux: bool = False
+    health: Health | None = None
+    spec: Spec | None = None
+    owned_by: tuple[str, ...] = ()  # the UIDs in its owner references
+    argo_wrote: float | None = None  # when Argo CD last wrote it, if Argo CD tracks it
+    edits: Edits | None = None
+
+    @property
+    def version(self) -> str:
+        return str(self.edits.version) if self.edits else ""
+
+
+Lookup = LiveObject | Unseen
+
+
+def is_gone(lookup: Lookup) -> bool:
+    """Whether the object is proved absent, or is terminating."""
+    if isinstance(lookup, LiveObject):
+        return lookup.deleting is not None
+    return lookup in (Unseen.ABSENT, Unseen.NO_API)
+
+
+class Read(NamedTuple):
+    """A read request, in the words of the right that it takes."""
+
+    verb: str
+    resource: str  # with its group, as in deployments.apps, or else a URL's path
+    namespace: str | None = None  # None stands for the whole cluster.
+    kind: Kind | None = None
+
+    def __str__(self) -> str:
+        where = f"in the namespace {self.namespace}" if self.namespace else "cluster-wide"
+        return f"{self.verb} {self.resource} {where}"
+
+
+class Gap(NamedTuple):
+    """Something that could not be read, and the reason."""
+
+    what: str
+    reason: str
+    read: Read | None = None
+    is_forbidden: bool = False
+    # In a report: the releases that it hides something of, and the checks that need it, as far as those are known.
+    releases: tuple[ReleaseId, ...] = ()
+    checks: tuple[Check, ...] = ()
+
+
+class Uncompared(NamedTuple):
+    """Why an edited object, or one field of it, cannot be compared with its manifest. Trying again would not help."""
+
+    gap: Gap
+    path: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    namespaces: tuple[str, ...] = ()  # none means all
+    name: str = ""
+    selector: str = ""
+
+    def covers(self, release: ReleaseId) -> bool:
+        return (not self.namespaces or release.namespace in self.namespaces) and self.name in ("", release.name)
+
+
+class Caller(NamedTuple):
+    """A fail-closed webhook's configuration, or an APIService, and the Service that it calls."""
+
+    object: ObjectId
+    service: ObjectId
+    service_is_gone: bool
+
+
+class Surroundings(NamedTuple):
+    """What a release needs besides its manifest, as one read found it. None stands for a failed or skipped read."""
+
+    dependencies: Mapping[ObjectId, Dependency]
+    objects: Mapping[ObjectId, Lookup]  # those dependencies, and remembered objects that the manifest no longer lists
+    owners_searched: bool  # for the workloads that its custom resources own
+    selects_pods: Mapping[ObjectId, bool | None]  # for each Service that has stopped matching its pod templates
+    has_endpoints: Mapping[ObjectId, bool | None]  # for each Service of its fail-closed webhooks
+    callers: tuple[Caller, ...] | None  # of its Services, once the release has gone
+    retained_volumes: Mapping[str, str]  # by the UID of a claim that is gone
+
+
+NO_SURROUNDINGS = Surroundings({}, {}, True, {}, {}, (), {})
+
+
+@dataclass(frozen=True, slots=True)
+class ReleaseView:
+    """One release's records and live objects, as one read found them."""
+
+    release: ReleaseId
+    known: bool = False  # The records were read, and did not change meanwhile. Otherwise the view proves nothing.
+    records: tuple[Record, ...] = ()  # oldest first
+    body: Body | None = None  # of the newest
+    last_deployed: Record | None = None  # the last revision that was deployed
+    last_deployed_body: Body | None = None
+    declared: Mapping[ObjectId, DeclaredObject] = field(default_factory=dict)  # by the newest
+    last_deployed_declared: Mapping[ObjectId, DeclaredObject] = field(default_factory=dict)
+    hooks: Mapping[ObjectId, Hook] = field(default_factory=dict)
+    objects: Mapping[ObjectId, Lookup] = field(default_factory=dict)
+    dropped: Mapping[ObjectId, Lookup] = field(default_factory=dict)  # remembered, and no longer in the manifest
+    searched: bool = False  # for orphans, without a failure
+    # By apiVersion and kind: True if the cluster does not serve it, None if that could not be told.
+    unserved: Mapping[tuple[str, str], bool | None] = field(default_factory=dict)
+    namespace: Lookup = Unseen.UNKNOWN
+    namespace_labels: Mapping[str, str] | None = None
+    # Its own namespace and those of its objects. One that is absent or was not read has None.
+    namespaces: Mapping[str, NamespaceMarks | None] = field(default_factory=dict)
+    manager: str | None = None  # empty for plain Helm; None if it could not be told
+    # The objects that differ from the manifest. An object that could not be compared has None.
+    drift: Mapping[ObjectId, tuple[Difference, ...] | None] = field(default_factory=dict)
+    uncompared: Mapping[ObjectId, Uncompared] = field(default_factory=dict)
+    surroundings: Surroundings = NO_SURROUNDINGS
+    gaps: tuple[Gap, ...] = field(default=(), compare=False)  # the failures of the read that left the view incomplete
+
+    @property
+    def status(self) -> str:
+        """The newest record's status. If the label and the body disagree, the body counts, as it does for Helm."""
+        if not self.records:
+            return ""
+        return self.body.status if self.body and self.body.status else self.records[-1].status
+
+    @property
+    def revision(self) -> int | None:
+        return self.records[-1].revision if self.records else None
+
+    @property
+    def operation_began(self) -> float | None:
+        """When the install, upgrade, rollback or uninstall began that has not ended, or None if there is none."""
+        if self.status == "uninstalling":
+            return (self.body and self.body.deleted) or self.records[-1].written or self.records[-1].created
+        return self.records[-1].created if self.status in PENDING else None
+
+    @property
+    def complete(self) -> bool:
+        """Whether no read of the records, the namespace or the objects failed. A skipped read is no failure."""
+        lookups = self.namespace, *self.objects.values(), *self.surroundings.objects.values()
+        return self.known and Unseen.UNKNOWN not in lookups and None not in self.drift.values()
+
+    @property
+    def is_present(self) -> bool:
+        """Whether the release has a readable manifest, and is not being removed."""
+        readable = self.body is not None and not self.body.problem
+        return readable and self.status not in LEAVING and not is_gone(self.namespace)
+
+    @property
+    def operated(self) -> dict[ObjectId, Lookup]:
+        """The workloads that operators made from the release's custom resources."""
+        dependencies = self.surroundings.dependencies.items()
+        return {obj: self.lookup(obj) for obj, each in dependencies if each.need is Need.OPERATOR_MADE}
+
+    @property
+    def looks_intact(self) -> bool:
+        """A quick guess that the release is deployed and has all its objects. It is no verdict."""
+        return self.status == "deployed" and Unseen.ABSENT not in self.objects.values()
+
+    def lookup(self, obj: ObjectId) -> Lookup:
+        return self.objects.get(obj) or self.surroundings.objects.get(obj, Unseen.UNKNOWN)
+
+    def is_settled(self, obj: ObjectId) -> bool:
+        """Whether the object is alive, or is no longer the release's. Otherwise it is missing or could not be read."""
+        seen = self.objects.get(obj) or self.surroundings.objects.get(obj)
+        return seen is None or (isinstance(seen, LiveObject) and not seen.deleting and not self.is_unread(obj))
+
+    def is_unread(self, obj: ObjectId) -> bool:
+        """Whether a failed read hides the object, or hides whether it is still one of an operator's workloads."""
+        around = self.surroundings
+        if obj in around.objects and obj not in around.dependencies and not (around.owners_searched and self.complete):
+            return True
+        return self.lookup(obj) is Unseen.UNKNOWN
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    views: Mapping[ReleaseId, ReleaseView]
+    unknown: tuple[Gap, ...] = ()
+    skipped: tuple[Gap, ...] = ()  # These make a report incomplete only if a check needs them.
+    listed: bool = True  # some list of Helm's Secrets succeeded

@@ -1,1 +1,0 @@
-"""Sends notices to receivers, with one notifier for each kind of receiver."""

@@ -1,0 +1,1 @@
+"""Judges each release, and keeps its memory and its trail."""

@@ -1,0 +1,66 @@
+"""Records a person's word that a removal was meant. Pure."""
+
+from dataclasses import replace
+
+from guardian.checks.dependencies.check import without_accepted
+from guardian.checks.workloads.check import JOB_HAS_FAILED
+from guardian.core.errors import GuardianError
+from guardian.core.finding import Actor, Check, Finding
+from guardian.core.lifecycle import State
+from guardian.core.memory import Memory
+from guardian.core.text import some, with_reason
+from guardian.reconcile.findings import track
+from guardian.reconcile.judge import as_new_verdict
+
+_BY_MEMORY = ("crd", "operator-made", "selector")
+
+
+def was_removed(memory: Memory) -> bool:
+    return bool(memory.lifecycle.removal) or any(finding.check.spec.absence for finding in memory.findings)
+
+
+def has_something_to_forget(memory: Memory) -> bool:
+    return was_removed(memory) or any(map(_can_be_accepted, memory.findings))
+
+
+def _can_be_accepted(finding: Finding) -> bool:
+    """Whether the finding rests on memory alone, so that it would stay even though the change was meant."""
+    by_memory = finding.check in (Check.DEPENDENCY_MISSING, Check.BACKEND_MISSING) and finding.cause in _BY_MEMORY
+    return finding.check in (Check.DATA_LOST, Check.RELEASE_REPLACED) or by_memory or finding.stage == JOB_HAS_FAILED
+
+
+def accept(memory: Memory, now: float, actor: Actor | None, reason: str = "") -> Memory:
+    memory = as_new_verdict(replace(memory, lifecycle=memory.lifecycle.accepted(now)), now)
+    return memory.with_entry(now, "accepted", with_reason("The removal was accepted.", reason), actor=actor)
+
+
+def forget(memory: Memory, now: float, actor: Actor | None = None, reason: str = "") -> Memory:
+    """Accepts a removal that has already happened, and ends the findings about it."""
+    if memory.lifecycle.state is State.ACCEPTED:
+        return memory
+    if not memory.lifecycle.removal and (losses := list(filter(_can_be_accepted, memory.findings))):
+        memory = as_new_verdict(without_accepted(memory, {finding.object for finding in losses}), now)
+        if any(finding.check is Check.RELEASE_REPLACED for finding in losses):
+            memory = replace(memory, upgrades=replace(memory.upgrades, replacement=None))
+            memory = memory.with_entry(
+                now, "accepted", with_reason("The replacement was accepted.", reason), actor=actor
+            )
+        if objects := [finding.object for finding in losses if finding.object]:
+            memory = memory.with_entry(
+                now, "accepted", with_reason(f"The loss of {some(objects)} was accepted.", reason), actor=actor
+            )
+        memory = track(memory, tuple(finding for finding in memory.findings if finding not in losses), now)
+        if not was_removed(memory):
+            return memory
+    if not was_removed(memory):
+        raise GuardianError(
+            f"{memory.release} has not vanished and has lost no data, so there is no removal to accept;"
+            " to announce one, use 'guardian silence --allow-removal'"
+        )
+    is_back = memory.lifecycle.state is not State.VANISHED and not memory.finding(Check.RELEASE_ORPHANED)
+    memory = accept(memory, now, actor, reason)
+    lifecycle = memory.lifecycle.returned() if is_back else memory.lifecycle
+    memory = replace(
+        memory, lifecycle=replace(lifecycle, reinstalls=replace(lifecycle.reinstalls, last=None, survivors=()))
+    )
+    return track(memory, tuple(finding for finding in memory.findings if not finding.check.spec.absence), now)

@@ -1,0 +1,297 @@
+"""What `guardian explain` and the page show about one release, built from its latest view and its memory."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Literal, NamedTuple
+
+from guardian.checks.workloads.rollout import wait_hint
+from guardian.core.dependencies import Dependency, Need
+from guardian.core.fields import Json
+from guardian.core.finding import Actor, Check, Finding, with_arn
+from guardian.core.health import describe, judge_workload
+from guardian.core.hints import Hints
+from guardian.core.ids import CLAIM, JOB, POD, ObjectId, ReleaseId
+from guardian.core.memory import Memory
+from guardian.core.record import Body
+from guardian.core.report import Report, entry_json, object_json, report_json
+from guardian.core.text import printable, some
+from guardian.core.times import format_time
+from guardian.core.view import ReleaseView, Unseen
+
+FAULTLESS = ("healthy", "present", "expired")  # the states of an object that call for nothing
+
+
+class Revision(NamedTuple):
+    revision: int
+    status: str
+    created: float
+    chart: str  # empty if its record was not opened
+    chart_version: str
+
+
+class ObjectState(NamedTuple):
+    object: ObjectId
+    state: str
+    detail: str
+
+
+class DependencyState(NamedTuple):
+    object: ObjectId
+    state: str
+    detail: str
+    need: Need
+    users: tuple[ObjectId, ...]
+
+    @property
+    def reason(self) -> str:
+        """Why the release needs the object, in words."""
+        if self.need is Need.CRD:
+            return "from the chart's crds/"
+        return f"{'made for' if self.need is Need.OPERATOR_MADE else 'needed by'} {some(self.users)}"
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    report: Report  # on this release alone
+    memory: Memory
+    status: str  # its newest record's, or else vanished, orphaned, removed or unknown
+    revisions: tuple[Revision, ...]
+    objects: tuple[ObjectState, ...]
+    steps: tuple[str, ...]
+    dependencies: tuple[DependencyState, ...] = ()
+
+
+class Target(NamedTuple):
+    """An object as an audit log names it: by resource, not by kind. A collection has no name."""
+
+    group: str
+    resource: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        resource = f"{self.resource}.{self.group}" if self.group else self.resource
+        return f"{resource} {f'{self.namespace}/' if self.namespace else ''}{self.name or '*'}"
+
+    @staticmethod
+    def of_namespace(name: str) -> "Target":
+        return Target("", "namespaces", "", name)
+
+    @property
+    def is_namespace(self) -> bool:
+        return self[:2] == ("", "namespaces")
+
+
+class Caller(NamedTuple):
+    user: str  # who logged in
+    impersonated: str
+    addresses: tuple[str, ...]
+    agent: str
+    arn: str | None = None
+
+    @property
+    def who(self) -> str:
+        name = with_arn(self.user, self.arn)
+        return f"{name} (as {self.impersonated})" if self.impersonated else name
+
+    @property
+    def is_helm(self) -> bool:
+        return "helm" in self.agent.partition("/")[0].lower()
+
+    @property
+    def empties_namespaces(self) -> bool:
+        """Whether this is the namespace controller. If controllers share an account, only the user agent shows it."""
+        by_agent = self.agent.startswith("kube-controller-manager/") and self.agent.endswith("namespace-controller")
+        return by_agent or self.user == "system:serviceaccount:kube-system:namespace-controller"
+
+
+class RequestResult(StrEnum):
+    DONE = "done"
+    REFUSED = "refused"
+    NOT_FOUND = "not-found"
+    DRY_RUN = "dry-run"
+    UNCONFIRMED = "unconfirmed"  # accepted, but it may have been a dry run
+    UNKNOWN = "unknown"  # no answer was logged, or the server failed
+
+
+class AuditRequest(NamedTuple):
+    time: float
+    audit_id: str
+    verb: str
+    target: Target
+    caller: Caller
+    actor: Actor
+    code: int | None
+    result: RequestResult
+    selectors: tuple[str, ...]  # of labels, and of fields
+    inferred: bool = False  # The object counts as the release's only because it was deleted during the uninstall.
+
+
+class Removed(NamedTuple):
+    how: Literal["uninstalled", "namespace-deleted", "records-deleted"]
+    request: AuditRequest
+    back: bool = False
+
+
+class LogFile(NamedTuple):
+    name: str
+    events: int
+    bad_lines: int
+    long_lines: int
+    cut_off: bool
+    first: float
+    last: float
+
+
+@dataclass(frozen=True, slots=True)
+class KnownRelease:
+    """What the cluster and memory say of a release, in an audit log's terms."""
+
+    seen: bool = False
+    objects: Mapping[Target, ObjectId] = field(default_factory=dict)
+    gone: frozenset[Target] = frozenset()
+    records: Mapping[Target, float] = field(default_factory=dict)  # those that are there, and when they were created
+    no_records: bool = False
+    leaving: bool = False
+    installed_at: float = 0
+
+    def is_gone(self, target: Target) -> bool:
+        return target in self.gone or (self.no_records and target.name.startswith("sh.helm.release.v1."))
+
+
+@dataclass(frozen=True, slots=True)
+class AuditReport:
+    """What audit logs show of a release."""
+
+    release: ReleaseId
+    requests: tuple[AuditRequest, ...]  # oldest first
+    removed: Removed | None
+    files: tuple[LogFile, ...]
+    dropped: int  # requests that there was no room to keep
+
+
+def explanation_json(explanation: Explanation) -> Json:
+    memory, report = explanation.memory, report_json(explanation.report)
+    del report["releases"]
+    return report | {
+        "namespace": memory.release.namespace,
+        "release": memory.release.name,
+        "status": explanation.status,
+        "revision": memory.observed.revision,
+        "chart": memory.observed.chart,
+        "chartVersion": memory.observed.chart_version,
+        "targetNamespace": memory.observed.target_namespace or memory.release.namespace,
+        "manager": memory.observed.manager or None,
+        "revisions": [
+            {
+                "revision": revision.revision,
+                "status": revision.status,
+                "created": format_time(revision.created),
+                "chart": revision.chart or None,
+                "chartVersion": revision.chart_version or None,
+            }
+            for revision in explanation.revisions
+        ],
+        "objects": [
+            {**(object_json(o.object) or {}), "state": o.state, "detail": o.detail} for o in explanation.objects
+        ],
+        "dependencies": [
+            {
+                **(object_json(each.object) or {}),
+                "state": each.state,
+                "detail": each.detail,
+                "need": each.need.value,
+                "users": [object_json(user) for user in each.users],
+            }
+            for each in explanation.dependencies
+        ],
+        "timeline": [entry_json(memory.release, entry) for entry in memory.trail_with_gaps],
+        "next": list(explanation.steps),
+    }
+
+
+_UNSEEN = {
+    Unseen.ABSENT: ("missing", ""),
+    Unseen.NO_API: ("missing", "the cluster does not serve its kind"),
+    Unseen.UNKNOWN: ("unknown", "it could not be read"),
+    Unseen.SKIPPED: ("unknown", "this user may not read it"),
+}
+
+
+def explain(
+    report: Report, memory: Memory, view: ReleaseView, hints: Hints, bodies: Mapping[int, Body] | None = None
+) -> Explanation:
+    """Returns the release's explanation. `bodies` has the record bodies that were read besides those in the view."""
+    opened = {
+        record.revision: body for record, body in ((view.last_deployed, view.last_deployed_body),) if record and body
+    }
+    opened |= {view.revision: view.body} if view.revision and view.body else {}
+    opened |= bodies or {}
+    revisions = []
+    for record in view.records:
+        body = opened.get(record.revision) or Body(0)
+        revisions.append(Revision(record.revision, record.status, record.created, body.chart, body.chart_version))
+    objects = view.declared or dict.fromkeys([*(obj.id for obj in memory.observed.objects), *view.objects])
+    states = tuple(_state(obj, memory, view, report.time) for obj in objects)
+    steps = [step for finding in report.findings for step in _steps(finding, hints)]
+    steps += [wait_hint(hints, view)] if any(each.state == "progressing" for each in states) else []
+    return Explanation(
+        report,
+        memory,
+        view.status or (memory.display_status if view.known else "unknown"),
+        tuple(revisions),
+        states,
+        tuple(dict.fromkeys(steps)),
+        dependency_states(memory, view, report.time),
+    )
+
+
+def dependency_states(memory: Memory, view: ReleaseView, now: float) -> tuple[DependencyState, ...]:
+    """Returns today's dependencies, and the remembered ones whose workload or release is gone."""
+    remembered = {
+        seen.id: Dependency(seen.need, (seen.user,) if seen.user else ()) for seen in memory.dependencies.seen
+    }
+    states = []
+    for obj, dependency in sorted({**remembered, **view.surroundings.dependencies}.items()):
+        was_read = obj in view.objects or obj in view.surroundings.objects
+        state = _state(obj, memory, view, now) if was_read else ObjectState(obj, "remembered", "")
+        if state.state == "missing" and obj not in remembered and obj.type != CLAIM:
+            state = ObjectState(obj, "absent", "")
+        states.append(DependencyState(*state, dependency.need, dependency.users))
+    return tuple(states)
+
+
+def _steps(finding: Finding, hints: Hints) -> list[str]:
+    steps = [] if finding.hint == hints.guardian("explain", finding.release) else [finding.hint]
+    if finding.check.spec.next_command and finding.confirmed:
+        steps.append(hints.guardian(finding.check.spec.next_command, finding.release))
+    return steps
+
+
+def _state(obj: ObjectId, memory: Memory, view: ReleaseView, now: float) -> ObjectState:
+    seen = view.lookup(obj)
+    if seen is Unseen.ABSENT and obj in view.declared and view.declared[obj].transient:
+        return ObjectState(obj, "expired", "it is deleted when it has finished")
+    if seen is Unseen.ABSENT and obj.type in (JOB, POD) and memory.observed.saw_complete(obj):
+        return ObjectState(obj, "expired", "it was deleted after it had finished")
+    if memory.lifecycle.removal and obj not in view.objects and obj.namespace and _goes_with_release(obj, memory):
+        return ObjectState(obj, "missing", "it went with the release")  # A daemon stops reading a removed release.
+    if isinstance(seen, Unseen):
+        return ObjectState(obj, *_UNSEEN[seen])
+    if seen.deleting:
+        return ObjectState(obj, "terminating", printable(some(seen.finalizers)))
+    verdict = judge_workload(seen.health, now) if seen.health else None
+    if verdict is None and (drift := memory.finding(Check.OBJECT_DRIFTED, obj)):
+        return ObjectState(obj, "drifted", some(field.path for field in drift.fields))
+    if seen.health is None:
+        return ObjectState(obj, "present", "")
+    faultless = "progressing" if not seen.health.is_current else "present" if seen.health.unproven else "healthy"
+    state = verdict.check.spec.object_state if verdict else "unknown" if seen.health.diagnoses is None else faultless
+    return ObjectState(obj, state, printable(describe(seen.health, now)))
+
+
+def _goes_with_release(obj: ObjectId, memory: Memory) -> bool:
+    removal = memory.lifecycle.removal
+    known_cause = removal is not None and removal.cause in ("uninstalled", "namespace-deleted", "imported")
+    return known_cause and any(tracked.lasting and tracked.id == obj for tracked in memory.observed.objects)

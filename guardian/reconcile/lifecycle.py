@@ -1,0 +1,253 @@
+"""Moves a release through its lifecycle, and updates what is remembered of its records and objects."""
+
+import math
+from dataclasses import replace
+
+from guardian.core.finding import Check
+from guardian.core.ids import WORKLOADS, ObjectId, ReleaseId
+from guardian.core.lifecycle import HELD_FOR, Lifecycle, Reinstalls, Removal, State
+from guardian.core.memory import Memory
+from guardian.core.observed import LoggedRevision, NamespaceMarks, Observed, TrackedObject
+from guardian.core.record import LEAVING
+from guardian.core.view import LiveObject, ReleaseView, Unseen, is_gone
+from guardian.reconcile.revisions import chart_of, deployed_images, note_revisions
+
+
+def observe(memory: Memory, view: ReleaseView, logged: LoggedRevision | None, now: float) -> Observed:
+    """Returns the facts that the view shows. Where the view shows nothing, the earlier facts stay."""
+    before = memory.observed
+    namespace_labels = before.namespace_labels if view.namespace_labels is None else dict(view.namespace_labels)
+    if not view.records:
+        changed = now if before.has_records else before.records_changed
+        manager = view.manager or before.manager
+        return replace(
+            before,
+            manager=manager,
+            has_records=False,
+            records_changed=changed,
+            namespace_labels=namespace_labels,
+            namespaces=_namespaces(memory, view),
+        )
+    newest, status = view.records[-1], view.status
+    body = view.body if view.body and not view.body.problem else None
+    readable = view.last_deployed_body and not view.last_deployed_body.problem and status not in LEAVING
+    deployed = view.last_deployed if readable else None
+    deployed_body = view.last_deployed_body
+    same_record = (before.record_uid, before.status) == (newest.uid, status)
+    # Helm or a repair may replace an object, so a new UID means something only while neither is at work.
+    idle = same_record and status in ("deployed", "failed") and not memory.repairs.intent
+    return Observed(
+        has_records=True,
+        records_changed=before.records_changed if same_record and before.has_records else now,
+        driver=newest.driver,
+        revision=newest.revision,
+        status=status,
+        record_uid=newest.uid,
+        chart=body.chart if body else before.chart,
+        chart_version=body.chart_version if body else before.chart_version,
+        app_version=body.app_version if body else before.app_version,
+        target_namespace=body.namespace if body else before.target_namespace,
+        labels=dict(newest.labels or {}),
+        manager=before.manager if view.manager is None else view.manager,
+        pre_delete=tuple(obj for obj, hook in view.hooks.items() if "pre-delete" in hook.events),
+        deployed_revision=deployed.revision if deployed else before.deployed_revision,
+        deployed_uid=deployed.uid if deployed else before.deployed_uid,
+        deployed_chart=chart_of(deployed_body) if deployed and deployed_body else before.deployed_chart,
+        objects=_track_objects(before, view, now, compare_uids=idle) if deployed else before.objects,
+        namespace_labels=namespace_labels,
+        namespaces=_namespaces(memory, view),
+        logged_revision=logged,
+    )
+
+
+def without_uids(memory: Memory) -> Memory:
+    """Forgets the objects' UIDs, so that the next reconcile finds no object re-created."""
+    objects = tuple(replace(obj, uid=None) for obj in memory.observed.objects)
+    return replace(memory, observed=replace(memory.observed, objects=objects))
+
+
+def _namespaces(memory: Memory, view: ReleaseView) -> dict[str, NamespaceMarks]:
+    """A namespace that the release has left is forgotten, unless the backup is of an earlier revision."""
+    known = memory.observed.namespaces | {name: marks for name, marks in view.namespaces.items() if marks}
+    deployed, backup = view.last_deployed, memory.backup
+    if not (deployed and view.last_deployed_declared) or (backup and backup.uid != deployed.uid):
+        return known
+    return {name: marks for name, marks in known.items() if name in view.namespaces}
+
+
+def _track_objects(before: Observed, view: ReleaseView, now: float, *, compare_uids: bool) -> tuple[TrackedObject, ...]:
+    known = {obj.id: obj for obj in before.objects}
+    same_revision = view.last_deployed is not None and view.last_deployed.uid == before.deployed_uid
+    is_remembered = same_revision and before.deployed_chart is not None
+    objects = []
+    for obj, declared in view.last_deployed_declared.items():
+        old, seen = known.get(obj), view.lookup(obj)
+        uid = old.uid if old and compare_uids else None
+        recreated = old.recreated if old and old.recreated and now - old.recreated < HELD_FOR else None
+        completed = bool(old and old.completed)
+        if isinstance(seen, LiveObject):
+            if uid not in (None, seen.uid):
+                recreated = now
+            uid, completed = seen.uid, bool(seen.health and seen.health.finished and not seen.health.failed)
+        lasting = not (declared.kept or declared.transient or completed)
+        images = (old.images if old and is_remembered else None) or deployed_images(view, obj)
+        objects.append(TrackedObject(obj, declared.api_version, lasting, uid, recreated, completed, images))
+    return tuple(objects)
+
+
+REMOVAL_MESSAGES = {
+    "uninstalled": "The release was uninstalled",
+    "namespace-deleted": "The release's namespace was deleted",
+    "never-seen": "The rules expect this release, and it is not there",
+    "imported": "The release was imported from an export, and is not in this cluster",
+    "unknown": "The release is gone, as after an uninstall",
+}
+
+
+def advance(memory: Memory, view: ReleaseView, now: float, *, expected: bool) -> Memory:
+    """Returns the memory with the view's facts, and with the state that they lead to. The findings are not touched."""
+    if not view.known:
+        return memory
+    before, logged = memory.observed, memory.observed.logged_revision
+    if view.records:
+        memory, logged = note_revisions(memory, view, now)
+        if memory.finding(Check.RELEASE_ORPHANED):  # an install that adopts orphans is no reinstall
+            memory = replace(memory, lifecycle=replace(memory.lifecycle, installed_at=None))
+    lifecycle = memory.lifecycle
+    if view.records and _is_installed(view) and not _namespace_may_be_terminating(memory, view):
+        lifecycle = _installed_lifecycle(memory, view, now)
+        if lifecycle.reinstalls is not memory.lifecycle.reinstalls:
+            message = "The release was removed and installed again."
+            memory = memory.with_entry(now, "reinstalled", message, revision=view.revision)
+    if view.status != "uninstalled" and (view.status == "deployed" or _has_deployed_record(view)):
+        lifecycle = lifecycle.deployed()
+    if lifecycle.removal and not (lifecycle.seen_deployed or expected):
+        lifecycle = lifecycle.no_longer_expected()
+    memory = memory.updated(observed=observe(memory, view, logged, now), lifecycle=lifecycle)
+    may_be_lost = (lifecycle.seen_deployed or expected) and not lifecycle.removal
+    if may_be_lost and (cause := _cause_of_removal(memory, view, before.status)):
+        memory = replace(memory, lifecycle=lifecycle.removed(Removal(_time_of_removal(view, now), cause)))
+        if cause != "never-seen":
+            memory = memory.with_entry(now, "removed", f"{REMOVAL_MESSAGES[cause]}.")
+    return memory
+
+
+def orphans(memory: Memory, view: ReleaseView) -> list[ObjectId]:
+    """Returns the objects that still exist of a release that has no records, workloads first."""
+    target = ReleaseId(memory.observed.target_namespace or view.release.namespace, view.release.name)
+    lasting = {obj.id for obj in memory.observed.objects if obj.lasting}
+    found = (
+        obj
+        for obj, seen in view.objects.items()
+        if isinstance(seen, LiveObject) and not seen.deleting and (obj in lasting or seen.owner == target)
+    )
+    return sorted(found, key=lambda obj: (obj.type not in WORKLOADS, obj))
+
+
+def has_expired(memory: Memory, view: ReleaseView, now: float, retention: float) -> bool:
+    """Whether the release's memory can be deleted.
+
+    An accepted removal is kept as long as its orphans exist, or the orphans would cause a new finding.
+    """
+    if not view.known or view.records or memory.findings or memory.delivery.announced or memory.delivery.outbox:
+        return False
+    if memory.silence or memory.backup or memory.repairs.intent or memory.admissions.attempts:
+        return False
+    lifecycle = memory.lifecycle
+    if lifecycle.state is State.ACCEPTED and (orphans(memory, view) or not view.searched):
+        return False
+    last = lifecycle.accepted_at or (lifecycle.removal and lifecycle.removal.time)
+    last = last or (memory.trail[-1].time if memory.trail else None)
+    return not last or now - last >= retention
+
+
+def _has_deployed_record(view: ReleaseView) -> bool:
+    """Whether a revision before the newest says deployed."""
+    return any(record.status == "deployed" for record in view.records[:-1])
+
+
+def _is_installed(view: ReleaseView) -> bool:
+    if is_gone(view.namespace) or view.status in (*LEAVING, "pending-install"):
+        return False
+    return view.status == "deployed" or _has_deployed_record(view)
+
+
+def _namespace_may_be_terminating(memory: Memory, view: ReleaseView) -> bool:
+    """Whether the release was removed with its namespace, and that namespace could not be read now.
+
+    A terminating namespace keeps its records for a while, so those records do not prove that the release is back.
+    """
+    went_with_it = memory.lifecycle.removal is not None and memory.lifecycle.removal.cause == "namespace-deleted"
+    same_record = view.last_deployed is not None and view.last_deployed.uid == memory.observed.deployed_uid
+    return went_with_it and same_record and not isinstance(view.namespace, LiveObject)
+
+
+def _installed_lifecycle(memory: Memory, view: ReleaseView, now: float) -> Lifecycle:
+    """Returns the lifecycle of a release that has a deployed revision. It counts a return as a reinstall."""
+    lifecycle, body = memory.lifecycle, view.last_deployed_body
+    installed_at = (body and body.first_deployed) or lifecycle.installed_at
+    again = lifecycle.removal or (lifecycle.installed_at not in (None, installed_at) and not _goes_on(memory, view))
+    # The record shows a restore even when a fault has kept the restore's outcome from being saved.
+    restored = memory.repairs.restoring or (body and body.restored)
+    if again and lifecycle.seen_deployed and not (lifecycle.state is State.ACCEPTED or restored):
+        earlier = lifecycle.reinstalls
+        recent = earlier.last is not None and now - earlier.last < HELD_FOR
+        count = earlier.count + 1 if recent else 1
+        lifecycle = replace(lifecycle, reinstalls=Reinstalls(count, now, survivors=earlier.survivors))
+    if lifecycle.state in (State.VANISHED, State.ACCEPTED):
+        lifecycle = lifecycle.returned()
+    return lifecycle if installed_at == lifecycle.installed_at else replace(lifecycle, installed_at=installed_at)
+
+
+def _goes_on(memory: Memory, view: ReleaseView) -> bool:
+    """Whether the records continue the remembered ones. werf and nelm reset `first_deployed` at every write."""
+    observed, body, deployed = memory.observed, view.last_deployed_body, view.last_deployed
+    if body is None or deployed is None:
+        return False
+    if body.install:  # `helm install --replace` keeps the older records too.
+        return deployed.uid == observed.record_uid and deployed.uid == observed.deployed_uid
+    was_reset = (body.first_deployed or 0) >= (body.last_deployed or math.inf)
+    is_later = deployed.revision > (observed.revision or 0)
+    return (was_reset and is_later) or any(record.uid == observed.record_uid for record in view.records)
+
+
+def _cause_of_removal(memory: Memory, view: ReleaseView, last_status: str) -> str | None:
+    """Returns why the release is gone, or None if it exists or a failed read leaves that unknown."""
+    history_lost = not view.records or _is_new_installation(memory, view)
+    if not (
+        view.status == "uninstalled" or is_gone(view.namespace) or (history_lost and _objects_are_gone(memory, view))
+    ):
+        return None
+    if memory.observed.status in LEAVING or (last_status in LEAVING and history_lost):
+        return "uninstalled"
+    if not (memory.lifecycle.seen_deployed or view.records):
+        return "never-seen"
+    return "namespace-deleted" if is_gone(view.namespace) else "unknown"
+
+
+def _is_new_installation(memory: Memory, view: ReleaseView) -> bool:
+    """Whether the records belong to another installation, which has not succeeded yet."""
+    began = view.body.first_deployed if view.body else None
+    return (
+        view.last_deployed is None
+        and None not in (began, memory.lifecycle.installed_at)
+        and began != memory.lifecycle.installed_at
+    )
+
+
+def _objects_are_gone(memory: Memory, view: ReleaseView) -> bool:
+    if not memory.observed.objects:
+        return view.searched and not orphans(memory, view)
+    lasting = {obj.id: view.lookup(obj.id) for obj in memory.observed.objects if obj.lasting}
+    pruned = memory.observed.stale and memory.observed.status not in LEAVING  # Argo CD may have removed a workload.
+    if not pruned and any(obj.type in WORKLOADS and is_gone(seen) for obj, seen in lasting.items()):
+        return True
+    evidence = [seen for obj, seen in lasting.items() if obj.namespace] or list(lasting.values())
+    read = [seen for seen in evidence if seen is not Unseen.SKIPPED]
+    return all(map(is_gone, read)) and bool(read or not evidence or memory.observed.status in LEAVING)
+
+
+def _time_of_removal(view: ReleaseView, now: float) -> float:
+    if view.status == "uninstalled" and view.body and view.body.deleted:
+        return min(view.body.deleted, now)
+    return (view.namespace.deleting if isinstance(view.namespace, LiveObject) else None) or now

@@ -1,0 +1,1 @@
+"""One module for each repair action, and the parts that they share."""

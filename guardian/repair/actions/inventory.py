@@ -1,0 +1,161 @@
+"""What a restore is to create and what it leaves out, while its plan is being made."""
+
+from enum import Enum
+from typing import NamedTuple
+
+from guardian.core import ids
+from guardian.core.fields import Json, mappings, number, text, texts
+from guardian.core.finding import Check
+from guardian.core.ids import Kind, ObjectId, defined_kind
+from guardian.core.record import DeclaredObject
+from guardian.core.view import is_gone
+from guardian.helm.manifest import declare
+from guardian.helm.objects import manifest_objects
+from guardian.kube.api import Resource
+from guardian.repair.actions.create import Creator
+from guardian.repair.actions.remedies import Remedies
+from guardian.repair.actions.source import Source
+from guardian.repair.plan import Links, RepairContext
+
+CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+_EMPTY = (
+    "a new volume would be empty, and could hide that the data is lost (allow it with --volumes, or 'volumes: true')"
+)
+
+
+def runs_once(obj: ObjectId, body: Json) -> bool:
+    return obj.type == ids.JOB or (
+        obj.type == ids.POD and text(body, "spec", "restartPolicy") in ("Never", "OnFailure")
+    )
+
+
+def why_withheld(context: RepairContext, obj: ObjectId, body: Json) -> str:
+    """Returns why the repair must not create this object, or an empty string if it may."""
+    if runs_once(obj, body):
+        return "no repair runs a Job a second time"
+    if context.request.volumes:
+        return ""
+    if obj.type in (ids.CLAIM, ids.VOLUME):
+        return _EMPTY
+    if obj.type == ids.STATEFUL_SET and (templates := mappings(body, "spec", "volumeClaimTemplates")):
+        first, replicas = number(body, "spec", "ordinals", "start") or 0, number(body, "spec", "replicas")
+        claims = [claim["metadata"] for claim in context.api.items(CLAIMS, obj.namespace)]
+        there = {text(claim, "name") for claim in claims if not text(claim, "deletionTimestamp")}
+        ordinals = range(first, first + (1 if replicas is None else replicas))
+        if any(f"{text(t, 'metadata', 'name')}-{obj.name}-{n}" not in there for n in ordinals for t in templates):
+            return f"its claims are gone: {_EMPTY}"
+    return ""
+
+
+class Origin(Enum):
+    """Where an object's body comes from. The value ends the description of its step."""
+
+    MANIFEST = ""
+    CRDS = " from the chart's crds/"
+    BACKUP = " from its backup"
+
+
+class Missing(NamedTuple):
+    body: Json
+    origin: Origin
+
+
+class Inventory:
+    """A restore's objects. It begins with those that the manifest lists and the cluster lacks."""
+
+    def __init__(self, context: RepairContext, source: Source) -> None:
+        self.context, self.source = context, source
+        self.target = text(source.release, "namespace") or context.view.release.namespace
+        self.remedies = Remedies(context, source.release, self.target)
+        self.manifest: dict[ObjectId, Json] = {}
+        self.missing: dict[ObjectId, Missing] = {}  # to be created
+        self.left: dict[ObjectId, str] = {}  # missing and not to be created, with the reason
+        self.unneeded: set[ObjectId] = set()  # left out, and no loss: it ran once, or a controller makes it again
+        self.needs_volumes: list[ObjectId] = []
+        self.terminating: set[ObjectId] = set()
+        self.stalled: set[ObjectId] = set()  # workloads whose next pod will not start after the restore
+        for item in manifest_objects(text(source.release, "manifest")):
+            if item.declared.name:
+                self._consider(item.declared, item.body)
+
+    def is_asked_for(self, obj: ObjectId) -> bool:
+        """A rule asks only for the objects of its findings. One ApiRemoved stands for all objects of its kind."""
+        only, memory = self.context.request.only, self.context.memory
+        if only is None or obj in only:
+            return True
+        return obj.type.custom and any(o.type == obj.type and memory.finding(Check.API_REMOVED, o) for o in only)
+
+    def lacks(self, resource: Resource | None, obj: ObjectId) -> bool:
+        """Whether the object is absent or about to go."""
+        view = self.context.view
+        if resource is None or (obj.namespace == view.release.namespace and is_gone(view.namespace)):
+            return True
+        live = self.context.find(resource, obj)
+        if text(live, "metadata", "deletionTimestamp"):
+            self.terminating.add(obj)
+        return live is None or obj in self.terminating
+
+    def leave_out(self, obj: ObjectId, why: str, *, needed: bool = True) -> None:
+        self.missing.pop(obj, None)
+        self.unneeded.update(() if needed else [obj])
+        self.left[obj] = why
+
+    def add(self, obj: ObjectId, body: Json, origin: Origin) -> None:
+        """Adds an object that the manifest does not list. Without the permit, the rest of the restore still goes on."""
+        request = self.context.request
+        if obj.namespace == self.context.view.release.namespace or request.outside_namespace:
+            self.missing[obj] = Missing(body, origin)
+        else:
+            permit = "'outsideNamespace: true'" if request.rule else "--outside-namespace"
+            self.leave_out(obj, f"it is outside the release's namespace; {permit} creates it{origin.value}")
+
+    def withhold_unusable(self) -> None:
+        """Leaves out what the cluster would refuse or remove. Call it last: it depends on what else comes back."""
+        defined = self._defined_kinds() | self.context.coming_kinds
+        for obj, (body, _) in list(self.missing.items()):
+            declared = declare(body, body)
+            account = ObjectId(*ids.SERVICE_ACCOUNT, obj.namespace, declared.account)
+            if obj.type not in defined and not self.context.discovery.serves(declared.api_version, obj.kind):
+                self.leave_out(obj, f"the cluster does not serve it in {declared.api_version}")
+            elif account.name and account not in self.missing and not self.context.find(Creator.ACCOUNTS, account):
+                self.leave_out(obj, "Kubernetes removes the token of an account that is not there", needed=False)
+
+    def links(self) -> Links:
+        has_workloads = any(obj.type in ids.WORKLOADS for obj in self.missing)
+        roles = (body for obj, body in self.manifest.items() if obj.kind in ("Role", "ClusterRole") and has_workloads)
+        rights = (
+            rule for role in roles for rule in mappings(role, "rules") if {"watch", "*"} & {*texts(rule, "verbs")}
+        )
+        return Links(
+            defines=self._defined_kinds(),
+            operates=frozenset(
+                group for rule in rights for group in texts(rule, "apiGroups") if Kind(group, "").custom
+            ),
+            is_called=any(obj.type in (*ids.WEBHOOK_CONFIGURATIONS, ids.API_SERVICE) for obj in self.missing),
+            owns=frozenset(self.missing.keys() & self.manifest.keys()),
+            custom_kinds=frozenset(obj.type for obj in self.manifest if obj.type.custom),
+            left_out=frozenset(self.left),
+        )
+
+    def _defined_kinds(self) -> frozenset[Kind]:
+        return frozenset(defined_kind(each.body) for obj, each in self.missing.items() if obj.type == ids.CRD)
+
+    def _consider(self, declared: DeclaredObject, body: Json) -> None:
+        context = self.context
+        obj, resource = context.discovery.locate(declared, self.target)
+        self.manifest[obj] = body
+        dropped = not self.source.record_steps and obj not in context.view.declared  # by a failed or stuck revision
+        if dropped or not self.is_asked_for(obj) or self._has_done_its_work(obj, declared, body):
+            return
+        if self.lacks(resource, obj):
+            self.missing[obj] = Missing(body, Origin.MANIFEST)
+            if why := why_withheld(context, obj, body):
+                self.leave_out(obj, why, needed=not runs_once(obj, body))
+                self.needs_volumes += [] if runs_once(obj, body) else [obj]
+
+    def _has_done_its_work(self, obj: ObjectId, declared: DeclaredObject, body: Json) -> bool:
+        if obj.type in (ids.JOB, ids.POD):
+            return declared.transient or self.context.memory.observed.saw_complete(obj)
+        # An object that werf deletes only when it fails is meant to stay, so it comes back with a removed release.
+        deleted_on_success = "succeeded" in text(body, "metadata", "annotations", ids.WERF_DELETE_POLICY)
+        return declared.transient and (deleted_on_success or not self.source.record_steps)

@@ -1,0 +1,178 @@
+"""The reasons to hold a repair. A reason contains no time or count, because each new reason is announced."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+
+from guardian.checks.release.records import has_stopped_at_a_hook, running_hooks
+from guardian.core.ids import ReleaseId
+from guardian.core.lifecycle import State
+from guardian.core.memory import Memory
+from guardian.core.repair import ABANDONED, RepairRequest
+from guardian.core.text import some
+from guardian.core.times import format_duration
+from guardian.core.view import ReleaseView
+from guardian.helm.effects import Effects
+from guardian.repair.plan import Plan
+from guardian.rules.match import open_window
+from guardian.rules.repairs import repair_rule
+from guardian.rules.schema import Rules
+
+
+def by_state(request: RepairRequest, memory: Memory, view: ReleaseView, now: float) -> Iterator[str]:
+    """Yields the reasons to hold a repair that are known before it is planned."""
+    if not view.complete:
+        yield _why_incomplete(request, view)
+    if request.rule and not memory.lifecycle.seen_deployed and (not view.records or view.status == "uninstalling"):
+        yield "it was never seen deployed"
+    if request.force:
+        return
+    override = "" if request.rule else "; --force overrides that"
+    # A repair that was interrupted is finished by running it again, as the same rule or by hand again.
+    intent = memory.repairs.intent
+    running = intent.request if intent and now - intent.began < ABANDONED else request
+    if (running.action, running.rule) != (request.action, request.rule):
+        yield f"a {running.action} of it is under way{override}"
+    if manager := view.manager or memory.observed.manager:
+        yield f"it is managed by {manager}{override}"
+    elif view.manager is None and view.body and not view.body.problem:
+        yield f"the guardian could not read whether k3s or RKE2 manages the release{override}"
+    if hooks := running_hooks(view):
+        yield f"the hook {some(hooks)} is still running{override}"
+
+
+def by_age(view: ReleaseView, older_than: float, now: float) -> Iterator[str]:
+    """Yields a reason if Helm's operation is so young that its Helm may still be at work."""
+    began = view.operation_began
+    if began is not None and now - began < older_than and not has_stopped_at_a_hook(view):
+        yield (
+            f"it has been {view.status} for less than {format_duration(older_than)}, so its Helm may still be at work;"
+            " if you know that it is not, pass --older-than 0s"
+        )
+
+
+def by_plan(request: RepairRequest, view: ReleaseView, plan: Plan) -> Iterator[str]:
+    """Yields the reasons to hold a repair because of what its plan would do.
+
+    Anyone who can write a Secret in a namespace can forge a record there, and must not gain the guardian's rights in
+    other namespaces.
+    """
+    outside = [obj for obj in plan.touches if obj.namespace != view.release.namespace]
+    if outside and not request.outside_namespace:
+        permit = "'outsideNamespace: true'" if request.rule else "--outside-namespace"
+        home = view.release.namespace
+        yield f"it would touch {some(outside, 10)}, outside the namespace {home}; {permit} allows that"
+    if not request.volumes:
+        yield from (f"{risk} (allow it with --volumes, or 'volumes: true')" for risk in _risks_to_data(plan.effects))
+    if request.rule and plan.waits_for:
+        yield f"it waits for the old {plan.waits_for[-1]} to go"
+
+
+def _risks_to_data(effects: Effects) -> Iterator[str]:
+    """A claim that is not bound counts too, since it may bind at any moment."""
+    if lost := [each.object for each in effects.data_deleted]:
+        yield f"it would delete {some(lost, 10)}, and the data there"
+    if effects.up_to_operator:
+        yield f"it would change or delete {some(effects.up_to_operator, 10)}, whose operator may then delete data"
+    if effects.unread:
+        yield f"this user may not list {some(effects.unread)}, so the guardian cannot tell whether it would delete data"
+
+
+def _why_incomplete(request: RepairRequest, view: ReleaseView) -> str:
+    """Says which read failed. A rule's hold omits the error, which can differ at each try and would be announced."""
+    if not view.gaps:
+        problem = "Helm's records changed while they were read"
+    elif request.rule:
+        problem = f"{min(view.gaps).what} could not be read"
+    else:
+        problem = some(f"{gap.what} could not be read ({gap.reason})" for gap in sorted(view.gaps))
+    return f"{problem}, so the check was incomplete; {'the guardian will try' if request.rule else 'try'} again"
+
+
+class RepairLimits:
+    """Keeps the counts current as memories change, so that a question costs the same in a fleet of any size.
+
+    A reason holds no time or count, since each new reason is announced.
+    """
+
+    def __init__(self, rules: Callable[[], Rules], own_release: ReleaseId | None, memories: Iterable[Memory]) -> None:
+        self._rules, self._own_release = rules, own_release
+        self._lock = threading.Lock()
+        self._with_findings: dict[ReleaseId, Memory] = {}
+        self._needing: set[ReleaseId] = set()
+        self._counted_by = rules()
+        self._started: dict[ReleaseId, tuple[float, ...]] = {}
+        self._reserved: dict[ReleaseId, float] = {}
+        for memory in memories:
+            self.track(memory)
+
+    def track(self, memory: Memory) -> None:
+        release = memory.release
+        with self._lock:
+            self._with_findings.pop(release, None)
+            self._started.pop(release, None)
+            if memory.findings:
+                self._with_findings[release] = memory
+            if memory.repairs.started:
+                self._started[release] = memory.repairs.started
+            if _needs_repair(memory, self._counted_by):
+                self._needing.add(release)
+            else:
+                self._needing.discard(release)
+            if release not in self._needing or self._reserved.get(release) in memory.repairs.started:
+                self._reserved.pop(release, None)
+
+    def holds(self, memory: Memory, now: float) -> list[str]:
+        """Returns the reasons why no rule may repair this release now."""
+        with self._lock:
+            return list(self._holds(memory, now))
+
+    def reserve(self, memory: Memory, now: float) -> list[str]:
+        """Like `holds`. If there is no reason, the repair counts from this moment, before its intent is saved."""
+        with self._lock:
+            reasons = list(self._holds(memory, now))
+            if not reasons and not memory.repairs.intent:
+                self._reserved[memory.release] = now
+            return reasons
+
+    def release(self, release: ReleaseId) -> None:
+        """Ends a reservation, once it is certain whether the intent was saved."""
+        with self._lock:
+            self._reserved.pop(release, None)
+
+    def _holds(self, memory: Memory, now: float) -> Iterator[str]:
+        rules, intent = self._rules(), memory.repairs.intent
+        settings = rules.repairs
+        if memory.lifecycle.imported:  # This reason stands alone, so that it is announced only once.
+            yield "it was imported from an export, so a person must start its restore, with 'guardian repair'"
+            return
+        if settings.mode == "disabled":
+            yield "repairs are disabled"
+        if memory.release == self._own_release or memory.observed.chart == "helm-guardian":
+            yield "it is the guardian's own release"
+        if memory.lifecycle.state is State.ACCEPTED:
+            yield "its removal was accepted"
+        if memory.silenced(now):
+            yield "it is silenced"
+        elif window := open_window(rules, memory, now):
+            yield f"it is silenced by the window {window.name}"
+        if intent and intent.request.rule:
+            return  # an interrupted repair was counted when it began
+        if intent:
+            yield "another repair of it is under way"
+        if rules is not self._counted_by:
+            self._counted_by = rules
+            self._needing = {release for release, other in self._with_findings.items() if _needs_repair(other, rules)}
+        if len(self._needing) > settings.halt_above:
+            yield f"more than {settings.halt_above} releases need repair at once (haltAbove)"
+        everyones = [time for times in self._started.values() for time in times]
+        everyones += [time for release, time in self._reserved.items() if release != memory.release]
+        limits = ("perRelease", settings.per_release, memory.repairs.started), ("total", settings.total, everyones)
+        for name, limit, times in limits:
+            if sum(now - time < limit.seconds for time in times) >= limit.number:
+                yield f"the limit '{name}' on repairs is reached"
+
+
+def _needs_repair(memory: Memory, rules: Rules) -> bool:
+    """An imported release waits for a person, and must not halt the repairs of the others meanwhile."""
+    firing = (finding for finding in memory.all_findings if finding.state == "firing")
+    return not memory.lifecycle.imported and any(repair_rule(rules, finding, memory) for finding in firing)
