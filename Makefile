@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 WORKERS ?= 3
 
-.PHONY: env test lint demo bench soak manifest image-test
+.PHONY: env test test-quick lint demo bench soak manifest image-test
 
 env: .venv/installed
 
@@ -15,6 +15,9 @@ test: env
 	$(BIN)/python -m sandbox.tools
 	$(BIN)/python -m compileall -q guardian sandbox
 	$(BIN)/pytest -q -n $(WORKERS) --dist worksteal $(ARGS)
+
+test-quick: env
+	$(BIN)/pytest -q -n 2 -m "not cluster" $(ARGS)
 
 lint: env
 	$(BIN)/ruff check .

@@ -1,18 +1,36 @@
-"""Fixtures for tests on a real control plane. A worker starts one when a test first asks for it."""
+"""The shared fixtures. A worker starts a control plane when a test first asks for it, and its tests share that."""
 
+import os
+import socket
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
 
+from sandbox import monitoring
+from sandbox.account import RESTRICTED, Installation
+from sandbox.admission import Admission
+from sandbox.browser import Browser, missing
 from sandbox.client import Client, Refused, path
 from sandbox.control_plane import ControlPlane
 from sandbox.helm import Helm
 from sandbox.kubelet import Kubelet
 from sandbox.proxy import Proxy
-from tests.cluster.command import Guardian
+from sandbox.receiver import RecordingReceiver
+from tests.support.command import Guardian
+from tests.support.daemon import DaemonFixture
+from tests.support.rig import Rig
+from tests.support.scenario import RELEASE, view
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
+    """A test that uses `plane`, even through another fixture, needs a cluster. One that starts its own says so."""
+    for item in items:
+        if "plane" in item.fixturenames:
+            item.add_marker("cluster")
 
 
 @pytest.fixture(scope="session")
@@ -63,3 +81,128 @@ def proxy(plane: ControlPlane) -> Iterator[Proxy]:
 @pytest.fixture
 def guardian(plane: ControlPlane, namespace: str, tmp_path: Path) -> Guardian:
     return Guardian(plane.kubeconfig(), (namespace,), tmp_path, rollouts_client=plane.client)
+
+
+@pytest.fixture
+def rig():
+    """A replica that has seen one healthy release, and has saved that."""
+    rig = Rig()
+    rig.see(RELEASE, view("deployed"))
+    rig.save()
+    return rig
+
+
+@pytest.fixture
+def home(new_namespace: Callable[[], str]) -> str:
+    """The daemon's own namespace."""
+    return new_namespace()
+
+
+@pytest.fixture
+def state(home: str) -> str:
+    return f"cluster:{home}"
+
+
+@pytest.fixture
+def laptop(guardian: Guardian, state: str) -> Guardian:
+    return guardian.with_variables(GUARDIAN_STATE=state)
+
+
+@pytest.fixture
+def new_receiver() -> Iterator[Callable[[], RecordingReceiver]]:
+    with ExitStack() as stack:
+        yield lambda: stack.enter_context(RecordingReceiver())
+
+
+@pytest.fixture
+def run(
+    plane: ControlPlane, namespace: str, state: str, new_receiver: Callable[[], RecordingReceiver], tmp_path: Path
+) -> Iterator[Callable[..., DaemonFixture]]:
+    """Starts a daemon. It scans once an hour, so that what it finds later is found by a watch or a timer."""
+    hook, started = new_receiver(), []
+
+    def start(
+        *arguments: str,
+        kubeconfig: Path | None = None,
+        namespaces: Sequence[str] = (namespace,),
+        ready: bool = True,
+        helm: Helm | None = None,
+        variables: dict[str, str] | None = None,
+        **rules: object,
+    ) -> DaemonFixture:
+        flags = "--interval=1h", f"--state={state}", *(f"--namespace={name}" for name in namespaces), *arguments
+        daemon = DaemonFixture(tmp_path, kubeconfig or plane.kubeconfig(), *flags, hook=hook, rules=rules)
+        daemon.environment |= {"GUARDIAN_HELM": str(helm.program)} if helm else {}
+        daemon.environment |= variables or {}
+        started.append(daemon.start())
+        return daemon.wait_ready() if ready else daemon
+
+    yield start
+    for daemon in started:
+        daemon.kill()
+        print(daemon.log, daemon.stdout_file.read_text(), *daemon.notified(), sep="\n")
+    for daemon in started:
+        assert "Traceback" not in daemon.log
+        assert "internal error" not in daemon.log
+
+
+@pytest.fixture
+def admission(plane: ControlPlane, home: str, tmp_path: Path) -> Iterator[Admission]:
+    with Admission(plane, tmp_path, home) as admission:
+        yield admission
+
+
+@pytest.fixture
+def guard(run: Callable[..., DaemonFixture], admission: Admission) -> Callable[..., DaemonFixture]:
+    """As `run`, with a webhook. The API server calls the last one that is `served`."""
+
+    def start(*, served: bool = True, **settings: object) -> DaemonFixture:
+        daemon = run(*admission.arguments(), **settings)
+        if served:
+            admission.connect(daemon)
+        return daemon
+
+    return start
+
+
+@pytest.fixture
+def needs_monitoring(request: pytest.FixtureRequest) -> None:
+    if missing := monitoring.missing():
+        advice = f"needs {', '.join(missing)}: apt-get install prometheus prometheus-alertmanager"
+        if os.environ.get("SANDBOX_REQUIRE_MONITORING"):
+            pytest.fail(advice)
+        pytest.skip(f"left out {request.node.name}, which {advice}")
+
+
+@pytest.fixture
+def installation(request: pytest.FixtureRequest, plane: ControlPlane) -> Iterator[Installation]:
+    """Never in the namespace helm-guardian, where other tests' `--state auto` would find its store."""
+    home = plane.create_namespace(f"guardian-{uuid.uuid4().hex[:8]}", RESTRICTED)
+    with Installation(Helm(plane, getattr(request, "param", 4), home)) as installation:
+        yield installation
+
+
+@pytest.fixture
+def browser(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[Browser]:
+    if programs := missing():
+        advice = f"needs {', '.join(programs)}: apt-get install chromium chromium-driver"
+        if os.environ.get("SANDBOX_REQUIRE_BROWSER"):
+            pytest.fail(advice)
+        pytest.skip(f"left out {request.node.name}, which {advice}")
+    with Browser(tmp_path) as browser:
+        yield browser
+
+
+@pytest.fixture
+def only_loopback(monkeypatch):
+    """Fails a test whose code would resolve a made-up host name, which only a proxy may be given."""
+    resolve = socket.getaddrinfo
+
+    def guarded(host, *arguments, **options):
+        assert host in ("127.0.0.1", "localhost"), f"{host} was about to be resolved"
+        return resolve(host, *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+    for name in ("http_proxy", "https_proxy", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+        monkeypatch.delenv(name.upper(), raising=False)

@@ -3,9 +3,9 @@
 from sandbox.client import path
 from sandbox.helm import GATEWAY, kubectl
 from sandbox.waiting import wait_until
-from tests.admission.evidence import answered, denial_message, refusals
-from tests.cluster.arrange import config_map
-from tests.repair.incidents import ENFORCE, assert_whole, fail_upgrade, history, kill_upgrade, repair, rule
+from tests.support.arrange import config_map
+from tests.support.evidence import answered, denial_message, refusals
+from tests.support.incidents import ENFORCE, assert_whole, fail_upgrade, history, kill_upgrade, repair, rule
 
 HOOKS = dict.fromkeys(("pre-install", "pre-upgrade", "pre-rollback", "pre-delete"), "run")
 _POD = {"restartPolicy": "Never", "containers": [{"name": "job", "image": "example.invalid/job:1"}]}

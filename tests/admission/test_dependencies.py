@@ -8,9 +8,9 @@ from sandbox.client import Refused, path
 from sandbox.helm import kubectl
 from sandbox.soak.needs import worker
 from sandbox.waiting import wait_until
-from tests.admission.evidence import answered, refusals, who
-from tests.cluster.arrange import define_kind, remove_widgets
-from tests.repair.incidents import assert_whole
+from tests.support.arrange import define_kind, remove_widgets
+from tests.support.evidence import answered, refusals, who
+from tests.support.incidents import assert_whole
 
 CLAIM = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
 

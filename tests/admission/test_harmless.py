@@ -8,7 +8,7 @@ from guardian.daemon.webhook import MAX_BODY
 from sandbox.admission import address
 from sandbox.client import path
 from sandbox.waiting import wait_until
-from tests.admission.evidence import answered, denial_message, refusals, who
+from tests.support.evidence import answered, denial_message, refusals, who
 
 
 def test_helm_works_while_the_daemon_is_dead_and_no_one_is_named_for_it(any_helm, namespace, guard):

@@ -2,7 +2,7 @@
 
 from sandbox.client import path
 from sandbox.waiting import wait_until
-from tests.repair.incidents import repair, settings
+from tests.support.incidents import repair, settings
 
 
 def test_a_standby_backs_up_the_revision_that_is_uninstalled_while_the_leader_is_dead(

@@ -7,9 +7,9 @@ from dataclasses import replace
 from sandbox.client import path
 from sandbox.helm import kubectl
 from sandbox.waiting import wait_until
-from tests.admission.evidence import denial_message, refusals, who
-from tests.cluster.arrange import config_map
-from tests.repair.incidents import assert_whole, cluster_role, fail_upgrade, kill_upgrade, untouched
+from tests.support.arrange import config_map
+from tests.support.evidence import denial_message, refusals, who
+from tests.support.incidents import assert_whole, cluster_role, fail_upgrade, kill_upgrade, untouched
 
 
 def test_every_form_of_uninstall_is_refused_once_until_removal_is_allowed(helm, client, namespace, laptop, guard):

@@ -14,9 +14,9 @@ from sandbox.balancer import Balancer
 from sandbox.client import Refused, path
 from sandbox.helm import kubectl
 from sandbox.waiting import wait_until
-from tests.admission.evidence import denial_message, named
-from tests.cluster.arrange import config_map
-from tests.repair.incidents import assert_whole, untouched
+from tests.support.arrange import config_map
+from tests.support.evidence import denial_message, named
+from tests.support.incidents import assert_whole, untouched
 
 
 def service_for(*daemons):

@@ -10,8 +10,8 @@ from sandbox.admission import calls
 from sandbox.client import path
 from sandbox.helm import GATEWAY, CommandFailed, Helm, kubectl
 from sandbox.waiting import wait_until
-from tests.admission.evidence import refusals, who
-from tests.repair.incidents import next_second
+from tests.support.evidence import refusals, who
+from tests.support.incidents import next_second
 
 
 @pytest.fixture

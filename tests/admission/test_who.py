@@ -10,9 +10,9 @@ import pytest
 from sandbox.client import Client, Refused, path
 from sandbox.helm import kubectl
 from sandbox.waiting import wait_until
-from tests.admission.evidence import answered, named, wait_named, who
-from tests.cluster.arrange import grant
-from tests.repair.incidents import fail_upgrade
+from tests.support.arrange import grant
+from tests.support.evidence import answered, named, wait_named, who
+from tests.support.incidents import fail_upgrade
 
 LIFE = "installed", "upgraded", "failed", "rolled-back", "uninstalling", "removed"
 

@@ -1,5 +1,5 @@
 from sandbox.client import path
-from tests.cluster.arrange import define_kind
+from tests.support.arrange import define_kind
 
 GROUP = "monitoring.coreos.com"
 

@@ -13,8 +13,8 @@ from guardian.read.records import Bodies, list_records
 from sandbox.client import path
 from sandbox.control_plane import ControlPlane
 from sandbox.waiting import wait_until
-from tests.cluster.arrange import read_record, store_record
-from tests.repair.incidents import cluster_role
+from tests.support.arrange import read_record, store_record
+from tests.support.incidents import cluster_role
 
 
 def reads(proxy):

@@ -3,7 +3,7 @@
 from sandbox.client import path
 from sandbox.kubelet import pod_status
 from sandbox.waiting import wait_until
-from tests.cluster.test_workloads import captured, workload, write_pods
+from tests.checks.test_workloads import captured, workload, write_pods
 
 
 def test_a_drain_sends_no_notice_on_a_workload_that_was_already_failing(any_helm, client, namespace, run):

@@ -2,8 +2,8 @@
 
 from sandbox.client import path
 from sandbox.waiting import wait_until
-from tests.cluster.test_drift import patch
-from tests.repair.incidents import assert_secret
+from tests.checks.test_drift import patch
+from tests.support.incidents import assert_secret
 
 
 def test_an_edit_is_seen_by_the_watch_and_only_an_outage_is_sent(any_helm, client, home, namespace, proxy, run):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from guardian.helm.codec import wrap
 from sandbox.client import path
-from tests.unit.hostile_records import MAP, WIDE, compress, config_maps, junk_at, release
+from tests.support.hostile_records import MAP, WIDE, compress, config_maps, junk_at, release
 
 MIB = 1 << 20
 

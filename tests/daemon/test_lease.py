@@ -6,7 +6,7 @@ from guardian.daemon.leadership import DURATION, LEADS_FOR, Leadership, Lease
 from guardian.kube.api import Api
 from guardian.kube.errors import ApiError
 from guardian.kube.login import log_in
-from tests.unit.doubles import ManualClock
+from tests.support.doubles import ManualClock
 
 
 @pytest.fixture

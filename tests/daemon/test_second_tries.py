@@ -4,7 +4,7 @@ import signal
 
 from sandbox.client import path
 from sandbox.waiting import wait_until
-from tests.repair.incidents import ABSENCES, ENFORCE, assert_whole, rule
+from tests.support.incidents import ABSENCES, ENFORCE, assert_whole, rule
 
 
 def test_a_repair_whose_look_failed(any_helm, client, namespace, proxy, run):

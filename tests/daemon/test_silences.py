@@ -6,7 +6,7 @@ import pytest
 
 from sandbox.client import path
 from sandbox.waiting import wait_until
-from tests.cluster.arrange import grant, user
+from tests.support.arrange import grant, user
 
 
 @pytest.fixture(params=["cluster", "file"])

@@ -5,7 +5,7 @@ from dataclasses import replace
 from sandbox.client import path
 from sandbox.helm import Helm
 from sandbox.waiting import wait_until
-from tests.cluster.arrange import define_kind
+from tests.support.arrange import define_kind
 
 
 def test_healthy_work_tells_no_one_and_an_uninstall_is_told_until_the_release_is_back(helm, run):

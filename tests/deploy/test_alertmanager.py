@@ -21,7 +21,7 @@ from sandbox.monitoring import Alertmanager
 from sandbox.process import free_ports
 from sandbox.receiver import RecordingReceiver
 from sandbox.waiting import wait_until
-from tests.unit.scenario import CLUSTER, firing_notice
+from tests.support.scenario import CLUSTER, firing_notice
 
 pytestmark = pytest.mark.usefixtures("needs_monitoring")
 

@@ -18,7 +18,7 @@ from sandbox.control_plane import ControlPlane
 from sandbox.daemon import Daemon
 from sandbox.helm import CommandFailed, kubectl
 from sandbox.waiting import wait_until
-from tests.cluster.arrange import define_kind
+from tests.support.arrange import define_kind
 
 ON = {"webhook": {"enabled": True}}
 HOOK = {"annotations": {"helm.sh/hook": "pre-upgrade,pre-delete"}}

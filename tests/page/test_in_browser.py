@@ -8,7 +8,7 @@ from sandbox.browser import ENTER
 from sandbox.client import path
 from sandbox.helm import kubectl
 from sandbox.waiting import wait_until
-from tests.repair.incidents import ENFORCE, rule
+from tests.support.incidents import ENFORCE, rule
 
 PASSWORD = "correct-horse-battery-staple"
 NAME = "<img src=x onerror=alert(1)>"  # RBAC takes any name that can be one part of a path

@@ -18,7 +18,7 @@ from guardian.page.cards import card
 from guardian.page.data import Details
 from guardian.page.views import missing_page, overview, release_page
 from guardian.rules.load import Source, parse_rules
-from tests.page.samples import NOW, fleet, missing, page_data, release
+from tests.support.page_samples import NOW, fleet, missing, page_data, release
 
 
 def links(page: str) -> list[str]:

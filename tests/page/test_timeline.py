@@ -7,7 +7,7 @@ from guardian.core.repair import Action
 from guardian.core.times import DAY
 from guardian.page.timeline import COLUMN, MOST_STEPS, draw
 from guardian.reconcile.explanation import Revision
-from tests.page.samples import NOW, missing, release
+from tests.support.page_samples import NOW, missing, release
 
 WEB = Memory(release(0))
 

@@ -6,9 +6,9 @@ from sandbox.client import Client, path
 from sandbox.helm import Helm
 from sandbox.proxy import Proxy, Request
 from sandbox.waiting import wait_until
-from tests.cluster.command import Guardian
-from tests.daemon.fixture import DaemonFixture
-from tests.repair.incidents import (
+from tests.support.command import Guardian
+from tests.support.daemon import DaemonFixture
+from tests.support.incidents import (
     ABSENCES,
     ENFORCE,
     KINDS,

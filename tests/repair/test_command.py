@@ -6,9 +6,9 @@ from collections.abc import Callable
 from sandbox.client import Client, path
 from sandbox.helm import Helm
 from sandbox.proxy import Proxy, Request
-from tests.cluster.arrange import config_map, grant, read_record, store_record, user
-from tests.cluster.command import Guardian
-from tests.repair.incidents import (
+from tests.support.arrange import config_map, grant, read_record, store_record, user
+from tests.support.command import Guardian
+from tests.support.incidents import (
     assert_secret,
     assert_whole,
     backing_up,

@@ -8,8 +8,8 @@ import pytest
 from sandbox.client import path
 from sandbox.helm import GATEWAY
 from sandbox.waiting import wait_until
-from tests.cluster.arrange import config_map, edit_record, remove_widgets
-from tests.repair.incidents import (
+from tests.support.arrange import config_map, edit_record, remove_widgets
+from tests.support.incidents import (
     ENFORCE,
     HOOKED,
     backing_up,

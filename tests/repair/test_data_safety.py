@@ -13,9 +13,9 @@ import pytest
 from sandbox.client import path
 from sandbox.helm import Helm, kubectl
 from sandbox.waiting import wait_until
-from tests.cluster.arrange import config_map, define_kind, grant, user
-from tests.dependencies.arrange import claim, create_owned, database, hook_claim, only
-from tests.repair.incidents import ENFORCE, fail_upgrade, kill_in_hook, refusal, repair, rule
+from tests.support.arrange import config_map, define_kind, grant, user
+from tests.support.dependencies import claim, create_owned, database, hook_claim, only
+from tests.support.incidents import ENFORCE, fail_upgrade, kill_in_hook, refusal, repair, rule
 
 FIRST_SEED, LAST_SEED = map(int, os.environ.get("SANDBOX_SEEDS", "0-7").split("-"))
 

@@ -5,7 +5,7 @@ import json
 
 from sandbox.client import path
 from sandbox.waiting import wait_until
-from tests.repair.incidents import (
+from tests.support.incidents import (
     ENFORCE,
     HOOKED,
     assert_secret,

@@ -10,8 +10,8 @@ import yaml
 
 from sandbox.client import path
 from sandbox.waiting import wait_until
-from tests.cluster.arrange import config_map, define_kind, edit_record, read_record, store_record
-from tests.repair.incidents import (
+from tests.support.arrange import config_map, define_kind, edit_record, read_record, store_record
+from tests.support.incidents import (
     ABSENCES,
     ENFORCE,
     assert_whole,

@@ -7,10 +7,10 @@ from sandbox.client import Client, path
 from sandbox.helm import GATEWAY, Helm
 from sandbox.proxy import Proxy
 from sandbox.waiting import wait_until
-from tests.cluster.arrange import config_map, edit_record
-from tests.cluster.command import Guardian
-from tests.daemon.fixture import DaemonFixture
-from tests.repair.incidents import (
+from tests.support.arrange import config_map, edit_record
+from tests.support.command import Guardian
+from tests.support.daemon import DaemonFixture
+from tests.support.incidents import (
     ABSENCES,
     ENFORCE,
     assert_whole,

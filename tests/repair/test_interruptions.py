@@ -8,7 +8,7 @@ import pytest
 
 from sandbox.client import path
 from sandbox.waiting import wait_until
-from tests.repair.incidents import (
+from tests.support.incidents import (
     ABSENCES,
     ENFORCE,
     assert_whole,

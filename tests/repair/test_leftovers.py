@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from sandbox.client import path
-from tests.cluster.arrange import config_map, define_kind
-from tests.cluster.command import paste_hint
-from tests.repair.incidents import (
+from tests.support.arrange import config_map, define_kind
+from tests.support.command import paste_hint
+from tests.support.incidents import (
     assert_upgrades_cleanly,
     cluster_role,
     fail_upgrade,

@@ -2,8 +2,8 @@
 
 from sandbox.client import path
 from sandbox.waiting import wait_until
-from tests.cluster.arrange import config_map
-from tests.repair.incidents import backing_up, repair
+from tests.support.arrange import config_map
+from tests.support.incidents import backing_up, repair
 
 ENFORCED = {
     "scheduler.alpha.kubernetes.io/node-selector": "pool=shop",

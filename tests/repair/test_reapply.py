@@ -7,7 +7,7 @@ import yaml
 
 from sandbox.client import path
 from sandbox.helm import GATEWAY, kubectl
-from tests.repair.incidents import (
+from tests.support.incidents import (
     ENFORCE,
     assert_secret,
     fail_upgrade,

@@ -11,10 +11,10 @@ from sandbox.helm import Helm
 from sandbox.process import Process
 from sandbox.proxy import Proxy
 from sandbox.waiting import wait_until
-from tests.cluster.arrange import config_map
-from tests.cluster.command import Guardian
-from tests.daemon.fixture import DaemonFixture
-from tests.repair.incidents import (
+from tests.support.arrange import config_map
+from tests.support.command import Guardian
+from tests.support.daemon import DaemonFixture
+from tests.support.incidents import (
     assert_secret,
     assert_upgrades_cleanly,
     assert_whole,

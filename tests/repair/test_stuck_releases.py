@@ -7,9 +7,9 @@ from sandbox.client import Client, path
 from sandbox.helm import GATEWAY, Helm
 from sandbox.kubelet import pod_status
 from sandbox.waiting import wait_until
-from tests.cluster.arrange import define_kind, grant, remove_widgets, user
-from tests.cluster.command import Guardian
-from tests.repair.incidents import (
+from tests.support.arrange import define_kind, grant, remove_widgets, user
+from tests.support.command import Guardian
+from tests.support.incidents import (
     assert_upgrades_cleanly,
     fail_upgrade,
     history,

@@ -6,7 +6,7 @@ from sandbox.client import path
 from sandbox.helm import GATEWAY
 from sandbox.process import Process
 from sandbox.waiting import wait_until
-from tests.repair.incidents import (
+from tests.support.incidents import (
     ENFORCE,
     assert_whole,
     backing_up,

@@ -1,0 +1,40 @@
+import threading
+import time
+from email.utils import formatdate
+
+import pytest
+
+from guardian.daemon.loops import HUNG_AFTER, Loops
+from guardian.kube.clock import ClusterClock
+from tests.support.doubles import ManualClock
+
+
+@pytest.mark.parametrize(("beats", "hung"), [(False, ["a receiver"]), (True, [])])
+def test_any_loop_that_stops_making_progress_is_hung(beats, hung):
+    clock, stuck, freed = ManualClock(), threading.Event(), threading.Event()
+    loops = Loops(clock.monotonic)
+
+    def step():
+        clock.advance(HUNG_AFTER + 1)
+        if beats:
+            loops.beat()
+        stuck.set()
+        freed.wait()
+
+    loops.start("a receiver", step)
+    stuck.wait()
+    assert loops.hung() == hung
+    loops.stopped.set()
+    freed.set()
+
+
+@pytest.mark.parametrize(
+    ("ahead", "round_trip", "correction"),
+    [(0, 0.1, 0), (2, 0.1, 0), (1200, 0.1, -1200), (-1200, 0.1, 1200), (0, 30, 0)],
+)
+def test_the_cluster_clock_corrects_real_skew_and_ignores_noise(ahead, round_trip, correction, monkeypatch):
+    server, clock = 1_800_000_000.5, ClusterClock()
+    monkeypatch.setattr(time, "time", lambda: server + ahead)
+    clock.learn(formatdate(server, usegmt=True), time.time(), time.time() + round_trip)
+    clock.learn("not a date", time.time(), time.time())
+    assert clock.now() - time.time() == pytest.approx(correction, abs=0.1)

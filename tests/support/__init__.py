@@ -1,0 +1,1 @@
+"""Helpers that tests share. The fixtures are in tests/conftest.py."""
