@@ -180,12 +180,18 @@ def _deleted_by_writing(obj: ObjectId, old: Json, new: Json, live: Live) -> Iter
     if obj.type == ids.VOLUME and text(now, "status", "phase") == "Released":
         if text(new, "spec", "persistentVolumeReclaimPolicy") in ("Delete", "Recycle"):
             yield Deletion(obj, Cause.RECLAIMED)
-    elif obj.type == ids.STATEFUL_SET and (retention(new, "whenScaled") or retention(now, "whenScaled")) == "Delete":
+    elif obj.type == ids.STATEFUL_SET and _deletes_when_scaled(old, new, now):
         staying = _ordinals({"spec": _range_after(old, new, now)})
         for claim, ordinal in _claims_of(obj, now or new, live):
             has_pod = ObjectId(*ids.POD, obj.namespace, f"{obj.name}-{ordinal}") in live
             if ordinal not in staying and (has_pod or (now and ordinal in _ordinals(now))):
                 yield Deletion(claim, Cause.SCALED_DOWN, obj)
+
+
+def _deletes_when_scaled(old: Json, new: Json, live: Json) -> bool:
+    """A policy that the manifest stops setting goes back to Retain. One that someone else has set stays."""
+    is_helms = retention(old, "whenScaled") or retention(new, "whenScaled")
+    return retention(new if is_helms else live, "whenScaled") == "Delete"
 
 
 def _range_after(old: Json, new: Json, live: Json) -> Json:
