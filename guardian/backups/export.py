@@ -21,9 +21,8 @@ from guardian.core.repair import Backup
 from guardian.core.text import printable
 from guardian.core.times import format_time
 from guardian.helm.codec import MAX_STORED, BadRecord, inflate
-from guardian.store.base import FORMAT as MEMORY_FORMAT
 from guardian.store.base import Damaged, StoreError
-from guardian.store.document import Document, decode, decode_backup, describe_backup, encode
+from guardian.store.document import decode, decode_backup, describe_backup, encode
 
 FORMAT = 1
 KIND = "helm-guardian-export"
@@ -91,7 +90,7 @@ def _limits() -> str:
 
 
 def _release_line(release: ExportedRelease) -> bytes:
-    line = b'{"document":' + encode(Document(MEMORY_FORMAT, release.memory))
+    line = b'{"document":' + encode(release.memory)
     if backup := release.backup:
         line += b',"backup":{"about":%b,"record":"%b"}' % (describe_backup(backup), base64.b64encode(backup.packed))
     return line + b"}"

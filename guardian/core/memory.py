@@ -1,11 +1,11 @@
 """What is remembered of one release.
 
-These classes are the stored format. A new field needs a default; any other change needs a new format version.
+These classes are the stored format. A new field needs a default; any other change needs a step in store.migrations.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from guardian.core.attempt import Admissions
 from guardian.core.dependencies import Dependencies
@@ -46,13 +46,6 @@ class Coverage:
     rules: tuple[AppliedRule, ...] | None = None  # None if the daemon that wrote this did not note them
 
 
-class UnknownField(NamedTuple):
-    """Something that a newer version wrote into the document. It is written back as it is."""
-
-    path: tuple[Any, ...]
-    value: Any
-
-
 @dataclass(frozen=True)
 class Memory:
     """One release's stored document. The comment on each part names the module that owns it."""
@@ -75,7 +68,6 @@ class Memory:
     delivery: Delivery = Delivery()  # engine.announce
     # This differs after each new verdict, so that a process which read the cluster earlier cannot overwrite one.
     verdict_id: int = 0  # engine.judge
-    unknown: tuple[UnknownField, ...] = ()  # store.unknown
 
     @property
     def all_findings(self) -> tuple[Finding, ...]:

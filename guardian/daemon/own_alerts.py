@@ -19,9 +19,9 @@ from guardian.daemon.senders import Senders
 from guardian.rules.decide import decide
 from guardian.rules.repairs import backup_matchers
 from guardian.rules.schema import Receiver, Rule, Rules
-from guardian.store.base import FORMAT, Store
+from guardian.store.base import Store
 from guardian.store.cache import MemoryCache
-from guardian.store.document import Document, decode, encode
+from guardian.store.document import decode, encode
 
 _ENDED_ALERT_LASTS = DAY  # The change may have been meant, and there is no other way to acknowledge it.
 # By the finding's cause: the part of the rules, and what it means when that part has become empty.
@@ -62,7 +62,7 @@ class OwnAlerts:
         memory = self._memory
         if memory is not self._saved[0]:
             is_open = memory.findings or memory.delivery.outbox
-            self._saved = memory, encode(Document(FORMAT, memory)).decode() if is_open else ""
+            self._saved = memory, encode(memory).decode() if is_open else ""
         return self._saved[1]
 
     def take_over(self, saved_form: str, previous: Rules | None, where: str) -> None:

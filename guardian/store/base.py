@@ -12,7 +12,7 @@ from guardian.core.lifecycle import EXPIRES_AFTER
 from guardian.core.memory import Memory
 from guardian.core.repair import Backup
 
-FORMAT = 2
+FORMAT = 3
 
 
 class StoreError(GuardianError):
@@ -72,7 +72,6 @@ class Settings:
 class Store:
     name = "none"
     persistent = False
-    format = FORMAT  # the format that documents are written in
     since: float | None = None  # when the store began to remember, unless that is now
     settings: Settings | None = None  # None if no daemon uses the store
     doubt = ""  # why `--state auto` picked this store, although a daemon may use another
@@ -133,7 +132,7 @@ class Store:
         return self.settings
 
     def save_settings(self, settings: Settings) -> None:
-        """Only a daemon that leads calls this, so it also moves the store to the newest format."""
+        """Only a daemon that leads calls this, so it also moves a cluster store to the current format."""
         self.settings = settings
 
     def batch(self) -> AbstractContextManager[object]:

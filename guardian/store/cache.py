@@ -14,7 +14,7 @@ from itertools import count
 from guardian.core.ids import ReleaseId
 from guardian.core.memory import Memory
 from guardian.core.times import Clock
-from guardian.store.base import FORMAT, Stamp, Store, Stored, StoreError, WriteConflict
+from guardian.store.base import Stamp, Store, Stored, StoreError, WriteConflict
 
 # A change returns None to drop the memory. It may be replayed, so it has no side effects and reads no clock.
 Change = Callable[[Memory], Memory | None]
@@ -248,9 +248,8 @@ class MemoryCache:
         """Whether someone has deleted the document, or has restored the store from an older snapshot."""
         if theirs is None:
             return True
-        # A guardian of format 1 writes no stamp. A higher serial or a later time shows a write that we have not seen.
-        older = theirs.stamp.serial < ours.stamp.serial and theirs.stamp.time <= ours.stamp.time
-        return older and self.store.format == FORMAT
+        # A higher serial or a later time shows a write that we have not seen.
+        return theirs.stamp.serial < ours.stamp.serial and theirs.stamp.time <= ours.stamp.time
 
     def _hold(self, slot: _Slot, memory: Memory | None) -> None:
         slot.memory = memory

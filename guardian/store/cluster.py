@@ -27,7 +27,6 @@ from guardian.store.base import (
     WriteUnconfirmed,
 )
 from guardian.store.document import (
-    Document,
     damaged,
     decode,
     decode_backup,
@@ -83,7 +82,7 @@ class ClusterStore(Store):
                 api.send("POST", CONFIG_MAPS.path(namespace), self._about_object())
             about = find_about(api, namespace)
         self._about, where = mapping(about, "data"), f"the ConfigMap {namespace}/{ABOUT}"
-        self.format = require_format(number(self._about, "format"), where)
+        self._format = require_format(number(self._about, "format"), where)
         if cluster.uid and text(self._about, "cluster") not in ("", cluster.uid) and not foreign:
             raise StoreError(
                 f"{self.name} is the memory of another cluster. To keep its backups and trails, run 'guardian backup"
@@ -132,6 +131,7 @@ class ClusterStore(Store):
 
     def save_backup(self, release: ReleaseId, backup: Backup) -> str:
         """Writes the backup as a Secret. It has neither a record's name nor its labels, so that Helm ignores it."""
+        self._require_current_format()
         parts = {"about.json": describe_backup(backup), "record.gz": backup.packed}
         data = {key: base64.b64encode(part).decode() for key, part in parts.items()}
         secret = {"metadata": object_metadata("backup", release), "type": "helm-guardian/backup", "data": data}
@@ -161,6 +161,7 @@ class ClusterStore(Store):
         return decode_backup(about, packed, f"the Secret {self.namespace}/{name}")
 
     def drop_backup(self, release: ReleaseId) -> None:
+        self._require_current_format()
         with self._as_store_errors("drop a backup from"), suppress(NotFound):
             self.api.send("DELETE", SECRETS.path(self.namespace, object_name("backup", release)))
 
@@ -180,12 +181,12 @@ class ClusterStore(Store):
                 self._about |= mapping(about, "data") | wanted
                 path = CONFIG_MAPS.path(self.namespace, ABOUT if about else "")
                 self.api.send("PUT" if about else "POST", path, self._about_object())
-        self.settings, self.format = settings, FORMAT
+        self.settings, self._format = settings, FORMAT
 
     def _contents(self, stored: Stored) -> Json:
         """Returns the ConfigMap's data. A memory that is too large is cut down until it fits."""
         for memory in ever_smaller(stored.memory):
-            document = encode(Document(self.format, memory, stored.stamp))
+            document = encode(memory, stored.stamp)
             if len(document) <= _PLAIN_UP_TO:
                 return {"data": {"memory.json": document.decode()}}
             if len(document) <= _MOST_INFLATED and len(packed := gzip.compress(document, 6)) <= _MOST_PACKED:
@@ -195,7 +196,18 @@ class ClusterStore(Store):
     def _about_object(self) -> Json:
         return {"metadata": {"name": ABOUT, "labels": {ROLE: "store"}}, "data": self._about}
 
+    def _require_current_format(self) -> None:
+        """An older daemon cannot read what this version writes, so its store is only read until a newer one leads."""
+        if self._format < FORMAT:
+            with self._as_store_errors("read"):
+                self._format = number(find_about(self.api, self.namespace), "data", "format") or self._format
+        if self._format < FORMAT:
+            raise StoreError(
+                f"{self.name} has format {self._format}, which this guardian only reads; upgrade the daemon first"
+            )
+
     def _compare_and_swap(self, method: str, name: str, body: Json) -> Json:
+        self._require_current_format()
         with self._as_store_errors("write to", writes=True):
             try:
                 return self.api.send(
@@ -218,7 +230,6 @@ class ClusterStore(Store):
         except StoreError as error:  # One damaged document must not hide all the other releases.
             self.unreadable[release] = str(error)
             return None
-        self.format = max(self.format, document.format)  # a leader has upgraded the store since it was opened
         return Stored(document.memory, text(item, "metadata", "resourceVersion"), document.stamp)
 
     @contextmanager

@@ -17,7 +17,6 @@ from guardian.core.repair import Backup
 from guardian.kube.identity import ClusterId
 from guardian.store.base import FORMAT, DiskFull, Settings, Store, Stored, StoreError, WriteConflict
 from guardian.store.document import (
-    Document,
     damaged,
     decode,
     decode_backup,
@@ -74,7 +73,7 @@ class FileStore(Store):
                     self._create(cluster)
         if self._query("PRAGMA application_id") != [(_APPLICATION,)]:
             raise damaged(self._where)
-        self.format = require_format(self._query("PRAGMA user_version")[0][0], self._where)
+        written_in = require_format(self._query("PRAGMA user_version")[0][0], self._where)
         about = dict(self._query("SELECT key, value FROM about"))
         if self._query("PRAGMA quick_check(1)") != [("ok",)] or not isinstance(about.get("created"), float):
             raise damaged(self._where)
@@ -88,6 +87,16 @@ class FileStore(Store):
         self._query("PRAGMA secure_delete = ON")  # or a dropped backup's bytes would stay in the file
         self.since = None if created else about["created"]
         self.settings = decode_settings(about["settings"], self._where) if "settings" in about else None
+        if cluster and written_in < FORMAT:
+            self._migrate()
+
+    def _migrate(self) -> None:
+        """Rewrites the whole file in the current format, or leaves it as it is."""
+        with self.batch():
+            for row, data in self._query("SELECT rowid, document FROM releases"):
+                old = decode(data, self._where)
+                self._query("UPDATE releases SET document = ? WHERE rowid = ?", encode(old.memory, old.stamp), row)
+            self._query(f"PRAGMA user_version = {FORMAT}")
 
     def _create(self, cluster: ClusterId) -> None:
         for statement in (*_TABLES, f"PRAGMA application_id = {_APPLICATION}", f"PRAGMA user_version = {FORMAT}"):
@@ -110,10 +119,8 @@ class FileStore(Store):
         return self._stored(*rows[0]) if rows else None
 
     def write(self, stored: Stored) -> str:
-        if self.settings is None:  # no daemon uses the file, so no older one needs to go on reading it
-            self._upgrade()
         release, new = stored.memory.release, uuid.uuid4().hex
-        document = encode(Document(self.format, stored.memory, stored.stamp))
+        document = encode(stored.memory, stored.stamp)
         if stored.version is None:
             self._compare_and_swap("INSERT OR IGNORE INTO releases VALUES (?, ?, ?, ?)", *release, new, document)
         else:
@@ -145,7 +152,6 @@ class FileStore(Store):
         self._query("DELETE FROM backups WHERE namespace = ? AND name = ?", *release)
 
     def save_settings(self, settings: Settings) -> None:
-        self._upgrade()
         if settings != self.settings:
             self._query("INSERT OR REPLACE INTO about VALUES ('settings', ?)", encode_settings(settings))
         self.settings = settings
@@ -166,14 +172,8 @@ class FileStore(Store):
         with self._lock:
             self._db.close()
 
-    def _upgrade(self) -> None:
-        if self.format < FORMAT:
-            self._query(f"PRAGMA user_version = {FORMAT}")
-            self.format = FORMAT
-
     def _stored(self, version: str, data: bytes) -> Stored:
         document = decode(data, self._where)
-        self.format = max(self.format, document.format)  # someone has upgraded the file since it was opened
         return Stored(document.memory, version, document.stamp)
 
     def _query(self, statement: str, *values: object) -> list[Any]:

@@ -20,7 +20,7 @@ def ever_smaller(memory: Memory) -> Iterator[Memory]:
         memory = _cut_to(memory, length)
         yield memory
     observed = replace(memory.observed, labels={}, namespace_labels=None, namespaces={})
-    yield replace(memory, observed=observed, unknown=())
+    yield replace(memory, observed=observed)
 
 
 def _cut_to(memory: Memory, length: int) -> Memory:

@@ -3,7 +3,6 @@
 import base64
 import gzip
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
@@ -11,7 +10,7 @@ from guardian.alerts.announce import announce
 from guardian.core.notice import OUTBOX_LENGTH, Delivery, Status
 from guardian.core.repair import Outcome, Result
 from guardian.daemon.senders import Senders
-from guardian.store.base import FORMAT, Stored
+from guardian.store.base import Stored
 from guardian.store.cluster import ClusterStore
 from guardian.store.document import decode
 from guardian.store.shrink import ever_smaller
@@ -65,7 +64,7 @@ def test_what_is_owed_of_all_findings_is_stored_whole_and_fits_a_config_map():
     rig = Rig()
     for seen in lacking_many(MANY), SOUND:
         rig.see(RELEASE, seen)
-        contents = ClusterStore._contents(SimpleNamespace(format=FORMAT), Stored(rig.cache.get(RELEASE)))
+        contents = ClusterStore._contents(None, Stored(rig.cache.get(RELEASE)))
         packed = base64.b64decode(contents["binaryData"]["memory.json.gz"])
         assert len(packed) < 1 << 20
         assert decode(gzip.decompress(packed), "").memory.delivery == rig.cache.get(RELEASE).delivery

@@ -8,7 +8,7 @@ from guardian.checks.drift.classify import as_differences
 from guardian.checks.drift.compare import mismatches
 from guardian.checks.drift.undo import undone, with_values
 from guardian.core.drift import Change, DriftedField, Item, clean_paths, format_path, worth_reporting
-from guardian.store.document import Document, decode, encode
+from guardian.store.document import decode, encode
 from tests.support.scenario import Scenario, view
 
 URL = "https://u:hunter2@h/"
@@ -49,11 +49,11 @@ def test_a_stored_finding_loses_a_harmful_key_when_it_is_read():
     scenario, path = Scenario(), f".spec.remotes[{URL}].timeout"
     scenario.see(view("deployed", "failed"))
     finding = replace(scenario.finding, message=f"It differs: {path}.", fields=(DriftedField(path, Change.CHANGED),))
-    stored = encode(Document(2, replace(scenario.memory, findings=(finding,))))
+    stored = encode(replace(scenario.memory, findings=(finding,))).replace(b'"format":3', b'"format":2')
     assert b"hunter2" in stored
 
     read = decode(stored, "the store")
-    assert b"hunter2" not in encode(read)
+    assert b"hunter2" not in encode(read.memory)
     assert read.memory.findings[0].fields[0].path == ".spec.remotes[*].timeout"
 
 

@@ -38,7 +38,7 @@ def sql(statement):
         (lambda path: path.write_text("my notes"), "is damaged"),
         (lambda path: path.write_bytes(path.read_bytes()[:5000]), "is damaged"),
         (sql("PRAGMA application_id = 7"), "is damaged"),
-        (sql("PRAGMA user_version = 3"), "has format 3"),
+        (sql("PRAGMA user_version = 99"), "has format 99"),
         (sql("DROP TABLE releases"), "is damaged"),
         (sql("UPDATE releases SET document = '{'"), "is damaged"),
         (sql("UPDATE releases SET document = 5"), "is damaged"),

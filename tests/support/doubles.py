@@ -5,7 +5,7 @@ from itertools import count
 
 from guardian.core.view import ReleaseView, Scope, Snapshot
 from guardian.store.base import Store, Stored, StoreUnreachable, WriteConflict, WriteUnconfirmed
-from guardian.store.document import Document, decode, encode
+from guardian.store.document import decode, encode
 from tests.support.scenario import T0
 
 
@@ -56,7 +56,7 @@ class FlakyStore(Store):
         if self.documents.get(release, (None,))[0] != stored.version:
             raise WriteConflict
         version = str(next(self._versions))
-        self.documents[release] = version, encode(Document(self.format, stored.memory, stored.stamp))
+        self.documents[release] = version, encode(stored.memory, stored.stamp)
         self._begin("answer")
         return self._end("write", version)
 

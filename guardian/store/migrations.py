@@ -1,8 +1,11 @@
-"""Converts a release's document between format 1 and format 2, as JSON.
+"""Brings a release's stored JSON up to the current format, one step at a time and in one direction.
 
-Format 1 has one flat list of fields. It is still written while a guardian that knows no other format may lead.
+A new field with a default needs no step. A field that moves or changes its meaning needs one.
 """
 
+from typing import Any
+
+from guardian.core.drift import clean_paths
 from guardian.core.fields import Json
 from guardian.core.lifecycle import Lifecycle, Removal
 
@@ -28,17 +31,23 @@ _PATHS = {
     **{name: ("delivery", name) for name in ("announced", "outbox", "logged", "dropped")},
     "looks": ("verdict_id",),
 }
-_PARTS = {path[0] for path in _PATHS.values()}
 # Format 1 stores these as arrays, in this order.
 _ARRAYS = {"told": ("created", "revision", "uid"), "backup": ("revision", "uid", "version", "size")}
 _OBJECT = ("id", "api_version", "lasting", "uid", "recreated")
 
 
-def to_format_2(flat: Json) -> Json:
-    """Raises TypeError or AttributeError if the document does not have the shape of format 1."""
+def migrate(memory: Json, written_in: int) -> Json:
+    """Raises TypeError, LookupError or AttributeError if the memory does not have the shape of its format."""
+    for step in (_from_1_to_2, _from_2_to_3)[written_in - 1 :]:
+        memory = step(memory)
+    return memory
+
+
+def _from_1_to_2(flat: Json) -> Json:
+    """Sorts one flat list of fields into parts."""
     flat = flat | {name: dict(zip(keys, flat[name], strict=False)) for name, keys in _ARRAYS.items() if flat.get(name)}
     flat["objects"] = [dict(zip(_OBJECT, row, strict=False)) for row in flat.get("objects", ())]
-    memory: Json = {"lifecycle": {"state": _lifecycle(flat).state.value}}
+    memory: Json = {"lifecycle": {"state": _lifecycle_state(flat)}}
     for name, value in flat.items():
         *parents, key = _PATHS.get(name, (name,))
         node = memory
@@ -48,20 +57,26 @@ def to_format_2(flat: Json) -> Json:
     return memory
 
 
-def to_format_1(memory: Json) -> Json:
-    flat = {name: value for name, value in memory.items() if name not in _PARTS}
-    for name, path in _PATHS.items():
-        node = memory
-        for key in path:
-            node = node[key]
-        flat[name] = node
-    flat["objects"] = [[obj[key] for key in _OBJECT] for obj in flat["objects"]]
-    return flat | {name: [flat[name][key] for key in keys] for name, keys in _ARRAYS.items() if flat[name]}
-
-
-def _lifecycle(flat: Json) -> Lifecycle:
-    """Replays the transitions that the flat fields bear witness to."""
+def _lifecycle_state(flat: Json) -> str:
+    """Format 1 does not name the state."""
     lifecycle = Lifecycle().deployed() if flat.get("seen_deployed") else Lifecycle()
     if flat.get("removal"):
         lifecycle = lifecycle.removed(Removal(0, ""))
-    return lifecycle.accepted(0) if flat.get("accepted") else lifecycle
+    return (lifecycle.accepted(0) if flat.get("accepted") else lifecycle).state.value
+
+
+def _from_2_to_3(memory: Json) -> Json:
+    return {name: _with_clean_paths(part) for name, part in memory.items()}
+
+
+def _with_clean_paths(part: Any) -> Any:
+    """Format 2 may have a password in a drifted field's path: in a finding, an entry, a notice or an outcome."""
+    if isinstance(part, list):
+        return [_with_clean_paths(item) for item in part]
+    if not isinstance(part, dict):
+        return part
+    texts = () if part.get("event") == "silenced" else ("path", "message")  # A silence's reason is the user's text.
+    return {
+        key: clean_paths(value) if key in texts and isinstance(value, str) else _with_clean_paths(value)
+        for key, value in part.items()
+    }
