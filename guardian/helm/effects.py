@@ -7,6 +7,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from guardian.core import ids
+from guardian.core.drift import helm_managers
 from guardian.core.fields import Json, mapping, mappings, number, text, texts
 from guardian.core.ids import ObjectId, defined_kind
 from guardian.core.record import DeclaredObject
@@ -197,7 +198,8 @@ def _deletes_when_scaled(old: Json, new: Json, live: Json) -> bool:
 def _range_after(old: Json, new: Json, live: Json) -> Json:
     """Returns the fields that number a StatefulSet's pods. One that Helm stops setting goes back to its default."""
     entries = mappings(live, "metadata", "managedFields")
-    helms = [mapping(entry, "fieldsV1", "f:spec") for entry in entries if entry.get("manager") == "helm"]
+    names = helm_managers(mapping(live, "metadata"))
+    helms = [mapping(entry, "fieldsV1", "f:spec") for entry in entries if text(entry, "manager") in names]
 
     def value(field: str) -> object:
         was_helms = field in mapping(old, "spec") or any(f"f:{field}" in fields for fields in helms)
