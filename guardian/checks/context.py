@@ -10,7 +10,7 @@ from guardian.core.ids import WORKLOADS, ObjectId, namespace_id
 from guardian.core.lifecycle import EXPIRES_AFTER
 from guardian.core.memory import Memory
 from guardian.core.record import PENDING
-from guardian.core.text import printable
+from guardian.core.text import Passage, printable
 from guardian.core.view import LiveObject, ReleaseView, is_gone
 
 
@@ -42,9 +42,14 @@ class CheckContext:
         stage: str = "",
         fields: tuple[DriftedField, ...] = (),
         old: bool = False,
+        forget_if: str = "",
     ) -> None:
-        """Adds a finding. Without `since`, the finding's age counts from when it was first seen."""
+        """Adds a finding. Without `since`, the finding's age counts from when it was first seen.
+
+        `forget_if` begins a last sentence, which offers `guardian forget`.
+        """
         memory = self.memory
+        advice = Passage(f"{forget_if}, run:", self.hints.guardian("forget", memory.release)) if forget_if else None
         previous = self._earlier(check, obj)
         if (
             previous
@@ -57,7 +62,7 @@ class CheckContext:
         self.found[check, obj] = Finding(
             check,
             memory.release,
-            printable(message),
+            printable(f"{message} {advice}" if advice else message),
             hint,
             since or (previous.since if previous else self._unknown_start(check, obj)),
             first_seen,
@@ -68,6 +73,7 @@ class CheckContext:
             stage=stage,
             fields=fields,
             old=old,
+            advice=advice,
         )
 
     def _earlier(self, check: Check, obj: ObjectId | None) -> Finding | None:

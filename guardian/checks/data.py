@@ -189,8 +189,9 @@ def _lost(context: CheckContext, loss: Loss) -> None:
         )
     context.report(
         Check.DATA_LOST,
-        f"{what} {advice} If the loss was meant, run: {context.hints.guardian('forget', memory.release)}",
+        f"{what} {advice}",
         hint,
+        forget_if="If the loss was meant",
         obj=obj,
         since=loss.time,
         cause=loss.cause.value,

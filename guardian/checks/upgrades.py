@@ -103,9 +103,9 @@ def check(context: CheckContext) -> None:
             Check.RELEASE_REPLACED,
             f"Revision {replacement.revision} replaced the chart {replacement.earlier} with a different one, and"
             f" deleted {some(replacement.workloads)}. The release now runs {upgrades.last}."
-            + (f" The data in {some(lost)} went too, and a rollback does not bring it back." if lost else "")
-            + f" If that was meant, run: {context.hints.guardian('forget', memory.release)}",
+            + (f" The data in {some(lost)} went too, and a rollback does not bring it back." if lost else ""),
             context.rollback_hint(*["--action=rollback"] * old),
+            forget_if="If that was meant",
             down=True,
             old=old,
         )

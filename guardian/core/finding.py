@@ -8,7 +8,7 @@ from guardian.core.drift import DriftedField
 from guardian.core.fields import Json, text, texts
 from guardian.core.ids import ObjectId, ReleaseId
 from guardian.core.record import FailureCause
-from guardian.core.text import printable
+from guardian.core.text import Passage, printable
 
 STALE = "stale-manifest"  # the cause of a finding that rests on a record which no longer says what should run
 
@@ -164,6 +164,7 @@ class Finding:
     stage: str = ""
     fields: tuple[DriftedField, ...] = ()
     old: bool = False  # People may rely on this loss by now, so only a person who names the release undoes it.
+    advice: Passage | None = None  # how to accept the finding; the message ends with it
     # Set by the rules.
     severity: Severity = Severity.WARNING
     state: FindingState = "waiting"
@@ -174,6 +175,10 @@ class Finding:
     def key(self) -> Key:
         """The finding's identity within its release."""
         return self.check, self.object
+
+    @property
+    def message_without_advice(self) -> str:
+        return self.message.removesuffix(f" {self.advice}") if self.advice else self.message
 
     @property
     def message_with_actor(self) -> str:

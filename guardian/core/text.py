@@ -1,6 +1,20 @@
 """Text from a cluster, made safe to show."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Passage(NamedTuple):
+    """Some prose, and the command that it leads to. Part of the stored format.
+
+    Prose can quote a cluster or a person, so the page offers only `command` for copying.
+    """
+
+    text: str
+    command: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.text} {self.command}".strip()
 
 
 def printable(text: str, limit: int = 2000) -> str:

@@ -59,9 +59,9 @@ def check(context: CheckContext) -> None:
             Check.RELEASE_REINSTALLED,
             f"The release was installed again, and the data in {some(each.id for each in survivors)} is from the"
             " earlier installation. Its backup is kept, because only it may have the passwords to that data. To go"
-            " back to it, uninstall the release and repair it. If the new installation works, run:"
-            f" {context.hints.guardian('forget', memory.release)}",
+            " back to it, uninstall the release and repair it.",
             context.hints.guardian("history", memory.release),
+            forget_if="If the new installation works",
         )
     elif memory.lifecycle.reinstalls.last and context.now - memory.lifecycle.reinstalls.last < HELD_FOR:
         context.report(
@@ -87,13 +87,20 @@ def _vanished(context: CheckContext, removal: Removal) -> None:
         message += f" {callers}"
     advice, hint = _way_back(context)
     message += f" {advice}"
-    if removal.cause != "never-seen":
-        message += f" If that was meant, run: {context.hints.guardian('forget', memory.release)}"
     down = not memory.observed.objects or any(
         obj.lasting and obj.id.type in WORKLOADS for obj in memory.observed.objects
     )
     old = age >= context.retention and not (context.expected or memory.lifecycle.imported)
-    context.report(Check.RELEASE_VANISHED, message, hint, since=removal.time, cause=removal.cause, down=down, old=old)
+    context.report(
+        Check.RELEASE_VANISHED,
+        message,
+        hint,
+        since=removal.time,
+        cause=removal.cause,
+        down=down,
+        old=old,
+        forget_if="" if removal.cause == "never-seen" else "If that was meant",
+    )
 
 
 def _way_back(context: CheckContext) -> tuple[str, str]:

@@ -26,9 +26,9 @@ def check(context: CheckContext) -> None:
         if finding.stage == JOB_HAS_FAILED and finding.object and _has_expired(context, finding.object, finding):
             context.report(
                 finding.check,
-                f"{finding.object} failed, and its time to live has since removed it. Deploy again to run it again."
-                f" If that is not needed, run: {context.hints.guardian('forget', finding.release)}",
+                f"{finding.object} failed, and its time to live has since removed it. Deploy again to run it again.",
                 context.hints.guardian("history", finding.release),
+                forget_if="If that is not needed",
                 obj=finding.object,
                 cause=finding.cause,
                 stage=JOB_HAS_FAILED,
