@@ -1,6 +1,7 @@
 """The JSON that programs read. Names here are never renamed or dropped."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from guardian.core.fields import Json
 from guardian.core.finding import Actor, Finding
@@ -171,3 +172,14 @@ def actor_json(actor: Actor | None) -> Json | None:
         "pod": actor.pod,
         "arn": actor.arn,
     }
+
+
+class Freshness(NamedTuple):
+    problem: str = ""  # why the picture may be out of date, as a clause; empty if it is current
+    as_of: float | None = None  # when the picture was last current; None if it has not been since the start
+    standby: bool = False
+    leader: str = ""  # the replica that holds the Lease, if that is known
+
+    @property
+    def is_current(self) -> bool:
+        return not self.problem

@@ -8,11 +8,11 @@ from guardian.core.record import DRIVERS, Driver, Record
 from guardian.core.view import Scope
 from guardian.daemon.triggers import SOON
 from guardian.daemon.watches import OnEvent
-from guardian.daemon.workqueue import WorkQueue
 from guardian.kube.api import RECORDS, SECRETS, Api, named
 from guardian.kube.watch import WatchTarget
 from guardian.rules.repairs import backup_matchers
 from guardian.rules.schema import Rules
+from guardian.runtime.workqueue import WorkQueue
 from guardian.store.cluster import ROLE, release_of
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from guardian.core.freshness import Freshness
+from guardian.core.report import Freshness
 from guardian.core.times import MINUTE, Clock, format_duration
 from guardian.kube.api import NAMESPACES, Api
 from guardian.kube.errors import ApiError, Forbidden, NotFound

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 
 from guardian.core.fields import Json, mapping, number, text
 from guardian.core.text import printable
-from guardian.daemon.loops import Loops, log, surviving
 from guardian.kube.api import LEASES, Api
 from guardian.kube.errors import ApiError, Conflict, NotFound
+from guardian.runtime.loops import Loops, log, surviving
 from guardian.store.cluster import LEASE
 
 DURATION = 15

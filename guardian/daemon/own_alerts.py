@@ -8,17 +8,16 @@ from dataclasses import replace
 
 from guardian.alerts.announce import announce
 from guardian.alerts.receivers.base import Notifier
+from guardian.alerts.senders import Senders
 from guardian.core.finding import Check, Finding
 from guardian.core.ids import Cluster, ReleaseId
 from guardian.core.memory import Memory
 from guardian.core.text import printable
 from guardian.core.times import DAY, Clock
-from guardian.daemon.loops import Loops
-from guardian.daemon.rules_file import RulesFile
-from guardian.daemon.senders import Senders
 from guardian.rules.decide import decide
 from guardian.rules.repairs import backup_matchers
 from guardian.rules.schema import Receiver, Rule, Rules
+from guardian.runtime.loops import Loops
 from guardian.store.base import Store
 from guardian.store.cache import MemoryCache
 from guardian.store.document import decode, encode
@@ -36,7 +35,7 @@ class OwnAlerts:
     def __init__(
         self,
         release: ReleaseId,
-        rules_file: RulesFile,
+        rules: Rules,
         events: Notifier,
         loops: Loops,
         *,
@@ -44,11 +43,12 @@ class OwnAlerts:
         clock: Clock,
         leading: Callable[[], bool],
         runbook_base: str,
+        keep_last_rules: bool,
     ) -> None:
-        self._release, self._rules_file, self._cluster, self._clock = release, rules_file, cluster, clock
+        self._release, self._keep_last_rules, self._cluster, self._clock = release, keep_last_rules, cluster, clock
         self._cache = MemoryCache(Store(), clock)
         self.senders = Senders(self._cache, events, loops, cluster=cluster, leading=leading, runbook_base=runbook_base)
-        self._previous = rules_file.rules
+        self._previous = rules
         self._receivers: tuple[Receiver, ...] = ()
         self._saved: tuple[Memory | None, str] = None, ""
 
@@ -65,16 +65,16 @@ class OwnAlerts:
             self._saved = memory, encode(memory).decode() if is_open else ""
         return self._saved[1]
 
-    def take_over(self, saved_form: str, previous: Rules | None, where: str) -> None:
-        """Goes on from where the last leader was. `previous` are its rules, if they can be read."""
-        self._previous = previous or self._rules_file.rules
+    def take_over(self, saved_form: str, previous: Rules, where: str) -> None:
+        """Goes on from where the last leader was. `previous` are its rules."""
+        self._previous = previous
         memory = decode(saved_form.encode(), where).memory if saved_form else None
         self._hold(lambda _: memory if memory and memory.release == self._release else Memory(self._release))
 
-    def sync(self, rules: Rules) -> None:
+    def sync(self, rules: Rules, refusal: str) -> None:
         """Opens and closes the alerts by today's rules."""
         memory, now = self._memory, self._clock.now()
-        found = [*self._refused(memory, now), *self._ended(memory, rules, now)]
+        found = [*self._refused(memory, refusal, now), *self._ended(memory, rules, now)]
         self._previous = rules
         findings = tuple(_decided(found, rules, memory, now))
         # An emptied file names no receivers, so the last ones stay until they have been told.
@@ -82,7 +82,7 @@ class OwnAlerts:
         if rules.receivers or not (is_open or memory.delivery.outbox):
             self._receivers = rules.receivers
         routing = rules.model_copy(update={"receivers": self._receivers})
-        if not (self._rules_file.keep_last or any(Check.RULES_REFUSED in (rule.check or ()) for rule in rules.rules)):
+        if not (self._keep_last_rules or any(Check.RULES_REFUSED in (rule.check or ()) for rule in rules.rules)):
             only_events = Rule.model_construct(check=(Check.RULES_REFUSED,), notify=())  # receivers must opt in
             routing = routing.model_copy(update={"rules": (only_events, *rules.rules)})
         self.senders.configure(routing)
@@ -96,8 +96,8 @@ class OwnAlerts:
         self.senders.track(self._cache.update(self._release, change))
         self._cache.publish_unsaved(self._release)
 
-    def _refused(self, memory: Memory, now: float) -> Iterator[Finding]:
-        if refusal := self._rules_file.refusal:
+    def _refused(self, memory: Memory, refusal: str, now: float) -> Iterator[Finding]:
+        if refusal:
             first, *rest = refusal.splitlines()
             message = f"The guardian's new rules are refused, so the last good rules stay in force. {first}"
             message += f" (and {len(rest)} more)" if rest else ""

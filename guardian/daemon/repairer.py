@@ -9,13 +9,13 @@ from guardian.core.ids import ReleaseId
 from guardian.core.repair import Intent, Result
 from guardian.core.times import Clock
 from guardian.core.view import ReleaseView
-from guardian.daemon.loops import Loops, surviving
 from guardian.reconcile.reconciler import Requeue
 from guardian.reconcile.report import Views
 from guardian.repair.choose import Candidate, choose_repair, is_still_wanted
 from guardian.repair.gate import Gate
 from guardian.repair.holds import RepairLimits
 from guardian.rules.schema import Rules
+from guardian.runtime.loops import Loops, surviving
 from guardian.store.cache import MemoryCache
 
 WORKERS = 4

@@ -8,32 +8,27 @@ from guardian.admission.handler import AdmissionHandler
 from guardian.admission.protection import DependencyIndex, Protection
 from guardian.alerts.announce import announce, event_subjects
 from guardian.alerts.receivers.events import EventNotifier
+from guardian.alerts.senders import Senders
 from guardian.backups.keeper import Backups
 from guardian.core.fields import Json, text
-from guardian.core.freshness import Freshness
 from guardian.core.ids import Cluster, ObjectId, ReleaseId
 from guardian.core.notice import EventSubject
-from guardian.core.report import Report
+from guardian.core.report import Freshness, Report
 from guardian.core.times import MINUTE
 from guardian.core.view import Gap, Scope
 from guardian.daemon.backup_triggers import BackupTriggers
 from guardian.daemon.config import Config
-from guardian.daemon.controller import Controller
+from guardian.daemon.controller import Controller, Scanner
 from guardian.daemon.freshness import PROBE_EVERY, FreshnessTracker, Role, probe
 from guardian.daemon.leadership import Leadership, Lease
-from guardian.daemon.listener import DaemonListener
-from guardian.daemon.loops import Loops, TrailLog, surviving
+from guardian.daemon.listener import DaemonListener, TrailLog
 from guardian.daemon.own_alerts import OwnAlerts
-from guardian.daemon.release_details import ReleaseDetails
+from guardian.daemon.pages import ReleaseDetails
 from guardian.daemon.repairer import Repairer
-from guardian.daemon.rules_file import RulesFile
-from guardian.daemon.scanner import Scanner
-from guardian.daemon.senders import Senders
-from guardian.daemon.settings_sync import SettingsSync
+from guardian.daemon.settings import RulesFile, SettingsSync
 from guardian.daemon.store_sync import WAIT_FOR_STORE, StoreSync
 from guardian.daemon.triggers import SOON, Triggers
 from guardian.daemon.watches import Watches
-from guardian.daemon.workqueue import WorkQueue
 from guardian.kube.api import CONFIG_MAPS, SECRETS, Api
 from guardian.kube.watch import WatchTarget
 from guardian.read.reader import Digests
@@ -44,6 +39,8 @@ from guardian.repair.gate import Gate
 from guardian.repair.holds import RepairLimits
 from guardian.repair.proof.prover import Prover
 from guardian.rules.schema import Rules
+from guardian.runtime.loops import Loops, surviving
+from guardian.runtime.workqueue import WorkQueue
 from guardian.store.base import Store
 from guardian.store.cache import MemoryCache
 from guardian.store.choose import HOME
@@ -169,18 +166,19 @@ class Replica:
         subjects = [EventSubject(ObjectId("", "ConfigMap", home, ABOUT))] if home and self.config.events else []
         self.own_alerts = OwnAlerts(
             self.config.own_release or ReleaseId(home or HOME, HOME),
-            self.rules_file,
+            self.rules(),
             EventNotifier(self.api, lambda release: subjects),
             self.loops,
             cluster=self.cluster,
             clock=self.api.clock,
             leading=self.leading,
             runbook_base=self.config.runbook_base,
+            keep_last_rules=self.config.keep_last_rules,
         )
         self._settings = SettingsSync(
             self.store,
             self.own_alerts,
-            rules=self.rules,
+            rules_file=self.rules_file,
             namespaces=self.config.namespaces,
             cluster=self.cluster,
             webhook=self.config.webhook is not None,

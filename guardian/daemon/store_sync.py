@@ -10,8 +10,8 @@ from guardian.core.ids import ReleaseId
 from guardian.core.memory import Memory
 from guardian.core.notice import Status
 from guardian.core.times import MINUTE
-from guardian.daemon.loops import Loops, log
-from guardian.daemon.workqueue import Priority, WorkQueue
+from guardian.runtime.loops import Loops, log
+from guardian.runtime.workqueue import Priority, WorkQueue
 from guardian.store.base import StoreError
 from guardian.store.cache import MemoryCache
 

@@ -17,7 +17,6 @@ from guardian.core.specs import Spec
 from guardian.core.times import Clock
 from guardian.core.view import LiveObject, ReleaseView, Scope, Unseen
 from guardian.daemon.watches import OnEvent, Watches
-from guardian.daemon.workqueue import Priority, WorkQueue
 from guardian.health.specs import is_read_whole, read_spec
 from guardian.health.workloads import assess, has_health
 from guardian.helm.codec import read_header
@@ -27,6 +26,7 @@ from guardian.read.objects import HELMS_OBJECTS
 from guardian.reconcile.reconciler import Reconciler
 from guardian.reconcile.report import Views
 from guardian.reconcile.tombstones import Tombstone
+from guardian.runtime.workqueue import Priority, WorkQueue
 
 _RECORDS = "owner=helm"
 SOON = 0.25  # this lets an uninstall, or the deletion of several objects, end before it is judged

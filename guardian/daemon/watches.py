@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection
 
 from guardian.core.fields import Json, text
 from guardian.core.times import MINUTE
-from guardian.daemon.loops import Backoff, Loops, log
 from guardian.kube.api import Api
 from guardian.kube.errors import ApiError, Expired, Forbidden
 from guardian.kube.watch import WatchTarget, current_version, watch
+from guardian.runtime.loops import Backoff, Loops, log
 
 OnEvent = Callable[[WatchTarget, str, Json], None]
 

@@ -22,7 +22,7 @@ from guardian.core.attempt import Act
 from guardian.core.errors import GuardianError
 from guardian.core.fields import Json, mapping, text
 from guardian.daemon.config import WebhookConfig
-from guardian.daemon.loops import log, surviving
+from guardian.runtime.loops import log, surviving
 
 MAX_BODY = 8 << 20  # an update of a full record carries it twice, in base64
 _READ_TIMEOUT = 2.3  # seconds, of the 3 that the API server waits

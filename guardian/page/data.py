@@ -8,12 +8,11 @@ from types import MappingProxyType
 from typing import Generic, NamedTuple, TypeVar
 
 from guardian.core.finding import Finding, Severity
-from guardian.core.freshness import Freshness
 from guardian.core.hints import Hints
 from guardian.core.ids import ReleaseId
 from guardian.core.memory import Memory
 from guardian.core.record import Body
-from guardian.core.report import Report, Summary
+from guardian.core.report import Freshness, Report, Summary
 from guardian.core.view import Gap, ReleaseView
 from guardian.reconcile.report import WHOLE_CLUSTER, summarise
 from guardian.rules.schema import Rules

@@ -5,12 +5,11 @@ from collections.abc import Container
 from dataclasses import replace
 
 from guardian.core.finding import Check, Finding
-from guardian.core.freshness import Freshness
 from guardian.core.hints import Hints
 from guardian.core.ids import ReleaseId
 from guardian.core.memory import Memory
 from guardian.core.record import Record
-from guardian.core.report import Report, Summary
+from guardian.core.report import Freshness, Report, Summary
 from guardian.core.selector import selects
 from guardian.core.text import some
 from guardian.core.times import format_time

@@ -15,12 +15,12 @@ from guardian.alerts.announce import announce
 from guardian.alerts.receivers.alertmanager import AlertmanagerNotifier
 from guardian.alerts.receivers.alerts import Alert
 from guardian.alerts.receivers.base import NotifierContext, Rejected, Undelivered, post
+from guardian.alerts.senders import Sender
 from guardian.commands import run
 from guardian.core.ids import Cluster
 from guardian.core.notice import UNROUTED, Status
 from guardian.core.repair import Outcome, Result
 from guardian.core.times import MINUTE, parse_time
-from guardian.daemon.senders import Sender
 from guardian.rules.schema import AlertmanagerEndpoint
 from sandbox.receiver import RecordingReceiver
 from sandbox.waiting import wait_until
@@ -177,7 +177,7 @@ def test_a_slow_peer_that_accepts_a_resolve_is_still_owed_the_firing_that_came_m
             may_answer.wait(60)
         return post(url, alerts, address)
 
-    monkeypatch.setattr("guardian.alerts.receivers.peers.post", post_slowly)
+    monkeypatch.setattr("guardian.alerts.receivers.alertmanager.post", post_slowly)
     pager = Pager(url=[slow.url, quick.url])
     pager.send([RESOLVED])
     assert asked.wait(60)

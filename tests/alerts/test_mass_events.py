@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 
 from guardian.alerts.announce import announce
+from guardian.alerts.senders import Senders
 from guardian.core.notice import OUTBOX_LENGTH, Delivery, Status
 from guardian.core.repair import Outcome, Result
-from guardian.daemon.senders import Senders
 from guardian.store.base import Stored
 from guardian.store.cluster import ClusterStore
 from guardian.store.document import decode

@@ -1,7 +1,5 @@
 """What receivers are told when the rules lose one safeguard after another."""
 
-from types import SimpleNamespace
-
 from guardian.core.notice import EVENTS
 from guardian.core.times import DAY
 from guardian.daemon.own_alerts import OwnAlerts
@@ -17,15 +15,14 @@ class Guarding:
 
     def __init__(self, text):
         self.clock, self.inbox = ManualClock(), Inbox()
-        rules_file = SimpleNamespace(rules=rules(text), refusal="", keep_last=True)
         given = {"cluster": CLUSTER, "clock": self.clock, "leading": lambda: True, "runbook_base": ""}
-        self.alerts = OwnAlerts(named("guardian"), rules_file, self.inbox, NoThreads(), **given)
+        self.alerts = OwnAlerts(named("guardian"), rules(text), self.inbox, NoThreads(), keep_last_rules=True, **given)
 
     def change_to(self, text, after=60):
         """Returns the notices that the change causes."""
         self.clock.advance(after)
         self.inbox.notices = []
-        self.alerts.sync(rules(text))
+        self.alerts.sync(rules(text), "")
         self.alerts.senders.by_name[EVENTS].send_round()
         return [f"{notice.status} {notice.finding.cause}" for notice in self.inbox.notices]
 

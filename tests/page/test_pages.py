@@ -8,11 +8,11 @@ from urllib.parse import parse_qsl, urljoin, urlsplit
 import pytest
 
 from guardian.core.finding import Actor
-from guardian.core.freshness import Freshness
 from guardian.core.lifecycle import Lifecycle, Removal
 from guardian.core.memory import Memory, Silence
 from guardian.core.observed import Observed
 from guardian.core.repair import Action, Outcome, RepairLog, Result
+from guardian.core.report import Freshness
 from guardian.core.view import Gap
 from guardian.page.cards import card
 from guardian.page.data import Details

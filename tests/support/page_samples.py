@@ -1,12 +1,11 @@
 """What a daemon would hold, made up."""
 
 from guardian.core.finding import Check, Finding, Severity
-from guardian.core.freshness import Freshness
 from guardian.core.hints import Hints
 from guardian.core.ids import ObjectId, ReleaseId
 from guardian.core.memory import Memory
 from guardian.core.observed import Observed
-from guardian.core.report import Report
+from guardian.core.report import Freshness, Report
 from guardian.core.view import Gap
 from guardian.page.data import PageData, rows_of
 from guardian.reconcile.report import as_remembered, summarise

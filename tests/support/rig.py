@@ -4,21 +4,21 @@ from dataclasses import replace
 
 from guardian.alerts.announce import announce
 from guardian.alerts.receivers.base import Notifier, Undelivered
+from guardian.alerts.senders import Senders
 from guardian.core.hints import Hints
 from guardian.core.ids import Cluster, ReleaseId
 from guardian.core.notice import EVENTS
 from guardian.daemon.controller import Controller
-from guardian.daemon.listener import DaemonListener
-from guardian.daemon.loops import Loops, TrailLog
+from guardian.daemon.listener import DaemonListener, TrailLog
 from guardian.daemon.repairer import Repairer
-from guardian.daemon.senders import Senders
 from guardian.daemon.store_sync import StoreSync
-from guardian.daemon.workqueue import WorkQueue
 from guardian.reconcile.reconciler import Reconciler
 from guardian.reconcile.report import Views
 from guardian.repair.gate import Gate
 from guardian.repair.holds import RepairLimits
 from guardian.repair.plan import Plan, Progress, Step
+from guardian.runtime.loops import Loops
+from guardian.runtime.workqueue import WorkQueue
 from guardian.store.cache import MemoryCache
 from tests.support.doubles import FlakyStore, ManualClock, ScriptedCollector
 from tests.support.scenario import rules

@@ -1,21 +1,26 @@
-"""Loads the daemon's rules, and reloads them when they change. If new rules are invalid, the old ones stay."""
+"""The daemon's rules, from their file, and the settings that the leader keeps in the store."""
 
+import threading
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
 from guardian.core.errors import GuardianError
-from guardian.daemon.loops import log
+from guardian.core.ids import Cluster
+from guardian.daemon.own_alerts import OwnAlerts
 from guardian.rules.lint import warnings
 from guardian.rules.load import Source, load_rules, read_sources, saved_rules, valid_receivers
 from guardian.rules.schema import Receiver, Rules
-from guardian.store.base import Store
+from guardian.runtime.loops import log
+from guardian.store.base import Settings, Store
 
 
 class RulesFile:
+    """The rules in force. They follow their file, unless its new text is refused."""
+
     def __init__(self, path: Path | None, *, has_webhook: bool, keep_last: bool) -> None:
         """With `keep_last`, a refused file is no error yet. Call `fall_back` before using the rules."""
-        self._path, self._has_webhook, self.keep_last = path, has_webhook, keep_last
+        self._path, self._has_webhook = path, has_webhook
         self._loaded = self._seen = self._sources()
         self.refusal, self.reloads = "", 0  # why the file is refused, with one line for each mistake
         try:
@@ -87,3 +92,49 @@ class RulesFile:
 
 def _can_send_to(receiver: Receiver) -> bool:
     return not receiver.kind.extra or find_spec(receiver.kind.extra) is not None
+
+
+class SettingsSync:
+    """Keeps the leader's settings in the store, for the commands and for the next leader."""
+
+    def __init__(
+        self,
+        store: Store,
+        own_alerts: OwnAlerts,
+        *,
+        rules_file: RulesFile,
+        namespaces: tuple[str, ...],
+        cluster: Cluster,
+        webhook: bool,
+    ) -> None:
+        self._store, self._own_alerts, self._rules_file = store, own_alerts, rules_file
+        self._namespaces, self._cluster, self._webhook = namespaces, cluster, webhook
+        self._saved: tuple[Rules, str] | None = None
+        self._lock = threading.Lock()
+
+    def take_over(self) -> None:
+        """Reads what the last leader saved, so that a change of the rules in between is noticed."""
+        settings, previous = self._store.read_settings() or Settings(), self._rules_file.rules
+        with suppress(GuardianError):  # There are none, or a newer version wrote them.
+            previous = saved_rules(settings.rules, self._store.name)
+        with self._lock, suppress(GuardianError):
+            self._saved = None
+            self._own_alerts.take_over(settings.own_alerts, previous, self._store.name)
+
+    def lost(self) -> None:
+        """Someone has deleted the settings from the store."""
+        self._saved = None
+
+    def sync(self) -> None:
+        """Brings the guardian's own alerts up to date, and saves the settings if they have changed."""
+        with self._lock:
+            rules = self._rules_file.rules
+            self._own_alerts.sync(rules, self._rules_file.refusal)
+            wanted = rules, self._own_alerts.saved_form()
+            if wanted != self._saved:
+                written = rules.model_dump(mode="json", by_alias=True, exclude={"receivers"})
+                settings = Settings(
+                    written, self._namespaces, *self._cluster, wanted[1], self._store.retention, self._webhook
+                )
+                self._store.save_settings(settings)
+                self._saved = wanted

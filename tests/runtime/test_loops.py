@@ -4,8 +4,8 @@ from email.utils import formatdate
 
 import pytest
 
-from guardian.daemon.loops import HUNG_AFTER, Loops
 from guardian.kube.clock import ClusterClock
+from guardian.runtime.loops import HUNG_AFTER, Loops
 from tests.support.doubles import ManualClock
 
 
