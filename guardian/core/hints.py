@@ -18,7 +18,7 @@ class Hints:
     cluster: Cluster = Cluster()
 
     def helm(self, memory: Memory, verb: str, *arguments: object) -> str:
-        words = ["helm", verb, _operand(memory.release.name), *arguments, "-n", memory.release.namespace]
+        words = ["helm", *verb.split(), _operand(memory.release.name), *arguments, "-n", memory.release.namespace]
         return ("HELM_DRIVER=configmap " if memory.observed.driver == "configmap" else "") + self._line(
             words, "--kube-context"
         )

@@ -9,13 +9,13 @@ from typing import Any, Self
 
 from guardian.core.attempt import Admissions
 from guardian.core.dependencies import Dependencies
-from guardian.core.finding import Actor, Check, Finding
+from guardian.core.finding import Actor, Check, Finding, Severity
 from guardian.core.ids import ObjectId, ReleaseId
 from guardian.core.lifecycle import Lifecycle, State
 from guardian.core.notice import Delivery
 from guardian.core.observed import Observed
 from guardian.core.repair import Action, BackupNote, Proof, RepairLog
-from guardian.core.text import printable
+from guardian.core.text import Passage, printable
 from guardian.core.trail import TRAIL_LENGTH, Changes, Dropped, Entry, appended, trimmed
 from guardian.core.upgrades import Upgrades
 
@@ -124,6 +124,8 @@ class Memory:
         action: Action | None = None,
         changes: Changes | None = None,
         first_time: float | None = None,
+        severity: Severity | None = None,
+        passages: tuple[Passage, ...] = (),
     ) -> Self:
         """Returns the memory with one more entry in its trail."""
         entry = Entry(
@@ -138,6 +140,8 @@ class Memory:
             action=action.value if action else None,
             changes=changes,
             first_time=first_time,
+            severity=severity,
+            passages=passages,
         )
         trail, dropped = trimmed(appended(self.trail, entry), self.dropped_entries, TRAIL_LENGTH)
         return self.updated(trail=trail, dropped_entries=dropped)

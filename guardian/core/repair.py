@@ -9,6 +9,7 @@ from guardian.core.fields import Json
 from guardian.core.finding import Check
 from guardian.core.ids import ObjectId
 from guardian.core.record import Driver
+from guardian.core.text import Passage
 from guardian.core.times import MINUTE
 
 
@@ -61,6 +62,14 @@ class Result(StrEnum):
     PLANNED = "planned"  # The rules are in dry-run mode.
 
 
+class Permit(StrEnum):
+    """What lets a repair do more. The value is the flag of `guardian repair`."""
+
+    FORCE = "--force"
+    OUTSIDE_NAMESPACE = "--outside-namespace"
+    VOLUMES = "--volumes"
+
+
 @dataclass(frozen=True, slots=True)
 class RepairRequest:
     action: Action
@@ -70,6 +79,11 @@ class RepairRequest:
     force: bool = False
     no_hooks: bool = False
     only: tuple[ObjectId, ...] | None = None  # the objects that the rules want repaired, if not all
+
+    @property
+    def outside_permit(self) -> str:
+        """How whoever asked for this repair would allow it outside the namespace."""
+        return "'outsideNamespace: true'" if self.rule else Permit.OUTSIDE_NAMESPACE
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +104,8 @@ class Outcome:
     result: Result
     message: str
     rule: str | None = None
+    lifted_by: tuple[Permit, ...] = ()  # what lifts its holds, in a repair by hand
+    passages: tuple[Passage, ...] = ()  # what the page shows, if the message has commands
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from guardian.core.finding import Actor
+from guardian.core.finding import Actor, Severity
 from guardian.core.ids import ObjectId
 from guardian.core.repair import Action
+from guardian.core.text import Passage
 from guardian.core.times import format_time
 
 Images = tuple[tuple[str, str], ...]  # the name and the image of each container
@@ -76,6 +77,8 @@ class Entry:
     changes: Changes | None = None
     count: int = 1  # how often this happened in a row
     first_time: float | None = None  # when the repeats or the gap began
+    severity: Severity | None = None  # of a finding that fires
+    passages: tuple[Passage, ...] = ()  # what the page shows, if the message has commands
 
     @property
     def began(self) -> float:

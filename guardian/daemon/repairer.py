@@ -13,7 +13,7 @@ from guardian.reconcile.reconciler import Requeue
 from guardian.reconcile.report import Views
 from guardian.repair.choose import Candidate, choose_repair, is_still_wanted
 from guardian.repair.gate import Gate
-from guardian.repair.holds import RepairLimits
+from guardian.repair.holds import Hold, RepairLimits
 from guardian.rules.schema import Rules
 from guardian.runtime.loops import Loops, surviving
 from guardian.store.cache import MemoryCache
@@ -91,7 +91,7 @@ class Repairer:
         if choice.interrupted:
             return self._resume(view.release, choice.interrupted)
         if choice.candidates and (reasons := self._limits.holds(memory, now)):  # this spares the cluster a plan
-            self._gate.hold(choice.candidates[0], *reasons)
+            self._gate.hold(choice.candidates[0], *map(Hold, reasons))
             return Requeue()
         held = []
         for candidate in choice.candidates:

@@ -6,14 +6,11 @@ from typing import NamedTuple
 from guardian.checks.release.records import running_hooks
 from guardian.core.finding import Actor, Finding
 from guardian.core.memory import Memory
-from guardian.core.repair import Outcome, Result
+from guardian.core.repair import Outcome, Permit, Result
+from guardian.core.text import Passage
 from guardian.page.data import PageData
-from guardian.page.passages import Passage, of_finding, of_repair
 from guardian.rules.match import open_window
 from guardian.rules.repairs import repair_rule
-
-# A hold names the key or the flag that would lift it.
-_LIFTED_BY = {"'outsideNamespace: true'": "--outside-namespace", "'volumes: true'": "--volumes", "--force": "--force"}
 
 
 class SilenceNote(NamedTuple):
@@ -34,19 +31,24 @@ class Card(NamedTuple):
 
 
 def card(finding: Finding, data: PageData) -> Card:
-    memory, (message, *others) = data.memory(finding.release), of_finding(finding.message)
-    commands = [*([Passage("", finding.hint)] if finding.hint else []), *(others if finding.confirmed else [])]
+    memory = data.memory(finding.release)
+    hint = Passage("", finding.hint) if finding.hint else None
     repair = _unfinished_repair(finding, memory, data)
-    if repair and finding.confirmed:
-        others = [each for each in commands if not each.command.startswith("guardian repair ")]
-        explain = Passage("", data.hints.guardian("explain", finding.release))
-        # Without a way to lift the hold, the finding's own `guardian repair` would be held for the same reason.
-        first = _repair_by_hand(repair, finding, data) or (explain if others != commands else None)
-        commands = [first, *others] if first else commands
-    outcome = of_repair(repair.message)[: None if finding.confirmed else 1] if repair else []
+    outcome = list(repair.passages or [Passage(repair.message)]) if repair else []
+    commands = [hint, finding.advice]
+    if not finding.confirmed:
+        outcome, commands = outcome[:1], [hint]
+    elif repair:
+        by_hand = _repair_by_hand(repair, finding, data)
+        if finding.hint.split()[:2] == ["guardian", "repair"]:  # That would be held for the same reason.
+            commands[0] = by_hand or Passage("", data.hints.guardian("explain", finding.release))
+        else:
+            commands.insert(0, by_hand)
     name = hashlib.sha256(repr((finding.release, finding.key)).encode()).hexdigest()[:12]
     silence = silence_of(memory, data) if finding.state == "silenced" else None
-    return Card(f"finding-{name}", finding, message.text, outcome, commands, silence)
+    return Card(
+        f"finding-{name}", finding, finding.message_without_advice, outcome, list(filter(None, commands)), silence
+    )
 
 
 def silence_of(memory: Memory, data: PageData) -> SilenceNote | None:
@@ -68,19 +70,18 @@ def _unfinished_repair(finding: Finding, memory: Memory, data: PageData) -> Outc
 def _repair_by_hand(repair: Outcome, finding: Finding, data: PageData) -> Passage | None:
     """Returns the command for the rule's action, with the flags that lift its hold. None if no flag would."""
     memory, rule = data.memory(finding.release), repair_rule(data.rules, finding, data.memory(finding.release))
-    flags = set()
+    flags: set[Permit] = set()
     if repair.result is Result.HELD and not data.limit_holds(memory):  # The limits hold only a rule's repair.
-        flags = {flag for mention, flag in _LIFTED_BY.items() if mention in repair.message}
-        flags |= {"--force"} if memory.observed.manager else set()
+        flags = set(repair.lifted_by)
         view = data.views.get(finding.release)
         if not flags or (view and running_hooks(view)):  # --force would also overrun the hook.
             return None
     if not (memory.backup or memory.observed.has_records):
         return None
-    if (rule and rule.repair and rule.repair.outside_namespace) or "--outside-namespace" in finding.hint:
-        flags.add("--outside-namespace")
+    if (rule and rule.repair and rule.repair.outside_namespace) or Permit.OUTSIDE_NAMESPACE in finding.hint.split():
+        flags.add(Permit.OUTSIDE_NAMESPACE)
     if rule and rule.repair and rule.repair.volumes:
-        flags.add("--volumes")
-    lead = "Override that by hand" if flags & {"--force", "--volumes"} else "Repair it by hand"
+        flags.add(Permit.VOLUMES)
+    lead = "Override that by hand" if flags & {Permit.FORCE, Permit.VOLUMES} else "Repair it by hand"
     command = data.hints.guardian("repair", finding.release, f"--action={repair.action}", *sorted(flags))
     return Passage(f"{lead} (it asks first):", command)

@@ -12,10 +12,9 @@ from markupsafe import Markup
 
 from guardian import __version__
 from guardian.core.ids import ReleaseId
-from guardian.core.text import counted, printable
+from guardian.core.text import Passage, counted, printable
 from guardian.core.times import format_duration, format_time
 from guardian.page.data import PageData
-from guardian.page.passages import of_entry
 from guardian.page.timeline import is_noticed
 
 _STYLE, _SCRIPT = (
@@ -78,7 +77,7 @@ _environment.filters |= {
     "counted": counted,
     "duration": format_duration,
     "moment": lambda seconds: format_time(seconds).replace("T", " ").removesuffix("Z"),
-    "passages": of_entry,
+    "passages": lambda entry: entry.passages or (Passage(entry.message),),
     "tone": lambda status: _TONES.get(status, "warning"),
 }
 _environment.tests["noticed"] = is_noticed

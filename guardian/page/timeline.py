@@ -108,9 +108,10 @@ def _grouping_key(entry: Entry) -> object:
 
 
 def _lane_and_tone(entry: Entry) -> tuple[str, str]:
-    if entry.event == "firing":  # Only its message has the severity.
-        tone = next((each.value for each in Severity if entry.message.startswith(f"{entry.check} ({each})")), "")
-        return (DELETIONS, tone or "critical") if entry.check in DELETION_CHECKS else (FINDINGS, tone or "warning")
+    if entry.event == "firing":
+        if entry.check in DELETION_CHECKS:
+            return DELETIONS, entry.severity or Severity.CRITICAL
+        return FINDINGS, entry.severity or Severity.WARNING
     return _EVENTS.get(entry.event, (FINDINGS, "quiet"))
 
 

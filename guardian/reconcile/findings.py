@@ -18,6 +18,7 @@ from guardian.core.ids import ObjectId
 from guardian.core.lifecycle import FADES_AFTER, State
 from guardian.core.memory import Memory
 from guardian.core.record import LEAVING
+from guardian.core.text import Passage
 from guardian.core.view import ReleaseView
 
 
@@ -84,8 +85,7 @@ def track(memory: Memory, findings: tuple[Finding, ...], now: float, ignored: Co
         if finding.state != "waiting":
             old = was.pop(finding.key, None)
             if old is None or old.severity != finding.severity:
-                message = f"{finding.check} ({finding.severity}): {finding.message}"
-                memory = memory.with_entry(now, "firing", message, about=finding, actor=finding.actor)
+                memory = _with_firing(memory, finding, now)
             elif _has_drifted_further(old, finding):
                 # A finding keeps its last known actor, who need not have made this edit.
                 actor = finding.actor if finding.actor != old.actor else None
@@ -101,6 +101,20 @@ def track(memory: Memory, findings: tuple[Finding, ...], now: float, ignored: Co
         how = f"is replaced by the finding {successor}" if successor else f"is {event}"
         memory = memory.with_entry(now, event, f"{finding.check}{subject} {how}.", about=finding)
     return replace(memory, findings=findings)
+
+
+def _with_firing(memory: Memory, finding: Finding, now: float) -> Memory:
+    """The page shows the entry without the finding's command, which may no longer be right by then."""
+    title = f"{finding.check} ({finding.severity})"
+    return memory.with_entry(
+        now,
+        "firing",
+        f"{title}: {finding.message}",
+        about=finding,
+        actor=finding.actor,
+        severity=finding.severity,
+        passages=(Passage(f"{title}: {finding.message_without_advice}"),) if finding.advice else (),
+    )
 
 
 def _has_drifted_further(old: Finding, new: Finding) -> bool:

@@ -11,7 +11,7 @@ from guardian.core.hints import Hints
 from guardian.core.ids import CLAIM, STATEFUL_SET, VOLUME, Kind, ObjectId, ReleaseId
 from guardian.core.memory import Memory
 from guardian.core.repair import Action, Intent, Outcome, RepairRequest, Result
-from guardian.core.text import printable, some
+from guardian.core.text import Passage, printable, some
 from guardian.core.times import Clock
 from guardian.core.view import LiveObject, ReleaseView, is_gone
 from guardian.helm.codec import BadRecord
@@ -19,9 +19,8 @@ from guardian.helm.document import BadManifest
 from guardian.kube.api import Api
 from guardian.kube.errors import ApiError
 from guardian.reconcile.lifecycle import without_uids
-from guardian.repair import holds
 from guardian.repair.choose import Candidate, finding_for
-from guardian.repair.holds import RepairLimits
+from guardian.repair.holds import Hold, RepairLimits, by_age, by_plan, by_state, with_remedies
 from guardian.repair.intents import Interrupted, begin, record_outcome, with_withheld
 from guardian.repair.plan import CannotRepair, Plan, Planner, Progress, RepairContext, RepairFailed, planner_of
 from guardian.repair.proof.holds import holds_by_proof
@@ -34,7 +33,6 @@ from guardian.store.base import WriteUnconfirmed
 from guardian.store.cache import MemoryCache
 
 _MOST_ATTEMPTS = 10  # A repair that itself ends the process must not be resumed for ever.
-_LONGEST_MESSAGE = 1900
 
 
 @dataclass(frozen=True)
@@ -45,12 +43,12 @@ class Proposal:
     finding: Finding
     view: ReleaseView
     plan: Plan | None
-    holds: tuple[str, ...]
+    holds: tuple[Hold, ...]
     unread: bool = False  # a read failed, so another try may find no hold
 
     def held(self, *reasons: str) -> "Proposal":
         """Returns the proposal with these holds as well."""
-        return replace(self, holds=(*self.holds, *reasons))
+        return replace(self, holds=(*self.holds, *map(Hold, reasons)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,12 +80,12 @@ class Gate:
         request, release = candidate.request, judged.release
         view = self.refresh(release)
         memory, now = self.cache.get(release), self.clock.now()
-        reasons = self.limits.holds(memory, now) if self.limits else []
-        reasons += holds.by_state(request, memory, view, now)
-        reasons += holds.by_age(view, self.older_than, self.api.clock.now()) if self.older_than else ()
+        holds = [Hold(reason) for reason in self.limits.holds(memory, now)] if self.limits else []
+        holds += by_state(request, memory, view, now)
+        holds += by_age(view, self.older_than, self.api.clock.now()) if self.older_than else ()
         went_with_namespace = is_gone(judged.namespace) and not view.records
         if view.known and view.records[-1:] != judged.records[-1:] and not went_with_namespace:
-            reasons.append("the record changed after the guardian checked the release")
+            holds.append(Hold("the record changed after the guardian checked the release"))
         plan, unread = None, not view.complete
         if view.complete:
             backup = partial(self.cache.store.read_backup, release)
@@ -106,26 +104,28 @@ class Gate:
             )
             try:
                 plan = self.planner(request.action).plan(context)
-                reasons += holds.by_plan(request, view, plan)
-                reasons += holds_by_proof(context, plan)
+                holds += by_plan(request, view, plan)
+                holds += map(Hold, holds_by_proof(context, plan))
                 if not plan.steps and not memory.repairs.intent:
                     left = "; ".join(["nothing is missing that this repair may create", *plan.left])
-                    reasons.append(_with_remedies(left, plan))
+                    holds.append(Hold(left, plan.needs_permits, plan.remedies))
             except (BadRecord, BadManifest) as error:
-                reasons.append(f"a record cannot be used: {error}")
-            except (CannotRepair, ApiError) as error:
-                reasons.append(str(error))
-                unread = isinstance(error, ApiError)
-        return Proposal(request, candidate.finding, view, plan, tuple(map(printable, reasons)), unread)
+                holds.append(Hold(f"a record cannot be used: {error}"))
+            except CannotRepair as error:
+                holds.append(Hold(str(error), error.lifted_by))
+            except ApiError as error:
+                holds.append(Hold(str(error)))
+                unread = True
+        return Proposal(request, candidate.finding, view, plan, tuple(holds), unread)
 
     def carry_out(self, proposal: Proposal) -> Outcome:
         """Saves the intent, takes each step, and saves the outcome. Raises Interrupted if it must leave off."""
         request, plan, release = proposal.request, proposal.plan, proposal.view.release
-        now, reasons = self.clock.now(), proposal.holds
-        if self.limits and not reasons:  # another release's repair may have begun since this one was planned
-            reasons = tuple(self.limits.reserve(self.cache.get(release), now))
-        if reasons or plan is None:
-            return self.hold(Candidate(request, proposal.finding), *reasons)
+        now, holds = self.clock.now(), proposal.holds
+        if self.limits and not holds:  # another release's repair may have begun since this one was planned
+            holds = tuple(map(Hold, self.limits.reserve(self.cache.get(release), now)))
+        if holds or plan is None:
+            return self.hold(Candidate(request, proposal.finding), *holds)
         replaced = request.action is Action.ROLLBACK and replaced_revision(
             self.cache.get(release), proposal.view, request
         )
@@ -146,13 +146,13 @@ class Gate:
                 self.show_step(step.description)
                 step.act()
             plan.verify()
-            result, message = Result.PARTIAL if plan.is_partial else Result.DONE, _with_left(plan.summary, plan)
+            outcome = _of_plan(request, Result.PARTIAL if plan.is_partial else Result.DONE, plan.summary, plan)
         except (CannotRepair, RepairFailed, ApiError, BadRecord) as error:
-            result, message = Result.FAILED, f"The {request.action} failed: {error}."
+            outcome = _outcome(request, Result.FAILED, f"The {request.action} failed: {error}.")
             if isinstance(error, RepairFailed) and error.private:
                 self.show_private(error.private)
         self._settle(release)
-        return self._conclude(proposal.finding, request, result, message, ends=intent)
+        return self._conclude(proposal.finding, outcome, ends=intent)
 
     def resume(self, release: ReleaseId, intent: Intent, wanted: Callable[[Memory], bool]) -> Outcome | None:
         """Finishes a repair that has no outcome, or records why it cannot. Returns None if it is too early to tell."""
@@ -166,7 +166,7 @@ class Gate:
             return None
         if progress is Progress.DONE:
             message = f"The {request.action} was interrupted, but had done its work."
-            return self._conclude(finding, request, Result.DONE, message, ends=intent)
+            return self._conclude(finding, _outcome(request, Result.DONE, message), ends=intent)
         if progress is Progress.OVERTAKEN:
             why = ", and someone else has changed the release since"
         elif intent.attempt >= _MOST_ATTEMPTS:
@@ -179,22 +179,22 @@ class Gate:
             if not (nothing_left or wanted(self.cache.get(release))):
                 why = ", and no rule asks for it any more"
             elif proposal.holds:
-                why = f", and cannot go on: {'; '.join(proposal.holds)}"
+                outcome = _of_holds(request, Result.FAILED, "was interrupted, and cannot go on", proposal.holds)
+                return self._conclude(finding, outcome, ends=intent)
             else:
                 return self.carry_out(proposal)
         message = f"The {request.action} was interrupted{why}."
-        return self._conclude(finding, request, Result.FAILED, message, ends=intent)
+        return self._conclude(finding, _outcome(request, Result.FAILED, message), ends=intent)
 
-    def hold(self, candidate: Candidate, *reasons: str) -> Outcome:
-        message = f"The {candidate.request.action} is held: {'; '.join(reasons)}."
-        return self._conclude(candidate.finding, candidate.request, Result.HELD, message)
+    def hold(self, candidate: Candidate, *holds: Hold) -> Outcome:
+        return self._conclude(candidate.finding, _of_holds(candidate.request, Result.HELD, "is held", holds))
 
     def dry_run(self, proposal: Proposal) -> Outcome:
         """Records the plan of a proposal that nothing holds."""
         request, plan = proposal.request, proposal.plan
         assert plan
         message = f"Dry run. The {request.action} would do this: {some((step.in_one_line for step in plan.steps), 10)}."
-        return self._conclude(proposal.finding, request, Result.PLANNED, _with_left(message, plan))
+        return self._conclude(proposal.finding, _of_plan(request, Result.PLANNED, message, plan))
 
     def _labels_of_namespace(self, namespace: str) -> dict[str, str]:
         neighbours = (memory for release, memory in self.cache.memories().items() if release.namespace == namespace)
@@ -216,12 +216,10 @@ class Gate:
         if self.limits:
             self.limits.release(release)
 
-    def _conclude(
-        self, finding: Finding, request: RepairRequest, result: Result, message: str, ends: Intent | None = None
-    ) -> Outcome:
+    def _conclude(self, finding: Finding, outcome: Outcome, ends: Intent | None = None) -> Outcome:
         self._require_leading()
-        outcome, now = Outcome(request.action, result, printable(message.rstrip()), request.rule), self.clock.now()
-        notify = request.rule is not None or self.cache.store.settings is not None  # only a daemon sends notices
+        now = self.clock.now()
+        notify = outcome.rule is not None or self.cache.store.settings is not None  # only a daemon sends notices
 
         def change(memory: Memory) -> Memory:
             after = record_outcome(memory, outcome, finding, now, actor=self.actor, ends=ends, notify=notify)
@@ -266,15 +264,32 @@ def _losses_of(plan: Plan, view: ReleaseView) -> tuple[ObjectId, ...]:
     return *(each.object for each in plan.effects.data_deleted), *created
 
 
-def _with_left(message: str, plan: Plan) -> str:
+def _outcome(request: RepairRequest, result: Result, message: str) -> Outcome:
+    return Outcome(request.action, result, printable(message.rstrip()), request.rule)
+
+
+def _of_plan(request: RepairRequest, result: Result, summary: str, plan: Plan) -> Outcome:
+    """Returns the outcome of a plan, with what the plan leaves out and how to finish that."""
     if not plan.left:
-        return message
-    return _with_remedies(f"{message} Not restored: {'; '.join(plan.left)}", plan) + ("" if plan.remedies else ".")
+        return _outcome(request, result, summary)
+    text = f"{summary} Not restored: {'; '.join(plan.left)}"
+    message = with_remedies(text, plan.remedies) if plan.remedies else f"{text}."
+    return replace(_outcome(request, result, message), passages=_passages(text, plan.remedies))
 
 
-def _with_remedies(message: str, plan: Plan) -> str:
-    """A message that is too long for an outcome is cut before the commands, which are of no use in part."""
-    if not plan.remedies:
-        return message
-    remedies = f". To finish, {' ; then '.join(plan.remedies)} "
-    return printable(message, max(_LONGEST_MESSAGE - len(remedies), 300)) + remedies
+def _of_holds(request: RepairRequest, result: Result, predicate: str, holds: tuple[Hold, ...]) -> Outcome:
+    subject = f"The {request.action} {predicate}"
+    text = f"{subject}: {'; '.join(hold.reason for hold in holds)}"
+    return replace(
+        _outcome(request, result, f"{subject}: {'; '.join(map(str, holds))}."),
+        lifted_by=tuple(sorted({permit for hold in holds for permit in hold.lifted_by})),
+        passages=_passages(text, tuple(remedy for hold in holds for remedy in hold.remedies)),
+    )
+
+
+def _passages(text: str, remedies: tuple[Passage, ...]) -> tuple[Passage, ...]:
+    steps = [
+        Passage(printable(f"{'Then' if number else 'To finish,'} {remedy.text}"), remedy.command)
+        for number, remedy in enumerate(remedies)
+    ]
+    return (Passage(printable(f"{text}.")), *steps) if steps else ()

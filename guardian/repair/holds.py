@@ -2,13 +2,14 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from guardian.checks.release.records import has_stopped_at_a_hook, running_hooks
 from guardian.core.ids import ReleaseId
 from guardian.core.lifecycle import State
 from guardian.core.memory import Memory
-from guardian.core.repair import ABANDONED, RepairRequest
-from guardian.core.text import some
+from guardian.core.repair import ABANDONED, Permit, RepairRequest
+from guardian.core.text import Passage, printable, some
 from guardian.core.times import format_duration
 from guardian.core.view import ReleaseView
 from guardian.helm.effects import Effects
@@ -17,13 +18,34 @@ from guardian.rules.match import open_window
 from guardian.rules.repairs import repair_rule
 from guardian.rules.schema import Rules
 
+_LONGEST_MESSAGE = 1900
 
-def by_state(request: RepairRequest, memory: Memory, view: ReleaseView, now: float) -> Iterator[str]:
+
+class Hold(NamedTuple):
+    """Why a repair is held, and what would lift that in a repair by hand."""
+
+    reason: str
+    lifted_by: tuple[Permit, ...] = ()
+    remedies: tuple[Passage, ...] = ()  # what a person can do instead
+
+    def __str__(self) -> str:
+        return printable(with_remedies(self.reason, self.remedies))
+
+
+def with_remedies(text: str, remedies: tuple[Passage, ...]) -> str:
+    """A text that is too long for an outcome is cut before the commands, which are of no use in part."""
+    if not remedies:
+        return text
+    commands = f". To finish, {' ; then '.join(map(str, remedies))} "
+    return printable(text, max(_LONGEST_MESSAGE - len(commands), 300)) + commands
+
+
+def by_state(request: RepairRequest, memory: Memory, view: ReleaseView, now: float) -> Iterator[Hold]:
     """Yields the reasons to hold a repair that are known before it is planned."""
     if not view.complete:
-        yield _why_incomplete(request, view)
+        yield Hold(_why_incomplete(request, view))
     if request.rule and not memory.lifecycle.seen_deployed and (not view.records or view.status == "uninstalling"):
-        yield "it was never seen deployed"
+        yield Hold("it was never seen deployed")
     if request.force:
         return
     override = "" if request.rule else "; --force overrides that"
@@ -31,26 +53,26 @@ def by_state(request: RepairRequest, memory: Memory, view: ReleaseView, now: flo
     intent = memory.repairs.intent
     running = intent.request if intent and now - intent.began < ABANDONED else request
     if (running.action, running.rule) != (request.action, request.rule):
-        yield f"a {running.action} of it is under way{override}"
+        yield Hold(f"a {running.action} of it is under way{override}")
     if manager := view.manager or memory.observed.manager:
-        yield f"it is managed by {manager}{override}"
+        yield Hold(f"it is managed by {manager}{override}", (Permit.FORCE,))
     elif view.manager is None and view.body and not view.body.problem:
-        yield f"the guardian could not read whether k3s or RKE2 manages the release{override}"
+        yield Hold(f"the guardian could not read whether k3s or RKE2 manages the release{override}")
     if hooks := running_hooks(view):
-        yield f"the hook {some(hooks)} is still running{override}"
+        yield Hold(f"the hook {some(hooks)} is still running{override}")
 
 
-def by_age(view: ReleaseView, older_than: float, now: float) -> Iterator[str]:
+def by_age(view: ReleaseView, older_than: float, now: float) -> Iterator[Hold]:
     """Yields a reason if Helm's operation is so young that its Helm may still be at work."""
     began = view.operation_began
     if began is not None and now - began < older_than and not has_stopped_at_a_hook(view):
-        yield (
+        yield Hold(
             f"it has been {view.status} for less than {format_duration(older_than)}, so its Helm may still be at work;"
             " if you know that it is not, pass --older-than 0s"
         )
 
 
-def by_plan(request: RepairRequest, view: ReleaseView, plan: Plan) -> Iterator[str]:
+def by_plan(request: RepairRequest, view: ReleaseView, plan: Plan) -> Iterator[Hold]:
     """Yields the reasons to hold a repair because of what its plan would do.
 
     Anyone who can write a Secret in a namespace can forge a record there, and must not gain the guardian's rights in
@@ -58,13 +80,13 @@ def by_plan(request: RepairRequest, view: ReleaseView, plan: Plan) -> Iterator[s
     """
     outside = [obj for obj in plan.touches if obj.namespace != view.release.namespace]
     if outside and not request.outside_namespace:
-        permit = "'outsideNamespace: true'" if request.rule else "--outside-namespace"
-        home = view.release.namespace
-        yield f"it would touch {some(outside, 10)}, outside the namespace {home}; {permit} allows that"
+        reason = f"it would touch {some(outside, 10)}, outside the namespace {view.release.namespace}"
+        yield Hold(f"{reason}; {request.outside_permit} allows that", (Permit.OUTSIDE_NAMESPACE,))
     if not request.volumes:
-        yield from (f"{risk} (allow it with --volumes, or 'volumes: true')" for risk in _risks_to_data(plan.effects))
+        for risk in _risks_to_data(plan.effects):
+            yield Hold(f"{risk} (allow it with --volumes, or 'volumes: true')", (Permit.VOLUMES,))
     if request.rule and plan.waits_for:
-        yield f"it waits for the old {plan.waits_for[-1]} to go"
+        yield Hold(f"it waits for the old {plan.waits_for[-1]} to go")
 
 
 def _risks_to_data(effects: Effects) -> Iterator[str]:

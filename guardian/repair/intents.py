@@ -9,7 +9,7 @@ from guardian.core.lifecycle import State
 from guardian.core.memory import Memory
 from guardian.core.notice import UNROUTED, Notice, Status
 from guardian.core.repair import Action, Intent, Outcome, Result
-from guardian.core.text import printable
+from guardian.core.text import Passage, printable
 from guardian.core.view import ReleaseView
 from guardian.reconcile.accept import accept
 
@@ -35,10 +35,10 @@ def begin(memory: Memory, intent: Intent, actor: Actor | None) -> Memory:
     elif repairs.intent:
         replaced = repairs.intent.request
         message = f"The {replaced.action} had no outcome yet, and another repair takes its place."
-        memory = _with_entry(memory, now, Result.FAILED, message, replaced.action, replaced.rule, actor)
+        memory = _with_entry(memory, now, Outcome(replaced.action, Result.FAILED, message, replaced.rule), actor)
     memory = replace(memory, repairs=replace(repairs, intent=intent, started=started))
     message = f"The {request.action} {'goes on after an interruption' if resuming else 'begins'}."
-    return _with_entry(memory, now, "started", message, request.action, request.rule, actor)
+    return memory.with_entry(now, "repair-started", _signed(message, request.rule), actor=actor, action=request.action)
 
 
 def record_outcome(
@@ -51,28 +51,36 @@ def record_outcome(
     ends: Intent | None,
     notify: bool,
 ) -> Memory:
-    """Returns the same memory if the outcome is no news. `ends` is the intent of a repair that had begun."""
+    """Announces the outcome, unless it is no news. `ends` is the intent of a repair that had begun."""
     repairs = memory.repairs
     if ends:
         if repairs.intent is None or repairs.intent.began != ends.began:
             return memory  # another leader has taken the repair over, and a repair has one outcome
         repairs = replace(repairs, intent=None)
-    elif outcome.rule and outcome == repairs.last_outcome:
-        return memory
+    elif (
+        outcome.rule and (last := repairs.last_outcome) and (last.rule, last.message) == (outcome.rule, outcome.message)
+    ):
+        return memory if last == outcome else replace(memory, repairs=replace(repairs, last_outcome=outcome))
     if outcome.rule:
         repairs = replace(repairs, last_outcome=outcome)
     elif outcome.result in (Result.DONE, Result.PARTIAL):
         repairs = replace(repairs, last_outcome=None)
     notices = [Notice(Status.REPAIR, finding, now, (UNROUTED,), repair=outcome)] if notify else []
     memory = replace(memory, repairs=repairs, delivery=memory.delivery.with_notices(*notices))
-    return _with_entry(memory, now, outcome.result, outcome.message, outcome.action, outcome.rule, actor)
+    return _with_entry(memory, now, outcome, actor)
 
 
-def _with_entry(
-    memory: Memory, now: float, result: str, text: str, action: Action, rule: str | None, actor: Actor | None
-) -> Memory:
-    message = f"{text} ({f'Rule {rule}' if rule else 'By hand'}.)"
-    return memory.with_entry(now, f"repair-{result}", message, actor=actor, action=action)
+def _with_entry(memory: Memory, now: float, outcome: Outcome, actor: Actor | None) -> Memory:
+    message, passages = _signed(outcome.message, outcome.rule), outcome.passages
+    if passages:
+        passages = Passage(_signed(passages[0].text, outcome.rule)), *passages[1:]
+    return memory.with_entry(
+        now, f"repair-{outcome.result}", message, actor=actor, action=outcome.action, passages=passages
+    )
+
+
+def _signed(text: str, rule: str | None) -> str:
+    return f"{text} (Rule {rule}.)" if rule else f"{text} (By hand.)"
 
 
 def with_noted_repair(memory: Memory, view: ReleaseView, now: float) -> Memory:

@@ -12,8 +12,8 @@ from guardian.core.fields import Json, text
 from guardian.core.hints import Hints
 from guardian.core.ids import Kind, ObjectId
 from guardian.core.memory import Memory
-from guardian.core.repair import Action, Backup, Intent, RepairRequest
-from guardian.core.text import some
+from guardian.core.repair import Action, Backup, Intent, Permit, RepairRequest
+from guardian.core.text import Passage, some
 from guardian.core.view import ReleaseView
 from guardian.helm.effects import Effects, Manifest, Operation, read_manifest
 from guardian.kube.api import Api, Resource, named
@@ -25,6 +25,10 @@ from guardian.rules.schema import Rules
 
 class CannotRepair(GuardianError):
     """The repair does not fit the release as it is. Nothing has been changed."""
+
+    def __init__(self, reason: str, *lifted_by: Permit) -> None:
+        super().__init__(reason)
+        self.lifted_by = lifted_by
 
 
 class RepairFailed(GuardianError):
@@ -66,7 +70,8 @@ class Plan:
     left: tuple[str, ...] = ()  # what will not come back, and why
     waits_for: tuple[ObjectId, ...] = ()
     verify: Callable[[], None] = field(default=lambda: None, compare=False)
-    remedies: tuple[str, ...] = ()  # how a person gets back what is left; each ends with a command
+    remedies: tuple[Passage, ...] = ()  # how a person gets back what is left
+    needs_permits: tuple[Permit, ...] = ()  # with which less would be left
     links: Links = Links()
     is_partial: bool = False  # The release needs some of what is left.
     needs_volumes: tuple[ObjectId, ...] = ()  # what is left only because it would be empty

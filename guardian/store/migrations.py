@@ -7,6 +7,7 @@ from typing import Any
 
 from guardian.core.drift import clean_paths
 from guardian.core.fields import Json
+from guardian.core.finding import Severity
 from guardian.core.lifecycle import Lifecycle, Removal
 
 _OBSERVED = (
@@ -66,7 +67,17 @@ def _lifecycle_state(flat: Json) -> str:
 
 
 def _from_2_to_3(memory: Json) -> Json:
+    memory = memory | {"trail": [_with_severity(entry) for entry in memory.get("trail", ())]}
     return {name: _with_clean_paths(part) for name, part in memory.items()}
+
+
+def _with_severity(entry: Json) -> Json:
+    """Format 2 has a finding's severity only in the entry's message."""
+    if entry["event"] == "firing":
+        for severity in Severity:
+            if entry["message"].startswith(f"{entry.get('check')} ({severity})"):
+                return entry | {"severity": severity.value}
+    return entry
 
 
 def _with_clean_paths(part: Any) -> Any:

@@ -11,12 +11,14 @@ from guardian.core.finding import Actor
 from guardian.core.lifecycle import Lifecycle, Removal
 from guardian.core.memory import Memory, Silence
 from guardian.core.observed import Observed
-from guardian.core.repair import Action, Outcome, RepairLog, Result
 from guardian.core.report import Freshness
+from guardian.core.repair import Action, Outcome, Permit, RepairLog, Result
+from guardian.core.text import Passage
 from guardian.core.view import Gap
 from guardian.page.cards import card
 from guardian.page.data import Details
 from guardian.page.views import missing_page, overview, release_page
+from guardian.reconcile.findings import track
 from guardian.rules.load import Source, parse_rules
 from tests.support.page_samples import NOW, fleet, missing, page_data, release
 
@@ -117,18 +119,40 @@ def test_a_near_miss_suggests_the_release(address):
 
 
 @pytest.mark.parametrize(
-    ("reason", "is_a_limit", "command"),
+    ("reason", "lifted_by", "is_a_limit", "command"),
     [
-        ("it is silenced", True, "repair web-0000 --action=restore -n shop"),
-        ("'outsideNamespace: true' allows that", False, "repair web-0000 --action=restore --outside-namespace -n shop"),
-        ("a record cannot be used", False, "explain web-0000 -n shop"),
+        ("it is silenced", (), True, "repair web-0000 --action=restore -n shop"),
+        ("outside", (Permit.OUTSIDE_NAMESPACE,), False, "repair web-0000 --action=restore --outside-namespace -n shop"),
+        ("a record cannot be used", (), False, "explain web-0000 -n shop"),
+        ("the server said --force", (), False, "explain web-0000 -n shop"),
     ],
 )
-def test_a_held_repair_is_offered_by_hand_only_if_that_lifts_the_hold(reason, is_a_limit, command):
+def test_a_held_repair_is_offered_by_hand_only_if_that_lifts_the_hold(reason, lifted_by, is_a_limit, command):
     rule = "{name: keep, check: ObjectMissing, match: {namespace: shop}, repair: {action: restore}}"
     rules = parse_rules([Source("rules", f"apiVersion: guardian/v1\nrules: [{rule}]")])
-    held = RepairLog(last_outcome=Outcome(Action.RESTORE, Result.HELD, f"The restore is held: {reason}.", "keep"))
+    held = RepairLog(
+        last_outcome=Outcome(Action.RESTORE, Result.HELD, f"The restore is held: {reason}.", "keep", lifted_by)
+    )
     memory = replace(fleet(1, broken=1)[0], repairs=held)
     shown = card(memory.findings[0], page_data([memory], rules=rules, limit_holds=[reason] * is_a_limit))
     assert reason in shown.repair[0].text
     assert [each.command for each in shown.commands] == [f"guardian {command}"]
+
+
+def test_a_findings_command_stands_alone_on_its_card_and_is_left_out_of_the_trail():
+    advice = Passage("If that was meant, run:", "guardian forget web -n shop")
+    finding = replace(missing(release(0)), message=f"It is gone. {advice}", advice=advice)
+    memory = track(Memory(release(0)), (finding,), NOW)
+    shown = card(finding, page_data([memory]))
+    assert (shown.message, shown.commands[-1]) == ("It is gone.", advice)
+    assert memory.trail[-1].message.endswith(advice.command)
+    page = release_page(page_data([replace(memory, findings=())]), release(0), {}, Details())
+    assert "<b>firing</b> ObjectMissing (critical): It is gone.\n" in page
+
+
+@pytest.mark.parametrize("event", ["silenced", "refused", "firing", "repair-done"])
+def test_a_command_in_prose_is_shown_and_is_not_offered_for_copying(event):
+    message = "A pod said. To finish, run: guardian forget web"
+    page = release_page(page_data([fleet(1)[0].with_entry(NOW, event, message)]), release(0), {}, Details())
+    assert message in page
+    assert "Copy: guardian forget" not in page

@@ -50,7 +50,7 @@ def test_revisions_from_before_the_trail_are_drawn_once_and_only_the_newest_step
 def test_a_finding_is_drawn_in_the_colour_of_its_severity_and_its_time_is_that_of_detection():
     failed, memory = replace(missing(WEB.release), check=Check.RELEASE_FAILED), WEB
     for second, severity in enumerate(("critical", "warning", "info")):
-        memory = memory.with_entry(NOW + second, "firing", f"ReleaseFailed ({severity}): It failed.", about=failed)
+        memory = memory.with_entry(NOW + second, "firing", "It failed.", about=failed, severity=severity)
     steps = draw(memory.trail, ()).steps
     assert [step.tone for step in steps] == ["critical", "warning", "info"]
     assert steps[0].clock == "seen 08:00:00"

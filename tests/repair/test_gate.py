@@ -5,11 +5,12 @@ from dataclasses import replace
 import pytest
 
 from guardian.core.memory import Memory, Silence
-from guardian.core.repair import Action
+from guardian.core.repair import Action, Permit
+from guardian.core.text import Passage
 from guardian.core.times import HOUR, MINUTE
 from guardian.reconcile.silence import silence
 from guardian.repair.choose import ByHand, choose_repair
-from guardian.repair.plan import Progress, RepairFailed
+from guardian.repair.plan import Plan, Progress, RepairFailed
 from guardian.store.cache import MemoryCache
 from tests.support.rig import Rig, named
 from tests.support.scenario import GONE, RELEASE, rules, view
@@ -275,3 +276,33 @@ def test_by_rule_the_choice_says_when_a_repair_falls_due():
     early, due = (choose_repair(memory, FAILED, wanted, time) for time in (now, now + 5 * MINUTE))
     assert (early.is_due, early.next_at) == (False, now + 5 * MINUTE)
     assert due.candidates[0].request.action == "rollback"
+
+
+def held_with_remedies():
+    remedies = Passage("run the hooks:", "helm get all a"), Passage("upgrade:", "helm upgrade a")
+    rig = broken(A)
+    rig.planner.plan = lambda context: Plan((), "", left=("x",), remedies=remedies, needs_permits=(Permit.VOLUMES,))
+    rig.repairer.work()
+    return rig
+
+
+def test_a_hold_keeps_its_commands_and_what_lifts_it_beside_its_message():
+    memory = held_with_remedies().cache.get(A)
+    text = "The rollback is held: nothing is missing that this repair may create; x."
+    outcome, entry = memory.repairs.last_outcome, memory.trail[-1]
+    assert outcome.message == f"{text} To finish, run the hooks: helm get all a ; then upgrade: helm upgrade a ."
+    assert outcome.lifted_by == (Permit.VOLUMES,)
+    assert entry.passages == (
+        (f"{text} (Rule {outcome.rule}.)", ""),
+        ("To finish, run the hooks:", "helm get all a"),
+        ("Then upgrade:", "helm upgrade a"),
+    )
+
+
+def test_a_hold_that_an_older_version_stored_gains_its_commands_and_is_not_announced_again():
+    rig = held_with_remedies()
+    before = rig.cache.get(A)
+    as_stored = replace(before.repairs.last_outcome, lifted_by=(), passages=())
+    rig.cache.update(A, lambda memory: replace(memory, repairs=replace(memory.repairs, last_outcome=as_stored)))
+    rig.gate.carry_out(proposal_for(rig, A))
+    assert rig.cache.get(A) == before

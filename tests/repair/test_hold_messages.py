@@ -11,8 +11,8 @@ TIMED_OUT = Gap("configmaps in edge", "the server did not answer within 12s")
 
 def hold(*gaps, rule=None):
     partly_read = view("deployed", objects=RUNNING | {CONFIG: Unseen.UNKNOWN}, gaps=gaps)
-    (reason,) = by_state(RepairRequest(Action.RESTORE, rule), Memory(RELEASE), partly_read, T0)
-    return reason
+    (held,) = by_state(RepairRequest(Action.RESTORE, rule), Memory(RELEASE), partly_read, T0)
+    return held.reason
 
 
 def test_a_repair_by_hand_is_told_which_read_failed_and_why():

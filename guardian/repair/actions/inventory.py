@@ -8,6 +8,7 @@ from guardian.core.fields import Json, mappings, number, text, texts
 from guardian.core.finding import Check
 from guardian.core.ids import Kind, ObjectId, defined_kind
 from guardian.core.record import DeclaredObject
+from guardian.core.repair import Permit
 from guardian.core.view import is_gone
 from guardian.helm.manifest import declare
 from guardian.helm.objects import manifest_objects
@@ -72,6 +73,7 @@ class Inventory:
         self.left: dict[ObjectId, str] = {}  # missing and not to be created, with the reason
         self.unneeded: set[ObjectId] = set()  # left out, and no loss: it ran once, or a controller makes it again
         self.needs_volumes: list[ObjectId] = []
+        self.needs_permits: set[Permit] = set()
         self.terminating: set[ObjectId] = set()
         self.stalled: set[ObjectId] = set()  # workloads whose next pod will not start after the restore
         for item in manifest_objects(text(source.release, "manifest")):
@@ -106,8 +108,10 @@ class Inventory:
         if obj.namespace == self.context.view.release.namespace or request.outside_namespace:
             self.missing[obj] = Missing(body, origin)
         else:
-            permit = "'outsideNamespace: true'" if request.rule else "--outside-namespace"
-            self.leave_out(obj, f"it is outside the release's namespace; {permit} creates it{origin.value}")
+            self.needs_permits.add(Permit.OUTSIDE_NAMESPACE)
+            self.leave_out(
+                obj, f"it is outside the release's namespace; {request.outside_permit} creates it{origin.value}"
+            )
 
     def withhold_unusable(self) -> None:
         """Leaves out what the cluster would refuse or remove. Call it last: it depends on what else comes back."""
@@ -151,7 +155,9 @@ class Inventory:
             self.missing[obj] = Missing(body, Origin.MANIFEST)
             if why := why_withheld(context, obj, body):
                 self.leave_out(obj, why, needed=not runs_once(obj, body))
-                self.needs_volumes += [] if runs_once(obj, body) else [obj]
+                if not runs_once(obj, body):
+                    self.needs_volumes.append(obj)
+                    self.needs_permits.add(Permit.VOLUMES)
 
     def _has_done_its_work(self, obj: ObjectId, declared: DeclaredObject, body: Json) -> bool:
         if obj.type in (ids.JOB, ids.POD):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from guardian.core.fields import Json, text
 from guardian.core.ids import ObjectId, annotated_release
+from guardian.core.repair import Permit
 from guardian.core.text import some
 from guardian.helm.codec import BadRecord
 from guardian.helm.document import BadManifest
@@ -73,7 +74,9 @@ def find_leftovers(context: RepairContext, newest: Json, target: Json, since: in
     ]
     if taken and not context.request.force:
         raise CannotRepair(
-            f"Helm would take over {some(taken)}, which this release no longer owns; to allow that, repair with --force"
+            f"Helm would take over {some(taken)}, which this release no longer owns;"
+            " to allow that, repair with --force",
+            Permit.FORCE,
         )
     return Leftovers([*(chosen | live_objects)], newest | {"manifest": manifest})
 

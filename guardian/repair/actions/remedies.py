@@ -4,13 +4,13 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 from guardian.core import ids
 from guardian.core.fields import Json, mappings, text, texts
-from guardian.core.ids import NAMESPACE_FORM, Cluster, Kind, ObjectId, group_of
+from guardian.core.ids import NAMESPACE_FORM, Kind, ObjectId, group_of
+from guardian.core.text import Passage
 from guardian.health.specs import pod_template
 from guardian.helm.document import BadManifest
 from guardian.helm.objects import manifest_objects
@@ -41,7 +41,7 @@ class Remedies:
 
     def __init__(self, context: RepairContext, release: Json, target: str) -> None:
         self._release, self._target, self._memory = release, target, context.memory
-        self._hints = replace(context.hints, cluster=Cluster())  # Its comment would cut a pipeline short.
+        self._hints = context.hints
         self._upgrade = False
         self._events: set[str] = set()  # whose hooks Helm does not run again
         self._objects: list[ObjectId] = []  # which are hooks themselves
@@ -62,16 +62,17 @@ class Remedies:
             return "an upgrade creates it, and the chart's hook must then patch the bundle in"
         return "an upgrade creates it, and whatever filled in the bundle must then do so again"
 
-    def sentences(self) -> Iterator[str]:
-        """Yields what to do, in order. Each sentence ends with its command."""
+    def passages(self) -> Iterator[Passage]:
+        """Yields what to do, in order."""
         for obj in self._objects:
             test = f'and (eq $h.Kind "{obj.kind}") (eq $h.Name "{obj.name}")'
-            yield f"create {obj} from the record: " + self._create_hooks(f"{{{{if {test}}}}}{_PRINT_HOOK}{{{{end}}}}")
+            command = self._create_hooks(f"{{{{if {test}}}}}{_PRINT_HOOK}{{{{end}}}}")
+            yield Passage(f"create {obj} from the record:", command)
         yield from self._run_hooks("pre-install")
         if self._upgrade:
             version = text(self._release, "chart", "metadata", "version")
             command = self._hints.helm(self._memory, "upgrade", "CHART", f"--version={version}", "--reuse-values")
-            yield f"upgrade to the same chart, with its reference in place of CHART: {command}"
+            yield Passage("upgrade to the same chart, with its reference in place of CHART:", command)
         yield from self._run_hooks("post-install")
 
     def _run_makers_of(self, obj: ObjectId) -> bool:
@@ -86,18 +87,19 @@ class Remedies:
             self._events.update(() if hook.on_upgrade else hook.events)
         return bool(makers)
 
-    def _run_hooks(self, event: str) -> Iterator[str]:
+    def _run_hooks(self, event: str) -> Iterator[Passage]:
         if event in self._events:
             template = f'{{{{range .Events}}}}{{{{if eq . "{event}"}}}}{_PRINT_HOOK}{{{{end}}}}{{{{end}}}}'
-            yield (
+            yield Passage(
                 f"no upgrade runs the {event} hooks, so check that they are safe to repeat, delete any Job or Pod"
-                f" that is left of them, and run them all: {self._create_hooks(template)}"
+                " that is left of them, and run them all:",
+                self._create_hooks(template),
             )
 
     def _create_hooks(self, for_each_hook: str) -> str:
         """Returns a pipeline that creates some of the record's hooks. `helm get hooks` would add the delete hooks."""
         hints, template = self._hints, f"{{{{range $h := .Release.Hooks}}}}{for_each_hook}{{{{end}}}}"
-        get = hints.helm(self._memory, "get", "--template", template).replace("helm get", "helm get all", 1)
+        get = hints.helm(self._memory, "get all", "--template", template)
         create = ["kubectl", "create", "-f", "-"]
         create += ["-n", self._target] if NAMESPACE_FORM.fullmatch(self._target) else []
         create += ["--context", hints.context] if hints.context else []

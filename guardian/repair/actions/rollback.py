@@ -13,7 +13,7 @@ from guardian.core.fields import Json, dig, mappings, text, texts
 from guardian.core.hints import Hints
 from guardian.core.ids import HELM_LABEL, HOLD_DATA, JOB, POD, RELEASE_NAME, RELEASE_NAMESPACE, ObjectId
 from guardian.core.record import ADDED, LEAVING, PENDING, Record
-from guardian.core.repair import ABANDONED, Intent
+from guardian.core.repair import ABANDONED, Intent, Permit
 from guardian.core.text import some
 from guardian.core.view import LiveObject, ReleaseView, is_gone
 from guardian.helm.effects import Cause, Manifest, Operation
@@ -22,7 +22,7 @@ from guardian.kube.api import RECORDS, Resource
 from guardian.kube.discovery import Schemas
 from guardian.kube.errors import ApiError
 from guardian.repair.actions import unlock
-from guardian.repair.actions.inventory import why_withheld
+from guardian.repair.actions.inventory import runs_once, why_withheld
 from guardian.repair.actions.leftovers import Leftovers, find_leftovers
 from guardian.repair.helm import HOOK_TIMEOUT, HelmRunner, affected_objects
 from guardian.repair.plan import CannotRepair, Plan, Progress, RepairContext, RepairFailed, Step
@@ -135,7 +135,8 @@ def plan(context: RepairContext) -> Plan:
     if view.status == "superseded" and not (context.request.force and context.request.rule is None):
         raise CannotRepair(
             "the record of the revision that runs is gone, so this would go back to an older one;"
-            " to allow that, repair with --force"
+            " to allow that, repair with --force",
+            Permit.FORCE,
         )
     target = open_record(context.api, view.last_deployed)
     touches += affected_objects(context, target, "pre-rollback", "post-rollback")
@@ -146,7 +147,9 @@ def plan(context: RepairContext) -> Plan:
     for item in manifest_objects(text(target, "manifest")):
         obj = context.discovery.locate(item.declared, view.release.namespace)[0]
         if is_gone(view.lookup(obj)) and (why := why_withheld(context, obj, item.body)):
-            raise CannotRepair(f"Helm would create {obj} again, and {why}")
+            raise CannotRepair(
+                f"Helm would create {obj} again, and {why}", *([] if runs_once(obj, item.body) else [Permit.VOLUMES])
+            )
     if left := find_leftovers(context, newest, target, view.last_deployed.revision):
         touches += affected_objects(context, left.release)
     current = context.manifest(left.release if left else newest)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from guardian.core.fields import Json, moment
 from guardian.core.record import LEAVING, RESTORED, Record
+from guardian.core.repair import Permit
 from guardian.core.view import is_gone
 from guardian.helm.codec import inflate
 from guardian.repair.plan import CannotRepair, RepairContext, Step
@@ -46,7 +47,8 @@ def _from_backup(context: RepairContext) -> Source:
     if outdated and not kept_on_purpose and not context.request.force:
         raise CannotRepair(
             f"its backup is of revision {backup.revision}, older than what last ran;"
-            " to restore that backup anyway, repair with --force"
+            " to restore that backup anyway, repair with --force",
+            Permit.FORCE,
         )
     create = partial(create_record, context.api, context.view.release, backup, RESTORED)
     step = Step(f"Create the record of revision {backup.revision} from its backup", create)
