@@ -3,10 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Iterable
-from datetime import UTC, datetime
 from functools import partial
-
-from apscheduler.schedulers.background import BackgroundScheduler
 
 from guardian.core.ids import ReleaseId
 from guardian.core.times import Clock
@@ -19,6 +16,7 @@ BATCH = 50
 # Two workers take only urgent work, so that no number of slow status changes and retries can delay a deletion.
 WORKERS = (Priority.URGENT, Priority.URGENT, Priority.ROUTINE, Priority.ROUTINE)
 _FAILED = Requeue(failed=True)
+_GATHER = 0.5  # watches that break together heal together, and one scan serves them all
 
 
 class Controller:
@@ -125,33 +123,27 @@ class Controller:
         return False
 
 
-_GATHER = 0.5  # watches that break together heal together, and one scan serves them all
-
-
 class Scanner:
+    """Runs one full scan at a time: on a schedule, and whenever a watch may have missed something."""
+
     def __init__(
         self,
         scan: Callable[[], tuple[bool, tuple[Gap, ...]]],
+        loops: Loops,
         interval: float,
         clock: Clock,
         leading: Callable[[], bool],
     ) -> None:
         """`scan` returns whether it could list the records, and what it could not read."""
-        self._scan, self.interval, self._leading = scan, interval, leading
-        self._wanted, self._backoff = threading.Event(), Backoff(1, min(interval, 15))
-        self._clock = clock
+        self._scan, self._loops, self._clock, self._leading = scan, loops, clock, leading
+        self._lock = threading.Lock()
+        self._wanted = self._scheduled = False  # A scan counts as scheduled until it has ended.
+        self._backoff = Backoff(1, min(interval, 15))
         self._gaps: tuple[Gap, ...] = ()
         self.results = {"complete": 0, "incomplete": 0, "failed": 0}
         self.last_at: float | None = None  # when the last scan that listed the records ended
         self.last_began: float | None = None  # when that scan began, by the monotonic clock
         self.last_seconds = 0.0
-
-    def start(self, loops: Loops) -> None:
-        # The job only raises a flag: APScheduler drops a run that is late, or that is due during another.
-        scheduler = BackgroundScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None, "coalesce": True})
-        scheduler.add_job(self.request, "interval", seconds=self.interval, start_date=datetime.now(UTC))
-        scheduler.start()
-        loops.start("the scan", lambda: self._step(loops.stopped))
 
     @property
     def is_failing(self) -> bool:
@@ -159,15 +151,26 @@ class Scanner:
         return self._backoff.failing
 
     def request(self) -> None:
-        self._wanted.set()
+        """Makes sure that a scan begins after now."""
+        with self._lock:
+            self._wanted = True
+            if self._scheduled:
+                return
+            self._scheduled = True
+        self._loops.once(max(_GATHER if self.last_at else 0, self._backoff.left), "the scan", self._run)
 
-    def _step(self, stopped: threading.Event) -> None:
-        if not self._wanted.wait(30):
-            return
-        stopped.wait(max(_GATHER if self.last_at else 0, self._backoff.left))
-        self._wanted.clear()
-        if not self._leading():
-            return
+    def _run(self) -> None:
+        self._wanted = False
+        try:
+            if self._leading():
+                self._scan_and_count()
+        finally:
+            with self._lock:
+                self._scheduled = False
+            if self._wanted:
+                self.request()
+
+    def _scan_and_count(self) -> None:
         began, listed = self._clock.monotonic(), False
         try:
             listed, gaps = self._scan()

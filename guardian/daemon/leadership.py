@@ -14,6 +14,7 @@ from guardian.store.cluster import LEASE
 DURATION = 15
 LEADS_FOR = 10  # after a renewal was sent; the rest of the duration is the margin
 RENEW_EVERY = 2
+_TICK = 0.25
 _TIMEOUT = 3
 _PROBLEM = "helm-guardian/stale"
 
@@ -108,9 +109,6 @@ class Lease:
         return True
 
 
-_TICK = 0.25
-
-
 class Leadership:
     def __init__(self, lease: Lease | None, on_renewal: Callable[[ApiError | None], None] = lambda _: None) -> None:
         """Without a Lease there is only one replica, which always leads. `on_renewal` gets each try's error."""
@@ -142,9 +140,19 @@ class Leadership:
     def start(
         self, loops: Loops, *, on_start: Callable[[], None], on_stop: Callable[[], None], then: Callable[[], None]
     ) -> None:
+        """Starts threads of its own. The scheduler goes by the wall clock, which may jump."""
+
+        def renew() -> None:
+            self._renew()
+            loops.stopped.wait(RENEW_EVERY)
+
+        def follow() -> None:
+            self.sync(on_start, on_stop, then)
+            loops.stopped.wait(_TICK)
+
         if self._lease:
-            loops.every(RENEW_EVERY, "the lease", self._renew)
-        loops.every(_TICK, "taking the lead", lambda: self.sync(on_start, on_stop, then))
+            loops.start("the lease", renew)
+        loops.start("taking the lead", follow)
 
     def sync(self, on_start: Callable[[], None], on_stop: Callable[[], None], then: Callable[[], None]) -> None:
         """`on_start` must succeed before this replica leads. `then` is called once it does."""

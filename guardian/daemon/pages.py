@@ -5,9 +5,8 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import replace
-from queue import Empty, SimpleQueue
+from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -24,14 +23,21 @@ from guardian.page.data import Details, PageData, rows_of
 from guardian.page.render import HEADERS
 from guardian.page.views import missing_page, overview, release_page
 from guardian.read.scan import Collector
-from guardian.runtime.loops import Loops
+from guardian.runtime.loops import Loops, surviving
+from guardian.runtime.workqueue import WorkQueue
 
+# A report is reused for this many times as long as it took to build, which caps its share of a core.
+_REUSE_FACTOR = 30
+_LONGEST_REUSE = 4  # seconds
+_WAIT_FOR_DETAILS = 1  # After this many seconds the page goes out without them, and its next update has them.
 _KEPT = 100  # releases
 _READ_AGAIN_AFTER = 30  # seconds; no watch follows the objects of a removed release
 _PAUSE = 0.2  # after each read, which bounds what the page's readers can cost the API server
 
 
 class _Read(NamedTuple):
+    memory: Memory
+    view: ReleaseView | None
     version: object  # of the release, when the read was asked for
     began: float
     future: "Future[Details]"
@@ -39,15 +45,15 @@ class _Read(NamedTuple):
 
 
 class ReleaseDetails:
-    """Reads one release at a time, and only while someone has its page open. All readers share the result."""
+    """Reads what a release's page shows and no scan keeps: older revisions' charts, and a removed release's objects.
 
-    def __init__(self, api: Api, scope: Scope) -> None:
+    It reads one release at a time, and only while someone has its page open.
+    """
+
+    def __init__(self, api: Api, scope: Scope, loops: Loops) -> None:
         self._api, self._scope = api, scope
-        self._lock = threading.Lock()
         self._latest: dict[ReleaseId, _Read] = {}
-        self._line: SimpleQueue[tuple[Memory, ReleaseView | None, Future[Details]]] = SimpleQueue()
-
-    def start(self, loops: Loops) -> None:
+        self._lock, self._queue = threading.Lock(), WorkQueue()
         loops.start("reading a release for its page", lambda: self._work(loops.stopped))
 
     def request(self, memory: Memory, view: ReleaseView | None) -> tuple["Future[Details]", Details | None]:
@@ -64,24 +70,21 @@ class ReleaseDetails:
             read = self._latest.pop(release, None)
             if read is None or (read.future.done() and (read.version != version or now - read.began > lifetime)):
                 is_same = read is not None and read.version == version
-                read = _Read(version, now, Future(), read.future.result() if read and is_same else None)
-                if self._line.qsize() < _KEPT:
-                    self._line.put((memory, view, read.future))
-                else:
-                    read.future.set_result(Details())
+                read = _Read(memory, view, version, now, Future(), read.future.result() if read and is_same else None)
+                self._queue.add([release])
             self._latest[release] = read
             if len(self._latest) > _KEPT:
                 del self._latest[next(iter(self._latest))]
         return read.future, read.earlier
 
     def _work(self, stopped: threading.Event) -> None:
-        with suppress(Empty):
-            memory, view, future = self._line.get(timeout=30)
+        with self._queue.take(1, timeout=30) as batch, self._lock:
+            reads = [self._latest[release] for release in batch if release in self._latest]
+        for read in (read for read in reads if not read.future.done()):
             details = Details()
-            try:
-                details = self._read(memory, view)
-            finally:
-                future.set_result(details)
+            with surviving(f"reading {read.memory.release} for its page"):
+                details = self._read(read.memory, read.view)
+            read.future.set_result(details)
             stopped.wait(_PAUSE)
 
     def _read(self, memory: Memory, view: ReleaseView | None) -> Details:
@@ -93,20 +96,18 @@ class ReleaseDetails:
         return Details(own, charts)
 
 
-# A report is reused for this many times as long as it took to build, which caps its share of a core.
-_REUSE_FACTOR = 30
-_LONGEST_REUSE = 4  # seconds
-_WAIT_FOR_DETAILS = 1  # After this many seconds the page goes out without them, and its next update has them.
-
-
 class Pages:
     def __init__(self, started: Callable[[], Replica]) -> None:
         self._started = started
-        self._drawing = (
-            asyncio.Lock()
-        )  # one page at a time, so that readers cannot take the threads that /metrics needs
+        # One page is drawn at a time, so that readers cannot take the threads that /metrics needs.
+        self._drawing = asyncio.Lock()
         self._data: PageData | None = None
         self._reuse_until = 0.0
+
+    @cached_property
+    def _details(self) -> ReleaseDetails:
+        replica = self._started()
+        return ReleaseDetails(replica.api, replica.scope, replica.loops)
 
     async def overview(self, request: web.Request) -> web.Response:
         return await self._draw(lambda data: overview(data, request.query))
@@ -117,7 +118,7 @@ class Pages:
         if not (replica.scope.covers(release) and (release in replica.cache or (view and view.records))):
             return await self.missing(request)
         if replica.freshness.current().is_current:
-            reading, earlier = replica.details.request(replica.cache.get(release), view)
+            reading, earlier = self._details.request(replica.cache.get(release), view)
             if not (reading.done() or earlier):
                 await asyncio.wait([asyncio.wrap_future(reading)], timeout=_WAIT_FOR_DETAILS)
             details = reading.result() if reading.done() else earlier or details

@@ -23,7 +23,6 @@ from guardian.daemon.freshness import PROBE_EVERY, FreshnessTracker, Role, probe
 from guardian.daemon.leadership import Leadership, Lease
 from guardian.daemon.listener import DaemonListener, TrailLog
 from guardian.daemon.own_alerts import OwnAlerts
-from guardian.daemon.pages import ReleaseDetails
 from guardian.daemon.repairer import Repairer
 from guardian.daemon.settings import RulesFile, SettingsSync
 from guardian.daemon.store_sync import WAIT_FOR_STORE, StoreSync
@@ -72,7 +71,6 @@ class Replica:
         self.cache = MemoryCache(store, api.clock, config.namespaces)
         self._sync = StoreSync(self.cache)
         self._store_watches = Watches(api, self.loops, on_gap=self._sync.request_reload)
-        self.details = ReleaseDetails(api, self.scope)
         self._queue = WorkQueue(first_retry=0.25, longest_retry=MINUTE)
         self._connect_reconciling(home)
         self.limits = self._connect_repairs()
@@ -111,7 +109,7 @@ class Replica:
         self._backup_triggers = BackupTriggers(
             api, self.backups, self._queue, scope=self.scope, rules=self.rules, home=home
         )
-        self.scanner = Scanner(self._scan, config.interval, api.clock, self.leading)
+        self.scanner = Scanner(self._scan, self.loops, config.interval, api.clock, self.leading)
         self.watches = Watches(api, self.loops, on_gap=self.scanner.request, namespaces=config.namespaces)
         self._triggers = Triggers(
             self.watches,
@@ -207,10 +205,12 @@ class Replica:
             loops.every(PROBE_EVERY, "probing the API", lambda: self.freshness.probed(probe(self.api, namespace)))
         if isinstance(self.store, FileStore):
             loops.every(_TICK, "the state file", partial(self._poll_file, self.store))
-        for part in (self._sync, self._controller, self._repairer, self.scanner, self.details):
+        for part in (self._sync, self._controller, self._repairer):
             part.start(loops)
+        loops.every(self.config.interval, "asking for a scan", self.scanner.request)
         loops.every(_TICK, "the rules", self._sync_rules)
         loops.every(_TICK, "saving the settings", self._sync_settings)
+        loops.start_jobs()
         self._leadership.start(loops, on_start=self._take_over, on_stop=self._stop_leading, then=self._start_leading)
 
     def stop(self) -> None:

@@ -1,4 +1,4 @@
-"""What every loop of the daemon needs: a log, to outlive a failure, to back off, and to show that it is alive."""
+"""The daemon's threads and scheduled jobs. Each outlives a failure, and shows that it is alive."""
 
 import logging
 import sys
@@ -6,12 +6,20 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 
+from apscheduler.executors.pool import ThreadPoolExecutor
+from apscheduler.schedulers.background import BackgroundScheduler
 from loguru import logger
 
 from guardian.core.errors import GuardianError, describe_bug
 from guardian.core.text import printable
 from guardian.core.times import MINUTE
+
+# This is far longer than any request may take, so that an outage of the API is never taken for a hang.
+HUNG_AFTER = 5 * MINUTE
+_PAUSE_AFTER_A_FAILURE = 1
+_JOBS_AT_ONCE = 16  # more than there are jobs, so that none waits for another
 
 
 def set_up_log() -> None:
@@ -26,10 +34,6 @@ def log(level: str, message: object) -> None:
     logger.log(level.upper(), "{}", printable(str(message)))
 
 
-# This is far longer than any request may take, so that an outage of the API is never taken for a hang.
-HUNG_AFTER = 5 * MINUTE
-
-
 @contextmanager
 def surviving(what: str) -> Iterator[None]:
     """Logs an exception in the block, and goes on after the block."""
@@ -42,12 +46,17 @@ def surviving(what: str) -> Iterator[None]:
 
 
 class Loops:
-    """Starts the daemon's threads, and keeps a heartbeat for each."""
+    """Runs what waits for work on threads, and what goes by the clock on APScheduler. Each has a heartbeat."""
 
     def __init__(self, monotonic: Callable[[], float] = time.monotonic) -> None:
         self.stopped = threading.Event()
         self._monotonic = monotonic
-        self._heartbeats: dict[int, tuple[str, float]] = {}
+        self._heartbeats: dict[object, tuple[str, float]] = {}  # by thread, and one for the scheduler
+        self._scheduler = BackgroundScheduler(
+            timezone=UTC,
+            executors={"default": ThreadPoolExecutor(_JOBS_AT_ONCE)},
+            job_defaults={"misfire_grace_time": None, "coalesce": True},  # A run that is late still happens, once.
+        )
 
     def start(self, name: str, step: Callable[[], object], until: threading.Event | None = None) -> None:
         """Repeats the step on a new thread. The step does its own waiting, for less than HUNG_AFTER."""
@@ -55,21 +64,40 @@ class Loops:
 
         def loop() -> None:
             while not stopped.is_set():
-                self._heartbeats[threading.get_ident()] = name, self._monotonic()
-                with surviving(name):
-                    step()
-                    continue
-                stopped.wait(1)
-            self._heartbeats.pop(threading.get_ident(), None)
+                self._run(name, step)
 
         threading.Thread(target=loop, name=name, daemon=True).start()
 
     def every(self, seconds: float, name: str, job: Callable[[], object]) -> None:
-        def step() -> None:
-            job()
-            self.stopped.wait(seconds)
+        """Runs the job after each interval, unless its last run is still under way."""
+        self._scheduler.add_job(self._run, "interval", (name, job), seconds=seconds)
 
-        self.start(name, step)
+    def once(self, delay: float, name: str, job: Callable[[], object]) -> None:
+        self._scheduler.add_job(self._run, "date", (name, job), run_date=datetime.now(UTC) + timedelta(seconds=delay))
+
+    def start_jobs(self) -> None:
+        """No job runs before this call."""
+        self._pulse()
+        self.every(1, "the scheduler", self._pulse)
+        self._scheduler.start()
+
+    def stop(self) -> None:
+        self.stopped.set()
+        if self._scheduler.running:
+            self._scheduler.shutdown(wait=False)
+
+    def _pulse(self) -> None:
+        self._heartbeats[self._scheduler] = "the scheduler", self._monotonic()
+
+    def _run(self, name: str, job: Callable[[], object]) -> None:
+        self._heartbeats[threading.get_ident()] = name, self._monotonic()
+        succeeded = False
+        with surviving(name):
+            job()
+            succeeded = True
+        del self._heartbeats[threading.get_ident()]
+        if not succeeded:
+            self.stopped.wait(_PAUSE_AFTER_A_FAILURE)
 
     def beat(self, _: object = None) -> None:
         """Shows that the calling thread is making progress within a long step."""

@@ -31,19 +31,25 @@ class WorkQueue:
     """
 
     def __init__(
-        self, *, first_retry: float, longest_retry: float, monotonic: Callable[[], float] = time.monotonic
+        self,
+        *,
+        first_retry: float = 1,
+        longest_retry: float = 1,
+        group: Callable[[ReleaseId], str] = lambda release: release.namespace,
+        monotonic: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._first_retry, self._longest_retry, self._monotonic = first_retry, longest_retry, monotonic
+        """The groups take turns. Within one, releases are handed out in the order in which they became due."""
+        self._first_retry, self._longest_retry = first_retry, longest_retry
+        self._group, self._monotonic = group, monotonic
         # Waking a thread costs more than most tasks, so each kind of waiter has a condition of its own on one lock.
         self._lock = threading.RLock()
         self._workers = {lowest: threading.Condition(self._lock) for lowest in Priority}
         self._released = threading.Condition(self._lock)
         self._pending: dict[ReleaseId, _Dues] = {}
-        self._timers: list[
-            tuple[float, int, ReleaseId]
-        ] = []  # a heap; an entry that `_pending` has outdated is skipped
+        # A heap. An entry that `_pending` has outdated is skipped.
+        self._timers: list[tuple[float, int, ReleaseId]] = []
         self._order = count()
-        # What is due and not held, by priority and namespace, in the order in which it became due.
+        # What is due and not held, by priority and group, in the order in which it became due.
         self._ready: dict[Priority, OrderedDict[str, dict[ReleaseId, None]]] = {p: OrderedDict() for p in Priority}
         self._held: set[ReleaseId] = set()
         self._held_since_scan: set[ReleaseId] | None = None
@@ -74,11 +80,16 @@ class WorkQueue:
     def is_held(self, release: ReleaseId) -> bool:
         return release in self._held
 
+    def wait_until_idle(self, timeout: float) -> None:
+        """Waits until no release is held."""
+        with self._lock:
+            self._released.wait_for(lambda: not self._held, timeout)
+
     @contextmanager
     def take(self, limit: int, timeout: float, lowest: Priority = Priority.ROUTINE) -> Iterator[list[ReleaseId]]:
         """Holds a batch of due releases for the block. The batch is empty if nothing became due within the timeout.
 
-        A batch has one priority and one namespace, so one list serves it, and a slow namespace delays no other.
+        A batch has one priority and one group, so one list of a namespace serves it, and a slow one delays no other.
         """
         with self._lock:
             deadline = self._monotonic() + timeout
@@ -148,20 +159,21 @@ class WorkQueue:
             due = [priority for priority in Priority if self._pending.get(release, _NEVER)[priority] <= now]
             if due and release not in self._held:
                 self._unready(release)
-                self._ready[due[0]].setdefault(release.namespace, {})[release] = None
-        for priority, namespaces in self._ready.items():
-            if namespaces and priority <= lowest:
-                namespace = next(iter(namespaces))
-                namespaces.move_to_end(namespace)  # a large namespace takes turns with the others
-                return list(islice(namespaces[namespace], limit))
+                self._ready[due[0]].setdefault(self._group(release), {})[release] = None
+        for priority, groups in self._ready.items():
+            if groups and priority <= lowest:
+                group = next(iter(groups))
+                groups.move_to_end(group)
+                return list(islice(groups[group], limit))
         return []
 
     def _unready(self, release: ReleaseId) -> None:
-        for namespaces in self._ready.values():
-            if release in (releases := namespaces.get(release.namespace, {})):
+        group = self._group(release)
+        for groups in self._ready.values():
+            if release in (releases := groups.get(group, {})):
                 del releases[release]
                 if not releases:
-                    del namespaces[release.namespace]
+                    del groups[group]
 
     def _hold(self, release: ReleaseId) -> None:
         self._unready(release)

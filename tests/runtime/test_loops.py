@@ -38,3 +38,29 @@ def test_the_cluster_clock_corrects_real_skew_and_ignores_noise(ahead, round_tri
     clock.learn(formatdate(server, usegmt=True), time.time(), time.time() + round_trip)
     clock.learn("not a date", time.time(), time.time())
     assert clock.now() - time.time() == pytest.approx(correction, abs=0.1)
+
+
+def test_a_job_that_hangs_is_noticed_and_delays_no_other():
+    clock, stuck, freed, ran = ManualClock(), threading.Event(), threading.Event(), threading.Event()
+    loops = Loops(clock.monotonic)
+    loops.every(0.01, "the rules", lambda: (stuck.set(), freed.wait()))
+    loops.start_jobs()
+    stuck.wait()
+    clock.advance(HUNG_AFTER + 1)
+    loops.once(0, "the scan", ran.set)
+    ran.wait()
+    hung = loops.hung()
+    loops.stop()
+    freed.set()
+    assert "the rules" in hung
+    assert "the scan" not in hung
+
+
+def test_a_scheduler_that_runs_nothing_is_hung():
+    clock = ManualClock()
+    loops = Loops(clock.monotonic)
+    loops.start_jobs()
+    loops.stop()
+    assert loops.hung() == []
+    clock.advance(HUNG_AFTER + 1)
+    assert loops.hung() == ["the scheduler"]
