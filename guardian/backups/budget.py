@@ -43,7 +43,8 @@ class BackupBudget:
         """Reserves room for a backup of this size, and returns whether it fits. A backup that shrinks always fits."""
         with self._lock:
             growth = size - self._sizes.get(release, 0)
-            if fits := growth < 0 or growth <= self._free(release):
+            # Looking for spare backups goes through every removed release, so it comes last.
+            if fits := growth < 0 or growth <= self._unused() or growth <= self._free(release):
                 self._reserved[release] = max(growth, 0)
                 self.refused.discard(release)
             else:
@@ -65,8 +66,10 @@ class BackupBudget:
             return oldest
 
     def _free(self, asker: ReleaseId | None) -> int:
-        spare = sum(self._sizes[release] for release in self._spare(asker))
-        return self.limit - self.used - sum(self._reserved.values()) + spare
+        return self._unused() + sum(self._sizes[release] for release in self._spare(asker))
+
+    def _unused(self) -> int:
+        return self.limit - self.used - sum(self._reserved.values())
 
     def _spare(self, asker: ReleaseId | None) -> list[ReleaseId]:
         return [each for each, (_, memory) in self._removed.items() if each != asker and self._is_spare(memory)]

@@ -1,27 +1,41 @@
-"""Writes a record and its dependencies into a release's backup."""
+"""Writes and deletes backups, and keeps the memory's note of each true to what the store holds."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
-from guardian.backups.audit import read_undamaged
 from guardian.backups.budget import BackupBudget
-from guardian.backups.dependencies import Changes, fitting, read_copy
+from guardian.backups.decision import Changes
 from guardian.core.errors import GuardianError
-from guardian.core.ids import ReleaseId
+from guardian.core.fields import Json, mapping, text
+from guardian.core.ids import TOKEN_TYPE, ObjectId, ReleaseId
 from guardian.core.memory import Memory
 from guardian.core.record import Record
-from guardian.core.repair import Backup
+from guardian.core.repair import Backup, BackupNote, DependencyCopy
 from guardian.core.times import Clock
-from guardian.helm.codec import BadRecord
-from guardian.kube.api import Api
+from guardian.helm.codec import BadRecord, is_intact
+from guardian.kube.api import Api, named
+from guardian.repair.actions.needs import RESOURCES
 from guardian.repair.plan import CannotRepair
+from guardian.store.base import Damaged
 from guardian.store.cache import MemoryCache
+from guardian.store.cluster import ROLE
 from guardian.store.document import room_for_dependencies
 
 # After this many failures in a row, no copy is tried for some seconds. Each failure can cost a worker a timeout.
 _FAILURES_BEFORE_A_PAUSE, _PAUSE = 3, 5
+# These labels and annotations describe the old object, and would be wrong on a new one.
+_STALE_KEYS = (
+    "kubectl.kubernetes.io/last-applied-configuration",
+    "kubernetes.io/service-account.uid",
+    "kubernetes.io/legacy-token-last-used",
+    "kubernetes.io/legacy-token-invalid-since",
+)
+
+
+class Paused(Exception):
+    """It is too soon after a run of failures to try another write."""
 
 
 def packed_size(stored_size: int) -> int:
@@ -37,44 +51,38 @@ def drop_backup(cache: MemoryCache, release: ReleaseId) -> Memory:
 class BackupWriter:
     """Takes copies within the budget, and pauses while the writes keep failing."""
 
-    def __init__(
-        self,
-        api: Api,
-        cache: MemoryCache,
-        budget: BackupBudget,
-        *,
-        clock: Clock,
-        copies_dependencies: Callable[[ReleaseId], bool],
-    ) -> None:
+    def __init__(self, api: Api, cache: MemoryCache, budget: BackupBudget, clock: Clock) -> None:
         self._api, self._cache, self._budget, self._clock = api, cache, budget, clock
-        self._copies_dependencies = copies_dependencies
         self._failures, self._paused_until = 0, 0.0
+        self._changed: dict[ReleaseId, str] = {}  # versions that the memory has not noted; empty if deleted
 
-    @property
-    def is_paused(self) -> bool:
-        return self._clock.monotonic() < self._paused_until
-
-    def write_record(self, record: Record, stored_size: int, read: Callable[[], Backup]) -> bool:
-        """Copies the record if it fits the budget. Returns False if it is too soon after a failure to try."""
-        if self.is_paused:
-            return False
-        note = self._cache.get(record.release).backup
-        dependencies_size = note.size - note.record_size if note else 0
-        if self._budget.reserve(record.release, packed_size(stored_size) + dependencies_size):
-            self._take(record, read)
-        return True
+    def write_record(self, record: Record, size: int, read: Callable[[], Backup], *, with_dependencies: bool) -> None:
+        """Copies the record if it fits the budget. `size` is what the record takes as Helm stores it."""
+        self._require_no_pause()
+        release, note = record.release, self._cache.get(record.release).backup
+        if not self._budget.reserve(release, packed_size(size) + (note.size - note.record_size if note else 0)):
+            return
+        with self._writing(release):
+            self._cache.save(release)  # nothing would ever find or drop a backup whose release is not in the store
+            with suppress(CannotRepair, BadRecord):  # a record that has changed is copied at the next reconcile
+                backup, note = read(), self._cache.get(release).backup
+                # A copy may be all that is left of a dependency, so it passes to the new record's backup.
+                if (with_dependencies or (note and note.dependencies)) and (old := self._read(release)):
+                    backup = replace(backup, dependencies=_fitting((), old.dependencies, room_for_dependencies(backup)))
+                self._save(release, backup, record.resource_version)
 
     def write_dependencies(self, release: ReleaseId, changes: Changes) -> Changes:
         """Writes the changes that fit into the backup, and returns the rest."""
+        self._require_no_pause()
         with self._writing(release):
-            backup, note = read_undamaged(self._cache, release), self._cache.get(release).backup
+            backup, note = self._read(release), self._cache.get(release).backup
             if backup is None or note is None or backup.uid != note.uid:
                 return changes  # Someone else has changed the backup, and its watch or the next audit will tell.
             copies, done = tuple(each for each in backup.dependencies if each.id not in changes.to_drop), set()
             room = min(room_for_dependencies(backup), note.size + self._budget.free() - len(backup.packed))
             for obj in changes.to_copy:  # One at a time, so that many large objects cannot fill the memory.
-                if fresh := read_copy(self._api, obj):
-                    copies = fitting(copies, [fresh], room)
+                if fresh := _read_copy(self._api, obj):
+                    copies = _fitting(copies, [fresh], room)
                     done |= {obj} if fresh in copies else set()
             changed = replace(backup, dependencies=copies)
             if changed.note(note.version, note.stored_version) != note:
@@ -92,17 +100,34 @@ class BackupWriter:
         finally:
             self._budget.track(self._cache.get(release))
 
-    def _take(self, record: Record, read: Callable[[], Backup]) -> None:
-        release = record.release
-        with self._writing(release):
-            self._cache.save(release)  # nothing would ever find or drop a backup whose release is not in the store
-            with suppress(CannotRepair, BadRecord):  # a record that has changed is copied at the next reconcile
-                backup, note = read(), self._cache.get(release).backup
-                # A copy may be all that is left of a dependency, so it passes to the new record's backup.
-                may_have_copies = (note and note.dependencies) or self._copies_dependencies(release)
-                if may_have_copies and (old := read_undamaged(self._cache, release)):
-                    backup = replace(backup, dependencies=fitting((), old.dependencies, room_for_dependencies(backup)))
-                self._save(release, backup, record.resource_version)
+    def saw_in_store(self, release: ReleaseId, version: str) -> bool:
+        """Notes the version that a backup has in the store. Returns whether the memory has noted another."""
+        note = self._cache.get(release).backup
+        if changed := note is not None and (not version or version != note.stored_version):
+            self._changed[release] = version
+        return changed
+
+    def verify(self, release: ReleaseId) -> None:
+        """Makes memory say what the store really holds."""
+        version, note = self._changed.get(release), self._cache.get(release).backup
+        if version is None:
+            return
+        if note and (not version or version != note.stored_version):  # else it was the echo of our own write
+            found = _note_of(self._read(release), note, version)
+            self._budget.track(self._cache.update(release, partial(_as_found, found, self._clock.now())))
+        if self._changed.get(release) == version:
+            del self._changed[release]
+
+    def _read(self, release: ReleaseId) -> Backup | None:
+        """Returns the release's backup, or None if the backup is absent or damaged."""
+        try:
+            return self._cache.store.read_backup(release)
+        except Damaged:
+            return None
+
+    def _require_no_pause(self) -> None:
+        if self._clock.monotonic() < self._paused_until:
+            raise Paused
 
     def _save(self, release: ReleaseId, backup: Backup, record_version: str) -> None:
         note = backup.note(record_version, self._cache.store.save_backup(release, backup))
@@ -124,3 +149,48 @@ class BackupWriter:
             raise
         finally:
             self._budget.end_reservation(release)
+
+
+def _note_of(found: Backup | None, note: BackupNote, version: str) -> BackupNote | None:
+    """Returns the note that describes what was found in the store, or None if that is of no use."""
+    if found is None or not is_intact(found.packed):
+        return None
+    same_record = (found.uid, len(found.packed)) == (note.uid, note.record_size)
+    return found.note(note.version if same_record else "", version)
+
+
+def _as_found(note: BackupNote | None, now: float, memory: Memory) -> Memory:
+    if note is None and memory.backup:
+        message = f"The backup of revision {memory.backup.revision} was deleted or damaged in the store."
+        memory = memory.with_entry(now, "backup-lost", message)
+    return replace(memory, backup=note)
+
+
+def _read_copy(api: Api, obj: ObjectId) -> DependencyCopy | None:
+    """Returns None if the object has gone, or is a Helm record or part of the guardian's store."""
+    found = list(api.items(RESOURCES[obj.kind], obj.namespace, fields=named(obj.name), whole=True))
+    labels = mapping(found[0], "metadata", "labels") if found else {}
+    if not found or labels.get("owner") == "helm" or ROLE in labels:
+        return None
+    return DependencyCopy(obj, text(found[0], "metadata", "resourceVersion"), _as_new(obj, found[0]))
+
+
+def _fitting(held: Iterable[DependencyCopy], fresh: Iterable[DependencyCopy], room: int) -> tuple[DependencyCopy, ...]:
+    """Returns the copies that fit the room. An older copy stays if its fresh one does not fit."""
+    kept = {copy.id: copy for copy in held}
+    room -= sum(copy.size for copy in kept.values())
+    for copy in sorted(fresh, key=lambda copy: copy.size):
+        growth = copy.size - (kept[copy.id].size if copy.id in kept else 0)
+        if growth <= max(room, 0):
+            kept[copy.id], room = copy, room - growth
+    return tuple(kept[obj] for obj in sorted(kept))
+
+
+def _as_new(obj: ObjectId, live: Json) -> Json:
+    metadata: Json = {"name": obj.name, "namespace": obj.namespace}
+    for part in ("labels", "annotations"):
+        metadata[part] = {k: value for k, value in mapping(live, "metadata", part).items() if k not in _STALE_KEYS}
+    # A token is valid only for the old ServiceAccount, whose `secrets` name such tokens. Kubernetes issues a new one.
+    stale = "data" if text(live, "type") == TOKEN_TYPE else "secrets"
+    content = {key: value for key, value in live.items() if key != stale}
+    return content | {"apiVersion": "v1", "kind": obj.kind, "metadata": metadata}

@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from guardian.backups import keeper as backups
+from guardian.backups import decision, writer
 from guardian.commands import options
 from guardian.commands.main import examples
 from guardian.commands.selection import Selection, change_each, many_releases, require_releases
@@ -56,11 +56,11 @@ def command(session: Session, selection: Selection, reason: str, drop_backup: bo
         if before.lifecycle.state is State.ACCEPTED:
             line = f"The removal of {release} was accepted already."
         if drop_backup:
-            backups.drop_backup(cache, release)
+            writer.drop_backup(cache, release)
             cache.save(release)
             return f"{line} It has no backup now."
         if memory.backup and memory.lifecycle.accepted_at:
-            line += f" Its backup stays until {format_time(memory.lifecycle.accepted_at + backups.AFTER_ACCEPTANCE)}."
+            line += f" Its backup stays until {format_time(memory.lifecycle.accepted_at + decision.AFTER_ACCEPTANCE)}."
         return line
 
     change_each(inspection, releases, change)

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from guardian.backups.export import LARGEST, export_lines, read_export
-from guardian.backups.keeper import drop_backup
 from guardian.backups.transfer import Imported, import_release
+from guardian.backups.writer import drop_backup
 from guardian.commands.backup import write_export_file
 from guardian.core.errors import GuardianError
 from guardian.core.ids import Kind, ObjectId, ReleaseId, namespace_id

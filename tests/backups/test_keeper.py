@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from guardian.backups.harm import is_harmful
+from guardian.backups.decision import is_harmful
 from guardian.backups.keeper import Backups
 from guardian.core.ids import ObjectId
 from guardian.core.repair import Backup, BackupNote
