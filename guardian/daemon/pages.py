@@ -20,8 +20,7 @@ from guardian.core.view import ReleaseView, Scope
 from guardian.daemon.replica import Replica
 from guardian.kube.api import Api
 from guardian.page.data import Details, PageData, rows_of
-from guardian.page.render import HEADERS
-from guardian.page.views import missing_page, overview, release_page
+from guardian.page.views import HEADERS, missing_page, overview, release_page
 from guardian.read.scan import Collector
 from guardian.runtime.loops import Loops, surviving
 from guardian.runtime.workqueue import WorkQueue

@@ -11,12 +11,11 @@ from guardian.core.finding import Actor
 from guardian.core.lifecycle import Lifecycle, Removal
 from guardian.core.memory import Memory, Silence
 from guardian.core.observed import Observed
-from guardian.core.report import Freshness
 from guardian.core.repair import Action, Outcome, Permit, RepairLog, Result
+from guardian.core.report import Freshness
 from guardian.core.text import Passage
 from guardian.core.view import Gap
-from guardian.page.cards import card
-from guardian.page.data import Details
+from guardian.page.data import Details, card
 from guardian.page.views import missing_page, overview, release_page
 from guardian.reconcile.findings import track
 from guardian.rules.load import Source, parse_rules

@@ -16,9 +16,8 @@ from guardian.core.view import ReleaseView
 from guardian.helm.effects import Manifest, Operation
 from guardian.helm.objects import as_helm_sends, install_rank
 from guardian.repair.actions.create import Creator, create_declared, create_undeclared, lost_namespaces
-from guardian.repair.actions.inventory import Inventory, Origin
+from guardian.repair.actions.inventory import Inventory, Origin, choose_source
 from guardian.repair.actions.needs import add_chart_crds, add_dependencies, withhold_broken_callers
-from guardian.repair.actions.source import choose_source
 from guardian.repair.plan import Plan, Progress, RepairContext, Step
 
 

@@ -24,10 +24,9 @@ from guardian.kube.errors import ApiError
 from guardian.repair.actions import unlock
 from guardian.repair.actions.inventory import runs_once, why_withheld
 from guardian.repair.actions.leftovers import Leftovers, find_leftovers
-from guardian.repair.helm import HOOK_TIMEOUT, HelmRunner, affected_objects
+from guardian.repair.helm import HOOK_TIMEOUT, HelmRunner, affected_objects, relayed, version_of
 from guardian.repair.plan import CannotRepair, Plan, Progress, RepairContext, RepairFailed, Step
 from guardian.repair.records import WholeObjects, append_failed, open_record, read_record, record_uids
-from guardian.repair.relay import relayed, version_of
 from guardian.repair.replacement import before_replacement
 
 

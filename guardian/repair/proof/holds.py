@@ -18,7 +18,6 @@ from guardian.helm.document import BadManifest, BadRecord
 from guardian.helm.effects import is_kept
 from guardian.helm.objects import hook_manifests, require_one_reading
 from guardian.repair.plan import Plan, RepairContext
-from guardian.repair.proof.applied import removes
 from guardian.repair.proof.documents import (
     REPLICAS,
     ROLLBACK_HOOKS,
@@ -28,6 +27,7 @@ from guardian.repair.proof.documents import (
     helms_writes,
     proven_documents,
     read_live,
+    removes,
 )
 from guardian.repair.records import open_record
 

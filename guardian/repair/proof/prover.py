@@ -18,12 +18,13 @@ from guardian.kube.api import Api
 from guardian.kube.discovery import Discovery
 from guardian.kube.errors import ApiError, Conflict, Forbidden
 from guardian.repair.plan import CannotRepair
-from guardian.repair.proof.applied import applied, helm_owns
 from guardian.repair.proof.documents import (
     REPLICAS,
     Document,
+    applied,
     checksum_of,
     documents_of,
+    helm_owns,
     helms_writes,
     proven_documents,
     read_live,
