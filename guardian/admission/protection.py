@@ -27,6 +27,17 @@ from guardian.read.records import Bodies, list_records
 from guardian.store.base import Store
 
 _Key = ObjectId | tuple[str, bool]  # a dependency; or a custom API group, and whether the release is protected
+_READ_TIMEOUT = 2
+_KEEP_READS_FOR = 60  # seconds; far longer than any request waits
+_CONTROLLERS = (
+    "system:kube-controller-manager",
+    "system:kube-scheduler",
+    "system:node:",
+    "system:serviceaccount:kube-system:generic-garbage-collector",
+    "system:serviceaccount:kube-system:pod-garbage-collector",
+    "system:serviceaccount:kube-system:node-controller",
+    "system:serviceaccount:kube-system:namespace-controller",
+)
 
 
 class DependencyIndex:
@@ -65,19 +76,6 @@ class DependencyIndex:
     def _find(self, key: _Key) -> list[ReleaseId]:
         with self._lock:
             return sorted(self._releases.get(key, ()))
-
-
-_READ_TIMEOUT = 2
-_KEEP_READS_FOR = 60  # seconds; far longer than any request waits
-_CONTROLLERS = (
-    "system:kube-controller-manager",
-    "system:kube-scheduler",
-    "system:node:",
-    "system:serviceaccount:kube-system:generic-garbage-collector",
-    "system:serviceaccount:kube-system:pod-garbage-collector",
-    "system:serviceaccount:kube-system:node-controller",
-    "system:serviceaccount:kube-system:namespace-controller",
-)
 
 
 def is_controller(user: str) -> bool:

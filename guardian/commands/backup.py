@@ -28,6 +28,8 @@ from guardian.kube.identity import who_am_i
 from guardian.store.cache import MemoryCache
 from guardian.store.choose import Use
 
+_HEADINGS = "RELEASE", "REVISION", "DEPLOYED", "STATUS", "DEPENDENCIES", "BYTES"
+
 
 def read_export_file(file: str) -> Export:
     if file == "-":
@@ -95,7 +97,6 @@ def _replace(path: Path, lines: Iterable[bytes]) -> None:
 
 
 _file = click.argument("file", type=click.Path(allow_dash=True, readable=False))
-_HEADINGS = "RELEASE", "REVISION", "DEPLOYED", "STATUS", "DEPENDENCIES", "BYTES"
 
 
 @click.group("backup", epilog=examples("backup list", "backup export prod.export", "backup import prod.export"))

@@ -17,18 +17,6 @@ from guardian.core.selector import parse_selector
 from guardian.core.times import parse_duration
 from guardian.kube.kubeconfig import existing_files, load, search_path
 
-
-def contexts(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
-    names: set[str] = set()
-    for file in existing_files(search_path(ctx.params.get("kubeconfig"))):
-        if file.is_file():  # reading a pipe could hang the shell
-            with suppress(GuardianError):
-                names.update(load([file]).contexts)
-    return sorted(name for name in names if name and name.startswith(incomplete) and name.isprintable())
-
-
-Command = Callable[..., None]
-
 # A variable that is left in a shell must not make a command do more harm than was typed.
 _ONLY_TYPED = (
     "action",
@@ -42,6 +30,18 @@ _ONLY_TYPED = (
     "volumes",
     "yes",
 )
+
+
+def contexts(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
+    names: set[str] = set()
+    for file in existing_files(search_path(ctx.params.get("kubeconfig"))):
+        if file.is_file():  # reading a pipe could hang the shell
+            with suppress(GuardianError):
+                names.update(load([file]).contexts)
+    return sorted(name for name in names if name and name.startswith(incomplete) and name.isprintable())
+
+
+Command = Callable[..., None]
 
 
 def option(*names: str, **settings: Any) -> Callable[[Command], Command]:

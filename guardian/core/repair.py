@@ -12,6 +12,8 @@ from guardian.core.record import Driver
 from guardian.core.text import Passage
 from guardian.core.times import MINUTE
 
+ABANDONED = 10 * MINUTE  # longer than any repair takes
+
 
 @dataclass(frozen=True, slots=True)
 class ActionSpec:
@@ -49,9 +51,6 @@ class Action(StrEnum):
 
 
 RULE_ACTIONS = tuple(action for action in Action if not action.spec.removes_release)
-
-
-ABANDONED = 10 * MINUTE  # longer than any repair takes
 
 
 class Result(StrEnum):

@@ -51,6 +51,10 @@ _TONES = {
     **dict.fromkeys(("vanished", "missing", "failing", "failed", "uninstalling", "orphaned"), "critical"),
     **dict.fromkeys(("superseded", "removed", "uninstalled", "present", "expired", "remembered"), "quiet"),
 }
+_MOST_SUGGESTED = 10
+RELEASES_A_PAGE = 100
+OBJECTS_A_PAGE = 100
+REVISIONS_A_PAGE = 20
 
 
 def _shown(value: object) -> object:
@@ -95,9 +99,6 @@ def render(template: str, data: PageData, query: Mapping[str, str], **names: obj
     return _environment.get_template(template).render(data=data, now=data.report.time, turn=turn, **names)
 
 
-_MOST_SUGGESTED = 10
-
-
 def missing_page(data: PageData, parts: Sequence[str], root: str) -> str:
     """Suggests the releases whose name is in the address, or is nearest to the address's end."""
     words = [part[:100].casefold() for part in parts[-4:]]
@@ -111,9 +112,6 @@ def missing_page(data: PageData, parts: Sequence[str], root: str) -> str:
     meant.sort(key=lambda release: release.namespace not in words)
     asked = "/".join(parts[1:]) if is_release else ""
     return render("missing.html", data, {}, root=root, release=asked, suggested=meant[:_MOST_SUGGESTED])
-
-
-RELEASES_A_PAGE = 100
 
 
 def overview(data: PageData, query: Mapping[str, str]) -> str:
@@ -137,10 +135,6 @@ def overview(data: PageData, query: Mapping[str, str]) -> str:
         cards=[card(finding, data) for finding in page.items],
         releases=paginate(rows, query.get("releases", ""), RELEASES_A_PAGE),
     )
-
-
-OBJECTS_A_PAGE = 100
-REVISIONS_A_PAGE = 20
 
 
 def release_page(data: PageData, release: ReleaseId, query: Mapping[str, str], details: Details) -> str:

@@ -12,9 +12,9 @@ from guardian.commands.explain import audit_events as filtering
 from guardian.commands.explain import audit_lines as lines
 from guardian.commands.explain.audit_events import AuditFilter
 from guardian.commands.explain.audit_report import build_report
+from guardian.commands.explain.audit_types import KnownRelease
 from guardian.core.ids import ReleaseId
 from guardian.core.times import format_time
-from guardian.reconcile.explanation import KnownRelease
 from tests.support.command import Guardian
 
 KUBECTL = {"userAgent": "kubectl/v1.34.0"}

@@ -67,6 +67,15 @@ def test_scaling_down_deletes_the_claims_of_the_pods_that_go(old, new, now, lost
     assert deleted(found) == {CLAIMS[n]: (Cause.SCALED_DOWN, DB) for n in lost}
 
 
+@pytest.mark.parametrize(("manager", "lost"), [("helm", [1, 2]), ("helm-controller", [1, 2]), ("kubectl-edit", [])])
+def test_replicas_go_back_to_one_if_helm_set_them_under_any_of_its_names(manager, lost):
+    mark = {"f:annotations": {"f:meta.helm.sh/release-name": {}}}
+    managed = [{"manager": manager, "fieldsV1": {"f:metadata": mark, "f:spec": {"f:replicas": {}}}}]
+    cluster = live(DB, spec=db(3, whenScaled="Delete"), managedFields=managed) | {claim: {} for claim in CLAIMS}
+    manifest = Manifest({DB: {"spec": db()}})
+    assert list(deleted(effects(Operation.ROLLBACK, manifest, manifest, cluster))) == [CLAIMS[n] for n in lost]
+
+
 def test_a_new_stateful_set_scales_down_the_pods_that_it_adopts():
     cluster = {claim: {} for claim in CLAIMS} | live(ObjectId(*POD, "shop", "db-1"))
     found = effects(Operation.UPGRADE, Manifest(), Manifest({DB: {"spec": db(1, whenScaled="Delete")}}), cluster)

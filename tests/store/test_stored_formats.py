@@ -140,6 +140,12 @@ def test_a_state_file_that_cannot_be_migrated_is_left_as_it_is(tmp_path):
     assert file.read_bytes() == before
 
 
+def test_an_older_entry_gets_its_severity_from_its_message():
+    entry = {"number": 1, "time": 0, "event": "firing", "check": "ReleaseFailed"}
+    trail = [entry | {"message": message} for message in ("ReleaseFailed (critical): x", "It says (info).")]
+    assert [each.get("severity") for each in migrate({"trail": trail}, 2)["trail"]] == ["critical", None]
+
+
 def test_a_field_with_a_default_needs_no_new_format():
     assert opened({"format": FORMAT, "memory": {"release": RELEASE}}).memory == Memory(RELEASE)
 

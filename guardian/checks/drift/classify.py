@@ -35,6 +35,7 @@ _REPLICAS = ("spec", "replicas")
 _ARGO_ROLLOUTS = "rollouts-controller"
 _OWNERSHIP = {f".metadata.annotations.{name}" for name in (RELEASE_NAME, RELEASE_NAMESPACE)}
 _HELMS_MARKS = {*_OWNERSHIP, f".metadata.labels.{HELM_LABEL}"}
+HIDDEN = "?"  # stands for a value that may not be shown
 _SHOWN = re.compile(r"\.spec\.replicas|.*\.(containers|initContainers)\[[^\]]*\]\.image")
 _LONGEST_PATH = 1000  # A list item's key can be very long, and then these patterns take quadratic time.
 _IMAGE_OR_COUNT = re.compile(r"(?!.*://)[a-z0-9][\w./:-]{0,250}(@sha\d+:\w{1,128})?")  # never a login
@@ -106,7 +107,7 @@ def shown_values(mismatch: Mismatch) -> tuple[str, ...]:
     if len(mismatch.path) > _LONGEST_PATH or not _SHOWN.fullmatch(mismatch.path):
         return ()
     values = ("unset" if value is None else str(value) for value in (mismatch.wanted, mismatch.live))
-    return tuple(value if _IMAGE_OR_COUNT.fullmatch(value) else "?" for value in values)
+    return tuple(value if _IMAGE_OR_COUNT.fullmatch(value) else HIDDEN for value in values)
 
 
 def detail_of(mismatch: Mismatch) -> str:

@@ -6,7 +6,15 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import NamedTuple
 
-from guardian.checks.drift.classify import as_differences, as_field, detail_of, drifted, field_id, is_scaled_to_zero
+from guardian.checks.drift.classify import (
+    HIDDEN,
+    as_differences,
+    as_field,
+    drifted,
+    field_id,
+    is_scaled_to_zero,
+    shown_values,
+)
 from guardian.checks.drift.compare import Mismatch
 from guardian.checks.drift.read import deploy_of
 from guardian.checks.drift.undo import with_values
@@ -29,6 +37,7 @@ from guardian.rules.decide import is_reported, reported
 from guardian.rules.schema import Rules
 
 _ABSENT = object()  # In values, null is not the same as absent: it removes the chart's default.
+_SECRET = Kind("", "Secret")
 
 
 def changes(old: object, new: object, steps: tuple[Step, ...] = ()) -> Iterator[Mismatch]:
@@ -61,9 +70,6 @@ def _by_name(value: object) -> dict[str, Json]:
         return {}
     items = {text(item, "name"): item for item in value}
     return items if "" not in items and len(items) == len(value) else {}
-
-
-_SECRET = Kind("", "Secret")
 
 
 class FieldDiff(NamedTuple):
@@ -233,8 +239,8 @@ class Differ:
         return Secrecy(secrets)
 
     def _field(self, mismatch: Mismatch, obj: ObjectId | None, secrecy: Secrecy | None) -> FieldDiff:
-        field, detail = as_field(mismatch), detail_of(mismatch) if obj else ""
-        is_public = bool(detail) and "?" not in detail  # an image or a replica count
+        field, values = as_field(mismatch), shown_values(mismatch) if obj else ()
+        is_public = bool(values) and HIDDEN not in values  # an image or a replica count
         if not is_public:
             if secrecy is None:
                 return FieldDiff(field)

@@ -7,17 +7,22 @@ from typing import Literal
 from urllib.parse import parse_qs
 
 from guardian.commands.explain.audit_lines import MAX_LINE, Lines, unfolded
+from guardian.commands.explain.audit_types import AuditRequest, Caller, LogFile, RequestResult, Target
 from guardian.core.errors import GuardianError
 from guardian.core.fields import Json, dig, mapping, mappings, moment, number, text, texts
 from guardian.core.finding import actor_of
 from guardian.core.ids import ReleaseId
 from guardian.core.text import counted, printable
 from guardian.core.times import HOUR
-from guardian.reconcile.explanation import AuditRequest, Caller, LogFile, RequestResult, Target
 
 # Cloud Logging has gRPC's status codes in place of HTTP's. Any other code means that the server failed.
 _HTTP_CODES = {0: 200, 3: 400, 5: 404, 6: 409, 7: 403, 8: 429, 9: 400, 10: 409, 11: 400, 16: 401}
 _DRY_RUN = "command.gke.io/dryRun"
+SOURCE = "audit-log"
+RECORD_RESOURCES = ("secrets", "configmaps")
+_WRITES = ("create", "update", "patch", "delete", "deletecollection")
+_RECORD = re.compile(r"sh\.helm\.release\.v1\.(.+)\.v([0-9]{1,9})")
+MAX_KEPT = 50_000
 
 
 def from_gke(entry: object) -> Json | None:
@@ -51,12 +56,6 @@ def _object_ref(resource_name: str) -> Json:
         namespace, parts = parts[1], parts[2:]
     named = dict(zip(("resource", "name", "subresource"), parts, strict=False))
     return {"apiGroup": "" if group == "core" else group, "namespace": namespace, **named}
-
-
-SOURCE = "audit-log"
-RECORD_RESOURCES = ("secrets", "configmaps")
-_WRITES = ("create", "update", "patch", "delete", "deletecollection")
-_RECORD = re.compile(r"sh\.helm\.release\.v1\.(.+)\.v([0-9]{1,9})")
 
 
 def events_on(line: str) -> list[Json] | None:
@@ -133,9 +132,6 @@ def record_of(target: Target) -> tuple[str, int] | None:
 def revision_of(request: AuditRequest) -> int:
     record = record_of(request.target)
     return record[1] if record else 0
-
-
-MAX_KEPT = 50_000
 
 
 class AuditFilter:

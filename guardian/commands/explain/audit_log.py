@@ -12,6 +12,14 @@ from guardian.commands import render
 from guardian.commands.explain.audit_events import AuditFilter
 from guardian.commands.explain.audit_lines import CHUNK, MAX_LINE
 from guardian.commands.explain.audit_report import build_report, with_actor
+from guardian.commands.explain.audit_types import (
+    AuditReport,
+    AuditRequest,
+    KnownRelease,
+    LogFile,
+    RequestResult,
+    Target,
+)
 from guardian.commands.session import Session
 from guardian.core.errors import GuardianError
 from guardian.core.fields import Json
@@ -22,17 +30,13 @@ from guardian.core.report import Report, actor_json
 from guardian.core.text import counted, printable
 from guardian.core.times import format_time
 from guardian.core.view import Gap, ReleaseView, is_gone
-from guardian.reconcile.explanation import (
-    AuditReport,
-    AuditRequest,
-    Explanation,
-    KnownRelease,
-    LogFile,
-    RequestResult,
-    Target,
-    explain,
-    explanation_json,
-)
+from guardian.reconcile.explanation import Explanation, explain, explanation_json
+
+_REMOVAL_PHRASES = {
+    "uninstalled": "uninstalled {}",
+    "namespace-deleted": "deleted the namespace of {}",
+    "records-deleted": "deleted the records of {}",
+}
 
 
 def known_release_of(memory: Memory, view: ReleaseView, plurals: Mapping[Kind, str]) -> KnownRelease:
@@ -61,13 +65,6 @@ def _plural(kind: str) -> str:
     if word.endswith("y") and word[-2:-1] not in "aeiou":
         return f"{word[:-1]}ies"
     return word if word == "endpoints" else f"{word}es" if word.endswith(("s", "x", "ch", "sh")) else f"{word}s"
-
-
-_REMOVAL_PHRASES = {
-    "uninstalled": "uninstalled {}",
-    "namespace-deleted": "deleted the namespace of {}",
-    "records-deleted": "deleted the records of {}",
-}
 
 
 class AuditResult(NamedTuple):

@@ -11,13 +11,22 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise, zip_longest
 
 from guardian.commands.explain.audit_events import RECORD_RESOURCES, AuditFilter, record_of, revision_of
+from guardian.commands.explain.audit_types import (
+    AuditReport,
+    AuditRequest,
+    KnownRelease,
+    Removed,
+    RequestResult,
+    Target,
+)
 from guardian.core.finding import Check, Finding
 from guardian.core.ids import ReleaseId
 from guardian.core.times import HOUR, MINUTE
-from guardian.reconcile.explanation import AuditReport, AuditRequest, KnownRelease, Removed, RequestResult, Target
 
 _SWEPT_WITHIN = MINUTE  # the controller begins to empty a namespace five seconds after its deletion
 _ACCEPTED = (RequestResult.DONE, RequestResult.UNCONFIRMED, RequestResult.DRY_RUN)
+_LONGEST_PAUSE = HOUR  # between two writes of one operation, which may wait on a hook or a finalizer
+_LONG_RUNNING = ("deployments", "statefulsets", "daemonsets")
 
 
 def confirm(
@@ -82,10 +91,6 @@ def _of_namespace(
         if proved and len({delete.caller.who for delete in deletes}) == 1
         else RequestResult.UNCONFIRMED
     )
-
-
-_LONGEST_PAUSE = HOUR  # between two writes of one operation, which may wait on a hook or a finalizer
-_LONG_RUNNING = ("deployments", "statefulsets", "daemonsets")
 
 
 @dataclass

@@ -29,6 +29,7 @@ _EXAMPLES = (
     "repair shop -n prod --if-needed --older-than 30m --yes",
     "repair --all --outside-namespace",
 )
+_OPERATOR_STARTS_WITHIN = 2 * MINUTE
 
 
 @click.command("repair", epilog=examples(*_EXAMPLES))
@@ -143,9 +144,6 @@ def _why_left_alone(run: RepairCommand, view: ReleaseView, fitting: Action) -> s
     if fitting is Action.ROLLBACK and view.status == "deployed":
         return "Another chart has replaced the release, which --action rollback would undo."
     return ""
-
-
-_OPERATOR_STARTS_WITHIN = 2 * MINUTE
 
 
 def repair_all(run: RepairCommand) -> int:

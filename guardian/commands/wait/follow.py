@@ -30,6 +30,10 @@ _FAILURES = (
     "MaxFailedIndexesExceeded",
 )
 _ENDS = {"Completed": JobEnd.COMPLETED} | dict.fromkeys(_FAILURES, JobEnd.FAILED)
+GRACE = 30
+STABLE_FOR = 10  # A container without a readiness probe is Ready until its first crash.
+_POLL = 1
+_SETTLE, _SETTLE_AFTER_A_FAULT = 2, 10  # Controllers take a moment to react to a deploy, and a fault may come back.
 
 
 def read_traces(reader: Reader, view: ReleaseView, *, restarts: bool) -> Traces:
@@ -59,12 +63,6 @@ def _job_end(reader: Reader, job: ObjectId) -> JobEnd:
         return JobEnd.UNREAD
     ends = (_ENDS[reason] for _, _, uid, reason in events if reason in _ENDS and uid == max(events)[2])
     return next(ends, JobEnd.UNTOLD)
-
-
-GRACE = 30
-STABLE_FOR = 10  # A container without a readiness probe is Ready until its first crash.
-_POLL = 1
-_SETTLE, _SETTLE_AFTER_A_FAULT = 2, 10  # Controllers take a moment to react to a deploy, and a fault may come back.
 
 
 class Ending(StrEnum):

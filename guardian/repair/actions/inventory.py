@@ -20,6 +20,12 @@ from guardian.repair.actions.remedies import Remedies
 from guardian.repair.plan import CannotRepair, Links, RepairContext, Step
 from guardian.repair.records import create_record, mark_record, open_record
 
+_OUTCOMES = ("installed", "upgraded", "rolled-back", "failed")
+CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+_EMPTY = (
+    "a new volume would be empty, and could hide that the data is lost (allow it with --volumes, or 'volumes: true')"
+)
+
 
 class Source(NamedTuple):
     revision: int
@@ -114,15 +120,6 @@ def _ran_until_uninstalled(context: RepairContext, last_deployed: Record, newest
     if not deleted or context.memory.observed.deployed_uid == newest.uid or not all(map(str.isdecimal, versions)):
         return False
     return (last_deployed.written or 0) >= int(deleted) and int(versions[0]) > int(versions[1])
-
-
-_OUTCOMES = ("installed", "upgraded", "rolled-back", "failed")
-
-
-CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
-_EMPTY = (
-    "a new volume would be empty, and could hide that the data is lost (allow it with --volumes, or 'volumes: true')"
-)
 
 
 def runs_once(obj: ObjectId, body: Json) -> bool:

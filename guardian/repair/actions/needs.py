@@ -34,6 +34,15 @@ _SECRET_SOURCES: dict[Kind, list[tuple[str, ...]]] = {
     Kind("bitnami.com", "SealedSecret"): [("metadata", "name")],
     ids.SERVICE: [("metadata", "annotations", "service.beta.openshift.io/serving-cert-secret-name")],
 }
+_CRDS = Resource("apiextensions.k8s.io/v1", ids.CRD.kind, "customresourcedefinitions", namespaced=False)
+# With one of these annotations, a controller fills in the CA bundle.
+_INJECTED = (
+    "cert-manager.io/inject-ca-from",
+    "cert-manager.io/inject-ca-from-secret",
+    "cert-manager.io/inject-apiserver-ca",
+    "service.beta.openshift.io/inject-cabundle",
+)
+_NO_BUNDLE = ("", "Cg==")  # Many charts use an encoded newline as a placeholder.
 
 
 def add_dependencies(inventory: Inventory) -> None:
@@ -115,9 +124,6 @@ def _name_the_rest(inventory: Inventory) -> None:
             inventory.left.setdefault(obj, "the record has no copy of it that can be used; create it again yourself")
 
 
-_CRDS = Resource("apiextensions.k8s.io/v1", ids.CRD.kind, "customresourcedefinitions", namespaced=False)
-
-
 def add_chart_crds(inventory: Inventory) -> None:
     """A record has no mark of --skip-crds. So a CRD comes back only if it was seen, or if a missing object needs it."""
     dependencies = inventory.context.memory.dependencies.seen
@@ -137,16 +143,6 @@ def add_chart_crds(inventory: Inventory) -> None:
                 crd = ObjectId(group_of(declared.api_version), declared.kind, "", declared.name)
                 if crd in gone and (crd in seen or defined_kind(body) in needed):
                     inventory.add(crd, body, Origin.CRDS)
-
-
-# With one of these annotations, a controller fills in the CA bundle.
-_INJECTED = (
-    "cert-manager.io/inject-ca-from",
-    "cert-manager.io/inject-ca-from-secret",
-    "cert-manager.io/inject-apiserver-ca",
-    "service.beta.openshift.io/inject-cabundle",
-)
-_NO_BUNDLE = ("", "Cg==")  # Many charts use an encoded newline as a placeholder.
 
 
 def withhold_broken_callers(inventory: Inventory) -> None:

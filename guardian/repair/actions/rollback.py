@@ -29,6 +29,10 @@ from guardian.repair.plan import CannotRepair, Plan, Progress, RepairContext, Re
 from guardian.repair.records import WholeObjects, append_failed, open_record, read_record, record_uids
 from guardian.repair.replacement import before_replacement
 
+# Helm can outlive a guardian that was killed or paused. After this many seconds without a write, it is taken for dead.
+_HELM_IDLE_TIMEOUT = 15
+_HELM_STARTS_WITHIN = 60  # seconds after the intent was saved
+
 
 def old_hooks(context: RepairContext, release: Json, *events: str) -> list[ObjectId]:
     """Returns the hooks for these events that are in Helm's way. One that cannot be read counts if it failed."""
@@ -113,11 +117,6 @@ def _may_be_edited(context: RepairContext, obj: ObjectId) -> bool:
     if not (isinstance(seen, LiveObject) and seen.edits and declared and view.last_deployed):
         return True
     return may_have_drifted(seen.edits, declared, view.last_deployed)
-
-
-# Helm can outlive a guardian that was killed or paused. After this many seconds without a write, it is taken for dead.
-_HELM_IDLE_TIMEOUT = 15
-_HELM_STARTS_WITHIN = 60  # seconds after the intent was saved
 
 
 def plan(context: RepairContext) -> Plan:

@@ -18,6 +18,7 @@ from guardian.kube.discovery import Discovery
 
 REPLICAS = ("spec", "replicas")
 ROLLBACK_HOOKS = ("pre-rollback", "post-rollback")
+_OLD_DEFAULTS = ("imagePullPolicy",)  # This default follows the image's tag, and stays when the tag changes.
 
 
 class Document(NamedTuple):
@@ -72,9 +73,6 @@ def helms_writes(live: Json) -> list[float]:
     helms = helm_managers(mapping(live, "metadata"))
     entries = mappings(live, "metadata", "managedFields")
     return [moment(entry, "time") or 0 for entry in entries if text(entry, "manager") in helms]
-
-
-_OLD_DEFAULTS = ("imagePullPolicy",)  # This default follows the image's tag, and stays when the tag changes.
 
 
 class _Owner(NamedTuple):
