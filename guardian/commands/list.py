@@ -86,7 +86,7 @@ def _gone(inspection: Inspection, report: Report) -> list[Summary]:
 def _why_unprotected(settings: Settings | None) -> str:
     if settings is None:
         return "No daemon uses this store. The rules protect a release only through a daemon's admission webhook."
-    return "The daemon serves no admission webhook, so it refuses no removal." if settings.webhook is False else ""
+    return "" if settings.webhook else "The daemon serves no admission webhook, so it refuses no removal."
 
 
 def _lines(inspection: Inspection, report: Report) -> list[str]:

@@ -66,7 +66,7 @@ class Settings:
     cluster_id: str = ""  # saved, because a user with other rights or another address would work out another
     own_alerts: str = ""  # the open alerts about the guardian itself, as a memory document
     retention: float = EXPIRES_AFTER  # how long a release that is gone is remembered
-    webhook: bool | None = None  # whether the daemon serves the admission webhook; None if it did not say
+    webhook: bool = True  # whether the daemon serves the admission webhook
 
 
 class Store:

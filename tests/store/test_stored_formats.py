@@ -3,6 +3,7 @@
 import json
 import shutil
 import sqlite3
+from base64 import b64decode
 from collections import Counter
 from contextlib import closing
 from dataclasses import asdict
@@ -12,18 +13,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from guardian.backups.export import read_export
 from guardian.core.lifecycle import Lifecycle, Removal, State
 from guardian.core.memory import Memory
 from guardian.helm.codec import inflate
 from guardian.kube.identity import ClusterId
 from guardian.rules.load import load_rules, saved_rules
 from guardian.store.base import FORMAT, StoreError
-from guardian.store.document import decode, encode
+from guardian.store.document import decode, decode_backup, decode_settings, encode
 from guardian.store.file import FileStore
 from guardian.store.migrations import migrate
+from tests.support.samples import SAMPLES
 from tests.support.scenario import APP, RELEASE
 
-SAMPLES = Path(__file__).parents[1] / "data/memory"
 FULL = {number: (SAMPLES / f"format-{number}-full.json").read_bytes() for number in (1, 2)}
 CLUSTER = ClusterId("cluster-uid", "fingerprint")
 
@@ -162,3 +164,44 @@ def test_a_document_of_the_wrong_shape_is_still_damaged(memory):
 @pytest.mark.parametrize("name", ["format-2-every-part.json", "format-2-routing.json"])
 def test_a_document_with_a_made_up_value_in_each_field_opens_whole(name):
     assert opens_whole((SAMPLES / name).read_bytes())
+
+
+def written_by_a_daemon(suffix):
+    return pytest.mark.parametrize("sample", sorted(SAMPLES.glob(f"*-daemon.{suffix}")), ids=lambda file: file.name)
+
+
+RELEASES = ["between", "gone", "queued", "silenced", "told"]
+
+
+@written_by_a_daemon("json")
+def test_a_daemons_cluster_store_opens_whole(sample):
+    parts = [obj["data"] for obj in json.loads(sample.read_text())["objects"]]
+    documents = [part["memory.json"].encode() for part in parts if "memory.json" in part]
+    assert [opened(each).memory.release.name for each in documents if opens_whole(each)] == RELEASES
+    packed = [(b64decode(part["about.json"]), b64decode(part["record.gz"])) for part in parts if "record.gz" in part]
+    assert [inflate(decode_backup(*each, "the sample").packed)["name"] for each in packed] == RELEASES
+    (settings,) = (decode_settings(part["settings"], "the sample") for part in parts if "settings" in part)
+    assert saved_rules(settings.rules, "the sample").backup
+
+
+@written_by_a_daemon("db")
+def test_a_daemons_state_file_opens_whole(sample, tmp_path):
+    file = copy_of(sample.name, tmp_path)
+    with closing(sqlite3.connect(file)) as database:
+        documents = [data for (data,) in database.execute("SELECT document FROM releases ORDER BY name")]
+        (uid,) = database.execute("SELECT value FROM about WHERE key = 'uid'").fetchone()
+    assert all(map(opens_whole, documents))
+    with closing(FileStore(file, ClusterId(uid, ""))) as store:
+        memories = [stored.memory for _, stored in sorted(store.load().items())]
+        assert memories == [opened(each).memory for each in documents]
+        assert [inflate(store.read_backup(memory.release).packed)["name"] for memory in memories] == RELEASES
+        assert saved_rules(store.settings.rules, "the sample").backup
+
+
+@written_by_a_daemon("jsonl")
+def test_a_daemons_export_opens_whole(sample):
+    with sample.open("rb") as stream:
+        releases = read_export(stream, "the sample").releases
+    assert sorted(inflate(each.backup.packed)["name"] for each in releases) == RELEASES
+    _, *lines, _ = sample.read_text().splitlines()
+    assert all(opens_whole(json.dumps(json.loads(line)["document"]).encode()) for line in lines)
