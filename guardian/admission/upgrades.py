@@ -22,7 +22,8 @@ from guardian.kube.discovery import Discovery
 from guardian.kube.errors import ApiError
 from guardian.read.forecast import forecast
 from guardian.read.reader import Reader
-from guardian.rules.schema import ProtectEntry, fits
+from guardian.rules.match import fits
+from guardian.rules.schema import ProtectEntry
 
 
 def may_refuse(request: AdmissionRequest, entries: Sequence[ProtectEntry]) -> bool:

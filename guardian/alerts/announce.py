@@ -10,9 +10,7 @@ from guardian.core.notice import EVENTS, UNROUTED, EventSubject, Notice, Status
 from guardian.core.record import record_name
 from guardian.core.repair import Result
 from guardian.core.times import DAY
-from guardian.rules.decide import deciding_rule
-from guardian.rules.match import silenced_until
-from guardian.rules.routing import copied_labels, receivers_of, subscribers_of
+from guardian.rules.decide import copied_labels, deciding_rule, receivers_of, silenced_until, subscribers_of
 from guardian.rules.schema import Rules
 from guardian.store.base import Store
 from guardian.store.cluster import ClusterStore, object_name

@@ -12,7 +12,8 @@ from guardian.alerts.receivers.base import Notifier, NotifierContext, Rejected, 
 from guardian.core.ids import Cluster, ReleaseId
 from guardian.core.memory import Memory
 from guardian.core.notice import EVENTS, Notice, Status, superseded
-from guardian.rules.schema import Receiver, Rules
+from guardian.rules.receivers import Receiver
+from guardian.rules.schema import Rules
 from guardian.runtime.loops import Backoff, Loops, log
 from guardian.store.cache import MemoryCache
 

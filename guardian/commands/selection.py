@@ -19,7 +19,7 @@ from guardian.core.record import Record
 from guardian.core.selector import selects
 from guardian.core.text import counted, printable
 from guardian.reconcile.report import release_labels
-from guardian.rules.schema import fits
+from guardian.rules.match import fits
 from guardian.store.base import Store, StoreError
 
 _GLOB_MARKS = re.compile(r"[*?\[]")

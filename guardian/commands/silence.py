@@ -19,7 +19,7 @@ from guardian.core.times import DAY, format_time
 from guardian.kube.identity import who_am_i
 from guardian.reconcile.silence import lift as lift_silence
 from guardian.reconcile.silence import silence
-from guardian.rules.match import open_window
+from guardian.rules.decide import open_window
 from guardian.store.choose import Use
 
 _LONGEST = 365 * DAY

@@ -15,8 +15,9 @@ from guardian.core.memory import Memory
 from guardian.core.text import printable
 from guardian.core.times import DAY, Clock
 from guardian.rules.decide import decide
+from guardian.rules.receivers import Receiver
 from guardian.rules.repairs import backup_matchers
-from guardian.rules.schema import Receiver, Rule, Rules
+from guardian.rules.schema import Rule, Rules
 from guardian.runtime.loops import Loops
 from guardian.store.base import Store
 from guardian.store.cache import MemoryCache

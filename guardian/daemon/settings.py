@@ -9,8 +9,10 @@ from guardian.core.errors import GuardianError
 from guardian.core.ids import Cluster
 from guardian.daemon.own_alerts import OwnAlerts
 from guardian.rules.lint import warnings
-from guardian.rules.load import Source, load_rules, read_sources, saved_rules, valid_receivers
-from guardian.rules.schema import Receiver, Rules
+from guardian.rules.load import load_rules, saved_rules, valid_receivers
+from guardian.rules.receivers import Receiver
+from guardian.rules.schema import Rules
+from guardian.rules.sources import Source, read_sources
 from guardian.runtime.loops import log
 from guardian.store.base import Settings, Store
 

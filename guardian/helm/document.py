@@ -33,6 +33,19 @@ SMALL = 1 << 20
 _small_inputs = threading.Lock()
 _large_inputs = ThreadPoolExecutor(1, thread_name_prefix="decode")
 
+_Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+NULLS = frozenset({"", "~", "null", "Null", "NULL"})
+_BOOLEANS = {
+    spelling: meaning
+    for meaning, words in ((True, ("y", "yes", "true", "on")), (False, ("n", "no", "false", "off")))
+    for word in words
+    for spelling in (word, word.capitalize(), word.upper())
+}
+_INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[oO]?[0-7]+|0[bB][01]+|0|[1-9][0-9]{0,19})")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_CORE = "tag:yaml.org,2002:"
+_TYPED_TAGS = {_CORE + name for name in ("int", "float", "bool", "null")}
+
 
 class BadRecord(ValueError):
     """A record that cannot be read. The message never quotes the record."""
@@ -79,20 +92,6 @@ def memory_size(root: object) -> int:
         if isinstance(node, dict | list):
             pending += node
     return size
-
-
-_Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-NULLS = frozenset({"", "~", "null", "Null", "NULL"})
-_BOOLEANS = {
-    spelling: meaning
-    for meaning, words in ((True, ("y", "yes", "true", "on")), (False, ("n", "no", "false", "off")))
-    for word in words
-    for spelling in (word, word.capitalize(), word.upper())
-}
-_INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[oO]?[0-7]+|0[bB][01]+|0|[1-9][0-9]{0,19})")
-_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
-_CORE = "tag:yaml.org,2002:"
-_TYPED_TAGS = {_CORE + name for name in ("int", "float", "bool", "null")}
 
 
 class NodeBudget:

@@ -53,6 +53,18 @@ _HEADING = re.compile(
     re.ASCII | re.VERBOSE,
 )
 
+_ACCOUNT = "kubernetes.io/service-account.name"
+# The pattern begins with the dashes, because a search for a rare character is several times faster.
+SEPARATOR = re.compile(r"---(?<![^\n]---)[ \t\r]*+(?:#[^\n]*+)?(?=\n|\Z)")
+_TOO_MANY_DOCUMENTS = f"the manifests have more than {MAX_DOCUMENTS:,} documents"
+_HELMS_MARKS = {HELM_LABEL, RELEASE_NAME, RELEASE_NAMESPACE}
+_MARK = re.compile(r"\n    (\w[^:]*):")
+_SECTION = re.compile(r"\n  (?:labels|annotations):")
+_NEXT_KEY = re.compile(r"\n[A-Za-z]")
+# This matches a later line that could rename the object or make the document a list. Only a full read can tell.
+_RENAMES = re.compile(r"\n(?![ \r\n#]|- |\Z|(?!apiVersion\b|kind\b|metadata\b|items\b)[A-Za-z]+:\s)")
+_OTHER_BREAKS = re.compile("\r(?!\n)|[\x85\u2028\u2029]")
+
 
 class Heading(NamedTuple):
     api_version: str
@@ -72,19 +84,6 @@ def read_plain_heading(source: str) -> Heading | None:
         return None
     namespace = namespace.strip("\"'") if namespace else ""
     return Heading(api_version.strip("\"'"), kind.strip("\"'"), namespace, name.strip("\"'"), found.end())
-
-
-_ACCOUNT = "kubernetes.io/service-account.name"
-# The pattern begins with the dashes, because a search for a rare character is several times faster.
-SEPARATOR = re.compile(r"---(?<![^\n]---)[ \t\r]*+(?:#[^\n]*+)?(?=\n|\Z)")
-_TOO_MANY_DOCUMENTS = f"the manifests have more than {MAX_DOCUMENTS:,} documents"
-_HELMS_MARKS = {HELM_LABEL, RELEASE_NAME, RELEASE_NAMESPACE}
-_MARK = re.compile(r"\n    (\w[^:]*):")
-_SECTION = re.compile(r"\n  (?:labels|annotations):")
-_NEXT_KEY = re.compile(r"\n[A-Za-z]")
-# This matches a later line that could rename the object or make the document a list. Only a full read can tell.
-_RENAMES = re.compile(r"\n(?![ \r\n#]|- |\Z|(?!apiVersion\b|kind\b|metadata\b|items\b)[A-Za-z]+:\s)")
-_OTHER_BREAKS = re.compile("\r(?!\n)|[\x85\u2028\u2029]")
 
 
 def split(manifest: str) -> list[str]:

@@ -38,6 +38,9 @@ _INSTALL_ORDER = (
 )
 _FALSE_SEPARATOR = re.compile(f"(?m)^(?=---)(?!{SEPARATOR.pattern})")
 
+_SUFFIXES = (".yaml", ".yml", ".json")
+_LARGEST_FILE = 8 << 20  # in base64
+
 
 class ManifestObject(NamedTuple):
     """An object of a manifest with its whole body. The repr omits the body, which holds values."""
@@ -123,10 +126,6 @@ def _is_one_json_document(manifest: str) -> bool:
     except (ValueError, RecursionError):
         return False
     return True
-
-
-_SUFFIXES = (".yaml", ".yml", ".json")
-_LARGEST_FILE = 8 << 20  # in base64
 
 
 def crd_files(files: Iterable[Json]) -> Iterator[str]:

@@ -19,7 +19,7 @@ from guardian.core.report import Freshness, Report, Summary
 from guardian.core.text import Passage
 from guardian.core.view import Gap, ReleaseView
 from guardian.reconcile.report import WHOLE_CLUSTER, summarise
-from guardian.rules.match import open_window
+from guardian.rules.decide import open_window
 from guardian.rules.repairs import repair_rule
 from guardian.rules.schema import Rules
 

@@ -18,8 +18,7 @@ from guardian.reconcile.findings import find, one_for_each_cause, track, with_de
 from guardian.reconcile.lifecycle import advance, has_expired, orphans
 from guardian.reconcile.silence import apply_silence, note_window
 from guardian.reconcile.tombstones import Tombstone, apply_tombstones
-from guardian.rules.decide import decide, fires_at, ignores_path
-from guardian.rules.match import next_window_change
+from guardian.rules.decide import decide, fires_at, ignores_path, next_window_change
 from guardian.rules.schema import Rules
 
 

@@ -8,7 +8,7 @@ from guardian.core.lifecycle import State
 from guardian.core.memory import Memory, Silence
 from guardian.core.text import with_reason
 from guardian.core.times import format_time
-from guardian.rules.match import open_window
+from guardian.rules.decide import open_window
 from guardian.rules.schema import Rules
 
 

@@ -26,8 +26,8 @@ from guardian.repair.plan import CannotRepair, Plan, Planner, Progress, RepairCo
 from guardian.repair.proof.holds import holds_by_proof
 from guardian.repair.records import record_uids
 from guardian.repair.replacement import replaced_revision
+from guardian.rules.decide import silenced_until
 from guardian.rules.load import load_rules
-from guardian.rules.match import silenced_until
 from guardian.rules.schema import Rules
 from guardian.store.base import WriteUnconfirmed
 from guardian.store.cache import MemoryCache

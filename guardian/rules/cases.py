@@ -9,13 +9,12 @@ from guardian.core.finding import OBJECT_CHECKS, WORKLOAD_CHECKS, Finding
 from guardian.core.ids import ObjectId, ReleaseId
 from guardian.core.memory import Memory
 from guardian.core.observed import Observed
-from guardian.rules.decide import decide, deciding_rule
+from guardian.rules.decide import copied_labels, decide, deciding_rule, open_window, receivers_of
 from guardian.rules.document import Node, documents
-from guardian.rules.load import load_rules, validate
-from guardian.rules.match import open_window
+from guardian.rules.load import load_rules
 from guardian.rules.repairs import repair_due, repair_rule
-from guardian.rules.routing import copied_labels, receivers_of
-from guardian.rules.schema import Rules, Section
+from guardian.rules.schema import Rules
+from guardian.rules.section import Section, validate
 from guardian.rules.sources import Mistake, Place, RulesError, quoted, readable_sources, suggestion
 from guardian.rules.values import (
     ActionOrNone,
@@ -34,6 +33,8 @@ from guardian.rules.values import (
     Word,
     exact_duration,
 )
+
+_NONE = "none"
 
 
 class Given(Section):
@@ -117,9 +118,6 @@ def _case_mistakes(case: Case, node: Node) -> Iterator[Mistake]:
             yield Mistake(place, f"unknown cause{quoted(cause)}; {suggestion(cause, check.spec.causes)}")
     elif cause and check not in WORKLOAD_CHECKS:
         yield Mistake(place, f"{check} has no 'cause'")
-
-
-_NONE = "none"
 
 
 def failures(rules: Rules, case: Case, node: Node) -> list[Mistake]:

@@ -8,10 +8,13 @@ from typing import NamedTuple
 from guardian.core.memory import AppliedRule, Coverage, Memory
 from guardian.core.text import some
 from guardian.core.times import DAY, format_time
-from guardian.rules.match import matches, on_releases
+from guardian.rules.match import FINDING_KEYS, MATCH_KEYS, Matcher, matches, on_releases
 from guardian.rules.repairs import is_protected, wants_backup
-from guardian.rules.schema import FINDING_KEYS, MATCH_KEYS, Matcher, Rules, Section
+from guardian.rules.schema import Rules
+from guardian.rules.section import Section
 
+# A backup outlives its rule by this long, because removing one label by mistake must not destroy it.
+BACKUP_GRACE = 7 * DAY
 # These keys only choose releases. Changing one changes nothing for a release that matches before and after.
 _RELEASE_KEYS = set(MATCH_KEYS) - set(FINDING_KEYS)
 _EXPECTED = AppliedRule("expect", "expect")
@@ -62,10 +65,6 @@ def _written(section: Section | None, without: set[str] | None = None) -> object
 def _part(name: str, matcher: Matcher | None, content: object) -> _Part:
     digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
     return _Part(matcher and on_releases(matcher), AppliedRule(name, digest))
-
-
-# A backup outlives its rule by this long, because removing one label by mistake must not destroy it.
-BACKUP_GRACE = 7 * DAY
 
 
 def note_coverage(memory: Memory, rules: Rules, now: float) -> Memory:

@@ -1,21 +1,22 @@
-"""Applies the rules to a finding: which rule decides it, and which drifted fields are ignored."""
+"""Applies the rules to a finding: which rule decides it, whether a window silences it, and who is told of it."""
 
 import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 from guardian.core.drift import Difference, main_cause, worth_reporting
 from guardian.core.finding import Check, Finding, Severity, Subject
 from guardian.core.ids import ObjectId
 from guardian.core.lifecycle import FADES_AFTER
 from guardian.core.memory import Memory
+from guardian.core.trail import Entry
+from guardian.rules.cron import last_firing, next_firing
 from guardian.rules.load import default_rules
-from guardian.rules.match import matches, silenced_until
-from guardian.rules.schema import Rule, Rules
-
-__all__ = ["applies", "decide", "deciding_rule", "fires_at", "matches"]
+from guardian.rules.match import matches, matches_release
+from guardian.rules.schema import Rule, Rules, Window, alert_label
 
 
 def decide(rules: Rules, finding: Finding, memory: Memory, now: float) -> Finding | None:
@@ -104,3 +105,64 @@ def is_reported(rules: Rules, memory: Memory, check: Check, obj: ObjectId, cause
     """Whether the object has this finding, or no rule would ignore the finding."""
     finding = Finding(check, memory.release, "", "", 0, 0, object=obj, cause=cause)
     return memory.finding(check, obj) is not None or not deciding_rule(rules, finding, memory).ignore
+
+
+class OpenWindow(NamedTuple):
+    until: float
+    name: str
+
+
+def closes_at(window: Window, now: float) -> float | None:
+    """Returns when the window closes, or None if it is closed now."""
+    opened = last_firing(window.cron, window.timezone, now, within=window.for_)
+    return None if opened is None else opened + window.for_
+
+
+def opens_at(window: Window, now: float) -> float:
+    return next_firing(window.cron, window.timezone, now)
+
+
+def open_window(rules: Rules, memory: Memory, now: float) -> OpenWindow | None:
+    """Returns the release's open window. Of several, it returns the one that closes last."""
+    ends = ((closes_at(window, now), window) for window in rules.windows)
+    found = (OpenWindow(end, window.name) for end, window in ends if end and matches(window.match, memory))
+    return max(found, default=None)
+
+
+def silenced_until(rules: Rules, memory: Memory, now: float) -> float | None:
+    """Returns the end of the release's silence or open window, whichever is later, or None if it has neither."""
+    ends = [memory.silence.until] if memory.silence and memory.silenced(now) else []
+    if rules.windows and (window := open_window(rules, memory, now)):
+        ends.append(window.until)
+    return max(ends, default=None)
+
+
+def next_window_change(rules: Rules, memory: Memory, now: float) -> float:
+    """Returns when one of the release's windows next opens or closes."""
+    own = (window for window in rules.windows if matches(window.match, memory))
+    return min((closes_at(window, now) or opens_at(window, now) for window in own), default=math.inf)
+
+
+def receivers_of(rules: Rules, rule: Rule, finding: Finding, memory: Memory) -> tuple[str, ...]:
+    """Returns the receivers that the rule notifies and that want the finding. Kubernetes Events are not included."""
+    return tuple(
+        receiver.name
+        for receiver in rules.receivers
+        if (rule.notify is None or receiver.name in rule.notify)
+        and receiver.findings
+        and finding.severity.rank >= receiver.min_severity.rank
+        and matches(receiver.match, memory, finding)
+    )
+
+
+def subscribers_of(rules: Rules, entry: Entry, memory: Memory) -> tuple[str, ...]:
+    """Returns the receivers that have asked for this trail entry."""
+    asking = (receiver for receiver in rules.receivers if entry.event in (receiver.events or ()))
+    return tuple(receiver.name for receiver in asking if matches_release(receiver.match, memory))
+
+
+def copied_labels(rules: Rules, memory: Memory) -> dict[str, str]:
+    """Returns the labels that `copyLabels` takes from the namespace and the release. The release's label wins."""
+    wanted, observed = rules.copy_labels, memory.observed
+    sources = (wanted.namespace, observed.namespace_labels or {}), (wanted.release, observed.labels)
+    return {alert_label(key): labels[key] for keys, labels in sources for key in keys or () if labels.get(key)}

@@ -33,8 +33,17 @@ class Node(NamedTuple):
 
     def plain(self) -> Any:
         if isinstance(self.value, dict):
-            return {key: node.plain() for key, node in self.value.items()}
+            return Written(self, {key: node.plain() for key, node in self.value.items()})
         return [node.plain() for node in self.value] if isinstance(self.value, list) else self.value
+
+    @property
+    def text(self) -> str:
+        return self.value if isinstance(self.value, str) else ""
+
+    @property
+    def start(self) -> Place:
+        """Where the node's key is written, or the node itself if it has none."""
+        return self.key_place or self.place
 
     def get(self, key: str) -> "Node | None":
         return self.value.get(key) if isinstance(self.value, dict) else None
@@ -55,6 +64,14 @@ class Node(NamedTuple):
             elif isinstance(node.value, list):
                 node = node.value[step]
         return node
+
+
+class Written(dict[str, Any]):
+    """A mapping as pydantic takes it, with the node from which a validator learns where each part was written."""
+
+    def __init__(self, node: Node, items: dict[str, Any]) -> None:
+        super().__init__(items)
+        self.node = node
 
 
 class _UnreadableFile(Exception):
@@ -110,6 +127,8 @@ def _odd_space(start: Place, text: str, prefix: str = "") -> Mistake:
 
 
 class _Composer:
+    """Builds nodes within the limits. `yaml.compose` would lose an alias's place, and refuse an anchor's reuse."""
+
     def __init__(self, file: str, parser: Any, mistakes: list[Mistake]) -> None:
         self._file, self._next, self._mistakes = file, parser.get_event, mistakes
         self._anchors: dict[str, Node] = {}
@@ -168,7 +187,7 @@ class _Composer:
             if not isinstance(key.value, str):
                 self._mistakes.append(Mistake(key.place, "a key must be a word"))
             elif first := own.get(key.value):
-                line = (first.key_place or first.place).line
+                line = first.start.line
                 self._mistakes.append(Mistake(key.place, f"duplicate key{quoted(key.value)}, first on line {line}"))
             else:
                 own[key.value] = value._replace(key_place=key.place)

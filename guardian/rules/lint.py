@@ -11,8 +11,9 @@ from guardian.core.record import HELMS_LABELS
 from guardian.core.selector import parse_selector
 from guardian.core.text import printable, some
 from guardian.core.times import format_time
-from guardian.rules.match import closes_at, opens_at
-from guardian.rules.schema import MATCH_KEYS, GlobKey, Matcher, Rule, Rules, SelectorKey, Window, fits, key_name
+from guardian.rules.decide import closes_at, opens_at
+from guardian.rules.match import MATCH_KEYS, GlobKey, Matcher, SelectorKey, fits, key_name
+from guardian.rules.schema import Rule, Rules, Window
 from guardian.rules.sources import Place, quoted, suggestion
 from guardian.rules.values import exact_duration
 

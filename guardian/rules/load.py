@@ -4,107 +4,32 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, get_args
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
-from pydantic_core import ErrorDetails
 
 from guardian.core.errors import GuardianError
 from guardian.core.fields import Json
 from guardian.core.ids import API_VERSION
-from guardian.rules.crosscheck import cross_check
+from guardian.core.notice import EVENTS
 from guardian.rules.document import Node, documents
-from guardian.rules.schema import Receiver, Rule, Rules, Section
+from guardian.rules.receivers import Receiver
+from guardian.rules.schema import Rule, Rules
+from guardian.rules.section import validate
 from guardian.rules.sources import (
     MAX_BYTES,
-    MOST_SHOWN,
     TOO_LARGE,
     Mistake,
     Place,
     RulesError,
     Source,
-    nearest,
     quoted,
-    read_sources,
     readable_sources,
     suggestion,
 )
 
-S = TypeVar("S", bound=Section)
-
-
-def validate(root: type[S], document: Node, mistakes: list[Mistake]) -> S | None:
-    try:
-        return root.model_validate(document.plain())
-    except ValidationError as failure:
-        for error in failure.errors(include_url=False, include_input=False):
-            mistakes.extend(_explain(error, root, document, advise=len(mistakes) < 2 * MOST_SHOWN))
-        return None
-
-
-def _explain(error: ErrorDetails, root: type[Section], document: Node, *, advise: bool) -> Iterator[Mistake]:
-    path = error["loc"]
-    node = document.closest(path)
-    key = next((step for step in reversed(path) if isinstance(step, str)), "")
-    if error["type"] == "extra_forbidden":
-        advice = f"; {_key_advice(key, _section_at(root, path[:-1]))}" if advise else ""
-        # In braces, YAML takes whatever follows a comma in an unquoted URL for a key with no value.
-        beside_a_url = node.value is None and document.closest(path[:-1]).get("url")
-        yield Mistake(node.key_place or node.place, f"unknown key{'' if beside_a_url else quoted(key)}{advice}")
-    elif error["type"] == "missing":
-        keys = tuple(_keys(_section_at(root, path[:-1])))
-        written = node.value if advise and isinstance(node.value, dict) else {}
-        if not any(nearest(other, keys) == key for other in written if other not in keys):  # else it is misspelt
-            example = f"; start with 'apiVersion: {API_VERSION}'" if key == "apiVersion" else ""
-            yield Mistake(node.place, f"{key!r} is missing{example}")
-    elif error["type"] == "model_type":
-        subject = f"each entry of {key!r}" if path and isinstance(path[-1], int) else repr(key) if key else "the file"
-        known = ", ".join(_keys(_section_at(root, path)))
-        yield Mistake(node.place, f"{subject} must be a mapping, with keys from: {known}")
-    else:
-        message = error["msg"].removeprefix("Value error, ")
-        yield Mistake(node.place, f"{key!r} {message}" if message.startswith(("must ", "needs ")) else message)
-
-
-def _key_advice(key: str, section: type[Section]) -> str:
-    """Returns advice on an unknown key. A valid key in the wrong place is nearly always an indentation mistake."""
-    for name, inner in _keys(section).items():
-        if inner and key in _keys(inner):
-            return f"it belongs under {name!r}"
-    if ":" in key and key.partition(":")[0] in _keys(section):
-        return "put a space after the colon"
-    return suggestion(key, tuple(_keys(section)))
-
-
-def _section_at(section: type[Section], path: Sequence[str | int]) -> type[Section]:
-    for step in path:
-        if isinstance(step, str):
-            section = _keys(section).get(step) or section
-    return section
-
-
-@cache
-def _keys(section: type[Section]) -> dict[str, type[Section] | None]:
-    """Each key as it is written, and the section that it holds."""
-    return {field.alias or name: _section_in(field.annotation) for name, field in section.model_fields.items()}
-
-
-def _section_in(annotation: Any) -> type[Section] | None:
-    if isinstance(annotation, type) and issubclass(annotation, Section):
-        return annotation
-    return next(filter(None, map(_section_in, get_args(annotation))), None)
-
-
-__all__ = [
-    "RulesError",
-    "Source",
-    "default_rules",
-    "load_rules",
-    "load_with_places",
-    "parse_rules",
-    "read_sources",
-    "saved_rules",
-]
+# The key, and the lines below it that are indented, are list items, are comments or are empty.
+_RECEIVERS = re.compile(r"^receivers:.*(?:\n(?!---)(?:[-#\s].*)?$)*", re.MULTILINE)
 
 
 class RulesWithPlaces(NamedTuple):
@@ -148,10 +73,39 @@ def default_rules() -> tuple[Rule, ...]:
 def _parse(sources: Sequence[Source], mistakes: list[Mistake]) -> RulesWithPlaces:
     written = [document for source in sources for document in documents(source, mistakes)]
     parts = [part for document in written if (part := validate(Rules, document, mistakes))]
-    mistakes.extend(cross_check(written))
+    mistakes.extend(_conflicts_between(written))
     if mistakes:
         raise RulesError(mistakes)
     return RulesWithPlaces(_joined(parts), tuple(rule.place for document in written for rule in document.each("rules")))
+
+
+def _conflicts_between(written: Sequence[Node]) -> Iterator[Mistake]:
+    """Yields the mistakes that involve several entries. No model can see them, as they may be in different files."""
+
+    def entries(section: str) -> list[Node]:
+        return [entry for document in written for entry in document.each(section)]
+
+    for noun in ("rule", "receiver", "window"):
+        yield from _repeated_names(entries(f"{noun}s"), noun)
+    for section in ("repairs", "copyLabels"):
+        given = [node for document in written if (node := document.get(section))]
+        for node in given[1:]:
+            yield Mistake(node.start, f"{section!r} is given twice, first at {given[0].place}")
+    receivers = tuple(name.text for entry in entries("receivers") if (name := entry.get("name")) and name.text)
+    for node in (node for rule in entries("rules") for node in rule.each("notify")):
+        if node.text and node.text not in (*receivers, EVENTS):
+            advice = suggestion(node.text, receivers) if receivers else "list it under 'receivers'"
+            yield Mistake(node.place, f"unknown receiver{quoted(node.text)}; {advice}")
+
+
+def _repeated_names(entries: Sequence[Node], noun: str) -> Iterator[Mistake]:
+    first: dict[str, Place] = {}
+    for entry in entries:
+        if (name := entry.get("name")) and isinstance(name.value, str):
+            place = max(name.place, entry.place)  # a name that came by a merge is written earlier
+            if name.value in first:
+                yield Mistake(place, f"duplicate {noun} name, first at {first[name.value]}")
+            first.setdefault(name.value, place)
 
 
 def _joined(parts: Sequence[Rules]) -> Rules:
@@ -175,14 +129,11 @@ def _named(rules: Sequence[Rule]) -> tuple[Rule, ...]:
     return tuple(named)
 
 
-# The key, and the lines below it that are indented, are list items, are comments or are empty.
-_SECTION = re.compile(r"^receivers:.*(?:\n(?!---)(?:[-#\s].*)?$)*", re.MULTILINE)
-
-
 def valid_receivers(path: Path) -> tuple[Receiver, ...]:
+    """Returns the receivers that have no mistake of their own, from rules that may be refused as a whole."""
     found: dict[str, Receiver] = {}
     for entry in (entry for source in readable_sources(path, []) for entry in _entries(source)):
-        mistakes = list(cross_check([Node({"receivers": entry}, entry.place)]))
+        mistakes: list[Mistake] = []
         if (receiver := validate(Receiver, entry, mistakes)) and not mistakes:
             found.setdefault(receiver.name, receiver)
     return tuple(found.values())
@@ -192,6 +143,6 @@ def _entries(source: Source) -> Iterator[Node]:
     """A file that is not valid YAML is read a second time, with all but its `receivers` cut away."""
     mistakes: list[Mistake] = []
     parsed = list(documents(source, mistakes))
-    for section in _SECTION.findall(source.text) if mistakes else ():
+    for section in _RECEIVERS.findall(source.text) if mistakes else ():
         parsed += documents(Source(source.name, section), [])
     return (entry for document in parsed for entry in document.each("receivers"))

@@ -6,8 +6,8 @@ from guardian.core.finding import Finding
 from guardian.core.memory import Memory
 from guardian.core.repair import Action
 from guardian.rules.decide import applies, fires_at
-from guardian.rules.match import matches, matches_release, on_releases
-from guardian.rules.schema import Matcher, Rule, Rules
+from guardian.rules.match import Matcher, matches, matches_release, on_releases
+from guardian.rules.schema import Rule, Rules
 
 
 def repair_rule(rules: Rules, finding: Finding, memory: Memory) -> Rule | None:

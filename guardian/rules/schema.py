@@ -1,174 +1,50 @@
-"""The keys of a rules file."""
+"""The keys of a rules file, and the combinations of them that are mistakes."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
+import re
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Annotated, Any, TypeVar
 
 from pydantic import (
-    BaseModel,
-    ConfigDict,
     Field,
-    SerializerFunctionWrapHandler,
-    ValidationInfo,
-    field_validator,
-    model_serializer,
 )
 
-from guardian.core.finding import Finding, Severity
+from guardian.core.finding import Check
 from guardian.core.ids import ReleaseId
-from guardian.core.memory import Memory
-from guardian.core.selector import selects
+from guardian.core.repair import Action
+from guardian.core.report import FINDING_LABELS
 from guardian.core.times import DAY, HOUR, MINUTE
+from guardian.rules.document import Node
+from guardian.rules.match import Matcher, finding_keys_in
+from guardian.rules.receivers import Receiver
+from guardian.rules.section import Section
+from guardian.rules.sources import Mistake, quoted
 from guardian.rules.values import (
-    NO_VALUE,
     ActionName,
     ApiVersion,
     CheckName,
     Count,
     Duration,
-    EventName,
     FieldPath,
-    FilePath,
     Flag,
     LabelKey,
     Limit,
     Many,
     Mode,
     Name,
-    NamespaceGlob,
     NamespaceName,
     Rate,
     Refusal,
-    ReleaseGlob,
     ReleaseName,
     Schedule,
-    Selector,
     SeverityName,
     Some,
     Timezone,
-    Url,
     WindowLength,
     Word,
-    WordGlob,
+    is_true,
 )
 
-
-@dataclass(frozen=True)
-class MatchKey:
-    """A matcher key that must equal a fact. The fact is of the release, or of one of its findings."""
-
-    of_release: Callable[[Memory], Any] | None = None
-    of_finding: Callable[[Finding], Any] | None = None
-
-    def matches(self, wanted: Any, memory: Memory, finding: Finding | None) -> bool:
-        """A fact that is unknown or absent matches nothing."""
-        if self.of_release:
-            fact = self.of_release(memory)
-        else:
-            fact = self.of_finding(finding) if self.of_finding and finding else None
-        return fact is not None and self.accepts(wanted, fact)
-
-    def accepts(self, wanted: Any, fact: Any) -> bool:
-        return bool(wanted == fact)
-
-
-@dataclass(frozen=True)
-class GlobKey(MatchKey):
-    """A matcher key whose value is a list of globs."""
-
-    any_case: bool = False
-
-    def accepts(self, wanted: tuple[str, ...], fact: str) -> bool:
-        return fits(wanted, fact, any_case=self.any_case)
-
-
-class ChartKey(GlobKey):
-    """The matcher key for a chart's name. An upgrade to the wrong chart must not take a release out of its rules."""
-
-    def matches(self, wanted: Any, memory: Memory, finding: Finding | None) -> bool:
-        return super().matches(wanted, memory, finding) or any(fits(wanted, name) for name in memory.upgrades.charts)
-
-
-class SelectorKey(MatchKey):
-    """A matcher key whose value is a label selector."""
-
-    def accepts(self, wanted: str, fact: Mapping[str, str]) -> bool:
-        return selects(wanted, fact)
-
-
-def fits(globs: tuple[str, ...], text: str, *, any_case: bool = False) -> bool:
-    if any_case:
-        return any(fnmatchcase(text.lower(), glob.lower()) for glob in globs)
-    return any(fnmatchcase(text, glob) for glob in globs)
-
-
-@dataclass(frozen=True)
-class ReceiverKind:
-    """A kind of receiver."""
-
-    notifier: str  # the class that sends to it, as module:name
-    http: bool = True  # its URL must start with http:// or https://
-    withdrawals: bool = False  # it may keep alerts, and so must be told when one is withdrawn
-    stateful: bool = False  # it always keeps alerts, so an alert that was withdrawn needs no resolution
-    extra: str = ""  # the optional package that it needs
-
-
-T = TypeVar("T")
-
-
-class Section(BaseModel):
-    # Building validators is put off because most checks run with no rules to validate.
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, hide_input_in_errors=True)
-
-    @field_validator("*", mode="before")
-    @classmethod
-    def _written_keys_have_values(cls, value: object, info: ValidationInfo) -> object:
-        """A half-written `match:` would otherwise widen its rule to everything. Only a section may be left empty."""
-        if value is None and cls.model_fields[info.field_name or ""].default != ():
-            raise ValueError(NO_VALUE)
-        return value
-
-    @model_serializer(mode="wrap")
-    def _without_unwritten_keys(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {key: value for key, value in serialize(self).items() if value is not None}
-
-
-class Matcher(Section):
-    """Every key that is given must match. Of a list, any one item must."""
-
-    # This is the table of matcher keys: each key's type, the fact that it is compared with, and its description.
-    namespace: Annotated[Some[NamespaceGlob] | None, GlobKey(lambda m: m.release.namespace)] = Field(
-        None, description="Where the release's records are stored."
-    )
-    target_namespace: Annotated[
-        Some[NamespaceGlob] | None, GlobKey(lambda m: m.observed.target_namespace or m.release.namespace)
-    ] = Field(None, alias="targetNamespace", description="Where the release's objects go by default.")
-    release: Annotated[Some[ReleaseGlob] | None, GlobKey(lambda m: m.release.name)] = Field(
-        None, description="The release's name."
-    )
-    chart: Annotated[Some[WordGlob] | None, ChartKey(lambda m: m.observed.chart)] = Field(
-        None, description="The chart's name, without its version."
-    )
-    kind: Annotated[Some[WordGlob] | None, GlobKey(of_finding=lambda f: f.object and f.object.kind, any_case=True)] = (
-        Field(None, description="The kind of the finding's object, in any letter case.")
-    )
-    name: Annotated[Some[Name] | None, GlobKey(of_finding=lambda f: f.object and f.object.name)] = Field(
-        None, description="The name of the finding's object."
-    )
-    cause: Annotated[Some[WordGlob] | None, GlobKey(of_finding=lambda f: f.cause, any_case=True)] = Field(
-        None, description="The finding's cause, in any letter case."
-    )
-    down: Annotated[Flag | None, MatchKey(of_finding=lambda f: f.down)] = Field(
-        None, description="Whether a workload concerned is gone or has no replica ready."
-    )
-    release_selector: Annotated[Selector | None, SelectorKey(lambda m: m.observed.labels)] = Field(
-        None, alias="releaseSelector", description="The release's labels, in kubectl's -l syntax."
-    )
-    namespace_selector: Annotated[Selector | None, SelectorKey(lambda m: m.observed.namespace_labels)] = Field(
-        None, alias="namespaceSelector", description="Its namespace's labels as last seen, in kubectl's -l syntax."
-    )
+_OWN_LABELS = (*FINDING_LABELS, "alertname")
 
 
 class BackupEntry(Matcher):
@@ -177,6 +53,10 @@ class BackupEntry(Matcher):
     dependencies: Flag | None = Field(
         None, description="Also keeps the Secrets, ConfigMaps and ServiceAccounts that the pods need. Default: false."
     )
+
+    @classmethod
+    def conflicts(cls, node: Node) -> Iterator[Mistake]:
+        return finding_keys_in(node, "backup")
 
 
 class ProtectEntry(Matcher):
@@ -187,66 +67,16 @@ class ProtectEntry(Matcher):
         None, description="Globs for the only users who may upgrade or roll back. Default: everyone."
     )
 
+    @classmethod
+    def conflicts(cls, node: Node) -> Iterator[Mistake]:
+        return finding_keys_in(node, "protect")
+
 
 class Expectation(Section):
     """A release that must exist."""
 
     namespace: NamespaceName = Field(description="Where its records are stored.")
     release: ReleaseName = Field(description="Its exact name.")
-
-
-class Endpoint(Section):
-    """Where a receiver is. Give one of the two."""
-
-    url: Url | None = Field(None, repr=False, description="Its URL.")
-    url_file: FilePath | None = Field(None, alias="urlFile", description="A file that holds it, read at each use.")
-
-
-class AlertmanagerEndpoint(Section):
-    """Where an Alertmanager's peers are. Each address of a host name is a peer. Give one of the two."""
-
-    url: Some[Url] | None = Field(None, repr=False, description="The base URL of each peer.")
-    url_file: FilePath | None = Field(None, alias="urlFile", description="A file with one URL on each line.")
-
-
-AnyEndpoint = Endpoint | AlertmanagerEndpoint
-
-
-class Receiver(Section):
-    """Someone for the daemon to tell. Give one kind."""
-
-    name: Word = Field(description="What 'notify' and the metrics call it.")
-    match: Matcher | None = Field(None, description="The findings and releases that it is told of. Default: all.")
-    min_severity: SeverityName = Field(
-        Severity.INFO, alias="minSeverity", description="The lowest severity that it is told of. Default: info."
-    )
-    events: Some[EventName] | None = Field(None, description="The trail's events that it is told of. Default: none.")
-    findings: Flag = Field(True, description="Whether it is told of findings and their repairs. Default: true.")
-    # This is the table of the kinds of receiver.
-    alertmanager: Annotated[
-        AlertmanagerEndpoint | None,
-        ReceiverKind("guardian.alerts.receivers.alertmanager:AlertmanagerNotifier", withdrawals=True, stateful=True),
-    ] = Field(None, description="An Alertmanager, or a cluster of them.")
-    webhook: Annotated[Endpoint | None, ReceiverKind("guardian.alerts.receivers.webhook:WebhookNotifier")] = Field(
-        None, description="Gets a POST of JSON for each notice."
-    )
-    apprise: Annotated[
-        Endpoint | None,
-        ReceiverKind("guardian.alerts.receivers.chat:ChatNotifier", http=False, withdrawals=True, extra="apprise"),
-    ] = Field(None, description="Slack, Teams, PagerDuty, mail and more, by Apprise URL.")
-
-    @property
-    def kind(self) -> ReceiverKind:
-        return RECEIVER_KINDS[self._given]
-
-    @property
-    def endpoint(self) -> AnyEndpoint:
-        endpoint: AnyEndpoint = getattr(self, self._given)
-        return endpoint
-
-    @property
-    def _given(self) -> str:
-        return next(name for name in RECEIVER_KINDS if getattr(self, name))
 
 
 class Repairs(Section):
@@ -287,6 +117,37 @@ class Rule(Section):
     labels: dict[str, Name] | None = Field(None, description="Added to its alerts and to its metric.")
     repair: Repair | None = Field(None, description="Needs 'check' and 'match'.")
 
+    @classmethod
+    def conflicts(cls, node: Node) -> Iterator[Mistake]:
+        labels = node.get("labels")
+        for key, label in labels.value.items() if labels and isinstance(labels.value, dict) else ():
+            if key in _OWN_LABELS:
+                yield Mistake(label.start, f"the label {key!r} is the guardian's own")
+            elif not re.fullmatch(r"(?!__)[A-Za-z_]\w{0,127}", key, re.ASCII):
+                yield Mistake(label.start, f"bad label name{quoted(key)}; use letters, digits and '_'")
+        if (repair := node.get("repair")) and isinstance(repair.value, dict):
+            yield from _repair_conflicts(node, repair)
+
+
+def _repair_conflicts(rule: Node, repair: Node) -> Iterator[Mistake]:
+    place, match = repair.start, rule.get("match")
+    if not (rule.get("check") and match and match.value):
+        yield Mistake(place, "a rule that repairs needs 'check' and 'match'")
+    if is_true(rule.closest(["ignore"]).text):
+        yield Mistake(place, "a rule cannot both ignore and repair")
+    action = next((action for action in Action if action == repair.closest(["action"]).text.strip().lower()), None)
+    if action and action.spec.removes_release:
+        yield Mistake(place, f"{action} is by hand only: no rule may delete a release")
+    for node in rule.each("check") if action else ():
+        check = next((check for check in Check if check.lower() == node.text.strip().lower()), None)
+        if action and check and check not in action.spec.checks:
+            yield Mistake(node.place, f"{action} is not for {check}; it is for {', '.join(action.spec.checks)}")
+    if (outside := repair.get("outsideNamespace")) and is_true(outside.text):
+        namespaces = [node.text for node in match.each("namespace")] if match else []
+        if not namespaces or any(re.search(r"[*?\[]", namespace) for namespace in namespaces):
+            why = "anyone who may write Secrets in a namespace can forge everything else"
+            yield Mistake(outside.place, f"'outsideNamespace' needs a literal 'namespace' in 'match', since {why}")
+
 
 class IgnoredDrift(Section):
     """Fields that may differ from the manifest."""
@@ -304,12 +165,23 @@ class Window(Section):
     for_: WindowLength = Field(alias="for", description="How long it stays open.")
     timezone: Timezone = Field("UTC", description="The time zone of 'cron'. Default: UTC.")
 
+    @classmethod
+    def conflicts(cls, node: Node) -> Iterator[Mistake]:
+        if matcher := node.get("match"):
+            yield from finding_keys_in(matcher, "windows")
+
 
 class CopyLabels(Section):
     """Kubernetes labels to put on every alert, whichever rule decides it."""
 
     namespace: Some[LabelKey] | None = Field(None, description="Labels of the release's namespace.")
     release: Some[LabelKey] | None = Field(None, description="Labels of the release, from Helm's --labels.")
+
+    @classmethod
+    def conflicts(cls, node: Node) -> Iterator[Mistake]:
+        for label in (*node.each("namespace"), *node.each("release")):
+            if (name := alert_label(label.text)) in (*_OWN_LABELS, "cluster", "cluster_id", "namespace"):
+                yield Mistake(label.place, f"the label {name!r} is the guardian's own")
 
 
 class Rules(Section):
@@ -337,16 +209,6 @@ class Rules(Section):
         return frozenset(ReleaseId(entry.namespace, entry.release) for entry in self.expect)
 
 
-def _table(section: type[Section], row: type[T]) -> dict[str, T]:
-    fields = section.model_fields.items()
-    return {name: mark for name, field in fields for mark in field.metadata if isinstance(mark, row)}
-
-
-MATCH_KEYS = _table(Matcher, MatchKey)
-FINDING_KEYS = tuple(name for name, key in MATCH_KEYS.items() if key.of_finding)
-RECEIVER_KINDS = _table(Receiver, ReceiverKind)
-
-
-def key_name(field: str) -> str:
-    """Returns a matcher key as a rules file spells it."""
-    return Matcher.model_fields[field].alias or field
+def alert_label(key: str) -> str:
+    """Returns a Kubernetes label's key as a Prometheus label's name, such as app_kubernetes_io_team."""
+    return re.sub(r"\W|^(?=\d)", "_", key, flags=re.ASCII)

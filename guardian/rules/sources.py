@@ -15,6 +15,9 @@ from guardian.core.errors import GuardianError
 from guardian.core.text import printable
 
 MOST_SHOWN = 1000
+MAX_BYTES = 1 << 20  # for all the files together, since they must also fit in a ConfigMap
+SUFFIXES = (".yaml", ".yml", ".json")
+TOO_LARGE = f"the {{}} are larger than {MAX_BYTES >> 20} MiB"
 
 
 class Place(NamedTuple):
@@ -63,11 +66,6 @@ def suggestion(word: str, valid: tuple[str, ...]) -> str:
     if near := nearest(word, valid):
         return f"did you mean {near!r}?"
     return f"use {valid[0]}" if len(valid) == 1 else f"use one of {', '.join(valid)}"
-
-
-MAX_BYTES = 1 << 20  # for all the files together, since they must also fit in a ConfigMap
-SUFFIXES = (".yaml", ".yml", ".json")
-TOO_LARGE = f"the {{}} are larger than {MAX_BYTES >> 20} MiB"
 
 
 class Source(NamedTuple):

@@ -21,7 +21,7 @@ from guardian.core.ids import Cluster
 from guardian.core.notice import UNROUTED, Status
 from guardian.core.repair import Outcome, Result
 from guardian.core.times import MINUTE, parse_time
-from guardian.rules.schema import AlertmanagerEndpoint
+from guardian.rules.receivers import AlertmanagerEndpoint
 from sandbox.receiver import RecordingReceiver
 from sandbox.waiting import wait_until
 from tests.support.doubles import ManualClock

@@ -10,7 +10,8 @@ from guardian.core.memory import Silence
 from guardian.core.notice import superseded
 from guardian.core.times import DAY, HOUR
 from guardian.reconcile.silence import silence
-from guardian.rules.load import RulesError, saved_rules
+from guardian.rules.load import saved_rules
+from guardian.rules.sources import RulesError
 from tests.support.scenario import GONE, RELEASE, Scenario, rules, view
 
 RECEIVERS = """

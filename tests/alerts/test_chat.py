@@ -17,7 +17,7 @@ from guardian.core.notice import Status
 from guardian.core.repair import Outcome, Result
 from guardian.core.times import HOUR
 from guardian.core.trail import Entry
-from guardian.rules.schema import Endpoint
+from guardian.rules.receivers import Endpoint
 from sandbox.receiver import RecordingReceiver
 from tests.support.doubles import ManualClock
 from tests.support.scenario import CLUSTER, firing_notice

@@ -12,7 +12,7 @@ from guardian.core.ids import Cluster, ReleaseId
 from guardian.core.memory import Silence
 from guardian.core.times import DAY, HOUR
 from guardian.reconcile.silence import silence
-from guardian.rules.load import RulesError
+from guardian.rules.sources import RulesError
 from tests.alerts.test_announce import announced, new_notices
 from tests.support.scenario import GONE, T0, Scenario, firing_notice, rules, view
 

@@ -12,7 +12,7 @@ from guardian.alerts.receivers.alertmanager import AlertmanagerNotifier
 from guardian.alerts.receivers.base import NotifierContext
 from guardian.core.notice import Status
 from guardian.core.times import HOUR
-from guardian.rules.schema import AlertmanagerEndpoint
+from guardian.rules.receivers import AlertmanagerEndpoint
 from sandbox.client import path
 from sandbox.control_plane import ControlPlane
 from sandbox.daemon import Daemon

@@ -18,7 +18,8 @@ from guardian.core.view import Gap
 from guardian.page.data import Details, card
 from guardian.page.views import missing_page, overview, release_page
 from guardian.reconcile.findings import track
-from guardian.rules.load import Source, parse_rules
+from guardian.rules.load import parse_rules
+from guardian.rules.sources import Source
 from tests.support.page_samples import NOW, fleet, missing, page_data, release
 
 

@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from guardian.commands.rules import command
-from guardian.rules.load import RulesError
+from guardian.rules.sources import RulesError
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "rules" / "examples"

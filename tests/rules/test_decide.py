@@ -9,8 +9,10 @@ from guardian.core.ids import ObjectId, ReleaseId
 from guardian.core.lifecycle import FADES_AFTER
 from guardian.core.memory import Memory
 from guardian.core.observed import Observed
-from guardian.rules.decide import decide, deciding_rule, fires_at, matches
-from guardian.rules.load import Source, load_rules, parse_rules
+from guardian.rules.decide import decide, deciding_rule, fires_at
+from guardian.rules.load import load_rules, parse_rules
+from guardian.rules.match import matches
+from guardian.rules.sources import Source
 
 NGF = ReleaseId("edge", "ngf")
 MEMORY = Memory(

@@ -9,7 +9,8 @@ from click.testing import CliRunner
 
 from guardian.commands.rules import command
 from guardian.rules.lint import warnings
-from guardian.rules.load import RulesError, Source, parse_rules
+from guardian.rules.load import parse_rules
+from guardian.rules.sources import RulesError, Source
 from tests.support.command import Guardian
 
 ROOT = Path(__file__).parents[2]

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from guardian.core.finding import Check, Severity
 from guardian.core.ids import ReleaseId
-from guardian.rules.load import RulesError, Source, load_rules, parse_rules
+from guardian.rules.load import load_rules, parse_rules
 from guardian.rules.schema import Rules
+from guardian.rules.sources import RulesError, Source
 
 HEAD = "apiVersion: guardian/v1\n"
 CLEAN = f"""{HEAD}# Café

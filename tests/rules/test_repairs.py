@@ -5,9 +5,10 @@ import pytest
 from guardian.core.finding import Check, Finding
 from guardian.core.ids import ReleaseId
 from guardian.core.memory import Memory
-from guardian.rules.load import RulesError, Source, parse_rules, saved_rules
+from guardian.rules.load import parse_rules, saved_rules
 from guardian.rules.repairs import repair_due, wants_backup
 from guardian.rules.schema import Rules
+from guardian.rules.sources import RulesError, Source
 
 MEMORY = Memory(ReleaseId("a", "b"))
 

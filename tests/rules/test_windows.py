@@ -12,7 +12,8 @@ from guardian.commands.main import main
 from guardian.core.times import HOUR, format_time, parse_time
 from guardian.rules.cron import last_firing, next_firing
 from guardian.rules.lint import describe_window
-from guardian.rules.load import RulesError, saved_rules
+from guardian.rules.load import saved_rules
+from guardian.rules.sources import RulesError
 from tests.support.rig import Rig
 from tests.support.scenario import RELEASE, T0, rules, view
 

@@ -10,7 +10,8 @@ from guardian.core.memory import Memory
 from guardian.core.record import Body, DeclaredObject, Record
 from guardian.core.view import LiveObject, ReleaseView, Unseen
 from guardian.reconcile.judge import judge
-from guardian.rules.load import Source, parse_rules
+from guardian.rules.load import parse_rules
+from guardian.rules.sources import Source
 
 T0 = 1_800_000_000.0
 CLUSTER = Cluster("prod", "1a2b3c4d")

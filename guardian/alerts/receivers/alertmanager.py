@@ -27,7 +27,7 @@ from guardian.core.errors import GuardianError, describe_bug
 from guardian.core.notice import Notice
 from guardian.core.times import MINUTE
 from guardian.kube.clock import ClusterClock
-from guardian.rules.schema import AnyEndpoint
+from guardian.rules.receivers import AnyEndpoint
 
 T = TypeVar("T")
 

@@ -18,7 +18,7 @@ from guardian.core.notice import Notice
 from guardian.kube.proxy import Proxy, proxy_from_environment
 from guardian.kube.tls import tls_context
 from guardian.kube.transport import describe_failure, open_pool, through
-from guardian.rules.schema import AnyEndpoint
+from guardian.rules.receivers import AnyEndpoint
 
 
 class Undelivered(GuardianError):

@@ -23,7 +23,7 @@ from guardian.alerts.receivers.base import (
 from guardian.core.ids import Cluster
 from guardian.core.notice import Notice, Status
 from guardian.core.times import DAY
-from guardian.rules.schema import AnyEndpoint
+from guardian.rules.receivers import AnyEndpoint
 
 Service = Any  # one of Apprise's plugins, whose attributes differ
 

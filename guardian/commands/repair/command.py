@@ -20,7 +20,7 @@ from guardian.read.scan import Collector
 from guardian.repair.choose import ByHand, Candidate, calls_for_repair, choose_repair, is_needed
 from guardian.repair.gate import Proposal
 from guardian.repair.recovery import Recovery
-from guardian.rules.match import silenced_until
+from guardian.rules.decide import silenced_until
 from guardian.store.choose import Use
 
 _NOTHING = "There is nothing to repair."
