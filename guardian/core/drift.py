@@ -111,7 +111,7 @@ class Difference(NamedTuple):
     field: DriftedField
     cause: DriftCause
     time: float | None = None  # when its manager last wrote the object; `kubectl scale` leaves no time
-    detail: str = ""  # such as "1 -> 4", only for an image or a replica count
+    values: tuple[str, ...] = ()  # the manifest's and the live one, only of an image or a replica count
     path_with_keys: str = ""  # if the path leaves out a key; only for matching rules, and never shown or stored
 
     def __repr__(self) -> str:

@@ -33,7 +33,7 @@ def explains(attempt: Attempt, differences: Iterable[Difference]) -> bool:
     if (edit := attempt.edit) is None:
         return False
     if edit.replicas is not None:  # Many writes of the status follow a scaling, so the version proves little.
-        return any(d.field.path == ".spec.replicas" and d.detail.endswith(f"-> {edit.replicas}") for d in differences)
+        return any(d.field.path == ".spec.replicas" and d.values[1:] == (str(edit.replicas),) for d in differences)
     return any(_overlap(written, each.field) for each in differences for written in edit.fields)
 
 

@@ -14,7 +14,7 @@ LABEL = DriftedField(".metadata.labels.a", Change.ADDED, "kubectl")
 DRIFTED = view(
     "deployed",
     objects=RUNNING | {APP: RUNNING[APP]._replace(edits=Edits(20, 2, (), 3))},
-    drift={APP: (Difference(REPLICAS, DriftCause.BY_HAND, detail="1 -> 4"),)},
+    drift={APP: (Difference(REPLICAS, DriftCause.BY_HAND, values=("1", "4")),)},
 )
 
 

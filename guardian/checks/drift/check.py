@@ -46,7 +46,7 @@ def _report(context: CheckContext, obj: ObjectId, found: list[Difference]) -> No
         owner = seen.owner if isinstance(seen, LiveObject) else None
         message = f"{obj} is in this release's manifest, but its annotations name {owner or 'another release'}."
     health = seen.health if isinstance(seen, LiveObject) and obj.type in WORKLOADS else None
-    scaled_to_zero = any(each.field.path == ".spec.replicas" and each.detail.endswith("-> 0") for each in found)
+    scaled_to_zero = any(each.field.path == ".spec.replicas" and each.values[1:] == ("0",) for each in found)
     is_new = context.memory.finding(Check.OBJECT_DRIFTED, obj) is None
     context.report(
         Check.OBJECT_DRIFTED,
@@ -62,7 +62,7 @@ def _report(context: CheckContext, obj: ObjectId, found: list[Difference]) -> No
 
 def _describe(difference: Difference) -> str:
     field = difference.field
-    words = [field.path, f"({difference.detail})" if difference.detail else "", f"was {field.change}"]
+    words = [field.path, f"({' -> '.join(difference.values)})" if difference.values else "", f"was {field.change}"]
     if field.manager is not None:
         words.append(f"by {field.manager or 'a client with no name'}")
     if difference.time and field.change is not Change.REMOVED:

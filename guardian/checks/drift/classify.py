@@ -110,10 +110,6 @@ def shown_values(mismatch: Mismatch) -> tuple[str, ...]:
     return tuple(value if _IMAGE_OR_COUNT.fullmatch(value) else HIDDEN for value in values)
 
 
-def detail_of(mismatch: Mismatch) -> str:
-    return " -> ".join(shown_values(mismatch))
-
-
 def as_field(mismatch: Mismatch) -> DriftedField:
     """Returns the mismatch as a finding lists it."""
     manager = mismatch.manager
@@ -128,7 +124,7 @@ def field_id(mismatch: Mismatch) -> FieldId:
 
 def _difference(mismatch: Mismatch, cause: DriftCause) -> Difference:
     field, keyed = field_id(mismatch)
-    return Difference(field, cause, mismatch.manager and mismatch.manager.time, detail_of(mismatch), keyed)
+    return Difference(field, cause, mismatch.manager and mismatch.manager.time, shown_values(mismatch), keyed)
 
 
 def _is_drift(mismatch: Mismatch, live: Json, deploy: Deploy) -> bool:

@@ -22,6 +22,7 @@ TIMEOUT = 2 * MINUTE  # for all the waiting of one restore
 _AS_HELM = {"fieldManager": "helm"}  # under another name, a later upgrade by Helm 4 would conflict
 _AS_GUARDIAN = {"fieldManager": "helm-guardian"}
 _APPLY = "application/apply-patch+yaml"
+_NAME_LABEL = "kubernetes.io/metadata.name"  # Every namespace has it.
 
 
 class Creator:
@@ -118,9 +119,6 @@ class Creator:
             self._waited += 0.25
             self._context.raise_if_stopped()
         return value
-
-
-_NAME_LABEL = "kubernetes.io/metadata.name"  # Every namespace has it.
 
 
 def create_undeclared(context: RepairContext, creator: Creator, namespace: ObjectId) -> Step:
