@@ -70,6 +70,6 @@ def test(cases: Path, rules_path: Path | None) -> None:
 @command.command(epilog=examples("rules schema > schema.json"))
 def schema() -> None:
     """Print the JSON Schema of a rules file, for editors."""
-    from guardian.rules.editor import json_schema
+    from guardian.rules.schema import json_schema
 
     click.echo(json.dumps(json_schema(), indent=2))

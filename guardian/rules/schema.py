@@ -1,12 +1,15 @@
-"""The keys of a rules file, and the combinations of them that are mistakes."""
+"""The keys of a rules file, the combinations of them that are mistakes, and their JSON Schema for editors."""
 
 import re
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 from pydantic import (
     Field,
 )
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
 
 from guardian.core.finding import Check
 from guardian.core.ids import ReleaseId
@@ -212,3 +215,29 @@ class Rules(Section):
 def alert_label(key: str) -> str:
     """Returns a Kubernetes label's key as a Prometheus label's name, such as app_kubernetes_io_team."""
     return re.sub(r"\W|^(?=\d)", "_", key, flags=re.ASCII)
+
+
+def json_schema() -> dict[str, Any]:
+    """Describes what people write, which is looser than the models."""
+    return {"$schema": _AsWritten.schema_dialect, **Rules.model_json_schema(schema_generator=_AsWritten)}
+
+
+class _AsWritten(GenerateJsonSchema):
+    def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
+        """None means that the key was left out; it cannot be written."""
+        inner = self.generate_inner(schema["schema"])
+        for form in inner.get("anyOf", ()):
+            if form.get("type") == "array":
+                form["minItems"] = 1
+        return inner
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        inner = self.generate_inner(schema["schema"])
+        return {"anyOf": [*inner["anyOf"], {"type": "null"}]} if schema.get("default") == () else inner
+
+    def tuple_schema(self, schema: core_schema.TupleSchema) -> JsonSchemaValue:
+        listed = super().tuple_schema(schema)
+        return {"anyOf": [listed, listed["items"]]}
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import BeforeValidator, PlainSerializer, PlainValidator, WithJsonSchema
+from pydantic import BeforeValidator, GetPydanticSchema, PlainSerializer, PlainValidator, WithJsonSchema
 
 from guardian.core.finding import Check, Severity
 from guardian.core.ids import API_VERSION, NAMESPACE_FORM
@@ -28,6 +28,8 @@ _LONGEST_DURATION = 3650 * DAY
 _LONGEST_WINDOW = 31 * DAY
 _LIMIT = rf"(\d{{1,3}})/({DURATION_FORM})"
 _MODES = ("disabled", "dry-run", "enforce")
+_REFUSALS = ("replace", "data-loss")
+_SEVERAL = "or a glob like 'pr-*'; write several as [a, b]"
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _ANY_SCALAR = ["string", "number", "boolean"]  # an editor types `2024` and `no`, which are text to us
 
@@ -62,7 +64,9 @@ def _any_case(words: Iterable[str]) -> list[dict[str, Any]]:
     return [{"enum": listed}, {"type": "string", "pattern": f"^({'|'.join(forms)})$"}]
 
 
-def _formed(form: str, wanted: str) -> PlainValidator:
+def _formed(form: str, wanted: str) -> GetPydanticSchema:
+    """Returns the annotation for text of this form, which both reads the text and describes it to an editor."""
+
     def read(value: object) -> str:
         text = _text(value, wanted)
         if not text.isprintable():
@@ -72,11 +76,8 @@ def _formed(form: str, wanted: str) -> PlainValidator:
             raise ValueError(f"must be {wanted}")
         return text
 
-    return PlainValidator(read)
-
-
-def _scalar(form: str) -> WithJsonSchema:
-    return WithJsonSchema({"type": _ANY_SCALAR, "pattern": f"^(?:{form})$"})
+    described = WithJsonSchema({"type": _ANY_SCALAR, "pattern": f"^(?:{form})$"})
+    return GetPydanticSchema(PlainValidator(read).__get_pydantic_core_schema__, described.__get_pydantic_json_schema__)
 
 
 def is_true(text: str) -> bool:
@@ -213,29 +214,21 @@ Mode = Annotated[str, _word("mode", _MODES), WithJsonSchema({"enum": list(_MODES
 ActionName = Annotated[
     Action, _word("action", Action), _AS_TEXT, WithJsonSchema({"enum": list(map(str, RULE_ACTIONS))})
 ]
+Refusal = Annotated[str, _word("kind of upgrade", _REFUSALS), WithJsonSchema({"anyOf": _any_case(_REFUSALS)})]
 ActionOrNone = Annotated[str, _word("repair", (*RULE_ACTIONS, "none"))]
 StateName = Annotated[str, _word("state", ("waiting", "firing", "silenced", "ignored"))]
 LabelValue = Annotated[str, PlainValidator(lambda value: value if value == "" else _text(value, "text"))]
 Selector = Annotated[str, PlainValidator(_selector), WithJsonSchema({"type": "string", "minLength": 1})]
 
-_NAME, _NAMESPACE_GLOB, _WORD_GLOB = r".{1,253}", r"[-a-z0-9*?!\[\]]{1,253}", r"[-\w.*?!\[\]]{1,253}"
-_RELEASE, _RELEASE_GLOB = r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?", r"[-a-z0-9.*?!\[\]]{1,253}"
-_SEVERAL = "or a glob like 'pr-*'; write several as [a, b]"
-Name = Annotated[str, _formed(_NAME, "text of at most 253 characters"), _scalar(_NAME)]
-NamespaceName = Annotated[
-    str, _formed(NAMESPACE_FORM.pattern, "an exact name, of a-z, 0-9 and '-'"), _scalar(NAMESPACE_FORM.pattern)
-]
-ReleaseName = Annotated[str, _formed(_RELEASE, "an exact name, of a-z, 0-9, '-' and '.'"), _scalar(_RELEASE)]
+Name = Annotated[str, _formed(r".{1,253}", "text of at most 253 characters")]
+Word = Annotated[str, _formed(r"[\w.-]{1,63}", "one word, of at most 63 letters, digits, '-', '_' and '.'")]
+NamespaceName = Annotated[str, _formed(NAMESPACE_FORM.pattern, "an exact name, of a-z, 0-9 and '-'")]
+ReleaseName = Annotated[str, _formed(r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?", "an exact name, of a-z, 0-9, '-' and '.'")]
+Url = Annotated[str, _formed(r"[a-zA-Z][\w+.-]*://.{1,4000}", "a URL, such as https://example.com/path")]
+FilePath = Annotated[str, _formed(r".{1,4000}", "a file's path")]
+FieldPath = Annotated[str, _formed(r"[.*].{0,300}", "a field's path, such as .spec.replicas")]
+LabelKey = Annotated[str, _formed(LABEL_KEY, "a label's key; write several as [a, b]")]
 # Narrow forms, so that a regular expression or "a, b" is a mistake and not a rule that silently matches nothing.
-NamespaceGlob = Annotated[str, _formed(_NAMESPACE_GLOB, f"a lower-case name {_SEVERAL}"), _scalar(_NAMESPACE_GLOB)]
-ReleaseGlob = Annotated[str, _formed(_RELEASE_GLOB, f"a lower-case name {_SEVERAL}"), _scalar(_RELEASE_GLOB)]
-WordGlob = Annotated[str, _formed(_WORD_GLOB, f"a name {_SEVERAL}"), _scalar(_WORD_GLOB)]
-_WORD, _URL, _PATH = r"[\w.-]{1,63}", r"[a-zA-Z][\w+.-]*://.{1,4000}", r".{1,4000}"
-Word = Annotated[str, _formed(_WORD, "one word, of at most 63 letters, digits, '-', '_' and '.'"), _scalar(_WORD)]
-Url = Annotated[str, _formed(_URL, "a URL, such as https://example.com/path"), _scalar(_URL)]
-FilePath = Annotated[str, _formed(_PATH, "a file's path"), _scalar(_PATH)]
-_FIELD = r"[.*].{0,300}"
-FieldPath = Annotated[str, _formed(_FIELD, "a field's path, such as .spec.replicas"), _scalar(_FIELD)]
-LabelKey = Annotated[str, _formed(LABEL_KEY, "a label's key; write several as [a, b]"), _scalar(LABEL_KEY)]
-_REFUSALS = ("replace", "data-loss")
-Refusal = Annotated[str, _word("kind of upgrade", _REFUSALS), WithJsonSchema({"anyOf": _any_case(_REFUSALS)})]
+NamespaceGlob = Annotated[str, _formed(r"[-a-z0-9*?!\[\]]{1,253}", f"a lower-case name {_SEVERAL}")]
+ReleaseGlob = Annotated[str, _formed(r"[-a-z0-9.*?!\[\]]{1,253}", f"a lower-case name {_SEVERAL}")]
+WordGlob = Annotated[str, _formed(r"[-\w.*?!\[\]]{1,253}", f"a name {_SEVERAL}")]
