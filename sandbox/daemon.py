@@ -13,7 +13,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
 from sandbox.client import Json
-from sandbox.process import Process, free_ports
+from sandbox.fork_server import ForkServer
+from sandbox.process import Process, Running, free_ports
 from sandbox.waiting import wait_until
 
 _REDIRECT_STDOUT = 'exec "$@" >>"$0"'  # A Process has one log, and the trail on stdout needs its own file.
@@ -59,14 +60,18 @@ class Daemon:
         self.environment |= {"PYTHONPATH": os.pathsep.join(folders), "SANDBOX_CLOCK_SKEW": str(seconds)}
         return self
 
-    def start(self) -> "Daemon":
+    def start(self, forks: ForkServer | None = None) -> "Daemon":
         """Starts the daemon on the same port each time, so it takes its own Lease back at once. Output is appended."""
-        command = [sys.executable, "-m", "guardian", "run", *self.arguments]
+        arguments, log = ["run", *self.arguments], self.folder / "log"
         self.stdout_file.touch()
-        self.process = Process(
-            ["/bin/sh", "-c", _REDIRECT_STDOUT, self.stdout_file, *command], self.folder / "log", self.environment
-        )
-        self.process.name = "guardian"
+        if forks and "PYTHONPATH" not in self.environment:
+            self.process: Running = forks.start(arguments, self.environment, self.stdout_file, log)
+        else:
+            command = [sys.executable, "-m", "guardian", *arguments]
+            self.process = Process(
+                ["/bin/sh", "-c", _REDIRECT_STDOUT, self.stdout_file, *command], log, self.environment
+            )
+            self.process.name = "guardian"
         return self
 
     def kill(self) -> None:
@@ -104,12 +109,16 @@ class Daemon:
         with urllib3.PoolManager(retries=False, timeout=30) as pool:
             return pool.request("GET", self.url + path)
 
-    def metrics(self) -> list[Sample]:
-        families = text_string_to_metric_families(self.get("/metrics").data.decode())
+    def metrics(self, prefix: str | tuple[str, ...] = "") -> list[Sample]:
+        """Returns the samples whose names begin with the prefix. Parsing them all is slow for a loop that polls."""
+        lines = self.get("/metrics").data.decode().split("\n")
+        families = text_string_to_metric_families("\n".join(line for line in lines if line.startswith(prefix)))
         return [sample for family in families for sample in family.samples]
 
     def samples(self, name: str, /, **labels: str) -> list[Sample]:
-        return [sample for sample in self.metrics() if sample.name == name and labels.items() <= sample.labels.items()]
+        return [
+            sample for sample in self.metrics(name) if sample.name == name and labels.items() <= sample.labels.items()
+        ]
 
     def metric(self, name: str, /, **labels: str) -> float | None:
         """Returns the sum of the series that have these labels, or None if there is no such series."""

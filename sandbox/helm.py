@@ -48,7 +48,8 @@ class Helm:
         return {
             **private_environment(self.plane, self.user),
             "HELM_DRIVER": self.driver,
-            "GOGC": "800",
+            "GOGC": "off",
+            "GOMEMLIMIT": "512MiB",
             "GOMAXPROCS": "1",
         }
 
@@ -60,10 +61,10 @@ class Helm:
         return Process(self._command(arguments, values), self._file(".log", ""), self.environment())
 
     def install(self, release: str, *flags: str, chart: Path = GATEWAY, values: Json | None = None) -> str:
-        return self.run("install", release, chart, _QUICK, *flags, values=values)
+        return self.run("install", release, chart, *flags, values=values)
 
     def upgrade(self, release: str, *flags: str, chart: Path = GATEWAY, values: Json | None = None) -> str:
-        return self.run("upgrade", release, chart, _QUICK, *flags, values=values)
+        return self.run("upgrade", release, chart, *flags, values=values)
 
     def uninstall(self, release: str, *flags: str) -> str:
         return self.run("uninstall", release, *flags)
@@ -97,6 +98,8 @@ class Helm:
 
     def _command(self, arguments: tuple[str | Path, ...], values: Json | None) -> list[str | Path]:
         command: list[str | Path] = [self.program, *arguments, "--namespace", self.namespace]
+        if arguments[0] in ("install", "upgrade"):
+            command.append(_QUICK)
         return [*command, "--values", self._file(".json", json.dumps(values))] if values else command
 
     def _file(self, suffix: str, content: str) -> Path:

@@ -9,6 +9,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Protocol, Self
+
+from sandbox.waiting import wait_until
 
 # prctl(PR_SET_PDEATHSIG, SIGKILL) survives exec. It runs in a launcher, as preexec_fn can deadlock beside threads.
 _LAUNCHER = """
@@ -21,22 +24,20 @@ if os.getppid() == int(sys.argv[1]):
 _parent = ThreadPoolExecutor(1, "sandbox-parent")
 
 
-class Process:
-    """A running program whose stdout and stderr go to `log`. Leaving its `with` block kills it."""
+class Child(Protocol):
+    pid: int
 
-    def __init__(self, command: Sequence[str | Path], log: Path, env: Mapping[str, str] | None = None) -> None:
-        self.name, self.log = Path(command[0]).name, log
-        launch = [sys.executable, "-I", "-S", "-c", _LAUNCHER, str(os.getpid()), *map(str, command)]
+    def poll(self) -> int | None: ...
+    def wait(self, timeout: float | None = None) -> int: ...
+    def send_signal(self, number: int, /) -> None: ...
 
-        def start() -> subprocess.Popen[bytes]:
-            with log.open("ab") as output:
-                # Its own session keeps Ctrl-C from reaching it before the parent has tidied up.
-                return subprocess.Popen(
-                    launch, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=env, start_new_session=True
-                )
 
-        self._child = _parent.submit(start).result()
-        self.pid = self._child.pid
+class Running:
+    """A program that has been started, and writes to `log`. Leaving its `with` block kills it."""
+
+    def __init__(self, name: str, child: Child, log: Path) -> None:
+        self.name, self._child, self.log = name, child, log
+        self.pid = child.pid
         self.is_paused = False
 
     @property
@@ -49,7 +50,7 @@ class Process:
 
     def require_running(self) -> None:
         if not self.running:
-            raise ChildProcessError(f"{self.name} exited with {self._child.returncode}:\n{self.output[-3000:]}")
+            raise ChildProcessError(f"{self.name} exited with {self._child.poll()}:\n{self.output[-3000:]}")
 
     def signal(self, number: int) -> None:
         self._child.send_signal(number)
@@ -61,24 +62,47 @@ class Process:
         self.is_paused = True
         self.signal(signal.SIGSTOP)
         try:
-            os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+            wait_until(lambda: not self.running or self._has_stopped(), what=f"{self.name} to stop")
             yield
         finally:
             self.signal(signal.SIGCONT)
             self.is_paused = False
 
+    def _has_stopped(self) -> bool:
+        try:
+            states = [file.read_text().rpartition(") ")[2][0] for file in Path(f"/proc/{self.pid}").glob("task/*/stat")]
+        except OSError:  # A thread has just ended.
+            return False
+        return set(states) == {"T"}
+
     def wait(self, timeout: float = 60) -> int:
         return self._child.wait(timeout)
 
     def kill(self) -> None:
-        self._child.kill()
+        self.signal(signal.SIGKILL)
         self._child.wait()
 
-    def __enter__(self) -> "Process":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.kill()
+
+
+class Process(Running):
+    """Starts a program, whose stdout and stderr go to `log`."""
+
+    def __init__(self, command: Sequence[str | Path], log: Path, env: Mapping[str, str] | None = None) -> None:
+        launch = [sys.executable, "-I", "-S", "-c", _LAUNCHER, str(os.getpid()), *map(str, command)]
+
+        def start() -> subprocess.Popen[bytes]:
+            with log.open("ab") as output:
+                # Its own session keeps Ctrl-C from reaching it before the parent has tidied up.
+                return subprocess.Popen(
+                    launch, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=env, start_new_session=True
+                )
+
+        super().__init__(Path(command[0]).name, _parent.submit(start).result(), log)
 
 
 def free_ports(count: int) -> list[int]:

@@ -15,6 +15,7 @@ from sandbox.admission import Admission
 from sandbox.browser import Browser, missing
 from sandbox.client import Client, Refused, path
 from sandbox.control_plane import ControlPlane
+from sandbox.fork_server import ForkServer
 from sandbox.helm import Helm
 from sandbox.kubelet import Kubelet
 from sandbox.proxy import Proxy
@@ -114,11 +115,25 @@ def new_receiver() -> Iterator[Callable[[], RecordingReceiver]]:
         yield lambda: stack.enter_context(RecordingReceiver())
 
 
+@pytest.fixture(scope="session")
+def forks() -> Iterator[ForkServer]:
+    with ForkServer() as forks:
+        yield forks
+
+
 @pytest.fixture
 def run(
-    plane: ControlPlane, namespace: str, state: str, new_receiver: Callable[[], RecordingReceiver], tmp_path: Path
+    plane: ControlPlane,
+    forks: ForkServer,
+    namespace: str,
+    state: str,
+    new_receiver: Callable[[], RecordingReceiver],
+    tmp_path: Path,
 ) -> Iterator[Callable[..., DaemonFixture]]:
-    """Starts a daemon. It scans once an hour, so that what it finds later is found by a watch or a timer."""
+    """Starts a daemon. It scans once an hour, so that what it finds later is found by a watch or a timer.
+
+    The first start is a fork. A restart is a new Python, so that its memory must do with another hash seed.
+    """
     hook, started = new_receiver(), []
 
     def start(
@@ -126,6 +141,7 @@ def run(
         kubeconfig: Path | None = None,
         namespaces: Sequence[str] = (namespace,),
         ready: bool = True,
+        forked: bool = True,
         helm: Helm | None = None,
         variables: dict[str, str] | None = None,
         **rules: object,
@@ -134,7 +150,7 @@ def run(
         daemon = DaemonFixture(tmp_path, kubeconfig or plane.kubeconfig(), *flags, hook=hook, rules=rules)
         daemon.environment |= {"GUARDIAN_HELM": str(helm.program)} if helm else {}
         daemon.environment |= variables or {}
-        started.append(daemon.start())
+        started.append(daemon.start(forks if forked else None))
         return daemon.wait_ready() if ready else daemon
 
     yield start

@@ -18,7 +18,7 @@ def test_records_that_inflate_to_junk_leave_the_daemon_under_300_mib(client, nam
         client.create(path("secrets", namespace), record)
 
     store("values", junk_at("config", 21 * MIB))
-    daemon = run()
+    daemon = run(forked=False)  # A fork's peak would lack the pages that only the imports touch.
     daemon.wait_watching()
     readable = {
         "files": junk_at("chart.files", 60 * MIB),

@@ -90,7 +90,9 @@ class DaemonFixture(Daemon):
         return False
 
     def _last_scan_began(self) -> float:
-        values = {sample.name: sample.value for sample in self.metrics()}
+        values = {
+            sample.name: sample.value for sample in self.metrics(("guardian_last_scan", "guardian_scan_duration"))
+        }
         return values.get("guardian_last_scan_timestamp_seconds", 0) - values.get("guardian_scan_duration_seconds", 0)
 
 
