@@ -11,14 +11,15 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from guardian.admission.request import AdmissionRequest
+from guardian.checks.data.state import HELD_DATA
+from guardian.checks.dependencies.state import SEEN_DEPENDENCIES
+from guardian.checks.objects import OBJECT_MISSING
+from guardian.checks.upgrades.state import UPGRADES, DeployedChart
 from guardian.core.attempt import Act
-from guardian.core.dependencies import defines
-from guardian.core.finding import Check
-from guardian.core.ids import JOB, POD, ObjectId, ReleaseId, group_of, namespace_id
+from guardian.core.ids import JOB, POD, ObjectId, ReleaseId, defines, group_of, namespace_id
 from guardian.core.memory import Memory
 from guardian.core.observed import TrackedObject
 from guardian.core.record import LEAVING, PENDING, Body, DeclaredObject, Record
-from guardian.core.upgrades import DeployedChart
 from guardian.core.view import Scope, Unseen, is_gone
 from guardian.kube.api import Api
 from guardian.read.objects import read_namespaces
@@ -51,9 +52,9 @@ class DependencyIndex:
             self.track(memory)
 
     def track(self, memory: Memory) -> None:
-        release, dependencies = memory.release, memory.dependencies
-        keys: set[_Key] = {seen.id for seen in dependencies.seen}
-        keys.update(holder.id for holder in dependencies.data)
+        release = memory.release
+        keys: set[_Key] = {seen.id for seen in SEEN_DEPENDENCIES.of(memory)}
+        keys.update(holder.id for holder in HELD_DATA.of(memory).holders)
         custom = (obj.id for obj in memory.observed.objects if "." in obj.id.group and obj.id.type.custom)
         keys.update((obj.group, bool(memory.coverage and memory.coverage.protected)) for obj in custom)
         with self._lock:
@@ -97,16 +98,16 @@ class DeployedRelease:
     def as_remembered(self) -> Memory:
         """Returns the memory with the deployed revision's chart and objects, even if no verdict has them yet."""
         memory, record, body = self.memory, self.last_deployed, self.last_deployed_body
-        if memory.upgrades.last and memory.upgrades.last.uid == record.uid:
+        upgrades = UPGRADES.of(memory)
+        if upgrades.last and upgrades.last.uid == record.uid:
             return memory
         objects = tuple(
             TrackedObject(next(_ids_of(each, body)), each.api_version, not (each.kept or each.transient), None)
             for each in body.objects
         )
         last = DeployedChart(record.revision, record.uid, body.chart, body.chart_version)
-        return replace(
-            memory, observed=replace(memory.observed, objects=objects), upgrades=replace(memory.upgrades, last=last)
-        )
+        memory = replace(memory, observed=replace(memory.observed, objects=objects))
+        return UPGRADES.put(memory, replace(upgrades, last=last))
 
 
 class Stake(NamedTuple):
@@ -135,7 +136,7 @@ def instances(memory: Memory, crd: ObjectId, request: AdmissionRequest) -> list[
         obj
         for obj in (tracked.id for tracked in memory.observed.objects)
         if (obj.type == request.defines if crd == request.object else defines(crd, obj.type))
-        and not memory.finding(Check.OBJECT_MISSING, obj)
+        and not memory.finding(OBJECT_MISSING, obj)
     ]
 
 

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from guardian.core.finding import Check, Finding, Severity
+from guardian.checks.own import PROTECTION_ENDED
+from guardian.checks.release.records import RELEASE_FAILED, RELEASE_PENDING
+from guardian.core.finding import Finding, Severity
 from guardian.core.ids import Cluster, ObjectId
 from guardian.core.memory import Memory
 from guardian.core.notice import EVENTS, UNROUTED, EventSubject, Notice, Status
@@ -65,13 +67,13 @@ def _events(memory: Memory, rules: Rules, now: float, guarded_since: float) -> I
     for entry in memory.trail if logged != memory.entries else ():
         is_news = entry.number > logged and (logged or entry.time >= int(guarded_since))
         if is_news and (to := subscribers_of(rules, entry, memory)):
-            release = Finding(Check.RELEASE_FAILED, memory.release, "", "", now, now, severity=Severity.INFO)
+            release = Finding(RELEASE_FAILED, memory.release, "", "", now, now, severity=Severity.INFO)
             yield Notice(Status.EVENT, release, now, to, copied=copied_labels(rules, memory), entry=entry)
 
 
 def _is_news(announced: Finding, finding: Finding) -> bool:
     """Whether the actor has become known, another operation is stuck, or the rules have lost another safeguard."""
-    can_recur = finding.check in (Check.RELEASE_PENDING, Check.PROTECTION_ENDED)
+    can_recur = finding.check in (RELEASE_PENDING, PROTECTION_ENDED)
     another = can_recur and finding.first_seen != announced.first_seen
     return another or (finding.actor is not None and announced.actor is None)
 

@@ -4,16 +4,18 @@ from collections.abc import Collection, Iterator, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from guardian.checks.upgrades import listed_ids, replaced_workloads, undoes_replacement
-from guardian.core.dependencies import COPIED_KINDS, DataHolder, LossCause, Need
-from guardian.core.finding import Check, Finding
-from guardian.core.ids import CLAIM, ObjectId
+from guardian.checks.data.state import DATA_LOST, HELD_DATA, DataHolder, LossCause
+from guardian.checks.dependencies.state import SEEN_DEPENDENCIES
+from guardian.checks.release.presence import RELEASE_REINSTALLED, SURVIVORS
+from guardian.checks.upgrades.check import listed_ids, replaced_workloads, undoes_replacement
+from guardian.checks.upgrades.state import RELEASE_DOWNGRADED, RELEASE_REPLACED, UPGRADES, DowngradeCause
+from guardian.core.finding import Finding
+from guardian.core.ids import CLAIM, COPIED_KINDS, ObjectId
 from guardian.core.lifecycle import FADES_AFTER, State
 from guardian.core.memory import Memory
 from guardian.core.record import Body, Record
 from guardian.core.times import DAY
-from guardian.core.upgrades import DowngradeCause
-from guardian.core.view import LiveObject, ReleaseView, is_gone
+from guardian.core.view import LiveObject, Need, ReleaseView, is_gone
 from guardian.reconcile.tombstones import may_have_run_last
 from guardian.rules.coverage import BACKUP_GRACE
 from guardian.rules.decide import deciding_rule
@@ -43,7 +45,7 @@ def choose(record: Record, body: Body, memory: Memory, rules: Rules, now: float)
     """Returns which to keep, the record or the backup. Every record passes here, wherever it was seen."""
     if memory.backup is None or not is_harmful(record, body, memory, rules, now):
         return Choice.TAKE
-    finding = memory.finding(Check.RELEASE_REINSTALLED)
+    finding = memory.finding(RELEASE_REINSTALLED)
     began = _time_of_harm(memory) or (finding.first_seen if finding else record.created)
     return Choice.HOLD_OUTDATED if record.created - began >= FADES_AFTER else Choice.HOLD
 
@@ -73,7 +75,7 @@ def lacks_record(view: ReleaseView, memory: Memory, rules: Rules) -> bool:
     deployed = view.last_deployed.uid if view.last_deployed else memory.observed.deployed_uid
     if not deployed or memory.lifecycle.state in (State.VANISHED, State.ACCEPTED):
         return False
-    if memory.backup and memory.upgrades.not_backed_up == deployed and _time_of_harm(memory):
+    if memory.backup and UPGRADES.of(memory).not_backed_up == deployed and _time_of_harm(memory):
         return False  # The backup is the one that a restore should use.
     is_current = memory.backup and memory.backup.uid == deployed and not uncopied_record(view, memory, rules)
     return not is_current and wants_backup(rules, memory)
@@ -86,9 +88,9 @@ def is_expired(view: ReleaseView, memory: Memory, now: float, *, owns_the_store:
     lifecycle = memory.lifecycle
     if lifecycle.accepted_at:
         return now - lifecycle.accepted_at >= AFTER_ACCEPTANCE
-    if lifecycle.removal or lifecycle.reinstalls.survivors or memory.dependencies.losses:
+    if lifecycle.removal or SURVIVORS.of(memory) or HELD_DATA.of(memory).losses:
         return False
-    if memory.upgrades.replacement or memory.upgrades.went_back_to == memory.observed.deployed_uid != "":
+    if UPGRADES.of(memory).replacement or UPGRADES.of(memory).went_back_to == memory.observed.deployed_uid != "":
         return False
     if any(is_gone(view.lookup(each.id)) for each in memory.backup.dependencies):
         return False  # The copy is all that is left of that dependency.
@@ -114,7 +116,7 @@ def dependency_changes(view: ReleaseView, memory: Memory, rules: Rules, *, owns_
         # Copies that are no longer kept current must not be restored. An unselected backup goes as a whole.
         is_stale = held and owns_the_store and view.complete and wants_backup(rules, memory)
         return Changes(to_drop=held.keys() if is_stale else ())
-    seen = {each.id for each in memory.dependencies.seen if each.need is Need.REFERENCED}
+    seen = {each.id for each in SEEN_DEPENDENCIES.of(memory) if each.need is Need.REFERENCED}
     needed = seen | {obj for obj, each in view.surroundings.dependencies.items() if each.need is Need.REFERENCED}
     to_copy, out_of_reach = [], False
     for obj in sorted(obj for obj in needed if obj.type in COPIED_KINDS):
@@ -142,13 +144,13 @@ def is_harmful(record: Record, body: Body, memory: Memory, rules: Rules, now: fl
         return False
     # Otherwise only what a verdict has already found counts.
     is_suspect = not (body.rollback or memory.removal_allowed(min(record.created, now)))
-    blank = Finding(Check.RELEASE_REPLACED, memory.release, "", "", now, now, down=True)
-    is_replaced = memory.upgrades.replacement is not None and not undoes_replacement(memory, body)
+    blank = Finding(RELEASE_REPLACED, memory.release, "", "", now, now, down=True)
+    is_replaced = UPGRADES.of(memory).replacement is not None and not undoes_replacement(memory, body)
     harms = [blank] if is_replaced or (is_suspect and replaced_workloads(memory, body)) else []
     if holders := list(_data_at_stake(record, body, memory, is_suspect)):
         listed = listed_ids(body)
         harms += [
-            Finding(Check.DATA_LOST, memory.release, "", "", now, now, object=each.id, cause=LossCause.DROPPED.value)
+            Finding(DATA_LOST, memory.release, "", "", now, now, object=each.id, cause=LossCause.DROPPED.value)
             for each in holders
             if each.listed_as not in listed
         ]
@@ -157,34 +159,34 @@ def is_harmful(record: Record, body: Body, memory: Memory, rules: Rules, now: fl
 
 def _loses_earlier_values(record: Record, body: Body, memory: Memory, now: float) -> Finding | None:
     """Returns the finding of a reinstall beside surviving data, or of a history that went back behind the backup."""
-    lifecycle, last, blank = memory.lifecycle, memory.upgrades.last, (memory.release, "", "", now, now)
+    lifecycle, last, blank = memory.lifecycle, UPGRADES.of(memory).last, (memory.release, "", "", now, now)
     is_unjudged = last is not None and last.uid != record.uid and not body.restored
     is_same_installation = body.first_deployed == lifecycle.installed_at
-    has_claims = any(each.id.type == CLAIM and each.used for each in memory.dependencies.data)
+    has_claims = any(each.id.type == CLAIM and each.used for each in HELD_DATA.of(memory).holders)
     may_be_reinstall = is_unjudged and not is_same_installation and (body.install or lifecycle.removal)
-    if lifecycle.reinstalls.survivors or (may_be_reinstall and has_claims):
-        return Finding(Check.RELEASE_REINSTALLED, *blank)
+    if SURVIVORS.of(memory) or (may_be_reinstall and has_claims):
+        return Finding(RELEASE_REINSTALLED, *blank)
     goes_back = last is not None and is_unjudged and is_same_installation and record.revision < last.revision
     is_behind = memory.backup and record.revision < memory.backup.revision
-    if is_behind and (goes_back or record.uid == memory.upgrades.went_back_to):
-        return Finding(Check.RELEASE_DOWNGRADED, *blank, cause=DowngradeCause.HISTORY.value)
+    if is_behind and (goes_back or record.uid == UPGRADES.of(memory).went_back_to):
+        return Finding(RELEASE_DOWNGRADED, *blank, cause=DowngradeCause.HISTORY.value)
     return None
 
 
 def _data_at_stake(record: Record, body: Body, memory: Memory, is_suspect: bool) -> Iterator[DataHolder]:
     """Yields what an upgrade has deleted, and what Helm deletes if the record does not list it."""
-    for loss in memory.dependencies.losses:
+    for loss in HELD_DATA.of(memory).losses:
         if loss.cause is LossCause.DROPPED and not (body.rollback and loss.revision == record.revision):
             yield loss.holder
     if is_suspect and not memory.observed.stale:
         kept = {obj.id for obj in memory.observed.objects if not obj.lasting}
-        yield from (each for each in memory.dependencies.data if each.used and each.listed_as not in (None, *kept))
+        yield from (each for each in HELD_DATA.of(memory).holders if each.used and each.listed_as not in (None, *kept))
 
 
 def _time_of_harm(memory: Memory) -> float | None:
     """Returns when a deploy first did harm that nobody has accepted, or None if none did."""
-    dropped = (loss for loss in memory.dependencies.losses if loss.cause is LossCause.DROPPED)
-    return min((each.time for each in (*dropped, memory.upgrades.replacement) if each), default=None)
+    dropped = (loss for loss in HELD_DATA.of(memory).losses if loss.cause is LossCause.DROPPED)
+    return min((each.time for each in (*dropped, UPGRADES.of(memory).replacement) if each), default=None)
 
 
 def _number(resource_version: str) -> int:

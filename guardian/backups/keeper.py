@@ -9,6 +9,7 @@ from guardian.backups import decision
 from guardian.backups.budget import BackupBudget
 from guardian.backups.decision import Choice
 from guardian.backups.writer import BackupWriter, Paused, packed_size
+from guardian.checks.upgrades.state import UPGRADES
 from guardian.core.fields import Json
 from guardian.core.ids import ReleaseId
 from guardian.core.memory import Memory
@@ -180,9 +181,9 @@ class Backups:
         """Returns whether the record may take the backup's place. If the backup is held, memory notes that."""
         memory = self._cache.get(record.release)
         choice = decision.choose(record, body, memory, self._rules(), self._clock.now())
-        if choice is Choice.HOLD and memory.upgrades.not_backed_up != record.uid:
+        if choice is Choice.HOLD and UPGRADES.of(memory).not_backed_up != record.uid:
             self._cache.update(
-                record.release, lambda m: replace(m, upgrades=replace(m.upgrades, not_backed_up=record.uid))
+                record.release, lambda m: UPGRADES.put(m, replace(UPGRADES.of(m), not_backed_up=record.uid))
             )
         return choice is Choice.TAKE
 

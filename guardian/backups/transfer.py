@@ -6,7 +6,7 @@ from enum import Enum
 from functools import partial
 
 from guardian.backups.export import ExportedRelease
-from guardian.core.dependencies import Dependencies
+from guardian.checks.registry import REMEMBERED
 from guardian.core.fields import moment
 from guardian.core.finding import Actor
 from guardian.core.ids import ReleaseId
@@ -14,7 +14,6 @@ from guardian.core.lifecycle import IMPORTED, Lifecycle, Removal, State
 from guardian.core.memory import Memory
 from guardian.core.repair import Backup
 from guardian.core.trail import TRAIL_LENGTH, Entry, trimmed
-from guardian.core.upgrades import Upgrades
 from guardian.helm.codec import BadRecord, inflate, is_intact
 from guardian.reconcile.judge import as_new_verdict
 from guardian.store.base import Damaged
@@ -93,18 +92,20 @@ def _portable(memory: Memory) -> Memory:
 
     An import applies this again, so that a forged file brings no silence, notice or repair under way.
     """
-    observed, lifecycle, needs = memory.observed, memory.lifecycle, memory.dependencies
+    observed, lifecycle = memory.observed, memory.lifecycle
     objects = tuple(replace(obj, uid=None, recreated=None) for obj in observed.objects)
     state = State.ACCEPTED if lifecycle.accepted_at else State.LIVE if lifecycle.seen_deployed else State.NEW
-    return Memory(
+    portable = Memory(
         memory.release,
         observed=replace(observed, objects=objects, has_records=False),
         lifecycle=Lifecycle(state, lifecycle.seen_deployed, None, lifecycle.accepted_at, lifecycle.installed_at),
-        dependencies=Dependencies(seen=needs.seen, wired=needs.wired),
-        upgrades=Upgrades(not_backed_up=memory.upgrades.not_backed_up),
         trail=memory.trail,
         dropped_entries=memory.dropped_entries,
     )
+    for each in REMEMBERED:
+        if each.portable:
+            portable = each.slot.put(portable, each.portable(each.slot.of(memory)))
+    return portable
 
 
 def continues(later: Backup, earlier: Backup) -> bool:
@@ -140,8 +141,7 @@ def _merged(theirs: Memory, origin: str | None, actor: Actor | None, now: float,
         memory,
         observed=replace(theirs.observed, records_changed=now),
         lifecycle=theirs.lifecycle.removed(Removal(now, IMPORTED)),
-        dependencies=theirs.dependencies,
-        upgrades=theirs.upgrades,
+        checks=theirs.checks,
     )
     return as_new_verdict(memory, now).with_entry(
         now, "imported", f"The release was imported from {origin}.", actor=actor

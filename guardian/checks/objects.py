@@ -1,8 +1,12 @@
 """Checks on the objects of a release's manifest: missing, re-created, held in deletion, or of a removed API."""
 
-from guardian.checks.context import CheckContext
-from guardian.core.dependencies import defines
-from guardian.core.finding import OBJECT_CHECKS, STALE, Check
+from collections.abc import Iterator
+
+from guardian.checks.data.state import DATA_LOST, HELD_DATA, last_uid
+from guardian.checks.dependencies.state import DEPENDENCY_MISSING
+from guardian.checks.evidence import Evidence
+from guardian.checks.interface import Check, CheckContext, Question
+from guardian.core.finding import STALE, Actor, Finding, FindingType, Subject
 from guardian.core.ids import (
     CLAIM,
     CRD,
@@ -13,21 +17,45 @@ from guardian.core.ids import (
     VOLUME,
     WORKLOADS,
     ObjectId,
+    defines,
     namespace_id,
 )
 from guardian.core.memory import Memory
 from guardian.core.record import PENDING, DeclaredObject
+from guardian.core.repair import Action
 from guardian.core.specs import NamespaceSpec
 from guardian.core.text import some
 from guardian.core.times import MINUTE
-from guardian.core.view import LiveObject, Unseen, is_gone
+from guardian.core.view import LiveObject, ReleaseView, Unseen, is_gone
+
+OBJECT_MISSING = FindingType(
+    "ObjectMissing",
+    Subject.OBJECT,
+    "is missing",
+    causes=(STALE, "job-removed"),
+    repairs=(Action.RESTORE,),
+    names_object=True,
+    deletion=True,
+    rereads=True,
+)
+OBJECT_RECREATED = FindingType(
+    "ObjectRecreated", Subject.OBJECT, "was deleted and made again", names_object=True, deletion=True
+)
+OBJECT_TERMINATING = FindingType(
+    "ObjectTerminating", Subject.OBJECT, "is stuck terminating", names_object=True, deletion=True
+)
+API_REMOVED = FindingType(
+    "ApiRemoved",
+    Subject.OBJECT,
+    "uses an API that is no longer served",
+    causes=(STALE, "crd-deleted"),
+    repairs=(Action.RESTORE,),
+)
 
 _HELMS_TIMEOUT = 5 * MINUTE  # This is Helm's default timeout.
-# None of these checks can judge an object of the manifest without reading it.
-_NEED_THE_OBJECT = OBJECT_CHECKS - {Check.DEPENDENCY_MISSING, Check.DATA_LOST}
 
 
-def check(context: CheckContext) -> None:
+def step(context: CheckContext) -> None:
     view = context.view
     recreated = {obj.id: obj.recreated for obj in context.memory.observed.objects if obj.recreated}
     for obj, declared in view.declared.items():
@@ -35,14 +63,14 @@ def check(context: CheckContext) -> None:
         if isinstance(seen, LiveObject) and not (seen.deleting or recreated):
             continue
         if seen in (Unseen.UNKNOWN, Unseen.SKIPPED):
-            context.carry_object(obj, _NEED_THE_OBJECT)
+            context.carry_object(obj, _need_the_object())
         elif seen is Unseen.ABSENT:
             _missing(context, obj, declared)
         elif isinstance(seen, LiveObject) and seen.deleting:
             _terminating(context, obj, seen)
         elif isinstance(seen, LiveObject) and obj in recreated:
             context.report(
-                Check.OBJECT_RECREATED,
+                OBJECT_RECREATED,
                 f"{obj} was deleted and created again, outside of any revision.",
                 context.hints.kubectl("describe", obj),
                 obj=obj,
@@ -53,7 +81,7 @@ def check(context: CheckContext) -> None:
         if unserved:
             _api_removed(context, api[0], users)
         else:
-            context.carry_object(users[0], [Check.API_REMOVED])
+            context.carry_object(users[0], [API_REMOVED])
 
 
 def _missing(context: CheckContext, obj: ObjectId, declared: DeclaredObject) -> None:
@@ -79,22 +107,22 @@ def _missing(context: CheckContext, obj: ObjectId, declared: DeclaredObject) -> 
     if is_empty := _would_come_back_empty(context.memory, obj):
         advice += " The guardian has no backup of its data. Restore the claims yourself, or let a repair start empty."
     context.report(
-        Check.OBJECT_MISSING,
+        OBJECT_MISSING,
         f"{obj} is in the manifest of revision {view.last_deployed.revision}, and not in the cluster.{advice}",
         context.restoring(context.hints.helm(context.memory, "history"), *["--volumes"] * is_empty),
         obj=obj,
         cause=STALE if context.is_stale else "job-removed" if obj.type == JOB else None,
         down=obj.type in WORKLOADS and not context.is_stale,
     )
-    before = context.memory.finding(Check.OBJECT_MISSING, obj)
+    before = context.memory.finding(OBJECT_MISSING, obj)
     # Hooks delete what Helm cannot change in place, for Helm to create anew.
     hooked = _helm_may_be_at_work(context) and any(hook.started for hook in view.hooks.values())
     if hooked and (before is None or before.state == "waiting"):
-        context.defer((Check.OBJECT_MISSING, obj))
+        context.defer((OBJECT_MISSING, obj))
 
 
 def _would_come_back_empty(memory: Memory, obj: ObjectId) -> bool:
-    lost_claims = obj.type == STATEFUL_SET and any(loss.holder.user == obj for loss in memory.dependencies.losses)
+    lost_claims = obj.type == STATEFUL_SET and any(loss.holder.user == obj for loss in HELD_DATA.of(memory).losses)
     return obj.type in (CLAIM, VOLUME) or lost_claims or obj in memory.repairs.needs_volumes
 
 
@@ -108,7 +136,7 @@ def _helm_may_yet_create(context: CheckContext, obj: ObjectId) -> bool:
     A failed revision may have dropped the object, and the pending revision may put it back.
     """
     view, newest = context.view, context.view.records[-1]
-    if view.status not in PENDING or context.memory.finding(Check.OBJECT_MISSING, obj):
+    if view.status not in PENDING or context.memory.finding(OBJECT_MISSING, obj):
         return False
     follows_good = view.last_deployed is not None and newest.revision == view.last_deployed.revision + 1
     return view.status == "pending-install" or (_helm_may_be_at_work(context) and not follows_good)
@@ -117,12 +145,12 @@ def _helm_may_yet_create(context: CheckContext, obj: ObjectId) -> bool:
 def _terminating(context: CheckContext, obj: ObjectId, seen: LiveObject) -> None:
     if context.view.declared[obj].transient and seen.finalizers == ("foregroundDeletion",):
         return  # a Job whose time to live is up
-    if obj.type == CLAIM and any(each.id == obj and each.used for each in context.memory.dependencies.data):
+    if obj.type == CLAIM and any(each.id == obj and each.used for each in HELD_DATA.of(context.memory).holders):
         return  # The check on data says how to save it.
     blocker = seen.spec.blocker if isinstance(seen.spec, NamespaceSpec) else ""
     held = f"these finalizers hold it: {some(seen.finalizers, 5)}" if seen.finalizers else "it has not gone yet"
     context.report(
-        Check.OBJECT_TERMINATING,
+        OBJECT_TERMINATING,
         f"{obj} is being deleted, and {held}. {blocker}".strip(),
         context.hints.kubectl("describe", obj),
         obj=obj,
@@ -146,4 +174,31 @@ def _api_removed(context: CheckContext, api_version: str, users: list[ObjectId])
     else:
         message += f" The manifest has {some(users)}; the mapkubeapis plugin rewrites it."
         hint = context.hints.helm(context.memory, "mapkubeapis", "--dry-run")
-    context.report(Check.API_REMOVED, message, hint, obj=first, cause=STALE if context.is_stale else cause)
+    context.report(API_REMOVED, message, hint, obj=first, cause=STALE if context.is_stale else cause)
+
+
+def _need_the_object() -> list[FindingType]:
+    """Returns the findings that no check can judge on an object of the manifest without reading it."""
+    return [each for each in FindingType.declared() if each.has_object and each not in (DEPENDENCY_MISSING, DATA_LOST)]
+
+
+def _questions(view: ReleaseView, memory: Memory) -> Iterator[Question]:
+    for obj in view.declared:
+        if view.lookup(obj) is Unseen.SKIPPED:
+            yield Question.about(obj, (OBJECT_MISSING, OBJECT_TERMINATING, OBJECT_RECREATED))
+
+
+def _blame(finding: Finding, memory: Memory, evidence: Evidence) -> Actor | None:
+    if (obj := finding.object) is None:
+        return None
+    if finding.check is API_REMOVED:
+        return evidence.crd_deleter(obj)
+    return evidence.deleter(obj, None if finding.check is OBJECT_RECREATED else last_uid(memory, obj))
+
+
+CHECK = Check(
+    reports=(OBJECT_MISSING, OBJECT_RECREATED, OBJECT_TERMINATING, API_REMOVED),
+    step=step,
+    questions=_questions,
+    blame=_blame,
+)

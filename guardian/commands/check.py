@@ -34,7 +34,7 @@ def as_junit(report: Report, fails: Callable[[Finding], bool]) -> str:
         case = SubElement(suite, "testcase", classname=printable(release.namespace), name=printable(release.name))
         if failing := list(filter(fails, own)):
             checks = some(dict.fromkeys(finding.check for finding in failing), 10)
-            SubElement(case, "failure", type=failing[0].check.value, message=checks).text = _describe(failing)
+            SubElement(case, "failure", type=failing[0].check.name, message=checks).text = _describe(failing)
         elif release in unread:
             SubElement(case, "skipped", message=printable(f"not fully checked; see: read {unread[release].what}"))
         if others := [finding for finding in own if not fails(finding)]:

@@ -5,6 +5,7 @@ import sys
 import click
 
 from guardian.backups import decision, writer
+from guardian.checks.upgrades.state import UPGRADES
 from guardian.commands import options
 from guardian.commands.main import examples
 from guardian.commands.selection import Selection, change_each, many_releases, require_releases
@@ -51,7 +52,7 @@ def command(session: Session, selection: Selection, reason: str, drop_backup: bo
     def change(release: ReleaseId) -> str:
         before = cache.get(release)
         memory = cache.persist(release, lambda m: forget(m, inspection.clock.now(), actor, printable(reason, 500)))
-        what = "removal" if was_removed(before) else "replacement" if before.upgrades.replacement else "losses"
+        what = "removal" if was_removed(before) else "replacement" if UPGRADES.of(before).replacement else "losses"
         line = f"Accepted the {what} of {release}."
         if before.lifecycle.state is State.ACCEPTED:
             line = f"The removal of {release} was accepted already."

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from guardian.checks.read import stages
 from guardian.commands import render
 from guardian.core.errors import GuardianError
 from guardian.core.fields import text
@@ -50,7 +51,7 @@ class Inspection:
         progress: Callable[[str], None],
     ) -> None:
         self._api, self.cache, self.scope, self.rules, self.hints, self.clock = api, cache, scope, rules, hints, clock
-        self.collector, self.views = Collector(api, scope, progress), Views()
+        self.collector, self.views = Collector(api, scope, stages(), progress), Views()
         self.save_error: StoreError | None = None
         self._backup_gaps: list[Gap] = []
         self._reconciler = Reconciler(self.collector, cache, self.views, rules=lambda: rules, hints=hints, clock=clock)

@@ -1,13 +1,16 @@
 """Findings, and what the rest of the code must know about each type of finding."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import KW_ONLY, dataclass
 from enum import Enum, StrEnum, auto
-from typing import Literal, Self
+from typing import Any, Literal, Self
+
+from pydantic_core import CoreSchema, core_schema
 
 from guardian.core.drift import DriftedField
 from guardian.core.fields import Json, text, texts
 from guardian.core.ids import ObjectId, ReleaseId
-from guardian.core.record import FailureCause
+from guardian.core.repair import Action
 from guardian.core.text import Passage, printable
 
 STALE = "stale-manifest"  # the cause of a finding that rests on a record which no longer says what should run
@@ -22,84 +25,61 @@ class Subject(Enum):
     GUARDIAN = auto()  # the guardian's own rules; only receivers get such a finding
 
 
-@dataclass(frozen=True, slots=True)
-class CheckSpec:
+_DECLARED: dict[str, "FindingType"] = {}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FindingType(str):
+    """A kind of finding, which the check that reports it declares. It is equal to its name, which is released."""
+
+    name: str
     subject: Subject
-    causes: tuple[str, ...] = ()  # every value of `cause`, for a check that is not about a workload
-    object_state: str = ""  # what `explain` calls a workload that has this finding
+    summary: str  # follows the name of the release, or of the object, in a Prometheus alert
+    _: KW_ONLY
+    causes: tuple[str, ...] = ()  # every value of `cause`, for a type that is not about a workload
+    repairs: tuple[Action, ...] = ()  # the actions that are for it
+    object_state: str = ""  # what `explain` calls an object that has this finding
+    release_state: str = ""  # what a release that has this finding and no records is called
+    next_command: str = ""  # the guardian command that `explain` offers besides the hint
+    accepted_as: str = "finding"  # what the trail says was accepted, if the finding has no object
+    keeps_actor: Literal["always", "same-cause", "never"] = "always"  # once the request that named them is forgotten
+    names_object: bool = False  # the summary is said of the object
     deletion: bool = False  # someone deleted the object, and the admission webhook may know who
     absence: bool = False  # the release was removed, so `guardian forget` ends the finding
     loss: bool = False  # time never ends the finding, but it may fade to `info`
     replaces_others: bool = False  # the release's other findings end when this one begins
-    next_command: str = ""  # the guardian command that `explain` offers besides the hint
+    hides_objects: bool = False  # the release's objects go unchecked, so a report is incomplete
+    rereads: bool = False  # a stale cache could wrongly end it, so its object is read consistently
+    per_operation: bool = False  # another start time means another Helm operation, and so a new finding
+    restarts_with_rollout: bool = False  # during a rollout, its age never counts from the last deploy
 
+    def __new__(cls, name: str, *fields: object, **named_fields: object) -> Self:
+        return super().__new__(cls, name)
 
-class Check(StrEnum):
-    """A kind of finding. The values are released names."""
+    def __post_init__(self) -> None:
+        _DECLARED[self.name] = self
 
-    spec: CheckSpec
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FindingType.named, (self.name,)
 
-    def __new__(cls, name: str, spec: CheckSpec) -> Self:
-        check = str.__new__(cls, name)
-        check._value_, check.spec = name, spec
-        return check
+    @property
+    def has_object(self) -> bool:
+        return self.subject in (Subject.OBJECT, Subject.WORKLOAD)
 
-    RELEASE_PENDING = "ReleasePending", CheckSpec(Subject.RELEASE, next_command="repair")
-    RELEASE_UNINSTALLING = (
-        "ReleaseUninstalling",
-        CheckSpec(Subject.RELEASE, replaces_others=True, next_command="repair"),
-    )
-    RELEASE_FAILED = "ReleaseFailed", CheckSpec(Subject.RELEASE, causes=tuple(cause.value for cause in FailureCause))
-    RELEASE_VANISHED = (
-        "ReleaseVanished",
-        CheckSpec(
-            Subject.RELEASE,
-            causes=("uninstalled", "namespace-deleted", "never-seen", "imported", "unknown"),
-            absence=True,
-            loss=True,
-            replaces_others=True,
-            next_command="forget",
-        ),
-    )
-    RELEASE_ORPHANED = "ReleaseOrphaned", CheckSpec(Subject.RELEASE, causes=(STALE,), absence=True)
-    RELEASE_REINSTALLED = "ReleaseReinstalled", CheckSpec(Subject.RELEASE, absence=True)
-    RELEASE_REPLACED = "ReleaseReplaced", CheckSpec(Subject.RELEASE, loss=True, next_command="forget")
-    RELEASE_DOWNGRADED = "ReleaseDowngraded", CheckSpec(Subject.RELEASE, causes=("chart", "history"))
-    RECORD_UNREADABLE = "RecordUnreadable", CheckSpec(Subject.RELEASE)
-    RECORD_NEAR_LIMIT = "RecordNearLimit", CheckSpec(Subject.RELEASE)
-    OBJECT_MISSING = "ObjectMissing", CheckSpec(Subject.OBJECT, causes=(STALE, "job-removed"), deletion=True)
-    OBJECT_RECREATED = "ObjectRecreated", CheckSpec(Subject.OBJECT, deletion=True)
-    OBJECT_TERMINATING = "ObjectTerminating", CheckSpec(Subject.OBJECT, deletion=True)
-    API_REMOVED = "ApiRemoved", CheckSpec(Subject.OBJECT, causes=(STALE, "crd-deleted"))
-    DEPENDENCY_MISSING = (
-        "DependencyMissing",
-        CheckSpec(Subject.OBJECT, causes=("referenced", "crd", "operator-made"), deletion=True),
-    )
-    DATA_LOST = (
-        "DataLost",
-        CheckSpec(
-            Subject.OBJECT,
-            causes=("claim-deleted", "claim-replaced", "dropped-by-upgrade"),
-            deletion=True,
-            loss=True,
-            next_command="forget",
-        ),
-    )
-    BACKEND_MISSING = "BackendMissing", CheckSpec(Subject.OBJECT, causes=("selector", "api-service", "webhook"))
-    OBJECT_DRIFTED = (
-        "ObjectDrifted",
-        CheckSpec(Subject.OBJECT, causes=("by-hand", "removed", "other-release", "by-program")),
-    )
-    WORKLOAD_FAILING = "WorkloadFailing", CheckSpec(Subject.WORKLOAD, object_state="failing")
-    WORKLOAD_UNAVAILABLE = "WorkloadUnavailable", CheckSpec(Subject.WORKLOAD, object_state="unavailable")
-    ROLLOUT_STALLED = "RolloutStalled", CheckSpec(Subject.WORKLOAD, object_state="stalled")
-    RULES_REFUSED = "RulesRefused", CheckSpec(Subject.GUARDIAN)
-    PROTECTION_ENDED = "ProtectionEnded", CheckSpec(Subject.GUARDIAN, causes=("protect", "backup", "receivers"))
+    @staticmethod
+    def named(name: str) -> "FindingType":
+        if name not in _DECLARED:
+            raise ValueError("no check reports this type of finding")
+        return _DECLARED[name]
 
+    @staticmethod
+    def declared() -> Collection["FindingType"]:
+        return _DECLARED.values()
 
-WORKLOAD_CHECKS = frozenset(check for check in Check if check.spec.subject is Subject.WORKLOAD)
-OBJECT_CHECKS = frozenset(check for check in Check if check.spec.subject in (Subject.OBJECT, Subject.WORKLOAD))
-DELETION_CHECKS = frozenset(check for check in Check if check.spec.deletion)
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: object, handler: object) -> CoreSchema:
+        """A type is stored as its name."""
+        return core_schema.no_info_after_validator_function(cls.named, core_schema.str_schema())
 
 
 class Severity(StrEnum):
@@ -113,7 +93,7 @@ class Severity(StrEnum):
 
 
 FindingState = Literal["waiting", "firing", "silenced"]
-Key = tuple[Check, ObjectId | None]
+Key = tuple[FindingType, ObjectId | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,7 +128,7 @@ def actor_of(user: Json, source: str) -> Actor | None:
 class Finding:
     """One problem that a check found on a release, or on one of its objects."""
 
-    check: Check
+    check: FindingType
     release: ReleaseId
     message: str
     hint: str
@@ -163,6 +143,7 @@ class Finding:
     # finding's clock starts anew when that moves on. For ProtectionEnded it lists the lost parts of the rules.
     stage: str = ""
     fields: tuple[DriftedField, ...] = ()
+    lacks: tuple[tuple[str, str], ...] = ()  # the kind and name of each absent object that a workload's pods wait for
     old: bool = False  # People may rely on this loss by now, so only a person who names the release undoes it.
     advice: Passage | None = None  # how to accept the finding; the message ends with it
     # Set by the rules.

@@ -125,3 +125,14 @@ def annotated_release(obj: Json) -> ReleaseId | None:
 def release_in(annotations: Json) -> ReleaseId | None:
     name, namespace = annotations.get(RELEASE_NAME), annotations.get(RELEASE_NAMESPACE)
     return ReleaseId(namespace, name) if isinstance(name, str) and isinstance(namespace, str) else None
+
+
+# The kinds of dependency that a backup can hold.
+COPIED_KINDS = frozenset({Kind("", "ServiceAccount"), Kind("", "Secret"), Kind("", "ConfigMap")})
+
+
+def defines(crd: ObjectId, kind: Kind) -> bool:
+    """Whether the CRD is this kind's, by its name. A CRD that is gone can no longer be asked."""
+    plural, _, group = crd.name.partition(".")
+    singular = kind.kind.lower()
+    return group == kind.group and plural in (singular, f"{singular}s", f"{singular}es", f"{singular[:-1]}ies")

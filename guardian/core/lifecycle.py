@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Self
 
-from guardian.core.dependencies import DataHolder
 from guardian.core.finding import Actor
 from guardian.core.times import DAY, HOUR
 
@@ -12,6 +11,13 @@ HELD_FOR = HOUR  # how long a reinstall or a re-created object stays a finding
 FADES_AFTER = DAY  # how long a loss is news
 EXPIRES_AFTER = 30 * DAY
 IMPORTED = "imported"  # the cause of a removal, for a release that this cluster knows only from an export
+REMOVAL_MESSAGES = {
+    "uninstalled": "The release was uninstalled",
+    "namespace-deleted": "The release's namespace was deleted",
+    "never-seen": "The rules expect this release, and it is not there",
+    "imported": "The release was imported from an export, and is not in this cluster",
+    "unknown": "The release is gone, as after an uninstall",
+}
 
 
 class State(StrEnum):
@@ -35,7 +41,6 @@ class Reinstalls:
     count: int = 0
     last: float | None = None
     removed_by: Actor | None = None  # who removed the release the last time
-    survivors: tuple[DataHolder, ...] = ()  # the claims of the installation that the backup is of
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,21 +3,55 @@
 These classes are the stored format. A new field needs a default; any other change needs a step in store.migrations.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import Annotated, Any, Generic, Self, TypeVar
+
+from pydantic import GetCoreSchemaHandler
+from pydantic_core import CoreSchema, core_schema
 
 from guardian.core.attempt import Admissions
-from guardian.core.dependencies import Dependencies
-from guardian.core.finding import Actor, Check, Finding, Severity
-from guardian.core.ids import ObjectId, ReleaseId
+from guardian.core.finding import Actor, Finding, Severity
+from guardian.core.ids import WORKLOADS, ObjectId, ReleaseId
 from guardian.core.lifecycle import Lifecycle, State
 from guardian.core.notice import Delivery
 from guardian.core.observed import Observed
 from guardian.core.repair import Action, BackupNote, Proof, RepairLog
 from guardian.core.text import Passage, printable
 from guardian.core.trail import TRAIL_LENGTH, Changes, Dropped, Entry, appended, trimmed
-from guardian.core.upgrades import Upgrades
+from guardian.core.view import LiveObject, ReleaseView
+
+ORPHANED = "orphaned"
+S = TypeVar("S")
+_STATE_TYPES: dict[str, Any] = {}
+
+
+class Slot(Generic[S]):
+    """The place of one check's state in a release's memory. An empty state is not stored."""
+
+    def __init__(self, key: str, state_type: Any, empty: S) -> None:
+        self.key, self.empty = key, empty
+        _STATE_TYPES[key] = state_type
+
+    def of(self, memory: "Memory") -> S:
+        state: S = memory.checks.get(self.key, self.empty)
+        return state
+
+    def put(self, memory: "Memory", state: S) -> "Memory":
+        """Returns the memory with this state, or the same memory if that is no news."""
+        if state is (old := self.of(memory)) or state == old:
+            return memory
+        others = {key: each for key, each in memory.checks.items() if key != self.key}
+        return memory.updated(checks=others if state == self.empty else others | {self.key: state})
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: object, handler: GetCoreSchemaHandler) -> CoreSchema:
+        """Each key of `Memory.checks` is stored as the type that its slot names."""
+        fields = {
+            key: core_schema.typed_dict_field(handler.generate_schema(each)) for key, each in _STATE_TYPES.items()
+        }
+        return core_schema.typed_dict_schema(fields, total=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,8 +87,7 @@ class Memory:
     release: ReleaseId
     observed: Observed = Observed()  # detect.observe
     lifecycle: Lifecycle = Lifecycle()  # model.lifecycle
-    dependencies: Dependencies = Dependencies()  # detect.dependencies, detect.data and detect.backends
-    upgrades: Upgrades = Upgrades()  # detect.upgrades and engine.backups
+    checks: Annotated[Mapping[str, Any], Slot] = field(default_factory=dict)  # each check's state, by its slot's key
     findings: tuple[Finding, ...] = ()  # detect.findings
     yielded: tuple[Finding, ...] = ()  # engine.judge; other findings tell of these, and rules still repair them
     trail: tuple[Entry, ...] = ()  # `with_entry`, below
@@ -88,9 +121,13 @@ class Memory:
         """The newest record's status, or what became of a release that has no records."""
         if self.observed.has_records:
             return self.observed.status
-        if self.finding(Check.RELEASE_ORPHANED):
-            return "orphaned"
+        if self.is_orphaned:
+            return ORPHANED
         return "vanished" if self.lifecycle.state is State.VANISHED else "removed"
+
+    @property
+    def is_orphaned(self) -> bool:
+        return any(finding.check.release_state == ORPHANED for finding in self.findings)
 
     def updated(self, **parts: Any) -> Self:
         """Does what `dataclasses.replace` does, ten times faster. A scan calls this several times for each release."""
@@ -135,7 +172,7 @@ class Memory:
             printable(message),
             revision=revision or self.observed.revision,
             actor=actor,
-            check=about.check.value if about else None,
+            check=about.check.name if about else None,
             object=about.object if about else None,
             action=action.value if action else None,
             changes=changes,
@@ -145,3 +182,15 @@ class Memory:
         )
         trail, dropped = trimmed(appended(self.trail, entry), self.dropped_entries, TRAIL_LENGTH)
         return self.updated(trail=trail, dropped_entries=dropped)
+
+
+def orphans(memory: Memory, view: ReleaseView) -> list[ObjectId]:
+    """Returns the objects that still exist of a release that has no records, workloads first."""
+    target = ReleaseId(memory.observed.target_namespace or view.release.namespace, view.release.name)
+    lasting = {obj.id for obj in memory.observed.objects if obj.lasting}
+    found = (
+        obj
+        for obj, seen in view.objects.items()
+        if isinstance(seen, LiveObject) and not seen.deleting and (obj in lasting or seen.owner == target)
+    )
+    return sorted(found, key=lambda obj: (obj.type not in WORKLOADS, obj))

@@ -6,7 +6,6 @@ from enum import StrEnum
 from typing import Self
 
 from guardian.core.fields import Json
-from guardian.core.finding import Check
 from guardian.core.ids import ObjectId
 from guardian.core.record import Driver
 from guardian.core.text import Passage
@@ -18,7 +17,6 @@ ABANDONED = 10 * MINUTE  # longer than any repair takes
 @dataclass(frozen=True, slots=True)
 class ActionSpec:
     module: str  # in guardian.repair; it has the functions `plan` and `progress`
-    checks: tuple[Check, ...]  # the findings that the action is for
     removes_release: bool = False  # such an action accepts the removal first, and no rule may ask for it
     creates_objects: bool = False  # such an action takes many steps, and may need a backup
 
@@ -33,21 +31,11 @@ class Action(StrEnum):
         action._value_, action.spec = name, spec
         return action
 
-    UNLOCK = "unlock", ActionSpec("unlock", (Check.RELEASE_PENDING,))
-    ROLLBACK = "rollback", ActionSpec("rollback", (Check.RELEASE_PENDING, Check.RELEASE_FAILED, Check.RELEASE_REPLACED))
-    RESTORE = (
-        "restore",
-        ActionSpec(
-            "restore",
-            (
-                *(Check.RELEASE_VANISHED, Check.RELEASE_ORPHANED, Check.RELEASE_UNINSTALLING, Check.OBJECT_MISSING),
-                *(Check.DEPENDENCY_MISSING, Check.API_REMOVED),
-            ),
-            creates_objects=True,
-        ),
-    )
-    REAPPLY = "reapply", ActionSpec("reapply", (Check.OBJECT_DRIFTED,))
-    FINISH_UNINSTALL = "finish-uninstall", ActionSpec("uninstall", (Check.RELEASE_UNINSTALLING,), removes_release=True)
+    UNLOCK = "unlock", ActionSpec("unlock")
+    ROLLBACK = "rollback", ActionSpec("rollback")
+    RESTORE = "restore", ActionSpec("restore", creates_objects=True)
+    REAPPLY = "reapply", ActionSpec("reapply")
+    FINISH_UNINSTALL = "finish-uninstall", ActionSpec("uninstall", removes_release=True)
 
 
 RULE_ACTIONS = tuple(action for action in Action if not action.spec.removes_release)

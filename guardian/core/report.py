@@ -66,7 +66,7 @@ def gap_json(gap: Gap) -> Json:
         "reason": gap.reason,
         "missingRight": {"verb": read.verb, "resource": read.resource, "namespace": read.namespace} if read else None,
         "releases": [{"namespace": release.namespace, "release": release.name} for release in gap.releases],
-        "checks": [check.value for check in gap.checks],
+        "checks": [check.name for check in gap.checks],
     }
 
 
@@ -88,7 +88,7 @@ def summary_json(summary: Summary) -> Json:
 
 def finding_json(finding: Finding) -> Json:
     return {
-        "check": finding.check.value,
+        "check": finding.check.name,
         "severity": finding.severity.value,
         "state": finding.state,
         "rule": finding.rule,
@@ -114,7 +114,7 @@ def finding_json(finding: Finding) -> Json:
 def finding_labels(finding: Finding) -> dict[str, str]:
     """Returns the labels that identify an alert. All are stable, because a changed label makes a new alert."""
     obj = finding.object or ObjectId("", "", "", "")
-    values = finding.check.value, finding.severity.value, *finding.release, *obj
+    values = finding.check.name, finding.severity.value, *finding.release, *obj
     return dict(zip(FINDING_LABELS, values, strict=True))
 
 

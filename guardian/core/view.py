@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import Enum
+from enum import Enum, StrEnum
 from typing import NamedTuple
 
-from guardian.core.dependencies import Dependency, Need
 from guardian.core.drift import Difference, Edits
-from guardian.core.finding import Check
+from guardian.core.finding import FindingType
 from guardian.core.health import Health
 from guardian.core.ids import Kind, ObjectId, ReleaseId
 from guardian.core.observed import NamespaceMarks
@@ -73,7 +72,7 @@ class Gap(NamedTuple):
     is_forbidden: bool = False
     # In a report: the releases that it hides something of, and the checks that need it, as far as those are known.
     releases: tuple[ReleaseId, ...] = ()
-    checks: tuple[Check, ...] = ()
+    checks: tuple[FindingType, ...] = ()
 
 
 class Uncompared(NamedTuple):
@@ -91,6 +90,21 @@ class Scope:
 
     def covers(self, release: ReleaseId) -> bool:
         return (not self.namespaces or release.namespace in self.namespaces) and self.name in ("", release.name)
+
+
+class Need(StrEnum):
+    """Why a release needs an object. All but the last are causes of DependencyMissing."""
+
+    REFERENCED = "referenced"  # by a pod template
+    CRD = "crd"  # from the chart's crds/
+    OPERATOR_MADE = "operator-made"  # a workload that one of the release's custom resources owns
+    STATEFUL_CLAIM = "stateful-claim"  # made by a StatefulSet, which makes an empty one if it is gone
+
+
+class Dependency(NamedTuple):
+    need: Need
+    users: tuple[ObjectId, ...] = ()  # the workloads that need it, or the custom resource that owns it
+    proven: bool = False  # Ready pods use it, so it has existed.
 
 
 class Caller(NamedTuple):

@@ -9,7 +9,8 @@ from dataclasses import replace
 from guardian.alerts.announce import announce
 from guardian.alerts.receivers.base import Notifier
 from guardian.alerts.senders import Senders
-from guardian.core.finding import Check, Finding
+from guardian.checks.own import PROTECTION_ENDED, RULES_REFUSED
+from guardian.core.finding import Finding, FindingType
 from guardian.core.ids import Cluster, ReleaseId
 from guardian.core.memory import Memory
 from guardian.core.text import printable
@@ -55,7 +56,7 @@ class OwnAlerts:
 
     @property
     def protection_ended(self) -> bool:
-        finding = self._memory.finding(Check.PROTECTION_ENDED)
+        finding = self._memory.finding(PROTECTION_ENDED)
         return finding is not None and finding.state == "firing"
 
     def saved_form(self) -> str:
@@ -83,8 +84,8 @@ class OwnAlerts:
         if rules.receivers or not (is_open or memory.delivery.outbox):
             self._receivers = rules.receivers
         routing = rules.model_copy(update={"receivers": self._receivers})
-        if not (self._keep_last_rules or any(Check.RULES_REFUSED in (rule.check or ()) for rule in rules.rules)):
-            only_events = Rule.model_construct(check=(Check.RULES_REFUSED,), notify=())  # receivers must opt in
+        if not (self._keep_last_rules or any(RULES_REFUSED in (rule.check or ()) for rule in rules.rules)):
+            only_events = Rule.model_construct(check=(RULES_REFUSED,), notify=())  # receivers must opt in
             routing = routing.model_copy(update={"rules": (only_events, *rules.rules)})
         self.senders.configure(routing)
         self._hold(lambda memory: announce(replace(memory, findings=findings), routing, now, self._cluster))
@@ -102,24 +103,24 @@ class OwnAlerts:
             first, *rest = refusal.splitlines()
             message = f"The guardian's new rules are refused, so the last good rules stay in force. {first}"
             message += f" (and {len(rest)} more)" if rest else ""
-            earlier = memory.finding(Check.RULES_REFUSED)
-            yield self._finding(Check.RULES_REFUSED, message, earlier.since if earlier else now)
+            earlier = memory.finding(RULES_REFUSED)
+            yield self._finding(RULES_REFUSED, message, earlier.since if earlier else now)
 
     def _ended(self, memory: Memory, rules: Rules, now: float) -> Iterator[Finding]:
         """Yields the finding until each lost part is back."""
         empty = [cause for cause, (part, _) in _SAFEGUARDS.items() if not part(rules)]
         just_lost = [cause for cause in empty if _SAFEGUARDS[cause][0](self._previous)]
-        earlier = memory.finding(Check.PROTECTION_ENDED)
+        earlier = memory.finding(PROTECTION_ENDED)
         still_lost = [cause for cause in empty if earlier and cause in _lost_parts(earlier)]
         if just_lost:
             lost = just_lost + (still_lost if earlier and earlier.state != "silenced" else [])
             what = " or ".join(_SAFEGUARDS[cause][1] for cause in dict.fromkeys(lost))
             message = f"The guardian's rules have changed, and no longer {what}."
-            yield _with_lost_parts(self._finding(Check.PROTECTION_ENDED, message, now), lost)
+            yield _with_lost_parts(self._finding(PROTECTION_ENDED, message, now), lost)
         elif earlier and still_lost:
             yield earlier
 
-    def _finding(self, check: Check, message: str, since: float) -> Finding:
+    def _finding(self, check: FindingType, message: str, since: float) -> Finding:
         return Finding(check, self._release, printable(message), "guardian rules lint RULES_FILE", since, since)
 
 
@@ -135,5 +136,5 @@ def _lost_parts(finding: Finding) -> list[str]:
 def _decided(found: list[Finding], rules: Rules, memory: Memory, now: float) -> Iterator[Finding]:
     for finding in filter(None, (decide(rules, finding, memory, now) for finding in found)):
         # A silenced alert is withdrawn, so that nobody is told "resolved" of protection that is still gone.
-        is_over = finding.check is Check.PROTECTION_ENDED and now - finding.since >= _ENDED_ALERT_LASTS
+        is_over = finding.check is PROTECTION_ENDED and now - finding.since >= _ENDED_ALERT_LASTS
         yield replace(finding, state="silenced") if is_over else finding

@@ -12,6 +12,7 @@ from urllib.parse import quote, urlencode, urlsplit
 
 from aiohttp import web
 
+from guardian.checks.read import stages
 from guardian.core.ids import ReleaseId
 from guardian.core.memory import Memory
 from guardian.core.record import Body
@@ -88,7 +89,7 @@ class ReleaseDetails:
 
     def _read(self, memory: Memory, view: ReleaseView | None) -> Details:
         release = memory.release
-        collector = Collector(self._api, replace(self._scope, name=release.name))
+        collector = Collector(self._api, replace(self._scope, name=release.name), stages())
         own = None if view else collector.collect({release: memory}, (), [release], {}).views[release]
         bodies = collector.recent_bodies(view or own or ReleaseView(release))
         charts = {number: Body(0, chart=b.chart, chart_version=b.chart_version) for number, b in bodies.items()}

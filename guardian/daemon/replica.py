@@ -10,6 +10,7 @@ from guardian.alerts.announce import announce, event_subjects
 from guardian.alerts.receivers.events import EventNotifier
 from guardian.alerts.senders import Senders
 from guardian.backups.keeper import Backups
+from guardian.checks.read import stages
 from guardian.core.fields import Json, text
 from guardian.core.ids import Cluster, ObjectId, ReleaseId
 from guardian.core.notice import EventSubject
@@ -99,7 +100,7 @@ class Replica:
 
     def _connect_reconciling(self, home: str) -> None:
         api, cache, views, config = self.api, self.cache, self.views, self.config
-        collector = Collector(api, self.scope, self.loops.beat, Digests())
+        collector = Collector(api, self.scope, stages(), self.loops.beat, Digests())
         self._reconciler = Reconciler(
             collector, cache, views, rules=self.rules, hints=self.hints, clock=api.clock, in_daemon=True
         )

@@ -4,18 +4,16 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Mapping
 
-from guardian.checks.dependencies.needs import custom_resources
-from guardian.checks.dependencies.read import NOT_HELMS, NOT_RECORDS, OPERATED_KINDS
-from guardian.checks.workloads.read import looks_unhealthy
-from guardian.core.dependencies import COPIED_KINDS
+from guardian.checks.dependencies.needs import OPERATED_KINDS
+from guardian.checks.dependencies.read import NOT_RECORDS, surroundings_to_watch
+from guardian.checks.workloads.verdict import judge_workload, looks_unhealthy
 from guardian.core.drift import read_edits
 from guardian.core.fields import Json, mapping, mappings, text
-from guardian.core.health import judge_workload
-from guardian.core.ids import Kind, ObjectId, ReleaseId, annotated_release, group_of
+from guardian.core.ids import COPIED_KINDS, Kind, ObjectId, ReleaseId, annotated_release, group_of
 from guardian.core.record import DRIVERS
 from guardian.core.specs import Spec
 from guardian.core.times import Clock
-from guardian.core.view import LiveObject, ReleaseView, Scope, Unseen
+from guardian.core.view import LiveObject, ReleaseView, Scope
 from guardian.daemon.watches import OnEvent, Watches
 from guardian.health.specs import is_read_whole, read_spec
 from guardian.health.workloads import assess, has_health
@@ -203,12 +201,4 @@ def _to_watch(view: ReleaseView | None) -> set[tuple[ObjectId, str]]:
     """Returns each object to follow, with the label selector of its watch. An empty name stands for any workload."""
     if view is None:
         return set()
-    wanted = {(obj, HELMS_OBJECTS) for obj in view.objects}
-    namespaces = {obj.namespace or view.release.namespace for obj in custom_resources(view).values()}
-    for obj, seen in view.surroundings.objects.items():
-        if seen is not Unseen.SKIPPED:
-            wanted.add((obj, NOT_HELMS if obj.type in OPERATED_KINDS else NOT_RECORDS))
-    for namespace in namespaces if view.surroundings.owners_searched else ():
-        for kind in OPERATED_KINDS:
-            wanted.update((ObjectId(*kind, namespace, ""), labels) for labels in (HELMS_OBJECTS, NOT_HELMS))
-    return wanted
+    return {*((obj, HELMS_OBJECTS) for obj in view.objects), *surroundings_to_watch(view)}

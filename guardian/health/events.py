@@ -8,6 +8,7 @@ from guardian.core.fields import Json, moment, text
 from guardian.core.health import Diagnosis
 
 _NAME = r'"?([\w.:/-]{1,253})"?'
+_NO_ACCOUNT = rf"serviceaccount {_NAME} not found"
 _REFUSALS = (
     (
         r"(?:exceeded|failed) quota: ([\w.-]{1,253})",
@@ -18,7 +19,7 @@ _REFUSALS = (
     (rf"admission webhook {_NAME}", "the admission webhook {}", "The hint shows the webhook's reason."),
     (rf"failed calling webhook {_NAME}", "the webhook {}, which does not answer", "Fix that webhook."),
     (r"ValidatingAdmissionPolicy '([\w.-]{1,253})'", "the admission policy {}", "The hint shows the policy's reason."),
-    (rf"serviceaccount {_NAME} not found", "the API server, as there is no ServiceAccount {}", "Create it."),
+    (_NO_ACCOUNT, "the API server, as there is no ServiceAccount {}", "Create it."),
     (r"(?:maximum|minimum) (\w{1,30}) usage per", "a LimitRange on {}", "Fit the pods' resources to it."),
 )
 _ABSENT = re.compile(rf"(?i)\b(secret|configmap) {_NAME} not found")
@@ -50,6 +51,16 @@ def is_cache_sync_error(message: str) -> bool:
     return "failed to sync" in message and "cache" in message
 
 
+def absent_object(message: str) -> tuple[str, str] | None:
+    """Returns the kind and name of the object that Kubernetes reports as missing, or as lacking a key."""
+    if found := _ABSENT.search(message):
+        return _KINDS[found[1].lower()], found[2]
+    if found := _ABSENT_KEY.search(message):
+        return _KINDS[found[2].lower()], found[3]
+    found = re.search(_NO_ACCOUNT, message)
+    return ("ServiceAccount", found[1]) if found else None
+
+
 def absent_config(message: str) -> str:
     """Names the Secret, ConfigMap or key that a kubelet's message reports as missing, if any."""
     if found := _ABSENT.search(message):
@@ -62,7 +73,8 @@ def absent_config(message: str) -> str:
 def refusal(message: str, since: float | None) -> Diagnosis:
     for pattern, who, advice in _REFUSALS:
         if found := re.search(pattern, message):
-            return Diagnosis("pods-refused", f"its pods are refused by {who.format(found[1])}", advice, True, since)
+            problem = f"its pods are refused by {who.format(found[1])}"
+            return Diagnosis("pods-refused", problem, advice, True, since, lacks=absent_object(message))
     return Diagnosis("pods-refused", "the API server refuses its pods", "The hint shows why.", True, since)
 
 

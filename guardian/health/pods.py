@@ -8,7 +8,7 @@ from guardian.core.fields import Json, dig, mapping, mappings, moment, number, t
 from guardian.core.health import Diagnosis
 from guardian.core.times import DURATION_FORM, MINUTE, parse_duration
 from guardian.health.conditions import changed_at, condition, count
-from guardian.health.events import Event, absent_config, is_cache_sync_error, latest
+from guardian.health.events import Event, absent_config, absent_object, is_cache_sync_error, latest
 
 _FIRST_BACK_OFF, _LONGEST_BACK_OFF = 10, 5 * MINUTE
 _BACK_OFF_RESET = 10 * MINUTE  # after a run this long, the kubelet starts its back-off anew
@@ -69,7 +69,7 @@ def diagnose_container(container: Container, pod: Json, events: Sequence[Event])
         return _crash(container, pod, events)
     began = [changed_at(condition(pod, "Ready", "False")), changed_at(condition(pod, "Initialized", "True"))]
     since = max(filter(None, began), default=moment(pod, "status", "startTime"))
-    return Diagnosis(cause, f"{container} {problem}", advice, True, since)
+    return Diagnosis(cause, f"{container} {problem}", advice, True, since, lacks=absent_object(message))
 
 
 def _image(container: Container, why: str, message: str, events: Sequence[Event]) -> tuple[str, str, str]:
@@ -225,7 +225,8 @@ def _unmounted(containers: list[Container], events: Sequence[Event]) -> Diagnosi
     name = re.search(r'for volume "([\w.-]{1,253})"', event.message)
     problem = f"the volume {name[1]} will not mount" if name else "a volume will not mount"
     if absent := absent_config(event.message):
-        return Diagnosis("volume", f"{problem}, as {absent} does not exist", "Create it.", fatal=True)
+        problem += f", as {absent} does not exist"
+        return Diagnosis("volume", problem, "Create it.", fatal=True, lacks=absent_object(event.message))
     if "Multi-Attach" in event.message:
         return Diagnosis(
             "volume", f"{problem}, as another node still has it", "Delete the pod that still uses the volume."

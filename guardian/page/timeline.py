@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from guardian.core.finding import DELETION_CHECKS, Severity
+from guardian.checks.registry import DELETION_CHECKS
+from guardian.core.finding import Severity
 from guardian.core.times import MINUTE, format_duration, format_time
 from guardian.core.trail import Entry
 from guardian.reconcile.explanation import Revision

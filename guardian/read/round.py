@@ -1,20 +1,15 @@
 """One round of reading: cheap lists first, then a consistent read of anything that would cause a finding."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from guardian.checks.dependencies.needs import custom_resources
-from guardian.checks.dependencies.read import DependencyReader
-from guardian.checks.drift.read import DriftCache, DriftReader
-from guardian.checks.workloads.read import examine, looks_unhealthy
 from guardian.core import ids
-from guardian.core.finding import Check
 from guardian.core.ids import Kind, ObjectId, ReleaseId
 from guardian.core.memory import Memory
 from guardian.core.observed import namespaces_of
-from guardian.core.record import LEAVING, Record
-from guardian.core.view import NO_SURROUNDINGS, LiveObject, ReleaseView, Unseen
+from guardian.core.record import Record
+from guardian.core.view import LiveObject, ReleaseView, Unseen
 from guardian.kube.api import Resource
 from guardian.kube.discovery import Discovery
 from guardian.read.managers import argo_or, k3s_releases, may_have_another_manager
@@ -26,6 +21,23 @@ from guardian.read.wanted import Wanted, what_to_read
 _ORPHAN_KINDS = (ids.DEPLOYMENT, ids.STATEFUL_SET, ids.DAEMON_SET, ids.CRON_JOB, ids.SERVICE)
 
 
+class Stage:
+    """A check's own reading, for all the releases of a round at once. It lives as long as its collector."""
+
+    def followed(self, memory: Memory) -> Iterable[ObjectId]:
+        """Returns objects of the manifest that must still be read, for `view.dropped`, after they have left it."""
+        return ()
+
+    def refine(self, batch: "Round") -> None:
+        """Adds to `batch.objects`. The records of a suspect release are read again after this."""
+
+    def extend(self, batch: "Round") -> None:
+        """Adds to `batch.views`, which now have their objects."""
+
+    def keep_only(self, releases: Iterable[ReleaseId]) -> None:
+        """Drops what it has cached of all other releases."""
+
+
 class Round:
     """Reads `only` these releases consistently, or surveys the whole scope from the API server's cache."""
 
@@ -33,15 +45,16 @@ class Round:
         self,
         reader: Reader,
         bodies: Bodies,
-        drifts: DriftCache,
+        stages: Sequence[Stage],
         memories: Mapping[ReleaseId, Memory],
         only: Collection[ReleaseId] | None,
     ) -> None:
-        self._reader, self._bodies, self._memories, self._only = reader, bodies, memories, only
-        self._drifts, self._is_scan = drifts, only is None
-        self._objects = Objects(reader, None)
-        self._dependency_resources: dict[Kind, Resource] = {}
-        self._wanted: dict[ReleaseId, Wanted] = {}
+        self.reader, self._bodies, self.memories, self._only = reader, bodies, memories, only
+        self._stages, self.is_scan = stages, only is None
+        self.objects = Objects(reader, None)
+        self.other_resources: dict[Kind, Resource] = {}
+        self.wanted: dict[ReleaseId, Wanted] = {}
+        self.discovery: Discovery | None = None
         self.index = RecordIndex()
         self.views: dict[ReleaseId, ReleaseView] = {}
         self.unchanged: dict[ReleaseId, ReleaseView] = {}  # quiet releases that are as they were; not in `views`
@@ -56,54 +69,54 @@ class Round:
         """`quiet` has the earlier views that need no new verdict if nothing in them has changed."""
         found = self._list_records()
         self.unchanged = {release: view for release, view in quiet.items() if found.get(release) == view.records}
-        releases = {*found, *self._memories, *expected} - self.unchanged.keys() if self._only is None else self._only
-        self._read_bodies([release for release in releases if self._reader.scope.covers(release)])
+        releases = {*found, *self.memories, *expected} - self.unchanged.keys() if self._only is None else self._only
+        self._read_bodies([release for release in releases if self.reader.scope.covers(release)])
         if not self.index.listed_anything:
             return
         # Discovery comes after the records, so that it knows a CRD which Helm installed before writing a record.
-        discovery = discover()
-        self._objects = Objects(self._reader, discovery)
-        k3s = k3s_releases(self._reader, discovery)
-        for view in self._known():
+        discovery = self.discovery = discover()
+        self.objects = Objects(self.reader, discovery)
+        k3s = k3s_releases(self.reader, discovery)
+        for view in self.known():
             self._declare(view, k3s)
         self._survey()
         for release in self._quiet_but_changed(k3s):
             self._declare(self.unchanged.pop(release), k3s)
         self._find_orphans()
         self._confirm()
-        self._read_surroundings(discovery)
-        self._read_drift()
+        for stage in self._stages:
+            stage.extend(self)
         for release in self.changing:
             self.views[release] = replace(self.views[release], known=False)
 
     @property
     def resources(self) -> dict[Kind, Resource]:
-        return self._dependency_resources | self._objects.resources
+        return self.other_resources | self.objects.resources
 
-    def _known(self) -> list[ReleaseView]:
+    def known(self) -> list[ReleaseView]:
         return [view for view in self.views.values() if view.known and view.release not in self.changing]
 
     def _recordless(self) -> list[ReleaseView]:
-        return [view for view in self._known() if not view.records]
+        return [view for view in self.known() if not view.records]
 
     def _list_records(self) -> dict[ReleaseId, tuple[Record, ...]]:
-        self.index = list_records(self._reader, self._only, cached=self._is_scan)
-        if self._is_scan:
-            self._reader.release_count = len(self.index.found)
-            self._reader.namespace_count = len({release.namespace for release in self.index.found})
+        self.index = list_records(self.reader, self._only, cached=self.is_scan)
+        if self.is_scan:
+            self.reader.release_count = len(self.index.found)
+            self.reader.namespace_count = len({release.namespace for release in self.index.found})
         return self.index.found
 
     def _read_bodies(self, releases: list[ReleaseId]) -> None:
         current: dict[ReleaseId, tuple[Record, Record | None]] = {}
         for release in releases:
-            memory = self._memories.get(release)
+            memory = self.memories.get(release)
             records = self.index.of(release, memory.observed.driver if memory else None)
             if records:
                 current[release] = records[-1], find_last_deployed(records, memory)
             else:
                 self.views[release] = ReleaseView(release, known=records is not None and self.index.listed_anything)
         wanted = [record for pair in current.values() for record in pair if record]
-        failed = self._bodies.fetch(self._reader, wanted, cached=self._is_scan)
+        failed = self._bodies.fetch(self.reader, wanted, cached=self.is_scan)
         for release, (newest, deployed) in current.items():
             body, deployed_body = self._bodies.of(newest), self._bodies.of(deployed)
             known = body is not None and (deployed is None or deployed_body is not None)
@@ -113,35 +126,36 @@ class Round:
 
     def _declare(self, view: ReleaseView, k3s: set[ReleaseId] | None) -> None:
         self.views[view.release] = view
-        memory, by_name = self._memories.get(view.release), bool(self._reader.scope.name)
-        self._wanted[view.release] = what_to_read(view, memory, self._objects, k3s, asked_by_name=by_name)
+        memory, by_name = self.memories.get(view.release), bool(self.reader.scope.name)
+        followed = [obj for stage in self._stages for obj in stage.followed(memory)] if memory else []
+        self.wanted[view.release] = what_to_read(view, memory, self.objects, k3s, followed, asked_by_name=by_name)
 
     def _survey(self) -> None:
-        scope, objects = self._reader.scope, self._objects
-        wanted = {obj for each in self._wanted.values() for obj in each.objects}
+        scope, objects = self.reader.scope, self.objects
+        wanted = {obj for each in self.wanted.values() for obj in each.objects}
         # Orphans can be anywhere in a full scan, and otherwise only beside a release that has no records.
-        searched = set(scope.namespaces) if self._is_scan else {self._target(v).namespace for v in self._recordless()}
-        if not (self._is_scan or searched) and len(self._wanted) <= FEW:
+        searched = set(scope.namespaces) if self.is_scan else {self._target(v).namespace for v in self._recordless()}
+        if not (self.is_scan or searched) and len(self.wanted) <= FEW:
             wanted -= objects.read_rare_kinds(wanted)
         places = {obj[:3] for obj in wanted} | {obj[:3] for view in self.unchanged.values() for obj in view.objects}
         namespaces: dict[Kind, set[str]] = defaultdict(set)
         for group, kind_name, namespace in places:
             namespaces[Kind(group, kind_name)].add(namespace)
-        if self._is_scan or searched:
+        if self.is_scan or searched:
             for kind in {*_ORPHAN_KINDS, *namespaces}:
                 namespaces[kind] |= searched
         for kind, names in namespaces.items():
-            everywhere = self._is_scan and not scope.namespaces
+            everywhere = self.is_scan and not scope.namespaces
             objects.survey(
-                kind, self._reader.namespaces_to_list(None if everywhere else names - {""}), cached=self._is_scan
+                kind, self.reader.namespaces_to_list(None if everywhere else names - {""}), cached=self.is_scan
             )
 
     def _quiet_but_changed(self, k3s: set[ReleaseId] | None) -> list[ReleaseId]:
         """Returns the quiet releases whose records are the same, but whose objects, APIs or manager may not be."""
         apis = {declared[:2] for view in self.unchanged.values() for declared in view.declared.values()}
-        if any(self._objects.unserved(*api) is not False for api in apis):
+        if any(self.objects.unserved(*api) is not False for api in apis):
             return list(self.unchanged)
-        live = self._objects.live.items()
+        live = self.objects.live.items()
         return [
             release
             for release, view in self.unchanged.items()
@@ -151,90 +165,78 @@ class Round:
     def _target(self, view: ReleaseView) -> ReleaseId:
         """Returns the release as its objects' annotations name it."""
         namespace = view.body and view.body.namespace
-        if not namespace and (memory := self._memories.get(view.release)):
+        if not namespace and (memory := self.memories.get(view.release)):
             namespace = memory.observed.target_namespace
         return ReleaseId(namespace or view.release.namespace, view.release.name)
 
     def _find_orphans(self) -> None:
-        if not (self._is_scan or self._recordless()):
+        if not (self.is_scan or self._recordless()):
             return
-        scope, recorded = self._reader.scope, [v for v in (*self.views.values(), *self.unchanged.values()) if v.records]
+        scope, recorded = self.reader.scope, [v for v in (*self.views.values(), *self.unchanged.values()) if v.records]
         claimed = {None, *map(self._target, recorded)}
         # A record that was not read could be for any namespace.
         unread = {view.release.name for view in recorded if not view.body or view.body.problem}
         homes = {
             ReleaseId(target, release.name): release
-            for release, memory in self._memories.items()
+            for release, memory in self.memories.items()
             if (target := memory.observed.target_namespace) not in ("", release.namespace)
         }
-        for obj, live in self._objects.live.items():
+        for obj, live in self.objects.live.items():
             owner = live.owner
             if owner in claimed or owner is None or owner.name in unread or not obj.namespace or live.deleting:
                 continue
             release = homes.get(owner, owner)
             if release not in self.views:
-                out_of_sight = not self._is_scan or (scope.namespaces and live.flux)
+                out_of_sight = not self.is_scan or (scope.namespaces and live.flux)
                 if out_of_sight or not (release.valid and scope.covers(release)) or self.index.of(release) != ():
                     continue
                 self.views[release] = ReleaseView(release, known=True)
-                self._wanted[release] = Wanted(set())
+                self.wanted[release] = Wanted(set())
             if self.views[release].known and not self.views[release].records:
-                self._wanted[release].objects.add(obj)
+                self.wanted[release].objects.add(obj)
 
     def _confirm(self) -> None:
-        objects, suspects = self._objects, set()
+        objects, suspects = self.objects, set()
         to_confirm: set[ObjectId] = set()
-        for view in self._known():
-            memory = self._memories.get(view.release)
+        for view in self.known():
+            memory = self.memories.get(view.release)
             suspect_objects = self._suspect_objects(view, memory)
-            to_confirm.update(suspect_objects, self._wanted[view.release].dropped)
-            if suspect_objects or self._wanted[view.release].unserved or _records_need_confirming(view, memory):
+            to_confirm.update(suspect_objects, self.wanted[view.release].dropped)
+            if suspect_objects or self.wanted[view.release].unserved or _records_need_confirming(view, memory):
                 suspects.add(view.release)
         objects.confirm(to_confirm)
-        objects.live.update(examine(self._reader, self._unhealthy()))
-        names = {name for view in self._known() for name in self._namespaces_of(view.release)}
+        for stage in self._stages:
+            stage.refine(self)
+        names = {name for view in self.known() for name in self._namespaces_of(view.release)}
         names.update(name for view in self.unchanged.values() for name in view.namespaces)
-        namespaces = read_namespaces(self._reader, names)
+        namespaces = read_namespaces(self.reader, names)
         if suspects:
             self._read_records_again(suspects)
         # An object is an orphan only if it existed while its records did not, so it is read after the records.
-        objects.confirm([o for v in self._recordless() for o in self._wanted[v.release].objects if o in objects.live])
+        objects.confirm([o for v in self._recordless() for o in self.wanted[v.release].objects if o in objects.live])
         self._complete_views(namespaces)
 
     def _namespaces_of(self, release: ReleaseId) -> set[str]:
-        memory = self._memories.get(release)
+        memory = self.memories.get(release)
         remembered = [obj.id for obj in memory.observed.objects] if memory else []
-        return namespaces_of(release, self._wanted[release].last_deployed_declared or remembered)
+        return namespaces_of(release, self.wanted[release].last_deployed_declared or remembered)
 
     def _suspect_objects(self, view: ReleaseView, memory: Memory | None) -> list[ObjectId]:
         """Returns the objects that the survey shows as missing, terminating or replaced."""
         uids = {obj.id: obj.uid for obj in memory.observed.objects} if memory else {}
-        missed = {f.object for f in memory.findings if f.check is Check.OBJECT_MISSING} if memory else set()
+        missed = {f.object for f in memory.findings if f.check.rereads} if memory else set()
         return [
             obj
-            for obj in self._wanted[view.release].objects
-            if (seen := self._objects.lookup(obj)) is Unseen.ABSENT
+            for obj in self.wanted[view.release].objects
+            if (seen := self.objects.lookup(obj)) is Unseen.ABSENT
             or obj in missed  # A stale cache could still list the deleted object.
             or (isinstance(seen, LiveObject) and (seen.deleting or (uids.get(obj) or seen.uid) != seen.uid))
         ]
 
-    def _unhealthy(self) -> dict[ObjectId, LiveObject]:
-        unhealthy, now = {}, self._reader.api.clock.now()
-        for view in self._known():
-            memory, wanted = self._memories.get(view.release), self._wanted[view.release]
-            declared = () if view.status in LEAVING else {**wanted.last_deployed_declared, **wanted.declared}
-            for obj in (*wanted.hooks, *declared):
-                seen = self._objects.live.get(obj) if obj in wanted.objects else None
-                if seen and seen.health and not seen.deleting:
-                    was_failing = bool(memory and memory.finding(Check.WORKLOAD_FAILING, obj))
-                    if looks_unhealthy(obj, seen.health, now, was_failing=was_failing):
-                        unhealthy[obj] = seen
-        return unhealthy
-
     def _read_records_again(self, suspects: set[ReleaseId]) -> None:
-        again = list_records(self._reader, suspects, cached=False)
+        again = list_records(self.reader, suspects, cached=False)
         for release in suspects:
-            view, memory = self.views[release], self._memories.get(release)
+            view, memory = self.views[release], self.memories.get(release)
             remembered = memory.observed.driver if memory else None
             now = again.of(release, view.records[-1].driver if view.records else remembered)
             if now is None:
@@ -243,9 +245,9 @@ class Round:
                 self.changing.add(release)
 
     def _complete_views(self, namespaces: Mapping[str, NamespaceLookup]) -> None:
-        lookup, searched = self._objects.lookup, self._objects.searched
-        for view in self._known():
-            wanted = self._wanted[view.release]
+        lookup, searched = self.objects.lookup, self.objects.searched
+        for view in self.known():
+            wanted = self.wanted[view.release]
             objects = {obj: lookup(obj) for obj in wanted.objects}
             whole = ReleaseView(
                 view.release,
@@ -262,32 +264,13 @@ class Round:
                 searched=searched,
                 unserved=wanted.unserved,
                 manager=wanted.manager
-                or argo_or(wanted.manager, view.last_deployed, objects, self._memories.get(view.release)),
+                or argo_or(wanted.manager, view.last_deployed, objects, self.memories.get(view.release)),
             )
             self.views[view.release] = _with_namespaces(whole, self._namespaces_of(view.release), namespaces)
         for release, view in list(self.unchanged.items()):
             if (current := _with_namespaces(view, view.namespaces, namespaces)) is not view:
                 self.views[release] = current
                 del self.unchanged[release]
-
-    def _read_surroundings(self, discovery: Discovery | None) -> None:
-        reader = DependencyReader(self._reader, discovery, self._objects if self._is_scan else None)
-        # An operator can give a quiet release's custom resource a workload at any time.
-        quiet = [v for v in self.unchanged.values() if v.surroundings is not NO_SURROUNDINGS or custom_resources(v)]
-        for release, found in reader.read([*self._known(), *quiet], self._memories).items():
-            view = self.views.get(release) or self.unchanged[release]
-            if found != view.surroundings or release in reader.changing:
-                self.views[release] = replace(self.unchanged.pop(release, view), surroundings=found)
-        self.changing |= reader.changing
-        self._dependency_resources = reader.objects.resources
-
-    def _read_drift(self) -> None:
-        reader = DriftReader(self._reader, self._drifts, self._objects.resources)
-        for release, drift in reader.read(view for view in self._known() if view.records).items():
-            self.views[release] = replace(self.views[release], drift=drift)
-        for release, uncompared in reader.uncompared.items():
-            self.views[release] = replace(self.views[release], uncompared=uncompared)
-        self.changing |= reader.changing
 
 
 def _with_namespaces(view: ReleaseView, names: Collection[str], found: Mapping[str, NamespaceLookup]) -> ReleaseView:

@@ -1,10 +1,9 @@
 """Reads the cluster into a snapshot. A release whose records change during the read is read again."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from guardian.checks.drift.read import DriftCache
 from guardian.core.ids import Kind, ReleaseId
 from guardian.core.memory import Memory
 from guardian.core.record import Body
@@ -13,7 +12,7 @@ from guardian.kube.api import Api, Resource
 from guardian.kube.discovery import Discovery
 from guardian.read.reader import Digests, Reader
 from guardian.read.records import Bodies
-from guardian.read.round import Round
+from guardian.read.round import Round, Stage
 
 _ROUNDS = 3  # A release whose records keep changing is read at most this many times.
 _RECENT = 10
@@ -26,12 +25,13 @@ class Collector:
         self,
         api: Api,
         scope: Scope,
+        stages: Sequence[Stage],
         progress: Callable[[str], None] = lambda what: None,
         digests: Digests | None = None,
     ) -> None:
         """`digests` cost memory and speed up only later scans, so a command passes none."""
         self._api, self.scope, self._progress, self._digests = api, scope, progress, digests
-        self._bodies, self._drifts = Bodies(), DriftCache()
+        self._bodies, self._stages = Bodies(), stages
         self._discovery: Discovery | None = None
         self.resources: dict[Kind, Resource] = {}  # These are the resources of the kinds that were read.
 
@@ -44,19 +44,20 @@ class Collector:
     ) -> Snapshot:
         """Reads the whole scope, or `only` these releases. It leaves out each `quiet` view that still holds."""
         reader = Reader(self._api, self.scope, self._progress, digests=self._digests)
-        first = Round(reader, self._bodies, self._drifts, memories, only)
+        first = Round(reader, self._bodies, self._stages, memories, only)
         first.run(expected, partial(self._discover, reader, reuse=only is not None), quiet)
         self.resources.update(first.resources)
         views, changing = first.views, first.changing
         for _ in range(_ROUNDS - 1):
             if changing:
-                again = Round(reader, self._bodies, self._drifts, memories, changing)
+                again = Round(reader, self._bodies, self._stages, memories, changing)
                 again.run((), partial(self._discover, reader, reuse=True), {})
                 views.update(again.views)
                 changing = again.changing
         if only is None and first.index.listed:
             self._bodies.keep_only(first.index.found)
-            self._drifts.keep_only(first.index.found)
+            for stage in self._stages:
+                stage.keep_only(first.index.found)
         if gaps := tuple(reader.unknown.values()):
             self._discovery = None  # a kind may have gone
             views = {release: view if view.complete else replace(view, gaps=gaps) for release, view in views.items()}

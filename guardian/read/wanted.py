@@ -29,7 +29,13 @@ class Wanted(NamedTuple):
 
 
 def what_to_read(
-    view: ReleaseView, memory: Memory | None, objects: Objects, k3s: set[ReleaseId] | None, *, asked_by_name: bool
+    view: ReleaseView,
+    memory: Memory | None,
+    objects: Objects,
+    k3s: set[ReleaseId] | None,
+    followed: Collection[ObjectId],
+    *,
+    asked_by_name: bool,
 ) -> Wanted:
     release, body = view.release, view.body
 
@@ -60,13 +66,15 @@ def what_to_read(
             objects.resource(tracked.id.type, tracked.api_version)
             wanted.add(tracked.id)
     manager = manager_of(release, view.records[-1] if view.records else None, body, k3s)
-    dropped = _dropped(view, memory, wanted) if memory and view.last_deployed else ()
+    dropped = _dropped(view, memory, followed, wanted) if memory and view.last_deployed else ()
     return Wanted(wanted, declared, deployed, hooks or _NOTHING, unserved or _NOTHING, manager, dropped)
 
 
-def _dropped(view: ReleaseView, memory: Memory, listed: Collection[ObjectId]) -> set[ObjectId]:
+def _dropped(
+    view: ReleaseView, memory: Memory, followed: Collection[ObjectId], listed: Collection[ObjectId]
+) -> set[ObjectId]:
     """Returns what has left the manifest. Only a read tells whether Helm deleted it, or a policy kept it."""
-    remembered = [holder.goes_with for holder in memory.dependencies.data if holder.goes_with]
+    remembered = list(followed)
     if view.last_deployed and view.last_deployed.uid != memory.observed.deployed_uid:
         remembered += (tracked.id for tracked in memory.observed.objects)
     return {obj for obj in remembered if obj not in listed}

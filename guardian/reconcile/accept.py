@@ -2,21 +2,18 @@
 
 from dataclasses import replace
 
-from guardian.checks.dependencies.check import without_accepted
-from guardian.checks.workloads.check import JOB_HAS_FAILED
+from guardian.checks.registry import CHECK_OF, CHECKS, REMEMBERED
 from guardian.core.errors import GuardianError
-from guardian.core.finding import Actor, Check, Finding
+from guardian.core.finding import Actor, Finding
 from guardian.core.lifecycle import State
 from guardian.core.memory import Memory
 from guardian.core.text import some, with_reason
 from guardian.reconcile.findings import track
 from guardian.reconcile.judge import as_new_verdict
 
-_BY_MEMORY = ("crd", "operator-made", "selector")
-
 
 def was_removed(memory: Memory) -> bool:
-    return bool(memory.lifecycle.removal) or any(finding.check.spec.absence for finding in memory.findings)
+    return bool(memory.lifecycle.removal) or any(finding.check.absence for finding in memory.findings)
 
 
 def has_something_to_forget(memory: Memory) -> bool:
@@ -25,8 +22,7 @@ def has_something_to_forget(memory: Memory) -> bool:
 
 def _can_be_accepted(finding: Finding) -> bool:
     """Whether the finding rests on memory alone, so that it would stay even though the change was meant."""
-    by_memory = finding.check in (Check.DEPENDENCY_MISSING, Check.BACKEND_MISSING) and finding.cause in _BY_MEMORY
-    return finding.check in (Check.DATA_LOST, Check.RELEASE_REPLACED) or by_memory or finding.stage == JOB_HAS_FAILED
+    return CHECK_OF[finding.check].can_accept(finding)
 
 
 def accept(memory: Memory, now: float, actor: Actor | None, reason: str = "") -> Memory:
@@ -39,12 +35,11 @@ def forget(memory: Memory, now: float, actor: Actor | None = None, reason: str =
     if memory.lifecycle.state is State.ACCEPTED:
         return memory
     if not memory.lifecycle.removal and (losses := list(filter(_can_be_accepted, memory.findings))):
-        memory = as_new_verdict(without_accepted(memory, {finding.object for finding in losses}), now)
-        if any(finding.check is Check.RELEASE_REPLACED for finding in losses):
-            memory = replace(memory, upgrades=replace(memory.upgrades, replacement=None))
-            memory = memory.with_entry(
-                now, "accepted", with_reason("The replacement was accepted.", reason), actor=actor
-            )
+        for state in REMEMBERED:
+            memory = state.slot.put(memory, state.accept(state.slot.of(memory), losses))
+        memory = as_new_verdict(memory, now)
+        for noun in (finding.check.accepted_as for finding in losses if not finding.object):
+            memory = memory.with_entry(now, "accepted", with_reason(f"The {noun} was accepted.", reason), actor=actor)
         if objects := [finding.object for finding in losses if finding.object]:
             memory = memory.with_entry(
                 now, "accepted", with_reason(f"The loss of {some(objects)} was accepted.", reason), actor=actor
@@ -57,10 +52,11 @@ def forget(memory: Memory, now: float, actor: Actor | None = None, reason: str =
             f"{memory.release} has not vanished and has lost no data, so there is no removal to accept;"
             " to announce one, use 'guardian silence --allow-removal'"
         )
-    is_back = memory.lifecycle.state is not State.VANISHED and not memory.finding(Check.RELEASE_ORPHANED)
+    is_back = memory.lifecycle.state is not State.VANISHED and not memory.is_orphaned
     memory = accept(memory, now, actor, reason)
     lifecycle = memory.lifecycle.returned() if is_back else memory.lifecycle
-    memory = replace(
-        memory, lifecycle=replace(lifecycle, reinstalls=replace(lifecycle.reinstalls, last=None, survivors=()))
-    )
-    return track(memory, tuple(finding for finding in memory.findings if not finding.check.spec.absence), now)
+    memory = replace(memory, lifecycle=replace(lifecycle, reinstalls=replace(lifecycle.reinstalls, last=None)))
+    for check in CHECKS:
+        if check.remembers and any(each.absence for each in check.reports):
+            memory = check.remembers.slot.put(memory, check.remembers.slot.empty)
+    return track(memory, tuple(finding for finding in memory.findings if not finding.check.absence), now)

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from guardian.checks.dependencies.state import SEEN_DEPENDENCIES
+from guardian.checks.drift.check import OBJECT_DRIFTED
 from guardian.checks.workloads.rollout import wait_hint
-from guardian.core.dependencies import Dependency, Need
+from guardian.checks.workloads.verdict import describe, judge_workload
 from guardian.core.fields import Json
-from guardian.core.finding import Check, Finding
-from guardian.core.health import describe, judge_workload
+from guardian.core.finding import Finding
 from guardian.core.hints import Hints
 from guardian.core.ids import CLAIM, JOB, POD, ObjectId
 from guardian.core.memory import Memory
@@ -16,7 +17,7 @@ from guardian.core.record import Body
 from guardian.core.report import Report, entry_json, object_json, report_json
 from guardian.core.text import printable, some
 from guardian.core.times import format_time
-from guardian.core.view import ReleaseView, Unseen
+from guardian.core.view import Dependency, Need, ReleaseView, Unseen
 
 FAULTLESS = ("healthy", "present", "expired")  # the states of an object that call for nothing
 
@@ -140,7 +141,7 @@ def explain(
 def dependency_states(memory: Memory, view: ReleaseView, now: float) -> tuple[DependencyState, ...]:
     """Returns today's dependencies, and the remembered ones whose workload or release is gone."""
     remembered = {
-        seen.id: Dependency(seen.need, (seen.user,) if seen.user else ()) for seen in memory.dependencies.seen
+        seen.id: Dependency(seen.need, (seen.user,) if seen.user else ()) for seen in SEEN_DEPENDENCIES.of(memory)
     }
     states = []
     for obj, dependency in sorted({**remembered, **view.surroundings.dependencies}.items()):
@@ -154,8 +155,8 @@ def dependency_states(memory: Memory, view: ReleaseView, now: float) -> tuple[De
 
 def _steps(finding: Finding, hints: Hints) -> list[str]:
     steps = [] if finding.hint == hints.guardian("explain", finding.release) else [finding.hint]
-    if finding.check.spec.next_command and finding.confirmed:
-        steps.append(hints.guardian(finding.check.spec.next_command, finding.release))
+    if finding.check.next_command and finding.confirmed:
+        steps.append(hints.guardian(finding.check.next_command, finding.release))
     return steps
 
 
@@ -172,12 +173,12 @@ def _state(obj: ObjectId, memory: Memory, view: ReleaseView, now: float) -> Obje
     if seen.deleting:
         return ObjectState(obj, "terminating", printable(some(seen.finalizers)))
     verdict = judge_workload(seen.health, now) if seen.health else None
-    if verdict is None and (drift := memory.finding(Check.OBJECT_DRIFTED, obj)):
+    if verdict is None and (drift := memory.finding(OBJECT_DRIFTED, obj)):
         return ObjectState(obj, "drifted", some(field.path for field in drift.fields))
     if seen.health is None:
         return ObjectState(obj, "present", "")
     faultless = "progressing" if not seen.health.is_current else "present" if seen.health.unproven else "healthy"
-    state = verdict.check.spec.object_state if verdict else "unknown" if seen.health.diagnoses is None else faultless
+    state = verdict.check.object_state if verdict else "unknown" if seen.health.diagnoses is None else faultless
     return ObjectState(obj, state, printable(describe(seen.health, now)))
 
 

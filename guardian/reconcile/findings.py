@@ -4,22 +4,30 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 
-from guardian.checks import data, objects, upgrades
-from guardian.checks.backends import check as backends
-from guardian.checks.context import CheckContext
-from guardian.checks.dependencies import check as dependencies
-from guardian.checks.drift import check as drift
-from guardian.checks.release import presence, records
-from guardian.checks.release.presence import without_survivors
-from guardian.checks.workloads import check as workloads
-from guardian.core.dependencies import Dependencies
-from guardian.core.finding import Check, Finding, Key
+from guardian.checks.interface import Applies, CheckContext
+from guardian.checks.registry import CHECKS, REMEMBERED
+from guardian.core.finding import Finding, FindingType, Key
 from guardian.core.ids import ObjectId
-from guardian.core.lifecycle import FADES_AFTER, State
+from guardian.core.lifecycle import State
 from guardian.core.memory import Memory
 from guardian.core.record import LEAVING
 from guardian.core.text import Passage
 from guardian.core.view import ReleaseView
+
+
+def remember(before: Memory, memory: Memory, view: ReleaseView, now: float) -> Memory:
+    """Returns the memory with each check's new state. `before` is the memory of the previous verdict."""
+    is_accepted = memory.lifecycle.state is State.ACCEPTED
+    is_readable = view.known and view.is_present and not memory.lifecycle.removal
+    for check in CHECKS:
+        if (state := check.remembers) is None:
+            continue
+        needs_manifest = check.applies is Applies.READABLE
+        if needs_manifest and is_accepted:
+            memory = state.slot.put(memory, state.slot.empty)
+        elif is_readable if needs_manifest else view.known:
+            memory = state.slot.put(memory, state.update(before, memory, view, now))
+    return memory
 
 
 def find(context: CheckContext) -> None:
@@ -27,53 +35,36 @@ def find(context: CheckContext) -> None:
     if not view.known:
         context.carry(lambda finding: True)
         return
-    presence.check(context)
-    gone = context.memory.lifecycle.removal is not None
-    if not view.records or view.status == "uninstalled" or (gone and view.status == "deployed"):
-        return
-    records.check(context)
-    if not gone and view.status not in LEAVING:
-        upgrades.check(context)
-    if view.body is None or view.body.problem:
+    reached = _reached(view, context.memory)
+    for check in CHECKS:
+        if check.applies <= reached:
+            check.step(context)
+    if reached >= Applies.RECORDED and (view.body is None or view.body.problem):
         context.carry(lambda finding: finding.object is not None)
-    elif not gone and view.status not in LEAVING:
-        objects.check(context)
-        workloads.check(context)
-        dependencies.check(context)
-        data.check(context)
-        backends.check(context)
-        drift.check(context)
 
 
-def with_dependencies(memory: Memory, view: ReleaseView, now: float) -> Memory:
-    """Returns the memory with what the view shows of the release's dependencies and data."""
-    if memory.lifecycle.state is State.ACCEPTED:
-        tracked = Dependencies()
-    elif view.known and view.is_present and not memory.lifecycle.removal:
-        seen = dependencies.seen_dependencies(memory, view, now)
-        tracked = Dependencies(seen, *data.track_data(memory, view, now), backends.wired_objects(memory, view))
-    else:
-        return memory
-    return memory if tracked == memory.dependencies else memory.updated(dependencies=tracked)
+def _reached(view: ReleaseView, memory: Memory) -> Applies:
+    gone = memory.lifecycle.removal is not None
+    if not view.records or view.status == "uninstalled" or (gone and view.status == "deployed"):
+        return Applies.ALWAYS
+    if gone or view.status in LEAVING:
+        return Applies.RECORDED
+    return Applies.INSTALLED if view.body is None or view.body.problem else Applies.READABLE
 
 
-def without_ignored_losses(memory: Memory, ignored: Collection[Key], now: float) -> Memory:
-    """Forgets each loss that a rule ignores, within a day. It has no finding, so no person could accept it."""
-    if (Check.RELEASE_REINSTALLED, None) in ignored:
-        memory = without_survivors(memory)
-    replacement, losses = memory.upgrades.replacement, memory.dependencies.losses
-    if replacement and (Check.RELEASE_REPLACED, None) in ignored and now - replacement.time >= FADES_AFTER:
-        memory = replace(memory, upgrades=replace(memory.upgrades, replacement=None))
-    kept = tuple(
-        loss for loss in losses if (Check.DATA_LOST, loss.holder.id) not in ignored or now - loss.time < FADES_AFTER
-    )
-    return memory if kept == losses else replace(memory, dependencies=replace(memory.dependencies, losses=kept))
+def without_ignored(memory: Memory, ignored: Collection[Key], now: float) -> Memory:
+    """Lets each check forget what it remembers only for findings that a rule ignores."""
+    for state in REMEMBERED if ignored else ():
+        memory = state.slot.put(memory, state.ignore(state.slot.of(memory), ignored, now))
+    return memory
 
 
 def one_for_each_cause(findings: list[Finding], memory: Memory, view: ReleaseView) -> list[Finding]:
     """Drops the findings that yield to another. That depends on which of them fire, so the rules come first."""
-    findings = workloads.without_outranked(upgrades.without_explained(findings, memory))
-    return drift.without_explained(dependencies.without_explained(findings, view))
+    for check in CHECKS if len(findings) > 1 else ():
+        if check.without_explained:
+            findings = check.without_explained(findings, memory, view)
+    return findings
 
 
 def track(memory: Memory, findings: tuple[Finding, ...], now: float, ignored: Collection[Key] = ()) -> Memory:
@@ -119,16 +110,16 @@ def _with_firing(memory: Memory, finding: Finding, now: float) -> Memory:
 
 def _has_drifted_further(old: Finding, new: Finding) -> bool:
     """The message has each edit's time, so it shows a second edit of one field. It also names the revision."""
-    if new.check is not Check.OBJECT_DRIFTED:
+    if not new.fields:
         return False
     return new.fields != old.fields or (new.revision == old.revision and new.message != old.message)
 
 
-def successor_of(ended: Finding, findings: Collection[Finding]) -> Check | None:
+def successor_of(ended: Finding, findings: Collection[Finding]) -> FindingType | None:
     """Returns the check of the finding that replaces the ended one, or None if the problem is really over."""
     for finding in findings:
-        whole = finding.check.spec.replaces_others
+        whole = finding.check.replaces_others
         worse = ended.object is not None and finding.object == ended.object and finding.state != "waiting"
-        if finding.key != ended.key and (worse or (whole and ended.check is not Check.RELEASE_VANISHED)):
+        if finding.key != ended.key and (worse or (whole and ended.check.release_state != State.VANISHED)):
             return finding.check
     return None

@@ -5,17 +5,15 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
-from guardian.checks.context import CheckContext
-from guardian.checks.release.presence import with_survivors
-from guardian.checks.upgrades import with_upgrades
-from guardian.checks.workloads.check import ends_of_first_runs
+from guardian.checks.evidence import TAKES_EFFECT, Evidence
+from guardian.checks.interface import CheckContext
+from guardian.checks.registry import CHECK_OF, CHECKS
 from guardian.core.hints import Hints
 from guardian.core.lifecycle import EXPIRES_AFTER, FADES_AFTER
-from guardian.core.memory import Memory
+from guardian.core.memory import Memory, orphans
 from guardian.core.view import ReleaseView
-from guardian.reconcile.actors import TAKES_EFFECT, Evidence
-from guardian.reconcile.findings import find, one_for_each_cause, track, with_dependencies, without_ignored_losses
-from guardian.reconcile.lifecycle import advance, has_expired, orphans
+from guardian.reconcile.findings import find, one_for_each_cause, remember, track, without_ignored
+from guardian.reconcile.lifecycle import advance, has_expired
 from guardian.reconcile.silence import apply_silence, note_window
 from guardian.reconcile.tombstones import Tombstone, apply_tombstones
 from guardian.rules.decide import decide, fires_at, ignores_path, next_window_change
@@ -35,11 +33,9 @@ def judge(
     expected = memory.release in rules.expected
     current = apply_tombstones(memory, tombstones, now, records_remain=bool(view.records))
     current = advance(current, view, now, expected=expected)
-    current = with_upgrades(memory, current, view, now)
     if view.known and current.silence:
         current = apply_silence(memory, current, orphaned=not view.records and bool(orphans(current, view)), now=now)
-    current = with_survivors(memory, current, view, now)
-    current = with_dependencies(current, view, now)
+    current = remember(memory, current, view, now)
     evidence = Evidence(memory, view, now) if view.known else None
     current = evidence.into_memory(memory, current) if evidence else current
     context = CheckContext(current, view, now, hints, expected, partial(ignores_path, rules, current), retention)
@@ -47,14 +43,14 @@ def judge(
     findings, ignored = [], set()
     for key, finding in (context.carried | context.found).items():
         if evidence and key in context.found:
-            finding = evidence.into_finding(finding, current)
+            finding = evidence.into_finding(finding, current, CHECK_OF[finding.check].blame(finding, current, evidence))
         if decided := decide(rules, finding, current, now):
             # Time alone must not open a finding that could not be checked.
             unproved = key not in context.found and finding.state == "waiting"
             findings.append(replace(decided, state="waiting") if unproved else decided)
         else:
             ignored.add(key)
-    current = without_ignored_losses(current, ignored, now)
+    current = without_ignored(current, ignored, now)
     findings.sort(key=lambda finding: str(finding.key))
     told = one_for_each_cause(findings, current, view)
     keys = {finding.key for finding in told}
@@ -79,8 +75,6 @@ def next_change(memory: Memory, view: ReleaseView, rules: Rules, now: float) -> 
     times += [memory.silence.until] if memory.silence else []
     times += [next_window_change(rules, memory, now)] if memory.findings else []
     times += [attempt.time + TAKES_EFFECT for attempt in memory.admissions.attempts]
-    times += [finding.since + FADES_AFTER for finding in memory.findings if finding.check.spec.loss]
-    times += [each.time + FADES_AFTER for each in (*memory.dependencies.losses, memory.upgrades.replacement) if each]
-    times += [memory.upgrades.downgrade.ends] if memory.upgrades.downgrade else []
-    times += ends_of_first_runs(memory, view)
+    times += [finding.since + FADES_AFTER for finding in memory.findings if finding.check.loss]
+    times += [time for check in CHECKS if check.timers for time in check.timers(memory, view)]
     return min((time for time in times if time > now), default=math.inf)

@@ -3,10 +3,9 @@
 import math
 from dataclasses import replace
 
-from guardian.core.finding import Check
-from guardian.core.ids import WORKLOADS, ObjectId, ReleaseId
-from guardian.core.lifecycle import HELD_FOR, Lifecycle, Reinstalls, Removal, State
-from guardian.core.memory import Memory
+from guardian.core.ids import WORKLOADS
+from guardian.core.lifecycle import HELD_FOR, REMOVAL_MESSAGES, Lifecycle, Reinstalls, Removal, State
+from guardian.core.memory import Memory, orphans
 from guardian.core.observed import LoggedRevision, NamespaceMarks, Observed, TrackedObject
 from guardian.core.record import LEAVING
 from guardian.core.view import LiveObject, ReleaseView, Unseen, is_gone
@@ -95,15 +94,6 @@ def _track_objects(before: Observed, view: ReleaseView, now: float, *, compare_u
     return tuple(objects)
 
 
-REMOVAL_MESSAGES = {
-    "uninstalled": "The release was uninstalled",
-    "namespace-deleted": "The release's namespace was deleted",
-    "never-seen": "The rules expect this release, and it is not there",
-    "imported": "The release was imported from an export, and is not in this cluster",
-    "unknown": "The release is gone, as after an uninstall",
-}
-
-
 def advance(memory: Memory, view: ReleaseView, now: float, *, expected: bool) -> Memory:
     """Returns the memory with the view's facts, and with the state that they lead to. The findings are not touched."""
     if not view.known:
@@ -111,7 +101,7 @@ def advance(memory: Memory, view: ReleaseView, now: float, *, expected: bool) ->
     before, logged = memory.observed, memory.observed.logged_revision
     if view.records:
         memory, logged = note_revisions(memory, view, now)
-        if memory.finding(Check.RELEASE_ORPHANED):  # an install that adopts orphans is no reinstall
+        if memory.is_orphaned:  # an install that adopts orphans is no reinstall
             memory = replace(memory, lifecycle=replace(memory.lifecycle, installed_at=None))
     lifecycle = memory.lifecycle
     if view.records and _is_installed(view) and not _namespace_may_be_terminating(memory, view):
@@ -130,18 +120,6 @@ def advance(memory: Memory, view: ReleaseView, now: float, *, expected: bool) ->
         if cause != "never-seen":
             memory = memory.with_entry(now, "removed", f"{REMOVAL_MESSAGES[cause]}.")
     return memory
-
-
-def orphans(memory: Memory, view: ReleaseView) -> list[ObjectId]:
-    """Returns the objects that still exist of a release that has no records, workloads first."""
-    target = ReleaseId(memory.observed.target_namespace or view.release.namespace, view.release.name)
-    lasting = {obj.id for obj in memory.observed.objects if obj.lasting}
-    found = (
-        obj
-        for obj, seen in view.objects.items()
-        if isinstance(seen, LiveObject) and not seen.deleting and (obj in lasting or seen.owner == target)
-    )
-    return sorted(found, key=lambda obj: (obj.type not in WORKLOADS, obj))
 
 
 def has_expired(memory: Memory, view: ReleaseView, now: float, retention: float) -> bool:
@@ -193,7 +171,7 @@ def _installed_lifecycle(memory: Memory, view: ReleaseView, now: float) -> Lifec
         earlier = lifecycle.reinstalls
         recent = earlier.last is not None and now - earlier.last < HELD_FOR
         count = earlier.count + 1 if recent else 1
-        lifecycle = replace(lifecycle, reinstalls=Reinstalls(count, now, survivors=earlier.survivors))
+        lifecycle = replace(lifecycle, reinstalls=Reinstalls(count, now))
     if lifecycle.state in (State.VANISHED, State.ACCEPTED):
         lifecycle = lifecycle.returned()
     return lifecycle if installed_at == lifecycle.installed_at else replace(lifecycle, installed_at=installed_at)

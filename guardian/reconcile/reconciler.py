@@ -11,12 +11,12 @@ from functools import partial
 from typing import NamedTuple
 
 from guardian.alerts.announce import announce
-from guardian.checks.workloads.read import looks_unhealthy
+from guardian.checks.registry import CHECKS
 from guardian.core.hints import Hints
 from guardian.core.ids import ReleaseId
 from guardian.core.memory import Memory
 from guardian.core.times import Clock
-from guardian.core.view import Gap, LiveObject, ReleaseView, Snapshot
+from guardian.core.view import Gap, ReleaseView, Snapshot
 from guardian.read.scan import Collector
 from guardian.reconcile.blind_spots import blind_spots
 from guardian.reconcile.judge import judge, next_change
@@ -173,12 +173,4 @@ def _is_at_rest(memory: Memory, view: ReleaseView, now: float) -> bool:
     # It is left to the scans to drop an old request, and a backup that no rule selects.
     if memory.admissions.attempts or (memory.coverage and memory.coverage.backup_unselected_at):
         return False
-    # Neither a pod's labels nor a new right changes any of the release's objects.
-    if view.surroundings.selects_pods or any(each.gap.is_forbidden for each in view.uncompared.values()):
-        return False
-    lookups = (*view.objects.items(), *view.surroundings.objects.items())
-    healths = ((obj, seen.health) for obj, seen in lookups if isinstance(seen, LiveObject) and seen.health)
-    return not any(
-        health.rolling or health.unfinished or health.diagnoses or looks_unhealthy(obj, health, now)
-        for obj, health in healths
-    )
+    return not any(check.is_restless(view, now) for check in CHECKS if check.is_restless)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Container
 from dataclasses import replace
 
-from guardian.core.finding import Check, Finding
+from guardian.core.finding import Finding
 from guardian.core.hints import Hints
 from guardian.core.ids import ReleaseId
 from guardian.core.memory import Memory
@@ -132,7 +132,7 @@ def _unreadable_records(findings: list[Finding]) -> list[Gap]:
     return [
         Gap(f"the objects of {each.release}", "its record cannot be read", releases=(each.release,))
         for each in findings
-        if each.check is Check.RECORD_UNREADABLE
+        if each.check.hides_objects
     ]
 
 

@@ -5,7 +5,12 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from guardian.core.finding import STALE, Check, Finding
+from guardian.checks.dependencies.state import SEEN_DEPENDENCIES
+from guardian.checks.registry import repaired_by
+from guardian.checks.release.presence import RELEASE_ORPHANED
+from guardian.checks.release.records import RELEASE_PENDING, RELEASE_UNINSTALLING
+from guardian.checks.upgrades.state import RELEASE_REPLACED
+from guardian.core.finding import STALE, Finding
 from guardian.core.lifecycle import State
 from guardian.core.memory import Memory
 from guardian.core.record import PENDING
@@ -76,11 +81,11 @@ def is_needed(action: Action, memory: Memory, view: ReleaseView) -> bool:
         is_settled = view.status == "deployed" and has_old_replacement(memory)
         return view.last_deployed is not None and _fitting(memory, view) == [action] and not is_settled
     if action is Action.REAPPLY:
-        return any(finding.check in action.spec.checks for finding in memory.all_findings)
+        return any(finding.check in repaired_by(action) for finding in memory.all_findings)
     if view.status == "uninstalling" or action is Action.FINISH_UNINSTALL:
         return view.status == "uninstalling"
     if view.status in ("", "uninstalled"):  # A removal that was meant, or that nobody saw, is not undone.
-        is_lost = memory.lifecycle.state is State.VANISHED or memory.finding(Check.RELEASE_ORPHANED)
+        is_lost = memory.lifecycle.state is State.VANISHED or memory.finding(RELEASE_ORPHANED)
         return bool(is_lost and (view.records or memory.backup))
     return view.last_deployed is not None
 
@@ -90,16 +95,16 @@ def calls_for_repair(finding: Finding, action: Action | None, *, checks_age: boo
 
     An operation that is still waiting may be a healthy deploy, so it counts only if the command checks its age.
     """
-    if not any(finding.check in each.spec.checks for each in ([action] if action else set(Action) - {Action.REAPPLY})):
+    if not any(finding.check in repaired_by(each) for each in ([action] if action else set(Action) - {Action.REAPPLY})):
         return False
-    if finding.check in (Check.RELEASE_PENDING, Check.RELEASE_UNINSTALLING):
+    if finding.check in (RELEASE_PENDING, RELEASE_UNINSTALLING):
         return checks_age or finding.state != "waiting"
     return finding.cause not in (STALE, "job-removed") and not finding.old
 
 
 def finding_for(memory: Memory, action: Action, now: float) -> Finding:
     """Returns the finding that a repair is for, or a stand-in: the rules may ignore the finding, or it may be over."""
-    checks = action.spec.checks
+    checks = repaired_by(action)
     stand_in = Finding(checks[0], memory.release, "", "", now, now, memory.observed.revision)
     return next((finding for finding in memory.all_findings if finding.check in checks), stand_in)
 
@@ -120,8 +125,8 @@ def without_spent_outcome(memory: Memory, rules: Rules) -> Memory:
 
 
 def _fitting(memory: Memory, view: ReleaseView) -> list[Action]:
-    if view.status == "deployed" and (replaced := memory.finding(Check.RELEASE_REPLACED)):
-        later_faults = (*Action.RESTORE.spec.checks, *Action.REAPPLY.spec.checks)
+    if view.status == "deployed" and (replaced := memory.finding(RELEASE_REPLACED)):
+        later_faults = (*repaired_by(Action.RESTORE), *repaired_by(Action.REAPPLY))
         if not (replaced.old and any(finding.check in later_faults for finding in memory.all_findings)):
             return [Action.ROLLBACK]
     if view.status == "uninstalling":
@@ -134,10 +139,10 @@ def _fitting(memory: Memory, view: ReleaseView) -> list[Action]:
 def _has_only_drifted(memory: Memory, view: ReleaseView) -> bool:
     """Whether an object has drifted, and a restore would have nothing to bring back."""
     checks = {finding.check for finding in memory.all_findings}
-    if view.status != "deployed" or memory.repairs.restoring or checks.isdisjoint(Action.REAPPLY.spec.checks):
+    if view.status != "deployed" or memory.repairs.restoring or checks.isdisjoint(repaired_by(Action.REAPPLY)):
         return False
-    lacks_dependency = any(is_gone(view.lookup(each.id)) for each in memory.dependencies.seen)
-    return checks.isdisjoint(Action.RESTORE.spec.checks) and not lacks_dependency
+    lacks_dependency = any(is_gone(view.lookup(each.id)) for each in SEEN_DEPENDENCIES.of(memory))
+    return checks.isdisjoint(repaired_by(Action.RESTORE)) and not lacks_dependency
 
 
 def _end_of_rest(memory: Memory) -> float:

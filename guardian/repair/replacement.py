@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 
+from guardian.checks.upgrades.state import RELEASE_REPLACED, UPGRADES, DeployedChart
 from guardian.core.fields import text
-from guardian.core.finding import Check
 from guardian.core.memory import Memory
 from guardian.core.record import LEAVING
 from guardian.core.repair import RepairRequest
-from guardian.core.upgrades import DeployedChart
 from guardian.core.view import LiveObject, ReleaseView, Unseen
 from guardian.helm.codec import digest
 from guardian.repair.plan import CannotRepair, RepairContext
@@ -15,7 +14,7 @@ from guardian.repair.records import open_record
 
 
 def has_old_replacement(memory: Memory) -> bool:
-    return any(finding.check is Check.RELEASE_REPLACED and finding.old for finding in memory.findings)
+    return any(finding.check is RELEASE_REPLACED and finding.old for finding in memory.findings)
 
 
 def replaced_revision(memory: Memory, view: ReleaseView, request: RepairRequest) -> DeployedChart | None:
@@ -24,7 +23,7 @@ def replaced_revision(memory: Memory, view: ReleaseView, request: RepairRequest)
     A rule for a failed or stuck upgrade undoes only that upgrade, and not a replacement before it. So does a
     person, once the replacement is old.
     """
-    replacement = memory.upgrades.replacement
+    replacement = UPGRADES.of(memory).replacement
     if replacement is None or view.body is None or view.status in LEAVING:
         return None
     goes_on = memory.repairs.intent and memory.repairs.intent.revision == replacement.earlier.revision

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from pydantic import Field
 
-from guardian.core.finding import OBJECT_CHECKS, WORKLOAD_CHECKS, Finding
+from guardian.checks.registry import OBJECT_CHECKS
+from guardian.checks.workloads.verdict import WORKLOAD_CHECKS
+from guardian.core.finding import Finding
 from guardian.core.ids import ObjectId, ReleaseId
 from guardian.core.memory import Memory
 from guardian.core.observed import Observed
@@ -113,9 +115,9 @@ def _case_mistakes(case: Case, node: Node) -> Iterator[Mistake]:
     for key in {"kind", "name"} & case.finding.model_fields_set if check not in OBJECT_CHECKS else ():
         yield Mistake(node.closest(["finding", key]).place, f"{check} is about a whole release, so it has no {key!r}")
     place = node.closest(["finding", "cause"]).place
-    if cause and check.spec.causes:
-        if cause.lower() not in check.spec.causes:
-            yield Mistake(place, f"unknown cause{quoted(cause)}; {suggestion(cause, check.spec.causes)}")
+    if cause and check.causes:
+        if cause.lower() not in check.causes:
+            yield Mistake(place, f"unknown cause{quoted(cause)}; {suggestion(cause, check.causes)}")
     elif cause and check not in WORKLOAD_CHECKS:
         yield Mistake(place, f"{check} has no 'cause'")
 

@@ -7,8 +7,10 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import NamedTuple
 
+from guardian.checks.drift.check import OBJECT_DRIFTED
+from guardian.checks.release.presence import RELEASE_VANISHED
 from guardian.core.drift import Difference, main_cause, worth_reporting
-from guardian.core.finding import Check, Finding, Severity, Subject
+from guardian.core.finding import Finding, FindingType, Severity, Subject
 from guardian.core.ids import ObjectId
 from guardian.core.lifecycle import FADES_AFTER
 from guardian.core.memory import Memory
@@ -28,7 +30,7 @@ def decide(rules: Rules, finding: Finding, memory: Memory, now: float) -> Findin
     # `since` is by the cluster's clock, which may be ahead of ours.
     firing = not rule.for_ or now >= finding.since + rule.for_
     # A window is for work on releases, and must not hide that the guardian's own rules are broken.
-    silenced = finding.check.spec.subject is not Subject.GUARDIAN and silenced_until(rules, memory, now)
+    silenced = finding.check.subject is not Subject.GUARDIAN and silenced_until(rules, memory, now)
     return replace(
         finding,
         severity=Severity.INFO if faded else rule.severity or finding.severity,
@@ -39,7 +41,7 @@ def decide(rules: Rules, finding: Finding, memory: Memory, now: float) -> Findin
 
 def _may_fade(rules: Rules, finding: Finding, memory: Memory) -> bool:
     """Whether the finding is a loss, and nothing in the user's rules says that it matters."""
-    if not finding.check.spec.loss or finding.release in rules.expected:
+    if not finding.check.loss or finding.release in rules.expected:
         return False
     own_rule = next((rule for rule in rules.rules if applies(rule, finding, memory)), None)
     return not (own_rule and own_rule.severity) and not any(matches(entry, memory) for entry in rules.protect)
@@ -50,7 +52,7 @@ def deciding_rule(rules: Rules, finding: Finding, memory: Memory) -> Rule:
     defaults = (rule for rule in default_rules() if applies(rule, finding, memory))
     first = next(defaults)
     default = next(defaults) if first.ignore else first
-    must_show = finding.check is Check.RELEASE_VANISHED and finding.release in rules.expected
+    must_show = finding.check is RELEASE_VANISHED and finding.release in rules.expected
     for rule in rules.rules:
         if first.ignore and not (rule.match and rule.match.cause):
             continue  # What is ignored by default is reported only if a rule names its cause.
@@ -75,7 +77,7 @@ def applies(rule: Rule, finding: Finding, memory: Memory) -> bool:
 
 
 def ignores_path(rules: Rules, memory: Memory, obj: ObjectId, path: str) -> bool:
-    about = Finding(Check.OBJECT_DRIFTED, memory.release, "", "", 0, 0, object=obj)
+    about = Finding(OBJECT_DRIFTED, memory.release, "", "", 0, 0, object=obj)
     return any(
         any(_covers(pattern, path) for pattern in entry.paths) and matches(entry.match, memory, about)
         for entry in rules.ignore_drift
@@ -98,10 +100,10 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 def reported(rules: Rules, memory: Memory, obj: ObjectId, differences: Sequence[Difference]) -> list[Difference]:
     """Returns all the differences that the object's finding stands for. The finding itself lists only the first 50."""
     found = worth_reporting(differences, partial(ignores_path, rules, memory, obj))
-    return found if found and is_reported(rules, memory, Check.OBJECT_DRIFTED, obj, main_cause(found).value) else []
+    return found if found and is_reported(rules, memory, OBJECT_DRIFTED, obj, main_cause(found).value) else []
 
 
-def is_reported(rules: Rules, memory: Memory, check: Check, obj: ObjectId, cause: str | None = None) -> bool:
+def is_reported(rules: Rules, memory: Memory, check: FindingType, obj: ObjectId, cause: str | None = None) -> bool:
     """Whether the object has this finding, or no rule would ignore the finding."""
     finding = Finding(check, memory.release, "", "", 0, 0, object=obj, cause=cause)
     return memory.finding(check, obj) is not None or not deciding_rule(rules, finding, memory).ignore

@@ -6,7 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from guardian.core.finding import OBJECT_CHECKS, WORKLOAD_CHECKS, Check
+from guardian.checks.registry import FINDING_TYPES, OBJECT_CHECKS
+from guardian.checks.release.presence import RELEASE_VANISHED
+from guardian.checks.workloads.verdict import WORKLOAD_CHECKS
+from guardian.core.finding import FindingType
 from guardian.core.record import HELMS_LABELS
 from guardian.core.selector import parse_selector
 from guardian.core.text import printable, some
@@ -54,13 +57,13 @@ def _routing_warnings(rules: Rules) -> Iterator[str]:
 
 def _rule_warnings(rule: Rule, earlier: Sequence[Rule], *, expects: bool) -> Iterator[str]:
     match = rule.match or _EVERYTHING
-    reasons = {check: _why_never(check, match) for check in rule.check or Check}
+    reasons = {check: _why_never(check, match) for check in rule.check or FINDING_TYPES}
     possible = [check for check, reason in reasons.items() if not reason]
     if rule.check:
         for check, reason in reasons.items():
             if reason:
                 yield f"can never apply{f' to {check}' if len(reasons) > 1 else ''}: {reason}"
-    if len(possible) == 1 and possible[0].spec.causes:
+    if len(possible) == 1 and possible[0].causes:
         yield from (f"has an {problem}" for problem in _unknown_causes(possible[0], match))
     for field, key in MATCH_KEYS.items():
         if isinstance(key, SelectorKey) and (selector := getattr(match, field)) and _contradicts_itself(selector):
@@ -70,20 +73,20 @@ def _rule_warnings(rule: Rule, earlier: Sequence[Rule], *, expects: bool) -> Ite
         yield "ignores what it matches, so its 'for' and 'severity' do nothing"
 
 
-def _why_never(check: Check, match: Matcher) -> str:
+def _why_never(check: FindingType, match: Matcher) -> str:
     if (match.kind or match.name) and check not in OBJECT_CHECKS:
         return f"{check} is about a whole release, so it has no 'kind' or 'name' (did you mean 'release'?)"
-    if match.cause and check.spec.causes:
+    if match.cause and check.causes:
         problems = _unknown_causes(check, match)
         return problems[0] if len(problems) == len(match.cause) else ""
     return f"{check} has no 'cause'" if match.cause and check not in WORKLOAD_CHECKS else ""
 
 
-def _unknown_causes(check: Check, match: Matcher) -> list[str]:
+def _unknown_causes(check: FindingType, match: Matcher) -> list[str]:
     return [
-        f"unknown cause{quoted(glob)}; {suggestion(glob, check.spec.causes)}"
+        f"unknown cause{quoted(glob)}; {suggestion(glob, check.causes)}"
         for glob in match.cause or ()
-        if not any(fits((glob,), cause, any_case=True) for cause in check.spec.causes)
+        if not any(fits((glob,), cause, any_case=True) for cause in check.causes)
     ]
 
 
@@ -100,14 +103,14 @@ def _contradicts_itself(selector: str) -> bool:
     return False
 
 
-def _shadowing(rule: Rule, checks: Sequence[Check], earlier: Sequence[Rule], *, expects: bool) -> Iterator[str]:
+def _shadowing(rule: Rule, checks: Sequence[FindingType], earlier: Sequence[Rule], *, expects: bool) -> Iterator[str]:
     """Yields a warning if earlier rules take all of this rule's findings.
 
     The first matching rule decides a finding, and the first matching rule with a repair repairs it. These can differ.
     """
 
-    def decides(other: Rule, check: Check) -> bool:
-        return not (other.ignore and expects and check is Check.RELEASE_VANISHED and not rule.ignore)
+    def decides(other: Rule, check: FindingType) -> bool:
+        return not (other.ignore and expects and check is RELEASE_VANISHED and not rule.ignore)
 
     deciders = _shadows(rule, checks, earlier, decides)
     repairers = (
@@ -121,7 +124,7 @@ def _shadowing(rule: Rule, checks: Sequence[Check], earlier: Sequence[Rule], *, 
 
 
 def _shadows(
-    rule: Rule, checks: Sequence[Check], earlier: Sequence[Rule], takes: Callable[[Rule, Check], bool]
+    rule: Rule, checks: Sequence[FindingType], earlier: Sequence[Rule], takes: Callable[[Rule, FindingType], bool]
 ) -> list[str]:
     """Returns the earlier rules that together take all of this rule's findings, or none if any finding gets through."""
     match = rule.match or _EVERYTHING
@@ -132,7 +135,7 @@ def _shadows(
             takers = (
                 other
                 for other in wider
-                if check in (other.check or Check)
+                if check in (other.check or FINDING_TYPES)
                 and (other.match or _EVERYTHING).down in (None, down)
                 and takes(other, check)
             )

@@ -9,6 +9,7 @@ from pydantic import (
     Field,
 )
 
+from guardian.checks.upgrades.state import UPGRADES
 from guardian.core.finding import Finding
 from guardian.core.memory import Memory
 from guardian.core.selector import selects
@@ -59,7 +60,9 @@ class ChartKey(GlobKey):
     """The matcher key for a chart's name. An upgrade to the wrong chart must not take a release out of its rules."""
 
     def matches(self, wanted: Any, memory: Memory, finding: Finding | None) -> bool:
-        return super().matches(wanted, memory, finding) or any(fits(wanted, name) for name in memory.upgrades.charts)
+        return super().matches(wanted, memory, finding) or any(
+            fits(wanted, name) for name in UPGRADES.of(memory).charts
+        )
 
 
 class SelectorKey(MatchKey):

@@ -11,7 +11,7 @@ from pydantic import (
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from guardian.core.finding import Check
+from guardian.checks.registry import FINDING_TYPES, repaired_by
 from guardian.core.ids import ReleaseId
 from guardian.core.repair import Action
 from guardian.core.report import FINDING_LABELS
@@ -142,9 +142,9 @@ def _repair_conflicts(rule: Node, repair: Node) -> Iterator[Mistake]:
     if action and action.spec.removes_release:
         yield Mistake(place, f"{action} is by hand only: no rule may delete a release")
     for node in rule.each("check") if action else ():
-        check = next((check for check in Check if check.lower() == node.text.strip().lower()), None)
-        if action and check and check not in action.spec.checks:
-            yield Mistake(node.place, f"{action} is not for {check}; it is for {', '.join(action.spec.checks)}")
+        check = next((check for check in FINDING_TYPES if check.lower() == node.text.strip().lower()), None)
+        if action and check and check not in repaired_by(action):
+            yield Mistake(node.place, f"{action} is not for {check}; it is for {', '.join(repaired_by(action))}")
     if (outside := repair.get("outsideNamespace")) and is_true(outside.text):
         namespaces = [node.text for node in match.each("namespace")] if match else []
         if not namespaces or any(re.search(r"[*?\[]", namespace) for namespace in namespaces):

@@ -11,7 +11,8 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import BeforeValidator, GetPydanticSchema, PlainSerializer, PlainValidator, WithJsonSchema
 
-from guardian.core.finding import Check, Severity
+from guardian.checks.registry import FINDING_TYPES
+from guardian.core.finding import FindingType, Severity
 from guardian.core.ids import API_VERSION, NAMESPACE_FORM
 from guardian.core.lifecycle import EXPIRES_AFTER
 from guardian.core.repair import RULE_ACTIONS, Action
@@ -189,7 +190,9 @@ _AS_TEXT = PlainSerializer(str)
 ApiVersion = Annotated[
     Literal["guardian/v1"], _word("apiVersion", [API_VERSION]), WithJsonSchema({"const": API_VERSION})
 ]
-CheckName = Annotated[Check, _word("check", Check), _AS_TEXT, WithJsonSchema({"anyOf": _any_case(Check)})]
+CheckName = Annotated[
+    FindingType, _word("check", FINDING_TYPES), _AS_TEXT, WithJsonSchema({"anyOf": _any_case(FINDING_TYPES)})
+]
 SeverityName = Annotated[
     Severity, _word("severity", Severity), _AS_TEXT, WithJsonSchema({"anyOf": _any_case(Severity)})
 ]

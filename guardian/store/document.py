@@ -7,9 +7,9 @@ from functools import cache
 
 from pydantic import TypeAdapter, ValidationError
 
-from guardian.core.dependencies import COPIED_KINDS
+import guardian.checks.registry  # noqa: F401  (it declares the types of the stored findings and states)
 from guardian.core.fields import Json, mapping, mappings, number, text
-from guardian.core.ids import ObjectId
+from guardian.core.ids import COPIED_KINDS, ObjectId
 from guardian.core.memory import Memory
 from guardian.core.repair import Backup, DependencyCopy
 from guardian.store.base import FORMAT, Damaged, Settings, Stamp, StoreError

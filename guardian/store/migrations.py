@@ -67,6 +67,7 @@ def _lifecycle_state(flat: Json) -> str:
 
 
 def _from_2_to_3(memory: Json) -> Json:
+    memory = _with_states_by_check(memory)
     memory = memory | {"trail": [_with_severity(entry) for entry in memory.get("trail", ())]}
     return {name: _with_clean_paths(part) for name, part in memory.items()}
 
@@ -91,3 +92,16 @@ def _with_clean_paths(part: Any) -> Any:
         key: clean_paths(value) if key in texts and isinstance(value, str) else _with_clean_paths(value)
         for key, value in part.items()
     }
+
+
+def _with_states_by_check(memory: Json) -> Json:
+    """Puts what each check remembers under its key."""
+    needs = memory.pop("dependencies", {})
+    states = {
+        "presence": memory.get("lifecycle", {}).get("reinstalls", {}).pop("survivors", None),
+        "upgrades": memory.pop("upgrades", None),
+        "dependencies": needs.get("seen"),
+        "data": {new: needs[old] for old, new in (("data", "holders"), ("losses", "losses")) if needs.get(old)},
+        "backends": needs.get("wired"),
+    }
+    return memory | {"checks": {key: state for key, state in states.items() if state}}

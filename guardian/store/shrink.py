@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from guardian.core.dependencies import Dependencies
+from guardian.checks.registry import REMEMBERED
 from guardian.core.ids import WORKLOADS
 from guardian.core.memory import Memory
 from guardian.core.trail import trimmed
@@ -12,9 +12,8 @@ from guardian.core.trail import trimmed
 def ever_smaller(memory: Memory) -> Iterator[Memory]:
     """Yields the memory, and then smaller versions of it. Each has every list cut to half the length before."""
     yield memory
-    needs = memory.dependencies
     lists = memory.observed.objects, memory.findings, memory.delivery.announced, memory.delivery.outbox, memory.trail
-    length = max(map(len, (*lists, memory.observed.namespaces, needs.seen, needs.data, needs.losses, needs.wired)))
+    length = max(*map(len, (*lists, memory.observed.namespaces)), *(each.longest_list(memory) for each in REMEMBERED))
     while length > 1:
         length //= 2
         memory = _cut_to(memory, length)
@@ -29,7 +28,9 @@ def _cut_to(memory: Memory, length: int) -> Memory:
     objects = sorted(observed.objects, key=lambda obj: obj.id.type not in WORKLOADS)[:length]
     worst = sorted(memory.findings, key=lambda finding: (finding.object is not None, finding.urgency))[:length]
     kept = {finding.key for finding in worst}
-    intent, needs = memory.repairs.intent, memory.dependencies
+    for state in REMEMBERED:
+        memory = state.cut_to(memory, length)
+    intent = memory.repairs.intent
     if intent and intent.request.only:
         intent = replace(intent, request=replace(intent.request, only=intent.request.only[:length]))
     trail, dropped = trimmed(memory.trail, memory.dropped_entries, length)
@@ -41,9 +42,6 @@ def _cut_to(memory: Memory, length: int) -> Memory:
         memory,
         observed=replace(observed, objects=tuple(objects), pre_delete=observed.pre_delete[:length]),
         findings=tuple(finding for finding in memory.findings if finding.key in kept),
-        dependencies=Dependencies(
-            needs.seen[:length], needs.data[:length], needs.losses[:length], needs.wired[:length]
-        ),
         trail=trail,
         dropped_entries=dropped,
         admissions=replace(memory.admissions, attempts=memory.admissions.attempts[-length:]),

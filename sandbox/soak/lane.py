@@ -10,6 +10,7 @@ from pathlib import Path
 from random import Random
 from typing import TypeVar
 
+from guardian.checks.upgrades.state import UPGRADES
 from guardian.core.memory import Memory
 from sandbox.client import Json
 from sandbox.helm import GATEWAY, Helm, private_environment
@@ -242,7 +243,7 @@ class Lane:
         """Waits until the daemon has saved the newest revision, so the daemon can compare the next one with it."""
         uid = self._newest_uid()
         self.wait_until_remembered(
-            "the revision", lambda memory: memory.upgrades.last is not None and memory.upgrades.last.uid == uid
+            "the revision", lambda memory: (last := UPGRADES.of(memory).last) is not None and last.uid == uid
         )
 
     def forget(self, check: str) -> None:

@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+from guardian.checks.backends.check import WIRED
+from guardian.checks.data.state import HELD_DATA
+from guardian.checks.dependencies.state import SEEN_DEPENDENCIES
 from guardian.core.memory import Memory
 from sandbox.client import Json, path
 from sandbox.soak.lane import Lane
@@ -42,7 +45,7 @@ def _replace_secret(lane: Lane, *, at_once: bool) -> None:
     lane.cluster.read(lambda: lane.client.find(f"{secrets}/{name}") or lane.client.create(secrets, secret))
     with lane.extra_objects(worker(name, secrets=[name])):
         lane.wait_until_remembered(
-            "the Secret", lambda memory: any(s.id.name == name for s in memory.dependencies.seen)
+            "the Secret", lambda memory: any(s.id.name == name for s in SEEN_DEPENDENCIES.of(memory))
         )
         with lane.cluster.api_stays_up():
             lane.client.delete(f"{secrets}/{name}")
@@ -81,12 +84,12 @@ def _wait_for_last_claim(lane: Lane, database: str) -> str:
 
 
 def _uses(memory: Memory, claim: str) -> bool:
-    return any(holder.used and holder.id.name == claim for holder in memory.dependencies.data)
+    return any(holder.used and holder.id.name == claim for holder in HELD_DATA.of(memory).holders)
 
 
 def break_selector(lane: Lane) -> None:
     name, service = lane.release.name, lane.release.path("Service")
-    lane.wait_until_remembered("the Service", lambda memory: bool(memory.dependencies.wired))
+    lane.wait_until_remembered("the Service", lambda memory: bool(WIRED.of(memory)))
     lane.cluster.read(lambda: lane.client.patch(service, {"spec": {"selector": {"app": "nothing"}}}))
     lane.expect_incident("BackendMissing", f"Service/{name}")
     lane.cluster.read(lambda: lane.client.patch(service, {"spec": {"selector": {"app": name}}}))

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from statistics import median
 
-from guardian.core.finding import Check, Subject
+from guardian.checks.registry import FINDING_TYPES
+from guardian.core.finding import Subject
 from sandbox.soak.faults import KINDS
 from sandbox.soak.oracle import Journal, ReceivedNotice, SoakError, SoakResult, Span
 
 _HEADINGS = "missed", "false alarms", "wrong repairs"
-_RELEASE_CHECKS = sorted(check.value for check in Check if check.spec.subject is not Subject.GUARDIAN)
+_RELEASE_CHECKS = sorted(check.name for check in FINDING_TYPES if check.subject is not Subject.GUARDIAN)
 
 
 def summary(journal: Journal, notices: Sequence[ReceivedNotice], verdict: SoakResult) -> Iterator[str]:

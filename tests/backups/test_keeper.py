@@ -7,6 +7,7 @@ import pytest
 
 from guardian.backups.decision import is_harmful
 from guardian.backups.keeper import Backups
+from guardian.checks.upgrades.state import UPGRADES
 from guardian.core.ids import ObjectId
 from guardian.core.repair import Backup, BackupNote
 from guardian.core.specs import ClaimSpec
@@ -157,7 +158,7 @@ def test_a_held_backup_is_outdated_once_people_go_on_deploying(monkeypatch):
     record = later.last_deployed._replace(created=shelf.rig.clock.now() + 2 * DAY)
     shelf.see(FIRST, replace(later, records=(*later.records[:-1], record), last_deployed=record), after=2 * DAY)
     assert (shelf.saved, shelf.backups.lacking) == ({FIRST: 2}, {FIRST})
-    assert shelf.rig.cache.get(FIRST).upgrades.not_backed_up != record.uid
+    assert UPGRADES.of(shelf.rig.cache.get(FIRST)).not_backed_up != record.uid
 
 
 @pytest.mark.parametrize(

@@ -2,15 +2,18 @@
 
 from dataclasses import replace
 
+from guardian.checks.backends.check import WIRED
 from guardian.checks.dependencies.check import without_explained
+from guardian.checks.dependencies.state import DEPENDENCY_MISSING
+from guardian.checks.workloads.verdict import WORKLOAD_FAILING
 from guardian.core import ids
-from guardian.core.dependencies import Dependency, Need
-from guardian.core.finding import Check, Finding
+from guardian.core.finding import Finding
 from guardian.core.health import Health
 from guardian.core.ids import ObjectId
+from guardian.core.memory import Memory
 from guardian.core.record import DeclaredObject
 from guardian.core.specs import ClaimSpec, PodTemplate, ServiceSpec
-from guardian.core.view import NO_SURROUNDINGS, LiveObject, Unseen
+from guardian.core.view import NO_SURROUNDINGS, Dependency, LiveObject, Need, Unseen
 from tests.support.scenario import APP, DECLARED, RELEASE, RUNNING, T0, Scenario, view
 
 CLAIM = ObjectId(*ids.CLAIM, "edge", "ngf")
@@ -33,10 +36,10 @@ def deployed(extra, **surroundings):
 
 def left_beside_failing_pods(obj, seen, app, cause):
     """Whether the finding on a dependency stays while the pods fail for this cause."""
-    missing = Finding(Check.DEPENDENCY_MISSING, RELEASE, "", "", T0, T0, 1, obj, "referenced")
-    failing = Finding(Check.WORKLOAD_FAILING, RELEASE, f"{APP} is failing.", "", T0, T0, 1, APP, cause)
+    missing = Finding(DEPENDENCY_MISSING, RELEASE, "", "", T0, T0, 1, obj, "referenced")
+    failing = Finding(WORKLOAD_FAILING, RELEASE, f"{APP} is failing.", "", T0, T0, 1, APP, cause)
     current = deployed({APP: app}, dependencies={obj: Dependency(Need.REFERENCED, (APP,))}, objects={obj: seen})
-    return missing in without_explained([missing, failing], current)
+    return missing in without_explained([missing, failing], Memory(RELEASE), current)
 
 
 def test_failing_pods_do_not_hide_how_to_save_a_claim():
@@ -87,7 +90,7 @@ SELECTING = LiveObject("service", spec=ServiceSpec({"app": "ngf"}, external=Fals
 def test_the_service_of_a_job_may_outlive_the_jobs_pods():
     scenario, job = Scenario(), ObjectId(*ids.JOB, "edge", "train")
     scenario.see(deployed({SERVICE: SELECTING, job: workload()}))
-    assert scenario.memory.dependencies.wired == ()
+    assert WIRED.of(scenario.memory) == ()
 
 
 def test_a_service_without_pods_is_no_fault_while_its_workload_cannot_be_read():

@@ -3,6 +3,7 @@
 import random
 from pathlib import Path
 
+from guardian.checks.read import stages
 from guardian.core.view import Scope
 from guardian.helm.document import MAX_DEPTH
 from guardian.kube.api import Api
@@ -32,7 +33,7 @@ def drift(guardian):
 
 
 def collector_of(plane, namespace, before_read=lambda what: None):
-    return Collector(Api(log_in(str(plane.kubeconfig()), None)), Scope((namespace,)), before_read)
+    return Collector(Api(log_in(str(plane.kubeconfig()), None)), Scope((namespace,)), stages(), before_read)
 
 
 def drifted_paths(view):

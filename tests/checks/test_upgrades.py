@@ -6,13 +6,13 @@ import pytest
 
 from guardian.backups.decision import is_harmful
 from guardian.backups.keeper import Backups
+from guardian.checks.upgrades.check import is_lower
 from guardian.core.health import Health
 from guardian.core.ids import ObjectId
 from guardian.core.memory import Silence
 from guardian.core.record import DeclaredObject
 from guardian.core.repair import BackupNote
 from guardian.core.times import HOUR
-from guardian.core.versions import is_lower
 from guardian.core.view import NO_SURROUNDINGS, LiveObject, Unseen
 from guardian.helm.codec import pack, wrap
 from guardian.reconcile.accept import forget

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from guardian.core.finding import Check, Subject
+from guardian.checks.registry import FINDING_TYPES
+from guardian.core.finding import Subject
 from sandbox.admission import Admission
 from sandbox.control_plane import ControlPlane
 from sandbox.daemon import Daemon
@@ -22,11 +23,11 @@ VARIABLES = {"$cluster": ".*", "$job": ".*", "$release_namespace": ".*", "$__rat
 
 
 def test_every_check_has_an_alert_and_all_are_built_alike() -> None:
-    own = {check for check in Check if check.spec.subject is Subject.GUARDIAN}
-    on_releases = set(Check) - own
-    assert {f"Guardian{check.value}" for check in own} <= set(RULES)
-    assert {name for name in RULES if name.startswith("Helm")} == {f"Helm{check.value}" for check in on_releases}
-    assert len({RULES[f"Helm{check.value}"]["expr"].replace(check.value, "") for check in on_releases}) == 1
+    own = {check for check in FINDING_TYPES if check.subject is Subject.GUARDIAN}
+    on_releases = set(FINDING_TYPES) - own
+    assert {f"Guardian{check.name}" for check in own} <= set(RULES)
+    assert {name for name in RULES if name.startswith("Helm")} == {f"Helm{check.name}" for check in on_releases}
+    assert len({RULES[f"Helm{check.name}"]["expr"].replace(check.name, "") for check in on_releases}) == 1
 
 
 def test_every_alert_links_to_its_own_runbook() -> None:

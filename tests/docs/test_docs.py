@@ -10,8 +10,8 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
+from guardian.checks.registry import FINDING_TYPES
 from guardian.commands.main import main
-from guardian.core.finding import Check
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "deploy/chart"
@@ -143,7 +143,7 @@ def test_commands_are_found_in_sentences_lists_and_pipes(tmp_path):
     assert command_lines(page) == ["backup import -", "check -A"]
 
 
-@pytest.mark.parametrize("check", Check)
+@pytest.mark.parametrize("check", FINDING_TYPES)
 def test_every_check_has_a_runbook(check):
     assert runbook_parts(section(ROOT / "docs/checks.md", check)) == RUNBOOK_PARTS
 

@@ -1,6 +1,6 @@
 import pytest
 
-from guardian.core.health import judge_workload
+from guardian.checks.workloads.verdict import judge_workload
 from guardian.core.view import LiveObject
 from guardian.health.custom import custom_resource
 from tests.support.scenario import APP, RUNNING, T0, Scenario, view
@@ -26,7 +26,7 @@ def health_of(kind, status, **spec):
 
 def state_of(health):
     if verdict := health and judge_workload(health, T0):
-        return verdict.check.spec.object_state
+        return verdict.check.object_state
     return "present" if health is None or health.unproven else "healthy"
 
 

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from guardian.checks.workloads.verdict import judge_workload
 from guardian.core import ids
-from guardian.core.health import Diagnosis, Health, judge_workload
+from guardian.core.health import Diagnosis, Health
 from guardian.core.times import MINUTE, format_time, parse_time
 from guardian.core.view import LiveObject
 from guardian.health.events import Event, diagnose_claim, read_event, refusal

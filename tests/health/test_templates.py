@@ -3,8 +3,7 @@
 import pytest
 
 from guardian.core import ids
-from guardian.core.dependencies import defines
-from guardian.core.ids import Kind, ObjectId
+from guardian.core.ids import Kind, ObjectId, defines
 from guardian.health.specs import pod_template
 
 MOUNT = {"volumeMounts": [{"name": "v"}]}

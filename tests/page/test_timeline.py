@@ -1,7 +1,8 @@
 from dataclasses import replace
 from itertools import pairwise
 
-from guardian.core.finding import Actor, Check
+from guardian.checks.release.records import RELEASE_FAILED
+from guardian.core.finding import Actor
 from guardian.core.memory import Memory
 from guardian.core.repair import Action
 from guardian.core.times import DAY
@@ -48,7 +49,7 @@ def test_revisions_from_before_the_trail_are_drawn_once_and_only_the_newest_step
 
 
 def test_a_finding_is_drawn_in_the_colour_of_its_severity_and_its_time_is_that_of_detection():
-    failed, memory = replace(missing(WEB.release), check=Check.RELEASE_FAILED), WEB
+    failed, memory = replace(missing(WEB.release), check=RELEASE_FAILED), WEB
     for second, severity in enumerate(("critical", "warning", "info")):
         memory = memory.with_entry(NOW + second, "firing", "It failed.", about=failed, severity=severity)
     steps = draw(memory.trail, ()).steps

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import pytest
 
+from guardian.checks.drift.check import OBJECT_DRIFTED
+from guardian.checks.upgrades.state import UPGRADES
 from guardian.core import ids
-from guardian.core.dependencies import Dependency, Need
 from guardian.core.health import Health
 from guardian.core.ids import Kind, ObjectId
 from guardian.core.lifecycle import Lifecycle, State
@@ -14,7 +15,7 @@ from guardian.core.memory import Memory
 from guardian.core.observed import Observed, TrackedObject
 from guardian.core.record import DeclaredObject
 from guardian.core.specs import Webhook, WebhooksSpec
-from guardian.core.view import NO_SURROUNDINGS, Gap, LiveObject, Read, Snapshot, Uncompared, Unseen
+from guardian.core.view import NO_SURROUNDINGS, Dependency, Gap, LiveObject, Need, Read, Snapshot, Uncompared, Unseen
 from guardian.reconcile.blind_spots import blind_spots
 from guardian.reconcile.reconciler import Reading, Requeue
 from tests.checks.test_upgrades import OTHER, deployed
@@ -60,7 +61,10 @@ def blind(seen, text="", memory=None, unread=FORBIDDEN):
 
 
 WEBHOOK = declaring(HOOKS, LiveObject("hooks", spec=WebhooksSpec((Webhook("check", SERVICE, True),))))
-SCALED = view("deployed", uncompared={APP: Uncompared(Gap("autoscalers", "forbidden"), ".spec.replicas")})
+SCALED = view(
+    "deployed",
+    uncompared={APP: Uncompared(Gap("autoscalers", "forbidden", checks=(OBJECT_DRIFTED,)), ".spec.replicas")},
+)
 
 
 @pytest.mark.parametrize(
@@ -161,4 +165,4 @@ def test_a_release_with_a_timer_is_not_at_rest_though_its_finding_is_ignored(che
     rig.clock.advance(after)
     rig.scan()
     assert rig.reconciler.is_quiet(RELEASE)
-    assert rig.cache.get(RELEASE).upgrades.replacement is None
+    assert UPGRADES.of(rig.cache.get(RELEASE)).replacement is None

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from guardian.core.finding import Check, Finding
+from guardian.checks.workloads.verdict import WORKLOAD_FAILING
+from guardian.core.finding import Finding, FindingType
 from guardian.core.ids import ObjectId
 from guardian.core.record import DeclaredObject
 from guardian.core.specs import Webhook, WebhooksSpec
@@ -27,7 +28,9 @@ def with_object(obj, seen, **surroundings):
 def left_of(checks, obj, seen):
     scenario = Scenario()
     scenario.see(view("deployed"))
-    findings = tuple(Finding(Check(check), RELEASE, "", "", T0, T0, 1, obj, state="firing") for check in checks)
+    findings = tuple(
+        Finding(FindingType.named(check), RELEASE, "", "", T0, T0, 1, obj, state="firing") for check in checks
+    )
     scenario.memory = replace(scenario.memory, findings=findings)
     return set(scenario.see(seen))
 
@@ -51,7 +54,7 @@ def test_an_object_that_cannot_be_read_keeps_its_finding(check):
 def test_an_operators_workload_keeps_its_finding_while_its_owner_cannot_be_read():
     scenario, unread = Scenario(), deployed({OWNER: Unseen.UNKNOWN}, objects={PROXY: LiveObject("proxy")})
     scenario.see(operated(LiveObject("secret")))
-    failing = Finding(Check.WORKLOAD_FAILING, RELEASE, "", "", T0 - 600, T0, 1, PROXY, state="firing")
+    failing = Finding(WORKLOAD_FAILING, RELEASE, "", "", T0 - 600, T0, 1, PROXY, state="firing")
     scenario.memory = replace(scenario.memory, findings=(failing,))
     assert scenario.see(unread) == {"WorkloadFailing": "firing"}
     assert scenario.see(operated(LiveObject("secret"))) == {}

@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from guardian.core.dependencies import Dependency, Need
 from guardian.core.health import Health
 from guardian.core.ids import ObjectId
 from guardian.core.times import DAY
-from guardian.core.view import NO_SURROUNDINGS, LiveObject, Unseen
+from guardian.core.view import NO_SURROUNDINGS, Dependency, LiveObject, Need, Unseen
 from tests.support.scenario import APP, CONFIG, RUNNING, T0, Scenario, view
 
 SECRET = ObjectId("", "Secret", "edge", "tls")

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from guardian.checks.data.state import HELD_DATA
+from guardian.checks.upgrades.state import UPGRADES
 from guardian.core.memory import Memory
 from guardian.core.repair import Action, RepairRequest
 from guardian.core.times import DAY
@@ -41,7 +43,7 @@ def test_a_loss_lasts_until_it_is_accepted(check):
 def test_a_loss_that_a_rule_ignores_is_not_remembered_for_ever(check):
     scenario = after_loss(check, f"rules: [{{check: {check}, ignore: true}}]")
     assert scenario.see(LOSSES[check], after=30 * DAY) == {}
-    assert not (scenario.memory.upgrades.replacement or scenario.memory.dependencies.losses)
+    assert not (UPGRADES.of(scenario.memory).replacement or HELD_DATA.of(scenario.memory).losses)
     assert (scenario.memory == Memory(RELEASE)) == (check == "ReleaseVanished")
 
 

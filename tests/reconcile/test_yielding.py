@@ -3,11 +3,10 @@
 from dataclasses import replace
 
 from guardian.core import ids
-from guardian.core.dependencies import Dependency, Need
 from guardian.core.health import Diagnosis, Health
 from guardian.core.ids import ObjectId
 from guardian.core.repair import Action
-from guardian.core.view import LiveObject, Unseen
+from guardian.core.view import Dependency, LiveObject, Need, Unseen
 from guardian.reconcile.accept import forget
 from guardian.repair.choose import choose_repair
 from tests.checks.test_dependencies import SECRET, deployed, workload
@@ -26,7 +25,8 @@ def test_a_missing_dependency_is_repaired_although_the_failing_pods_tell_of_it()
     scenario = Scenario(RESTORING)
     scenario.see(needing(LiveObject("secret"), Health(1, 1)))
     failing = needing(
-        Unseen.ABSENT, Health(1, 0, diagnoses=(Diagnosis("missing-config", "Secret tls is missing", fatal=True),))
+        Unseen.ABSENT,
+        Health(1, 0, diagnoses=(Diagnosis("missing-config", "it cannot start", fatal=True, lacks=("Secret", "tls")),)),
     )
     scenario.see(failing)
     assert scenario.see(failing, after=600) == {"WorkloadFailing": "firing"}

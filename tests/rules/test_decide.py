@@ -4,7 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guardian.core.finding import Check, Finding, Severity
+from guardian.checks.registry import FINDING_TYPES
+from guardian.checks.release.presence import RELEASE_VANISHED
+from guardian.checks.release.records import RELEASE_PENDING
+from guardian.checks.workloads.verdict import WORKLOAD_FAILING
+from guardian.core.finding import Finding, FindingType, Severity
 from guardian.core.ids import ObjectId, ReleaseId
 from guardian.core.lifecycle import FADES_AFTER
 from guardian.core.memory import Memory
@@ -30,11 +34,11 @@ def matcher(written: str):
     return rules(f"{{match: {{{written}}}}}").rules[0].match
 
 
-def finding(check: Check, **more) -> Finding:
+def finding(check: FindingType, **more) -> Finding:
     return Finding(check, NGF, "", "", SINCE, SINCE, **more)
 
 
-PENDING, VANISHED = finding(Check.RELEASE_PENDING), finding(Check.RELEASE_VANISHED)
+PENDING, VANISHED = finding(RELEASE_PENDING), finding(RELEASE_VANISHED)
 DEFAULTS = {  # severity and seconds, then the same when down
     "ReleasePending": ("critical", 900) * 2,
     "ReleaseUninstalling": ("critical", 300, "critical", 30),
@@ -62,7 +66,7 @@ DEFAULTS = {  # severity and seconds, then the same when down
 }
 
 
-@pytest.mark.parametrize("check", Check)
+@pytest.mark.parametrize("check", FINDING_TYPES)
 def test_every_check_has_its_documented_default(check):
     up, down = (deciding_rule(load_rules(None), finding(check, down=down), MEMORY) for down in (False, True))
     assert (up.severity, up.for_, down.severity, down.for_) == DEFAULTS[check]
@@ -124,7 +128,7 @@ def test_a_vanished_release_fades_after_a_day_unless_expected(extra, age, severi
 )
 def test_every_given_key_must_match(written, matched):
     obj = ObjectId("apps", "Deployment", "web", "proxy-1")
-    failing = finding(Check.WORKLOAD_FAILING, object=obj, cause="CrashLoopBackOff", down=True)
+    failing = finding(WORKLOAD_FAILING, object=obj, cause="CrashLoopBackOff", down=True)
     assert matches(matcher(written), MEMORY, failing) is matched
 
 

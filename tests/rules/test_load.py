@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guardian.core.finding import Check, Severity
+from guardian.checks.release.records import RELEASE_PENDING
+from guardian.core.finding import Severity
 from guardian.core.ids import ReleaseId
 from guardian.rules.load import load_rules, parse_rules
 from guardian.rules.schema import Rules
@@ -42,7 +43,7 @@ def test_a_clean_file_means_what_it_says():
     rules = parse(CLEAN)
     (rule,) = rules.rules
     assert rules.expected == {ReleaseId("edge", "ngf")}
-    assert (rule.check, rule.for_, rule.match.down) == ((Check.RELEASE_PENDING,), 91805, False)
+    assert (rule.check, rule.for_, rule.match.down) == ((RELEASE_PENDING,), 91805, False)
     assert rule.severity is Severity.WARNING
 
 

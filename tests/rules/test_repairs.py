@@ -2,7 +2,8 @@ import math
 
 import pytest
 
-from guardian.core.finding import Check, Finding
+from guardian.checks.objects import OBJECT_MISSING
+from guardian.core.finding import Finding
 from guardian.core.ids import ReleaseId
 from guardian.core.memory import Memory
 from guardian.rules.load import parse_rules, saved_rules
@@ -76,7 +77,7 @@ def test_a_mistake_about_repairs_is_told_once(text, message):
 )
 def test_the_first_rule_with_a_repair_sets_its_time_unless_an_ignore_comes_first(earlier, due):
     rules = parse(f"rules: [{earlier}, {rule('action: restore, after: 1m')}]")
-    finding = Finding(Check.OBJECT_MISSING, MEMORY.release, "", "", since=0, first_seen=100)
+    finding = Finding(OBJECT_MISSING, MEMORY.release, "", "", since=0, first_seen=100)
     assert repair_due(rules, finding, MEMORY) == due
 
 

@@ -1,6 +1,7 @@
 """What a daemon would hold, made up."""
 
-from guardian.core.finding import Check, Finding, Severity
+from guardian.checks.objects import OBJECT_MISSING
+from guardian.core.finding import Finding, Severity
 from guardian.core.hints import Hints
 from guardian.core.ids import ObjectId, ReleaseId
 from guardian.core.memory import Memory
@@ -21,9 +22,7 @@ def release(number: int) -> ReleaseId:
 def missing(of: ReleaseId, name: str = "web") -> Finding:
     obj = ObjectId("", "Service", of.namespace, name)
     message, hint = f"{obj} is missing.", f"guardian repair {of.name}"
-    return Finding(
-        Check.OBJECT_MISSING, of, message, hint, NOW, NOW, 1, obj, severity=Severity.CRITICAL, state="firing"
-    )
+    return Finding(OBJECT_MISSING, of, message, hint, NOW, NOW, 1, obj, severity=Severity.CRITICAL, state="firing")
 
 
 def fleet(releases: int, broken: int = 0) -> list[Memory]:

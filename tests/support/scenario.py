@@ -67,7 +67,7 @@ class Scenario:
         """The findings, as check and state."""
         self.now += after
         self.memory = judge(self.memory, seen, self.rules, Hints(), self.now) or Memory(RELEASE)
-        return {finding.check.value: finding.state for finding in self.memory.findings}
+        return {finding.check.name: finding.state for finding in self.memory.findings}
 
     @property
     def finding(self):

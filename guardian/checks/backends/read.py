@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from guardian.checks.backends.check import WIRED
 from guardian.checks.dependencies.needs import matches_a_template, selectors_of, webhooks_of
 from guardian.checks.workloads.read import PODS
 from guardian.core import ids
@@ -52,8 +53,8 @@ class Backends:
                 if services := {obj.id for obj in memory.observed.objects if obj.id.type == ids.SERVICE}:
                     self._left[view.release] = services
                 continue
-            for service, selector in selectors_of(view) if memory.dependencies.wired else ():
-                if service in memory.dependencies.wired and not matches_a_template(service, selector, templates):
+            for service, selector in selectors_of(view) if WIRED.of(memory) else ():
+                if service in WIRED.of(memory) and not matches_a_template(service, selector, templates):
                     self._unmatched[view.release][service] = selector
             for _, spec in webhooks_of(view):
                 self._called[view.release].update(hook.service for hook in spec.fail_closed if hook.service)

@@ -1,29 +1,33 @@
 """The check on what a release needs and its manifest does not list."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Collection, Iterator
 
-from guardian.checks.context import CheckContext
+from guardian.checks.data.state import last_uid
+from guardian.checks.dependencies.needs import forbidden_objects, operated_places
+from guardian.checks.dependencies.state import DEPENDENCY_MISSING, SEEN_DEPENDENCIES, SeenDependency
+from guardian.checks.evidence import Evidence
+from guardian.checks.interface import Check, CheckContext, Question, Remembered
+from guardian.checks.objects import API_REMOVED
+from guardian.checks.release.presence import RELEASE_VANISHED
+from guardian.checks.workloads.verdict import WORKLOAD_FAILING
 from guardian.core import ids
-from guardian.core.dependencies import Dependency, Need, SeenDependency, defines
-from guardian.core.finding import Check, Finding
-from guardian.core.ids import ObjectId
+from guardian.core.finding import Actor, Finding
+from guardian.core.ids import ObjectId, defines
 from guardian.core.memory import Memory
 from guardian.core.specs import CustomSpec, PodTemplate
 from guardian.core.text import some
 from guardian.core.times import MINUTE
-from guardian.core.view import LiveObject, ReleaseView, Unseen, is_gone
+from guardian.core.view import Dependency, LiveObject, Need, ReleaseView, Unseen, is_gone
 
 _OPERATOR_REACTS = 2 * MINUTE  # A workload that goes this soon after its owner's spec changed was meant to go.
 _DEFAULT_WAIT = MINUTE  # the default rule's `for`
 _POD_CAUSES = ("missing-config", "volume", "pods-refused", "image-pull")
 
 
-def seen_dependencies(memory: Memory, view: ReleaseView, now: float) -> tuple[SeenDependency, ...]:
+def _update(previous: Memory, memory: Memory, view: ReleaseView, now: float) -> tuple[SeenDependency, ...]:
     """Returns the dependencies that have been seen to exist, and that the release still needs."""
-    current, before = view.surroundings.dependencies, memory.dependencies.seen
+    current, before = view.surroundings.dependencies, SEEN_DEPENDENCIES.of(memory)
     if not (current or before):
         return ()
     known = {seen.id: seen for seen in before}
@@ -41,7 +45,7 @@ def seen_dependencies(memory: Memory, view: ReleaseView, now: float) -> tuple[Se
 
 
 def _operated(memory: Memory, view: ReleaseView, now: float) -> Iterator[SeenDependency]:
-    before, current = _by_owner(memory), _owned_now(view)
+    before, current = _by_owner(SEEN_DEPENDENCIES.of(memory)), _owned_now(view)
     for owner in (owner for owner in {**before, **current} if owner in view.declared):
         live, earlier = view.lookup(owner), before.get(owner, [])
         if not isinstance(live, LiveObject) or not view.surroundings.owners_searched:
@@ -56,16 +60,16 @@ def _operated(memory: Memory, view: ReleaseView, now: float) -> Iterator[SeenDep
             )
             continue
         was_meant = now - changed_at < _OPERATOR_REACTS or (live.health and live.health.note == "suspended")
-        if not was_meant or memory.finding(Check.DEPENDENCY_MISSING, earlier[0].id):
+        if not was_meant or memory.finding(DEPENDENCY_MISSING, earlier[0].id):
             yield from earlier
 
 
-def check(context: CheckContext) -> None:
-    view, seen_ids = context.view, {seen.id for seen in context.memory.dependencies.seen}
+def step(context: CheckContext) -> None:
+    view, seen_ids = context.view, {seen.id for seen in SEEN_DEPENDENCIES.of(context.memory)}
     for obj, dependency in view.surroundings.dependencies.items():
         seen = view.lookup(obj)
         if seen in (Unseen.UNKNOWN, Unseen.SKIPPED):
-            context.carry_object(obj)
+            context.carry_object(obj, [DEPENDENCY_MISSING])
         elif not is_gone(seen) or obj.type in ids.WORKLOADS:
             continue
         elif dependency.need is Need.CRD and obj in seen_ids:
@@ -76,29 +80,29 @@ def check(context: CheckContext) -> None:
             and not (obj.type == ids.CLAIM and seen is not Unseen.ABSENT)
         ):
             _reference(context, obj, dependency)
-    for seen_before in context.memory.dependencies.seen:
+    for seen_before in SEEN_DEPENDENCIES.of(context.memory):
         if seen_before.id not in view.surroundings.dependencies and view.is_unread(seen_before.user or seen_before.id):
-            context.carry_object(seen_before.id)
+            context.carry_object(seen_before.id, [DEPENDENCY_MISSING])
     current = _owned_now(view)
-    for owner, earlier in _by_owner(context.memory).items():
+    for owner, earlier in _by_owner(SEEN_DEPENDENCIES.of(context.memory)).items():
         # The workloads of a cluster-scoped owner can be in a namespace whose list has failed.
         unread = any(view.lookup(each.id) in (Unseen.UNKNOWN, Unseen.SKIPPED) for each in earlier)
         if not view.surroundings.owners_searched or (unread and owner not in current):
             for each in earlier:
-                context.carry_object(each.id)
+                context.carry_object(each.id, [DEPENDENCY_MISSING])
         elif owner not in current and view.is_settled(owner):
             _operator_made(context, owner, [each.id for each in earlier])
 
 
-def without_explained(findings: list[Finding], view: ReleaseView) -> list[Finding]:
+def without_explained(findings: list[Finding], memory: Memory, view: ReleaseView) -> list[Finding]:
     """Drops a missing reference once pods fail for it, and a missing CRD whose instances have ApiRemoved."""
-    failing = {f.object: f for f in findings if f.check is Check.WORKLOAD_FAILING and f.cause in _POD_CAUSES}
+    failing = {f.object: f for f in findings if f.check is WORKLOAD_FAILING and f.cause in _POD_CAUSES}
 
-    unserved = [f.object.type for f in findings if f.check is Check.API_REMOVED and f.object]
+    unserved = [f.object.type for f in findings if f.check is API_REMOVED and f.object]
 
     def is_explained(finding: Finding) -> bool:
         dependency = view.surroundings.dependencies.get(finding.object) if finding.object else None
-        if finding.check is not Check.DEPENDENCY_MISSING or dependency is None or finding.object is None:
+        if finding.check is not DEPENDENCY_MISSING or dependency is None or finding.object is None:
             return False
         if dependency.need is Need.CRD:
             return any(defines(finding.object, kind) for kind in unserved)
@@ -115,7 +119,7 @@ def without_explained(findings: list[Finding], view: ReleaseView) -> list[Findin
 
 def _fail_for(pods: Finding, obj: ObjectId, view: ReleaseView) -> bool:
     if pods.cause != "image-pull":
-        return re.search(rf"{obj.kind} {re.escape(obj.name)}(?![\w-]|\.\w)", pods.message) is not None
+        return (obj.kind, obj.name) in pods.lacks
     user = view.lookup(pods.object) if pods.object else None
     return isinstance(user, LiveObject) and isinstance(user.spec, PodTemplate) and obj in user.spec.pull_secrets
 
@@ -125,10 +129,10 @@ def _reference(context: CheckContext, obj: ObjectId, dependency: Dependency) -> 
     state = "is being deleted" if isinstance(seen, LiveObject) else "is gone"
     maker = " If one of the chart's hooks made it, that hook must run again." if context.view.hooks else ""
     # After a restore the release is not whole yet, so the alarm of its removal must pass to this finding with no gap.
-    after_restore = memory.finding(Check.RELEASE_VANISHED) or memory.repairs.restoring
-    is_new = not memory.finding(Check.DEPENDENCY_MISSING, obj)
+    after_restore = memory.finding(RELEASE_VANISHED) or memory.repairs.restoring
+    is_new = not memory.finding(DEPENDENCY_MISSING, obj)
     context.report(
-        Check.DEPENDENCY_MISSING,
+        DEPENDENCY_MISSING,
         f"{obj} {state}, and the next pod of {some(dependency.users)} cannot start without it."
         f" The manifest does not list it, so Helm will not bring it back.{maker}",
         context.hints.guardian("repair" if memory.backup else "explain", memory.release),
@@ -143,7 +147,7 @@ def _crd(context: CheckContext, crd: ObjectId) -> None:
     if context.is_stale:
         return
     context.report(
-        Check.DEPENDENCY_MISSING,
+        DEPENDENCY_MISSING,
         f"{crd} is gone or being deleted, and all its instances with it."
         " It came from the chart's crds/, which no upgrade installs again.",
         context.restoring(context.hints.guardian("explain", context.memory.release), "--outside-namespace"),
@@ -154,7 +158,7 @@ def _crd(context: CheckContext, crd: ObjectId) -> None:
 
 def _operator_made(context: CheckContext, owner: ObjectId, workloads: list[ObjectId]) -> None:
     context.report(
-        Check.DEPENDENCY_MISSING,
+        DEPENDENCY_MISSING,
         f"{owner} owned {some(workloads)}, and now owns no workload. Check that its operator is running.",
         context.hints.kubectl("describe", owner),
         obj=workloads[0],
@@ -163,9 +167,9 @@ def _operator_made(context: CheckContext, owner: ObjectId, workloads: list[Objec
     )
 
 
-def _by_owner(memory: Memory) -> dict[ObjectId, list[SeenDependency]]:
+def _by_owner(remembered: tuple[SeenDependency, ...]) -> dict[ObjectId, list[SeenDependency]]:
     found = defaultdict(list)
-    for seen in memory.dependencies.seen:
+    for seen in remembered:
         if seen.need is Need.OPERATOR_MADE and seen.user:
             found[seen.user].append(seen)
     return found
@@ -179,10 +183,30 @@ def _owned_now(view: ReleaseView) -> dict[ObjectId, list[ObjectId]]:
     return found
 
 
-def without_accepted(memory: Memory, accepted: set[ObjectId | None]) -> Memory:
-    """Forgets the dependencies whose absence a person has accepted, and every loss of data."""
-    owners = {owner for owner, owned in _by_owner(memory).items() if owned[0].id in accepted}
-    before = memory.dependencies
-    seen = tuple(each for each in before.seen if each.id not in accepted and each.user not in owners)
-    wired = tuple(obj for obj in before.wired if obj not in accepted)
-    return replace(memory, dependencies=replace(before, seen=seen, losses=(), wired=wired))
+def _accept(seen: tuple[SeenDependency, ...], accepted: Collection[Finding]) -> tuple[SeenDependency, ...]:
+    objects = {finding.object for finding in accepted}
+    owners = {owner for owner, owned in _by_owner(seen).items() if owned[0].id in objects}
+    return tuple(each for each in seen if each.id not in objects and each.user not in owners)
+
+
+def _questions(view: ReleaseView, memory: Memory) -> Iterator[Question]:
+    for obj, need in forbidden_objects(view, memory).items():
+        if need and obj not in view.declared:
+            yield Question.about(obj, [DEPENDENCY_MISSING], Need.REFERENCED if need is Need.STATEFUL_CLAIM else need)
+    for place in () if view.surroundings.owners_searched else operated_places(view):
+        yield Question.about(place, [DEPENDENCY_MISSING])
+
+
+def _blame(finding: Finding, memory: Memory, evidence: Evidence) -> Actor | None:
+    return evidence.deleter(finding.object, last_uid(memory, finding.object)) if finding.object else None
+
+
+CHECK = Check(
+    reports=(DEPENDENCY_MISSING,),
+    step=step,
+    remembers=Remembered(SEEN_DEPENDENCIES, _update, _accept, portable=lambda seen: seen),
+    questions=_questions,
+    without_explained=without_explained,
+    can_accept=lambda finding: finding.cause in (Need.CRD, Need.OPERATOR_MADE),
+    blame=_blame,
+)

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 
+from guardian.checks.data.state import HELD_DATA
+from guardian.checks.dependencies.state import SEEN_DEPENDENCIES
 from guardian.core import ids
-from guardian.core.dependencies import Dependency, Need
 from guardian.core.ids import ObjectId
+from guardian.core.memory import Memory
 from guardian.core.specs import PodTemplate, ServiceSpec, WebhooksSpec
-from guardian.core.view import LiveObject, Lookup, ReleaseView
+from guardian.core.view import Dependency, LiveObject, Lookup, Need, ReleaseView, Unseen
 
+OPERATED_KINDS = (ids.DEPLOYMENT, ids.STATEFUL_SET, ids.DAEMON_SET)
 # Controllers add these labels to pods, so a selector may name them although no template has them.
 _ADDED_TO_PODS = frozenset(
     {
@@ -83,3 +86,20 @@ def custom_resources(view: ReleaseView) -> dict[str, ObjectId]:
 def hook_claims(view: ReleaseView) -> list[ObjectId]:
     """Returns the claims that are hooks. Helm deletes one each time that it runs that hook again."""
     return [obj for obj, hook in view.hooks.items() if obj.type == ids.CLAIM and hook.events != ("test",)]
+
+
+def forbidden_objects(view: ReleaseView, memory: Memory) -> dict[ObjectId, Need | None]:
+    """Returns the release's objects that this user may not read, each with the reason why it is a dependency."""
+    if Unseen.SKIPPED not in (*view.objects.values(), *view.surroundings.objects.values()):
+        return {}
+    needs: dict[ObjectId, Need | None] = dict.fromkeys((*view.last_deployed_declared, *view.declared))
+    needs |= {holder.id: Need.REFERENCED for holder in HELD_DATA.of(memory).holders}
+    needs |= {seen.id: seen.need for seen in SEEN_DEPENDENCIES.of(memory)}
+    needs |= {obj: dependency.need for obj, dependency in view.surroundings.dependencies.items()}
+    return {obj: need for obj, need in needs.items() if view.lookup(obj) is Unseen.SKIPPED}
+
+
+def operated_places(view: ReleaseView) -> list[ObjectId]:
+    """Returns where operators may make workloads for the release, as objects without a name."""
+    namespaces = {obj.namespace or view.release.namespace for obj in custom_resources(view).values()}
+    return [ObjectId(*kind, namespace, "") for namespace in sorted(namespaces) for kind in OPERATED_KINDS]

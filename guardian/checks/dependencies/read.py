@@ -1,25 +1,33 @@
 """Reads what releases need besides their manifests. A read that this user may not make is skipped."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from guardian.checks.backends.read import Backends
-from guardian.checks.dependencies.needs import custom_resources, hook_claims, references, templates_of
-from guardian.checks.workloads.read import examine, looks_unhealthy
+from guardian.checks.data.state import HELD_DATA
+from guardian.checks.dependencies.needs import (
+    OPERATED_KINDS,
+    custom_resources,
+    operated_places,
+    references,
+    templates_of,
+)
+from guardian.checks.dependencies.state import DEPENDENCY_MISSING, SEEN_DEPENDENCIES
+from guardian.checks.workloads.read import examine
+from guardian.checks.workloads.verdict import WORKLOAD_FAILING, looks_unhealthy
 from guardian.core import ids
-from guardian.core.dependencies import Dependency, Need
 from guardian.core.fields import Json, text
-from guardian.core.finding import Check
 from guardian.core.ids import Kind, ObjectId, ReleaseId
 from guardian.core.memory import Memory
 from guardian.core.specs import PodTemplate
-from guardian.core.view import NO_SURROUNDINGS, LiveObject, ReleaseView, Surroundings, Unseen, is_gone
+from guardian.core.view import NO_SURROUNDINGS, Dependency, LiveObject, Need, ReleaseView, Surroundings, Unseen, is_gone
 from guardian.kube.api import Resource
 from guardian.kube.discovery import Discovery
-from guardian.read.objects import Objects
+from guardian.read.objects import HELMS_OBJECTS, Objects
 from guardian.read.reader import Reader
+from guardian.read.round import Round, Stage
 
 _VOLUMES = Resource("v1", "PersistentVolume", "persistentvolumes", namespaced=False)
 
@@ -38,7 +46,6 @@ def retained_volumes(reader: Reader) -> dict[str, str]:
     return {} if isinstance(found, Unseen) else dict(found)
 
 
-OPERATED_KINDS = (ids.DEPLOYMENT, ids.STATEFUL_SET, ids.DAEMON_SET)
 NOT_HELMS = f"{ids.HELM_LABEL}!=Helm"
 # Helm's records and the guardian's memory are most of a cluster's Secrets and ConfigMaps, and no pod needs them.
 NOT_RECORDS = "owner!=helm,!helm-guardian/role"
@@ -54,15 +61,51 @@ class _Release:
     owned_claims: set[ObjectId] = field(default_factory=set)  # by its custom resources
     templates: dict[ObjectId, PodTemplate] = field(default_factory=dict)
     dependencies: dict[ObjectId, Dependency] = field(default_factory=dict)
+    needs: Collection[ObjectId] = ()  # of the checks
     wanted: set[ObjectId] = field(default_factory=set)
+
+
+Needs = Callable[[ReleaseView, Memory], Iterable[ObjectId]]
+
+
+class SurroundingsStage(Stage):
+    """Reads the releases' dependencies, their backends, and whatever the checks say that they need."""
+
+    def __init__(self, needs: Sequence[Needs]) -> None:
+        self._needs = needs
+
+    def followed(self, memory: Memory) -> Iterable[ObjectId]:
+        return [holder.goes_with for holder in HELD_DATA.of(memory).holders if holder.goes_with]
+
+    def extend(self, batch: Round) -> None:
+        reader = DependencyReader(batch.reader, batch.discovery, batch.objects if batch.is_scan else None, self._needs)
+        # An operator can give a quiet release's custom resource a workload at any time.
+        quiet = [v for v in batch.unchanged.values() if v.surroundings is not NO_SURROUNDINGS or custom_resources(v)]
+        for release, found in reader.read([*batch.known(), *quiet], batch.memories).items():
+            view = batch.views.get(release) or batch.unchanged[release]
+            if found != view.surroundings or release in reader.changing:
+                batch.views[release] = replace(batch.unchanged.pop(release, view), surroundings=found)
+        batch.changing |= reader.changing
+        batch.other_resources |= reader.objects.resources
+
+
+def surroundings_to_watch(view: ReleaseView) -> Iterator[tuple[ObjectId, str]]:
+    """Yields what the stage has read, with the label selector of its watch. An empty name stands for any workload."""
+    for obj, seen in view.surroundings.objects.items():
+        if seen is not Unseen.SKIPPED:
+            yield obj, NOT_HELMS if obj.type in OPERATED_KINDS else NOT_RECORDS
+    for place in operated_places(view) if view.surroundings.owners_searched else ():
+        yield from ((place, labels) for labels in (HELMS_OBJECTS, NOT_HELMS))
 
 
 class DependencyReader:
     """Reads for the releases of one round, with one list for each kind that any of them needs."""
 
-    def __init__(self, reader: Reader, discovery: Discovery | None, surveyed: Objects | None) -> None:
+    def __init__(
+        self, reader: Reader, discovery: Discovery | None, surveyed: Objects | None, needs: Sequence[Needs]
+    ) -> None:
         """`surveyed` has all the workloads with Helm's label, which only a full scan has listed."""
-        self._reader, self._surveyed = reader, surveyed
+        self._reader, self._surveyed, self._needs = reader, surveyed, needs
         self.objects = Objects(reader, discovery, optional=True)
         self.changing: set[ReleaseId] = set()  # their workloads changed while their dependencies were read
 
@@ -87,7 +130,9 @@ class DependencyReader:
         # The workloads of a cluster-scoped owner can be anywhere. Only a full scan finds them in a new namespace.
         namespaces = {obj.namespace or release.view.release.namespace for release, obj in owners.values()}
         for release, _ in owners.values():
-            namespaces.update(s.id.namespace for s in release.memory.dependencies.seen if s.need is Need.OPERATOR_MADE)
+            namespaces.update(
+                s.id.namespace for s in SEEN_DEPENDENCIES.of(release.memory) if s.need is Need.OPERATOR_MADE
+            )
         for kind in OPERATED_KINDS:
             self._survey(kind, namespaces, NOT_HELMS if self._surveyed else "")
         self._survey(ids.CLAIM, namespaces, NOT_RECORDS)
@@ -104,25 +149,17 @@ class DependencyReader:
             release.owners_searched &= all(source.lookup(p) is Unseen.ABSENT for source in sources for p in probes)
 
     def _work_out(self, release: _Release) -> None:
-        view, remembered = release.view, release.memory.dependencies
+        view, memory = release.view, release.memory
         release.templates = templates_of(view, {obj: self.objects.live[obj] for obj in release.operated})
         release.dependencies = references(view, release.templates)
         for obj, owner in release.operated.items():
             release.dependencies[obj] = Dependency(Need.OPERATOR_MADE, (owner,))
-        wanted = release.wanted
-        wanted.update(release.owned_claims, hook_claims(view))
-        if not (
-            wanted
-            or release.dependencies
-            or remembered.seen
-            or remembered.data
-            or remembered.losses
-            or release.memory.admissions.attempts
-        ):
+        release.needs = {obj for needs in self._needs for obj in needs(view, memory)}
+        wanted, seen = release.wanted, SEEN_DEPENDENCIES.of(memory)
+        if not (release.needs or release.owned_claims or release.dependencies or seen or memory.admissions.attempts):
             return
-        wanted.update(release.dependencies, (holder.id for holder in remembered.data))
-        wanted.update(loss.holder.id for loss in remembered.losses)
-        wanted.update(seen.id for seen in remembered.seen if seen.need is Need.OPERATOR_MADE)
+        wanted.update(release.needs, release.owned_claims, release.dependencies)
+        wanted.update(each.id for each in seen if each.need is Need.OPERATOR_MADE)
         # Only a read of a CRD shows that a request to delete it took effect.
         wanted.update(a.object for a in release.memory.admissions.attempts if a.object.type == ids.CRD)
         wanted -= view.objects.keys()
@@ -161,13 +198,14 @@ class DependencyReader:
                 self.changing.add(release.view.release)
 
     def _suspects(self, release: _Release) -> set[ObjectId]:
-        remembered, lookup = release.memory.dependencies, self.objects.lookup
-        uids = {holder.id: holder.uid for holder in remembered.data}
-        existed = {*uids, *(seen.id for seen in remembered.seen)}
+        remembered, lookup = HELD_DATA.of(release.memory), self.objects.lookup
+        uids = {holder.id: holder.uid for holder in remembered.holders}
+        existed = {*release.needs, *(seen.id for seen in SEEN_DEPENDENCIES.of(release.memory))}
         existed.update(obj for obj, dependency in release.dependencies.items() if dependency.proven)
         # A stale cache could still list what is gone, or not yet show that an upgrade has deleted it.
-        doubtful = {finding.object for finding in release.memory.findings if finding.check is Check.DEPENDENCY_MISSING}
-        doubtful.update(holder.id for holder in remembered.data if holder.listed_as)
+        doubtful = {finding.object for finding in release.memory.findings if finding.check is DEPENDENCY_MISSING}
+        doubtful.update(holder.id for holder in remembered.holders if holder.listed_as)
+        doubtful.update(obj for obj in release.needs if obj.type in OPERATED_KINDS)  # No survey has covered these.
         return {
             obj
             for obj in release.wanted
@@ -180,15 +218,15 @@ class DependencyReader:
         unhealthy, now = {}, self._reader.api.clock.now()
         for release in releases:
             for obj in release.operated:
-                seen, was_failing = self.objects.live.get(obj), release.memory.finding(Check.WORKLOAD_FAILING, obj)
+                seen, was_failing = self.objects.live.get(obj), release.memory.finding(WORKLOAD_FAILING, obj)
                 if seen and seen.health and looks_unhealthy(obj, seen.health, now, was_failing=bool(was_failing)):
                     unhealthy[obj] = seen
         self.objects.live.update(examine(self._reader, unhealthy))
 
     def _lost_claims(self, release: _Release) -> list[str]:
         """Returns the UIDs of the claims that the release had, and that are no longer there."""
-        remembered, lost = release.memory.dependencies, []
-        for holder in (*remembered.data, *(loss.holder for loss in remembered.losses)):
+        remembered, lost = HELD_DATA.of(release.memory), []
+        for holder in (*remembered.holders, *(loss.holder for loss in remembered.losses)):
             seen = release.view.objects.get(holder.id) or self.objects.lookup(holder.id)
             is_lost = seen.uid != holder.uid if isinstance(seen, LiveObject) else seen is Unseen.ABSENT
             lost += [holder.uid] if is_lost and holder.id.type == ids.CLAIM else []
@@ -199,8 +237,8 @@ class DependencyReader:
         return retained_volumes(self._reader)
 
     def _surroundings(self, release: _Release, backends: Backends) -> Surroundings:
-        remembered = release.memory.dependencies
-        has_claims = remembered.data or remembered.losses
+        remembered = HELD_DATA.of(release.memory)
+        has_claims = remembered.holders or remembered.losses
         if release.owners_searched and not (
             release.dependencies or release.wanted or has_claims or release.view.release in backends
         ):

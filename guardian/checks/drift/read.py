@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from guardian.checks.dependencies.read import NOT_RECORDS
+from guardian.checks.drift.check import OBJECT_DRIFTED
 from guardian.checks.drift.classify import Deploy, as_differences, drifted, is_scaled_to_zero
 from guardian.core.drift import Difference, Edits, Step, may_have_drifted
 from guardian.core.fields import Json, mapping, mappings, number, text
@@ -22,6 +24,7 @@ from guardian.kube.discovery import Schemas
 from guardian.kube.errors import NoSuchApi, NotFound
 from guardian.read.reader import FEW, Reader
 from guardian.read.records import list_records, read_whole
+from guardian.read.round import Round, Stage
 
 AUTOSCALERS = Resource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
 
@@ -87,6 +90,23 @@ class DriftCache:
 
     def keep_only(self, releases: Iterable[ReleaseId]) -> None:
         self._known = {release: self._known[release] for release in releases if release in self._known}
+
+
+class DriftStage(Stage):
+    def __init__(self) -> None:
+        self._cache = DriftCache()
+
+    def extend(self, batch: Round) -> None:
+        reader, views = DriftReader(batch.reader, self._cache, batch.objects.resources), batch.views
+        for release, drift in reader.read(view for view in batch.known() if view.records).items():
+            views[release] = replace(views[release], drift=drift)
+        for release, found in reader.uncompared.items():
+            gaps = {obj: Uncompared(gap._replace(checks=(OBJECT_DRIFTED,)), path) for obj, (gap, path) in found.items()}
+            views[release] = replace(views[release], uncompared=gaps)
+        batch.changing |= reader.changing
+
+    def keep_only(self, releases: Iterable[ReleaseId]) -> None:
+        self._cache.keep_only(releases)
 
 
 def deploy_of(view: ReleaseView) -> Deploy:

@@ -1,26 +1,57 @@
 """Checks on whether a release is there at all: vanished, orphaned, reinstalled."""
 
-from dataclasses import replace
+from collections.abc import Collection
 
-from guardian.checks.backends.check import check_callers, describe_callers
-from guardian.checks.context import CheckContext
-from guardian.core.finding import STALE, Check
+from guardian.checks.backends.check import check_callers, describe_callers, questions_on_callers
+from guardian.checks.data.state import HELD_DATA, DataHolder
+from guardian.checks.evidence import Evidence
+from guardian.checks.interface import Applies, Check, CheckContext, Remembered
+from guardian.core.attempt import Act
+from guardian.core.finding import STALE, Actor, Finding, FindingType, Key, Subject
 from guardian.core.ids import CLAIM, WORKLOADS
-from guardian.core.lifecycle import FADES_AFTER, HELD_FOR, Reinstalls, Removal, State
-from guardian.core.memory import Memory
+from guardian.core.lifecycle import FADES_AFTER, HELD_FOR, REMOVAL_MESSAGES, Removal, State
+from guardian.core.memory import ORPHANED, Memory, Slot, orphans
+from guardian.core.repair import Action
 from guardian.core.specs import NamespaceSpec
 from guardian.core.text import counted, some
 from guardian.core.view import LiveObject, ReleaseView, is_gone
-from guardian.reconcile.lifecycle import REMOVAL_MESSAGES, orphans
+
+RELEASE_VANISHED = FindingType(
+    "ReleaseVanished",
+    Subject.RELEASE,
+    "is gone",
+    causes=tuple(REMOVAL_MESSAGES),
+    repairs=(Action.RESTORE,),
+    next_command="forget",
+    absence=True,
+    loss=True,
+    release_state=State.VANISHED,
+    replaces_others=True,
+)
+RELEASE_ORPHANED = FindingType(
+    "ReleaseOrphaned",
+    Subject.RELEASE,
+    "has lost its records, and its objects still run",
+    causes=(STALE,),
+    repairs=(Action.RESTORE,),
+    release_state=ORPHANED,
+    absence=True,
+)
+RELEASE_REINSTALLED = FindingType(
+    "ReleaseReinstalled", Subject.RELEASE, "was removed and installed again", absence=True, keeps_actor="never"
+)
+
+# The claims of the installation that the backup is of, which a later installation now uses.
+SURVIVORS: Slot[tuple[DataHolder, ...]] = Slot("presence", tuple[DataHolder, ...], ())
 
 
-def with_survivors(before: Memory, memory: Memory, view: ReleaseView, now: float) -> Memory:
-    """Returns the memory with the claims that survive. `before` is the memory of the previous verdict."""
+def _survivors(before: Memory, memory: Memory, view: ReleaseView, now: float) -> tuple[DataHolder, ...]:
+    """Returns the claims that survive. `before` is the memory of the previous verdict."""
     lifecycle, body = memory.lifecycle, view.last_deployed_body
     if not (view.known and view.is_present and body) or lifecycle.removal:
-        return memory
+        return SURVIVORS.of(memory)
     reinstalls = lifecycle.reinstalls
-    claims = before.lifecycle.reinstalls.survivors
+    claims = SURVIVORS.of(before)
     is_other = lifecycle.installed_at != before.lifecycle.installed_at
     if memory.backup is None or memory.backup.uid == memory.observed.deployed_uid or (is_other and body.restored):
         claims = ()
@@ -28,24 +59,15 @@ def with_survivors(before: Memory, memory: Memory, view: ReleaseView, now: float
         # An install that adopts orphans is not counted as a reinstall, but it makes new passwords all the same.
         is_meant = memory.removal_allowed(now) or before.lifecycle.accepted_at
         claims = tuple(
-            each for each in before.dependencies.data if each.id.type == CLAIM and each.used and not is_meant
+            each for each in HELD_DATA.of(before).holders if each.id.type == CLAIM and each.used and not is_meant
         )
     lookups = ((each, view.lookup(each.id)) for each in claims)
-    claims = tuple(
+    return tuple(
         each for each, seen in lookups if not (is_gone(seen) or (isinstance(seen, LiveObject) and seen.uid != each.uid))
     )
-    return memory if claims == reinstalls.survivors else _with(memory, replace(reinstalls, survivors=claims))
 
 
-def without_survivors(memory: Memory) -> Memory:
-    return _with(memory, replace(memory.lifecycle.reinstalls, survivors=()))
-
-
-def _with(memory: Memory, reinstalls: Reinstalls) -> Memory:
-    return replace(memory, lifecycle=replace(memory.lifecycle, reinstalls=reinstalls))
-
-
-def check(context: CheckContext) -> None:
+def step(context: CheckContext) -> None:
     memory = context.memory
     if memory.lifecycle.state is State.ACCEPTED:
         check_callers(context)
@@ -54,9 +76,9 @@ def check(context: CheckContext) -> None:
         _vanished(context, memory.lifecycle.removal)
     elif not context.view.records and not is_gone(context.view.namespace):
         _orphaned(context)
-    if (survivors := memory.lifecycle.reinstalls.survivors) and not memory.lifecycle.removal:
+    if (survivors := SURVIVORS.of(memory)) and not memory.lifecycle.removal:
         context.report(
-            Check.RELEASE_REINSTALLED,
+            RELEASE_REINSTALLED,
             f"The release was installed again, and the data in {some(each.id for each in survivors)} is from the"
             " earlier installation. Its backup is kept, because only it may have the passwords to that data. To go"
             " back to it, uninstall the release and repair it.",
@@ -65,7 +87,7 @@ def check(context: CheckContext) -> None:
         )
     elif memory.lifecycle.reinstalls.last and context.now - memory.lifecycle.reinstalls.last < HELD_FOR:
         context.report(
-            Check.RELEASE_REINSTALLED,
+            RELEASE_REINSTALLED,
             f"The release was removed and installed again, {counted(memory.lifecycle.reinstalls.count, 'time')}.",
             context.hints.guardian("history", memory.release),
         )
@@ -92,7 +114,7 @@ def _vanished(context: CheckContext, removal: Removal) -> None:
     )
     old = age >= context.retention and not (context.expected or memory.lifecycle.imported)
     context.report(
-        Check.RELEASE_VANISHED,
+        RELEASE_VANISHED,
         message,
         hint,
         since=removal.time,
@@ -120,10 +142,10 @@ def _way_back(context: CheckContext) -> tuple[str, str]:
 def _orphaned(context: CheckContext) -> None:
     left = orphans(context.memory, context.view)
     if not context.view.complete or not (left or context.view.searched):
-        context.carry(lambda finding: finding.check is Check.RELEASE_ORPHANED)
+        context.carry(lambda finding: finding.check is RELEASE_ORPHANED)
     elif left:
         context.report(
-            Check.RELEASE_ORPHANED,
+            RELEASE_ORPHANED,
             f"Helm's records are gone, but the objects are still there: {some(left)}."
             " Installing it again under the same name adopts them.",
             context.restoring(context.hints.kubectl("describe", left[0])),
@@ -132,4 +154,26 @@ def _orphaned(context: CheckContext) -> None:
         )
     elif context.memory.lifecycle.seen_deployed:
         message = "Helm's records are gone, and this user may not read the objects to see whether they went too."
-        context.report(Check.RELEASE_ORPHANED, message, context.hints.guardian("history", context.memory.release))
+        context.report(RELEASE_ORPHANED, message, context.hints.guardian("history", context.memory.release))
+
+
+def _blame(finding: Finding, memory: Memory, evidence: Evidence) -> Actor | None:
+    if finding.check is RELEASE_VANISHED:
+        return memory.lifecycle.removal.actor if memory.lifecycle.removal else None
+    if finding.check is RELEASE_ORPHANED:
+        return evidence.last(Act.UNINSTALL) or evidence.last(Act.DELETE_RECORD)
+    return memory.lifecycle.reinstalls.removed_by
+
+
+def _unless_ignored(survivors: tuple[DataHolder, ...], ignored: Collection[Key], now: float) -> tuple[DataHolder, ...]:
+    return () if (RELEASE_REINSTALLED, None) in ignored else survivors
+
+
+CHECK = Check(
+    reports=(RELEASE_VANISHED, RELEASE_ORPHANED, RELEASE_REINSTALLED),
+    step=step,
+    applies=Applies.ALWAYS,
+    remembers=Remembered(SURVIVORS, _survivors, ignore=_unless_ignored),
+    questions=questions_on_callers,
+    blame=_blame,
+)

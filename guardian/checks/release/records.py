@@ -3,16 +3,47 @@
 from dataclasses import replace
 from enum import StrEnum
 
-from guardian.checks.context import CheckContext
+from guardian.checks.evidence import Evidence
+from guardian.checks.interface import Applies, Check, CheckContext
 from guardian.checks.workloads.check import describe_workloads
-from guardian.core.finding import Check, Finding
+from guardian.core.attempt import Act
+from guardian.core.finding import Actor, Finding, FindingType, Subject
 from guardian.core.health import main_diagnosis
 from guardian.core.ids import HOLD_DATA, JOB, POD, STATEFUL_SET, ObjectId
+from guardian.core.memory import Memory
 from guardian.core.record import PENDING, Failure, FailureCause, Record
-from guardian.core.repair import ABANDONED
+from guardian.core.repair import ABANDONED, Action
 from guardian.core.text import counted, printable, some
 from guardian.core.view import LiveObject, ReleaseView, Unseen, is_gone
 from guardian.helm.codec import MAX_STORED
+
+RELEASE_PENDING = FindingType(
+    "ReleasePending",
+    Subject.RELEASE,
+    "is stuck pending",
+    repairs=(Action.UNLOCK, Action.ROLLBACK),
+    next_command="repair",
+    per_operation=True,
+)
+RELEASE_UNINSTALLING = FindingType(
+    "ReleaseUninstalling",
+    Subject.RELEASE,
+    "is stuck uninstalling",
+    repairs=(Action.RESTORE, Action.FINISH_UNINSTALL),
+    next_command="repair",
+    replaces_others=True,
+)
+RELEASE_FAILED = FindingType(
+    "ReleaseFailed",
+    Subject.RELEASE,
+    "has failed",
+    causes=tuple(cause.value for cause in FailureCause),
+    repairs=(Action.ROLLBACK,),
+)
+RECORD_UNREADABLE = FindingType(
+    "RecordUnreadable", Subject.RELEASE, "has a record that cannot be read", hides_objects=True
+)
+RECORD_NEAR_LIMIT = FindingType("RecordNearLimit", Subject.RELEASE, "has a record near the 1 MiB limit")
 
 # For each cause: what happened, and what to do about it.
 _WORDS = {
@@ -100,7 +131,7 @@ def _object_of(view: ReleaseView, failure: Failure) -> ObjectId | None:
 _NEAR_LIMIT = 0.9
 
 
-def check(context: CheckContext) -> None:
+def step(context: CheckContext) -> None:
     view, newest = context.view, context.view.records[-1]
     if kept := _awaiting_rollback(context):
         _unfinished_rollback(context, kept)
@@ -115,14 +146,14 @@ def check(context: CheckContext) -> None:
     record = ObjectId("", "Secret" if newest.driver == "secret" else "ConfigMap", newest.release.namespace, newest.name)
     if view.body.problem:
         context.report(
-            Check.RECORD_UNREADABLE,
+            RECORD_UNREADABLE,
             f"The record of revision {newest.revision} cannot be read: {view.body.problem}. Its objects go unchecked.",
             context.hints.kubectl("describe", record),
             since=newest.written,
         )
     else:
         context.report(
-            Check.RECORD_NEAR_LIMIT,
+            RECORD_NEAR_LIMIT,
             f"The record of revision {newest.revision} fills {view.body.size / MAX_STORED:.0%} of its 1 MiB."
             " Past that, upgrades fail. Add the files that the chart does not need to .helmignore.",
             context.hints.kubectl("describe", record),
@@ -139,16 +170,16 @@ def _awaiting_rollback(context: CheckContext) -> Finding | None:
     view, memory, body = context.view, context.memory, context.view.body
     if not (memory.repairs.rolling_back and body and (body.failed_by_guardian or body.rollback)):
         return None
-    kept = memory.finding(Check.RELEASE_PENDING) if view.status in ("failed", "pending-rollback") else None
+    kept = memory.finding(RELEASE_PENDING) if view.status in ("failed", "pending-rollback") else None
     intent = memory.repairs.intent
     if not kept and view.status == "pending-rollback" and intent and context.now - intent.began < ABANDONED:
-        kept = memory.finding(Check.RELEASE_FAILED)
+        kept = memory.finding(RELEASE_FAILED)
     return kept if kept and kept.state != "waiting" else None
 
 
 def _unfinished_rollback(context: CheckContext, kept: Finding) -> None:
     view = context.view
-    what = "was stuck pending" if kept.check is Check.RELEASE_PENDING else "failed"
+    what = "was stuck pending" if kept.check is RELEASE_PENDING else "failed"
     sentences = [f"Revision {kept.revision} {what}, and the rollback has not finished."]
     sentences += [f"Revision {view.revision} is {view.status} now.", _describe_last_deployed(view)]
     context.carried[kept.key] = replace(
@@ -167,7 +198,7 @@ def _pending(context: CheckContext, newest: Record) -> None:
         "Before you act, check that no Helm still runs.",
     ]
     context.report(
-        Check.RELEASE_PENDING,
+        RELEASE_PENDING,
         _with_reasons(context, sentences),
         context.rollback_hint(),
         since=newest.created,
@@ -187,7 +218,7 @@ def _failed(context: CheckContext, newest: Record) -> None:
         sentences = [f"Revision {newest.revision} failed, because {why}.", advise(view, failure)]
         hint = fixing_hint(context, failure) or hint
     context.report(
-        Check.RELEASE_FAILED,
+        RELEASE_FAILED,
         _with_reasons(context, [*sentences, _describe_last_deployed(view)]),
         hint,
         since=newest.written or newest.created,
@@ -204,7 +235,7 @@ def _uninstalling(context: CheckContext) -> None:
         sentences.append(f"Finalizers hold {some(f'{obj} ({some(seen.finalizers)})' for obj, seen in held)}.")
     blocker = next(iter([*running_hooks(view), *(obj for obj, _ in held)]), None)
     context.report(
-        Check.RELEASE_UNINSTALLING,
+        RELEASE_UNINSTALLING,
         _with_reasons(context, sentences),
         context.hints.kubectl("describe", blocker)
         if blocker
@@ -279,3 +310,18 @@ def _should_be_running(view: ReleaseView) -> list[ObjectId]:
     return [
         obj for obj in view.declared if obj in view.last_deployed_declared or isinstance(view.lookup(obj), LiveObject)
     ]
+
+
+def _blame(finding: Finding, memory: Memory, evidence: Evidence) -> Actor | None:
+    if finding.check is RELEASE_UNINSTALLING:
+        return evidence.last(Act.UNINSTALL)
+    is_of_revision = finding.check in (RELEASE_PENDING, RELEASE_FAILED) and evidence.view.status != "superseded"
+    return evidence.reviser(finding.revision) if is_of_revision else None
+
+
+CHECK = Check(
+    reports=(RELEASE_PENDING, RELEASE_UNINSTALLING, RELEASE_FAILED, RECORD_UNREADABLE, RECORD_NEAR_LIMIT),
+    step=step,
+    applies=Applies.RECORDED,
+    blame=_blame,
+)

@@ -2,24 +2,36 @@
 
 from collections.abc import Iterator
 
-from guardian.checks.context import CheckContext
-from guardian.core.dependencies import Need
-from guardian.core.finding import WORKLOAD_CHECKS, Check, Finding
-from guardian.core.health import Diagnosis, Health, Verdict, describe, judge_workload, main_diagnosis
+from guardian.checks.dependencies.needs import forbidden_objects, operated_places
+from guardian.checks.dependencies.state import SEEN_DEPENDENCIES
+from guardian.checks.interface import Check, CheckContext, Question
+from guardian.checks.workloads.verdict import (
+    ROLLOUT_STALLED,
+    WORKLOAD_CHECKS,
+    WORKLOAD_FAILING,
+    WORKLOAD_UNAVAILABLE,
+    Verdict,
+    describe,
+    judge_workload,
+    looks_unhealthy,
+)
+from guardian.core.finding import Finding, FindingType
+from guardian.core.health import Diagnosis, Health, main_diagnosis
 from guardian.core.hints import Hints
-from guardian.core.ids import POD, ObjectId
+from guardian.core.ids import POD, WORKLOADS, Kind, ObjectId
 from guardian.core.memory import Memory
 from guardian.core.times import MINUTE
-from guardian.core.view import LiveObject, ReleaseView, is_gone
+from guardian.core.view import LiveObject, Need, ReleaseView, is_gone
+from guardian.health.workloads import has_health
 
-_MILDEST_FIRST = (Check.ROLLOUT_STALLED, Check.WORKLOAD_UNAVAILABLE, Check.WORKLOAD_FAILING)
+_MILDEST_FIRST = (ROLLOUT_STALLED, WORKLOAD_UNAVAILABLE, WORKLOAD_FAILING)
 JOB_HAS_FAILED = "failed"  # the stage of a finding on a Job that has ended
 _CRASHES = ("crash-loop", "out-of-memory", "liveness-probe")
 _REFUSAL_MESSAGE = 'jsonpath={.status.conditions[?(@.type=="ReplicaFailure")].message}{"\\n"}'
 _FIRST_RUN = 30  # A crash looper's replacement is Ready until its first crash, so it must last this many seconds.
 
 
-def check(context: CheckContext) -> None:
+def step(context: CheckContext) -> None:
     for obj, health in _workloads(context):
         _judge(context, obj, health)
     for finding in context.memory.findings:
@@ -34,7 +46,7 @@ def check(context: CheckContext) -> None:
                 stage=JOB_HAS_FAILED,
             )
     view = context.view
-    for each in context.memory.dependencies.seen:
+    for each in SEEN_DEPENDENCIES.of(context.memory):
         if each.need is Need.OPERATOR_MADE and not isinstance(view.operated.get(each.id), LiveObject):
             is_hidden = view.is_unread(each.id) or (each.user and view.is_unread(each.user))
             if is_hidden or not view.surroundings.owners_searched:
@@ -47,7 +59,7 @@ def _has_expired(context: CheckContext, job: ObjectId, finding: Finding) -> bool
     return is_same and is_gone(view.lookup(job))
 
 
-def without_outranked(findings: list[Finding]) -> list[Finding]:
+def without_outranked(findings: list[Finding], memory: Memory, view: ReleaseView) -> list[Finding]:
     """Drops a workload's finding once a worse one on the same workload has stopped waiting."""
     worst: dict[ObjectId | None, int] = {}
     for finding in findings:
@@ -95,7 +107,7 @@ def _judge(context: CheckContext, obj: ObjectId, health: Health) -> None:
     verdict = judge_workload(health, context.now)
     diagnosis = verdict.diagnosis if verdict else None
     up_for_now = diagnosis is not None and diagnosis.running is not None
-    was_failing = any(finding.check is Check.WORKLOAD_FAILING for finding in earlier)
+    was_failing = any(finding.check is WORKLOAD_FAILING for finding in earlier)
     # A crash-looping container that is up for now proves neither failure nor recovery.
     if earlier and (
         health.diagnoses is None or (was_failing and (up_for_now or _starting_again(context, health, verdict)))
@@ -126,10 +138,11 @@ def _judge(context: CheckContext, obj: ObjectId, health: Health) -> None:
         cause=diagnosis.cause if diagnosis else None,
         down=health.down,
         stage=JOB_HAS_FAILED if health.failed else health.stage,
+        lacks=lacking(health, context.now),
     )
 
 
-def _rank(check: Check) -> int:
+def _rank(check: FindingType) -> int:
     return _MILDEST_FIRST.index(check)
 
 
@@ -154,18 +167,19 @@ def _keep_open(context: CheckContext, incident: Finding, health: Health, hint: s
         state = "has changed, and its controller has not reported on the change yet"
     context.report(
         incident.check,
-        f"{incident.object} {state}. It has not recovered from being {incident.check.spec.object_state}{cause}.",
+        f"{incident.object} {state}. It has not recovered from being {incident.check.object_state}{cause}.",
         hint,
         obj=incident.object,
         since=incident.since,
         cause=incident.cause,
         down=health.down,
         stage=incident.stage,
+        lacks=lacking(health, context.now),
     )
 
 
 def _is_same_incident(before: Finding, verdict: Verdict, health: Health) -> bool:
-    failing, was_failing = (check is Check.WORKLOAD_FAILING for check in (verdict.check, before.check))
+    failing, was_failing = (check is WORKLOAD_FAILING for check in (verdict.check, before.check))
     if before.state != "waiting":  # A stalled rollout that loses its pods is a new outage, with a clock of its own.
         return failing or verdict.check is before.check
     if failing or was_failing:
@@ -196,3 +210,40 @@ def workload_hint(hints: Hints, obj: ObjectId, diagnosis: Diagnosis | None, heal
         return hints.kubectl("describe", pod)
     earlier = ["--previous"] if diagnosis.fatal and not health.finished else []
     return hints.kubectl("logs", pod, "-c", diagnosis.container, *earlier)
+
+
+def lacking(health: Health, now: float) -> tuple[tuple[str, str], ...]:
+    """Returns the kind and name of each object that the workload's finding names as absent."""
+    return tuple(dict.fromkeys(d.lacks for d in (health.trouble, main_diagnosis(health, now)) if d and d.lacks))
+
+
+def _questions(view: ReleaseView, memory: Memory) -> Iterator[Question]:
+    for obj in {**view.last_deployed_declared, **view.declared, **view.operated}:
+        seen = view.lookup(obj)
+        if isinstance(seen, LiveObject) and seen.health and seen.health.diagnoses is None:
+            yield Question(WORKLOAD_CHECKS, obj, (POD, Kind("", "Event")), obj.namespace)
+    for obj, need in forbidden_objects(view, memory).items():
+        if has_health(obj.type) and (need is None or obj.type in WORKLOADS):
+            yield Question.about(obj, WORKLOAD_CHECKS)
+    for place in () if view.surroundings.owners_searched else operated_places(view):
+        yield Question.about(place, WORKLOAD_CHECKS)
+
+
+def _is_restless(view: ReleaseView, now: float) -> bool:
+    lookups = (*view.objects.items(), *view.surroundings.objects.items())
+    healths = ((obj, seen.health) for obj, seen in lookups if isinstance(seen, LiveObject) and seen.health)
+    return any(
+        health.rolling or health.unfinished or health.diagnoses or looks_unhealthy(obj, health, now)
+        for obj, health in healths
+    )
+
+
+CHECK = Check(
+    reports=WORKLOAD_CHECKS,
+    step=step,
+    questions=_questions,
+    without_explained=without_outranked,
+    timers=ends_of_first_runs,
+    is_restless=_is_restless,
+    can_accept=lambda finding: finding.stage == JOB_HAS_FAILED,
+)

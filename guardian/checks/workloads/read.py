@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+from guardian.checks.workloads.verdict import WORKLOAD_FAILING, looks_unhealthy
 from guardian.core import ids
 from guardian.core.fields import Json, controller, dig, mapping, moment, text
 from guardian.core.health import Diagnosis, Health
 from guardian.core.ids import ObjectId
+from guardian.core.record import LEAVING
 from guardian.core.selector import parse_selector, selects
 from guardian.core.times import MINUTE
 from guardian.core.view import LiveObject, Unseen
@@ -16,22 +18,28 @@ from guardian.health.events import Event, diagnose_claim, latest, read_event, re
 from guardian.health.pods import diagnose_pod, is_relevant, unready_since
 from guardian.kube.api import EVENTS, Resource, named
 from guardian.read.reader import Reader
+from guardian.read.round import Round, Stage
 
 PODS = Resource("v1", "Pod", "pods")
 NODES = Resource("v1", "Node", "nodes", namespaced=False)
 _ONE_BY_ONE = 25  # a namespace can hold thousands of pods and Events, so this many are still worth a request each
-_FLAP_WINDOW = 2 * MINUTE
 _LONGEST_RETRY = 20 * MINUTE  # A controller whose pods are still refused repeats its Event within this time.
 
 
-def looks_unhealthy(obj: ObjectId, health: Health, now: float, *, was_failing: bool = False) -> bool:
-    """Whether a workload's own status gives a reason to read its pods and Events."""
-    if not (health.selector or obj.type in (ids.POD, ids.CLAIM)) or (health.finished and not health.failed):
-        return False
-    # A crash looper is Ready for a moment after each restart.
-    flapped = health.flapped is not None and now - health.flapped < _FLAP_WINDOW
-    surging = bool(health.rolling or health.stall) and health.wanted > 0
-    return health.short or health.suspect or health.failed or surging or flapped or was_failing
+class PodStage(Stage):
+    def refine(self, batch: Round) -> None:
+        unhealthy: dict[ObjectId, LiveObject] = {}
+        now = batch.reader.api.clock.now()
+        for view in batch.known():
+            memory, wanted = batch.memories.get(view.release), batch.wanted[view.release]
+            declared = () if view.status in LEAVING else {**wanted.last_deployed_declared, **wanted.declared}
+            for obj in (*wanted.hooks, *declared):
+                seen = batch.objects.live.get(obj) if obj in wanted.objects else None
+                if seen and seen.health and not seen.deleting:
+                    was_failing = bool(memory and memory.finding(WORKLOAD_FAILING, obj))
+                    if looks_unhealthy(obj, seen.health, now, was_failing=was_failing):
+                        unhealthy[obj] = seen
+        batch.objects.live.update(examine(batch.reader, unhealthy))
 
 
 def examine(reader: Reader, workloads: Mapping[ObjectId, LiveObject]) -> dict[ObjectId, LiveObject]:

@@ -6,7 +6,8 @@ from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
 from guardian.checks.workloads.check import workload_hint
-from guardian.core.health import Health, describe, judge_workload, main_diagnosis
+from guardian.checks.workloads.verdict import describe, judge_workload
+from guardian.core.health import Health, main_diagnosis
 from guardian.core.hints import Hints
 from guardian.core.ids import CLAIM, JOB, POD, ObjectId
 from guardian.core.record import PENDING

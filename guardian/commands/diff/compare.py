@@ -18,11 +18,11 @@ from guardian.checks.drift.classify import (
 from guardian.checks.drift.compare import Mismatch
 from guardian.checks.drift.read import deploy_of
 from guardian.checks.drift.undo import with_values
+from guardian.checks.objects import OBJECT_MISSING, OBJECT_TERMINATING
 from guardian.commands.diff.secrecy import Secrecy
 from guardian.core.drift import Change, DriftedField, Item, Step, may_have_drifted
 from guardian.core.errors import GuardianError
 from guardian.core.fields import Json, mapping, mappings, text
-from guardian.core.finding import Check
 from guardian.core.ids import JOB, POD, SERVICE_ACCOUNT, Kind, ObjectId, group_of
 from guardian.core.memory import Memory
 from guardian.core.observed import ARGO_CD
@@ -119,9 +119,9 @@ class Differ:
         found, ignored = [], []
         for obj in view.declared:
             if self._is_missing(obj, memory):
-                check, change = Check.OBJECT_MISSING, "missing"
+                check, change = OBJECT_MISSING, "missing"
                 if isinstance(view.lookup(obj), LiveObject):
-                    check, change = Check.OBJECT_TERMINATING, "terminating"
+                    check, change = OBJECT_TERMINATING, "terminating"
                 if is_reported(rules, memory, check, obj, "job-removed" if obj.type == JOB else None):
                     found.append(ObjectDiff(obj, change))
                 else:

@@ -10,6 +10,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise, zip_longest
 
+from guardian.checks.objects import OBJECT_RECREATED
+from guardian.checks.release.presence import RELEASE_ORPHANED, RELEASE_REINSTALLED, RELEASE_VANISHED
+from guardian.checks.release.records import RELEASE_FAILED, RELEASE_PENDING, RELEASE_UNINSTALLING
 from guardian.commands.explain.audit_events import RECORD_RESOURCES, AuditFilter, record_of, revision_of
 from guardian.commands.explain.audit_types import (
     AuditReport,
@@ -19,7 +22,7 @@ from guardian.commands.explain.audit_types import (
     RequestResult,
     Target,
 )
-from guardian.core.finding import Check, Finding
+from guardian.core.finding import Finding
 from guardian.core.ids import ReleaseId
 from guardian.core.times import HOUR, MINUTE
 
@@ -281,24 +284,24 @@ def with_actor(finding: Finding, audit: AuditReport, known: KnownRelease) -> Fin
 def _request_that_caused(finding: Finding, audit: AuditReport, known: KnownRelease) -> AuditRequest | None:
     removed = audit.removed
     done = [request for request in audit.requests if request.result is RequestResult.DONE]
-    if finding.check in (Check.RELEASE_PENDING, Check.RELEASE_FAILED):
+    if finding.check in (RELEASE_PENDING, RELEASE_FAILED):
         made = [r for r in done if r.verb == "create" and revision_of(r) == finding.revision]
         # An earlier installation had revisions of the same numbers.
         return next((r for r in made if abs(known.records.get(r.target, 0) - r.time) < 2), None)
-    if finding.check.spec.deletion:
+    if finding.check.deletion:
         target = next((target for target, obj in known.objects.items() if obj == finding.object), None)
-        return target and _deleter(target, done, known, recreated=finding.check is Check.OBJECT_RECREATED)
-    if removed is None or removed.back != (finding.check is Check.RELEASE_REINSTALLED):
+        return target and _deleter(target, done, known, recreated=finding.check is OBJECT_RECREATED)
+    if removed is None or removed.back != (finding.check is RELEASE_REINSTALLED):
         return None
-    if finding.check is Check.RELEASE_VANISHED and removed.how == "records-deleted":
+    if finding.check is RELEASE_VANISHED and removed.how == "records-deleted":
         # Deleting the records leaves a release running, so someone else may have deleted its objects.
         deleters = {r.caller.who for r in done if r.verb.startswith("delete") and r.target in known.objects}
         return removed.request if deleters == {removed.request.caller.who} else None
     blamed = {
-        Check.RELEASE_VANISHED: ("uninstalled", "namespace-deleted"),
-        Check.RELEASE_REINSTALLED: ("uninstalled", "namespace-deleted"),
-        Check.RELEASE_UNINSTALLING: ("uninstalled",),
-        Check.RELEASE_ORPHANED: ("uninstalled", "records-deleted"),
+        RELEASE_VANISHED: ("uninstalled", "namespace-deleted"),
+        RELEASE_REINSTALLED: ("uninstalled", "namespace-deleted"),
+        RELEASE_UNINSTALLING: ("uninstalled",),
+        RELEASE_ORPHANED: ("uninstalled", "records-deleted"),
     }
     return removed.request if removed.how in blamed.get(finding.check, ()) else None
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import click
 
+from guardian.checks.read import stages
 from guardian.checks.workloads.rollout import wait_hint
 from guardian.commands import options, render
 from guardian.commands.main import ERROR, examples
@@ -220,7 +221,10 @@ def _recover(run: RepairCommand, recovery: Recovery, shown: Proposal) -> bool:
 def _wait_for_pods(run: RepairCommand, release: ReleaseId) -> None:
     render.note(f"Wait for {release} to run, since later releases may need it ...")
     api = run.session.api
-    collector, tracker = Collector(api, Scope((release.namespace,), release.name)), RolloutTracker(run.inspection.hints)
+    collector, tracker = (
+        Collector(api, Scope((release.namespace,), release.name), stages()),
+        RolloutTracker(run.inspection.hints),
+    )
     rollout = follow_rollout(collector, release, tracker, api.clock, _OPERATOR_STARTS_WITHIN)
     if rollout.ending is not Ending.SUCCEEDED:
         hint = wait_hint(run.inspection.hints, rollout.view)

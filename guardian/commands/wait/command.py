@@ -2,13 +2,14 @@
 
 import click
 
+from guardian.checks.read import stages
+from guardian.checks.release.records import RECORD_UNREADABLE, RELEASE_FAILED, RELEASE_UNINSTALLING
 from guardian.checks.workloads.rollout import Phase
 from guardian.commands import options, render
 from guardian.commands.main import ERROR, examples
 from guardian.commands.session import Session
 from guardian.commands.wait.follow import GRACE, STABLE_FOR, Ending, Goal, Rollout, RolloutTracker, follow_rollout
 from guardian.core.fields import Json
-from guardian.core.finding import Check
 from guardian.core.ids import API_VERSION
 from guardian.core.memory import Memory
 from guardian.core.record import PENDING
@@ -21,7 +22,7 @@ from guardian.reconcile.judge import judge
 from guardian.rules.load import load_rules
 
 _EXIT_CODES = {Ending.SUCCEEDED: 0, Ending.FAILED: 1, Ending.TIMED_OUT: 1, Ending.UNREADABLE: ERROR}
-_ON_THE_RECORD = (Check.RELEASE_FAILED, Check.RELEASE_UNINSTALLING, Check.RECORD_UNREADABLE)
+_ON_THE_RECORD = (RELEASE_FAILED, RELEASE_UNINSTALLING, RECORD_UNREADABLE)
 
 
 @click.command("wait", epilog=examples("wait shop -n prod", "wait shop -n prod --revision 8 --timeout 15m --grace 2m"))
@@ -60,7 +61,7 @@ def command(
     found, api = session.find_release(release, recorded, gaps), session.api
     goal = Goal(revision, stable_for)
     tracker = RolloutTracker(session.hints, grace, lambda line: click.echo(line, err=True), goal)
-    collector = Collector(api, Scope((found.namespace,), found.name))
+    collector = Collector(api, Scope((found.namespace,), found.name), stages())
     rollout = follow_rollout(collector, found, tracker, api.clock, timeout, api)
     verdict = printable(_verdict(rollout, goal, timeout))
     if output == "table":

@@ -4,9 +4,10 @@ from enum import Enum
 from functools import partial
 from typing import NamedTuple
 
+from guardian.checks.objects import API_REMOVED
+from guardian.checks.upgrades.state import UPGRADES
 from guardian.core import ids
 from guardian.core.fields import Json, mappings, moment, number, text, texts
-from guardian.core.finding import Check
 from guardian.core.ids import Kind, ObjectId, defined_kind
 from guardian.core.record import LEAVING, RESTORED, DeclaredObject, Record
 from guardian.core.repair import Permit
@@ -58,7 +59,7 @@ def _from_backup(context: RepairContext) -> Source:
     outdated = backup.uid != context.memory.observed.deployed_uid and not (
         same_installation and backup.revision >= (last or 0)
     )
-    kept_on_purpose = context.memory.upgrades.not_backed_up == context.memory.observed.deployed_uid != ""
+    kept_on_purpose = UPGRADES.of(context.memory).not_backed_up == context.memory.observed.deployed_uid != ""
     if outdated and not kept_on_purpose and not context.request.force:
         raise CannotRepair(
             f"its backup is of revision {backup.revision}, older than what last ran;"
@@ -183,7 +184,7 @@ class Inventory:
         only, memory = self.context.request.only, self.context.memory
         if only is None or obj in only:
             return True
-        return obj.type.custom and any(o.type == obj.type and memory.finding(Check.API_REMOVED, o) for o in only)
+        return obj.type.custom and any(o.type == obj.type and memory.finding(API_REMOVED, o) for o in only)
 
     def lacks(self, resource: Resource | None, obj: ObjectId) -> bool:
         """Whether the object is absent or about to go."""

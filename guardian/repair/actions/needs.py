@@ -8,15 +8,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
+from guardian.checks.backends.check import WIRED
 from guardian.checks.dependencies.needs import matches_a_template
+from guardian.checks.dependencies.state import DEPENDENCY_MISSING, SEEN_DEPENDENCIES
 from guardian.core import ids
-from guardian.core.dependencies import Need
 from guardian.core.fields import Json, mapping, mappings, text
-from guardian.core.finding import Check
 from guardian.core.ids import Kind, ObjectId, defined_kind, group_of
 from guardian.core.specs import PodTemplate
 from guardian.core.text import some
-from guardian.core.view import LiveObject, is_gone
+from guardian.core.view import LiveObject, Need, is_gone
 from guardian.health.specs import TEMPLATE_PATHS, pod_template
 from guardian.helm.document import BadManifest
 from guardian.helm.manifest import declared_objects
@@ -81,7 +81,7 @@ def _gone(inventory: Inventory, templates: dict[ObjectId, PodTemplate]) -> dict[
     for user in sorted(templates.keys() & inventory.missing.keys()):
         for obj in templates[user].required:
             users[obj].append(user)
-    for seen in memory.dependencies.seen:
+    for seen in SEEN_DEPENDENCIES.of(memory):
         wanted = seen.user in inventory.missing or inventory.is_asked_for(seen.id)
         if seen.need is Need.REFERENCED and seen.user and wanted and seen.id not in users:
             users[seen.id].append(seen.user)
@@ -113,20 +113,20 @@ def _secret_sources(inventory: Inventory) -> dict[ObjectId, ObjectId]:
 def _name_the_rest(inventory: Inventory) -> None:
     """Names the workloads that operators had made, and any other dependency that has a finding."""
     memory, view = inventory.context.memory, inventory.context.view
-    for seen in memory.dependencies.seen:
+    for seen in SEEN_DEPENDENCIES.of(memory):
         lost = seen.user in inventory.missing or is_gone(view.lookup(seen.id))
         if seen.need is Need.OPERATOR_MADE and lost and inventory.is_asked_for(seen.id):
             why = f"the operator of {seen.user} must make it again, so check that it is running"
             inventory.leave_out(seen.id, why, needed=seen.user not in inventory.missing)
     for finding in memory.all_findings:
-        obj = finding.object if finding.check is Check.DEPENDENCY_MISSING else None
+        obj = finding.object if finding.check is DEPENDENCY_MISSING else None
         if obj and obj not in inventory.missing and inventory.is_asked_for(obj):
             inventory.left.setdefault(obj, "the record has no copy of it that can be used; create it again yourself")
 
 
 def add_chart_crds(inventory: Inventory) -> None:
     """A record has no mark of --skip-crds. So a CRD comes back only if it was seen, or if a missing object needs it."""
-    dependencies = inventory.context.memory.dependencies.seen
+    dependencies = SEEN_DEPENDENCIES.of(inventory.context.memory)
     seen = {each.id for each in dependencies if each.need is Need.CRD and inventory.is_asked_for(each.id)}
     needed = {obj.type for obj in inventory.missing if obj.type.custom}
     groups = {kind.group for kind in needed}
@@ -178,7 +178,7 @@ def _lacks_bundle(inventory: Inventory, obj: ObjectId, body: Json, client: Json)
     if any(text(body, "metadata", "annotations", key) not in ("", "false") for key in _INJECTED):
         return False
     # A backend that is called by URL may have a public certificate, unless it was seen with a bundle.
-    return bool(mapping(client, "service")) or obj in inventory.context.memory.dependencies.wired
+    return bool(mapping(client, "service")) or obj in WIRED.of(inventory.context.memory)
 
 
 def _stalled_backends(inventory: Inventory, client: Json) -> list[ObjectId]:

@@ -8,6 +8,7 @@ from itertools import takewhile
 from guardian.checks.drift.compare import Mismatch, mismatches
 from guardian.checks.drift.undo import describe_undoing
 from guardian.checks.release.records import running_hooks
+from guardian.checks.upgrades.state import UPGRADES
 from guardian.core.drift import Change, may_have_drifted
 from guardian.core.fields import Json, dig, mappings, text, texts
 from guardian.core.hints import Hints
@@ -122,7 +123,7 @@ def _may_be_edited(context: RepairContext, obj: ObjectId) -> bool:
 def plan(context: RepairContext) -> Plan:
     context = before_replacement(context)
     view = context.view
-    if view.status in (*LEAVING, "") or (view.status == "deployed" and not context.memory.upgrades.replacement):
+    if view.status in (*LEAVING, "") or (view.status == "deployed" and not UPGRADES.of(context.memory).replacement):
         raise CannotRepair(
             f"rollback is for a pending or failed release, and this one is {view.status or 'without records'}"
         )

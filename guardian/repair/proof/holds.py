@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
+from guardian.checks.dependencies.state import SEEN_DEPENDENCIES
 from guardian.checks.drift.compare import mismatches
 from guardian.core import ids
-from guardian.core.dependencies import Need
 from guardian.core.drift import Change
 from guardian.core.fields import Json, moment, number
 from guardian.core.ids import ObjectId, annotated_release
@@ -12,7 +12,7 @@ from guardian.core.memory import Memory
 from guardian.core.record import record_name
 from guardian.core.repair import Action, Proof
 from guardian.core.text import some
-from guardian.core.view import is_gone
+from guardian.core.view import Need, is_gone
 from guardian.health.specs import TEMPLATE_PATHS, pod_template
 from guardian.helm.document import BadManifest, BadRecord
 from guardian.helm.effects import is_kept
@@ -77,7 +77,7 @@ def _restorable(context: RepairContext, proven: list[Document]) -> Iterator[Obje
             yield from map(ids.namespace_id, (obj.namespace, context.view.release.namespace))
         if obj.type in TEMPLATE_PATHS and (template := pod_template(obj.type, body, obj.namespace)):
             yield from _copied(context.memory, (*template.required, *template.pull_secrets))
-    users, seen = {each.id for each in proven}, context.memory.dependencies.seen
+    users, seen = {each.id for each in proven}, SEEN_DEPENDENCIES.of(context.memory)
     yield from _copied(
         context.memory, (each.id for each in seen if each.need is Need.REFERENCED and each.user in users)
     )

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
+from guardian.checks.upgrades.state import RELEASE_REPLACED
 from guardian.core import ids
 from guardian.core.fields import Json, dig, mapping, number, text
-from guardian.core.finding import Check
 from guardian.core.ids import ObjectId, ReleaseId, annotated_release
 from guardian.core.memory import Memory
 from guardian.core.repair import Proof
@@ -71,7 +71,7 @@ class Prover:
 
 def _lacks_proof(memory: Memory, view: ReleaseView) -> bool:
     """While a replacement is open, the proof stays with the revision that a rollback goes back to."""
-    if not (view.known and view.is_present and view.status == "deployed") or memory.finding(Check.RELEASE_REPLACED):
+    if not (view.known and view.is_present and view.status == "deployed") or memory.finding(RELEASE_REPLACED):
         return False
     proof, record = memory.proof, view.records[-1]
     return not proof or bool(proof.unproven) or (proof.uid, proof.version) != (record.uid, record.resource_version)

@@ -1,13 +1,12 @@
 """Names the user behind a change, once a read shows that the user's request took effect."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from guardian.core.attempt import Act, Attempt
-from guardian.core.dependencies import defines
 from guardian.core.drift import Difference, DriftedField
-from guardian.core.finding import DELETION_CHECKS, Actor, Check, Finding
-from guardian.core.ids import CLAIM, CRD, ObjectId, namespace_id
+from guardian.core.finding import Actor, Finding
+from guardian.core.ids import CLAIM, CRD, ObjectId, defines, namespace_id
 from guardian.core.memory import Memory
 from guardian.core.record import LEAVING, record_name
 from guardian.core.times import MINUTE
@@ -52,7 +51,7 @@ class Evidence:
     """The requests that the webhook allowed, compared with a view. Without a matching request, nobody is named."""
 
     def __init__(self, memory: Memory, view: ReleaseView, now: float) -> None:
-        self._view, self._now, self._attempts = view, now, memory.admissions.attempts
+        self.view, self._now, self._attempts = view, now, memory.admissions.attempts
         newest = view.records[-1].uid if view.records else ""
         self._current = [
             a
@@ -68,7 +67,7 @@ class Evidence:
         """
         lifecycle, earlier = memory.lifecycle, before.lifecycle
         if lifecycle.reinstalls.last != earlier.reinstalls.last:
-            remover = (earlier.removal and earlier.removal.actor) or self._last(Act.UNINSTALL)
+            remover = (earlier.removal and earlier.removal.actor) or self.last(Act.UNINSTALL)
             lifecycle = replace(lifecycle, reinstalls=replace(lifecycle.reinstalls, removed_by=remover))
         if (removal := lifecycle.removal) and not removal.actor:
             lifecycle = lifecycle.removed(replace(removal, actor=self._remover(removal.cause)))
@@ -79,13 +78,13 @@ class Evidence:
             memory = replace(memory, admissions=replace(memory.admissions, attempts=attempts))
         return memory
 
-    def into_finding(self, finding: Finding, memory: Memory) -> Finding:
-        previous = memory.finding(*finding.key)
-        same = previous and previous.first_seen == finding.first_seen and finding.check is not Check.RELEASE_REINSTALLED
-        if previous and (previous.cause != finding.cause or not set(previous.fields) <= set(finding.fields)):
-            same = same and finding.check not in (Check.OBJECT_DRIFTED, Check.RELEASE_DOWNGRADED)
-        earlier = (previous.actor if same else None) if previous else _actor_of_forerunner(finding, memory)
-        return replace(finding, actor=self._actor_of_finding(finding, memory) or earlier)
+    def into_finding(self, finding: Finding, memory: Memory, actor: Actor | None) -> Finding:
+        """Returns the finding with the actor whom its check blames, or else with the one that it had."""
+        previous, keeps = memory.finding(*finding.key), finding.check.keeps_actor
+        if actor is None and previous and previous.first_seen == finding.first_seen:
+            same_cause = previous.cause == finding.cause and set(previous.fields) <= set(finding.fields)
+            actor = previous.actor if keeps == "always" or (keeps == "same-cause" and same_cause) else None
+        return replace(finding, actor=actor)
 
     def into_trail(self, memory: Memory) -> Memory:
         """Adds actors to the trail's recent entries too: another replica's attempt can arrive after the reconcile."""
@@ -99,79 +98,51 @@ class Evidence:
 
     def _actor_of_entry(self, entry: Entry, memory: Memory) -> Actor | None:
         if entry.event in _REVISION_EVENTS:
-            return self._reviser(entry.revision)
+            return self.reviser(entry.revision)
         if entry.event == "firing" and entry.check:
             finding = memory.finding(entry.check, entry.object)
             return finding.actor if finding else None
         return {
-            "uninstalling": self._last(Act.UNINSTALL),
+            "uninstalling": self.last(Act.UNINSTALL),
             "removed": memory.lifecycle.removal.actor if memory.lifecycle.removal else None,
             "reinstalled": memory.lifecycle.reinstalls.removed_by,
         }.get(entry.event)
 
-    def _actor_of_finding(self, finding: Finding, memory: Memory) -> Actor | None:
-        match finding.check:
-            case Check.RELEASE_PENDING | Check.RELEASE_FAILED:
-                return self._reviser(finding.revision) if self._view.status != "superseded" else None
-            case Check.RELEASE_UNINSTALLING:
-                return self._last(Act.UNINSTALL)
-            case Check.RELEASE_VANISHED:
-                return memory.lifecycle.removal.actor if memory.lifecycle.removal else None
-            case Check.RELEASE_ORPHANED:
-                return self._last(Act.UNINSTALL) or self._last(Act.DELETE_RECORD)
-            case Check.RELEASE_REINSTALLED:
-                return memory.lifecycle.reinstalls.removed_by
-            case Check.RELEASE_REPLACED if replacement := memory.upgrades.replacement:
-                return self._reviser(replacement.revision)
-            case Check.RELEASE_DOWNGRADED if (downgrade := memory.upgrades.downgrade) and finding.cause == "chart":
-                return self._reviser(downgrade.revision)
-            case Check.OBJECT_DRIFTED if finding.object:
-                reported = [each for each in self._view.drift.get(finding.object) or () if each.field in finding.fields]
-                return _latest(a for a in self._proved if a.object == finding.object and explains(a, reported))
-            case Check.API_REMOVED if finding.object:
-                return self._crd_deleter(finding.object)
-            case check if check.spec.deletion and finding.object:
-                return self._deleter(finding, finding.object, memory)
-        return None
-
-    def _deleter(self, finding: Finding, obj: ObjectId, memory: Memory) -> Actor | None:
+    def deleter(self, obj: ObjectId, uid: str | None) -> Actor | None:
+        """Returns who deleted the object that had this UID. None stands for any UID."""
         if not self._proved:
             return None
         # The controller that empties a namespace does so for whoever deleted it.
-        if person := self._last(Act.DELETE_NAMESPACE, obj if obj.kind == "Namespace" else namespace_id(obj.namespace)):
+        if person := self.last(Act.DELETE_NAMESPACE, obj if obj.kind == "Namespace" else namespace_id(obj.namespace)):
             return person
-        deletions = [attempt for attempt in self._proved if attempt.object == obj and not attempt.edit]
-        if finding.check is Check.DATA_LOST:
-            uid = next((loss.holder.uid for loss in memory.dependencies.losses if loss.holder.id == obj), None)
-        elif finding.check is Check.OBJECT_RECREATED:
-            uid = None
-        else:
-            known = {each.id: each.uid for each in memory.dependencies.data}
-            uid = next((each.uid for each in memory.observed.objects if each.id == obj), known.get(obj))
-        return _latest(attempt for attempt in deletions if uid in (None, attempt.uid)) or self._crd_deleter(obj)
+        deletions = (attempt for attempt in self._proved if attempt.object == obj and not attempt.edit)
+        return _latest(attempt for attempt in deletions if uid in (None, attempt.uid)) or self.crd_deleter(obj)
 
-    def _crd_deleter(self, instance: ObjectId) -> Actor | None:
+    def editor(self, obj: ObjectId, differences: Collection[Difference]) -> Actor | None:
+        return _latest(a for a in self._proved if a.object == obj and explains(a, differences))
+
+    def crd_deleter(self, instance: ObjectId) -> Actor | None:
         deletions = (a for a in self._proved if a.object.type == CRD and not a.edit)
         return _latest(a for a in deletions if defines(a.object, instance.type))
 
     def _remover(self, cause: str) -> Actor | None:
         if cause == "namespace-deleted":
-            return self._last(Act.DELETE_NAMESPACE, namespace_id(self._view.release.namespace))
-        if uninstaller := self._last(Act.UNINSTALL):
+            return self.last(Act.DELETE_NAMESPACE, namespace_id(self.view.release.namespace))
+        if uninstaller := self.last(Act.UNINSTALL):
             return uninstaller
         by_hand = [attempt for attempt in self._proved if attempt.act in (Act.DELETE_RECORD, Act.DELETE_OBJECT)]
         alone = len({attempt.actor.name for attempt in by_hand}) == 1
-        return self._last(Act.DELETE_RECORD) if alone and cause == "unknown" else None
+        return self.last(Act.DELETE_RECORD) if alone and cause == "unknown" else None
 
-    def _reviser(self, revision: int | None) -> Actor | None:
-        name = record_name(self._view.release, revision or 0)
+    def reviser(self, revision: int | None) -> Actor | None:
+        name = record_name(self.view.release, revision or 0)
         return _latest(a for a in self._proved if a.act is Act.REVISE and a.object.name == name)
 
-    def _last(self, act: Act, obj: ObjectId | None = None) -> Actor | None:
+    def last(self, act: Act, obj: ObjectId | None = None) -> Actor | None:
         return _latest(attempt for attempt in self._proved if attempt.act is act and obj in (None, attempt.object))
 
     def _happened(self, attempt: Attempt) -> bool:
-        view = self._view
+        view = self.view
         record = next((record for record in view.records if record.uid == attempt.uid), None)
         match attempt.act:
             case Act.REVISE:
@@ -193,7 +164,7 @@ class Evidence:
     def _is_still_needed(self, attempt: Attempt) -> bool:
         if not self._happened(attempt):
             return self._now - attempt.time < TAKES_EFFECT
-        obj, view = attempt.object, self._view
+        obj, view = attempt.object, self.view
         if attempt.edit:  # An edit that left no drift is not to blame for a later one.
             differences = view.drift.get(obj, ())
             return self._now - attempt.time < TAKES_EFFECT or differences is None or explains(attempt, differences)
@@ -201,15 +172,7 @@ class Evidence:
         if is_dependency and isinstance(seen := view.lookup(obj), LiveObject) and not seen.deleting:
             return False  # Whoever rotated a dependency is not to blame for its next deletion.
         # Once the release is back, its last removal says nothing about its next.
-        return self._view.status != "deployed" or attempt.act not in (Act.UNINSTALL, Act.DELETE_RECORD)
-
-
-def _actor_of_forerunner(finding: Finding, memory: Memory) -> Actor | None:
-    """Returns who was named for an earlier stage of the same deletion. A claim can stay Terminating for days."""
-    if finding.object is None or finding.check is not Check.DATA_LOST:
-        return None
-    stages = (memory.finding(check, finding.object) for check in sorted(DELETION_CHECKS - {Check.OBJECT_RECREATED}))
-    return next((stage.actor for stage in stages if stage and stage.actor), None)
+        return self.view.status != "deployed" or attempt.act not in (Act.UNINSTALL, Act.DELETE_RECORD)
 
 
 def _was_deleted(seen: Lookup, uid: str) -> bool:

@@ -1,17 +1,101 @@
-"""The input and the output of the checks on one release."""
+"""What a check is, and the input and the output of the checks on one release."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, is_dataclass, replace
+from dataclasses import fields as fields_of
+from enum import IntEnum, auto
+from typing import Any, Generic, NamedTuple, TypeVar
 
+from guardian.checks.evidence import Evidence
 from guardian.core.drift import DriftedField
-from guardian.core.finding import Check, Finding, Key
+from guardian.core.finding import Actor, Finding, FindingType, Key
 from guardian.core.hints import Hints
-from guardian.core.ids import WORKLOADS, ObjectId, namespace_id
+from guardian.core.ids import WORKLOADS, Kind, ObjectId, namespace_id
 from guardian.core.lifecycle import EXPIRES_AFTER
-from guardian.core.memory import Memory
+from guardian.core.memory import Memory, Slot
 from guardian.core.record import PENDING
 from guardian.core.text import Passage, printable
-from guardian.core.view import LiveObject, ReleaseView, is_gone
+from guardian.core.view import LiveObject, ReleaseView, Unseen, is_gone
+
+S = TypeVar("S")
+
+
+class Applies(IntEnum):
+    """When a check runs. Each state includes those above it."""
+
+    ALWAYS = auto()  # The records could be listed, even if there are none.
+    RECORDED = auto()  # The newest record says what the release is doing.
+    INSTALLED = auto()  # The release has not been removed, and is not being removed.
+    READABLE = auto()  # Its manifest can be read.
+
+
+class Question(NamedTuple):
+    """What a check could not tell about an object, and the lists that would have told it."""
+
+    checks: Iterable[FindingType]
+    object: ObjectId | None
+    kinds: Sequence[Kind]
+    namespace: str
+    cause: str | None = None  # if the check could find only this one
+
+    @staticmethod
+    def about(obj: ObjectId, checks: Iterable[FindingType], cause: str | None = None) -> "Question":
+        """Returns the question that a read of the object itself would have answered."""
+        return Question(checks, obj, [obj.type], obj.namespace, cause)
+
+
+@dataclass(frozen=True)
+class Remembered(Generic[S]):
+    """A check's state, and how that changes. A state is a tuple or a frozen dataclass."""
+
+    slot: Slot[S]
+    # From the previous verdict's memory, the memory so far, the view and the time.
+    update: Callable[[Memory, Memory, ReleaseView, float], S]
+    accept: Callable[[S, Collection[Finding]], S] = lambda state, accepted: state  # for `guardian forget`
+    ignore: Callable[[S, Collection[Key], float], S] = lambda state, ignored, now: state  # a rule ignores findings
+    portable: Callable[[S], S] | None = None  # what an export keeps; by default nothing
+
+    def longest_list(self, memory: Memory) -> int:
+        state = self.slot.of(memory)
+        return len(state) if isinstance(state, tuple) else max(map(len, _lists_in(state).values()), default=0)
+
+    def cut_to(self, memory: Memory, length: int) -> Memory:
+        """Shortens each list of the state, for a document that is too large to store."""
+        state: Any = self.slot.of(memory)
+        lists = {name: items[:length] for name, items in _lists_in(state).items()}
+        shorter: Any = state[:length] if isinstance(state, tuple) else replace(state, **lists)
+        return self.slot.put(memory, shorter)
+
+
+def _lists_in(state: object) -> dict[str, tuple[object, ...]]:
+    values = {each.name: getattr(state, each.name) for each in fields_of(state)} if is_dataclass(state) else {}
+    return {name: value for name, value in values.items() if isinstance(value, tuple)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    """All that the guardian knows of one check. Its functions are pure, and only the first two fields are required."""
+
+    reports: tuple[FindingType, ...]
+    step: Callable[["CheckContext"], None]  # reports and carries findings, once every check's state is updated
+    applies: Applies = Applies.READABLE
+    remembers: Remembered[Any] | None = None
+    # Objects besides the manifest's. They are read for `view.lookup`, and the daemon watches them.
+    needs: Callable[[ReleaseView, Memory], Iterable[ObjectId]] | None = None
+    # What a forbidden read leaves open. By default, whatever the check reports on each of its needs.
+    questions: Callable[[ReleaseView, Memory], Iterable[Question]] | None = None
+    # Drops the findings that yield to another. It runs after the rules, so it knows which of them fire.
+    without_explained: Callable[[list[Finding], Memory, ReleaseView], list[Finding]] | None = None
+    timers: Callable[[Memory, ReleaseView], Iterable[float]] | None = None  # when time alone changes its verdict
+    is_restless: Callable[[ReleaseView, float], bool] | None = None  # its verdict can change while no object does
+    can_accept: Callable[[Finding], bool] = lambda finding: False  # whether `guardian forget` ends the finding
+    blame: Callable[[Finding, Memory, Evidence], Actor | None] = lambda finding, memory, evidence: None
+
+    def open_questions(self, view: ReleaseView, memory: Memory) -> Iterable[Question]:
+        if self.questions:
+            return self.questions(view, memory)
+        needs = self.needs(view, memory) if self.needs else ()
+        return (Question.about(obj, self.reports) for obj in needs if view.lookup(obj) is Unseen.SKIPPED)
 
 
 @dataclass(slots=True)
@@ -31,7 +115,7 @@ class CheckContext:
 
     def report(
         self,
-        check: Check,
+        check: FindingType,
         message: str,
         hint: str,
         *,
@@ -41,6 +125,7 @@ class CheckContext:
         down: bool = False,
         stage: str = "",
         fields: tuple[DriftedField, ...] = (),
+        lacks: tuple[tuple[str, str], ...] = (),
         old: bool = False,
         forget_if: str = "",
     ) -> None:
@@ -72,17 +157,18 @@ class CheckContext:
             down,
             stage=stage,
             fields=fields,
+            lacks=lacks,
             old=old,
             advice=advice,
         )
 
-    def _earlier(self, check: Check, obj: ObjectId | None) -> Finding | None:
+    def _earlier(self, check: FindingType, obj: ObjectId | None) -> Finding | None:
         return self.memory.finding(check, obj) or next((f for f in self.memory.yielded if f.key == (check, obj)), None)
 
-    def _unknown_start(self, check: Check, obj: ObjectId | None) -> float:
+    def _unknown_start(self, check: FindingType, obj: ObjectId | None) -> float:
         """Returns now, or on a first look the last deploy: a `check` with no memory would otherwise wait for ever."""
         first_look = not self.memory.verdict_id and self.memory.observed.records_changed == self.now
-        seen = self.view.lookup(obj) if obj and check is Check.WORKLOAD_UNAVAILABLE else None
+        seen = self.view.lookup(obj) if obj and check.restarts_with_rollout else None
         # A restart or an autoscaler starts a rollout without a deploy.
         rolling = isinstance(seen, LiveObject) and seen.health and seen.health.rolling
         if not (first_look and self.view.records) or rolling:
@@ -93,7 +179,7 @@ class CheckContext:
         """Keeps the earlier findings for which `undecided` is true, because a failed read cannot resolve them."""
         self.carried.update({finding.key: finding for finding in self.memory.all_findings if undecided(finding)})
 
-    def carry_object(self, obj: ObjectId, checks: Iterable[Check] = (Check.DEPENDENCY_MISSING,)) -> None:
+    def carry_object(self, obj: ObjectId, checks: Iterable[FindingType]) -> None:
         """Keeps the earlier findings of these checks on an object, because a read that they need has failed."""
         # With discovery down, a cluster-scoped object cannot be told from a namespaced one.
         for check in checks:
@@ -143,4 +229,4 @@ class CheckContext:
 
 def _is_new_operation(previous: Finding, revision: int | None, since: float) -> bool:
     """Whether the finding is about another Helm operation. Helm reuses revision numbers, so times are compared too."""
-    return previous.revision != revision or (previous.check is Check.RELEASE_PENDING and previous.since != since)
+    return previous.revision != revision or (previous.check.per_operation and previous.since != since)

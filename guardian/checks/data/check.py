@@ -4,35 +4,39 @@ import json
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from guardian.checks.context import CheckContext
-from guardian.checks.dependencies.needs import hook_claims, templates_of
+from guardian.checks.data.state import DATA_LOST, HELD_DATA, DataHolder, HeldData, Loss, LossCause
+from guardian.checks.dependencies.needs import forbidden_objects, hook_claims, templates_of
+from guardian.checks.dependencies.state import DEPENDENCY_MISSING
+from guardian.checks.evidence import Evidence
+from guardian.checks.interface import Check, CheckContext, Question, Remembered
+from guardian.checks.objects import OBJECT_MISSING, OBJECT_TERMINATING
 from guardian.core import ids
-from guardian.core.dependencies import DataHolder, Loss, LossCause, Need
-from guardian.core.finding import Check
+from guardian.core.finding import Actor, Finding, Key
 from guardian.core.ids import ObjectId
+from guardian.core.lifecycle import FADES_AFTER
 from guardian.core.memory import Memory
 from guardian.core.specs import ClaimSpec, PodTemplate
 from guardian.core.text import some
-from guardian.core.view import LiveObject, ReleaseView, Unseen, is_gone
+from guardian.core.view import LiveObject, Need, ReleaseView, Unseen, is_gone
 from guardian.helm.effects import taken_along
 
 _RETAIN = json.dumps({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}, separators=(",", ":"))
 
 
-def track_data(memory: Memory, view: ReleaseView, now: float) -> tuple[tuple[DataHolder, ...], tuple[Loss, ...]]:
+def _update(previous: Memory, memory: Memory, view: ReleaseView, now: float) -> HeldData:
     """Returns what holds the release's data now, and the losses that nobody has accepted."""
-    before = memory.dependencies
+    before = HELD_DATA.of(memory)
     listed = (*view.last_deployed_declared, *view.declared, *view.surroundings.dependencies)
     needed = dict.fromkeys(obj for obj in listed if obj.type in ids.HOLD_DATA)
     # A hook's claim that does not outlast its deploy is scratch space.
-    known = {holder.id for holder in before.data}
+    known = {holder.id for holder in before.holders}
     needed |= dict.fromkeys(obj for obj in hook_claims(view) if obj in known or view.status == "deployed")
-    if not (needed or view.surroundings.objects or before.data or before.losses):
-        return (), ()
+    if not (needed or view.surroundings.objects or before.holders or before.losses):
+        return before
     templates = templates_of(view, view.operated)
     holders = {holder.id: holder for holder in _holders(view, needed, templates)}
     losses = {loss.holder.id: kept for loss in before.losses if (kept := _follow(loss, view, now))}
-    for old in before.data:
+    for old in before.holders:
         seen, new = view.lookup(old.id), holders.get(old.id)
         still_needed = old.id in needed or (old.user is not None and not view.is_settled(old.user))
         has_other_owner = bool(new and new.goes_with and new.goes_with in view.declared)
@@ -59,7 +63,7 @@ def track_data(memory: Memory, view: ReleaseView, now: float) -> tuple[tuple[Dat
     if memory.removal_allowed(now):
         losses = {obj: loss for obj, loss in losses.items() if loss.time < now}
     accepted = set(memory.repairs.intent.accepted_losses if memory.repairs.intent else ())  # by a repair's `volumes`
-    return (
+    return HeldData(
         tuple(holder for holder in holders.values() if accepted.isdisjoint((holder.id, holder.user))),
         tuple(loss for loss in losses.values() if accepted.isdisjoint((loss.holder.id, loss.holder.user))),
     )
@@ -133,15 +137,15 @@ def _is_told_as_missing(loss: Loss, view: ReleaseView) -> bool:
     )
 
 
-def check(context: CheckContext) -> None:
+def step(context: CheckContext) -> None:
     view = context.view
-    for holder in context.memory.dependencies.data:
+    for holder in HELD_DATA.of(context.memory).holders:
         seen = view.lookup(holder.id)
         if seen in (Unseen.UNKNOWN, Unseen.SKIPPED):
-            context.carry_object(holder.id)
+            context.carry_object(holder.id, [DEPENDENCY_MISSING])
         elif isinstance(seen, LiveObject) and seen.deleting and holder.id.type == ids.CLAIM:
             _about_to_go(context, holder, seen.deleting)
-    for loss in context.memory.dependencies.losses:
+    for loss in HELD_DATA.of(context.memory).losses:
         if not _is_told_as_missing(loss, view):
             _lost(context, loss)
 
@@ -159,7 +163,7 @@ def _about_to_go(context: CheckContext, holder: DataHolder, since: float) -> Non
         " before that pod stops."
     )
     context.report(
-        Check.DEPENDENCY_MISSING,
+        DEPENDENCY_MISSING,
         " ".join(sentences),
         context.hints.kubectl("patch", volume, "-p", _RETAIN)
         if holder.volume
@@ -188,7 +192,7 @@ def _lost(context: CheckContext, loss: Loss) -> None:
             context.hints.guardian("history", memory.release),
         )
     context.report(
-        Check.DATA_LOST,
+        DATA_LOST,
         f"{what} {advice}",
         hint,
         forget_if="If the loss was meant",
@@ -196,3 +200,42 @@ def _lost(context: CheckContext, loss: Loss) -> None:
         since=loss.time,
         cause=loss.cause.value,
     )
+
+
+def _needs(view: ReleaseView, memory: Memory) -> list[ObjectId]:
+    held = HELD_DATA.of(memory)
+    return [*hook_claims(view), *(each.id for each in held.holders), *(loss.holder.id for loss in held.losses)]
+
+
+def _questions(view: ReleaseView, memory: Memory) -> Iterator[Question]:
+    for obj, need in forbidden_objects(view, memory).items():
+        if obj.type in ids.HOLD_DATA and need is not Need.CRD:
+            yield Question.about(obj, [DATA_LOST])
+
+
+def _ignore(held: HeldData, ignored: Collection[Key], now: float) -> HeldData:
+    """An ignored loss has no finding, so no person could accept it. It is forgotten within a day."""
+    kept = (loss for loss in held.losses if (DATA_LOST, loss.holder.id) not in ignored or now - loss.time < FADES_AFTER)
+    return replace(held, losses=tuple(kept))
+
+
+def _blame(finding: Finding, memory: Memory, evidence: Evidence) -> Actor | None:
+    loss = next((loss for loss in HELD_DATA.of(memory).losses if loss.holder.id == finding.object), None)
+    deleter = evidence.deleter(loss.holder.id, loss.holder.uid) if loss else None
+    if deleter or memory.finding(*finding.key):
+        return deleter
+    # A claim can stay Terminating for days, so only the finding on an earlier stage still names the user.
+    stages = (memory.finding(each, finding.object) for each in (DEPENDENCY_MISSING, OBJECT_MISSING, OBJECT_TERMINATING))
+    return next((stage.actor for stage in stages if stage and stage.actor), None)
+
+
+CHECK = Check(
+    reports=(DATA_LOST,),
+    step=step,
+    remembers=Remembered(HELD_DATA, _update, lambda held, accepted: replace(held, losses=()), _ignore),
+    needs=_needs,
+    questions=_questions,
+    timers=lambda memory, view: [loss.time + FADES_AFTER for loss in HELD_DATA.of(memory).losses],
+    can_accept=lambda finding: True,
+    blame=_blame,
+)

@@ -3,8 +3,28 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from guardian.core.finding import FindingType, Subject
 from guardian.core.ids import ObjectId
+from guardian.core.memory import Slot
+from guardian.core.repair import Action
 from guardian.core.times import HOUR
+
+RELEASE_REPLACED = FindingType(
+    "ReleaseReplaced",
+    Subject.RELEASE,
+    "was replaced by a different chart",
+    repairs=(Action.ROLLBACK,),
+    next_command="forget",
+    loss=True,
+    accepted_as="replacement",
+)
+RELEASE_DOWNGRADED = FindingType(
+    "ReleaseDowngraded",
+    Subject.RELEASE,
+    "has gone back to an older version",
+    causes=("chart", "history"),
+    keeps_actor="same-cause",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,3 +79,6 @@ class Upgrades:
     def charts(self) -> list[str]:
         """The names of the deployed chart, and of a chart that it has replaced."""
         return [each.chart for each in (self.last, self.replacement and self.replacement.earlier) if each]
+
+
+UPGRADES = Slot("upgrades", Upgrades, Upgrades())

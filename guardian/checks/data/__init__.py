@@ -1,0 +1,1 @@
+"""DataLost: something that held a release's data has gone."""

@@ -1,0 +1,1 @@
+"""ReleaseReplaced and ReleaseDowngraded: a successful upgrade did harm."""
