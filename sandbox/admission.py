@@ -16,6 +16,8 @@ from sandbox.process import free_ports
 from sandbox.waiting import wait_until
 
 _CONFIGURATIONS = "validatingwebhookconfigurations"
+# The webhook hears nothing of a namespace with this label. Controllers go on deleting there after a test has ended.
+RETIRED = "sandbox/retired"
 _LISTEN = "--webhook-listen="
 _PROBE = {"metadata": {"name": "guardian-probe", "annotations": {"helm.sh/hook": "pre-delete"}}}
 
@@ -34,6 +36,8 @@ class Admission:
         rendered = Helm(plane, 4, home).run("template", NAME, CHART, "-s", "templates/webhook.yaml", values=values)
         objects = {obj["kind"]: obj for obj in yaml.safe_load_all(rendered) if obj}
         self._webhooks: list[Json] = objects["ValidatingWebhookConfiguration"]["webhooks"]
+        for webhook in self._webhooks:
+            webhook["namespaceSelector"]["matchExpressions"].append({"key": RETIRED, "operator": "DoesNotExist"})
         self.token = base64.b64decode(objects["Secret"]["data"]["token"]).decode()
         folder = Path(tempfile.mkdtemp(prefix="webhook-", dir=parent))
         self.certificate_file, self.key_file, self.token_file = (folder / n for n in ("tls.crt", "tls.key", "token"))

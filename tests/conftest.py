@@ -11,7 +11,7 @@ import pytest
 
 from sandbox import monitoring
 from sandbox.account import RESTRICTED, Installation
-from sandbox.admission import Admission
+from sandbox.admission import RETIRED, Admission
 from sandbox.browser import Browser, missing
 from sandbox.client import Client, Refused, path
 from sandbox.control_plane import ControlPlane
@@ -47,11 +47,15 @@ def client(plane: ControlPlane) -> Client:
 
 @pytest.fixture
 def new_namespace(plane: ControlPlane) -> Iterator[Callable[[], str]]:
-    """Namespaces are not deleted afterwards, which would cost more than most tests do.
+    """Namespaces are not deleted afterwards, which would cost more than most tests do. They are retired.
 
-    A daemon's store is, because the commands of later tests would find it.
+    A daemon's store is deleted, because the commands of later tests would find it.
     """
     yield lambda: plane.create_namespace(f"test-{uuid.uuid4().hex[:8]}")
+    for used in plane.client.items(path("namespaces"), f"!{RETIRED}"):
+        if (name := used["metadata"]["name"]).startswith(("test-", "guardian-")):
+            with suppress(Refused):
+                plane.client.patch(path("namespaces", name=name), {"metadata": {"labels": {RETIRED: "yes"}}})
     for store in plane.client.get(path("configmaps") + "?fieldSelector=metadata.name=guardian-store")["items"]:
         with suppress(Refused):
             plane.client.delete(path("configmaps", store["metadata"]["namespace"], "guardian-store"))

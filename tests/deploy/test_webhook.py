@@ -36,6 +36,11 @@ def served(daemon: Daemon, authority: str, name: str = "127.0.0.1") -> bytes | N
         return s.getpeercert(binary_form=True)
 
 
+def wait_cached(client: Client, place: str) -> None:
+    """The API server first tries a write on its cached copy. If that is stale, it asks each webhook a second time."""
+    client.get(f"{place}?resourceVersion={client.get(place)['metadata']['resourceVersion']}")
+
+
 def marked(namespace: str, **labels: str) -> Json:
     annotations = {"meta.helm.sh/release-name": "edge", "meta.helm.sh/release-namespace": namespace}
     return {"labels": LABEL | labels, "annotations": annotations}
@@ -175,7 +180,9 @@ def test_it_is_sent_only_what_concerns_helm_and_nothing_twice(
 
         for place, metadata, expected in cases:
             created = sent(client.create, place, {"metadata": {"name": guarded, **metadata}})
+            wait_cached(client, f"{place}/{guarded}")
             updated = sent(client.patch, f"{place}/{guarded}", {"metadata": {"labels": {"changed": "yes"}}})
+            wait_cached(client, f"{place}/{guarded}")
             assert (created, updated, sent(client.delete, f"{place}/{guarded}")) == expected, (place, metadata)
         collector = "--as=system:serviceaccount:kube-system:generic-garbage-collector", "--as-group=system:masters"
         client.create(path("secrets", guarded), {"metadata": {"name": "litter"}})
@@ -184,6 +191,7 @@ def test_it_is_sent_only_what_concerns_helm_and_nothing_twice(
         define_kind(client, group)
         crd = path("customresourcedefinitions", name=f"widgets.{group}")
         client.patch(crd, {"metadata": marked(guarded)})
+        wait_cached(client, crd)
         assert sent(client.delete, crd) == 1
         for name, expected_calls in (guarded, 1), (other, wide), (home, 0):
             assert sent(client.delete, f"{path('namespaces', name=name)}?dryRun=All") == expected_calls
