@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-WORKERS ?= 3
+# More than the cores, because a test spends much of its time waiting for a timer.
+WORKERS ?= 5
 
 .PHONY: env test test-quick lint demo bench soak manifest image-test
 
@@ -14,7 +15,7 @@ env: .venv/installed
 test: env
 	$(BIN)/python -m sandbox.tools
 	$(BIN)/python -m compileall -q guardian sandbox
-	$(BIN)/pytest -q -n $(WORKERS) --dist worksteal $(ARGS)
+	$(BIN)/pytest -q -n $(WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-quick: env
 	$(BIN)/pytest -q -n 2 -m "not cluster" $(ARGS)

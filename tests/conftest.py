@@ -28,10 +28,15 @@ from tests.support.scenario import RELEASE, view
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
-    """A test that uses `plane`, even through another fixture, needs a cluster. One that starts its own says so."""
+    """A test that uses `plane`, even through another fixture, needs a cluster. One that starts its own says so.
+
+    Files with a slow test come first and files without a cluster last, so that the workers end together.
+    """
     for item in items:
         if "plane" in item.fixturenames:
             item.add_marker("cluster")
+    slow, cluster = ({item.path for item in items if item.get_closest_marker(name)} for name in ("slow", "cluster"))
+    items.sort(key=lambda item: (item.path not in slow, item.path not in cluster))
 
 
 @pytest.fixture(scope="session")

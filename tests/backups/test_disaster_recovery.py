@@ -4,6 +4,8 @@ import stat
 import subprocess
 from dataclasses import replace
 
+import pytest
+
 from sandbox.client import path
 from sandbox.control_plane import ControlPlane
 from sandbox.helm import Helm
@@ -55,6 +57,7 @@ def install_operator(helm, group):
     helm.install("y-operator", values=with_objects(operator_role(group), replicas=1))
 
 
+@pytest.mark.slow
 def test_twenty_releases_come_back_in_another_cluster_with_their_passwords(plane, new_namespace, laptop, run, tmp_path):
     namespaces = {major: new_namespace() for major in (3, 4)}
     old = {major: Helm(plane, major, namespace) for major, namespace in namespaces.items()}

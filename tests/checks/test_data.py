@@ -2,6 +2,8 @@
 
 import shlex
 
+import pytest
+
 from sandbox.client import path
 from sandbox.helm import kubectl
 from sandbox.waiting import wait_until
@@ -121,6 +123,7 @@ def losses(guardian):
     return {name: cause for check, name, cause in found(guardian.check()) if check == "DataLost"}
 
 
+@pytest.mark.slow
 def test_claims_that_a_users_own_rollback_deletes_indirectly_are_lost_data(helm, guardian, client, namespace):
     add_volumes(client, namespace, 6)
     widget, deleting = define_kind(client, "owners.example.com"), {"whenDeleted": "Delete"}

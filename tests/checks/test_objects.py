@@ -47,12 +47,12 @@ def test_an_object_is_followed_through_losing_its_label_being_held_and_being_mad
     assert (recreated.code, recreated.only("ObjectRecreated")["severity"]) == (0, "info")
 
 
-def test_a_custom_object_is_found_through_discovery(helm: Helm, guardian: Guardian, client: Client) -> None:
-    widget = define_kind(client, f"{helm.namespace}.example.com")
-    helm.install("ngf", values={"extraObjects": [widget]})
+def test_a_custom_object_is_found_through_discovery(any_helm: Helm, guardian: Guardian, client: Client) -> None:
+    widget = define_kind(client, f"{any_helm.namespace}.example.com")
+    any_helm.install("ngf", values={"extraObjects": [widget]})
     guardian.check().assert_quiet()
 
-    client.delete(path("widgets", helm.namespace, "knob", api_version=widget["apiVersion"]))
+    client.delete(path("widgets", any_helm.namespace, "knob", api_version=widget["apiVersion"]))
 
     assert guardian.check().only("ObjectMissing")["object"]["kind"] == "Widget"
 
@@ -68,13 +68,13 @@ def test_a_pod_security_policy_is_a_removed_api_and_not_a_missing_object(helm: H
     assert "helm mapkubeapis" in advice(finding)
 
 
-def test_a_job_that_removed_itself_is_not_missing(helm: Helm, guardian: Guardian, client: Client) -> None:
+def test_a_job_that_removed_itself_is_not_missing(any_helm: Helm, guardian: Guardian, client: Client) -> None:
     pod = {"restartPolicy": "Never", "containers": [{"name": "main", "image": "example.invalid/migrate:1"}]}
     spec = {"ttlSecondsAfterFinished": 0, "template": {"spec": pod}}
     job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "migrate"}, "spec": spec}
-    helm.install("ngf", values={"extraObjects": [job]})
+    any_helm.install("ngf", values={"extraObjects": [job]})
 
-    wait_until(lambda: not client.find(path("jobs", helm.namespace, "migrate")))
+    wait_until(lambda: not client.find(path("jobs", any_helm.namespace, "migrate")))
 
     guardian.check().assert_quiet()
 

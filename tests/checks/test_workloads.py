@@ -60,7 +60,7 @@ def by_name(outcome):
     return {f["object"]["name"]: f for f in outcome.findings if f["object"]}
 
 
-def test_each_kind_is_diagnosed_and_fifty_pods_with_one_cause_are_one_finding(helm, guardian, proxy):
+def test_each_kind_is_diagnosed_and_fifty_pods_with_one_cause_are_one_finding(any_helm, guardian, proxy):
     objects = [
         workload("Deployment", "many", replicas=50),
         workload("StatefulSet", "db", serviceName="db"),
@@ -69,12 +69,12 @@ def test_each_kind_is_diagnosed_and_fifty_pods_with_one_cause_are_one_finding(he
         workload("Job", "once", "Never", backoffLimit=0),
         workload("Deployment", "idle", replicas=0),
     ]
-    helm.install("app", values={"extraObjects": objects})
-    write_pods(helm, "many", 50, captured("crashloop.waiting-CrashLoopBackOff"))
-    write_pods(helm, "db", 1, captured("image-notfound.waiting-ImagePullBackOff"))
-    write_pods(helm, "plain", 1, captured("unschedulable.no-container-status"))
-    write_pods(helm, "bare", 1, captured("config-missing-secret.waiting-CreateContainerConfigError"))
-    write_pods(helm, "once", 1, lambda pod: pod_status(pod, "Failed"))
+    any_helm.install("app", values={"extraObjects": objects})
+    write_pods(any_helm, "many", 50, captured("crashloop.waiting-CrashLoopBackOff"))
+    write_pods(any_helm, "db", 1, captured("image-notfound.waiting-ImagePullBackOff"))
+    write_pods(any_helm, "plain", 1, captured("unschedulable.no-container-status"))
+    write_pods(any_helm, "bare", 1, captured("config-missing-secret.waiting-CreateContainerConfigError"))
+    write_pods(any_helm, "once", 1, lambda pod: pod_status(pod, "Failed"))
     wait_until(lambda: "BackoffLimit" in by_name(guardian.check()).get("once", {}).get("message", ""))
 
     found = by_name(guardian.using(proxy.kubeconfig()).check())
@@ -174,7 +174,7 @@ def test_a_daemon_sets_pod_on_a_cordoned_node_is_not_a_failure(any_helm, guardia
         client.delete(node)
 
 
-def test_argo_rollouts_and_custom_resources_are_judged_by_what_they_report(helm, guardian, client, namespace):
+def test_argo_rollouts_and_custom_resources_are_judged_by_what_they_report(any_helm, guardian, client, namespace):
     well = {
         "observedGeneration": "1",
         "readyReplicas": 2,
@@ -208,7 +208,7 @@ def test_argo_rollouts_and_custom_resources_are_judged_by_what_they_report(helm,
         for kind, cases in kinds.items()
         for name, (replicas, _) in cases.items()
     ]
-    helm.install("app", values={"replicas": 0, "extraObjects": objects})
+    any_helm.install("app", values={"replicas": 0, "extraObjects": objects})
     for (group, kind), cases in kinds.items():
         for name, (_, status) in cases.items():
             client.write_status(path(f"{kind.lower()}s", namespace, name, api_version=f"{group}/v1"), status)
@@ -225,14 +225,14 @@ def test_argo_rollouts_and_custom_resources_are_judged_by_what_they_report(helm,
     assert "hunter2" not in outcome.stdout
 
 
-def test_explain_tells_a_releases_story_also_after_it_has_vanished(helm, guardian):
+def test_explain_tells_a_releases_story_also_after_it_has_vanished(any_helm, guardian):
     flux = {
         "apiVersion": "v1",
         "kind": "ConfigMap",
         "metadata": {"name": "x", "labels": {"helm.toolkit.fluxcd.io/name": "x"}},
     }
-    helm.install("app", "--wait")
-    helm.upgrade("app", "--wait", values={"extraObjects": [flux]})
+    any_helm.install("app", "--wait")
+    any_helm.upgrade("app", "--wait", values={"extraObjects": [flux]})
     explanation = guardian.run("explain", "app", "-o", "json").json
     assert [(r["revision"], r["status"], r["chart"]) for r in explanation["revisions"]] == [
         (1, "superseded", "gateway"),
@@ -241,7 +241,7 @@ def test_explain_tells_a_releases_story_also_after_it_has_vanished(helm, guardia
     assert {o["kind"]: o["state"] for o in explanation["objects"]}["Deployment"] == "healthy"
     assert (explanation["manager"], explanation["findings"], explanation["next"]) == ("Flux", [], [])
 
-    helm.uninstall("app")
+    any_helm.uninstall("app")
     guardian.check()
     explanation = yaml.safe_load(guardian.run("explain", "app", "-o", "yaml").stdout)
     assert (explanation["status"], {o["state"] for o in explanation["objects"]}) == ("vanished", {"missing"})

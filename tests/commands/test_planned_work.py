@@ -2,6 +2,8 @@
 
 import time
 
+import pytest
+
 from sandbox.client import path
 from sandbox.waiting import wait_until
 from tests.support.incidents import ENFORCE, rule
@@ -59,6 +61,7 @@ def test_a_selection_is_resolved_whole_before_anything_changes(any_helm, guardia
     guardian.check().assert_quiet()
 
 
+@pytest.mark.slow
 def test_a_window_opens_and_closes_under_the_daemon(any_helm, plane, client, namespace, laptop, run):
     any_helm.install("web")
     any_helm.install("shop")

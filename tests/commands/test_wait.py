@@ -57,18 +57,18 @@ def waiting(guardian, *flags):
         yield process
 
 
-def test_a_rollout_passes_only_once_its_new_pod_is_ready_and_needs_only_the_namespace(helm, plane, guardian):
-    pod = roll_out(helm)
-    grant(plane.client, helm.namespace, user("carol"), ("*", "list"))
+def test_a_rollout_passes_only_once_its_new_pod_is_ready_and_needs_only_the_namespace(any_helm, plane, guardian):
+    pod = roll_out(any_helm)
+    grant(plane.client, any_helm.namespace, user("carol"), ("*", "list"))
     explained = guardian.run("explain", "web", "-o", "json").json
     assert [each["state"] for each in explained["objects"] if each["kind"] == "Deployment"] == ["progressing"]
     assert explained["next"][0].startswith("guardian wait web")
 
     with waiting(guardian.using(plane.kubeconfig("carol"))) as process:
         wait_until(lambda: "pods updated" in process.output)
-        put_in_state(helm, pod, None)
+        put_in_state(any_helm, pod, None)
         assert process.wait() == 0
-    assert f"Revision 2 of {helm.namespace}/web is deployed and has rolled out." in process.output
+    assert f"Revision 2 of {any_helm.namespace}/web is deployed and has rolled out." in process.output
 
 
 @pytest.mark.parametrize(

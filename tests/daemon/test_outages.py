@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from sandbox.client import path
 from sandbox.waiting import wait_until
 
@@ -39,6 +41,7 @@ def test_refusals_give_no_finding_and_what_happened_meanwhile_is_found(any_helm,
     daemon.wait_notified("resolved ReleaseVanished web", timeout=40)  # a right that was never there waits a minute
 
 
+@pytest.mark.slow
 def test_a_watch_that_goes_silent_is_given_up_and_what_it_hid_is_found(any_helm, proxy, run):
     any_helm.install("web")
     daemon = run(kubeconfig=proxy.kubeconfig())

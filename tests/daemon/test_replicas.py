@@ -1,9 +1,12 @@
 """Two replicas on one store."""
 
+import pytest
+
 from sandbox.client import path
 from sandbox.waiting import wait_until
 
 
+@pytest.mark.slow
 def test_only_the_leader_speaks_and_neither_a_hang_nor_a_kill_loses_an_alert(
     any_helm, client, namespace, home, proxy, run
 ):

@@ -8,6 +8,8 @@ import sysconfig
 import venv
 from pathlib import Path
 
+import pytest
+
 from sandbox import tools
 from sandbox.certificates import issue_without_key_identifiers
 from sandbox.client import path
@@ -71,6 +73,7 @@ def test_check_works_when_installed_from_git_outside_the_checkout(
     assert (outcome.code, [finding["rule"] for finding in outcome.findings]) == (1, ["default-object-missing"] * 2)
 
 
+@pytest.mark.slow
 def test_the_wheel_works_on_the_newest_python_also_with_a_ca_without_key_identifiers(
     any_helm: Helm, guardian: Guardian, plane: ControlPlane, tmp_path: Path
 ) -> None:

@@ -5,6 +5,8 @@ import pytest
 from sandbox.client import path
 from sandbox.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 GREEN = "rgb(26, 115, 55)"
 SHOWS_GREEN = f"[...document.querySelectorAll('.good')].some(e => getComputedStyle(e).color == '{GREEN}')"
 

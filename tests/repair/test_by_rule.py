@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import pytest
+
 from sandbox.client import Client, path
 from sandbox.helm import Helm
 from sandbox.proxy import Proxy, Request
@@ -28,6 +30,7 @@ from tests.support.incidents import (
 )
 
 
+@pytest.mark.slow
 def test_rules_unlock_roll_back_and_restore_and_every_outcome_is_told(
     helm: Helm, run: Callable[..., DaemonFixture], client: Client, laptop: Guardian, proxy: Proxy
 ) -> None:

@@ -20,6 +20,8 @@ from tests.support.incidents import (
     rule,
 )
 
+pytestmark = pytest.mark.slow
+
 
 @contextmanager
 def slow_rollback(proxy, release="ngf"):
@@ -72,21 +74,21 @@ def test_six_restores_at_once_begin_exactly_as_often_as_the_total_allows(any_hel
     assert len(client.items(path("services", namespace))) == 3
 
 
-def test_a_rollback_that_is_cut_off_after_its_unlock_keeps_its_alarm_and_is_finished(helm, proxy, run):
-    helm.install("ngf")
-    let_a_daemon_see(run, helm)
-    kill_upgrade(helm)
+def test_a_rollback_that_is_cut_off_after_its_unlock_keeps_its_alarm_and_is_finished(any_helm, proxy, run):
+    any_helm.install("ngf")
+    let_a_daemon_see(run, any_helm)
+    kill_upgrade(any_helm)
     rules = {
         "repairs": ENFORCE | {"perRelease": "1/24h"},
-        "rules": [rule(helm.namespace, "rollback", "ReleasePending")],
+        "rules": [rule(any_helm.namespace, "rollback", "ReleasePending")],
     }
 
     def follows_the_unlock(request):
-        return request.query.get("fieldSelector", "").endswith("ngf.v1") and helm.status("ngf") == "failed"
+        return request.query.get("fieldSelector", "").endswith("ngf.v1") and any_helm.status("ngf") == "failed"
 
     with proxy.breaking("stall", follows_the_unlock):
-        daemon = run(kubeconfig=proxy.kubeconfig(), helm=helm, ready=False, **rules)
-        helm.wait_for("ngf", "failed")
+        daemon = run(kubeconfig=proxy.kubeconfig(), helm=any_helm, ready=False, **rules)
+        any_helm.wait_for("ngf", "failed")
         daemon.wait_notified("firing ReleasePending ngf")
         daemon.wait_delivered()
         daemon.kill()
@@ -97,7 +99,7 @@ def test_a_rollback_that_is_cut_off_after_its_unlock_keeps_its_alarm_and_is_fini
 
     daemon.wait_repair("ngf", "done")
     daemon.settle()
-    assert (history(helm), results(daemon)) == (["superseded", "failed", "deployed"], ["done"])
+    assert (history(any_helm), results(daemon)) == (["superseded", "failed", "deployed"], ["done"])
     assert [headline for headline in daemon.notified() if headline.startswith("firing")] == [
         "firing ReleasePending ngf"
     ]

@@ -30,6 +30,8 @@ from tests.support.incidents import (
     untouched,
 )
 
+pytestmark = pytest.mark.slow
+
 ODDITIES = Path(__file__).parents[1] / "data" / "oddities"
 
 

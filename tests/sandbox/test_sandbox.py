@@ -51,6 +51,7 @@ def process_status(pid: int) -> list[str] | None:
 
 
 @pytest.mark.cluster
+@pytest.mark.slow
 def test_the_demo_shows_each_incident_and_leaves_nothing_behind(tmp_path: Path) -> None:
     with start_demo(tmp_path) as demo:
         assert demo.wait(180) == 0, demo.output

@@ -9,6 +9,7 @@ from sandbox.soak.summary import summary
 
 
 @pytest.mark.cluster
+@pytest.mark.slow
 def test_a_short_soak_finds_no_mistake():
     journal, notices = soak(operations=42, seed=1, lane_count=6)
     verdict = judge(journal, notices)
