@@ -1,7 +1,5 @@
 """Carries out the rules' repairs on threads of their own, so that none delays an alert or another release's repair."""
 
-import heapq
-import threading
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -16,6 +14,7 @@ from guardian.repair.gate import Gate
 from guardian.repair.holds import Hold, RepairLimits
 from guardian.rules.schema import Rules
 from guardian.runtime.loops import Loops, surviving
+from guardian.runtime.workqueue import WorkQueue
 from guardian.store.cache import MemoryCache
 
 WORKERS = 4
@@ -39,51 +38,31 @@ class Repairer:
     ) -> None:
         self._gate, self._limits, self._cache, self._views = gate, limits, cache, views
         self._rules, self._clock, self._leading, self._requeue = rules, clock, leading, requeue
-        self._changed = threading.Condition()
-        # A heap with the oldest finding first. By name alone, each new leader would serve the same few releases.
-        self._line: list[tuple[float, ReleaseId]] = []
-        self._waiting: set[ReleaseId] = set()  # in the line, or to join it when their current repair ends
-        self._running: set[ReleaseId] = set()
+        self._queue = WorkQueue(group=lambda release: "")  # one line, whatever the namespace
 
     def start(self, loops: Loops) -> None:
         for _ in range(WORKERS):
             loops.start("repairing", partial(self.work, timeout=30))
 
     def submit(self, releases: Iterable[ReleaseId]) -> None:
-        with self._changed:
-            for release in set(releases) - self._waiting:
-                self._waiting.add(release)
-                if release not in self._running:
-                    self._join_line(release)
+        """The oldest finding goes first. By name alone, each new leader would serve the same few releases."""
+        self._queue.add(sorted(releases, key=lambda release: (self._first_seen(release), release)))
 
     def wait_until_idle(self, timeout: float) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: not self._running, timeout)
+        self._queue.wait_until_idle(timeout)
 
     def work(self, timeout: float = 0) -> None:
         """Attends to one release."""
-        with self._changed:
-            if not self._changed.wait_for(lambda: self._line, timeout):
-                return
-            release = heapq.heappop(self._line)[1]
-            self._waiting.remove(release)
-            self._running.add(release)
-        result: Requeue | None = Requeue(failed=True)
-        with surviving(f"repairing {release}"):
-            view = self._views.get(release)
-            result = self._attend(view) if view and self._leading() else None
-        with self._changed:
-            self._running.remove(release)
-            if release in self._waiting:
-                self._join_line(release)
-            self._changed.notify_all()
-        if result:
-            self._requeue({release: result})
+        with self._queue.take(1, timeout) as batch:
+            results = dict.fromkeys(batch, Requeue(failed=True))
+            for release in batch:
+                with surviving(f"repairing {release}"):
+                    view = self._views.get(release)
+                    results = {release: self._attend(view)} if view and self._leading() else {}
+        self._requeue(results)
 
-    def _join_line(self, release: ReleaseId) -> None:
-        first_seen = min((finding.first_seen for finding in self._cache.get(release).findings), default=0)
-        heapq.heappush(self._line, (first_seen, release))
-        self._changed.notify_all()
+    def _first_seen(self, release: ReleaseId) -> float:
+        return min((finding.first_seen for finding in self._cache.get(release).findings), default=0)
 
     def _attend(self, view: ReleaseView) -> Requeue:
         memory, now = self._cache.get(view.release), self._clock.now()
