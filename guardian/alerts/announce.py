@@ -1,14 +1,24 @@
 """Decides which receivers get which notices. Notices are kept in memory, so a restart loses and repeats none."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from guardian.checks.own import PROTECTION_ENDED
-from guardian.checks.release.records import RELEASE_FAILED, RELEASE_PENDING
-from guardian.core.finding import Finding, Severity
+from guardian.checks.release.records import RELEASE_PENDING
+from guardian.core.finding import Finding
 from guardian.core.ids import Cluster, ObjectId
 from guardian.core.memory import Memory
-from guardian.core.notice import EVENTS, UNROUTED, EventSubject, Notice, Status
+from guardian.core.notice import (
+    EVENTS,
+    UNROUTED,
+    AlertNotice,
+    Delivery,
+    EntryNotice,
+    EventSubject,
+    Notice,
+    RepairNotice,
+    Status,
+)
 from guardian.core.record import record_name
 from guardian.core.repair import Result
 from guardian.core.times import DAY
@@ -28,11 +38,30 @@ def announce(memory: Memory, rules: Rules, now: float, cluster: Cluster, guarded
     delivery = memory.delivery
     if not (memory.findings or delivery.announced or delivery.outbox) and delivery.logged == memory.entries:
         return memory
+    announced, notices = _alerts(delivery, memory.findings, memory, rules, now, cluster)
+    waiting = (_routed(each, memory, rules, cluster) for each in delivery.outbox)
+    outbox = _only_for(rules, [*waiting, *notices, *_events(memory, rules, now, guarded_since)], now)
+    delivery = replace(delivery, announced=announced, outbox=(), logged=memory.entries)
+    return replace(memory, delivery=delivery.with_notices(*outbox))
+
+
+def announce_own(
+    delivery: Delivery, findings: Sequence[Finding], matched: Memory, rules: Rules, now: float, cluster: Cluster
+) -> Delivery:
+    """Does the same for findings about the guardian itself, which has no trail and no repairs."""
+    announced, notices = _alerts(delivery, findings, matched, rules, now, cluster)
+    return Delivery(announced).with_notices(*_only_for(rules, [*delivery.outbox, *notices], now))
+
+
+def _alerts(
+    delivery: Delivery, findings: Sequence[Finding], memory: Memory, rules: Rules, now: float, cluster: Cluster
+) -> tuple[tuple[AlertNotice, ...], list[AlertNotice]]:
+    """Returns what counts as announced from now on, and the notices that tell receivers the difference."""
     before = {notice.finding.key: notice for notice in delivery.announced}
     known = _receiver_names(rules)
-    announced: list[Notice] = []
-    notices: list[Notice] = []
-    for finding in memory.findings:
+    announced: list[AlertNotice] = []
+    notices: list[AlertNotice] = []
+    for finding in findings:
         if finding.state == "waiting":
             continue
         old = before.pop(finding.key, None)
@@ -55,10 +84,7 @@ def announce(memory: Memory, rules: Rules, now: float, cluster: Cluster, guarded
             announced.append(replace(new if is_news else old, to=tuple(dict.fromkeys(old.to + new.to))))
             notices.append(replace(new, to=tuple(name for name in new.to if is_news or name not in old.to)))
     notices += [replace(old, status=Status.RESOLVED, time=now) for old in before.values()]
-    notices += _events(memory, rules, now, guarded_since)
-    waiting = (_routed(each, memory, rules, cluster) if UNROUTED in each.to else each for each in delivery.outbox)
-    delivery = replace(delivery, announced=tuple(announced), outbox=(), logged=memory.entries)
-    return replace(memory, delivery=delivery.with_notices(*_only_for(rules, [*waiting, *notices], now)))
+    return tuple(announced), notices
 
 
 def _events(memory: Memory, rules: Rules, now: float, guarded_since: float) -> Iterator[Notice]:
@@ -67,8 +93,7 @@ def _events(memory: Memory, rules: Rules, now: float, guarded_since: float) -> I
     for entry in memory.trail if logged != memory.entries else ():
         is_news = entry.number > logged and (logged or entry.time >= int(guarded_since))
         if is_news and (to := subscribers_of(rules, entry, memory)):
-            release = Finding(RELEASE_FAILED, memory.release, "", "", now, now, severity=Severity.INFO)
-            yield Notice(Status.EVENT, release, now, to, copied=copied_labels(rules, memory), entry=entry)
+            yield EntryNotice(memory.release, entry, time=now, to=to, copied=copied_labels(rules, memory))
 
 
 def _is_news(announced: Finding, finding: Finding) -> bool:
@@ -85,21 +110,23 @@ def keep_announcements(published: Memory, held: Memory, replayed: Memory) -> Mem
     """
     released = {notice.id for notice in published.delivery.outbox}
     owed = [notice for notice in held.delivery.outbox if notice.id in released]
-    owed += [notice for notice in replayed.delivery.outbox if notice.repair and notice.id not in released]
+    owed += [
+        notice for notice in replayed.delivery.outbox if notice.status is Status.REPAIR and notice.id not in released
+    ]
     delivery = replace(replayed.delivery, announced=published.delivery.announced, outbox=tuple(owed))
     return replace(replayed, delivery=delivery)
 
 
-def _firing(finding: Finding, memory: Memory, rules: Rules, now: float, cluster: Cluster) -> Notice:
+def _firing(finding: Finding, memory: Memory, rules: Rules, now: float, cluster: Cluster) -> AlertNotice:
     rule = deciding_rule(rules, finding, memory)
     labels = {"cluster_id": cluster.id, "cluster": cluster.name, "namespace": finding.release.namespace}
     origin = {name: value for name, value in labels.items() if value}
     to = *receivers_of(rules, rule, finding, memory), EVENTS
-    return Notice(
+    return AlertNotice(
         Status.FIRING,
         finding,
-        now,
-        to,
+        time=now,
+        to=to,
         labels=dict(rule.labels or {}),
         origin=origin,
         copied=copied_labels(rules, memory),
@@ -108,9 +135,12 @@ def _firing(finding: Finding, memory: Memory, rules: Rules, now: float, cluster:
 
 def _routed(notice: Notice, memory: Memory, rules: Rules, cluster: Cluster) -> Notice:
     """Addresses a repair's notice to its finding's receivers. During a silence, a hold goes only to Events."""
-    routing = _firing(notice.finding, memory, rules, notice.time, cluster)
-    muted = silenced_until(rules, memory, notice.time) and notice.repair and notice.repair.result is Result.HELD
-    return replace(routing, status=notice.status, repair=notice.repair, to=(EVENTS,) if muted else routing.to)
+    if not (isinstance(notice, RepairNotice) and UNROUTED in notice.to):
+        return notice
+    alert = _firing(notice.finding, memory, rules, notice.time, cluster)
+    muted = notice.repair.result is Result.HELD and silenced_until(rules, memory, notice.time)
+    to = (EVENTS,) if muted else alert.to
+    return replace(notice, to=to, labels=alert.labels, origin=alert.origin, copied=alert.copied)
 
 
 def event_subjects(store: Store, memory: Memory) -> list[EventSubject]:
@@ -123,12 +153,12 @@ def event_subjects(store: Store, memory: Memory) -> list[EventSubject]:
     return subjects
 
 
-def _alert_identity(notice: Notice) -> object:
+def _alert_identity(notice: AlertNotice) -> object:
     """Returns the parts of a notice whose change ends its alert and opens another."""
     return notice.finding.severity, notice.labels
 
 
-def _in_place_of(withdrawn: Notice, new: Notice, rules: Rules) -> Notice:
+def _in_place_of(withdrawn: AlertNotice, new: AlertNotice, rules: Rules) -> AlertNotice:
     """Returns what to remember of an alert that follows a withdrawn one.
 
     A receiver that may have made nothing of the withdrawal still needs the resolution, even if it gets no more news.

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from guardian.core.finding import Finding, Severity
 from guardian.core.ids import Cluster
-from guardian.core.notice import Notice, Status
+from guardian.core.notice import AlertNotice, EntryNotice, Notice, RepairNotice, Status
 from guardian.core.repair import Result
 from guardian.core.text import counted, printable
 
@@ -43,7 +43,7 @@ _OPENERS = re.compile(
 
 def message(notices: Sequence[Notice], cluster: Cluster, limit: int | None = None) -> tuple[str, str]:
     """Returns a title, and the fullest body that fits the limit together with it."""
-    worst_first = sorted(notices, key=lambda notice: (notice.status is Status.RESOLVED, notice.finding.urgency))
+    worst_first = sorted(notices, key=_urgency)
     title = _escape_markup(f"[{cluster}] {_title(worst_first)}")
     room = None if limit is None else max(limit - len(title) - _TITLE_MARGIN, _SHORTEST_BODY)
     for body in map(_escape_markup, _ever_shorter(notices, worst_first)):
@@ -54,22 +54,33 @@ def message(notices: Sequence[Notice], cluster: Cluster, limit: int | None = Non
 
 def message_type(notices: Sequence[Notice]) -> str:
     """Returns Apprise's type of message, which picks its colour."""
-    firing = [notice.finding.severity for notice in notices if not _is_good_news(notice)]
+    firing = [_severity(notice) for notice in notices if not _is_good_news(notice)]
     return _TYPES[max(firing, key=lambda severity: severity.rank)] if firing else "success"
+
+
+def _severity(notice: Notice) -> Severity:
+    return Severity.INFO if isinstance(notice, EntryNotice) else notice.finding.severity
+
+
+def _urgency(notice: Notice) -> tuple[object, ...]:
+    """A sort key: findings and repairs with the worst first, then the trail's entries, and then what is resolved."""
+    if isinstance(notice, EntryNotice):
+        return 1, notice.time, notice.release
+    return 2 if notice.status is Status.RESOLVED else 0, notice.finding.urgency
 
 
 def _title(notices: Sequence[Notice]) -> str:
     if len(notices) == 1:
         return _headline(notices[0])
     tally = Counter(map(_sort_of, notices))
-    releases = counted(len({notice.finding.release for notice in notices}), "Helm release")
+    releases = counted(len({notice.release for notice in notices}), "Helm release")
     return f"{releases}: " + ", ".join(f"{count} {what}" for what, count in tally.items())
 
 
 def _sort_of(notice: Notice) -> str:
-    if notice.entry:
+    if isinstance(notice, EntryNotice):
         return notice.entry.event
-    if notice.repair:
+    if isinstance(notice, RepairNotice):
         return f"{notice.repair.action} {notice.repair.result}"
     return f"{notice.finding.check} {notice.status}"
 
@@ -108,43 +119,48 @@ def _ever_shorter(notices: Sequence[Notice], worst_first: Sequence[Notice]) -> I
     causes = _common_causes(current)
     if len(notices) <= _ONE_BY_ONE:
         yield "\n\n".join([*causes, *(f"{_headline(notice)}\n{_detail(notice)}" for notice in worst_first)])
-    command = "check" if any(notice.is_about_finding for notice in current) else "history"
+    command = "check" if any(isinstance(notice, AlertNotice) for notice in current) else "history"
     for listed in range(_LISTED, 0, -1):
         rest = [f"and {len(current) - listed} more"] if len(current) > listed else []
         yield "\n".join([*causes, *map(_headline, current[:listed]), *rest, f"'guardian {command}' shows them all."])
 
 
 def _topic(notice: Notice) -> object:
-    return notice.finding.release, notice.entry or (notice.repair.action if notice.repair else notice.finding.key)
+    if isinstance(notice, EntryNotice):
+        return notice.release, notice.entry
+    return notice.release, notice.repair.action if isinstance(notice, RepairNotice) else notice.finding.key
 
 
 def _is_good_news(notice: Notice) -> bool:
-    if notice.entry:
+    if isinstance(notice, EntryNotice):
         return notice.entry.event in _GOOD_EVENTS
-    return notice.repair.result is Result.DONE if notice.repair else notice.status is not Status.FIRING
+    return (
+        notice.repair.result is Result.DONE if isinstance(notice, RepairNotice) else notice.status is not Status.FIRING
+    )
 
 
 def _headline(notice: Notice) -> str:
+    if isinstance(notice, EntryNotice):
+        return f"{notice.entry.event.upper()} {notice.release}"
+    if isinstance(notice, RepairNotice):
+        return f"REPAIR {notice.repair.result.upper()} {notice.repair.action} {notice.release}"
     finding = notice.finding
-    if notice.entry:
-        return f"{notice.entry.event.upper()} {finding.release}"
-    if notice.repair:
-        return f"REPAIR {notice.repair.result.upper()} {notice.repair.action} {finding.release}"
     word = finding.severity if notice.status is Status.FIRING else notice.status
     return f"{word.upper()} {finding.check} {finding.release}" + (f" ({finding.object})" if finding.object else "")
 
 
 def _detail(notice: Notice, longest: int | None = None) -> str:
     """`longest` limits the description. The hint is a command, and stays whole."""
-    finding, hint = notice.finding, ""
-    if entry := notice.entry:
+    hint = ""
+    if isinstance(notice, EntryNotice):
+        entry = notice.entry
         text = f"By {entry.actor.name}: {entry.message}" if entry.actor else entry.message
-    elif notice.repair:
+    elif isinstance(notice, RepairNotice):
         text = notice.repair.message
     elif notice.status is Status.FIRING:
-        text, hint = finding.message_with_actor, f"\n{finding.hint}"
+        text, hint = notice.finding.message_with_actor, f"\n{notice.finding.hint}"
     else:
-        text = f"It was: {finding.message}"
+        text = f"It was: {notice.finding.message}"
     text = printable(text, len(text))
     return (f"{text[:longest]}..." if longest and len(text) > longest else text) + hint
 

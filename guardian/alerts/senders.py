@@ -7,11 +7,22 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pkgutil import resolve_name
+from typing import Protocol
 
 from guardian.alerts.receivers.base import Notifier, NotifierContext, Rejected, Undelivered
-from guardian.core.ids import Cluster, ReleaseId
+from guardian.core.ids import ReleaseId
 from guardian.core.memory import Memory
-from guardian.core.notice import EVENTS, Notice, Status, superseded
+from guardian.core.notice import (
+    EVENTS,
+    AlertNotice,
+    Delivery,
+    EntryNotice,
+    Notice,
+    Status,
+    alert_of,
+    is_critical,
+    superseded,
+)
 from guardian.rules.receivers import Receiver
 from guardian.rules.schema import Rules
 from guardian.runtime.loops import Backoff, Loops, log
@@ -21,18 +32,56 @@ _LONGEST_GATHERING = 30
 _ROUND = 0.5  # seconds of sending, after which what was sent is noted and the order is worked out again
 
 
+class Outboxes(Protocol):
+    """Where notices wait: in the releases' memories, or with the guardian's own alerts."""
+
+    def waiting(self) -> Iterable[Notice]: ...
+
+    def sendable(self) -> Iterable[Notice]:
+        """Returns those of the waiting notices that may go out now."""
+
+    def firing(self) -> Iterable[AlertNotice]:
+        """Returns the last notice on each open alert, with its finding as it is now."""
+
+    def change(self, release: ReleaseId, change: Callable[[Delivery], Delivery]) -> None: ...
+
+
+class ReleaseOutboxes(Outboxes):
+    """The outboxes in the releases' memories. A notice may go out once the cache has published it."""
+
+    def __init__(self, cache: MemoryCache) -> None:
+        self._cache = cache
+        self._with_notices = {release for release, memory in cache.memories().items() if memory.delivery.outbox}
+
+    def track(self, memory: Memory) -> None:
+        """Keeps the list of releases with notices current, so that no sender has to go through all releases."""
+        if memory.delivery.outbox:
+            self._with_notices.add(memory.release)
+        else:
+            self._with_notices.discard(memory.release)
+
+    def waiting(self) -> Iterable[Notice]:
+        for release in self._with_notices.copy():
+            yield from self._cache.get(release).delivery.outbox
+
+    def sendable(self) -> Iterable[Notice]:
+        for release in self._with_notices.copy():
+            published = {notice.id for notice in self._cache.published(release).delivery.outbox}
+            yield from (notice for notice in self._cache.get(release).delivery.outbox if notice.id in published)
+
+    def firing(self) -> Iterable[AlertNotice]:
+        for memory in map(self._cache.published, self._cache.memories()):
+            yield from memory.delivery.firing(memory.findings)
+
+    def change(self, release: ReleaseId, change: Callable[[Delivery], Delivery]) -> None:
+        self._cache.update(release, lambda memory: replace(memory, delivery=change(memory.delivery)))
+
+
 class Sender:
-    def __init__(
-        self,
-        name: str,
-        notifier: Notifier,
-        cache: MemoryCache,
-        *,
-        with_notices: Callable[[], Iterable[ReleaseId]],
-        leading: Callable[[], bool],
-    ) -> None:
-        self.name, self._notifier, self._cache = name, notifier, cache
-        self._with_notices, self._leading = with_notices, leading
+    """Delivers one receiver's notices, and retries while the receiver fails."""
+
+    def __init__(self, name: str, notifier: Notifier, outboxes: Outboxes, leading: Callable[[], bool]) -> None:
+        self.name, self._notifier, self._outboxes, self._leading = name, notifier, outboxes, leading
         self._news, self._stopped, self._sending = threading.Event(), threading.Event(), threading.Lock()
         self._backoff = Backoff(1, 30)
         self.results: Counter[str] = Counter(sent=0, failed=0, rejected=0, superseded=0, dropped=0)
@@ -58,8 +107,7 @@ class Sender:
         self._backoff.succeed()
 
     def pending(self) -> int:
-        outboxes = (self._cache.get(release).delivery.outbox for release in self._with_notices())
-        return sum(self.name in notice.to for outbox in outboxes for notice in outbox)
+        return sum(self.name in notice.to for notice in self._outboxes.waiting())
 
     def send_round(self) -> bool:
         """Sends for a moment, the most pressing notices first. Returns whether nothing is left that could be sent."""
@@ -97,22 +145,22 @@ class Sender:
             log("warning", f"the receiver {self.name} failed: {failure}")
 
     def _due(self) -> tuple[list[Notice], dict[Hashable, list[Notice]]]:
-        """Returns the notices to send in order, and by release and alert those that a flap has superseded."""
+        """Returns the notices to send in order, and by alert those that a flap has superseded."""
         by_finding: dict[Hashable, list[Notice]] = defaultdict(list)
         skipped: dict[Hashable, list[Notice]] = defaultdict(list)
-        for release in self._with_notices():
-            published = {notice.id for notice in self._cache.published(release).delivery.outbox}
-            owed = [n for n in self._cache.get(release).delivery.outbox if self.name in n.to and n.id in published]
-            needless = superseded(owed)
-            for notice in owed:
-                if notice.id in needless:
-                    skipped[release, notice.alert].append(notice)
-                else:
-                    by_finding[release, notice.finding.key].append(notice)
+        owed = [notice for notice in self._outboxes.sendable() if self.name in notice.to]
+        needless = superseded(owed)
+        for notice in owed:
+            if notice.id in needless:
+                skipped[alert_of(notice)].append(notice)
+            else:
+                by_finding[notice.release, None if isinstance(notice, EntryNotice) else notice.finding.key].append(
+                    notice
+                )
         # What is critical now goes first, the newest first. The notices on one finding keep their order.
         critical, rest = [], []
         for run in by_finding.values():
-            if any(notice.is_critical for notice in run) and _last_state(run) is Status.FIRING:
+            if any(map(is_critical, run)) and _last_state(run) is Status.FIRING:
                 critical.append(run)
             else:
                 rest += run
@@ -120,12 +168,7 @@ class Sender:
         return [notice for run in critical for notice in run] + sorted(rest, key=lambda notice: notice.time), skipped
 
     def _still_firing(self) -> list[Notice]:
-        return [
-            replace(notice, finding=memory.finding(*notice.finding.key) or notice.finding)
-            for memory in map(self._cache.published, self._cache.memories())
-            for notice in memory.delivery.announced
-            if notice.status is Status.FIRING and self.name in notice.to
-        ]
+        return [notice for notice in self._outboxes.firing() if self.name in notice.to]
 
     def _deliver(self, notices: Sequence[Notice], done: Callable[[Sequence[Notice]], None], deadline: float) -> bool:
         """Returns whether all were sent."""
@@ -152,36 +195,24 @@ class Sender:
         """One change for each release. A superseded notice goes with the one that took its place."""
         ids: dict[ReleaseId, set[Hashable]] = defaultdict(set)
         for notice in sent:
-            release = notice.finding.release
-            earlier = skipped.pop((release, notice.alert), [])
+            earlier = skipped.pop(alert_of(notice), [])
             self.results["superseded"] += len(earlier)
-            ids[release].update(each.id for each in (notice, *earlier))
+            ids[notice.release].update(each.id for each in (notice, *earlier))
         for release, delivered in ids.items():
-            self._cache.update(release, partial(_without, self.name, delivered))
+            self._outboxes.change(release, partial(Delivery.delivered, receiver=self.name, ids=delivered))
 
 
 def _last_state(run: list[Notice]) -> Status | None:
-    return next((notice.status for notice in reversed(run) if notice.is_about_finding), None)
-
-
-def _without(receiver: str, ids: set[Hashable], memory: Memory) -> Memory:
-    return replace(memory, delivery=memory.delivery.delivered(receiver, ids))
+    return next((notice.status for notice in reversed(run) if isinstance(notice, AlertNotice)), None)
 
 
 class Senders:
+    """A sender for Kubernetes Events, and one for each receiver of the rules."""
+
     def __init__(
-        self,
-        cache: MemoryCache,
-        events: Notifier,
-        loops: Loops,
-        *,
-        cluster: Cluster,
-        leading: Callable[[], bool],
-        runbook_base: str = "",
+        self, outboxes: Outboxes, events: Notifier, loops: Loops, context: NotifierContext, leading: Callable[[], bool]
     ) -> None:
-        self._cache, self._loops, self._leading = cache, loops, leading
-        self._context = NotifierContext(cluster, runbook_base)
-        self._with_notices = {release for release, memory in cache.memories().items() if memory.delivery.outbox}
+        self._outboxes, self._loops, self._context, self._leading = outboxes, loops, context, leading
         self._receivers: dict[str, Receiver] = {}
         self.by_name = {EVENTS: self._start(EVENTS, events)}
 
@@ -201,13 +232,6 @@ class Senders:
         for sender in self.by_name.values():
             sender.stop(max(deadline - time.monotonic(), 0))
 
-    def track(self, memory: Memory) -> None:
-        """Keeps the list of releases with notices current, so that no sender has to go through all releases."""
-        if memory.delivery.outbox:
-            self._with_notices.add(memory.release)
-        else:
-            self._with_notices.discard(memory.release)
-
     def published(self, base: Memory, previous: Memory, memory: Memory) -> None:
         """Wakes the senders if there is a new notice, and counts the notices that an outbox had no room for."""
         outbox, earlier = memory.delivery.outbox, previous.delivery.outbox
@@ -220,12 +244,9 @@ class Senders:
                 sender.wake()
 
     def _start(self, name: str, notifier: Notifier) -> Sender:
-        sender = Sender(name, notifier, self._cache, with_notices=self._releases, leading=self._leading)
+        sender = Sender(name, notifier, self._outboxes, self._leading)
         sender.start(self._loops)
         return sender
-
-    def _releases(self) -> set[ReleaseId]:
-        return self._with_notices.copy()
 
     def _notifier(self, receiver: Receiver) -> Notifier:
         notifier: Notifier = resolve_name(receiver.kind.notifier)(receiver.endpoint, self._context)

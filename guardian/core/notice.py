@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 from guardian.core.finding import Finding, Key, Severity
-from guardian.core.ids import ObjectId
+from guardian.core.ids import ObjectId, ReleaseId
 from guardian.core.repair import Outcome
 from guardian.core.trail import Entry
 
@@ -19,11 +19,13 @@ _FLAP = 3  # with this many notices waiting on one alert, the alert has flapped
 
 
 class Status(StrEnum):
+    """A notice's tag. The first three are those of an alert."""
+
     FIRING = "firing"
     RESOLVED = "resolved"
     WITHDRAWN = "withdrawn"  # The cause remains, but the alert was silenced, or replaced by one with other labels.
-    REPAIR = "repair"  # The notice carries a repair's outcome.
-    EVENT = "event"  # The notice carries an entry of the trail. Its finding only names the release.
+    REPAIR = "repair"
+    EVENT = "event"
 
 
 class EventSubject(NamedTuple):
@@ -33,52 +35,90 @@ class EventSubject(NamedTuple):
     uid: str = ""  # If it is not known, it is looked up.
 
 
-@dataclass(frozen=True, slots=True)
-class Notice:
-    """One notification about a finding, a repair or an entry of the trail."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Envelope:
+    """What every kind of notice has."""
 
-    status: Status
-    finding: Finding
     time: float
-    to: tuple[str, ...]  # in an outbox, the receivers that have yet to get the notice
+    to: tuple[str, ...] = ()  # in an outbox, the receivers that have yet to get the notice
     labels: dict[str, str] = field(default_factory=dict)  # the rule's
-    repair: Outcome | None = None
     # The cluster and the namespace, as labels. They are stored because an alert must end with the labels it began with.
     origin: dict[str, str] = field(default_factory=dict)
     copied: dict[str, str] = field(default_factory=dict)  # by `copyLabels`, and stored for the same reason
-    entry: Entry | None = None
-
-    @property
-    def is_about_finding(self) -> bool:
-        """Whether the notice opens or ends an alert. A repair's outcome and an entry stand alone."""
-        return self.repair is None and self.entry is None
 
     @property
     def user_labels(self) -> dict[str, str]:
         """The labels that the rules put on the alert. The deciding rule's win over the copied ones."""
         return self.copied | self.labels
 
+
+@dataclass(frozen=True, slots=True)
+class AlertNotice(_Envelope):
+    """Opens or ends the alert on a finding."""
+
+    status: Literal[Status.FIRING, Status.RESOLVED, Status.WITHDRAWN]
+    finding: Finding
+
+    @property
+    def release(self) -> ReleaseId:
+        return self.finding.release
+
     @property
     def id(self) -> Hashable:
-        """Tells this notice from the release's others, whoever is still owed it."""
-        return self.status, self.time, self.finding.key, self.finding.severity, self.repair, self.entry
+        """Tells this notice from all others, whoever is still owed it."""
+        return self.release, self.status, self.time, self.finding.key, self.finding.severity
+
+
+@dataclass(frozen=True, slots=True)
+class RepairNotice(_Envelope):
+    """Tells what came of the repair of a finding."""
+
+    finding: Finding
+    repair: Outcome
+    status: Literal[Status.REPAIR] = Status.REPAIR
 
     @property
-    def alert(self) -> Hashable:
-        """Names the alert that this notice opens or ends."""
-        labels = sorted((self.origin | self.user_labels).items())
-        return (self.finding.key, self.finding.severity, *labels) if self.is_about_finding else self.id
+    def release(self) -> ReleaseId:
+        return self.finding.release
 
     @property
-    def is_critical(self) -> bool:
-        return self.status is Status.FIRING and self.finding.severity is Severity.CRITICAL
+    def id(self) -> Hashable:
+        return self.release, self.time, self.finding.key, self.repair
+
+
+@dataclass(frozen=True, slots=True)
+class EntryNotice(_Envelope):
+    """Tells of an entry of a release's trail."""
+
+    release: ReleaseId
+    entry: Entry
+    status: Literal[Status.EVENT] = Status.EVENT
+
+    @property
+    def id(self) -> Hashable:
+        return self.release, self.time, self.entry
+
+
+Notice = AlertNotice | RepairNotice | EntryNotice
+
+
+def alert_of(notice: Notice) -> Hashable:
+    """Names the alert that the notice opens or ends. Any other kind of notice stands alone."""
+    if not isinstance(notice, AlertNotice):
+        return notice.id
+    labels = sorted((notice.origin | notice.user_labels).items())
+    return notice.release, notice.finding.key, notice.finding.severity, *labels
+
+
+def is_critical(notice: Notice) -> bool:
+    return notice.status is Status.FIRING and notice.finding.severity is Severity.CRITICAL
 
 
 @dataclass(frozen=True, slots=True)
 class Delivery:
     """The notices that the daemon has announced for a release, and those that it must still deliver."""
 
-    announced: tuple[Notice, ...] = ()  # the last notice on each finding that fires
+    announced: tuple[AlertNotice, ...] = ()  # the last notice on each finding that fires
     outbox: tuple[Notice, ...] = ()  # oldest first
     logged: int = 0  # the number of the last trail entry that went to stdout
     dropped: dict[str, int] = field(default_factory=dict)  # by receiver, the notices that the outbox had no room for
@@ -86,7 +126,7 @@ class Delivery:
     def with_notices(self, *notices: Notice) -> Self:
         """Adds the notices. The outbox has room for the last state of each alert, however many there are at once."""
         outbox = *self.outbox, *notices
-        alerts = len({notice.alert for notice in outbox if notice.is_about_finding})
+        alerts = len({alert_of(notice) for notice in outbox if isinstance(notice, AlertNotice)})
         return replace(self, outbox=outbox).limited_to(OUTBOX_LENGTH + min(alerts, _MOST_ALERTS))
 
     def cut_to(self, length: int, findings: set[Key]) -> Self:
@@ -101,13 +141,21 @@ class Delivery:
         """Drops and counts what does not fit. Outdated notices go first, and the last state of an alert goes last."""
         if len(self.outbox) <= length:
             return self
-        last = {notice.alert: notice for notice in self.outbox}
-        by_worth = sorted(self.outbox, key=lambda n: (last[n.alert] is n, n.is_about_finding, n.is_critical))
+        last = {alert_of(notice): notice for notice in self.outbox}
+        by_worth = sorted(
+            self.outbox, key=lambda n: (last[alert_of(n)] is n, isinstance(n, AlertNotice), is_critical(n))
+        )
         lost, dropped = by_worth[: len(by_worth) - length], dict(self.dropped)
         for name in (name for notice in lost for name in notice.to):
             dropped[name] = dropped.get(name, 0) + 1
         gone = set(map(id, lost))
         return replace(self, outbox=tuple(n for n in self.outbox if id(n) not in gone), dropped=dropped)
+
+    def firing(self, findings: Iterable[Finding]) -> list[AlertNotice]:
+        """Returns the notice that opened each open alert, with the finding's latest version."""
+        latest = {finding.key: finding for finding in findings}
+        still_open = (notice for notice in self.announced if notice.status is Status.FIRING)
+        return [replace(notice, finding=latest.get(notice.finding.key, notice.finding)) for notice in still_open]
 
     def delivered(self, receiver: str, ids: Collection[Hashable]) -> Self:
         """The receiver is no longer owed the notices with these ids."""
@@ -116,6 +164,15 @@ class Delivery:
             for notice in self.outbox
         )
         return replace(self, outbox=tuple(notice for notice in outbox if notice.to))
+
+
+@dataclass(frozen=True, slots=True)
+class OwnState:
+    """The open alerts about the guardian itself. From this the next leader repeats none, and resolves each."""
+
+    findings: tuple[Finding, ...] = ()
+    lost: tuple[str, ...] = ()  # the parts of the rules that ProtectionEnded waits for
+    delivery: Delivery = Delivery()
 
 
 def _firing_keys(notices: Iterable[Notice]) -> set[Key]:
@@ -129,6 +186,6 @@ def superseded(notices: Iterable[Notice]) -> set[Hashable]:
     """
     by_alert: dict[Hashable, list[Notice]] = defaultdict(list)
     for notice in notices:
-        by_alert[notice.alert].append(notice)
+        by_alert[alert_of(notice)].append(notice)
     flaps = (run for run in by_alert.values() if len(run) >= _FLAP)
     return {notice.id for run in flaps for notice in run if notice.id != run[-1].id}

@@ -7,8 +7,10 @@ from functools import partial
 from guardian.admission.handler import AdmissionHandler
 from guardian.admission.protection import DependencyIndex, Protection
 from guardian.alerts.announce import announce, event_subjects
+from guardian.alerts.own import OwnAlerts
+from guardian.alerts.receivers.base import NotifierContext
 from guardian.alerts.receivers.events import EventNotifier
-from guardian.alerts.senders import Senders
+from guardian.alerts.senders import ReleaseOutboxes, Senders
 from guardian.backups.keeper import Backups
 from guardian.checks.read import stages
 from guardian.core.fields import Json, text
@@ -23,7 +25,6 @@ from guardian.daemon.controller import Controller, Scanner
 from guardian.daemon.freshness import PROBE_EVERY, FreshnessTracker, Role, probe
 from guardian.daemon.leadership import Leadership, Lease
 from guardian.daemon.listener import DaemonListener, TrailLog
-from guardian.daemon.own_alerts import OwnAlerts
 from guardian.daemon.repairer import Repairer
 from guardian.daemon.settings import RulesFile, SettingsSync
 from guardian.daemon.store_sync import WAIT_FOR_STORE, StoreSync
@@ -75,15 +76,13 @@ class Replica:
         self._queue = WorkQueue(first_retry=0.25, longest_retry=MINUTE)
         self._connect_reconciling(home)
         self.limits = self._connect_repairs()
-        events = EventNotifier(api, self._event_subjects)
-        self.senders = Senders(
-            self.cache, events, self.loops, cluster=self.cluster, leading=self.leading, runbook_base=config.runbook_base
-        )
+        outboxes, context = ReleaseOutboxes(self.cache), NotifierContext(self.cluster, config.runbook_base)
+        self.senders = Senders(outboxes, EventNotifier(api, self._event_subjects), self.loops, context, self.leading)
         self.senders.configure(self.rules())
-        self._connect_own_alerts(home)
+        self._connect_own_alerts(home, context)
         self.trail = TrailLog(self.cluster)
         index = DependencyIndex(self.cache.memories().values())
-        trackers = self.senders.track, self.backups.track, self.limits.track, index.track
+        trackers = outboxes.track, self.backups.track, self.limits.track, index.track
         self.cache.listener = DaemonListener(self._queue, self._sync, self.senders, self.trail, trackers, self.leading)
         self.admission = AdmissionHandler(
             Protection(api, self.scope, store),
@@ -161,17 +160,16 @@ class Replica:
         )
         return limits
 
-    def _connect_own_alerts(self, home: str) -> None:
+    def _connect_own_alerts(self, home: str, context: NotifierContext) -> None:
         subjects = [EventSubject(ObjectId("", "ConfigMap", home, ABOUT))] if home and self.config.events else []
         self.own_alerts = OwnAlerts(
             self.config.own_release or ReleaseId(home or HOME, HOME),
             self.rules(),
             EventNotifier(self.api, lambda release: subjects),
             self.loops,
-            cluster=self.cluster,
+            context=context,
             clock=self.api.clock,
             leading=self.leading,
-            runbook_base=self.config.runbook_base,
             keep_last_rules=self.config.keep_last_rules,
         )
         self._settings = SettingsSync(

@@ -5,9 +5,10 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
+from guardian.alerts.own import OwnAlerts, rules_refused
 from guardian.core.errors import GuardianError
 from guardian.core.ids import Cluster
-from guardian.daemon.own_alerts import OwnAlerts
+from guardian.core.notice import OwnState
 from guardian.rules.lint import warnings
 from guardian.rules.load import load_rules, saved_rules, valid_receivers
 from guardian.rules.receivers import Receiver
@@ -15,6 +16,7 @@ from guardian.rules.schema import Rules
 from guardian.rules.sources import Source, read_sources
 from guardian.runtime.loops import log
 from guardian.store.base import Settings, Store
+from guardian.store.document import decode_own_alerts, encode_own_alerts
 
 
 class RulesFile:
@@ -111,17 +113,20 @@ class SettingsSync:
     ) -> None:
         self._store, self._own_alerts, self._rules_file = store, own_alerts, rules_file
         self._namespaces, self._cluster, self._webhook = namespaces, cluster, webhook
-        self._saved: tuple[Rules, str] | None = None
+        self._saved: tuple[Rules, OwnState] | None = None
         self._lock = threading.Lock()
 
     def take_over(self) -> None:
         """Reads what the last leader saved, so that a change of the rules in between is noticed."""
-        settings, previous = self._store.read_settings() or Settings(), self._rules_file.rules
+        settings = self._store.read_settings() or Settings()
+        previous, own = self._rules_file.rules, self._own_alerts.state
         with suppress(GuardianError):  # There are none, or a newer version wrote them.
             previous = saved_rules(settings.rules, self._store.name)
-        with self._lock, suppress(GuardianError):
+        with suppress(GuardianError):
+            own = decode_own_alerts(settings.own_alerts, self._store.name)
+        with self._lock:
             self._saved = None
-            self._own_alerts.take_over(settings.own_alerts, previous, self._store.name)
+            self._own_alerts.take_over(own, previous)
 
     def lost(self) -> None:
         """Someone has deleted the settings from the store."""
@@ -130,13 +135,20 @@ class SettingsSync:
     def sync(self) -> None:
         """Brings the guardian's own alerts up to date, and saves the settings if they have changed."""
         with self._lock:
-            rules = self._rules_file.rules
-            self._own_alerts.sync(rules, self._rules_file.refusal)
-            wanted = rules, self._own_alerts.saved_form()
-            if wanted != self._saved:
-                written = rules.model_dump(mode="json", by_alias=True, exclude={"receivers"})
-                settings = Settings(
-                    written, self._namespaces, *self._cluster, wanted[1], self._store.retention, self._webhook
-                )
-                self._store.save_settings(settings)
-                self._saved = wanted
+            rules, refusal = self._rules_file.rules, self._rules_file.refusal
+            self._own_alerts.sync(rules, [rules_refused(refusal)] if refusal else [])
+            own = self._own_alerts.state
+            if (rules, own) != self._saved:
+                self._store.save_settings(self._settings(rules, own))
+                self._saved = rules, own
+
+    def _settings(self, rules: Rules, own: OwnState) -> Settings:
+        return Settings(
+            rules=rules.model_dump(mode="json", by_alias=True, exclude={"receivers"}),
+            namespaces=self._namespaces,
+            cluster_name=self._cluster.name,
+            cluster_id=self._cluster.id,
+            own_alerts=encode_own_alerts(own),
+            retention=self._store.retention,
+            webhook=self._webhook,
+        )

@@ -7,7 +7,7 @@ from guardian.core.finding import Actor, Finding
 from guardian.core.ids import ObjectId
 from guardian.core.lifecycle import State
 from guardian.core.memory import Memory
-from guardian.core.notice import UNROUTED, Notice, Status
+from guardian.core.notice import UNROUTED, RepairNotice
 from guardian.core.repair import Action, Intent, Outcome, Result
 from guardian.core.text import Passage, printable
 from guardian.core.view import ReleaseView
@@ -65,7 +65,7 @@ def record_outcome(
         repairs = replace(repairs, last_outcome=outcome)
     elif outcome.result in (Result.DONE, Result.PARTIAL):
         repairs = replace(repairs, last_outcome=None)
-    notices = [Notice(Status.REPAIR, finding, now, (UNROUTED,), repair=outcome)] if notify else []
+    notices = [RepairNotice(finding, outcome, time=now, to=(UNROUTED,))] if notify else []
     memory = replace(memory, repairs=repairs, delivery=memory.delivery.with_notices(*notices))
     return _with_entry(memory, now, outcome, actor)
 

@@ -64,7 +64,7 @@ class Settings:
     namespaces: tuple[str, ...] = ()
     cluster_name: str = ""
     cluster_id: str = ""  # saved, because a user with other rights or another address would work out another
-    own_alerts: str = ""  # the open alerts about the guardian itself, as a memory document
+    own_alerts: str = ""  # the open alerts about the guardian itself, from `encode_own_alerts`
     retention: float = EXPIRES_AFTER  # how long a release that is gone is remembered
     webhook: bool = True  # whether the daemon serves the admission webhook
 

@@ -11,9 +11,10 @@ import guardian.checks.registry  # noqa: F401  (it declares the types of the sto
 from guardian.core.fields import Json, mapping, mappings, number, text
 from guardian.core.ids import COPIED_KINDS, ObjectId
 from guardian.core.memory import Memory
+from guardian.core.notice import OwnState
 from guardian.core.repair import Backup, DependencyCopy
 from guardian.store.base import FORMAT, Damaged, Settings, Stamp, StoreError
-from guardian.store.migrations import migrate
+from guardian.store.migrations import migrate, migrate_own_alerts
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +55,24 @@ def decode_settings(text: str, where: str) -> Settings:
     try:
         return TypeAdapter(Settings).validate_json(text)
     except ValidationError:
+        raise damaged(where) from None
+
+
+def encode_own_alerts(state: OwnState) -> str:
+    """Returns the text for `Settings.own_alerts`, which is empty while no alert is open."""
+    if not (state.findings or state.delivery.outbox):
+        return ""
+    return json.dumps({"format": FORMAT, **TypeAdapter(OwnState).dump_python(state, mode="json")})
+
+
+def decode_own_alerts(text: str, where: str) -> OwnState:
+    if not text:
+        return OwnState()
+    try:
+        written = json.loads(text)
+        written_in = require_format(number(written, "format"), where)
+        return TypeAdapter(OwnState).validate_python(migrate_own_alerts(written, written_in))
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         raise damaged(where) from None
 
 

@@ -44,6 +44,15 @@ def migrate(memory: Json, written_in: int) -> Json:
     return memory
 
 
+def migrate_own_alerts(written: Json, written_in: int) -> Json:
+    """Up to format 2 they were a release's document, and a finding's `stage` listed the lost parts of the rules."""
+    if written_in > 2:
+        return written
+    lost = [part for finding in written["memory"].get("findings", ()) for part in finding.pop("stage", "").split()]
+    memory = migrate(written["memory"], written_in)
+    return {"findings": memory.get("findings", ()), "lost": lost, "delivery": memory.get("delivery", {})}
+
+
 def _from_1_to_2(flat: Json) -> Json:
     """Sorts one flat list of fields into parts."""
     flat = flat | {name: dict(zip(keys, flat[name], strict=False)) for name, keys in _ARRAYS.items() if flat.get(name)}
@@ -68,8 +77,21 @@ def _lifecycle_state(flat: Json) -> str:
 
 def _from_2_to_3(memory: Json) -> Json:
     memory = _with_states_by_check(memory)
+    if delivery := memory.get("delivery"):
+        notices = {name: list(map(_of_one_kind, delivery.get(name, ()))) for name in ("announced", "outbox")}
+        memory = memory | {"delivery": delivery | notices}
     memory = memory | {"trail": [_with_severity(entry) for entry in memory.get("trail", ())]}
     return {name: _with_clean_paths(part) for name, part in memory.items()}
+
+
+def _of_one_kind(notice: Json) -> Json:
+    """In format 2 a notice has the fields of every kind, and an entry's has a blank finding to name the release."""
+    shared = {name: value for name, value in notice.items() if name not in ("finding", "repair", "entry")}
+    if notice["status"] == "event":
+        return shared | {"release": notice["finding"]["release"], "entry": notice["entry"]}
+    if notice["status"] == "repair":
+        return shared | {"finding": notice["finding"], "repair": notice["repair"]}
+    return shared | {"finding": notice["finding"]}
 
 
 def _with_severity(entry: Json) -> Json:

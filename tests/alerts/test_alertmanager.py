@@ -18,7 +18,7 @@ from guardian.alerts.receivers.base import NotifierContext, Rejected, Undelivere
 from guardian.alerts.senders import Sender
 from guardian.commands import run
 from guardian.core.ids import Cluster
-from guardian.core.notice import UNROUTED, Status
+from guardian.core.notice import UNROUTED, RepairNotice, Status
 from guardian.core.repair import Outcome, Result
 from guardian.core.times import MINUTE, parse_time
 from guardian.rules.receivers import AlertmanagerEndpoint
@@ -96,8 +96,8 @@ def test_an_alert_says_where_it_is_from_how_to_fix_it_and_where_to_read_more(pee
 def test_a_repair_says_where_it_is_from_and_its_repeats_do_not_prolong_it(peers):
     scenario, pager = Scenario(), Pager(url=peers[0].url)
     scenario.see(view("deployed"))
-    repair = replace(FIRING, status=Status.REPAIR, to=(UNROUTED,), origin={})
-    repair = replace(repair, repair=Outcome("rollback", Result.DONE, "It is rolled back."))
+    outcome = Outcome("rollback", Result.DONE, "It is rolled back.")
+    repair = RepairNotice(FIRING.finding, outcome, time=FIRING.time, to=(UNROUTED,))
     memory = replace(scenario.memory, delivery=scenario.memory.delivery.with_notices(repair))
     pager.send(announce(memory, scenario.rules, scenario.now, Cluster("", "1234")).delivery.outbox)
     pager.after(4 * MINUTE)
@@ -283,7 +283,7 @@ def test_a_resolve_is_not_repeated_once_the_alert_has_fired_again(peers):
 
 def test_a_replica_that_lost_the_lead_never_repeats_its_resolves(peers, rig):
     pager = Pager(url=peers[0].url)
-    sender = Sender("pager", pager, rig.cache, with_notices=list, leading=lambda: rig.leads)
+    sender = Sender("pager", pager, rig.outboxes, lambda: rig.leads)
     pager.send([RESOLVED])
     for rig.leads in (False, True):
         pager.clock.advance(MINUTE)
@@ -294,7 +294,7 @@ def test_a_replica_that_lost_the_lead_never_repeats_its_resolves(peers, rig):
 
 @pytest.mark.parametrize("repair", [None, Outcome("rollback", Result.DONE, "It is done.")])
 def test_an_alert_links_to_no_runbook_until_a_base_is_set(repair):
-    alert = Alert(replace(firing_notice(), repair=repair), "", 0)
+    alert = Alert(RepairNotice(FIRING.finding, repair, time=0) if repair else FIRING, "", 0)
     assert "runbook_url" not in alert.as_json(0, 0)["annotations"]
 
 

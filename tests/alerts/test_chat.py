@@ -13,7 +13,7 @@ from guardian.alerts.receivers.base import NotifierContext, Rejected, Undelivere
 from guardian.alerts.receivers.chat import ChatNotifier
 from guardian.core.finding import Actor, Severity
 from guardian.core.ids import Cluster, ObjectId
-from guardian.core.notice import Status
+from guardian.core.notice import EntryNotice, RepairNotice, Status
 from guardian.core.repair import Outcome, Result
 from guardian.core.times import HOUR
 from guardian.core.trail import Entry
@@ -124,7 +124,7 @@ def test_pages_are_not_rate_limited_as_chat_is_and_a_repair_opens_no_incident(se
     assert (pager.batch, pager.ready_in(), pager.debounce_seconds()) == (1, 0, 0)
     assert chat.ready_in() == 30
 
-    pager.send([replace(FIRING, status=Status.REPAIR, repair=Outcome("rollback", Result.FAILED, "It failed."))])
+    pager.send([RepairNotice(FIRING.finding, Outcome("rollback", Result.FAILED, "It failed."), time=0)])
     assert len(service.posts) == 10
 
 
@@ -191,8 +191,8 @@ def test_text_from_users_and_the_cluster_is_no_markup_in_any_service(service, ur
     service.answer = b"ok" if url.startswith("slack") else service.answer
     role, user = ObjectId("rbac.authorization.k8s.io", "Role", "edge", TEXT), Actor(TEXT, "webhook")
     finding = replace(FIRING, finding=replace(FIRING.finding, object=role, message=TEXT, hint=TEXT, actor=user))
-    silence = replace(FIRING, status=Status.EVENT, entry=Entry(1, 0, "silenced", f"Reason: {TEXT}", actor=user))
-    repair = replace(FIRING, status=Status.REPAIR, repair=Outcome("rollback", Result.HELD, f"The rule {TEXT}"))
+    silence = EntryNotice(FIRING.release, Entry(1, 0, "silenced", f"Reason: {TEXT}", actor=user), time=0)
+    repair = RepairNotice(FIRING.finding, Outcome("rollback", Result.HELD, f"The rule {TEXT}"), time=0)
     for notices in [finding], [silence], [repair], [finding, silence, repair] * 2:
         notifier(url, Cluster(TEXT)).send(notices)
 

@@ -7,8 +7,9 @@ from dataclasses import replace
 import pytest
 
 from guardian.alerts.announce import announce
+from guardian.alerts.receivers.base import NotifierContext
 from guardian.alerts.senders import Senders
-from guardian.core.notice import OUTBOX_LENGTH, Delivery, Status
+from guardian.core.notice import OUTBOX_LENGTH, Delivery, RepairNotice, Status
 from guardian.core.repair import Outcome, Result
 from guardian.store.base import Stored
 from guardian.store.cluster import ClusterStore
@@ -36,7 +37,7 @@ def test_a_receiver_hears_that_all_began_and_that_all_ended(kind, scheme, count)
         for seen in lacking_many(MANY), SOUND:
             rig.see(RELEASE, seen)
             rig.save()
-            senders = Senders(rig.cache, Inbox(), NoThreads(), cluster=CLUSTER, leading=lambda: True)
+            senders = Senders(rig.outboxes, Inbox(), NoThreads(), NotifierContext(CLUSTER, ""), lambda: True)
             senders.configure(rig.rules)
             earlier = len(receiver.bodies)
             while not senders.by_name["ours"].send_round():
@@ -47,7 +48,7 @@ def test_a_receiver_hears_that_all_began_and_that_all_ended(kind, scheme, count)
 def test_notices_of_repairs_neither_pile_up_nor_push_out_the_end_of_an_alert():
     firing, outcome = firing_notice(), Outcome("rollback", Result.HELD, "It is held.")
     resolved = replace(firing, status=Status.RESOLVED)
-    repairs = [replace(firing, status=Status.REPAIR, repair=outcome, time=time) for time in range(OUTBOX_LENGTH + 5)]
+    repairs = [RepairNotice(firing.finding, outcome, time=time) for time in range(OUTBOX_LENGTH + 5)]
     assert Delivery().with_notices(resolved, *repairs).outbox == (resolved, *repairs[5:])
 
 

@@ -1,6 +1,8 @@
 """Receivers choose their own findings and events, and whoever was told of a finding is told of its end."""
 
+import json
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +15,7 @@ from guardian.core.memory import Silence
 from guardian.core.times import DAY, HOUR
 from guardian.reconcile.silence import silence
 from guardian.rules.sources import RulesError
+from guardian.store.document import decode, encode
 from tests.alerts.test_announce import announced, new_notices
 from tests.support.scenario import GONE, T0, Scenario, firing_notice, rules, view
 
@@ -119,3 +122,12 @@ def test_a_no_break_space_in_a_comment_is_blamed_for_nothing():
     with pytest.raises(RulesError) as caught:
         rules("rules: # see:\xa0this\n  - for: 1m\n   check: x")
     assert "no-break" not in str(caught.value)
+
+
+def test_an_event_that_waits_in_a_store_of_format_2_keeps_its_release_and_its_receiver():
+    sample = json.loads((Path(__file__).parents[1] / "data/memory/format-2-notices.json").read_text())
+    memory = decode(json.dumps(sample["release"]).encode(), "the sample").memory
+    [notice] = memory.delivery.outbox
+    assert (notice.to, notice.entry) == (("hook",), memory.trail[0])
+    assert message([notice], Cluster("prod"))[0] == "[prod] INSTALLED edge/ngf"
+    assert decode(encode(memory), "the store").memory == memory

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from guardian.alerts.announce import announce
-from guardian.alerts.receivers.base import Notifier, Undelivered
-from guardian.alerts.senders import Senders
+from guardian.alerts.receivers.base import Notifier, NotifierContext, Undelivered
+from guardian.alerts.senders import ReleaseOutboxes, Senders
 from guardian.core.hints import Hints
 from guardian.core.ids import Cluster, ReleaseId
 from guardian.core.notice import EVENTS
@@ -103,9 +103,10 @@ class Rig:
         self.repairer = Repairer(
             self.gate, self.limits, cache, self.views, leading=leading, requeue=self.controller.requeue, **given
         )
-        senders = Senders(cache, self.inbox, NoThreads(), cluster=Cluster(), leading=leading)
+        self.outboxes = ReleaseOutboxes(cache)
+        senders = Senders(self.outboxes, self.inbox, NoThreads(), NotifierContext(Cluster(), ""), leading)
         self.sender, self.trail = senders.by_name[EVENTS], TrailLog(Cluster())
-        trackers = senders.track, self.limits.track
+        trackers = self.outboxes.track, self.limits.track
         cache.listener = DaemonListener(self.queue, self.sync, senders, self.trail, trackers, leading)
 
     def show(self, release, view):
@@ -134,7 +135,7 @@ class Rig:
         while not self.sender.send_round() and not self.inbox.down:
             pass
         return [
-            f"{n.repair.result if n.repair else n.status} {n.finding.check} {n.finding.release.name}"
+            f"{n.repair.result if n.status == 'repair' else n.status} {n.finding.check} {n.finding.release.name}"
             for n in self.inbox.notices
         ]
 

@@ -24,13 +24,14 @@ from guardian.alerts.receivers.base import (
     urls_of,
 )
 from guardian.core.errors import GuardianError, describe_bug
-from guardian.core.notice import Notice
+from guardian.core.notice import EntryNotice, Notice
 from guardian.core.times import MINUTE
 from guardian.kube.clock import ClusterClock
 from guardian.rules.receivers import AnyEndpoint
 
 T = TypeVar("T")
 
+_REPEAT_INTERVAL = MINUTE
 _REPEAT_ENDED_FOR = 5 * MINUTE
 _LOOKUP_INTERVAL = 15
 _RETRY_INTERVAL = 2
@@ -228,9 +229,6 @@ def _attempt(job: Callable[[], T]) -> tuple[T | None, GuardianError | None]:
         return None, Undelivered(describe_bug(error))
 
 
-_REPEAT_INTERVAL = MINUTE
-
-
 class AlertmanagerNotifier(EndpointNotifier):
     def __init__(
         self, endpoint: AnyEndpoint, context: NotifierContext, monotonic: Callable[[], float] = time.monotonic
@@ -276,7 +274,9 @@ class AlertmanagerNotifier(EndpointNotifier):
         self._urls_unreadable = False
 
     def _alerts(self, notices: Sequence[Notice]) -> list[Alert]:
-        return [Alert(notice, self._context.runbook_base, self._monotonic()) for notice in notices]
+        """An entry can only be left from when the receiver was of another kind."""
+        base, now = self._context.runbook_base, self._monotonic()
+        return [Alert(notice, base, now) for notice in notices if not isinstance(notice, EntryNotice)]
 
 
 def _api_url(url: str) -> str:

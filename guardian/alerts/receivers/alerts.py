@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from guardian.core.fields import Json
-from guardian.core.notice import Notice, Status
+from guardian.core.notice import AlertNotice, RepairNotice, Status
 from guardian.core.repair import Result
 from guardian.core.report import finding_labels
 from guardian.core.times import MINUTE, format_time
@@ -17,7 +17,7 @@ _BACKDATING = 10  # seconds; Alertmanager ignores an end that lies in its future
 class Alert:
     """The latest state of one alert."""
 
-    notice: Notice
+    notice: AlertNotice | RepairNotice
     runbook_base: str
     queued: float  # by the monotonic clock
     accepted: bool = False  # by at least one peer
@@ -35,7 +35,7 @@ class Alert:
         """`peer_now` is the time by the clock of the Alertmanager that gets the alert."""
         notice = self.notice
         past = min(notice.time, peer_now - _BACKDATING)
-        if notice.repair:
+        if isinstance(notice, RepairNotice):
             starts, ends = past, max(past, peer_now + _REPAIR_LIFETIME - (monotonic - self.queued))
         else:
             starts = min(notice.finding.since, past)
@@ -49,9 +49,10 @@ class Alert:
         }
 
 
-def alert_labels(notice: Notice) -> dict[str, str]:
+def alert_labels(notice: AlertNotice | RepairNotice) -> dict[str, str]:
     finding = notice.finding
-    if outcome := notice.repair:
+    if isinstance(notice, RepairNotice):
+        outcome = notice.repair
         own = {"alertname": "GuardianRepair", "action": outcome.action, "result": outcome.result}
         own |= {"release_namespace": finding.release.namespace, "release": finding.release.name}
         own |= {"severity": "warning" if outcome.result in (Result.FAILED, Result.PARTIAL) else "info"}
@@ -60,9 +61,10 @@ def alert_labels(notice: Notice) -> dict[str, str]:
     return {name: value for name, value in (notice.origin | notice.user_labels | own).items() if value}
 
 
-def _annotations(notice: Notice, runbook_base: str) -> dict[str, str]:
+def _annotations(notice: AlertNotice | RepairNotice, runbook_base: str) -> dict[str, str]:
     finding = notice.finding
-    if outcome := notice.repair:
+    if isinstance(notice, RepairNotice):
+        outcome = notice.repair
         page = "repairs.md"
         annotations = {
             "summary": f"{outcome.action} {outcome.result}: {finding.release}",

@@ -21,7 +21,7 @@ from guardian.alerts.receivers.base import (
     url_of,
 )
 from guardian.core.ids import Cluster
-from guardian.core.notice import Notice, Status
+from guardian.core.notice import AlertNotice, Notice, Status
 from guardian.core.times import DAY
 from guardian.rules.receivers import AnyEndpoint
 
@@ -90,7 +90,7 @@ def keeps_incidents(service: Service) -> bool:
     return _plugin(service) in _KEY_ATTRIBUTES
 
 
-def update_incident(service: Service, notice: Notice, cluster: Cluster) -> None:
+def update_incident(service: Service, notice: AlertNotice, cluster: Cluster) -> None:
     """Opens the incident of a firing alert, or closes that of a resolved or withdrawn one."""
     key, attribute = _incident_key(notice, cluster), _KEY_ATTRIBUTES[_plugin(service)]
     setattr(service, attribute, key)
@@ -106,7 +106,7 @@ def _plugin(service: Service) -> str:
     return str(type(service).__module__).rpartition(".")[2]
 
 
-def _incident_key(notice: Notice, cluster: Cluster) -> str:
+def _incident_key(notice: AlertNotice, cluster: Cluster) -> str:
     """Returns a key that is the same from an alert's start to its end, and that no other cluster uses."""
     labels = json.dumps(alert_labels(notice), sort_keys=True)
     cluster_id = notice.origin.get("cluster_id", cluster.id)
@@ -170,9 +170,8 @@ class ChatNotifier(EndpointNotifier):
     def _requests(self, service: Service, notices: Sequence[Notice]) -> Iterator[Callable[[], None]]:
         if keeps_incidents(service):
             # A repair or a deploy has no end, so nothing would close its incident.
-            yield from (
-                partial(update_incident, service, n, self._context.cluster) for n in notices if n.is_about_finding
-            )
+            alerts = (notice for notice in notices if isinstance(notice, AlertNotice))
+            yield from (partial(update_incident, service, alert, self._context.cluster) for alert in alerts)
         elif news := _news(notices):
             limit = None if service.overflow_mode == "split" else service.body_maxlen
             yield partial(notify, service, *message(news, self._context.cluster, limit), message_type(news))

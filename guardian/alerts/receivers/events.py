@@ -8,7 +8,7 @@ from guardian.alerts.receivers.base import Notifier, Rejected, Undelivered
 from guardian.core.fields import text
 from guardian.core.finding import Severity
 from guardian.core.ids import ObjectId, ReleaseId
-from guardian.core.notice import EventSubject, Notice, Status
+from guardian.core.notice import AlertNotice, EntryNotice, EventSubject, Notice, RepairNotice, Status
 from guardian.core.repair import Result
 from guardian.core.times import format_time
 from guardian.kube.api import EVENTS, RECORDS, Api, named
@@ -54,14 +54,16 @@ class EventNotifier(Notifier):
 
     def send(self, notices: Sequence[Notice]) -> None:
         for notice in notices:
-            self._post(notice)
+            if not isinstance(notice, EntryNotice):  # No rule can subscribe Events to the trail.
+                self._post(notice)
 
-    def _post(self, notice: Notice) -> None:
+    def _post(self, notice: AlertNotice | RepairNotice) -> None:
         finding, firing = notice.finding, notice.status is Status.FIRING
         reason = finding.check + ("" if firing else "Resolved")
         message = f"{finding.release}: {'' if firing else 'It was: '}{finding.message_with_actor}"
         warning = firing and finding.severity is not Severity.INFO
-        if outcome := notice.repair:
+        if isinstance(notice, RepairNotice):
+            outcome = notice.repair
             reason, message = f"Repair{outcome.result.title()}", f"{finding.release}: {outcome.message}"
             warning = outcome.result in (Result.FAILED, Result.PARTIAL, Result.HELD)
         refusal = None

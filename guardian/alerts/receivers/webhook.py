@@ -6,7 +6,7 @@ from dataclasses import asdict
 from guardian.alerts.receivers.base import EndpointNotifier, post, url_of
 from guardian.core.fields import Json
 from guardian.core.ids import API_VERSION
-from guardian.core.notice import Notice, Status
+from guardian.core.notice import EntryNotice, Notice, RepairNotice, Status
 from guardian.core.report import entry_json, finding_json
 from guardian.core.times import format_time
 
@@ -24,11 +24,11 @@ class WebhookNotifier(EndpointNotifier):
                 **_subject(notice),
                 "labels": notice.user_labels,
             }
-            document |= {"repair": asdict(notice.repair)} if notice.repair else {}
+            document |= {"repair": asdict(notice.repair)} if isinstance(notice, RepairNotice) else {}
             post(url_of(self._endpoint), document)
 
 
 def _subject(notice: Notice) -> Json:
-    if notice.entry:
-        return {"entry": entry_json(notice.finding.release, notice.entry)}
+    if isinstance(notice, EntryNotice):
+        return {"entry": entry_json(notice.release, notice.entry)}
     return {"finding": finding_json(notice.finding)}

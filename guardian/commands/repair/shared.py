@@ -13,7 +13,7 @@ from guardian.commands import render
 from guardian.commands.session import Inspection, Session
 from guardian.core.errors import GuardianError
 from guardian.core.ids import ReleaseId
-from guardian.core.notice import Notice, Status
+from guardian.core.notice import RepairNotice
 from guardian.core.record import RepairNote
 from guardian.core.repair import Outcome, Result
 from guardian.core.text import printable, some
@@ -90,7 +90,7 @@ class RepairCommand:
         if cache.store.settings is None:  # A daemon that uses the store notifies and writes the Event itself.
             events = EventNotifier(self.session.api, lambda release: event_subjects(cache.store, cache.get(release)))
             with suppress(GuardianError):
-                events.send([Notice(Status.REPAIR, proposal.finding, self.session.api.clock.now(), (), repair=outcome)])
+                events.send([RepairNotice(proposal.finding, outcome, time=self.session.api.clock.now())])
         misses_the_daemon = cache.store.is_stand_in or (cache.store.settings and not cache.saving)
         if misses_the_daemon and outcome.result is not Result.HELD:
             self._leave_note(release, outcome)
