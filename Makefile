@@ -3,7 +3,7 @@ BIN := .venv/bin
 # More than the cores, because a test spends much of its time waiting for a timer.
 WORKERS ?= 5
 
-.PHONY: env test test-quick lint demo bench soak manifest image-test
+.PHONY: env test test-quick lint demo bench soak generate manifest image-test
 
 env: .venv/installed
 
@@ -34,6 +34,11 @@ bench: env
 
 soak: env
 	$(BIN)/python -m sandbox.soak $(ARGS)
+
+# Rewrites the files that are made from the registry of checks.
+generate: env
+	$(BIN)/python -m deploy.alerts
+	$(BIN)/guardian rules schema > rules/schema.json
 
 manifest: env
 	$(BIN)/python -m deploy.manifest

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from deploy import alerts
 from guardian.checks.registry import FINDING_TYPES
 from guardian.core.finding import Subject
 from sandbox.admission import Admission
@@ -28,6 +29,10 @@ def test_every_check_has_an_alert_and_all_are_built_alike() -> None:
     assert {f"Guardian{check.name}" for check in own} <= set(RULES)
     assert {name for name in RULES if name.startswith("Helm")} == {f"Helm{check.name}" for check in on_releases}
     assert len({RULES[f"Helm{check.name}"]["expr"].replace(check.name, "") for check in on_releases}) == 1
+
+
+def test_the_committed_alerts_are_those_of_the_registry() -> None:
+    assert ALERTS.read_text() == alerts.generate(), "run make generate"
 
 
 def test_every_alert_links_to_its_own_runbook() -> None:

@@ -3,6 +3,7 @@
 # The chart narrows each matcher on `job` to its own guardian.
 # The links to the runbooks are comments until the chart, or you, put the URL of a copy of docs/ into them.
 groups:
+  # `make generate` writes this group from the registry of checks.
   # A finding has already waited out its rule's `for`, and carries its own severity.
   # The second half of each expression holds a firing alert while its guardian has no leader, for up to a day.
   - name: helm-guardian.findings
@@ -16,7 +17,7 @@ groups:
             unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }} is stuck pending"
-          description: &explain "guardian explain {{ $labels.release }} -n {{ $labels.release_namespace }}"
+          description: "guardian explain {{ $labels.release }} -n {{ $labels.release_namespace }}"
           # runbook_url: docs/checks.md#releasepending
 
       - alert: HelmReleaseUninstalling
@@ -28,7 +29,7 @@ groups:
             unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }} is stuck uninstalling"
-          description: *explain
+          description: "guardian explain {{ $labels.release }} -n {{ $labels.release_namespace }}"
           # runbook_url: docs/checks.md#releaseuninstalling
 
       - alert: HelmReleaseFailed
@@ -40,68 +41,8 @@ groups:
             unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has failed"
-          description: *explain
+          description: "guardian explain {{ $labels.release }} -n {{ $labels.release_namespace }}"
           # runbook_url: docs/checks.md#releasefailed
-
-      - alert: HelmReleaseVanished
-        expr: |
-          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
-            (guardian_finding{job!="", check="ReleaseVanished"})
-          or max without (alertname, alertstate) (ALERTS{alertname="HelmReleaseVanished"})
-            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
-            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
-        annotations:
-          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} is gone"
-          description: *explain
-          # runbook_url: docs/checks.md#releasevanished
-
-      - alert: HelmReleaseOrphaned
-        expr: |
-          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
-            (guardian_finding{job!="", check="ReleaseOrphaned"})
-          or max without (alertname, alertstate) (ALERTS{alertname="HelmReleaseOrphaned"})
-            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
-            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
-        annotations:
-          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has lost its records, and its objects still run"
-          description: *explain
-          # runbook_url: docs/checks.md#releaseorphaned
-
-      - alert: HelmReleaseReinstalled
-        expr: |
-          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
-            (guardian_finding{job!="", check="ReleaseReinstalled"})
-          or max without (alertname, alertstate) (ALERTS{alertname="HelmReleaseReinstalled"})
-            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
-            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
-        annotations:
-          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} was removed and installed again"
-          description: *explain
-          # runbook_url: docs/checks.md#releasereinstalled
-
-      - alert: HelmReleaseReplaced
-        expr: |
-          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
-            (guardian_finding{job!="", check="ReleaseReplaced"})
-          or max without (alertname, alertstate) (ALERTS{alertname="HelmReleaseReplaced"})
-            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
-            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
-        annotations:
-          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} was replaced by a different chart"
-          description: *explain
-          # runbook_url: docs/checks.md#releasereplaced
-
-      - alert: HelmReleaseDowngraded
-        expr: |
-          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
-            (guardian_finding{job!="", check="ReleaseDowngraded"})
-          or max without (alertname, alertstate) (ALERTS{alertname="HelmReleaseDowngraded"})
-            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
-            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
-        annotations:
-          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has gone back to an older version"
-          description: *explain
-          # runbook_url: docs/checks.md#releasedowngraded
 
       - alert: HelmRecordUnreadable
         expr: |
@@ -112,7 +53,7 @@ groups:
             unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has a record that cannot be read"
-          description: *explain
+          description: "guardian explain {{ $labels.release }} -n {{ $labels.release_namespace }}"
           # runbook_url: docs/checks.md#recordunreadable
 
       - alert: HelmRecordNearLimit
@@ -124,8 +65,68 @@ groups:
             unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has a record near the 1 MiB limit"
-          description: *explain
+          description: "guardian explain {{ $labels.release }} -n {{ $labels.release_namespace }}"
           # runbook_url: docs/checks.md#recordnearlimit
+
+      - alert: HelmReleaseVanished
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="ReleaseVanished"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmReleaseVanished"})
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} is gone"
+          description: "guardian explain {{ $labels.release }} -n {{ $labels.release_namespace }}"
+          # runbook_url: docs/checks.md#releasevanished
+
+      - alert: HelmReleaseOrphaned
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="ReleaseOrphaned"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmReleaseOrphaned"})
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has lost its records, and its objects still run"
+          description: "guardian explain {{ $labels.release }} -n {{ $labels.release_namespace }}"
+          # runbook_url: docs/checks.md#releaseorphaned
+
+      - alert: HelmReleaseReinstalled
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="ReleaseReinstalled"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmReleaseReinstalled"})
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} was removed and installed again"
+          description: "guardian explain {{ $labels.release }} -n {{ $labels.release_namespace }}"
+          # runbook_url: docs/checks.md#releasereinstalled
+
+      - alert: HelmReleaseReplaced
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="ReleaseReplaced"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmReleaseReplaced"})
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} was replaced by a different chart"
+          description: "guardian explain {{ $labels.release }} -n {{ $labels.release_namespace }}"
+          # runbook_url: docs/checks.md#releasereplaced
+
+      - alert: HelmReleaseDowngraded
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="ReleaseDowngraded"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmReleaseDowngraded"})
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has gone back to an older version"
+          description: "guardian explain {{ $labels.release }} -n {{ $labels.release_namespace }}"
+          # runbook_url: docs/checks.md#releasedowngraded
 
       - alert: HelmObjectMissing
         expr: |
@@ -136,7 +137,7 @@ groups:
             unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }}: {{ $labels.object_kind }} {{ $labels.object_name }} is missing"
-          description: *explain
+          description: "guardian explain {{ $labels.release }} -n {{ $labels.release_namespace }}"
           # runbook_url: docs/checks.md#objectmissing
 
       - alert: HelmObjectRecreated
@@ -148,7 +149,7 @@ groups:
             unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }}: {{ $labels.object_kind }} {{ $labels.object_name }} was deleted and made again"
-          description: *explain
+          description: "guardian explain {{ $labels.release }} -n {{ $labels.release_namespace }}"
           # runbook_url: docs/checks.md#objectrecreated
 
       - alert: HelmObjectTerminating
@@ -160,7 +161,7 @@ groups:
             unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }}: {{ $labels.object_kind }} {{ $labels.object_name }} is stuck terminating"
-          description: *explain
+          description: "guardian explain {{ $labels.release }} -n {{ $labels.release_namespace }}"
           # runbook_url: docs/checks.md#objectterminating
 
       - alert: HelmApiRemoved
@@ -172,56 +173,8 @@ groups:
             unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }} uses an API that is no longer served"
-          description: *explain
+          description: "guardian explain {{ $labels.release }} -n {{ $labels.release_namespace }}"
           # runbook_url: docs/checks.md#apiremoved
-
-      - alert: HelmObjectDrifted
-        expr: |
-          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
-            (guardian_finding{job!="", check="ObjectDrifted"})
-          or max without (alertname, alertstate) (ALERTS{alertname="HelmObjectDrifted"})
-            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
-            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
-        annotations:
-          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has an object that differs from its manifest"
-          description: *explain
-          # runbook_url: docs/checks.md#objectdrifted
-
-      - alert: HelmDependencyMissing
-        expr: |
-          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
-            (guardian_finding{job!="", check="DependencyMissing"})
-          or max without (alertname, alertstate) (ALERTS{alertname="HelmDependencyMissing"})
-            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
-            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
-        annotations:
-          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has lost something that it needs"
-          description: *explain
-          # runbook_url: docs/checks.md#dependencymissing
-
-      - alert: HelmDataLost
-        expr: |
-          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
-            (guardian_finding{job!="", check="DataLost"})
-          or max without (alertname, alertstate) (ALERTS{alertname="HelmDataLost"})
-            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
-            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
-        annotations:
-          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has lost data"
-          description: *explain
-          # runbook_url: docs/checks.md#datalost
-
-      - alert: HelmBackendMissing
-        expr: |
-          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
-            (guardian_finding{job!="", check="BackendMissing"})
-          or max without (alertname, alertstate) (ALERTS{alertname="HelmBackendMissing"})
-            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
-            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
-        annotations:
-          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} cannot be reached, although its pods are ready"
-          description: *explain
-          # runbook_url: docs/checks.md#backendmissing
 
       - alert: HelmWorkloadFailing
         expr: |
@@ -232,7 +185,7 @@ groups:
             unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }}: {{ $labels.object_kind }} {{ $labels.object_name }} is failing"
-          description: *explain
+          description: "guardian explain {{ $labels.release }} -n {{ $labels.release_namespace }}"
           # runbook_url: docs/checks.md#workloadfailing
 
       - alert: HelmWorkloadUnavailable
@@ -244,7 +197,7 @@ groups:
             unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }}: {{ $labels.object_kind }} {{ $labels.object_name }} has too few ready replicas"
-          description: *explain
+          description: "guardian explain {{ $labels.release }} -n {{ $labels.release_namespace }}"
           # runbook_url: docs/checks.md#workloadunavailable
 
       - alert: HelmRolloutStalled
@@ -256,8 +209,56 @@ groups:
             unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
         annotations:
           summary: "{{ $labels.release_namespace }}/{{ $labels.release }}: {{ $labels.object_kind }} {{ $labels.object_name }} has stopped rolling out"
-          description: *explain
+          description: "guardian explain {{ $labels.release }} -n {{ $labels.release_namespace }}"
           # runbook_url: docs/checks.md#rolloutstalled
+
+      - alert: HelmDependencyMissing
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="DependencyMissing"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmDependencyMissing"})
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has lost something that it needs"
+          description: "guardian explain {{ $labels.release }} -n {{ $labels.release_namespace }}"
+          # runbook_url: docs/checks.md#dependencymissing
+
+      - alert: HelmDataLost
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="DataLost"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmDataLost"})
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has lost data"
+          description: "guardian explain {{ $labels.release }} -n {{ $labels.release_namespace }}"
+          # runbook_url: docs/checks.md#datalost
+
+      - alert: HelmBackendMissing
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="BackendMissing"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmBackendMissing"})
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} cannot be reached, although its pods are ready"
+          description: "guardian explain {{ $labels.release }} -n {{ $labels.release_namespace }}"
+          # runbook_url: docs/checks.md#backendmissing
+
+      - alert: HelmObjectDrifted
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="ObjectDrifted"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmObjectDrifted"})
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has an object that differs from its manifest"
+          description: "guardian explain {{ $labels.release }} -n {{ $labels.release_namespace }}"
+          # runbook_url: docs/checks.md#objectdrifted
 
   - name: helm-guardian.health
     rules:
