@@ -11,11 +11,10 @@ from guardian.core.fields import moment
 from guardian.core.finding import Actor
 from guardian.core.ids import ReleaseId
 from guardian.core.lifecycle import IMPORTED, Lifecycle, Removal, State
-from guardian.core.memory import Memory
+from guardian.core.memory import Memory, as_new_verdict
 from guardian.core.repair import Backup
 from guardian.core.trail import TRAIL_LENGTH, Entry, trimmed
 from guardian.helm.codec import BadRecord, inflate, is_intact
-from guardian.reconcile.judge import as_new_verdict
 from guardian.store.base import Damaged
 from guardian.store.cache import MemoryCache
 from guardian.store.document import damaged

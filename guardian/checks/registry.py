@@ -1,26 +1,30 @@
 """The list of all checks. Whatever needs every check, or every type of finding, takes it from here."""
 
-from importlib import import_module
-
+from guardian.checks import objects
+from guardian.checks.backends import check as backends
+from guardian.checks.data import check as data
+from guardian.checks.dependencies import check as dependencies
+from guardian.checks.drift import check as drift
 from guardian.checks.interface import Check
 from guardian.checks.own import PROTECTION_ENDED, RULES_REFUSED
+from guardian.checks.release import presence, records
+from guardian.checks.upgrades import check as upgrades
+from guardian.checks.workloads import check as workloads
 from guardian.core.finding import FindingType
 from guardian.core.repair import Action
 
-# Each module has a CHECK. They run in this order, and each sees the findings of those before it.
-_MODULES = (
-    "release.records",
-    "release.presence",
-    "upgrades.check",
-    "objects",
-    "workloads.check",
-    "dependencies.check",
-    "data.check",
-    "backends.check",
-    "drift.check",
+# They run in this order, and each sees the findings of those before it.
+CHECKS: tuple[Check, ...] = (
+    records.CHECK,
+    presence.CHECK,
+    upgrades.CHECK,
+    objects.CHECK,
+    workloads.CHECK,
+    dependencies.CHECK,
+    data.CHECK,
+    backends.CHECK,
+    drift.CHECK,
 )
-
-CHECKS: tuple[Check, ...] = tuple(import_module(f"guardian.checks.{name}").CHECK for name in _MODULES)
 CHECK_OF = {each: check for check in CHECKS for each in check.reports}
 REMEMBERED = tuple(check.remembers for check in CHECKS if check.remembers)
 FINDING_TYPES = (*CHECK_OF, RULES_REFUSED, PROTECTION_ENDED)

@@ -4,7 +4,7 @@ These classes are the stored format. A new field needs a default; any other chan
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any, Generic, Self, TypeVar
 
@@ -18,7 +18,7 @@ from guardian.core.lifecycle import Lifecycle, State
 from guardian.core.notice import Delivery
 from guardian.core.observed import Observed
 from guardian.core.repair import Action, BackupNote, Proof, RepairLog
-from guardian.core.text import Passage, printable
+from guardian.core.text import Passage, printable, with_reason
 from guardian.core.trail import TRAIL_LENGTH, Changes, Dropped, Entry, appended, trimmed
 from guardian.core.view import LiveObject, ReleaseView
 
@@ -194,3 +194,19 @@ def orphans(memory: Memory, view: ReleaseView) -> list[ObjectId]:
         if isinstance(seen, LiveObject) and not seen.deleting and (obj in lasting or seen.owner == target)
     )
     return sorted(found, key=lambda obj: (obj.type not in WORKLOADS, obj))
+
+
+def as_new_verdict(memory: Memory, now: float) -> Memory:
+    """Gives the memory a verdict id that no other process will choose. The same input gives the same id."""
+    return memory.updated(verdict_id=max(memory.verdict_id + 1, int(now * 1e6)))
+
+
+def accept(memory: Memory, now: float, actor: Actor | None, reason: str = "") -> Memory:
+    memory = as_new_verdict(replace(memory, lifecycle=memory.lifecycle.accepted(now)), now)
+    return memory.with_entry(now, "accepted", with_reason("The removal was accepted.", reason), actor=actor)
+
+
+def without_uids(memory: Memory) -> Memory:
+    """Forgets the objects' UIDs, so that the next reconcile finds no object re-created."""
+    objects = tuple(replace(obj, uid=None) for obj in memory.observed.objects)
+    return replace(memory, observed=replace(memory.observed, objects=objects))

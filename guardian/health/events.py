@@ -52,11 +52,9 @@ def is_cache_sync_error(message: str) -> bool:
 
 
 def absent_object(message: str) -> tuple[str, str] | None:
-    """Returns the kind and name of the object that Kubernetes reports as missing, or as lacking a key."""
+    """Returns the kind and name of the object that Kubernetes reports as missing."""
     if found := _ABSENT.search(message):
         return _KINDS[found[1].lower()], found[2]
-    if found := _ABSENT_KEY.search(message):
-        return _KINDS[found[2].lower()], found[3]
     found = re.search(_NO_ACCOUNT, message)
     return ("ServiceAccount", found[1]) if found else None
 

@@ -12,7 +12,7 @@ from guardian.checks.registry import DELETION_CHECKS
 from guardian.core.finding import Severity
 from guardian.core.times import MINUTE, format_duration, format_time
 from guardian.core.trail import Entry
-from guardian.reconcile.explanation import Revision
+from guardian.page.explanation import Revision
 
 MOST_STEPS = 40
 COLUMN, LANE, AXIS, WHO = 104, 54, 46, 30

@@ -19,8 +19,8 @@ from guardian.core.times import format_duration, format_time
 from guardian.core.trail import Chart
 from guardian.core.view import ReleaseView
 from guardian.page.data import FINDINGS_A_PAGE, Details, PageData, Row, card, paginate, silence_of, tally
+from guardian.page.explanation import FAULTLESS, Explanation, ObjectState, Revision, dependency_states, explain
 from guardian.page.timeline import draw, in_order, is_noticed
-from guardian.reconcile.explanation import FAULTLESS, Explanation, ObjectState, Revision, dependency_states, explain
 from guardian.reconcile.report import summarise
 from guardian.rules.sources import nearest
 

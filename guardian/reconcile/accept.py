@@ -6,10 +6,9 @@ from guardian.checks.registry import CHECK_OF, CHECKS, REMEMBERED
 from guardian.core.errors import GuardianError
 from guardian.core.finding import Actor, Finding
 from guardian.core.lifecycle import State
-from guardian.core.memory import Memory
+from guardian.core.memory import Memory, accept, as_new_verdict
 from guardian.core.text import some, with_reason
 from guardian.reconcile.findings import track
-from guardian.reconcile.judge import as_new_verdict
 
 
 def was_removed(memory: Memory) -> bool:
@@ -23,11 +22,6 @@ def has_something_to_forget(memory: Memory) -> bool:
 def _can_be_accepted(finding: Finding) -> bool:
     """Whether the finding rests on memory alone, so that it would stay even though the change was meant."""
     return CHECK_OF[finding.check].can_accept(finding)
-
-
-def accept(memory: Memory, now: float, actor: Actor | None, reason: str = "") -> Memory:
-    memory = as_new_verdict(replace(memory, lifecycle=memory.lifecycle.accepted(now)), now)
-    return memory.with_entry(now, "accepted", with_reason("The removal was accepted.", reason), actor=actor)
 
 
 def forget(memory: Memory, now: float, actor: Actor | None = None, reason: str = "") -> Memory:

@@ -10,7 +10,7 @@ from guardian.checks.interface import CheckContext
 from guardian.checks.registry import CHECK_OF, CHECKS
 from guardian.core.hints import Hints
 from guardian.core.lifecycle import EXPIRES_AFTER, FADES_AFTER
-from guardian.core.memory import Memory, orphans
+from guardian.core.memory import Memory, as_new_verdict, orphans
 from guardian.core.view import ReleaseView
 from guardian.reconcile.findings import find, one_for_each_cause, remember, track, without_ignored
 from guardian.reconcile.lifecycle import advance, has_expired
@@ -62,11 +62,6 @@ def judge(
     if not expected and has_expired(after, view, now, retention):
         return None
     return memory if after == memory else as_new_verdict(after, now)
-
-
-def as_new_verdict(memory: Memory, now: float) -> Memory:
-    """Gives the memory a verdict id that no other process will choose. The same input gives the same id."""
-    return memory.updated(verdict_id=max(memory.verdict_id + 1, int(now * 1e6)))
 
 
 def next_change(memory: Memory, view: ReleaseView, rules: Rules, now: float) -> float:

@@ -59,12 +59,6 @@ def observe(memory: Memory, view: ReleaseView, logged: LoggedRevision | None, no
     )
 
 
-def without_uids(memory: Memory) -> Memory:
-    """Forgets the objects' UIDs, so that the next reconcile finds no object re-created."""
-    objects = tuple(replace(obj, uid=None) for obj in memory.observed.objects)
-    return replace(memory, observed=replace(memory.observed, objects=objects))
-
-
 def _namespaces(memory: Memory, view: ReleaseView) -> dict[str, NamespaceMarks]:
     """A namespace that the release has left is forgotten, unless the backup is of an earlier revision."""
     known = memory.observed.namespaces | {name: marks for name, marks in view.namespaces.items() if marks}

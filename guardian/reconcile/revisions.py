@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from guardian.checks.release.records import describe_failure
 from guardian.core.drift import is_by_hand
 from guardian.core.ids import JOB, ObjectId
 from guardian.core.memory import Memory
@@ -14,6 +13,7 @@ from guardian.core.times import parse_time
 from guardian.core.trail import GAP, Changes, Chart, ImageChange, Images
 from guardian.core.view import LiveObject, ReleaseView, is_gone
 from guardian.health.specs import TEMPLATE_PATHS
+from guardian.helm.advice import describe_failure
 
 MOST_LISTED = 10
 _MOST_IN_A_MESSAGE = 3

@@ -9,7 +9,7 @@ from guardian.core.errors import GuardianError
 from guardian.core.finding import Actor, Finding
 from guardian.core.hints import Hints
 from guardian.core.ids import CLAIM, STATEFUL_SET, VOLUME, Kind, ObjectId, ReleaseId
-from guardian.core.memory import Memory
+from guardian.core.memory import Memory, without_uids
 from guardian.core.repair import Action, Intent, Outcome, RepairRequest, Result
 from guardian.core.text import Passage, printable, some
 from guardian.core.times import Clock
@@ -18,7 +18,6 @@ from guardian.helm.codec import BadRecord
 from guardian.helm.document import BadManifest
 from guardian.kube.api import Api
 from guardian.kube.errors import ApiError
-from guardian.reconcile.lifecycle import without_uids
 from guardian.repair.choose import Candidate, finding_for
 from guardian.repair.holds import Hold, RepairLimits, by_age, by_plan, by_state, with_remedies
 from guardian.repair.intents import Interrupted, begin, record_outcome, with_withheld

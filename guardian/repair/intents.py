@@ -6,12 +6,11 @@ from guardian.core.errors import GuardianError
 from guardian.core.finding import Actor, Finding
 from guardian.core.ids import ObjectId
 from guardian.core.lifecycle import State
-from guardian.core.memory import Memory
+from guardian.core.memory import Memory, accept
 from guardian.core.notice import UNROUTED, RepairNotice
 from guardian.core.repair import Action, Intent, Outcome, Result
 from guardian.core.text import Passage, printable
 from guardian.core.view import ReleaseView
-from guardian.reconcile.accept import accept
 
 _TIMES_KEPT = 1000
 _NOTED: dict[str, str] = {Result.DONE: "was done", Result.PARTIAL: "was done in part", Result.FAILED: "failed"}

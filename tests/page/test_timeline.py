@@ -6,8 +6,8 @@ from guardian.core.finding import Actor
 from guardian.core.memory import Memory
 from guardian.core.repair import Action
 from guardian.core.times import DAY
+from guardian.page.explanation import Revision
 from guardian.page.timeline import COLUMN, MOST_STEPS, draw
-from guardian.reconcile.explanation import Revision
 from tests.support.page_samples import NOW, missing, release
 
 WEB = Memory(release(0))

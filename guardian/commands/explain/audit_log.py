@@ -30,7 +30,7 @@ from guardian.core.report import Report, actor_json
 from guardian.core.text import counted, printable
 from guardian.core.times import format_time
 from guardian.core.view import Gap, ReleaseView, is_gone
-from guardian.reconcile.explanation import Explanation, explain, explanation_json
+from guardian.page.explanation import Explanation, explain, explanation_json
 
 _REMOVAL_PHRASES = {
     "uninstalled": "uninstalled {}",

@@ -8,7 +8,7 @@ from guardian.commands.main import ERROR, examples
 from guardian.commands.session import Session
 from guardian.core.text import printable, some
 from guardian.core.times import format_time
-from guardian.reconcile.explanation import FAULTLESS, Explanation, explain, explanation_json
+from guardian.page.explanation import FAULTLESS, Explanation, explain, explanation_json
 
 
 @click.command("explain", epilog=examples("explain shop -n prod", "explain shop -n prod --audit-log audit.log"))
