@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, is_dataclass, replace
 from dataclasses import fields as fields_of
 from enum import IntEnum, auto
+from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from guardian.checks.evidence import Evidence
@@ -98,7 +99,7 @@ class Check:
         return (Question.about(obj, self.reports) for obj in needs if view.lookup(obj) is Unseen.SKIPPED)
 
 
-@dataclass(slots=True)
+@dataclass
 class CheckContext:
     """One release's view and memory, and the findings that the checks have reported so far."""
 
@@ -202,22 +203,30 @@ class CheckContext:
             return self.hints.helm(self.memory, "history")
         hooks = (obj for obj, hook in view.hooks.items() if any("rollback" in event for event in hook.events))
         touched = [*view.declared, *view.last_deployed_declared, *hooks]
-        return self._repair(touched if view.last_deployed else [], *flags)
+        return self._repair([obj.namespace for obj in touched] if view.last_deployed else [], *flags)
 
     def restoring(self, otherwise: str, *flags: str) -> str:
         """Returns the command that restores what is missing, or `otherwise` if there is no record to restore from."""
         view, memory = self.view, self.memory
         if not (view.records or memory.backup) or memory.observed.manager:
             return otherwise
-        objects = view.last_deployed_declared or [obj.id for obj in memory.observed.objects if obj.lasting]
-        lost = [obj for obj in objects if is_gone(view.lookup(obj)) or memory.lifecycle.removal]
         # Without the action, a failed or stuck release would be rolled back.
         action = ["--action=restore"] if view.status in (*PENDING, "failed") else []
-        return self._repair([*lost, *[namespace_id(view.release.namespace)] * is_gone(view.namespace)], *action, *flags)
+        return self._repair(self._namespaces_to_restore, *action, *flags)
 
-    def _repair(self, touched: Iterable[ObjectId], *flags: str) -> str:
+    @cached_property
+    def _namespaces_to_restore(self) -> set[str]:
+        """Worked out once, because each of thousands of missing objects needs a hint."""
+        view, memory = self.view, self.memory
+        objects = view.last_deployed_declared or [obj.id for obj in memory.observed.objects if obj.lasting]
+        lost = [obj for obj in objects if is_gone(view.lookup(obj)) or memory.lifecycle.removal]
+        if is_gone(view.namespace):
+            lost.append(namespace_id(view.release.namespace))
+        return {obj.namespace for obj in lost}
+
+    def _repair(self, namespaces: Iterable[str], *flags: str) -> str:
         release = self.memory.release
-        outside = ["--outside-namespace"] * any(obj.namespace != release.namespace for obj in touched)
+        outside = ["--outside-namespace"] * any(namespace != release.namespace for namespace in namespaces)
         return self.hints.guardian("repair", release, *dict.fromkeys([*flags, *outside]))
 
     def is_down(self, objects: Iterable[ObjectId]) -> bool:

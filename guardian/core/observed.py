@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from guardian.core.fields import Json, mapping
 from guardian.core.ids import NAMESPACE, ObjectId, ReleaseId
@@ -68,7 +69,7 @@ class LoggedRevision:
     uid: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Observed:
     """The last facts that were read. They stay when the records go, since Helm keeps no trace of a release."""
 
@@ -96,8 +97,12 @@ class Observed:
     namespaces: dict[str, NamespaceMarks] = field(default_factory=dict)  # all that a restore may have to create
     logged_revision: LoggedRevision | None = None
 
+    @cached_property
+    def objects_by_id(self) -> dict[ObjectId, TrackedObject]:
+        return {tracked.id: tracked for tracked in self.objects}
+
     def saw_complete(self, obj: ObjectId) -> bool:
-        return any(tracked.completed and tracked.id == obj for tracked in self.objects)
+        return obj in self.objects_by_id and self.objects_by_id[obj].completed
 
     @property
     def stale(self) -> bool:

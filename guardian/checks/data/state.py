@@ -63,5 +63,6 @@ HELD_DATA = Slot("data", HeldData, HeldData())
 
 def last_uid(memory: Memory, obj: ObjectId) -> str | None:
     """Returns the UID that an object of the manifest, or one that holds data, had when it was last seen."""
-    held = next((each.uid for each in HELD_DATA.of(memory).holders if each.id == obj), None)
-    return next((each.uid for each in memory.observed.objects if each.id == obj), held)
+    if tracked := memory.observed.objects_by_id.get(obj):
+        return tracked.uid
+    return next((each.uid for each in HELD_DATA.of(memory).holders if each.id == obj), None)
