@@ -105,8 +105,8 @@ def _release(text: str) -> ReleaseId:
 @options.shared
 def command(session: Session, **settings: Any) -> None:
     """Watch the cluster until stopped: alert, repair, keep the trail, and serve metrics."""
-    from guardian.daemon.config import Config, WebhookConfig
     from guardian.daemon.main import run
+    from guardian.daemon.settings import Config, WebhookConfig
 
     parts = [settings.pop(f"webhook_{part}") for part in ("listen", "cert", "key", "token_file")]
     if any(parts) and not all(parts):

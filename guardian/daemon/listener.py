@@ -15,11 +15,11 @@ from guardian.core.memory import Memory
 from guardian.core.repair import Action, Result
 from guardian.core.report import entry_json
 from guardian.core.trail import Entry
-from guardian.daemon.store_sync import StoreSync
 from guardian.daemon.triggers import SOON
 from guardian.runtime.loops import log
 from guardian.runtime.workqueue import WorkQueue
 from guardian.store.cache import Listener
+from guardian.store.sync import StoreSync
 
 _stdout = threading.Lock()
 

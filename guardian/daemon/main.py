@@ -20,11 +20,10 @@ from guardian.admission.handler import AdmissionHandler
 from guardian.core.errors import GuardianError
 from guardian.core.report import report_json
 from guardian.core.times import format_time
-from guardian.daemon.config import Config
 from guardian.daemon.metrics import registry_for
 from guardian.daemon.pages import Pages
 from guardian.daemon.replica import Replica
-from guardian.daemon.settings import RulesFile
+from guardian.daemon.settings import Config, RulesFile
 from guardian.daemon.webhook import AdmissionServer
 from guardian.kube.api import Api
 from guardian.kube.errors import ApiError, Forbidden

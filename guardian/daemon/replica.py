@@ -20,14 +20,12 @@ from guardian.core.report import Freshness, Report
 from guardian.core.times import MINUTE
 from guardian.core.view import Gap, Scope
 from guardian.daemon.backup_triggers import BackupTriggers
-from guardian.daemon.config import Config
 from guardian.daemon.controller import Controller, Scanner
 from guardian.daemon.freshness import PROBE_EVERY, FreshnessTracker, Role, probe
 from guardian.daemon.leadership import Leadership, Lease
 from guardian.daemon.listener import DaemonListener, TrailLog
 from guardian.daemon.repairer import Repairer
-from guardian.daemon.settings import RulesFile, SettingsSync
-from guardian.daemon.store_sync import WAIT_FOR_STORE, StoreSync
+from guardian.daemon.settings import Config, RulesFile, SettingsSync
 from guardian.daemon.triggers import SOON, Triggers
 from guardian.daemon.watches import Watches
 from guardian.kube.api import CONFIG_MAPS, SECRETS, Api
@@ -47,6 +45,7 @@ from guardian.store.cache import MemoryCache
 from guardian.store.choose import HOME
 from guardian.store.cluster import ABOUT, ROLE, ClusterStore, release_of
 from guardian.store.file import FileStore
+from guardian.store.sync import WAIT_FOR_STORE, StoreSync
 
 _TICK = 0.5
 
@@ -172,14 +171,7 @@ class Replica:
             leading=self.leading,
             keep_last_rules=self.config.keep_last_rules,
         )
-        self._settings = SettingsSync(
-            self.store,
-            self.own_alerts,
-            rules_file=self.rules_file,
-            namespaces=self.config.namespaces,
-            cluster=self.cluster,
-            webhook=self.config.webhook is not None,
-        )
+        self._settings = SettingsSync(self.store, self.config, self.cluster, self.rules_file, self.own_alerts)
 
     def rules(self) -> Rules:
         return self.rules_file.rules

@@ -1,13 +1,15 @@
-"""The daemon's rules, from their file, and the settings that the leader keeps in the store."""
+"""What the daemon goes by: its command line and its rules, and the copy of them that it keeps in the store."""
 
 import threading
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
 from guardian.alerts.own import OwnAlerts, rules_refused
 from guardian.core.errors import GuardianError
-from guardian.core.ids import Cluster
+from guardian.core.hints import Hints
+from guardian.core.ids import Cluster, ReleaseId
 from guardian.core.notice import OwnState
 from guardian.rules.lint import warnings
 from guardian.rules.load import load_rules, saved_rules, valid_receivers
@@ -17,6 +19,31 @@ from guardian.rules.sources import Source, read_sources
 from guardian.runtime.loops import log
 from guardian.store.base import Settings, Store
 from guardian.store.document import decode_own_alerts, encode_own_alerts
+
+
+@dataclass(frozen=True, slots=True)
+class WebhookConfig:
+    listen: tuple[str, int]
+    cert: Path
+    key: Path
+    token_file: Path
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    namespaces: tuple[str, ...]
+    rules: Path | None
+    state: str
+    hints: Hints
+    listen: tuple[str, int]
+    interval: float
+    retention: float
+    events: bool
+    runbook_base: str
+    keep_last_rules: bool
+    backup_budget: int
+    own_release: ReleaseId | None
+    webhook: WebhookConfig | None
 
 
 class RulesFile:
@@ -102,17 +129,10 @@ class SettingsSync:
     """Keeps the leader's settings in the store, for the commands and for the next leader."""
 
     def __init__(
-        self,
-        store: Store,
-        own_alerts: OwnAlerts,
-        *,
-        rules_file: RulesFile,
-        namespaces: tuple[str, ...],
-        cluster: Cluster,
-        webhook: bool,
+        self, store: Store, config: Config, cluster: Cluster, rules_file: RulesFile, own_alerts: OwnAlerts
     ) -> None:
-        self._store, self._own_alerts, self._rules_file = store, own_alerts, rules_file
-        self._namespaces, self._cluster, self._webhook = namespaces, cluster, webhook
+        self._store, self._config, self._rules_file, self._own_alerts = store, config, rules_file, own_alerts
+        self._cluster = cluster
         self._saved: tuple[Rules, OwnState] | None = None
         self._lock = threading.Lock()
 
@@ -145,10 +165,10 @@ class SettingsSync:
     def _settings(self, rules: Rules, own: OwnState) -> Settings:
         return Settings(
             rules=rules.model_dump(mode="json", by_alias=True, exclude={"receivers"}),
-            namespaces=self._namespaces,
+            namespaces=self._config.namespaces,
             cluster_name=self._cluster.name,
             cluster_id=self._cluster.id,
             own_alerts=encode_own_alerts(own),
             retention=self._store.retention,
-            webhook=self._webhook,
+            webhook=self._config.webhook is not None,
         )

@@ -21,7 +21,7 @@ from guardian.admission.request import read_request
 from guardian.core.attempt import Act
 from guardian.core.errors import GuardianError
 from guardian.core.fields import Json, mapping, text
-from guardian.daemon.config import WebhookConfig
+from guardian.daemon.settings import WebhookConfig
 from guardian.runtime.loops import log, surviving
 
 MAX_BODY = 8 << 20  # an update of a full record carries it twice, in base64

@@ -11,7 +11,6 @@ from guardian.core.notice import EVENTS
 from guardian.daemon.controller import Controller
 from guardian.daemon.listener import DaemonListener, TrailLog
 from guardian.daemon.repairer import Repairer
-from guardian.daemon.store_sync import StoreSync
 from guardian.reconcile.reconciler import Reconciler
 from guardian.reconcile.report import Views
 from guardian.repair.gate import Gate
@@ -20,6 +19,7 @@ from guardian.repair.plan import Plan, Progress, Step
 from guardian.runtime.loops import Loops
 from guardian.runtime.workqueue import WorkQueue
 from guardian.store.cache import MemoryCache
+from guardian.store.sync import StoreSync
 from tests.support.doubles import FlakyStore, ManualClock, ScriptedCollector
 from tests.support.scenario import rules
 

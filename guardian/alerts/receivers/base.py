@@ -20,6 +20,9 @@ from guardian.kube.tls import tls_context
 from guardian.kube.transport import describe_failure, open_pool, through
 from guardian.rules.receivers import AnyEndpoint
 
+BY_NAME = ""  # stands for whichever address the host's name leads to
+_TIMEOUT = urllib3.Timeout(connect=3, read=7)
+
 
 class Undelivered(GuardianError):
     """The delivery failed, and should be retried."""
@@ -96,10 +99,6 @@ def urls_of(endpoint: AnyEndpoint) -> list[str]:
     if urls := [line.strip() for line in url_of(endpoint).splitlines() if line.strip()]:
         return urls
     raise Undelivered(f"{endpoint.url_file} holds no URL")
-
-
-BY_NAME = ""  # stands for whichever address the host's name leads to
-_TIMEOUT = urllib3.Timeout(connect=3, read=7)
 
 
 def addresses_of(url: str) -> list[str]:

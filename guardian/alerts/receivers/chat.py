@@ -27,6 +27,18 @@ from guardian.rules.receivers import AnyEndpoint
 
 Service = Any  # one of Apprise's plugins, whose attributes differ
 
+# For each of Apprise's on-call plugins, the attribute that holds the key of an incident.
+_KEY_ATTRIBUTES = {
+    **dict.fromkeys(("pagerduty", "firehydrant", "goalert", "ilert", "incidentio", "opsimate", "squadcast"), "dedup"),
+    **dict.fromkeys(("opsgenie", "jira"), "alias"),
+    "pagertree": "thirdparty",
+    "signl4": "external_id",
+    "splunk": "entity_id",
+}
+
+# Five messages can go at once, and then one every 30 s, which sums up whatever has gathered meanwhile.
+_BURST, _REFILL = 5, 30
+
 
 class Unexplained(Undelivered):
     """The delivery failed, and there is no HTTP status that says whether a retry can help."""
@@ -76,16 +88,6 @@ def call(service: Service, request: Callable[[], object]) -> None:
         raise status_error(log.status) if log.status else Unexplained("the service did not accept the notification")
 
 
-# For each of Apprise's on-call plugins, the attribute that holds the key of an incident.
-_KEY_ATTRIBUTES = {
-    **dict.fromkeys(("pagerduty", "firehydrant", "goalert", "ilert", "incidentio", "opsimate", "squadcast"), "dedup"),
-    **dict.fromkeys(("opsgenie", "jira"), "alias"),
-    "pagertree": "thirdparty",
-    "signl4": "external_id",
-    "splunk": "entity_id",
-}
-
-
 def keeps_incidents(service: Service) -> bool:
     return _plugin(service) in _KEY_ATTRIBUTES
 
@@ -119,10 +121,6 @@ def _close_by_alias(service: Service, alias: str) -> None:
     alerts = getattr(plugin, f"{_plugin(service).upper()}_API_LOOKUP")[service.region_name]
     request = plugin.requests.post, f"{alerts}/{alias}/close", {"source": "helm-guardian"}, {"identifierType": "alias"}
     call(service, lambda: service._fetch(*request)[0])
-
-
-# Five messages can go at once, and then one every 30 s, which sums up whatever has gathered meanwhile.
-_BURST, _REFILL = 5, 30
 
 
 class ChatNotifier(EndpointNotifier):

@@ -8,13 +8,13 @@ import pytest
 from guardian.core.hints import Hints
 from guardian.core.memory import Silence
 from guardian.core.times import HOUR
-from guardian.daemon.store_sync import RELOAD_EVERY, WAIT_FOR_STORE, StoreSync
 from guardian.kube.identity import ClusterId
 from guardian.reconcile.judge import judge
 from guardian.reconcile.silence import silence
 from guardian.store.base import StoreError
 from guardian.store.cache import MemoryCache
 from guardian.store.file import FileStore
+from guardian.store.sync import RELOAD_EVERY, WAIT_FOR_STORE, StoreSync
 from tests.support.doubles import ManualClock
 from tests.support.rig import Rig, named
 from tests.support.scenario import RELEASE, view
