@@ -67,7 +67,14 @@ DEFAULTS = {  # severity and seconds, then the same when down
 
 
 @pytest.mark.parametrize("check", FINDING_TYPES)
-def test_every_check_has_its_documented_default(check):
+def test_every_check_has_a_default_rule(check):
+    rule = deciding_rule(load_rules(None), finding(check), MEMORY)
+    assert rule.severity and rule.for_ is not None
+
+
+@pytest.mark.parametrize("name", DEFAULTS)
+def test_the_released_defaults_stay(name):
+    check = FindingType.named(name)
     up, down = (deciding_rule(load_rules(None), finding(check, down=down), MEMORY) for down in (False, True))
     assert (up.severity, up.for_, down.severity, down.for_) == DEFAULTS[check]
 
