@@ -77,7 +77,7 @@ class Coverage:
     protected: bool = False
     backed_up: bool = False
     backup_unselected_at: float | None = None  # since when it has a backup that no rule selects
-    rules: tuple[AppliedRule, ...] | None = None  # None if the daemon that wrote this did not note them
+    rules: tuple[AppliedRule, ...] = ()
 
 
 @dataclass(frozen=True)

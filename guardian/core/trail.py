@@ -71,7 +71,7 @@ class Entry:
     message: str
     revision: int | None = None
     actor: Actor | None = None
-    check: str | None = None  # plain text, so that an entry about a newer version's check can be shown too
+    check: str | None = None
     object: ObjectId | None = None
     action: str | None = None
     changes: Changes | None = None

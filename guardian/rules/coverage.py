@@ -87,7 +87,7 @@ def note_coverage(memory: Memory, rules: Rules, now: float) -> Memory:
     if not backed_up and before.backed_up:
         kept = f" Its last backup stays until {format_time(now + BACKUP_GRACE)}." if memory.backup else ""
         memory = memory.with_entry(now, "backup-stopped", f"The rules no longer select the release for backup.{kept}")
-    if before.rules is not None and (how := _describe_change(before.rules, coverage.rules or ())):
+    if how := _describe_change(before.rules, coverage.rules):
         memory = memory.with_entry(now, "rules-changed", f"The rules that apply to the release changed. {how}")
     return memory
 

@@ -76,12 +76,22 @@ def _lifecycle_state(flat: Json) -> str:
 
 
 def _from_2_to_3(memory: Json) -> Json:
-    memory = _with_states_by_check(memory)
+    memory = _with_own_namespace(_with_states_by_check(memory))
+    if coverage := memory.get("coverage"):
+        coverage["rules"] = coverage.get("rules") or []
     if delivery := memory.get("delivery"):
         notices = {name: list(map(_of_one_kind, delivery.get(name, ()))) for name in ("announced", "outbox")}
         memory = memory | {"delivery": delivery | notices}
     memory = memory | {"trail": [_with_severity(entry) for entry in memory.get("trail", ())]}
     return {name: _with_clean_paths(part) for name, part in memory.items()}
+
+
+def _with_own_namespace(memory: Json) -> Json:
+    """A restore creates a namespace from `namespaces`. Format 2 may have only the labels of the release's own."""
+    observed = memory.get("observed", {})
+    if labels := observed.get("namespace_labels"):
+        observed.setdefault("namespaces", {}).setdefault(memory["release"][0], {"labels": labels})
+    return memory
 
 
 def _of_one_kind(notice: Json) -> Json:

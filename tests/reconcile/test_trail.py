@@ -5,7 +5,6 @@ import io
 import json
 import time
 from contextlib import closing
-from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
@@ -166,14 +165,6 @@ def test_a_change_of_the_rules_is_an_entry_only_where_it_applies(before, after, 
     rig.scan()
     messages = [entry.message for entry in rig.cache.get(RELEASE).trail[1:]]
     assert messages == ([f"The rules that apply to the release changed. {said}"] if said else [])
-
-
-def test_rules_that_an_older_daemon_did_not_note_are_no_change():
-    rig = Rig(f"rules: [{MINE}]")
-    rig.see(RELEASE, view("deployed"))
-    rig.cache.update(RELEASE, lambda memory: replace(memory, coverage=replace(memory.coverage, rules=None)))
-    rig.scan()
-    assert rig.events(RELEASE) == ["installed"]
 
 
 def test_weeks_of_reapplies_evict_no_deploy():

@@ -152,6 +152,13 @@ def test_an_older_entry_gets_its_severity_from_its_message():
     assert [each.get("severity") for each in migrate({"trail": trail}, 2)["trail"]] == ["critical", None]
 
 
+def test_the_labels_that_a_restore_gives_a_namespace_come_along_from_format_2():
+    old = {"release": RELEASE, "observed": {"namespace_labels": {"team": "shop"}}, "coverage": {"rules": None}}
+    memory = opened({"format": 2, "memory": old}).memory
+    assert memory.observed.namespaces[RELEASE.namespace].labels == {"team": "shop"}
+    assert memory.coverage.rules == ()
+
+
 def test_a_field_with_a_default_needs_no_new_format():
     assert opened({"format": FORMAT, "memory": {"release": RELEASE}}).memory == Memory(RELEASE)
 

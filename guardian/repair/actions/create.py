@@ -141,12 +141,8 @@ def create_declared(context: RepairContext, creator: Creator, namespace: ObjectI
 
 
 def _last_seen(context: RepairContext, namespace: ObjectId) -> NamespaceMarks:
-    observed = context.memory.observed
-    if marks := observed.namespaces.get(namespace.name):
-        return marks
-    # An older guardian kept only the labels of each release's own namespace.
-    own = observed.namespace_labels if namespace.name == context.view.release.namespace else None
-    return NamespaceMarks(own or context.labels_of_namespace(namespace.name))
+    marks = context.memory.observed.namespaces.get(namespace.name)
+    return marks or NamespaceMarks(context.labels_of_namespace(namespace.name))
 
 
 def _shown(marks: NamespaceMarks) -> str:
