@@ -55,7 +55,8 @@ def opens_whole(sample):
     delivery = then["memory"].get("delivery", then["memory"])
     for notice in (*delivery.get("announced", ()), *delivery["outbox"]):
         if notice["status"] == "firing":  # Made-up samples fill these, which no guardian did for an alert.
-            notice |= {"repair": None, "entry": None}
+            notice.pop("repair", None)
+            notice.pop("entry", None)
     lost = Counter(values_in(then["memory"])) - Counter(values_in(now))
     return not lost and keeps(now, migrate(then["memory"], then["format"]))
 
