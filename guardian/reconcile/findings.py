@@ -14,15 +14,14 @@ from guardian.core.record import LEAVING
 from guardian.core.text import Passage
 from guardian.core.view import ReleaseView
 
+_STATES = [(check.remembers, check.applies is Applies.READABLE) for check in CHECKS if check.remembers]
+
 
 def remember(before: Memory, memory: Memory, view: ReleaseView, now: float) -> Memory:
     """Returns the memory with each check's new state. `before` is the memory of the previous verdict."""
     is_accepted = memory.lifecycle.state is State.ACCEPTED
     is_readable = view.known and view.is_present and not memory.lifecycle.removal
-    for check in CHECKS:
-        if (state := check.remembers) is None:
-            continue
-        needs_manifest = check.applies is Applies.READABLE
+    for state, needs_manifest in _STATES:
         if needs_manifest and is_accepted:
             memory = state.slot.put(memory, state.slot.empty)
         elif is_readable if needs_manifest else view.known:
