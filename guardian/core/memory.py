@@ -82,25 +82,25 @@ class Coverage:
 
 @dataclass(frozen=True)
 class Memory:
-    """One release's stored document. The comment on each part names the module that owns it."""
+    """One release's stored document."""
 
     release: ReleaseId
-    observed: Observed = Observed()  # detect.observe
-    lifecycle: Lifecycle = Lifecycle()  # model.lifecycle
+    observed: Observed = Observed()
+    lifecycle: Lifecycle = Lifecycle()
     checks: Annotated[Mapping[str, Any], Slot] = field(default_factory=dict)  # each check's state, by its slot's key
-    findings: tuple[Finding, ...] = ()  # detect.findings
-    yielded: tuple[Finding, ...] = ()  # engine.judge; other findings tell of these, and rules still repair them
-    trail: tuple[Entry, ...] = ()  # `with_entry`, below
-    dropped_entries: tuple[Dropped, ...] = ()  # model.trail
-    silence: Silence | None = None  # engine.silence
-    admissions: Admissions = Admissions()  # admission.handler
-    backup: BackupNote | None = None  # engine.backups, with its writer and its audit
-    coverage: Coverage | None = None  # engine.coverage; None until a daemon has judged the release
-    proof: Proof | None = None  # engine.proof
-    repairs: RepairLog = RepairLog()  # engine.gate
-    delivery: Delivery = Delivery()  # engine.announce
+    findings: tuple[Finding, ...] = ()
+    yielded: tuple[Finding, ...] = ()  # other findings tell of these, and rules still repair them
+    trail: tuple[Entry, ...] = ()
+    dropped_entries: tuple[Dropped, ...] = ()
+    silence: Silence | None = None
+    admissions: Admissions = Admissions()
+    backup: BackupNote | None = None
+    coverage: Coverage | None = None  # None until a daemon has judged the release
+    proof: Proof | None = None
+    repairs: RepairLog = RepairLog()
+    delivery: Delivery = Delivery()
     # This differs after each new verdict, so that a process which read the cluster earlier cannot overwrite one.
-    verdict_id: int = 0  # engine.judge
+    verdict_id: int = 0
 
     @property
     def all_findings(self) -> tuple[Finding, ...]:
