@@ -29,7 +29,7 @@ from guardian.core.ids import ObjectId
 from guardian.core.text import some
 from guardian.core.times import MINUTE
 from guardian.helm.objects import hook_manifests, manifest_objects, require_one_reading
-from guardian.kube.api import JSON, Api
+from guardian.kube.api import JSON
 from guardian.kube.login import Login
 from guardian.repair.plan import CannotRepair, RepairContext, RepairFailed
 
@@ -127,17 +127,18 @@ def version_of(record: Json) -> Version:
 
 
 @contextmanager
-def relayed(api: Api, records_path: str, checked: Collection[Version]) -> Iterator[dict[str, str]]:
+def relayed(context: RepairContext, records_path: str, checked: Collection[Version]) -> Iterator[dict[str, str]]:
     """Yields the variables that send Helm through the relay."""
-    with _Relay(api, records_path, set(checked)) as relay, TemporaryDirectory() as folder:
+    with _Relay(context, records_path, set(checked)) as relay, TemporaryDirectory() as folder:
         kubeconfig = Path(folder, "kubeconfig")
         cluster = {"name": "relay", "cluster": {"server": f"http://127.0.0.1:{relay.server_port}{relay.prefix}"}}
-        context = {"name": "relay", "context": {"cluster": "relay"}}
-        kubeconfig.write_text(json.dumps({"clusters": [cluster], "contexts": [context]}))
+        contexts = [{"name": "relay", "context": {"cluster": "relay"}}]
+        kubeconfig.write_text(json.dumps({"clusters": [cluster], "contexts": contexts}))
         threading.Thread(target=relay.serve_forever, args=(0.05,), name="helm-relay", daemon=True).start()
         try:
             yield {"KUBECONFIG": str(kubeconfig), "HELM_KUBECONTEXT": "relay", "KUBECACHEDIR": folder}
         except RepairFailed:
+            context.raise_if_stopped()  # Then it was the relay that failed Helm, and the repair has no outcome yet.
             if relay.saw_a_change:
                 raise RepairFailed("a record changed after the guardian checked the release") from None
             raise
@@ -146,18 +147,19 @@ def relayed(api: Api, records_path: str, checked: Collection[Version]) -> Iterat
 
 
 class _Relay(ThreadingHTTPServer):
-    def __init__(self, api: Api, records_path: str, checked: set[Version]) -> None:
+    def __init__(self, context: RepairContext, records_path: str, checked: set[Version]) -> None:
         super().__init__(("127.0.0.1", 0), _Request)
-        self.api, self.records_path, self.checked = api, records_path, checked
+        self.context, self.records_path, self.checked = context, records_path, checked
         # It acts with the guardian's rights, and Helm sends no token without TLS. So the path is the password.
         self.prefix = f"/{secrets.token_urlsafe()}"
         self.has_written = self.saw_a_change = False
 
     def answer(self, method: str, target: str, headers: dict[str, str], body: bytes) -> tuple[int, str, bytes]:
+        self.context.raise_if_stopped()  # After a pause, another replica may have finished the repair.
         # Helm has read all that it goes by when it makes its first write, which is the new record.
         self.has_written |= method != "GET"
         is_checked = not self.has_written and target.startswith(self.records_path)
-        status, content_type, data = self.api.forward(
+        status, content_type, data = self.context.api.forward(
             method, target, headers | {"Accept": JSON} if is_checked else headers, body
         )
         if is_checked and status == HTTPStatus.OK:
@@ -172,6 +174,10 @@ class _Relay(ThreadingHTTPServer):
 
 class _Request(BaseHTTPRequestHandler):
     server: _Relay
+
+    def handle(self) -> None:
+        with suppress(ConnectionError):  # Helm has been killed.
+            super().handle()
 
     def _relay(self) -> None:
         prefix, target = self.path[: len(self.server.prefix)], self.path[len(self.server.prefix) :]

@@ -149,7 +149,8 @@ def test_a_rollback_leaves_an_upgrade_alone_that_began_after_its_plan(helm, home
     assert helm.status("ngf") == "pending-upgrade"
 
 
-def test_a_paused_leader_whose_helm_finishes_the_rollback_adds_no_second_outcome(any_helm, proxy, run):
+def test_a_paused_leader_whose_rollback_another_has_finished_writes_nothing_more(any_helm, proxy, run):
+    """A rule's Helm reaches the cluster through its daemon, so it is paused too."""
     any_helm.install("ngf")
     settings = {"helm": any_helm, "repairs": ENFORCE, "rules": [rule(any_helm.namespace, "rollback", "ReleaseFailed")]}
     first, second = run(kubeconfig=proxy.kubeconfig(), **settings), run(**settings)
@@ -161,11 +162,15 @@ def test_a_paused_leader_whose_helm_finishes_the_rollback_adds_no_second_outcome
         first.process.signal(signal.SIGSTOP)
     wait_until(lambda: second.leads)
     second.wait_repair("ngf", "done")
+    finished = any_helm.records("ngf")
+    proxy.requests.clear()
     first.process.signal(signal.SIGCONT)
     wait_until(lambda: "no longer leads" in first.log and first.metric("guardian_store_unsaved") == 0)
     second.settle()
 
-    assert (results(second), history(any_helm)) == (["done"], ["superseded", "failed", "deployed"])
+    assert (results(second), history(any_helm)) == (["done"], ["superseded", *["failed"] * 3, "deployed"])
+    assert any_helm.records("ngf") == finished
+    assert not [each for each in proxy.requests if each.method != "GET" and any_helm.namespace in each.path.split("/")]
 
 
 @pytest.mark.parametrize("how", ["the Lease is lost", "SIGTERM"])

@@ -234,5 +234,6 @@ class _Rollback:
         if self._context.request.rule is None:
             self._helm.run("rollback", *arguments)
             return
-        with relayed(api, RECORDS[newest.driver].path(view.release.namespace), self._versions.items()) as variables:
+        records_path = RECORDS[newest.driver].path(view.release.namespace)
+        with relayed(self._context, records_path, self._versions.items()) as variables:
             self._helm.run("rollback", *arguments, variables=variables)
