@@ -34,7 +34,7 @@ def test_what_a_proven_object_needs_is_never_written_from_an_unproven_document(n
     record = {"version": 1, "manifest": "\n---\n".join(map(json.dumps, [DEPLOYMENT, *forged]))}
     proof = Proof(VIEW.records[-1].uid, "1", checksum_of(record), 0, (needed._replace(namespace=HOME),) * is_forged)
     backup = SimpleNamespace(dependencies=[SimpleNamespace(id=SETTINGS)])
-    memory = SimpleNamespace(proof=proof, backup=backup, dependencies=SimpleNamespace(seen=()))
+    memory = SimpleNamespace(proof=proof, backup=backup, checks={})
     context = SimpleNamespace(request=RepairRequest(action, "a-rule"), view=VIEW, memory=memory)
 
     holds = list(holds_by_proof(context, Plan((), "", (needed,), source=record)))
