@@ -5,10 +5,11 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
 from apscheduler.executors.pool import ThreadPoolExecutor
+from apscheduler.jobstores.base import JobLookupError
 from apscheduler.schedulers.background import BackgroundScheduler
 from loguru import logger
 
@@ -80,11 +81,23 @@ class Loops:
         self._pulse()
         self.every(1, "the scheduler", self._pulse)
         self._scheduler.start()
+        ahead = time.time() - time.monotonic()
+        threading.Thread(target=self._watch_the_clock, args=(ahead,), name="the clock", daemon=True).start()
 
     def stop(self) -> None:
         self.stopped.set()
         if self._scheduler.running:
+            self._scheduler.remove_all_jobs()  # A shutdown just as a job is handed out would end in a traceback.
             self._scheduler.shutdown(wait=False)
+
+    def _watch_the_clock(self, ahead: float) -> None:
+        """APScheduler goes by the wall clock. If that is set back by an hour, every job would wait an hour longer."""
+        while not self.stopped.wait(1):
+            before, ahead = ahead, time.time() - time.monotonic()
+            if ahead < before - 1:
+                for job in self._scheduler.get_jobs():
+                    with suppress(JobLookupError):  # It was to run once, and just has.
+                        job.modify(next_run_time=datetime.now(UTC))
 
     def _pulse(self) -> None:
         self._heartbeats[self._scheduler] = "the scheduler", self._monotonic()

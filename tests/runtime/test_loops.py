@@ -64,3 +64,17 @@ def test_a_scheduler_that_runs_nothing_is_hung():
     assert loops.hung() == []
     clock.advance(HUNG_AFTER + 1)
     assert loops.hung() == ["the scheduler"]
+
+
+def test_no_job_waits_for_a_wall_clock_that_was_set_back(monkeypatch):
+    loops, repeated, ran, wall_clock = Loops(), threading.Event(), threading.Event(), time.time
+    # After the jump, jobs that were nearly due are an hour away.
+    loops.every(3600, "asking for a scan", repeated.set)
+    loops.once(3600, "the scan", ran.set)
+    loops.start_jobs()
+    monkeypatch.setattr(time, "time", lambda: wall_clock() - 3600)
+    try:
+        assert repeated.wait(30)
+        assert ran.wait(30)
+    finally:
+        loops.stop()
