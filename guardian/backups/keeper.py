@@ -10,7 +10,7 @@ from guardian.backups.budget import BackupBudget
 from guardian.backups.decision import Choice
 from guardian.backups.writer import BackupWriter, Paused, packed_size
 from guardian.checks.upgrades.state import UPGRADES
-from guardian.core.fields import Json
+from guardian.core.fields import Json, text
 from guardian.core.ids import ReleaseId
 from guardian.core.memory import Memory
 from guardian.core.record import Body, Driver, Record
@@ -27,6 +27,7 @@ from guardian.rules.schema import Rules
 from guardian.store.cache import MemoryCache
 
 BUDGET = 100 << 20
+_OFFERED_BYTES = 64 << 20  # Offered records pile up while the store is away, and must not use up the pod's memory.
 
 
 class Backups:
@@ -51,6 +52,7 @@ class Backups:
         self._first_sizes: dict[ReleaseId, int] = {}  # the bytes that each missing first backup would take
         self._lock = threading.Lock()
         self._offered: dict[ReleaseId, tuple[Record, Json]] = {}  # deployed records that were seen, and not yet copied
+        self._offered_bytes = 0
         for memory in cache.memories().values():
             self.track(memory)
 
@@ -67,7 +69,10 @@ class Backups:
         self._budget.track(memory)
 
     def offer(self, obj: Json, driver: Driver) -> ReleaseId | None:
-        """Holds a deployed record until the next `keep`. Returns its release if the backup needs that record."""
+        """Holds a deployed record until the next `keep`. Returns its release if the backup needs that record.
+
+        If there is no room to hold it, `keep` copies it from the cluster.
+        """
         record = read_header(obj, driver)
         if record is None or record.status != "deployed" or not record.release.valid:
             return None
@@ -76,8 +81,10 @@ class Backups:
             return None
         with self._lock:
             earlier = self._offered.get(record.release)
-            if earlier is None or decision.age_order(earlier[0]) < decision.age_order(record):
-                self._offered[record.release] = record, obj
+            is_later = earlier is None or decision.age_order(earlier[0]) < decision.age_order(record)
+            total = self._offered_bytes + _size(obj) - (_size(earlier[1]) if earlier else 0)
+            if is_later and total <= _OFFERED_BYTES:
+                self._offered[record.release], self._offered_bytes = (record, obj), total
         return record.release
 
     def copies_dependencies(self, release: ReleaseId) -> bool:
@@ -149,6 +156,7 @@ class Backups:
         with self._lock:
             if self._offered.get(release) is offer:
                 del self._offered[release]
+                self._offered_bytes -= _size(obj)
 
     def _keep_current(self, view: ReleaseView) -> None:
         release, rules, body = view.release, self._rules(), view.last_deployed_body
@@ -192,3 +200,7 @@ class Backups:
 
     def _is_spare(self, memory: Memory) -> bool:
         return decision.is_spare(memory, self._rules(), self._clock.now(), self._cache.store.retention)
+
+
+def _size(record: Json) -> int:
+    return len(text(record, "data", "release"))

@@ -302,3 +302,21 @@ def test_a_history_that_went_back_leaves_the_later_backup_until_the_next_deploy(
     assert (shelf.saved, shelf.backups.lacking) == ({FIRST: 5}, {FIRST})
     shelf.see(FIRST, deployed(3))
     assert (shelf.saved, shelf.backups.lacking) == ({FIRST: 3}, set())
+
+
+def test_offered_records_take_only_so_much_memory_and_give_it_back(monkeypatch):
+    shelf, records = Shelf(monkeypatch), {each: DEPLOYED.last_deployed._replace(release=each) for each in FLEET}
+    monkeypatch.setattr("guardian.backups.keeper._OFFERED_BYTES", 100)
+    monkeypatch.setattr("guardian.backups.keeper.read_header", lambda obj, driver: records[obj["of"]])
+    monkeypatch.setattr("guardian.backups.keeper.as_backup", lambda record, obj: replace(copy_of(record), revision=7))
+
+    def offer(release):
+        assert shelf.backups.offer({"of": release, "data": {"release": "x" * 60}}, "secret") == release
+
+    offer(FIRST)
+    offer(SECOND)
+    shelf.see(FIRST, DEPLOYED)
+    offer(THIRD)
+    shelf.see(SECOND, DEPLOYED)
+    shelf.see(THIRD, DEPLOYED)
+    assert shelf.saved == {FIRST: 7, SECOND: 1, THIRD: 7}  # The second was copied from the cluster.
