@@ -10,7 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from guardian.checks.evidence import Evidence
 from guardian.core.drift import DriftedField
 from guardian.core.finding import Actor, Finding, FindingType, Key
-from guardian.core.hints import Hints
+from guardian.core.hints import Hints, RepairCommand
 from guardian.core.ids import WORKLOADS, Kind, ObjectId, namespace_id
 from guardian.core.lifecycle import EXPIRES_AFTER
 from guardian.core.memory import Memory, Slot
@@ -125,6 +125,7 @@ class CheckContext:
         cause: str | None = None,
         down: bool = False,
         stage: str = "",
+        generation: int = 0,
         fields: tuple[DriftedField, ...] = (),
         lacks: tuple[tuple[str, str], ...] = (),
         old: bool = False,
@@ -149,7 +150,7 @@ class CheckContext:
             check,
             memory.release,
             printable(f"{message} {advice}" if advice else message),
-            hint,
+            str(hint),
             since or (previous.since if previous else self._unknown_start(check, obj)),
             first_seen,
             memory.observed.revision,
@@ -157,6 +158,8 @@ class CheckContext:
             cause,
             down,
             stage=stage,
+            generation=generation,
+            hint_permits=hint.permits if isinstance(hint, RepairCommand) else None,
             fields=fields,
             lacks=lacks,
             old=old,
@@ -227,7 +230,7 @@ class CheckContext:
     def _repair(self, namespaces: Iterable[str], *flags: str) -> str:
         release = self.memory.release
         outside = ["--outside-namespace"] * any(namespace != release.namespace for namespace in namespaces)
-        return self.hints.guardian("repair", release, *dict.fromkeys([*flags, *outside]))
+        return self.hints.repair(release, *dict.fromkeys([*flags, *outside]))
 
     def is_down(self, objects: Iterable[ObjectId]) -> bool:
         lookups = (self.view.lookup(obj) for obj in objects if obj.type in WORKLOADS)

@@ -10,7 +10,7 @@ from pydantic_core import CoreSchema, core_schema
 from guardian.core.drift import DriftedField
 from guardian.core.fields import Json, text, texts
 from guardian.core.ids import ObjectId, ReleaseId
-from guardian.core.repair import Action
+from guardian.core.repair import Action, Permit
 from guardian.core.text import Passage, printable
 
 STALE = "stale-manifest"  # the cause of a finding that rests on a record which no longer says what should run
@@ -139,9 +139,9 @@ class Finding:
     cause: str | None = None
     down: bool = False
     actor: Actor | None = None
-    # What the check must remember until its next verdict. For a workload this is the stage of the rollout, and the
-    # finding's clock starts anew when that moves on. For ProtectionEnded it lists the lost parts of the rules.
-    stage: str = ""
+    stage: str = ""  # of a workload's rollout, only ever compared; the finding's clock starts anew when it moves on
+    generation: int = 0  # of a workload's spec
+    hint_permits: tuple[Permit, ...] | None = None  # the flags that the hint passes, if it is `guardian repair`
     fields: tuple[DriftedField, ...] = ()
     lacks: tuple[tuple[str, str], ...] = ()  # the kind and name of each absent object that a workload's pods wait for
     old: bool = False  # People may rely on this loss by now, so only a person who names the release undoes it.

@@ -30,6 +30,7 @@ class Health:
     changed: float | None = None  # The workload has not changed since this time.
     short_since: float | None = None
     stage: str = ""  # differs whenever a rollout has moved on
+    generation: int = 0  # of the spec
     rolling: str = ""  # how far a rollout under way has got
     unfinished: str = ""  # what is left to do before the workload is current, besides getting its pods ready
     progress: float | None = None  # when that rollout last moved

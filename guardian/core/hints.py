@@ -7,7 +7,14 @@ from dataclasses import dataclass
 
 from guardian.core.ids import Cluster, ObjectId, ReleaseId
 from guardian.core.memory import Memory
+from guardian.core.repair import Permit
 from guardian.core.text import printable
+
+
+class RepairCommand(str):
+    """A `guardian repair` command that knows which permits it passes."""
+
+    permits: tuple[Permit, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +37,11 @@ class Hints:
 
     def guardian(self, verb: str, release: ReleaseId, *arguments: str) -> str:
         return self.for_all(verb, [release.namespace], _operand(release.name), *arguments)
+
+    def repair(self, release: ReleaseId, *flags: str) -> RepairCommand:
+        command = RepairCommand(self.guardian("repair", release, *flags))
+        command.permits = tuple(permit for permit in Permit if permit in flags)
+        return command
 
     def for_all(self, verb: str, namespaces: Sequence[str], *arguments: str) -> str:
         """Returns a guardian command for these namespaces, or with none for the whole cluster."""

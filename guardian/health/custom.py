@@ -156,6 +156,7 @@ def argo_rollout(obj: Json) -> Health:
         max(count(status, "readyReplicas"), count(status, "availableReplicas")),
         last_written(obj),
         changed_at(condition(obj, "Available", "False")),
+        generation=count(obj, "metadata", "generation"),
         stage=f"{count(obj, 'metadata', 'generation')}/{updated}/{count(status, 'currentStepIndex')}",
         selector=selector_of(obj),
         unprobed=wanted > 0 and lacks_probe(mapping(obj, "spec", "template", "spec")),

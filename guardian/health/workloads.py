@@ -35,6 +35,7 @@ def _replicated(obj: Json, wanted: int, ready: int, updated: int, due: int) -> H
         wanted,
         ready,
         changed,
+        generation=count(obj, "metadata", "generation"),
         stage=f"{count(obj, 'metadata', 'generation')}/{updated}",
         rolling=f"{updated} of {due} pods updated" if updated < due else "",
         progress=changed,

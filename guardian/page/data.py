@@ -158,7 +158,7 @@ def card(finding: Finding, data: PageData) -> Card:
         outcome, commands = outcome[:1], [hint]
     elif repair:
         by_hand = _repair_by_hand(repair, finding, data)
-        if finding.hint.split()[:2] == ["guardian", "repair"]:  # That would be held for the same reason.
+        if finding.hint_permits is not None:  # The hint is a repair, which would be held for the same reason.
             commands[0] = by_hand or Passage("", data.hints.guardian("explain", finding.release))
         else:
             commands.insert(0, by_hand)
@@ -196,7 +196,8 @@ def _repair_by_hand(repair: Outcome, finding: Finding, data: PageData) -> Passag
             return None
     if not (memory.backup or memory.observed.has_records):
         return None
-    if (rule and rule.repair and rule.repair.outside_namespace) or Permit.OUTSIDE_NAMESPACE in finding.hint.split():
+    hint_goes_outside = Permit.OUTSIDE_NAMESPACE in (finding.hint_permits or ())
+    if hint_goes_outside or (rule and rule.repair and rule.repair.outside_namespace):
         flags.add(Permit.OUTSIDE_NAMESPACE)
     if rule and rule.repair and rule.repair.volumes:
         flags.add(Permit.VOLUMES)

@@ -9,6 +9,7 @@ from guardian.core.drift import clean_paths
 from guardian.core.fields import Json
 from guardian.core.finding import Severity
 from guardian.core.lifecycle import Lifecycle, Removal
+from guardian.core.repair import Permit
 
 _OBSERVED = (
     *("has_records", "records_changed", "driver", "revision", "status", "record_uid", "chart", "chart_version"),
@@ -82,6 +83,7 @@ def _from_2_to_3(memory: Json) -> Json:
     if delivery := memory.get("delivery"):
         notices = {name: list(map(_of_one_kind, delivery.get(name, ()))) for name in ("announced", "outbox")}
         memory = memory | {"delivery": delivery | notices}
+    memory = memory | {name: list(map(_with_facts, memory.get(name, ()))) for name in ("findings", "yielded")}
     memory = memory | {"trail": [_with_severity(entry) for entry in memory.get("trail", ())]}
     return {name: _with_clean_paths(part) for name, part in memory.items()}
 
@@ -102,6 +104,16 @@ def _of_one_kind(notice: Json) -> Json:
     if notice["status"] == "repair":
         return shared | {"finding": notice["finding"], "repair": notice["repair"]}
     return shared | {"finding": notice["finding"]}
+
+
+def _with_facts(finding: Json) -> Json:
+    """Format 2 has a workload's generation only in `stage`, and a repair's permits only in the hint."""
+    generation, words = finding.get("stage", "").partition("/")[0], finding["hint"].split()
+    if generation.isdecimal():
+        finding = finding | {"generation": int(generation)}
+    if words[:2] == ["guardian", "repair"]:
+        finding = finding | {"hint_permits": [permit.value for permit in Permit if permit in words]}
+    return finding
 
 
 def _with_severity(entry: Json) -> Json:

@@ -8,10 +8,12 @@ from guardian.checks.data.state import HELD_DATA, DataHolder, HeldData
 from guardian.checks.registry import FINDING_TYPES, REMEMBERED
 from guardian.core.finding import FindingType
 from guardian.core.memory import Memory
+from guardian.core.repair import Permit
+from guardian.core.view import Unseen
 from guardian.health.events import absent_object
 from guardian.store.base import Damaged
 from guardian.store.document import decode, encode
-from tests.support.scenario import APP, CONFIG, RELEASE, Scenario, view
+from tests.support.scenario import APP, CONFIG, RELEASE, RUNNING, Scenario, view
 
 HELD = HeldData((DataHolder(APP, "a", True, True), DataHolder(CONFIG, "b", True, True)))
 
@@ -57,3 +59,14 @@ def test_a_stored_finding_that_no_check_reports_is_damage():
 )
 def test_a_diagnosis_names_the_object_that_pods_lack(message, absent):
     assert absent_object(message) == absent
+
+
+@pytest.mark.parametrize(("namespace", "permits"), [("edge", ()), ("other", (Permit.OUTSIDE_NAMESPACE,))])
+def test_a_finding_stores_the_permits_of_the_repair_that_it_offers(namespace, permits):
+    scenario, lost, config = Scenario(), CONFIG._replace(namespace=namespace), view("deployed").declared[CONFIG]
+    declared = {lost: config}
+    scenario.see(
+        view("deployed", objects=RUNNING | {lost: Unseen.ABSENT}, declared=declared, last_deployed_declared=declared)
+    )
+    (finding,) = decode(encode(scenario.memory), "here").memory.findings
+    assert finding.hint_permits == permits

@@ -73,5 +73,5 @@ def test_a_crash_loopers_replacement_must_outlast_its_first_run():
 def test_a_new_version_of_a_crash_looper_is_healthy_as_soon_as_it_is_ready():
     scenario = Scenario()
     scenario.see(seeing(INCIDENTS["crash"]))
-    fixed = Health(1, 1, changed=scenario.now + 5, newest_pod=scenario.now + 4, stage="2/1")
+    fixed = Health(1, 1, changed=scenario.now + 5, newest_pod=scenario.now + 4, stage="2/1", generation=2)
     assert scenario.see(seeing(fixed), after=5) == {}

@@ -217,3 +217,18 @@ def test_a_daemons_export_opens_whole(sample):
     assert sorted(inflate(each.backup.packed)["name"] for each in releases) == RELEASES
     _, *lines, _ = sample.read_text().splitlines()
     assert all(opens_whole(json.dumps(json.loads(line)["document"]).encode()) for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("stage", "hint", "facts"),
+    [
+        ("12/3", "guardian repair ngf --outside-namespace -n edge", (12, ("--outside-namespace",))),
+        ("", "guardian repair ngf -n edge", (0, ())),
+        ("failed", "guardian history repair -n edge", (0, None)),
+    ],
+)
+def test_what_format_2_kept_in_a_findings_text_becomes_data(stage, hint, facts):
+    document = json.loads(FULL[2])
+    document["memory"]["findings"][0] |= {"stage": stage, "hint": hint}
+    finding = opened(document).memory.findings[0]
+    assert (finding.generation, finding.hint_permits) == facts

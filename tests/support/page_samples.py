@@ -22,7 +22,9 @@ def release(number: int) -> ReleaseId:
 def missing(of: ReleaseId, name: str = "web") -> Finding:
     obj = ObjectId("", "Service", of.namespace, name)
     message, hint = f"{obj} is missing.", f"guardian repair {of.name}"
-    return Finding(OBJECT_MISSING, of, message, hint, NOW, NOW, 1, obj, severity=Severity.CRITICAL, state="firing")
+    return Finding(
+        OBJECT_MISSING, of, message, hint, NOW, NOW, 1, obj, hint_permits=(), severity=Severity.CRITICAL, state="firing"
+    )
 
 
 def fleet(releases: int, broken: int = 0) -> list[Memory]:

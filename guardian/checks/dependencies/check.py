@@ -135,7 +135,7 @@ def _reference(context: CheckContext, obj: ObjectId, dependency: Dependency) -> 
         DEPENDENCY_MISSING,
         f"{obj} {state}, and the next pod of {some(dependency.users)} cannot start without it."
         f" The manifest does not list it, so Helm will not bring it back.{maker}",
-        context.hints.guardian("repair" if memory.backup else "explain", memory.release),
+        context.hints.repair(memory.release) if memory.backup else context.hints.guardian("explain", memory.release),
         obj=obj,
         since=context.now - _DEFAULT_WAIT if after_restore and is_new else None,
         cause=Need.REFERENCED.value,

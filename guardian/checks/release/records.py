@@ -125,6 +125,7 @@ def _unfinished_rollback(context: CheckContext, kept: Finding) -> None:
         kept,
         message=printable(_with_reasons(context, sentences)),
         hint=context.hints.guardian("repair", view.release),
+        hint_permits=(),
         down=context.is_down(_should_be_running(view)),
     )
 

@@ -138,6 +138,7 @@ def _judge(context: CheckContext, obj: ObjectId, health: Health) -> None:
         cause=diagnosis.cause if diagnosis else None,
         down=health.down,
         stage=JOB_HAS_FAILED if health.failed else health.stage,
+        generation=health.generation,
         lacks=lacking(health, context.now),
     )
 
@@ -154,7 +155,7 @@ def _is_unsettled(context: CheckContext, incident: Finding, health: Health) -> b
 
 def _end_of_first_run(finding: Finding, health: Health) -> float:
     """Returns 0 unless the finding's crashing pods were replaced by pods with the same spec."""
-    same_spec = finding.stage.partition("/")[0] == health.stage.partition("/")[0]
+    same_spec = finding.generation == health.generation and finding.stage != JOB_HAS_FAILED
     replaced = (health.newest_pod or 0) > finding.first_seen
     return (health.changed or 0) + _FIRST_RUN if finding.cause in _CRASHES and same_spec and replaced else 0
 
@@ -174,6 +175,7 @@ def _keep_open(context: CheckContext, incident: Finding, health: Health, hint: s
         cause=incident.cause,
         down=health.down,
         stage=incident.stage,
+        generation=incident.generation,
         lacks=lacking(health, context.now),
     )
 
