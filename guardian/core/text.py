@@ -1,5 +1,6 @@
-"""Text from a cluster, made safe to show."""
+"""Text from files and from a cluster: decoded, and made safe to show."""
 
+import json
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -15,6 +16,11 @@ class Passage(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.text} {self.command}".strip()
+
+
+def decode_text(data: bytes) -> str:
+    """Returns the text of a file in UTF-8, UTF-16 or UTF-32, without its byte order mark. A bad byte becomes U+FFFD."""
+    return data.decode(json.detect_encoding(data), errors="replace")
 
 
 def printable(text: str, limit: int = 2000) -> str:

@@ -33,7 +33,6 @@ SMALL = 1 << 20
 _small_inputs = threading.Lock()
 _large_inputs = ThreadPoolExecutor(1, thread_name_prefix="decode")
 
-_Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _BOOLEANS = {
     spelling: meaning
@@ -122,7 +121,7 @@ def read_typed(source: str, budget: NodeBudget | None = None) -> Any:
 
 def _read(source: str, scalar: Callable[[Any], Any], budget: NodeBudget | None) -> Any:
     try:
-        next_event = _Parser(source).get_event
+        next_event = yaml.CBaseLoader(source).get_event
         next_event()  # The first event is the start of the stream.
         if type(next_event()) is not yaml.DocumentStartEvent:
             return None

@@ -13,7 +13,6 @@ MAX_DEPTH = 50
 MAX_ALIASED = 100_000
 _CHARACTERS_A_VALUE = 32  # so that repeating one long text is bounded too
 
-_Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _HARMLESS_TAGS = {None} | {f"tag:yaml.org,2002:{name}" for name in ("str", "bool", "int", "map", "seq")}
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -85,7 +84,7 @@ def documents(source: Source, mistakes: list[Mistake]) -> Iterator[Node]:
         place = Place(source.name, before.count("\n") + 1, len(before) - before.rfind("\n"))
         mistakes.append(Mistake(place, f"the control character U+{ord(control[0]):04X} is not allowed in YAML"))
         return
-    parser = _Parser(source.text)
+    parser = yaml.CBaseLoader(source.text)
     composer = _Composer(source.name, parser, mistakes)
     try:
         while type(event := parser.get_event()) is not yaml.StreamEndEvent:

@@ -66,8 +66,7 @@ def parse_rules(sources: Sequence[Source]) -> Rules:
 
 @cache
 def default_rules() -> tuple[Rule, ...]:
-    shipped = Path(__file__).with_name("default.yaml")
-    return load_rules(shipped if shipped.exists() else Path(__file__).parents[2] / "rules" / "default.yaml").rules
+    return load_rules(Path(__file__).with_name("default.yaml")).rules  # a link to rules/default.yaml, copied in a wheel
 
 
 def _parse(sources: Sequence[Source], mistakes: list[Mistake]) -> RulesWithPlaces:

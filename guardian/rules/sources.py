@@ -3,7 +3,6 @@
 Rules can hold secrets, so a message quotes only keys, fixed words, durations and selectors.
 """
 
-import json
 import re
 import stat
 from collections.abc import Iterable
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from guardian.core.errors import GuardianError
-from guardian.core.text import printable
+from guardian.core.text import decode_text, printable
 
 MOST_SHOWN = 1000
 MAX_BYTES = 1 << 20  # for all the files together, since they must also fit in a ConfigMap
@@ -116,7 +115,6 @@ def _unreadable(what: str, path: Path, reason: str | None) -> Mistake:
 
 
 def _decode(data: bytes) -> str:
-    # YAML tells its encodings apart as JSON does. A stray byte is harmless in a comment, and refused later in a value.
-    text = data.decode(json.detect_encoding(data), errors="replace")
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    # A stray byte is harmless in a comment, and refused later in a value.
+    text = decode_text(data).replace("\r\n", "\n").replace("\r", "\n")
     return re.sub("(?m)^\ufeff+", "", text)  # joining files leaves their byte order marks in the middle

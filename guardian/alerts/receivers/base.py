@@ -15,6 +15,7 @@ from guardian import __version__
 from guardian.core.errors import GuardianError
 from guardian.core.ids import Cluster
 from guardian.core.notice import Notice
+from guardian.core.text import decode_text
 from guardian.kube.proxy import Proxy, proxy_from_environment
 from guardian.kube.tls import tls_context
 from guardian.kube.transport import describe_failure, open_pool, through
@@ -88,8 +89,8 @@ def url_of(endpoint: AnyEndpoint) -> str:
     if endpoint.url_file is None:
         return "\n".join(endpoint.url) if isinstance(endpoint.url, tuple) else endpoint.url or ""
     try:
-        with Path(endpoint.url_file).open(encoding="utf-8-sig", errors="replace") as file:
-            return file.read(1 << 16).strip()
+        with Path(endpoint.url_file).open("rb") as file:
+            return decode_text(file.read(1 << 16)).strip()
     except OSError as error:
         raise Undelivered(f"cannot read {endpoint.url_file}: {error.strerror}") from None
 
