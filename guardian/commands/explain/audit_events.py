@@ -1,12 +1,12 @@
 """Filters audit logs, of any size and in any order, down to the requests that may concern a release."""
 
-import json
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
+from io import BufferedReader
 from typing import Literal
 from urllib.parse import parse_qs
 
-from guardian.commands.explain.audit_lines import MAX_LINE, Lines, unfolded
+from guardian.commands.explain.audit_lines import MAX_LINE, LogReader
 from guardian.commands.explain.audit_types import AuditRequest, Caller, LogFile, RequestResult, Target
 from guardian.core.errors import GuardianError
 from guardian.core.fields import Json, dig, mapping, mappings, moment, number, text, texts
@@ -58,16 +58,9 @@ def _object_ref(resource_name: str) -> Json:
     return {"apiGroup": "" if group == "core" else group, "namespace": namespace, **named}
 
 
-def events_on(line: str) -> list[Json] | None:
-    """Returns the audit events on a line, or None if the line is neither an event nor a list of events."""
-    try:
-        document = json.loads(line)
-    except (ValueError, RecursionError):
-        return None
-    if text(document, "kind") == "EventList":
-        items: list[Json] = list(mappings(document, "items"))
-    else:
-        items = document if isinstance(document, list) else [document]
+def events_in(document: Json) -> list[Json] | None:
+    """Returns the audit events in an object, or None if it is neither an event nor a list of events."""
+    items = list(mappings(document, "items")) if text(document, "kind") == "EventList" else [document]
     events = list(filter(_is_event, (from_gke(item) or item for item in items)))
     return None if items and not events else events
 
@@ -144,28 +137,25 @@ class AuditFilter:
         self.files: list[LogFile] = []
         self.dropped = 0
 
-    def read(self, file: str, chunks: Iterable[bytes]) -> None:
-        lines, events, bad, long = Lines(chunks), 0, 0, 0
+    def read(self, file: str, stream: BufferedReader) -> None:
+        log, events = LogReader(file, stream), 0
         first, last = float("inf"), 0.0
-        for line in unfolded(lines):
-            if line is None:
-                long += 1
-            else:
-                found = events_on(line)
-                bad += found is None
-                for event in found or ():
-                    at = time_of(event)
-                    events, first, last = events + 1, min(first, at), max(last, at)
-                    if (request := request_of(event)) and self._relevance(request):
-                        self._keep(request)
+        for found in map(events_in, log):
+            log.bad += found is None
+            for event in found or ():
+                at = time_of(event)
+                events, first, last = events + 1, min(first, at), max(last, at)
+                if (request := request_of(event)) and self._relevance(request):
+                    self._keep(request)
+        bad, long = log.bad, log.long
         if not events:
-            seen = [f"{counted(bad, 'line')} of something else"] * bool(bad) + ["a cut-off gzip"] * lines.cut_off
+            seen = [f"{counted(bad, 'line')} of something else"] * bool(bad) + ["a cut-off gzip"] * log.cut_off
             seen += [f"{counted(long, 'line')} over {MAX_LINE >> 20} MiB"] * bool(long)
             raise GuardianError(
                 f"{file} holds no Kubernetes audit event ({', '.join(seen) or 'it is empty'}); "
                 "it needs JSON: audit events, EventLists, or GKE's entries from Cloud Logging"
             )
-        self.files.append(LogFile(file, events, bad, long, lines.cut_off, first, last))
+        self.files.append(LogFile(file, events, bad, long, log.cut_off, first, last))
 
     @property
     def requests(self) -> list[AuditRequest]:

@@ -1,99 +1,74 @@
-"""Turns a log's bytes into lines, in bounded memory, however it was packed or encoded."""
+"""Reads the JSON objects of a log, in bounded memory, and counts what it has to skip."""
 
-import codecs
+import gzip
+import io
+import json
+import re
 import zlib
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterator
+
+from guardian.core.errors import GuardianError
+from guardian.core.fields import Json
 
 MAX_LINE = 8 << 20  # characters; an event with both its bodies, at the API server's limit of 3 MiB each, fits
-CHUNK = 1 << 16
-_PADDING = "\ufeff\0\x1a \t"
-_GZIP = b"\x1f\x8b"
+_CHUNK = 1 << 16
+_BETWEEN_OBJECTS = re.compile(r"[\s,\[\]\ufeff\0\x1a]*")  # An array's items are read one at a time.
+_OTHER_PACKINGS = {b"PK\3\4": "zip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
+_DECODER = json.JSONDecoder()
 
 
-class Lines:
-    """Iterates over a log's lines. It yields None in place of a line that is too long."""
+class LogReader:
+    """Iterates over the objects of a plain or gzipped log. They may be on a line each, indented, or in an array."""
 
-    def __init__(self, chunks: Iterable[bytes]) -> None:
-        self._chunks = iter(chunks)
-        self.cut_off = False
+    def __init__(self, name: str, file: io.BufferedReader) -> None:
+        for magic, packing in _OTHER_PACKINGS.items():
+            if file.peek().startswith(magic):
+                raise GuardianError(f"{name} is packed with {packing}; unpack it first, since only gzip is read")
+        self._lines = self._read_lines(gzip.GzipFile(fileobj=file) if file.peek().startswith(b"\x1f\x8b") else file)
+        self.bad, self.long, self.cut_off = 0, 0, False
 
-    def __iter__(self) -> Iterator[str | None]:
-        head, chunks = _peek(self._chunks)
-        if head.startswith(_GZIP):
-            head, chunks = _peek(self._inflate(chunks))
-        parts: list[str] = []
-        length = 0
-        for text in chain(codecs.iterdecode(chunks, _encoding(head), "replace"), "\n"):
-            *ended, rest = text.replace("\r", "\n").split("\n")
-            for end in ended:
-                yield "".join([*parts, end]) if length + len(end) <= MAX_LINE else None
-                parts, length = [], 0
-            length += len(rest)
-            if length <= MAX_LINE:
-                parts.append(rest)
-
-    def _inflate(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        member = zlib.decompressobj(31)
-        try:
-            for chunk in chunks:
-                while chunk:
-                    if member.eof:  # rotated logs are often joined with cat, and tapes pad with zeros
-                        if not (chunk := chunk.lstrip(b"\0")):
-                            break
-                        member = zlib.decompressobj(31)
-                    yield member.decompress(chunk, CHUNK)
-                    chunk = member.unused_data if member.eof else member.unconsumed_tail
-            yield member.flush()
-        except zlib.error:
-            self.cut_off = True
-        self.cut_off |= not member.eof
-
-
-def unfolded(lines: Iterable[str | None]) -> Iterator[str | None]:
-    """Yields each line that is not blank, but each indented JSON object as one line, as `gcloud` and `jq` print them.
-
-    Only one object of an array is held at a time. None stands for a line or an object that is too long.
-    """
-    parts: list[str] = []
-    depth = length = 0
-    for line in lines:
-        content = (line or "").strip(_PADDING)
-        if line is not None and not content:
-            continue
-        indent = len(line) - len(line.lstrip(" \t")) if line else depth + 1
-        if parts:
-            closes = indent == depth and content in ("}", "},")
-            if closes or indent > depth:
-                length += len(line) if line else MAX_LINE
-                if length <= MAX_LINE:
-                    parts.append("}" if closes else content)
-                if not closes:
+    def __iter__(self) -> Iterator[Json]:
+        text, at = "", 0  # whole lines, and how far they have been read
+        while True:
+            at = between.end() if (between := _BETWEEN_OBJECTS.match(text, at)) else at
+            unfinished = at == len(text)
+            if text.startswith("{", at):
+                try:
+                    document, at = _DECODER.raw_decode(text, at)
+                except (ValueError, RecursionError) as error:
+                    unfinished = isinstance(error, json.JSONDecodeError) and error.pos == len(text)
+                else:
+                    yield document
                     continue
-            yield "".join(parts) if length <= MAX_LINE else None  # if it was cut off, it counts as one bad line
-            parts = []
-            if closes:
-                continue
-        if content == "{":
-            parts, depth, length = [content], indent, 1
-        elif content not in ("[", "]"):
-            yield content or None
-    if parts:
-        yield "".join(parts)
+            if unfinished and len(text) - at > MAX_LINE:
+                self.long += 1
+                text, at = "", 0
+            elif unfinished and (more := self._take(max(_CHUNK, len(text) - at))):
+                text, at = text[at:] + more, 0
+            elif at == len(text):
+                return
+            else:
+                self.bad += 1
+                at = text.index("\n", at)
 
+    def _take(self, size: int) -> str:
+        """Returns the next lines, of about this size together."""
+        taken = io.StringIO()
+        while taken.tell() < size and (line := next(self._lines, "")):
+            taken.write(line)
+        return taken.getvalue()
 
-def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
-    head = b""
-    for chunk in chunks:
-        head += chunk
-        if len(head) >= 2:
-            break
-    return head[:2], chain([head], chunks)
-
-
-def _encoding(head: bytes) -> str:
-    if head == codecs.BOM_UTF16_LE or (head[1:] == b"\0" and head[0]):
-        return "utf-16-le"
-    if head == codecs.BOM_UTF16_BE or (head[:1] == b"\0" and any(head)):
-        return "utf-16-be"
-    return "utf-8"
+    def _read_lines(self, file: io.BufferedReader | gzip.GzipFile) -> Iterator[str]:
+        try:
+            # A log that was truncated in place starts with zeros, which are no sign of UTF-32.
+            encoding = json.detect_encoding(file.peek(4)[:4].removeprefix(bytes(4)))
+            text = io.TextIOWrapper(file, encoding, errors="replace")
+            while line := text.readline(MAX_LINE + 1):
+                if len(line) <= MAX_LINE or line.endswith("\n"):
+                    yield line if line.endswith("\n") else line + "\n"
+                    continue
+                self.long += 1
+                while line and not line.endswith("\n"):
+                    line = text.readline(_CHUNK)
+        except (EOFError, gzip.BadGzipFile, zlib.error):
+            self.cut_off = True

@@ -1,16 +1,16 @@
 """guardian explain --audit-log: compares the logs with the cluster and memory, and shows the result."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import NamedTuple
+from io import BufferedReader, RawIOBase
+from typing import NamedTuple, cast
 
 import click
 
 from guardian.commands import render
 from guardian.commands.explain.audit_events import AuditFilter
-from guardian.commands.explain.audit_lines import CHUNK, MAX_LINE
+from guardian.commands.explain.audit_lines import MAX_LINE
 from guardian.commands.explain.audit_report import build_report, with_actor
 from guardian.commands.explain.audit_types import (
     AuditReport,
@@ -82,7 +82,11 @@ def read_audit_logs(session: Session, name: str, logs: Sequence[str], progress: 
     for log in dict.fromkeys(logs):
         label = "stdin" if log == "-" else printable(log)
         progress(label)
-        audit_filter.read(label, _chunks(log))
+        try:
+            with click.open_file(log, "rb") as file:
+                audit_filter.read(label, BufferedReader(cast(RawIOBase, file)))  # so that stdin can be peeked at too
+        except OSError as error:
+            raise GuardianError(f"cannot read the audit log {printable(log)}: {error.strerror}") from None
     candidates = {
         r
         for r in (*explanations, *audit_filter.releases)
@@ -117,14 +121,6 @@ def _read_cluster(
         explanation = explain(report, memory, view, inspection.hints, inspection.collector.recent_bodies(view))
         explanations[release] = explanation, known_release_of(memory, view, plurals)
     return report, explanations
-
-
-def _chunks(log: str) -> Iterator[bytes]:
-    try:
-        with click.open_file(log, "rb") as file:
-            yield from iter(partial(file.read, CHUNK), b"")
-    except OSError as error:
-        raise GuardianError(f"cannot read the audit log {printable(log)}: {error.strerror}") from None
 
 
 def gaps_in(audit: AuditReport) -> list[Gap]:
