@@ -16,7 +16,7 @@ from guardian.core.errors import GuardianError
 from guardian.core.ids import API_VERSION, ReleaseId
 from guardian.core.report import entry_json
 from guardian.core.text import printable
-from guardian.core.times import DAY, MINUTE, format_duration, format_time, parse_duration, parse_time
+from guardian.core.times import DAY, MINUTE, format_duration, format_time, parse_duration, parse_typed_time
 from guardian.core.trail import GAP, Entry
 from guardian.core.view import Gap, Scope
 from guardian.store.base import Store
@@ -50,7 +50,7 @@ def _parse_moment(text: str) -> float:
     try:
         return time.time() - parse_duration(text)
     except ValueError:
-        if moment := parse_time(text):
+        if moment := parse_typed_time(text):
             return moment
     raise ValueError(f"{text!r} is neither a duration such as 2h nor a time such as 2027-01-05T10:00:00Z")
 

@@ -6,6 +6,7 @@ A ValueError raised here is shown to the user as it stands.
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from math import ceil
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -17,7 +18,7 @@ from guardian.core.ids import API_VERSION, NAMESPACE_FORM
 from guardian.core.lifecycle import EXPIRES_AFTER
 from guardian.core.repair import RULE_ACTIONS, Action
 from guardian.core.selector import LABEL_KEY, parse_selector
-from guardian.core.times import DAY, DURATION_FORM, HOUR, MINUTE, parse_duration, parse_time
+from guardian.core.times import DAY, DURATION_FORM, HOUR, MINUTE, parse_duration, parse_typed_time
 from guardian.core.trail import SUBSCRIBABLE
 from guardian.rules.cron import check_schedule
 from guardian.rules.sources import nearest, quoted, suggestion
@@ -97,12 +98,12 @@ def _flag(value: object) -> bool:
 def _duration(value: object) -> float:
     text = _text(value, "a duration")
     try:
-        seconds = parse_duration(text)
+        seconds = ceil(parse_duration(text))  # Rules are saved in whole seconds.
     except ValueError:
         raise ValueError(f"bad duration{quoted(text)}; write it like 0s, 90s, 1h30m or 7d") from None
     if seconds > _LONGEST_DURATION:
         raise ValueError(f"must be at most {exact_duration(_LONGEST_DURATION)}")
-    return seconds
+    return float(seconds)
 
 
 def exact_duration(seconds: float) -> str:
@@ -146,7 +147,7 @@ def _timezone(value: object) -> str:
 
 
 def _moment(value: object) -> float:
-    if (moment := parse_time(_text(value, "a time"))) is None:
+    if (moment := parse_typed_time(_text(value, "a time"))) is None:
         raise ValueError("must be a time like 2027-01-09T22:30:00+01:00")
     return moment
 
@@ -167,7 +168,7 @@ def _limit(value: object) -> Limit:
     found = re.fullmatch(_LIMIT, _text(value, "a limit like 2/24h").replace(" ", ""), re.ASCII)
     if not found or not 0 < (seconds := parse_duration(found[2])) <= EXPIRES_AFTER:
         raise ValueError("must be a limit like 2/24h: at most 999, in at most 30d")
-    return Limit(int(found[1]), seconds)
+    return Limit(int(found[1]), float(ceil(seconds)))
 
 
 def _any_number(value: object) -> object:
@@ -198,7 +199,10 @@ SeverityName = Annotated[
 ]
 Flag = Annotated[bool, PlainValidator(_flag), WithJsonSchema({"anyOf": [{"type": "boolean"}, *_any_case(_FLAGS)]})]
 _DURATION = WithJsonSchema(
-    {"type": "string", "pattern": f"^{DURATION_FORM}$", "examples": ["0s", "90s", "1h30m", "7d"]}
+    {
+        "anyOf": [{"type": "string", "pattern": f"^{DURATION_FORM}$"}, {"const": 0}],
+        "examples": ["0s", "90s", "1h30m", "7d"],
+    }
 )
 Duration = Annotated[float, PlainValidator(_duration), PlainSerializer(exact_duration), _DURATION]
 WindowLength = Annotated[float, PlainValidator(_window_length), PlainSerializer(exact_duration), _DURATION]

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guardian.core.times import format_duration, format_time, parse_duration, parse_time
+from guardian.core.times import format_duration, format_time, parse_duration, parse_time, parse_typed_time
 
 
 @pytest.mark.parametrize(
@@ -23,12 +23,26 @@ def test_a_printed_moment_reads_back(seconds):
     assert parse_time(format_time(seconds)) == seconds
 
 
-@pytest.mark.parametrize(("text", "seconds"), [("0s", 0), ("90s", 90), ("1h30m", 5400), ("7d", 604800)])
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [
+        ("0s", 0),
+        ("90s", 90),
+        ("1h30m", 5400),
+        ("7d", 604800),
+        ("1.1h", 3960),
+        ("500ms", 0.5),
+        ("1m.5s", 60.5),
+        ("0", 0),
+    ],
+)
 def test_a_duration_is_the_sum_of_its_parts(text, seconds):
     assert parse_duration(text) == seconds
 
 
-@pytest.mark.parametrize("text", ["", "10", "m", "-1s", "1.5h", "1 h", "1M", "5ms", "1s\n", "\u0663s", "1234567s"])
+@pytest.mark.parametrize(
+    "text", ["", "10", "m", "-1s", "1.5", ".s", "1 h", "1M", "5mss", "1s\n", "\u0663s", "1234567s"]
+)
 def test_a_malformed_duration_is_refused(text):
     with pytest.raises(ValueError, match="not a duration"):
         parse_duration(text)
@@ -39,3 +53,16 @@ def test_a_malformed_duration_is_refused(text):
 )
 def test_an_age_is_told_in_its_two_largest_units(seconds, text):
     assert format_duration(seconds) == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2027-01-05 11:00:00.000000001 +0100 CET",
+        "2027-01-05 07:00:00 -0300 -03",
+        "Tue Jan  5 10:00:00 2027",
+        "2027-01-05T10:00:00Z",
+    ],
+)
+def test_a_time_can_be_pasted_from_helm(text):
+    assert parse_typed_time(text) == 1799143200
