@@ -30,6 +30,7 @@ class RecordingReceiver(ThreadingHTTPServer):
         self.address = f"{host}:{self.server_port}"
         self.url = f"http://{self.address}"
         self.answer = b"" if answer is None else json.dumps(answer).encode()
+        self.answer_headers: dict[str, str] = {}
         self.posts: list[Post] = []
         self.refused: list[Post] = []
         self.fault: tuple[Fault, threading.Event] | None = None
@@ -75,6 +76,8 @@ class _Recorder(BaseHTTPRequestHandler):
         if isinstance(fault, int):
             self.send_response(fault)
             self.send_header("Content-Length", str(len(self.server.answer)))
+            for name, value in self.server.answer_headers.items():
+                self.send_header(name, value)
             self.end_headers()
             self.wfile.write(self.server.answer)
         elif lifted:

@@ -185,7 +185,8 @@ class Sender:
                 log("error", f"the receiver {self.name} rejected a message, which is dropped: {error}")
             except Undelivered as error:
                 self.results["failed"] += 1
-                log("warning", f"the receiver {self.name} failed: {error}; next try in {self._backoff.fail():g}s")
+                delay = self._backoff.fail(error.retry_after)
+                log("warning", f"the receiver {self.name} failed: {error}; next try in {delay:g}s")
                 return False
             self._backoff.succeed()
             done(batch)

@@ -26,9 +26,11 @@ def lint(path: Path) -> None:
     """
     from guardian.rules.lint import describe_window, warnings
     from guardian.rules.load import load_with_places
+    from guardian.rules.receivers import check_url_files
     from guardian.rules.sources import SUFFIXES, read_sources
 
     rules, places = load_with_places(path)
+    check_url_files(rules.receivers)
     if not read_sources(path):
         raise GuardianError(f"{path} has no file that ends in {', '.join(SUFFIXES)}; subfolders are not read")
     lines = warnings(rules, places)

@@ -13,7 +13,7 @@ from guardian.core.ids import Cluster, ReleaseId
 from guardian.core.notice import OwnState
 from guardian.rules.lint import warnings
 from guardian.rules.load import load_rules, saved_rules, valid_receivers
-from guardian.rules.receivers import Receiver
+from guardian.rules.receivers import BadUrlFile, Receiver, check_url_files
 from guardian.rules.schema import Rules
 from guardian.rules.sources import Source, read_sources
 from guardian.runtime.loops import log
@@ -77,14 +77,16 @@ class RulesFile:
         # A file that is being saved is empty for a moment, and empty rules are valid. So the file must have the same
         # text in two reads.
         steady, self._seen = sources == self._seen, sources
-        if not at_once and (sources == self._loaded or not steady):
+        is_news = at_once or sources != self._loaded
+        if not at_once and not (steady and (is_news or self._awaits_url_file)):
             return False
         self._loaded = sources
         try:
             rules = self._load()
         except GuardianError as error:
             self.refusal = str(error)
-            self._log_refusal("the new rules are refused, and the old ones stay in force")
+            if is_news:
+                self._log_refusal("the new rules are refused, and the old ones stay in force")
             return False
         if rules != self.rules:  # Cached verdicts stay valid while the rules are the same object.
             self.rules = rules
@@ -98,7 +100,13 @@ class RulesFile:
             log("error", line)
 
     def _load(self) -> Rules:
+        self._awaits_url_file = False
         rules = load_rules(self._path)
+        try:
+            check_url_files(rules.receivers)
+        except BadUrlFile:
+            self._awaits_url_file = True  # It can be put right with no change to the rules.
+            raise
         for receiver in rules.receivers:
             if not _can_send_to(receiver):
                 extra = receiver.kind.extra

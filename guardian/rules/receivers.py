@@ -2,15 +2,19 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import (
     Field,
 )
 
+from guardian.core.errors import GuardianError
 from guardian.core.finding import Severity
 from guardian.core.notice import EVENTS
+from guardian.core.text import decode_text
 from guardian.rules.document import Node
 from guardian.rules.match import Matcher
 from guardian.rules.section import Section, marked_fields, written_keys
@@ -107,6 +111,33 @@ class Receiver(Section):
 
 RECEIVER_KINDS = marked_fields(Receiver, ReceiverKind)
 _RECEIVER_OPTIONS = written_keys(Receiver).keys() - RECEIVER_KINDS.keys()
+
+
+class BadUrlFile(GuardianError):
+    """A `urlFile` holds something other than its receiver's URLs."""
+
+
+def read_url_file(path: str) -> list[str]:
+    """Returns the file's lines that are not blank. Raises OSError or BadUrlFile."""
+    with Path(path).open("rb") as file:
+        lines = [line.strip() for line in decode_text(file.read(1 << 16)).splitlines() if line.strip()]
+    if not lines:
+        raise BadUrlFile(f"{path} holds no URL")
+    if not all(re.fullmatch(r"""[a-zA-Z][\w+.-]*://.*[^"']""", line) for line in lines):
+        raise BadUrlFile(f"{path} must hold only URLs, with no quotes or other text")
+    return lines
+
+
+def check_url_files(receivers: Sequence[Receiver]) -> None:
+    """Raises BadUrlFile. A missing file is no mistake: it may be in the pod only, or come a moment after the rules."""
+    for receiver in receivers:
+        if path := receiver.endpoint.url_file:
+            with suppress(OSError):
+                urls = read_url_file(path)
+                if receiver.kind.http and not all(re.match("(?i)https?://", url) for url in urls):
+                    raise BadUrlFile(f"the URL in {path} must start with http:// or https://")
+                if receiver.webhook and len(urls) > 1:
+                    raise BadUrlFile(f"{path} must hold one URL, since it is for a webhook")
 
 
 def _one_of(entry: Node, noun: str, keys: Sequence[str]) -> Iterator[Mistake]:

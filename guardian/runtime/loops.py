@@ -137,10 +137,11 @@ class Backoff:
     def left(self) -> float:
         return max(self._until - time.monotonic(), 0)
 
-    def fail(self) -> float:
+    def fail(self, at_least: float = 0) -> float:
         self._next = min(self._next * 2 or self._first, self._longest)
-        self._until = time.monotonic() + self._next
-        return self._next
+        delay = max(self._next, at_least)
+        self._until = time.monotonic() + delay
+        return delay
 
     def succeed(self) -> None:
         self._next = self._until = 0.0

@@ -253,7 +253,7 @@ def test_a_notice_is_dropped_only_if_every_peer_rejects_it(peers, second, error)
     ("text", "said"),
     [
         ("\n", "holds no URL"),
-        ("s3cret", "does not start with http"),
+        ("s3cret", "must hold only URLs"),
         ("http://s3cret:port", "is not valid"),
         ("http://s3cret.test", "has no address"),
     ],
@@ -302,3 +302,24 @@ def test_an_alert_links_to_no_runbook_until_a_base_is_set(repair):
 def test_a_runbook_base_that_is_no_web_address_is_refused(base):
     with pytest.raises(click.BadParameter, match="must be an http or https URL"):
         run.command.make_context("run", [f"--runbook-base={base}"])
+
+
+@pytest.mark.parametrize("ending", ["/api/v2", "/api/v2/", "/api/v2/alerts"])
+def test_a_url_may_end_in_the_path_of_the_api(peers, ending):
+    Pager(url=f"{peers[0].url}/am{ending}").send([FIRING])
+    assert [post.path for post in peers[0].posts] == ["/am/api/v2/alerts"]
+
+
+def test_a_peer_that_asks_for_a_pause_gets_it_and_delays_no_other(peers):
+    busy, other = peers
+    busy.answer_headers["Retry-After"] = "20"
+    pager = Pager(url=[busy.url, other.url])
+    pager.after(0)
+    with busy.breaking(429):
+        pager.send([FIRING])
+        pager.settle()
+    pager.send([RESOLVED])
+    pager.after(19)
+    assert (take(busy), take(other)) == ([], ["firing", "resolved"])
+    pager.after(1)
+    assert take(busy) == ["resolved"]

@@ -3,6 +3,7 @@
 import json
 import logging
 import socket
+from contextlib import nullcontext
 from dataclasses import replace
 from urllib.parse import parse_qs, urlsplit
 
@@ -216,3 +217,43 @@ def test_a_line_break_in_a_message_cannot_begin_a_heading(service):
 def test_discord_draws_no_emoji_inside_a_name(service):
     notifier(DISCORD).send([about(1, message="system:serviceaccount:key:ci")])
     assert r"\:key:" in service.bodies[0]["content"]
+
+
+@pytest.mark.parametrize("healthy", [DISCORD, PAGERDUTY])
+def test_a_failing_service_neither_repeats_nor_holds_up_what_another_in_its_url_gets(service, monkeypatch, healthy):
+    divert, mended = requests.adapters.HTTPAdapter.send, []
+
+    def refuse_opsgenie(adapter, request, **options):
+        with service.breaking(404) if "opsgenie" in request.url and not mended else nullcontext():
+            return divert(adapter, request, **options)
+
+    monkeypatch.setattr(requests.adapters.HTTPAdapter, "send", refuse_opsgenie)
+    both, waiting = notifier(f"opsgenie://key {healthy}"), [FIRING]
+    for more, posts in [([], 1), ([], 1), ([about(1)], 2), ([], 2)]:
+        waiting += more
+        with pytest.raises(Undelivered, match="404"):
+            both.send(waiting[: both.batch])
+        assert len(service.posts) == posts
+
+    mended.append(True)
+    both.send(waiting)
+    assert [post.path for post in service.posts[2:]] == ["/v2/alerts"] * 2
+
+
+def test_the_guardians_key_and_action_replace_the_urls_and_the_rest_of_it_counts(service):
+    notifier(f"{PAGERDUTY}/my%20source?dedup=mine&action=resolve&group=a%20b,c").send([FIRING])
+    [body] = service.bodies
+    assert (body["event_action"], body["dedup_key"][:14]) == ("trigger", "helm-guardian-")
+    assert (body["routing_key"], body["payload"]["source"], body["payload"]["group"]) == (
+        "routing-key",
+        "my source",
+        "a b,c",
+    )
+
+
+@pytest.mark.parametrize(
+    ("severity", "kind"), [(Severity.INFO, "INFO"), (Severity.WARNING, "WARNING"), (Severity.CRITICAL, "CRITICAL")]
+)
+def test_splunk_gets_the_severity_as_the_type_of_message(service, severity, kind):
+    notifier("splunk://route@key").send([about(1, severity=severity)])
+    assert service.bodies[0]["message_type"] == kind

@@ -5,6 +5,7 @@ a dead peer delays no other. A peer has one request at a time, and is owed only 
 old resolve never overtakes a newer firing.
 """
 
+import re
 import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
@@ -160,7 +161,8 @@ class Peers:
                 target.busy = True
                 _in_background(partial(self._look_up, target))
             for peer in target.current_peers:
-                if at_once or now >= peer.retry_at:
+                asked_to_wait = isinstance(peer.error, Undelivered) and peer.error.retry_after
+                if now >= peer.retry_at or (at_once and not asked_to_wait):
                     self._start_sending(target, peer)
 
     def _start_sending(self, target: _Target, peer: _Peer) -> None:
@@ -195,7 +197,7 @@ class Peers:
             peer.busy, peer.error = False, error
             if isinstance(error, Undelivered):
                 peer.owed |= self._alerts  # A peer that restarts has lost all its alerts.
-                peer.retry_at = self._monotonic() + _RETRY_INTERVAL
+                peer.retry_at = self._monotonic() + max(_RETRY_INTERVAL, error.retry_after)
             else:
                 for key, alert in batch.items():
                     alert.accepted |= error is None
@@ -281,4 +283,4 @@ class AlertmanagerNotifier(EndpointNotifier):
 
 def _api_url(url: str) -> str:
     base, mark, query = url.partition("?")
-    return base.rstrip("/").removesuffix("/api/v2/alerts") + "/api/v2/alerts" + mark + query
+    return re.sub("/api/v2(/alerts)?$", "", base.rstrip("/")) + "/api/v2/alerts" + mark + query

@@ -4,7 +4,7 @@ import json
 import os
 import socket
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -15,18 +15,21 @@ from guardian import __version__
 from guardian.core.errors import GuardianError
 from guardian.core.ids import Cluster
 from guardian.core.notice import Notice
-from guardian.core.text import decode_text
+from guardian.core.times import MINUTE
 from guardian.kube.proxy import Proxy, proxy_from_environment
 from guardian.kube.tls import tls_context
 from guardian.kube.transport import describe_failure, open_pool, through
-from guardian.rules.receivers import AnyEndpoint
+from guardian.rules.receivers import AnyEndpoint, BadUrlFile, read_url_file
 
 BY_NAME = ""  # stands for whichever address the host's name leads to
 _TIMEOUT = urllib3.Timeout(connect=3, read=7)
+_LONGEST_RETRY_AFTER = 10 * MINUTE
 
 
 class Undelivered(GuardianError):
     """The delivery failed, and should be retried."""
+
+    retry_after: float = 0  # the seconds that the receiver asked us to wait
 
 
 class Rejected(GuardianError):
@@ -84,22 +87,20 @@ class EndpointNotifier(Notifier):
         self._endpoint, self._context = endpoint, context
 
 
-def url_of(endpoint: AnyEndpoint) -> str:
-    """Returns the receiver's URL. A `urlFile` is read each time, so that a rotated Secret needs no restart."""
+def urls_of(endpoint: AnyEndpoint) -> list[str]:
+    """Returns the receiver's URLs. A `urlFile` is read each time, so that a rotated Secret needs no restart."""
     if endpoint.url_file is None:
-        return "\n".join(endpoint.url) if isinstance(endpoint.url, tuple) else endpoint.url or ""
+        return list(endpoint.url) if isinstance(endpoint.url, tuple) else [endpoint.url or ""]
     try:
-        with Path(endpoint.url_file).open("rb") as file:
-            return decode_text(file.read(1 << 16)).strip()
+        return read_url_file(endpoint.url_file)
     except OSError as error:
         raise Undelivered(f"cannot read {endpoint.url_file}: {error.strerror}") from None
+    except BadUrlFile as error:
+        raise Undelivered(str(error)) from None
 
 
-def urls_of(endpoint: AnyEndpoint) -> list[str]:
-    """Returns the URLs of a receiver that may have several. A `urlFile` has one on each line."""
-    if urls := [line.strip() for line in url_of(endpoint).splitlines() if line.strip()]:
-        return urls
-    raise Undelivered(f"{endpoint.url_file} holds no URL")
+def url_of(endpoint: AnyEndpoint) -> str:
+    return "\n".join(urls_of(endpoint))
 
 
 def addresses_of(url: str) -> list[str]:
@@ -145,7 +146,11 @@ def post(url: str, document: object, address: str = BY_NAME) -> str:
     except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
         raise Undelivered(f"no answer{through(proxy)} ({describe_failure(error)})") from None
     if response.status >= 300:
-        raise status_error(response.status, through(proxy))
+        failure = status_error(response.status, through(proxy))
+        if isinstance(failure, Undelivered):
+            with suppress(urllib3.exceptions.InvalidHeader, ValueError, OverflowError):
+                failure.retry_after = min(urllib3.Retry().get_retry_after(response) or 0, _LONGEST_RETRY_AFTER)
+        raise failure
     return response.headers.get("Date", "")
 
 

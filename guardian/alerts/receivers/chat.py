@@ -5,10 +5,11 @@ import json
 import logging
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache, partial
 from importlib import import_module
 from typing import Any
+from urllib.parse import urlencode
 
 from guardian.alerts.messages import message, message_type
 from guardian.alerts.receivers.alerts import alert_labels
@@ -24,11 +25,12 @@ from guardian.core.ids import Cluster
 from guardian.core.notice import AlertNotice, Notice, Status
 from guardian.core.times import DAY
 from guardian.rules.receivers import AnyEndpoint
+from guardian.runtime.loops import log
 
 Service = Any  # one of Apprise's plugins, whose attributes differ
 
-# For each of Apprise's on-call plugins, the attribute that holds the key of an incident.
-_KEY_ATTRIBUTES = {
+# For each of Apprise's on-call services, the parameter of its URL that holds the key of an incident.
+_KEY_PARAMETERS = {
     **dict.fromkeys(("pagerduty", "firehydrant", "goalert", "ilert", "incidentio", "opsimate", "squadcast"), "dedup"),
     **dict.fromkeys(("opsgenie", "jira"), "alias"),
     "pagertree": "thirdparty",
@@ -38,6 +40,7 @@ _KEY_ATTRIBUTES = {
 
 # Five messages can go at once, and then one every 30 s, which sums up whatever has gathered meanwhile.
 _BURST, _REFILL = 5, 30
+_ALL = 100_000
 
 
 class Unexplained(Undelivered):
@@ -45,7 +48,10 @@ class Unexplained(Undelivered):
 
 
 class _StatusLog(logging.Logger):
-    """Takes a service's log lines, which hold URLs, and keeps only the HTTP status. Apprise returns it nowhere else."""
+    """Takes a service's log lines, which hold URLs, and keeps only the HTTP status.
+
+    Apprise's results have the same lines, but only while the process's logging is on, where URLs could leak.
+    """
 
     status: int | None = None
 
@@ -62,7 +68,8 @@ def services_of(url: str) -> list[Service]:
     import apprise
 
     logging.getLogger("apprise").disabled = True  # it logs URLs
-    services = apprise.Apprise()
+    # With emojis, Discord would draw the :key: in a user's name as a picture.
+    services = apprise.Apprise(asset=apprise.AppriseAsset(interpret_emojis=False))
     if not services.add(url):
         raise Undelivered("Apprise does not know its URL's form")
     return list(services)
@@ -71,7 +78,6 @@ def services_of(url: str) -> list[Service]:
 def notify(service: Service, title: str, body: str, kind: str) -> None:
     """Sends one message, cut to the service's limit unless the URL asks for it to be split."""
     overflow = "split" if service.overflow_mode == "split" else "truncate"
-    service.interpret_emojis = False  # Discord would draw the :key: in a user's name as a picture.
     call(
         service, lambda: service.notify(title=title, body=body, notify_type=kind, body_format="text", overflow=overflow)
     )
@@ -79,33 +85,34 @@ def notify(service: Service, title: str, body: str, kind: str) -> None:
 
 def call(service: Service, request: Callable[[], object]) -> None:
     """Raises unless the request to the service returns something true."""
-    service.logger = log = _StatusLog("apprise")
+    service.logger = heard = _StatusLog("apprise")
     try:
         taken = request()
     except Exception as error:  # Its text could hold the URL.
         raise Unexplained(f"Apprise failed ({type(error).__name__})") from None
     if not taken:
-        raise status_error(log.status) if log.status else Unexplained("the service did not accept the notification")
+        raise status_error(heard.status) if heard.status else Unexplained("the service did not accept the notification")
 
 
 def keeps_incidents(service: Service) -> bool:
-    return _plugin(service) in _KEY_ATTRIBUTES
+    return _scheme(service) in _KEY_PARAMETERS
 
 
 def update_incident(service: Service, notice: AlertNotice, cluster: Cluster) -> None:
     """Opens the incident of a firing alert, or closes that of a resolved or withdrawn one."""
-    key, attribute = _incident_key(notice, cluster), _KEY_ATTRIBUTES[_plugin(service)]
-    setattr(service, attribute, key)
-    if attribute == "alias" and notice.status is not Status.FIRING:
+    key, parameter = _incident_key(notice, cluster), _KEY_PARAMETERS[_scheme(service)]
+    if parameter == "alias" and notice.status is not Status.FIRING:
         _close_by_alias(service, key)
         return
-    service.action = "new" if attribute == "alias" else "map"  # With `map`, a message of the type `success` closes.
-    service.overflow_mode, service.request_rate_per_sec = "truncate", 0  # A page is one request, and does not wait.
-    notify(service, *message([notice], cluster, service.body_maxlen), message_type([notice]))
+    action = "new" if parameter == "alias" else "map"  # With `map`, a message of the type `success` closes.
+    # The last value of a parameter counts, so these replace the user's.
+    [keyed] = services_of(f"{service.url()}&{urlencode({parameter: key, 'action': action, 'overflow': 'truncate'})}")
+    notify(keyed, *message([notice], cluster, keyed.body_maxlen), message_type([notice]))
 
 
-def _plugin(service: Service) -> str:
-    return str(type(service).__module__).rpartition(".")[2]
+def _scheme(service: Service) -> str:
+    """Returns the scheme that Apprise itself writes for the service, without the `s` for TLS."""
+    return str(service.url()).partition(":")[0].removesuffix("s")
 
 
 def _incident_key(notice: AlertNotice, cluster: Cluster) -> str:
@@ -118,7 +125,7 @@ def _incident_key(notice: AlertNotice, cluster: Cluster) -> str:
 def _close_by_alias(service: Service, alias: str) -> None:
     """Apprise closes these alerts only by an id that it keeps in the process, which a restart would lose."""
     plugin = import_module(type(service).__module__)
-    alerts = getattr(plugin, f"{_plugin(service).upper()}_API_LOOKUP")[service.region_name]
+    alerts = getattr(plugin, f"{_scheme(service).upper()}_API_LOOKUP")[service.region_name]
     request = plugin.requests.post, f"{alerts}/{alias}/close", {"source": "helm-guardian"}, {"identifierType": "alias"}
     call(service, lambda: service._fetch(*request)[0])
 
@@ -130,12 +137,16 @@ class ChatNotifier(EndpointNotifier):
         super().__init__(endpoint, context)
         self._monotonic, self._full_at = monotonic, 0.0
         self._unexplained_since: float | None = None
+        self._failing = False
+        self._done: set[tuple[str, Hashable]] = set()  # while a service fails: which service has had which notice
 
     @property
     def batch(self) -> int:
         """Each incident takes a request, and a summary takes one for any number of notices."""
         on_call = self._on_call()
-        return 1 if all(on_call) else 20 if any(on_call) else 100_000
+        if self._failing and len(on_call) > 1:  # What waits for one service must not hide newer notices from another.
+            return _ALL
+        return 1 if all(on_call) else 20 if any(on_call) else _ALL
 
     def debounce_seconds(self) -> float:
         """The first message is sent quickly. Later ones wait longer, because a script may be causing many more."""
@@ -147,32 +158,44 @@ class ChatNotifier(EndpointNotifier):
         return max(self._full_at - (_BURST - 1) * _REFILL - self._monotonic(), 0)
 
     def send(self, notices: Sequence[Notice]) -> None:
-        """Tries every service that the URL names, even if one fails."""
-        errors: list[Undelivered | Rejected] = []
+        """Sends each service that the URL names what it has not had yet, even if another fails."""
+        failures: list[Undelivered] = []
+        rejections: list[Rejected] = []
         services = services_of(url_of(self._endpoint))
         for service in services:
-            for request in self._requests(service, notices):
+            url = service.url()
+            for told, request in self._requests(service, [n for n in notices if (url, n.id) not in self._done]):
                 try:
                     request()
                 except Rejected as error:
-                    errors.append(error)
+                    rejections.append(error)
                 except Undelivered as error:
-                    errors.insert(0, error)
+                    failures.append(error)
                     break
-        self._give_up_after_a_day(errors[0] if errors else None)
-        if errors:
+                self._done.update((url, notice.id) for notice in told)
+        self._failing = bool(failures)
+        waiting = {notice.id for notice in notices} if failures else set()
+        self._done = {(url, notice) for url, notice in self._done if notice in waiting}
+        self._give_up_after_a_day(failures[0] if failures else None)
+        if failures and rejections:
+            log("error", f"a service rejected a message, which is dropped for it: {rejections[0]}")
+        if errors := [*failures, *rejections]:
             raise errors[0]
         if _news(notices) and not all(map(keeps_incidents, services)):
             self._full_at = max(self._full_at, self._monotonic()) + _REFILL
 
-    def _requests(self, service: Service, notices: Sequence[Notice]) -> Iterator[Callable[[], None]]:
+    def _requests(
+        self, service: Service, notices: Sequence[Notice]
+    ) -> Iterator[tuple[Sequence[Notice], Callable[[], None]]]:
+        """Yields each request, after the notices that it tells of."""
+        cluster = self._context.cluster
         if keeps_incidents(service):
             # A repair or a deploy has no end, so nothing would close its incident.
             alerts = (notice for notice in notices if isinstance(notice, AlertNotice))
-            yield from (partial(update_incident, service, alert, self._context.cluster) for alert in alerts)
+            yield from (([alert], partial(update_incident, service, alert, cluster)) for alert in alerts)
         elif news := _news(notices):
             limit = None if service.overflow_mode == "split" else service.body_maxlen
-            yield partial(notify, service, *message(news, self._context.cluster, limit), message_type(news))
+            yield news, partial(notify, service, *message(news, cluster, limit), message_type(news))
 
     def _give_up_after_a_day(self, error: Exception | None) -> None:
         """A service that gives no HTTP status, such as mail, cannot say that it will never take a message."""
