@@ -14,7 +14,7 @@ from guardian.kube.clock import ClusterClock
 from guardian.kube.connection import Connection
 from guardian.kube.errors import ApiError, Unreachable, refusal
 from guardian.kube.login import Login
-from guardian.kube.stream import Text, stream_items
+from guardian.kube.stream import BadAnswer, Text, parse_object, stream_items
 from guardian.kube.transport import describe_failure, through
 
 READ_TIMEOUT = 12.0
@@ -74,7 +74,7 @@ class Api:
 
     def get(self, path: str, *, accept: str = JSON, timeout: float = READ_TIMEOUT) -> Json:
         with self.open("GET", path, headers={"Accept": accept, "Accept-Encoding": "gzip"}, timeout=timeout) as response:
-            return _object(response.read())
+            return parse_object(response.read())
 
     def send(
         self,
@@ -91,14 +91,14 @@ class Api:
         with self.open(
             method, path, query, {"Content-Type": content_type, "Accept": accept}, data, timeout
         ) as response:
-            return _object(response.read())
+            return parse_object(response.read())
 
     def forward(self, method: str, target: str, headers: Mapping[str, str], body: bytes) -> tuple[int, str, bytes]:
         """Sends another program's request. Returns the answer's status, content type and body, even of a refusal."""
         try:
             url = self.server + target
             response = self._connection.request(method, url, headers, body or None, READ_TIMEOUT, has_deadline=False)
-            return response.status, response.headers.get("Content-Type", JSON), response.read()
+            return response.status, response.headers.get("Content-Type", JSON), response.data
         except (transport.HTTPError, OSError) as error:
             raise self._unreachable(error, READ_TIMEOUT) from None
 
@@ -151,7 +151,7 @@ class Api:
             yield response
         except (transport.HTTPError, OSError) as error:
             raise self._unreachable(error, timeout) from None
-        except (ValueError, RecursionError):
+        except BadAnswer:
             raise Unreachable(f"the answer from {self._route} was cut short, or is not Kubernetes JSON") from None
         finally:
             if response is not None:
@@ -164,10 +164,3 @@ class Api:
         if isinstance(error, transport.ProtocolError):
             return Unreachable(f"the connection to {self._route} broke")
         return Unreachable(f"cannot reach {self._route}: {describe_failure(error)}")
-
-
-def _object(data: bytes) -> Json:
-    value = json.loads(data)
-    if not isinstance(value, dict):
-        raise ValueError("not a JSON object")
-    return value

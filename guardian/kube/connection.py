@@ -19,6 +19,7 @@ CONNECT_TIMEOUT = 5.0
 READ_RETRY_BUDGET = 30.0
 WRITE_RETRY_BUDGET = 12.0
 _MOST_RETRIES = 10
+_PAUSES = (0.0, 0.5, 1.0)  # The first retry is at once, as the server may only have closed an idle connection.
 _LEAST_TIME = 0.25  # An attempt with less time than this would end in a timeout, with its outcome unknown.
 
 
@@ -52,13 +53,17 @@ class Connection:
             try:
                 response = self._send(method, url, credential, headers, body, limit)
             except urllib3.exceptions.ProtocolError:
-                if method != "GET" or retries:
+                pause = _pause(method, retries)
+                if pause is None or time.monotonic() + pause + _LEAST_TIME > end:
                     raise
-                retries += 1  # The server may have closed an idle connection.
+                time.sleep(pause)
+                retries += 1
                 continue
             if response.status == 401:
                 self._login.credentials.reject(credential)
-            delay = _retry_after(method, response)
+            delay: float | None = _retry_after(method, response)
+            if delay is None and response.status == 500 and b"etcdserver: leader changed" in response.data:
+                delay = _pause(method, retries)
             if delay is None or retries >= _MOST_RETRIES or time.monotonic() + delay + _LEAST_TIME > end:
                 return response
             response.close()
@@ -101,6 +106,11 @@ class Connection:
 
 def _time_until(end: float) -> float:
     return max(end - time.monotonic(), 0.01)
+
+
+def _pause(method: str, retries: int) -> float | None:
+    """Returns the seconds to wait after a reset or an etcd election, or None if the request is not sent again."""
+    return _PAUSES[retries] if method == "GET" and retries < len(_PAUSES) else None
 
 
 def _retry_after(method: str, response: Any) -> int | None:

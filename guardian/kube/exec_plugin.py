@@ -9,6 +9,7 @@ import subprocess
 from contextlib import suppress
 from datetime import datetime
 
+import msgspec
 import yaml
 
 from guardian.core.errors import GuardianError
@@ -47,13 +48,18 @@ class ExecPlugin:
 
     def _run(self, interactive: bool) -> bytes:
         """Returns the plugin's stdout. Its stderr is the guardian's own, so that prompts are seen at once."""
+        from guardian.kube import package
+
+        # The package's own run has no timeout, hides prompts when stdout is piped, and leaves the working folder.
+        # The guardian's PATH finds the program, and not a PATH in the plugin's `env`.
+        program = shutil.which(self._command) or self._command
+        arguments, environment = package.plugin_command(msgspec.to_builtins(self._config) | {"command": program})
         attended = interactive or _has_terminal()
         timeout = RENEWAL_TIMEOUT if self._is_renewal else None if attended else LOGIN_TIMEOUT
         try:
             plugin = subprocess.Popen(
-                # The guardian's PATH finds the program, and not a PATH in the plugin's `env`.
-                [shutil.which(self._command) or self._command, *self._config.args],
-                env=self._environment(interactive),
+                arguments,
+                env=environment | {"KUBERNETES_EXEC_INFO": self._request(interactive)},
                 stdin=None if interactive else subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 process_group=None if attended else 0,  # Only the terminal's own process group can read from it.
@@ -78,13 +84,12 @@ class ExecPlugin:
             raise self._error(f"failed with exit code {plugin.returncode}")
         return stdout
 
-    def _environment(self, interactive: bool) -> dict[str, str]:
+    def _request(self, interactive: bool) -> str:
         spec: Json = {"interactive": interactive}
         if self._config.provide_cluster_info:
             spec["cluster"] = self._cluster_info
         request = {"kind": "ExecCredential", "apiVersion": self._config.api_version, "spec": spec}
-        own = {variable.name: variable.value for variable in self._config.env}
-        return {**os.environ, **own, "KUBERNETES_EXEC_INFO": json.dumps(request, default=str)}
+        return json.dumps(request, default=str)
 
     def _parse(self, stdout: bytes, interactive: bool) -> Credential:
         try:

@@ -119,11 +119,11 @@ class Kubeconfig:
     users: dict[str, Entry] = field(default_factory=dict)
 
 
-class Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+class Loader(yaml.CSafeLoader):
     """A YAML loader that leaves dates as text, as Go does."""
 
 
-Loader.add_constructor("tag:yaml.org,2002:timestamp", Loader.construct_scalar)
+Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
 
 
 def search_path(option: str | None) -> str:
@@ -132,7 +132,9 @@ def search_path(option: str | None) -> str:
 
 
 def existing_files(search: str) -> list[Path]:
-    paths = (os.path.expanduser(part) for part in search.split(os.pathsep))
+    """Returns the files of a list. One file's name may hold the separator, as an EKS ARN does."""
+    parts = [search] if os.path.exists(os.path.expanduser(search)) else search.split(os.pathsep)
+    paths = (os.path.expanduser(part) for part in parts)
     return [Path(path) for path in paths if os.path.exists(path)]
 
 
@@ -149,7 +151,7 @@ def load(files: list[Path]) -> Kubeconfig:
 
 def _read(file: Path) -> Json:
     try:
-        document = yaml.load(file.read_bytes(), Loader) or {}
+        document = next(yaml.load_all(file.read_bytes(), Loader), None) or {}  # Go reads only the first.
     except OSError as error:
         raise GuardianError(f"cannot read {file}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:  # Its text would quote the line, which may hold a token.
@@ -178,4 +180,6 @@ def _without_nulls(value: object) -> object:
     """Go reads a null field as an absent one, and kubectl itself writes `env: null`."""
     if isinstance(value, dict):
         return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+    if isinstance(value, list):
+        return ["" if item is None else _without_nulls(item) for item in value]
+    return value

@@ -28,14 +28,15 @@ def save_provider_config(user: Entry, changes: Mapping[str, str]) -> None:
     with _locked(user), user.file.open("r+b") as file:
         try:
             # Nodes keep their quotes. Without them, Go would read a name such as "y" as a boolean.
-            root: Any = yaml.compose(file.read(), Loader)
+            documents: list[Any] = list(yaml.compose_all(file.read(), Loader))
+            root, *_ = documents
             [entry] = [item for item in _child(root, "users").value if _child(item, "name").value == user.name]
             config = _child(_child(_child(entry, "user"), "auth-provider"), "config")
         except (yaml.YAMLError, ValueError, TypeError, AttributeError):
             raise GuardianError(f"cannot save the refreshed token: {user} has no auth-provider.config") from None
         config.value = [(key, value) for key, value in config.value if key.value not in changes]
         config.value += [(_quoted(key), _quoted(value)) for key, value in changes.items()]
-        data = yaml.serialize(root, width=1 << 30, allow_unicode=True).encode()
+        data = yaml.serialize_all(documents, width=1 << 30, allow_unicode=True).encode()
         file.write(b" " * (len(data) - file.tell()))  # A full disk fails here, before anything is overwritten.
         file.seek(0)
         file.write(data)

@@ -88,9 +88,10 @@ def log_in(kubeconfig: str | None, context: str | None) -> Login:
 
 
 def _in_pod() -> Login:
-    host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT", "443")
-    url = _server_url(f"https://{f'[{host}]' if ':' in host else host}:{port}", "KUBERNETES_SERVICE_HOST or _PORT")
+    from guardian.kube import package
+
     try:
+        url = _server_url(package.in_cluster_host(SERVICE_ACCOUNT), "KUBERNETES_SERVICE_HOST or _PORT")
         authority = (SERVICE_ACCOUNT / "ca.crt").read_bytes()
         namespace = (SERVICE_ACCOUNT / "namespace").read_text() if (SERVICE_ACCOUNT / "namespace").exists() else ""
     except OSError as error:

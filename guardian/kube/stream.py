@@ -13,6 +13,20 @@ _decode = json.JSONDecoder().raw_decode
 _skip = re.compile(r"[\s,:]*").match
 
 
+class BadAnswer(ValueError):
+    """The server's answer is cut short, or is not the JSON that was asked for."""
+
+
+def parse_object(data: bytes) -> Json:
+    try:
+        value = json.loads(data)
+    except (ValueError, RecursionError):
+        value = None
+    if not isinstance(value, dict):
+        raise BadAnswer("not a JSON object")
+    return value
+
+
 class Text:
     """A cursor over JSON text that is still arriving."""
 
@@ -28,7 +42,7 @@ class Text:
 
     def _fill(self) -> None:
         if not self._more():
-            raise ValueError("the list is cut short")
+            raise BadAnswer("the list is cut short")
 
     def ahead(self, length: int) -> str:
         """Returns the next characters without consuming them. There are fewer only at the end of the stream."""
@@ -65,12 +79,14 @@ class Text:
                 value, self._at = _decode(self._text, self._at)
             except ValueError:
                 self._fill()
+            except RecursionError:
+                raise BadAnswer("a value is nested too deeply") from None
             else:
                 return value
 
     def item(self) -> Json:
         if not isinstance(item := self.value(), dict):
-            raise ValueError("an item is not a JSON object")
+            raise BadAnswer("an item is not a JSON object")
         return item
 
     def source(self) -> str:
@@ -79,10 +95,10 @@ class Text:
 
 
 def stream_items(read: Callable[[int], bytes], rest: Json, each: Callable[[Text], Any] = Text.item) -> Iterator[Any]:
-    """Yields the items, and puts the list's other fields into `rest`. Raises ValueError unless the list is whole."""
+    """Yields the items, and puts the list's other fields into `rest`. Raises BadAnswer unless the list is whole."""
     text, listed = Text(read), False
     if not text.take("{"):
-        raise ValueError("the response is not a JSON object")
+        raise BadAnswer("the response is not a JSON object")
     while not text.take("}"):
         key = str(text.value())
         if key != "items":
@@ -95,4 +111,4 @@ def stream_items(read: Callable[[int], bytes], rest: Json, each: Callable[[Text]
         else:
             listed = text.value() is None
     if not listed:
-        raise ValueError("the response is not a list")
+        raise BadAnswer("the response is not a list")

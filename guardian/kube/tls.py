@@ -3,9 +3,8 @@
 import os
 import re
 import ssl
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----")
 
@@ -23,26 +22,25 @@ def tls_context(authority: bytes = b"", *, verify: bool = True, key_pair: bytes 
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE
     elif authority:
-        certificates = _CERTIFICATE.findall(authority)  # A bundle's comments need not be ASCII, but `cadata` must.
-        if not certificates:
+        for certificate in _CERTIFICATE.findall(authority):  # Go skips comments, and certificates that are damaged.
+            with suppress(ssl.SSLError):
+                context.load_verify_locations(cadata=certificate.decode())
+        if not context.cert_store_stats()["x509"]:
             raise ssl.SSLError("no PEM certificate")
-        context.load_verify_locations(cadata=b"\n".join(certificates).decode())
     else:
         context.load_default_certs()
     if key_pair:
-        with _as_file(key_pair) as name:
-            context.load_cert_chain(name, password="")  # Without a password, OpenSSL would prompt for one.
+        with _as_file(key_pair) as certificate_file, _as_file(key_pair) as key_file:
+            context.load_cert_chain(certificate_file, key_file, password="")  # Without one, OpenSSL would prompt.
     return context
 
 
 @contextmanager
 def _as_file(data: bytes) -> Iterator[str]:
-    """Yields the name of a private file, because Python loads keys only from files."""
-    if hasattr(os, "memfd_create"):  # The key stays off the disk, which may also be full or read-only.
-        with open(os.memfd_create("key-pair"), "wb", buffering=0) as memory:
-            memory.write(data)
-            yield f"/proc/self/fd/{memory.fileno()}"
-    else:
-        with tempfile.NamedTemporaryFile(buffering=0) as file:
-            file.write(data)
-            yield file.name
+    """Yields the name of a pipe, because Python loads keys only from files, and a key must stay off the disk."""
+    reading, writing = os.pipe()
+    with open(reading, "rb"):
+        with open(writing, "wb", buffering=0) as pipe:
+            os.set_blocking(writing, False)  # More than the pipe holds is no key pair, and must not hang.
+            pipe.write(data)
+        yield f"/dev/fd/{reading}"

@@ -16,21 +16,24 @@ _NAME_MISMATCHES = (62, 64)  # OpenSSL's codes for a host name and an IP address
 
 def open_pool(proxy: Proxy | None, tls: ssl.SSLContext | None, server_name: str = "") -> urllib3.PoolManager:
     """Returns a connection pool. As in Go, `tls` also verifies an https proxy. Plain HTTP needs no `tls`."""
-    options: dict[str, Any] = {"maxsize": _CONNECTIONS, "ssl_context": tls, "server_hostname": server_name or None}
-    if tls and tls.verify_mode == ssl.CERT_NONE:
-        urllib3.disable_warnings(exceptions.InsecureRequestWarning)  # The kubeconfig asked for it.
-    if proxy is None:
-        return urllib3.PoolManager(**options)
-    if proxy.scheme.startswith("socks"):
-        from urllib3.contrib.socks import SOCKSProxyManager  # Most commands do not need to load it.
+    from guardian.kube import package
 
-        # Go always lets the proxy resolve names, which urllib3 calls socks5h.
-        return SOCKSProxyManager(f"socks5h://{proxy.address}", proxy.username, proxy.password, **options)
-    headers = {}
-    if proxy.username or proxy.password:
-        credentials = f"{proxy.username}:{proxy.password}"
-        headers = urllib3.make_headers(proxy_basic_auth=credentials.encode().decode("latin-1"))
-    return urllib3.ProxyManager(str(proxy), proxy_headers=headers, proxy_ssl_context=tls, **options)
+    verify = tls is None or tls.verify_mode != ssl.CERT_NONE
+    if not verify:
+        urllib3.disable_warnings(exceptions.InsecureRequestWarning)  # The kubeconfig asked for it.
+    settings: dict[str, Any] = {"verify_ssl": verify, "tls_server_name": server_name, "proxy_ssl_context": tls}
+    if proxy:
+        # Go always lets a SOCKS proxy resolve names, which urllib3 calls socks5h.
+        settings["proxy"] = str(proxy).replace("socks5://", "socks5h://")
+        # The package ignores a user and password in an HTTP proxy's URL.
+        if proxy.scheme.startswith("http") and (proxy.username or proxy.password):
+            credentials = f"{proxy.username}:{proxy.password}".encode().decode("latin-1")
+            settings["proxy_headers"] = urllib3.make_headers(proxy_basic_auth=credentials)
+    pool = package.pool(connection_pool_maxsize=_CONNECTIONS, **settings)
+    pool.connection_pool_kw["ssl_context"] = tls  # The package takes keys only as files, and refuses older CAs.
+    if proxy and (socks := pool.connection_pool_kw.get("_socks_options")):
+        socks.update(username=proxy.username, password=proxy.password)  # In a URL they would not be percent-decoded.
+    return pool
 
 
 def through(proxy: Proxy | None) -> str:

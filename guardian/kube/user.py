@@ -51,8 +51,10 @@ def credential_source(entry: Entry, cluster_info: Json) -> Callable[[], Credenti
         if key_pair:
             try:
                 tls_context(verify=False, key_pair=key_pair)
-            except ssl.SSLError:
-                raise GuardianError(f"the client certificate or key of {entry} is damaged") from None
+            except ssl.SSLError as error:
+                is_weak = str(error.reason).endswith(("TOO_SMALL", "TOO_WEAK"))
+                problem = "is too weak for OpenSSL; use RSA-2048 and SHA-256, or better" if is_weak else "is damaged"
+                raise GuardianError(f"the client certificate or key of {entry} {problem}") from None
         expires = min(credential.expires, time.time() + expires_in)
         return Credential(credential.authorization, key_pair, expires, credential.prompted)
 

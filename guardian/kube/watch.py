@@ -1,12 +1,12 @@
 """Watches one kind."""
 
-import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from guardian.core.fields import Json, mapping, number, text
 from guardian.kube.api import JSON, METADATA, Api, Resource
 from guardian.kube.errors import ApiError, Expired
+from guardian.kube.stream import parse_object
 
 # Bookmarks are not a reliable heartbeat. So the server is asked to end each watch after this time, and a watch that
 # stays open longer is treated as dead.
@@ -46,7 +46,7 @@ def watch(api: Api, target: WatchTarget, version: str) -> Iterator[tuple[str, Js
     ) as response:
         yield "OPENED", {}
         for line in response:
-            event = json.loads(line)
+            event = parse_object(line)
             kind, obj = text(event, "type"), mapping(event, "object")
             if kind == "ERROR":
                 code = number(obj, "code")

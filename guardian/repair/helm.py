@@ -56,6 +56,9 @@ class HelmRunner:
         # In a pod KUBECONFIG stays as it is, so that Helm finds no kubeconfig either, and uses the ServiceAccount.
         if self._login.kubeconfig:
             self._env |= {"KUBECONFIG": self._login.kubeconfig, "HELM_KUBECONTEXT": self._login.context}
+        # Helm would split the variable at a colon in one file's name.
+        has_colon = os.pathsep in self._login.kubeconfig and os.path.exists(self._login.kubeconfig)
+        self._flags = [f"--kubeconfig={self._login.kubeconfig}"] if has_colon else []
 
     def is_version_3(self) -> bool:
         return self.run("version", "--short").lstrip().startswith("v3")
@@ -64,7 +67,7 @@ class HelmRunner:
         """Returns Helm's stdout. Helm is killed at its timeout, and as soon as the repair must stop."""
         try:
             helm = subprocess.Popen(
-                [self._program, verb, *arguments],
+                [self._program, verb, *self._flags, *arguments],
                 env=self._env | dict(variables or _prompted_token(self._login)),
                 stdin=DEVNULL,
                 stdout=PIPE,

@@ -75,3 +75,14 @@ def test_a_kubeconfig_from_a_pipe_logs_in_but_is_not_passed_on(plane):
 
     with open(reading), pytest.raises(GuardianError, match="is a pipe"):
         log_in(f"/dev/fd/{reading}", None).require_same_kubeconfig()
+
+
+def test_helm_gets_a_kubeconfig_with_colons_in_its_name(helm, guardian, plane, tmp_path):
+    helm.install("ngf")
+    fail_upgrade(helm)
+    kubeconfig = tmp_path / "arn:aws:eks:eu-west-1:1:prod"
+    kubeconfig.write_text(plane.kubeconfig().read_text())
+
+    repair(guardian.with_helm(helm), "--action=rollback", f"--kubeconfig={kubeconfig}")
+
+    assert history(helm)[-1] == "deployed"

@@ -148,6 +148,11 @@ def commented_bundle(s):
     )
 
 
+def bundle_with_a_bad_certificate(s):
+    bad = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"
+    s.set_cluster(certificate_authority=str(s.write("ca.crt", bad + s.plane.authority_file.read_text())))
+
+
 def token_file(content, **entry):
     def arrange(s):
         if content is not None:
@@ -229,6 +234,7 @@ ROWS = {
     "CA without key identifiers": works(old_authority),
     "system CA": works(system_authority),
     "CA bundle with comments": works(commented_bundle),
+    "CA bundle with a bad certificate": works(bundle_with_a_bad_certificate),
     "server certificate as the CA": works(lambda s: s.set_cluster(certificate_authority=str(s.plane.certificate_file))),
     "another CA": fails(other_authority, "certificate is not trusted"),
     "damaged CA": fails(lambda s: s.set_cluster(certificate_authority=str(s.write("ca", "oops"))), "is damaged"),
@@ -250,6 +256,7 @@ ROWS = {
     "first entry wins whole": works(first_entry_wins_whole, "bob"),
     "first current-context wins": works(first_current_context_wins, "bob"),
     "missing and empty files": works(lambda s: s.files.extend([s.folder / "absent", s.write("empty", "")])),
+    "a file that ends in ---": works(lambda s: s.files.append(s.write("first", "kind: Config\n---\n"))),
     "a name twice in one file": fails(lambda s: s.merge("first", users=main_user(**s.user) * 2), "defined twice"),
     "as, with uid, groups and extra": works(
         impersonating, "admin as zoë 42 ['a,b', 'c', 'system:authenticated'] {'acme.io/team': ['x', 'z']}"
@@ -257,6 +264,7 @@ ROWS = {
     "as-groups without as": fails(lambda s: s.user.update({"as-groups": ["a"]}), "need a user in 'as'"),
     # Exec plugins
     "plugin": works(lambda s: s.login(s.plugin().entry(env=None, args=None)), "alice"),
+    "plugin, null argument": works(lambda s: s.login(s.plugin("test $# = 1 || exit 1").entry(args=[None])), "alice"),
     "plugin, certificate": works(lambda s: s.login(s.plugin(**key_pair(s.plane, "carol")).entry()), "carol"),
     "plugin, null expiry": works(lambda s: s.login(s.plugin(expirationTimestamp=None).entry()), "alice"),
     "plugin, past expiry": works(lambda s: s.login(s.plugin(expirationTimestamp=LONG_AGO).entry()), "alice"),

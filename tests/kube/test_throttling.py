@@ -1,11 +1,13 @@
 """Retry-After is obeyed, within a budget."""
 
+import io
 from types import SimpleNamespace
 
 import pytest
+import urllib3
 
 from guardian.kube import connection
-from guardian.kube.api import CONFIG_MAPS, Api
+from guardian.kube.api import CONFIG_MAPS, NAMESPACES, Api
 from guardian.kube.errors import ApiError
 from guardian.kube.login import log_in
 from sandbox.client import path
@@ -70,3 +72,33 @@ def test_the_waits_stay_within_the_budget(proxy, namespace, waits, method, statu
 
     assert waits == expected
     assert len(proxy.requests) == len(expected) + 1
+
+
+@pytest.mark.parametrize(
+    ("method", "body", "expected"),
+    [
+        ("GET", None, [0, 0.5, 1]),
+        ("POST", None, []),
+        ("GET", b"etcdserver: leader changed", [0, 0.5, 1]),
+        ("POST", b"etcdserver: leader changed", []),
+        ("GET", b"another failure", []),
+    ],
+)
+def test_only_a_read_is_repeated_after_a_reset_or_an_etcd_election(plane, waits, monkeypatch, method, body, expected):
+    def send(*arguments):
+        if body is None:
+            raise urllib3.exceptions.ProtocolError
+        return urllib3.HTTPResponse(io.BytesIO(body), status=500, preload_content=False)
+
+    monkeypatch.setattr(connection.Connection, "_send", send)
+    with pytest.raises(ApiError):
+        Api(log_in(str(plane.kubeconfig()), None)).send(method, "/version")
+
+    assert waits == expected
+
+
+def test_a_bug_in_the_reader_of_a_list_is_not_called_an_outage(plane):
+    api = Api(log_in(str(plane.kubeconfig()), None))
+
+    with pytest.raises(ValueError, match="invalid literal"):
+        list(api.items(NAMESPACES, each=lambda text: int("bug")))

@@ -59,7 +59,7 @@ def old_hooks(context: RepairContext, release: Json, *events: str) -> list[Objec
 def how_to_delete(context: RepairContext, hooks: list[ObjectId]) -> str:
     login = context.api.login
     kubeconfig = login.kubeconfig or ""
-    hints = Hints(login.context, "" if os.pathsep in kubeconfig else kubeconfig) if kubeconfig else Hints()
+    hints = Hints(login.context, kubeconfig if os.path.exists(kubeconfig) else "") if kubeconfig else Hints()
     if any(obj.type in HOLD_DATA for obj in hooks):
         return "it can hold data, so make it an ordinary object of the chart instead of deleting it"
     return "delete it with: " + "; ".join(hints.kubectl("delete", obj) for obj in hooks)
