@@ -80,6 +80,11 @@ def _release(text: str) -> ReleaseId:
     help="Where the docs/ folder can be read. Without it, alerts have no runbook_url.",
 )
 @options.option(
+    "--default-backups/--no-default-backups",
+    default=True,
+    help="With a cluster store, back up every release unless the rules have 'backup'.",
+)
+@options.option(
     "--backup-budget", default="100Mi", callback=options.checked(_size), help="The size limit for all backups together."
 )
 @options.option(

@@ -28,6 +28,7 @@ from guardian.read.scan import Collector
 from guardian.reconcile.reconciler import Reconciler
 from guardian.reconcile.report import Views, make_report
 from guardian.rules.load import load_rules, saved_rules
+from guardian.rules.repairs import with_default_backup
 from guardian.rules.schema import Rules
 from guardian.rules.sources import nearest
 from guardian.store.base import DiskFull, Store, StoreError
@@ -192,6 +193,9 @@ class Session:
         """Returns the rules of --rules, or else those that a daemon has saved in the store."""
         if self.rules_path is None and store.settings:
             return saved_rules(store.settings.rules, store.name)
+        if isinstance(store, ClusterStore) and store.settings:  # Only the daemon takes this store's backups.
+            with suppress(GuardianError):  # --rules is the way out if the saved ones cannot be read.
+                return with_default_backup(self._given_rules, saved_rules(store.settings.rules, store.name).backup)
         return self._given_rules
 
     @cached_property

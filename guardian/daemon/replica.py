@@ -57,6 +57,8 @@ class Replica:
         store.own_retention = config.retention
         self.scope, self.loops, self.views = Scope(config.namespaces), Loops(), Views()
         home = store.namespace if isinstance(store, ClusterStore) else ""
+        if home and config.default_backups:
+            rules_file.back_up_by_default()
         self.cluster = Cluster(config.hints.cluster.name, store.cluster().id)
         # The CLI finds the default namespace itself, so hints name only other stores.
         state = config.hints.state if home in ("", HOME) else store.name

@@ -14,7 +14,8 @@ from guardian.core.notice import OwnState
 from guardian.rules.lint import warnings
 from guardian.rules.load import load_rules, saved_rules, valid_receivers
 from guardian.rules.receivers import BadUrlFile, Receiver, check_url_files
-from guardian.rules.schema import Rules
+from guardian.rules.repairs import with_default_backup
+from guardian.rules.schema import BackupEntry, Rules
 from guardian.rules.sources import Source, read_sources
 from guardian.runtime.loops import log
 from guardian.store.base import Settings, Store
@@ -41,6 +42,7 @@ class Config:
     events: bool
     runbook_base: str
     keep_last_rules: bool
+    default_backups: bool
     backup_budget: int
     own_release: ReleaseId | None
     webhook: WebhookConfig | None
@@ -52,6 +54,7 @@ class RulesFile:
     def __init__(self, path: Path | None, *, has_webhook: bool, keep_last: bool) -> None:
         """With `keep_last`, a refused file is no error yet. Call `fall_back` before using the rules."""
         self._path, self._has_webhook = path, has_webhook
+        self._default_backup: tuple[BackupEntry, ...] = ()
         self._loaded = self._seen = self._sources()
         self.refusal, self.reloads = "", 0  # why the file is refused, with one line for each mistake
         try:
@@ -70,6 +73,11 @@ class RulesFile:
         receivers = tuple(filter(_can_send_to, valid_receivers(self._path)))
         self.rules = saved_rules(store.settings.rules, store.name).model_copy(update={"receivers": receivers})
         self._log_refusal(f"the rules are refused, so those saved in {store.name} are in force")
+
+    def back_up_by_default(self) -> None:
+        """From now on, rules that have no `backup` select every release."""
+        self._default_backup = (BackupEntry.model_construct(),)
+        self.rules = with_default_backup(self.rules, self._default_backup)
 
     def reload(self, *, at_once: bool = False) -> bool:
         """Reloads the rules if their files have changed, or if `at_once` is set. Returns whether rules were loaded."""
@@ -117,7 +125,7 @@ class RulesFile:
             log("warning", warning)
         if rules.protect and not self._has_webhook:
             log("warning", "the rules have 'protect', which protects nothing without the admission webhook")
-        return rules
+        return with_default_backup(rules, self._default_backup) if self._default_backup else rules
 
     def _sources(self) -> list[Source] | None:
         """Returns the files' text.

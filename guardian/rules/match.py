@@ -136,7 +136,10 @@ def matches(matcher: Matcher | None, memory: Memory, finding: Finding | None = N
 
 def matches_release(matcher: Matcher | None, memory: Memory) -> bool:
     """Whether the matcher can match some finding of the release."""
-    return matcher is None or matches(on_releases(matcher), memory)
+    if matcher is None:
+        return True
+    wanted = ((key, getattr(matcher, field)) for field, key in MATCH_KEYS.items() if key.of_release)
+    return all(value is None or key.matches(value, memory, None) for key, value in wanted)
 
 
 def on_releases(matcher: Matcher) -> Matcher:

@@ -6,8 +6,8 @@ from guardian.core.finding import Finding
 from guardian.core.memory import Memory
 from guardian.core.repair import Action
 from guardian.rules.decide import applies, fires_at
-from guardian.rules.match import Matcher, matches, matches_release, on_releases
-from guardian.rules.schema import Rule, Rules
+from guardian.rules.match import Matcher, matches, matches_release
+from guardian.rules.schema import BackupEntry, Rule, Rules
 
 
 def repair_rule(rules: Rules, finding: Finding, memory: Memory) -> Rule | None:
@@ -35,7 +35,7 @@ def is_protected(rules: Rules, memory: Memory) -> bool:
 
 
 def wants_backup(rules: Rules, memory: Memory) -> bool:
-    return any(matches(matcher, memory) for matcher in backup_matchers(rules))
+    return any(matches_release(matcher, memory) for matcher in backup_matchers(rules))
 
 
 def wants_dependencies(rules: Rules, memory: Memory) -> bool:
@@ -61,6 +61,11 @@ def trusts_outside_namespace(rules: Rules, memory: Memory) -> bool:
 
 
 def backup_matchers(rules: Rules) -> tuple[Matcher, ...]:
-    """Returns the entries of `backup`, and those that the rules which restore imply."""
+    """Returns the entries of `backup`, and the matchers of the rules that restore."""
     restoring = (rule.match for rule in rules.rules if rule.repair and rule.repair.action.spec.creates_objects)
-    return *rules.backup, *(on_releases(match) for match in restoring if match)
+    return *rules.backup, *filter(None, restoring)
+
+
+def with_default_backup(rules: Rules, default: tuple[BackupEntry, ...]) -> Rules:
+    """Returns the rules with this `backup` section, unless they have their own. An empty one counts as their own."""
+    return rules if "backup" in rules.model_fields_set else rules.model_copy(update={"backup": default})

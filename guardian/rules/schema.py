@@ -196,7 +196,9 @@ class Rules(Section):
         (), description="Releases whose removal is refused. Needs the admission webhook."
     )
     backup: Many[BackupEntry] = Field(
-        (), description="Releases whose last deployed record is kept. A restore rule implies it."
+        (),
+        description="Releases whose last deployed record is kept. A restore rule implies it."
+        " Default: all with a cluster store, none with a state file.",
     )
     repairs: Repairs = Field(default_factory=Repairs.model_construct, description="How far the rules' repairs may go.")
     ignore_drift: Many[IgnoredDrift] = Field((), alias="ignoreDrift", description="Fields that are never drift.")
