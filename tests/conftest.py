@@ -219,6 +219,14 @@ def browser(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[Browser]
 
 
 @pytest.fixture
+def dead_server() -> Iterator[str]:
+    """The URL of a port that refuses connections. It stays bound, so that no other server gets it."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}"
+
+
+@pytest.fixture
 def only_loopback(monkeypatch):
     """Fails a test whose code would resolve a made-up host name, which only a proxy may be given."""
     resolve = socket.getaddrinfo

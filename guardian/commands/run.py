@@ -63,6 +63,12 @@ def _release(text: str) -> ReleaseId:
     metavar="HOST:PORT",
     help="Where to serve the status page, metrics and health checks.",
 )
+@options.option(
+    "--page",
+    type=click.Choice(["local", "all"]),
+    default="local",
+    help="Who may read the status page and /api/v1/report. local is 127.0.0.1 and ::1, as a port-forward arrives.",
+)
 @options.option("--interval", default="1m", callback=options.checked(_interval), help="The time between full scans.")
 @options.option(
     "--retention",

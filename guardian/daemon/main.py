@@ -36,6 +36,13 @@ _HAND_OVER_BY = 3
 _SERVE_UNTIL = 4  # a Service sends new connections for a while after its pod has begun to stop
 _CLOSE_BY = 4.4
 _SAVE_BY = 4.7
+# A port-forward arrives from these. The rest of the loopback range is not local: Istio hands on traffic from 127.0.0.6.
+_LOCAL = ("127.0.0.1", "::1")
+_NOT_LOCAL = (
+    "The status page and /api/v1/report have no login, so they answer only 127.0.0.1 and ::1.\n"
+    "Use kubectl port-forward. To open them to everyone who can reach this port, set page.expose=true in the chart,"
+    " or run the daemon with --page all.\n"
+)
 
 
 def run(api: Api, config: Config) -> None:
@@ -58,7 +65,7 @@ class _Daemon:
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, ending.set)
         loop.add_signal_handler(signal.SIGHUP, lambda: self._replica.reload_rules() if self._replica else None)
-        routes = application(lambda: self._replica, self._webhook, self._config.hints.cluster.name, ending.is_set)
+        routes = application(lambda: self._replica, self._webhook, self._config, ending.is_set)
         port = await _listen(web.AppRunner(routes, access_log=None), self._config.listen)
         if self._webhook and self._config.webhook:
             await _listen(self._webhook.runner, self._config.webhook.listen, self._webhook.credentials.tls)
@@ -138,11 +145,11 @@ def _in_background(work: Callable[[], T]) -> "asyncio.Future[T]":
 def application(
     current: Callable[[], Replica | None],
     webhook: AdmissionServer | None,
-    cluster_name: str,
+    config: Config,
     stopping: Callable[[], bool],
 ) -> web.Application:
     """Returns the HTTP application. `current` returns None until the store is open."""
-    registry = registry_for(current, webhook.results if webhook else {}, cluster_name)
+    registry = registry_for(current, webhook.results if webhook else {}, config.hints.cluster.name)
 
     def started() -> Replica:
         if replica := current():
@@ -173,9 +180,18 @@ def application(
         is_unknown = isinstance(request.match_info.http_exception, web.HTTPNotFound)
         return await (pages.missing if is_unknown and request.method == "GET" and current() else handler)(request)
 
-    pages, app = Pages(started), web.Application(middlewares=[near_misses])
-    routes = {"/metrics": metrics, "/healthz": health, "/readyz": readiness, "/api/v1/report": report}
-    app.add_routes(web.get(path, handler) for path, handler in routes.items())
+    for_everyone = {"/metrics": metrics, "/healthz": health, "/readyz": readiness}
+
+    @web.middleware
+    async def reach(request: web.Request, handler: Handler) -> web.StreamResponse:
+        """Covers unknown addresses too, because their page suggests the names of releases."""
+        if config.page == "all" or request.remote in _LOCAL or request.match_info.handler in for_everyone.values():
+            return await handler(request)
+        raise web.HTTPForbidden(text=_NOT_LOCAL)
+
+    pages, app = Pages(started), web.Application(middlewares=[reach, near_misses])
+    app.add_routes(web.get(path, handler) for path, handler in for_everyone.items())
+    app.add_routes([web.get("/api/v1/report", report)])
     app.add_routes([web.get("/", pages.overview), web.get("/releases/{namespace}/{name}", pages.release)])
     return app
 

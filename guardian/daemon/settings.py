@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Literal
 
 from guardian.alerts.own import OwnAlerts, rules_refused
 from guardian.core.errors import GuardianError
@@ -37,6 +38,7 @@ class Config:
     state: str
     hints: Hints
     listen: tuple[str, int]
+    page: Literal["local", "all"]
     interval: float
     retention: float
     events: bool
