@@ -1,6 +1,7 @@
 """What the pages are rendered from: the daemon's data, and a card for each finding."""
 
 import hashlib
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,10 +18,11 @@ from guardian.core.record import Body
 from guardian.core.repair import Outcome, Permit, Result
 from guardian.core.report import Freshness, Report, Summary
 from guardian.core.text import Passage
+from guardian.core.times import format_duration
 from guardian.core.view import Gap, ReleaseView
 from guardian.reconcile.report import WHOLE_CLUSTER, summarise
 from guardian.rules.decide import open_window
-from guardian.rules.repairs import repair_rule
+from guardian.rules.repairs import repair_due, repair_rule
 from guardian.rules.schema import Rules
 
 T = TypeVar("T")
@@ -34,6 +36,18 @@ class Row(NamedTuple):
     findings: Sequence[Finding]  # worst first
     is_retired: bool  # The release is gone and raises nothing, so it is not counted.
     words: str  # what the filter searches
+
+    def matches(self, word: str) -> bool:
+        """A mark is not on the page as text, so it is found only by a word that begins with "is:"."""
+        if not word.startswith("is:"):
+            return word in self.words
+        marks = {
+            "is:protected": self.summary.protected,
+            "is:backed-up": self.summary.backup_revision is not None,
+            "is:silenced": self.summary.silenced_until is not None,
+            "is:retired": self.is_retired,
+        }
+        return any(applies and mark.startswith(word) for mark, applies in marks.items())
 
 
 class Details(NamedTuple):
@@ -91,15 +105,13 @@ def rows_of(report: Report, memories: Mapping[ReleaseId, Memory], rules: Rules) 
         summary = recorded.get(release) or summarise(memories.get(release) or Memory(release), None, rules, report.time)
         own = findings.get(release, ())
         is_retired = not own and (release not in recorded or summary.status == "uninstalled")
-        rows.append(Row(summary, own, is_retired, _words(summary, own, is_retired=is_retired)))
+        rows.append(Row(summary, own, is_retired, _words(summary, own)))
     return sorted(rows, key=lambda row: row.is_retired)
 
 
-def _words(about: Summary, findings: Sequence[Finding], *, is_retired: bool) -> str:
-    """The chart is spelt as `helm list` spells it. A mark begins with "is:", which no name can contain."""
+def _words(about: Summary, findings: Sequence[Finding]) -> str:
+    """The chart is spelt as `helm list` spells it."""
     words = f"{about.release} {about.status} {about.chart}-{about.chart_version} {about.app_version}"
-    words += " is:protected" * bool(about.protected) + " is:backed-up" * (about.backup_revision is not None)
-    words += " is:silenced" * (about.silenced_until is not None) + " is:retired" * is_retired
     return " ".join([words, *(f"{each.check} {each.severity} {each.state}" for each in findings)]).casefold()
 
 
@@ -146,6 +158,7 @@ class Card(NamedTuple):
     repair: list[Passage]  # why the rule's repair has not been done
     commands: list[Passage]
     silence: SilenceNote | None
+    outlook: str  # what a rule is about to do
 
 
 def card(finding: Finding, data: PageData) -> Card:
@@ -164,9 +177,26 @@ def card(finding: Finding, data: PageData) -> Card:
             commands.insert(0, by_hand)
     name = hashlib.sha256(repr((finding.release, finding.key)).encode()).hexdigest()[:12]
     silence = silence_of(memory, data) if finding.state == "silenced" else None
-    return Card(
-        f"finding-{name}", finding, finding.message_without_advice, outcome, list(filter(None, commands)), silence
-    )
+    outlook = "" if repair else _outlook(finding, memory, data)
+    offered = list(filter(None, commands))
+    return Card(f"finding-{name}", finding, finding.message_without_advice, outcome, offered, silence, outlook)
+
+
+def _outlook(finding: Finding, memory: Memory, data: PageData) -> str:
+    """Says that a rule will repair the finding, so that the reader does not begin the same work unawares."""
+    rule, due = repair_rule(data.rules, finding, memory), repair_due(data.rules, finding, memory)
+    if intent := memory.repairs.intent:
+        by = f"the rule {intent.request.rule}" if intent.request.rule else "hand"
+        return f"A repair ({intent.request.action}) by {by} has begun."
+    if rule is None or rule.repair is None or due == math.inf:
+        return ""
+    left = due - data.report.time
+    what = f"repair this ({rule.repair.action}) " + (f"in {format_duration(left)}" if left >= 1 else "now")
+    if data.rules.repairs.mode != "enforce":
+        return f"The rule {rule.name} would {what}, but repairs are a dry run."
+    if silence_of(memory, data):
+        return f"The rule {rule.name} would {what}, but not while the release is silenced."
+    return f"The rule {rule.name} will {what}, unless the repair is held."
 
 
 def silence_of(memory: Memory, data: PageData) -> SilenceNote | None:

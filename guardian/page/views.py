@@ -13,6 +13,7 @@ from markupsafe import Markup
 
 from guardian import __version__
 from guardian.core.ids import ReleaseId
+from guardian.core.lifecycle import State
 from guardian.core.memory import Memory
 from guardian.core.text import Passage, counted, printable
 from guardian.core.times import format_duration, format_time
@@ -119,7 +120,7 @@ def overview(data: PageData, query: Mapping[str, str]) -> str:
     rows: Sequence[Row] = data.rows
     findings = data.report.findings
     for word in set(search.casefold().split()):
-        rows = [row for row in rows if word in row.words]
+        rows = [row for row in rows if row.matches(word)]
     if search:
         shown = {row.summary.release for row in rows if row.findings}
         findings = tuple(finding for finding in findings if finding.release in shown)
@@ -170,6 +171,7 @@ def release_page(data: PageData, release: ReleaseId, query: Mapping[str, str], d
             _with_charts(explanation.revisions, memory)[::-1], query.get("revisions", ""), REVISIONS_A_PAGE
         ),
         deploys=paginate([entry for entry in trail if entry.changes], query.get("deploys", ""), REVISIONS_A_PAGE),
+        is_accepted=memory.lifecycle.state is State.ACCEPTED,
         records_read=bool(view and view.known),
         drawing=draw(memory.trail_with_gaps, explanation.revisions),
         trail=trail,

@@ -51,6 +51,15 @@ function showOffline(isOffline) {
   document.getElementById("offline-for").textContent = age;
 }
 
+// The red bar stays at the top of the window, so the keyboard's focus must stay below it.
+function keepFocusClear() {
+  const height = `${document.querySelector(".alarm:not([hidden])")?.offsetHeight ?? 0}px`;
+  if (height === root.style.getPropertyValue("--alarm")) return;
+  root.style.setProperty("--alarm", height);
+  const focused = document.querySelector(":focus-visible"), box = focused?.getBoundingClientRect();
+  if (box?.bottom > 0 && box.top < parseInt(height)) focused.scrollIntoView({ block: "nearest" });
+}
+
 async function update() {
   if (isFetching) return;
   isFetching = true;
@@ -70,6 +79,7 @@ async function update() {
   } catch {
     showOffline(true);
   } finally {
+    keepFocusClear();
     isFetching = false;
     timer = setTimeout(update, document.hidden ? EVERY_WHILE_HIDDEN : EVERY);
   }
@@ -92,6 +102,8 @@ async function copy(button) {
 document.addEventListener("click", (event) => event.target.matches("button.copy") && copy(event.target));
 document.addEventListener("DOMContentLoaded", () => {
   timer = setTimeout(update, EVERY);
+  keepFocusClear();
+  addEventListener("resize", keepFocusClear);
   // A laptop that wakes up, or a tab that the browser has frozen, shows old news until the next answer.
   const wake = () => {
     if (document.hidden) return;
@@ -99,5 +111,9 @@ document.addEventListener("DOMContentLoaded", () => {
     update();
   };
   document.addEventListener("visibilitychange", wake);
-  addEventListener("pageshow", (event) => event.persisted && wake());
+  addEventListener("pageshow", (event) => {
+    if (!event.persisted) return;
+    document.querySelector("form")?.reset(); // After Back, the box holds the filter that led away from this list.
+    wake();
+  });
 });
