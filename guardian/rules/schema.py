@@ -22,6 +22,7 @@ from guardian.rules.receivers import Receiver
 from guardian.rules.section import Section
 from guardian.rules.sources import Mistake, quoted
 from guardian.rules.values import (
+    REFUSALS,
     ActionName,
     ApiVersion,
     CheckName,
@@ -65,10 +66,16 @@ class BackupEntry(Matcher):
 class ProtectEntry(Matcher):
     """The releases to protect. Every matcher key that is given must match."""
 
-    refuse: Some[Refusal] | None = Field(None, description="The upgrades to refuse: replace, data-loss. Default: none.")
+    refuse: Many[Refusal] | None = Field(
+        None, description="The upgrades and rollbacks to refuse: replace, data-loss. Default: both."
+    )
     deployers: Some[Name] | None = Field(
         None, description="Globs for the only users who may upgrade or roll back. Default: everyone."
     )
+
+    @property
+    def refused(self) -> tuple[str, ...]:
+        return REFUSALS if self.refuse is None else self.refuse
 
     @classmethod
     def conflicts(cls, node: Node) -> Iterator[Mistake]:

@@ -30,7 +30,7 @@ _LONGEST_DURATION = 3650 * DAY
 _LONGEST_WINDOW = 31 * DAY
 _LIMIT = rf"(\d{{1,3}})/({DURATION_FORM})"
 _MODES = ("disabled", "dry-run", "enforce")
-_REFUSALS = ("replace", "data-loss")
+REFUSALS = ("replace", "data-loss")
 _SEVERAL = "or a glob like 'pr-*'; write several as [a, b]"
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _ANY_SCALAR = ["string", "number", "boolean"]  # an editor types `2024` and `no`, which are text to us
@@ -221,7 +221,7 @@ Mode = Annotated[str, _word("mode", _MODES), WithJsonSchema({"enum": list(_MODES
 ActionName = Annotated[
     Action, _word("action", Action), _AS_TEXT, WithJsonSchema({"enum": list(map(str, RULE_ACTIONS))})
 ]
-Refusal = Annotated[str, _word("kind of upgrade", _REFUSALS), WithJsonSchema({"anyOf": _any_case(_REFUSALS)})]
+Refusal = Annotated[str, _word("kind of upgrade", REFUSALS), WithJsonSchema({"anyOf": _any_case(REFUSALS)})]
 ActionOrNone = Annotated[str, _word("repair", (*RULE_ACTIONS, "none"))]
 StateName = Annotated[str, _word("state", ("waiting", "firing", "silenced", "ignored"))]
 LabelValue = Annotated[str, PlainValidator(lambda value: value if value == "" else _text(value, "text"))]

@@ -44,7 +44,7 @@ def test_a_harmful_upgrade_is_refused_before_it_changes_anything(
     for name, helm in helms.items():
         data = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": f"{namespace}-{name}"}}
         helm.install(name, values={"extraObjects": [data]})
-    daemon = guard(protect=[{"namespace": namespace, "refuse": ["replace", "data-loss"], "deployers": ["adm*"]}])
+    daemon = guard(protect=[{"namespace": namespace, "deployers": ["adm*"]}])
     daemon.settle()
 
     for name, helm in helms.items():
@@ -70,6 +70,30 @@ def test_a_harmful_upgrade_is_refused_before_it_changes_anything(
     assert [each for each in refusals(daemon) if "web3" in each] == expected
 
 
+def test_a_rollback_that_deletes_data_is_refused_unless_it_only_undoes_a_failure(plane, client, namespace, guard):
+    helms = both_helms(plane, namespace)
+
+    def holding(*names):
+        return [{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": f"{namespace}-{n}"}} for n in names]
+
+    for name, helm in helms.items():
+        helm.install(name)
+        helm.upgrade(name, values={"extraObjects": holding(name)})
+    guard(protect=[{"namespace": namespace}]).settle()
+
+    invalid = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "bad"}, "spec": {"ports": [{"port": 0}]}}
+    for name, helm in helms.items():
+        with pytest.raises(CommandFailed, match=f"would delete Namespace {namespace}-{name},"):
+            helm.run("rollback", name, "1")
+        with pytest.raises(CommandFailed, match="Invalid value"):
+            helm.upgrade(name, values={"extraObjects": [*holding(name, f"{name}-new"), invalid]})
+        assert client.find(path("namespaces", name=f"{namespace}-{name}-new"))
+        with pytest.raises(CommandFailed, match="would delete Namespace"):
+            helm.run("rollback", name, "1")
+        helm.run("rollback", name, "2")
+        assert helm.status(name) == "deployed"
+
+
 def test_a_replacement_keeps_the_backup_and_is_rolled_back(
     plane, client, namespace, laptop, guard, other_chart, tmp_path
 ):
@@ -81,7 +105,7 @@ def test_a_replacement_keeps_the_backup_and_is_rolled_back(
     by_rule = {"chart": "gateway", "release": "web4"}
     daemon = guard(
         helm=helms["web4"],
-        protect=[{"chart": "gateway", "release": "web*", "deployers": ["alice"]}],
+        protect=[{"chart": "gateway", "release": "web*", "refuse": [], "deployers": ["alice"]}],
         backup=[{"chart": "gateway"}],
         repairs={"mode": "enforce"},
         rules=[{"check": "ReleaseReplaced", "match": by_rule, "repair": {"action": "rollback", "after": "0s"}}],
