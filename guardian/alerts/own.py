@@ -21,7 +21,7 @@ from guardian.core.times import DAY, Clock
 from guardian.rules.decide import decide
 from guardian.rules.receivers import Receiver
 from guardian.rules.repairs import backup_matchers
-from guardian.rules.schema import Rule, Rules
+from guardian.rules.schema import Rules
 from guardian.runtime.loops import Loops
 
 _LINT = "guardian rules lint RULES_FILE"
@@ -63,10 +63,9 @@ class OwnAlerts(Outboxes):
         context: NotifierContext,
         clock: Clock,
         leading: Callable[[], bool],
-        keep_last_rules: bool,
     ) -> None:
         self._release, self._cluster, self._clock = release, context.cluster, clock
-        self._keep_last_rules, self._previous = keep_last_rules, rules
+        self._previous = rules
         self._receivers: tuple[Receiver, ...] = ()
         self.state, self._lock = OwnState(), threading.Lock()
         self.senders = Senders(self, events, loops, context, leading)
@@ -137,9 +136,7 @@ class OwnAlerts(Outboxes):
         is_open = any(finding.state != "silenced" for finding in (*findings, *self.state.findings))
         if rules.receivers or not (is_open or self.state.delivery.outbox):
             self._receivers = rules.receivers
-        opted_in = self._keep_last_rules or any(RULES_REFUSED in (rule.check or ()) for rule in rules.rules)
-        only_events = () if opted_in else (Rule.model_construct(check=(RULES_REFUSED,), notify=()),)
-        return rules.model_copy(update={"receivers": self._receivers, "rules": (*only_events, *rules.rules)})
+        return rules.model_copy(update={"receivers": self._receivers})
 
 
 def _decided(found: list[Finding], rules: Rules, memory: Memory, now: float) -> Iterator[Finding]:

@@ -94,8 +94,8 @@ def _release(text: str) -> ReleaseId:
     "--backup-budget", default="100Mi", callback=options.checked(_size), help="The size limit for all backups together."
 )
 @options.option(
-    "--keep-last-rules",
-    is_flag=True,
+    "--keep-last-rules/--no-keep-last-rules",
+    default=True,
     help="If the rules file is refused at the start, use the rules saved in the store.",
 )
 @options.option(

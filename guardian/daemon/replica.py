@@ -171,7 +171,6 @@ class Replica:
             context=context,
             clock=self.api.clock,
             leading=self.leading,
-            keep_last_rules=self.config.keep_last_rules,
         )
         self._settings = SettingsSync(self.store, self.config, self.cluster, self.rules_file, self.own_alerts)
 

@@ -22,7 +22,7 @@ class Guarding:
     def __init__(self, text):
         self.clock, self.inbox = ManualClock(), Inbox()
         given = {"context": NotifierContext(CLUSTER, ""), "clock": self.clock, "leading": lambda: True}
-        self.alerts = OwnAlerts(named("guardian"), rules(text), self.inbox, NoThreads(), keep_last_rules=True, **given)
+        self.alerts = OwnAlerts(named("guardian"), rules(text), self.inbox, NoThreads(), **given)
 
     def change_to(self, text, after=60, problems=()):
         """Returns the notices that the change causes."""

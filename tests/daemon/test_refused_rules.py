@@ -9,7 +9,7 @@ REFUSED, ENDED = "RulesRefused helm-guardian", "ProtectionEnded helm-guardian"
 def test_a_typo_is_announced_once_and_a_new_pod_guards_by_the_last_good_rules(any_helm, client, home, namespace, run):
     any_helm.install("web")
     good = {"rules": [{"name": "ours", "check": "ObjectMissing", "severity": "info"}]}
-    daemon = run("--keep-last-rules", **good)
+    daemon = run(**good)
 
     daemon.write_rules({**good, "protcet": []})
     message = daemon.wait_notified(f"firing {REFUSED}")["message"]
@@ -27,13 +27,13 @@ def test_a_typo_is_announced_once_and_a_new_pod_guards_by_the_last_good_rules(an
     assert daemon.notified() == [f"firing {REFUSED}", "firing ObjectMissing web", f"resolved {REFUSED}"]
 
 
-def test_refused_rules_end_a_daemon_that_has_none_to_fall_back_on_or_was_not_asked_to(run):
-    first = run("--keep-last-rules", protcet=[], ready=False)
+def test_refused_rules_end_a_daemon_that_has_none_to_fall_back_on_or_was_told_not_to(run):
+    first = run(protcet=[], ready=False)
     assert first.process.wait() == 2
     assert "did you mean 'protect'?" in first.log
 
     assert run().terminate() == 0
-    assert run(protcet=[], ready=False).process.wait() == 2
+    assert run("--no-keep-last-rules", protcet=[], ready=False).process.wait() == 2
 
 
 def test_an_emptied_file_is_announced_to_the_receivers_that_it_has_removed(namespace, run):
@@ -45,7 +45,7 @@ def test_an_emptied_file_is_announced_to_the_receivers_that_it_has_removed(names
 
     daemon.rules_file.write_text("")
     message = daemon.wait_notified(f"firing {ENDED}")["message"]
-    assert "no longer protect any release or back up any release or name any receiver" in message
+    assert "no longer protect any release or name any receiver" in message
     assert daemon.metric("guardian_protection_ended") == 1
 
     daemon.write_rules(guarding)
@@ -61,7 +61,7 @@ def test_protection_that_ends_while_no_daemon_runs_is_announced_too(namespace, r
 
 def test_a_misspelt_receiver_gets_its_resolve_once_the_typo_is_fixed(any_helm, client, namespace, run):
     any_helm.install("web")
-    daemon = run("--keep-last-rules")
+    daemon = run()
     client.delete(path("services", namespace, "web"))
     daemon.wait_notified("firing ObjectMissing web")
     daemon.wait_delivered()

@@ -29,12 +29,12 @@ def test_rules_reload_on_a_change_and_on_sighup_and_bad_ones_leave_the_old(any_h
 
     newcomer = new_receiver()
     daemon.write_rules({**rules("warning"), "receivers": [{"name": "new", "webhook": {"url": newcomer.url}}]})
-    assert wait_until(lambda: newcomer.bodies)[0]["status"] == "firing"
+    wait_until(lambda: ("firing", "ObjectMissing") in [(b["status"], b["finding"]["check"]) for b in newcomer.bodies])
     assert daemon.metric("guardian_rules_reload_success") == 1
 
     daemon.process.signal(signal.SIGHUP)
     wait_until(lambda: daemon.metric("guardian_rules_reloads_total") == 3)
-    assert len(daemon.notified()) == 2
+    assert daemon.notified().count("firing ObjectMissing web") == 2
 
 
 def test_rules_reload_when_the_kubelet_swaps_a_mounted_config_map(run, namespace, tmp_path):
