@@ -185,7 +185,6 @@ spec:
             - --listen=:9813
             - --interval=1m
             - --rules=/etc/guardian/rules
-            - --keep-last-rules
             - --own-release=helm-guardian/helm-guardian
             - --retention=30d
             - --backup-budget=100Mi

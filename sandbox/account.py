@@ -47,7 +47,7 @@ class Installation:
 
     def install(self, values: Json | None = None) -> str:
         """Installs or upgrades. The webhook's configuration is never live: see `configuration`, `sandbox.admission`."""
-        chart = with_inert_webhook(self.helm.plane.folder) if "webhook" in (values or {}) else CHART
+        chart = with_inert_webhook(self.helm.plane.folder)
         return self.helm.upgrade(NAME, "--install", "--reset-values", chart=chart, values=values)
 
     def configuration(self) -> Json:

@@ -31,9 +31,11 @@ receiverSecret: ""
 
 # The admission webhook (docs/admission.md) records who changes a release, and enforces the rules' `protect`.
 webhook:
-  enabled: false
-  # The webhook's port on the pods. The API server must be able to reach this port.
-  port: 9814
+  # true, false or auto. With auto it is on if the chart grants cluster-wide rights and can keep its certificate.
+  # Under `helm template` that takes a token, and existingSecret or certManager.
+  enabled: auto
+  # The port on the pods, which the API server must reach. auto is 9814, or 10250 on GKE while `enabled` is auto.
+  port: auto
   # The token in the webhook's path: 16 to 63 lower-case letters and digits. By default the chart makes one and
   # keeps it, which `helm template` cannot do. Under a GitOps tool, set it, and use existingSecret or certManager.
   token: ""
@@ -60,11 +62,15 @@ repairs:
   # Grant `bind` and `escalate` wherever the guardian may write, for charts whose roles have rights that it lacks.
   escalate: false
 backups:
-  # The guardian may keep backups as Secrets in its own namespace. The rules select the releases.
-  # repairs.enabled implies this.
+  # Copy each release's Helm record to a Secret in the guardian's namespace. The rules' `backup` narrows the releases.
   enabled: true
   # The size limit for all backups together.
   budget: 100Mi
+
+page:
+  # Serve the status page and /api/v1/report, which have no login, to all who reach the pods.
+  # Otherwise they answer only a port-forward.
+  expose: false
 
 rbac:
   create: true
@@ -91,8 +97,8 @@ prometheusRule:
   # The PromQL matchers that pick this guardian's series. Default: its namespace, and the ServiceMonitor's job.
   selector: ""
   # Give each finding's alert the release's namespace as its `namespace` label, in place of the guardian's.
-  # This changes how Alertmanager routes and inhibits those alerts.
-  releaseNamespace: false
+  # Otherwise one release's alert can inhibit another's in Alertmanager.
+  releaseNamespace: true
 dashboard:
   # A ConfigMap for Grafana's sidecar.
   enabled: false

@@ -21,10 +21,12 @@ from sandbox.monitoring import DASHBOARD
 DOCKERFILE = CHART.parents[1] / "Dockerfile"
 TOKEN = "0123456789abcdef"
 OWN = {"enabled": True, "token": TOKEN, "existingSecret": "mine", "caBundle": "-----BEGIN CERTIFICATE-----"}
+AUTO = {"token": TOKEN, "certManager": {"enabled": True}}
+GKE = "v1.33.5-gke.1201000"
 
 
-def template(values: Json, release: str = "guardian") -> subprocess.CompletedProcess[str]:
-    command = [tools.install().helm[4], "template", release, CHART, "--namespace=ops", "--values=-"]
+def template(values: Json, release: str = "guardian", *flags: str) -> subprocess.CompletedProcess[str]:
+    command = [tools.install().helm[4], "template", release, CHART, "--namespace=ops", "--values=-", *flags]
     return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True, env={})
 
 
@@ -58,6 +60,10 @@ def rendered(values: Json, release: str = "guardian") -> dict[str, Json]:
         ({"namespaces": ["a"], "repairs": {"enabled": True, "clusterWide": True}}, "rbac.clusterWide"),
         ({"backups": {"budget": "1GB"}}, "budget"),
         ({"webhook": {"port": 9813}}, "port"),
+        ({"webhook": {"port": "https"}}, "port"),
+        ({"webhook": {"enabled": "false"}}, "enabled"),
+        ({"rules": {"protect": [{"release": "edge"}]}}, "webhook.enabled=true"),
+        ({"rulesText": "rules: []\n---\nprotect: {release: a}", "webhook": {"enabled": False}}, "protects nothing"),
         ({"webhook": {"certManager": {"issuerRef": {"kind": "ClusterIssuer"}}}}, "issuerRef"),
         ({"clusterName": 'a"b'}, "clusterName"),
         ({"webhook": {"token": "Upper-Case-Is-No-Path"}}, "token"),
@@ -127,8 +133,38 @@ def test_no_value_under_repairs_grants_anything_until_they_are_enabled() -> None
 def test_the_daemon_is_told_its_own_release_its_budget_and_its_cluster() -> None:
     objects = rendered({"backups": {"budget": "1Gi"}, "clusterName": "eu: prod"})
     [container] = objects["Deployment"]["spec"]["template"]["spec"]["containers"]
-    wanted = {"--own-release=ops/guardian", "--backup-budget=1Gi", "--cluster-name=eu: prod", "--keep-last-rules"}
+    wanted = {"--own-release=ops/guardian", "--backup-budget=1Gi", "--cluster-name=eu: prod"}
     assert wanted <= set(container["args"])
+
+
+def test_declined_backups_and_an_exposed_page_reach_the_daemon() -> None:
+    flags = {"--no-default-backups", "--page=all"}
+    for values, expected in ({}, set()), ({"backups": {"enabled": False}, "page": {"expose": True}}, flags):
+        [container] = rendered(values)["Deployment"]["spec"]["template"]["spec"]["containers"]
+        assert flags & set(container["args"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("values", "version", "port"),
+    [
+        ({}, "v1.34.0", None),
+        ({"webhook": {"token": TOKEN}}, "v1.34.0", None),
+        ({"webhook": AUTO}, "v1.34.0-eks-1", "9814"),
+        ({"webhook": AUTO}, "v1.27.9", None),
+        ({"webhook": AUTO, "namespaces": ["a"]}, "v1.34.0", None),
+        ({"webhook": AUTO, "namespaces": ["a"], "rbac": {"clusterWide": True}}, "v1.34.0", "9814"),
+        ({"webhook": AUTO, "rbac": {"create": False}}, "v1.34.0", None),
+        ({"webhook": AUTO | {"enabled": False}}, "v1.34.0", None),
+        ({"webhook": AUTO}, GKE, "10250"),
+        ({"webhook": AUTO | {"port": 8443}}, GKE, "8443"),
+        ({"webhook": {"enabled": True}}, GKE, "9814"),
+    ],
+)
+def test_where_the_webhook_is_on_and_which_port_it_takes(values: Json, version: str, port: str | None) -> None:
+    done = template(values, "guardian", f"--kube-version={version}")
+    assert done.returncode == 0, done.stderr
+    assert re.findall(r"--webhook-listen=:(\d+)", done.stdout) == ([port] if port else [])
+    assert ("kind: ValidatingWebhookConfiguration" in done.stdout) == bool(port)
 
 
 def test_the_chart_and_the_image_listen_on_ipv4_and_ipv6() -> None:
@@ -219,7 +255,8 @@ def test_the_charts_alerts_concern_its_own_guardian_and_link_to_the_given_runboo
     spec = rendered(values)["PrometheusRule"]["spec"]
 
     for rule in (rule for group in spec["groups"] for rule in group["rules"]):
-        assert rule["expr"].count('{job="guardian", namespace="ops"') == rule["expr"].count("guardian_") > 0
+        metrics = re.findall("guardian_(?!namespace)", rule["expr"])
+        assert rule["expr"].count('{job="guardian", namespace="ops"') == len(metrics) > 0
         assert rule["annotations"]["runbook_url"].startswith((f"{base}/checks.md#", f"{base}/metrics.md#"))
     (file := tmp_path / "rules.yaml").write_text(json.dumps(spec))
     subprocess.run(["promtool", "check", "rules", file], check=True)
@@ -227,7 +264,7 @@ def test_the_charts_alerts_concern_its_own_guardian_and_link_to_the_given_runboo
 
 @pytest.mark.usefixtures("needs_monitoring")
 def test_the_charts_alerts_can_carry_the_cluster_and_the_releases_namespace(tmp_path: Path) -> None:
-    values = {"clusterName": "eu", "prometheusRule": {"enabled": True, "releaseNamespace": True}}
+    values = {"clusterName": "eu", "prometheusRule": {"enabled": True}}
     (tmp_path / "rules.yaml").write_text(json.dumps(rendered(values)["PrometheusRule"]["spec"]))
     cases = shutil.copy(Path(__file__).with_name("chart_alert_cases.yaml"), tmp_path)
     subprocess.run(["promtool", "test", "rules", cases], check=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import urllib3
 
-from sandbox.account import CHART, NAME, Installation
+from sandbox.account import CHART, NAME, Installation, with_inert_webhook
 from sandbox.admission import Admission, address, calls
 from sandbox.client import Client, Json, path
 from sandbox.control_plane import ControlPlane
@@ -51,7 +51,7 @@ def test_the_certificate_and_token_are_kept_across_upgrades_and_a_replica_serves
     installation: Installation, namespace: str, client: Client, tmp_path: Path
 ) -> None:
     secret, values = path("secrets", installation.namespace, "guardian-webhook"), ON | {"namespaces": [namespace]}
-    assert "protects nothing" not in installation.install(values | {"rules": {"protect": [{"release": "edge"}]}})
+    assert "On:  protection" in installation.install(values | {"rules": {"protect": [{"release": "edge"}]}})
     data = client.get(secret)["data"]
     installation.install(values | {"interval": "2m", "allowEmptyRules": True})
 
@@ -116,9 +116,17 @@ def test_helm_4_upgrades_it_on_aks(installation: Installation, namespace: str, c
     upgrade()
 
 
-def test_protect_without_the_webhook_gives_a_warning(installation: Installation) -> None:
-    rules = "apiVersion: guardian/v1\n---\napiVersion: guardian/v1\nprotect: {release: edge}\n"
-    assert "protects nothing" in installation.install({"rulesText": rules})
+@pytest.mark.parametrize("installation", [3, 4], ids="helm{}".format, indirect=True)
+def test_a_real_install_has_the_webhook_unless_its_installer_is_confined_to_namespaces(
+    installation: Installation, plane: ControlPlane
+) -> None:
+    home, user = installation.namespace, "--kube-as-user=tenant"
+    kubectl(plane, "create", "rolebinding", "tenant", "--clusterrole=cluster-admin", "--user=tenant", "-n", home)
+    notes = installation.helm.install(NAME, user, chart=with_inert_webhook(plane.folder), values={"namespaces": [home]})
+    assert "Off: the webhook" in notes and "On:  backups" in notes
+
+    assert "on port 9814" in installation.install()
+    assert installation.configuration()["webhooks"]
 
 
 def test_a_renewed_certificate_is_served_without_a_restart_and_a_broken_one_is_not(

@@ -1,3 +1,30 @@
+{{/*
+Not empty if the webhook is on. With `auto` it is on if the chart installs cluster-wide, and can keep its certificate.
+The lookup tells a real install from `helm template`. It comes last, because it fails for an installer with few rights.
+*/}}
+{{- define "guardian.webhook.enabled" -}}
+{{- $webhook := .Values.webhook }}
+{{- $isClusterWide := and .Values.rbac.create (not (include "guardian.webhook.only" .)) }}
+{{- if ne (toString $webhook.enabled) "auto" }}
+  {{- if $webhook.enabled }}yes{{ end }}
+{{- else if and $isClusterWide (semverCompare ">=1.28.0-0" .Capabilities.KubeVersion.Version) }}
+  {{- if and $webhook.token (or $webhook.existingSecret $webhook.certManager.enabled) }}yes
+  {{- else if lookup "v1" "Namespace" "" "kube-system" }}yes
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* A private GKE cluster lets the API server reach only 443 and 10250. On EKS Fargate the kubelet holds 10250. */}}
+{{- define "guardian.webhook.port" -}}
+{{- if ne (toString .Values.webhook.port) "auto" }}
+  {{- .Values.webhook.port }}
+{{- else if and (eq (toString .Values.webhook.enabled) "auto") (contains "-gke." .Capabilities.KubeVersion.Version) }}
+  {{- 10250 }}
+{{- else }}
+  {{- 9814 }}
+{{- end }}
+{{- end }}
+
 {{/* Takes the root, the token and the caBundle. No request matches two of its webhooks. */}}
 {{- define "guardian.webhook.configuration" -}}
 {{- $name := include "guardian.name" .root }}

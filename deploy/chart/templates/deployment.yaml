@@ -1,7 +1,8 @@
-{{- $certManager := and .Values.webhook.enabled .Values.webhook.certManager.enabled | default false }}
+{{- $hasWebhook := include "guardian.webhook.enabled" . }}
+{{- $certManager := and $hasWebhook .Values.webhook.certManager.enabled | default false }}
 {{- $tls := or $certManager .Values.webhook.existingSecret | empty | ternary "webhook" "webhook-tls" }}
 {{- $webhookSecrets := dict }}
-{{- if .Values.webhook.enabled }}
+{{- if $hasWebhook }}
 {{- $_ := set $webhookSecrets "webhook" (printf "%s-webhook" (include "guardian.name" .)) }}
 {{- $_ := set $webhookSecrets $tls (.Values.webhook.existingSecret | default (printf "%s-%s" (include "guardian.name" .) $tls)) }}
 {{- end -}}
@@ -11,7 +12,7 @@ metadata:
   {{- include "guardian.metadata" (dict "root" .) | nindent 2 }}
 spec:
   replicas: {{ .Values.replicas }}
-  {{- if .Values.webhook.enabled }}
+  {{- if $hasWebhook }}
   # Every node must know of a new pod before the next old pod stops.
   minReadySeconds: 5
   {{- end }}
@@ -64,7 +65,6 @@ spec:
             - --listen=:9813
             - --interval={{ .Values.interval }}
             - --rules=/etc/guardian/rules
-            - --keep-last-rules
             {{- with .Values.prometheusRule.runbookBase }}
             {{- if not (regexMatch `^https?://[^\s/?#][^\s?#]*$` .) }}
             {{- fail "prometheusRule.runbookBase must be an http or https URL without ? or #, or empty for no links" }}
@@ -77,14 +77,21 @@ spec:
             - --own-release={{ .Release.Namespace }}/{{ .Release.Name }}
             - --retention={{ .Values.retention | default "30d" }}
             - --backup-budget={{ .Values.backups.budget }}
+            {{- if not .Values.backups.enabled }}
+            - --no-default-backups
+            {{- end }}
+            {{- /* An upgrade with --reuse-values may have no `page`. */}}
+            {{- if (.Values.page).expose }}
+            - --page=all
+            {{- end }}
             {{- range .Values.namespaces }}
             - --namespace={{ . }}
             {{- end }}
             {{- if not .Values.events }}
             - --no-events
             {{- end }}
-            {{- if .Values.webhook.enabled }}
-            - --webhook-listen=:{{ .Values.webhook.port }}
+            {{- if $hasWebhook }}
+            - --webhook-listen=:{{ include "guardian.webhook.port" . }}
             - --webhook-cert=/etc/guardian/{{ $tls }}/tls.crt
             - --webhook-key=/etc/guardian/{{ $tls }}/tls.key
             - --webhook-token-file=/etc/guardian/webhook/token
@@ -101,9 +108,9 @@ spec:
           ports:
             - name: http
               containerPort: 9813
-            {{- if .Values.webhook.enabled }}
+            {{- if $hasWebhook }}
             - name: webhook
-              containerPort: {{ .Values.webhook.port }}
+              containerPort: {{ include "guardian.webhook.port" . }}
             {{- end }}
           startupProbe:
             httpGet: {path: /healthz, port: http}

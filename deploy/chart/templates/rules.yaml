@@ -12,6 +12,9 @@
 {{- if and .Values.rbac.create (include "guardian.rulesBackUp" .) (not (or .Values.backups.enabled .Values.repairs.enabled)) }}
 {{- fail "the rules select releases for backup, which needs backups.enabled=true" }}
 {{- end }}
+{{- if and (include "guardian.rulesProtect" .) (not (include "guardian.webhook.enabled" .)) }}
+{{- fail "the rules have \"protect\", which protects nothing without the webhook. Set webhook.enabled=true. Under helm template or a GitOps tool, also give it a token and a certificate (docs/admission.md)" }}
+{{- end }}
 {{- /* `helm template` sees no cluster, so it cannot tell that there were rules. The daemon then raises ProtectionEnded. */}}
 {{- if and .Release.IsUpgrade (not .Values.allowEmptyRules) (not (include "guardian.rules.any" $rules)) }}
 {{- if lookup "v1" "Secret" .Release.Namespace $name | dig "data" "rules.yaml" "" | b64dec | include "guardian.rules.any" }}

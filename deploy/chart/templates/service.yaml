@@ -9,7 +9,7 @@ spec:
     - name: http
       port: 9813
       targetPort: http
-    {{- if .Values.webhook.enabled }}
+    {{- if include "guardian.webhook.enabled" . }}
     - name: webhook
       port: 443
       targetPort: webhook

@@ -1,4 +1,4 @@
-{{- if .Values.webhook.enabled }}
+{{- if include "guardian.webhook.enabled" . }}
 {{- if semverCompare "<1.28.0-0" .Capabilities.KubeVersion.Version }}
 {{- fail "webhook.enabled needs Kubernetes 1.28: an older one drops matchConditions, and would send it every CREATE" }}
 {{- end }}
