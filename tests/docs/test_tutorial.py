@@ -32,7 +32,7 @@ from tests.support.tutorial import Command, SaveFile, steps
 HOME = "helm-guardian"
 NOT_RUN = ("python3 -m venv ", "pip install ", "docker ")
 # These change nothing, so they are repeated until the daemon has caught up, as a reader would repeat them.
-REPEATABLE = ("kubectl get ", "guardian check ", "guardian list ", "guardian history ")
+REPEATABLE = ("kubectl get ", "guardian check ", "guardian list ", "guardian history ", "guardian explain ")
 # A command must exit with 1 if the page shows one of these under it, and otherwise with 0.
 FAILURES = ("CRITICAL", "Error:")
 
@@ -67,7 +67,7 @@ class GuardianPod:
         daemon = self._installation.daemon(self._folder)
         admission = Admission(self._plane, self._folder, HOME)
         kept = [argument for argument in daemon.arguments if not str(argument).startswith("--webhook-")]
-        assert len(kept) < len(daemon.arguments), "the tutorial's values do not turn the webhook on"
+        assert len(kept) < len(daemon.arguments), "the webhook is not on by default"
         daemon.arguments = (*kept, *admission.arguments())
         self._running.enter_context(daemon)
         self._running.enter_context(admission).connect(daemon)

@@ -11,7 +11,7 @@ _FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 @dataclass(frozen=True)
 class SaveFile:
-    """A `yaml` block. Its first line is a comment with the file's name."""
+    """A `yaml` or `gotemplate` block. Its first line is a comment with the file's name."""
 
     name: str
     text: str
@@ -32,7 +32,7 @@ class Command:
 
 def steps() -> Iterator[SaveFile | Command]:
     for language, block in _FENCE.findall(PAGE.read_text()):
-        if language == "yaml":
+        if language in ("yaml", "gotemplate"):
             yield SaveFile(block.splitlines()[0].removeprefix("# "), block)
         elif language == "sh":
             yield from map(Command, block.splitlines())
