@@ -15,7 +15,7 @@ from sandbox.client import Json
 from sandbox.process import Process, free_ports
 from sandbox.waiting import wait_until
 
-TAB, ENTER = "\ue004", "\ue007"  # as WebDriver codes them
+TAB, ENTER, SHIFT = "\ue004", "\ue007", "\ue008"  # as WebDriver codes them
 PROGRAMS = ("chromium", "chromedriver")
 _FLAGS = (
     *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
@@ -88,6 +88,11 @@ class Browser:
         """Presses each key on the keyboard, wherever the focus is."""
         strokes = [{"type": kind, "value": key} for key in keys for kind in ("keyDown", "keyUp")]
         self._call("/actions", {"actions": [{"type": "key", "id": "keyboard", "actions": strokes}]})
+
+    def tab_back(self) -> None:
+        strokes = [("keyDown", SHIFT), ("keyDown", TAB), ("keyUp", TAB), ("keyUp", SHIFT)]
+        actions = [{"type": kind, "value": key} for kind, key in strokes]
+        self._call("/actions", {"actions": [{"type": "key", "id": "keyboard", "actions": actions}]})
 
     def tab_to(self, selector: str) -> None:
         for _ in range(200):
