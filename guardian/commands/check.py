@@ -9,6 +9,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 import click
 
 from guardian.commands import options, render
+from guardian.commands.clusters import side_by_side
 from guardian.commands.main import ERROR, examples
 from guardian.commands.session import Session
 from guardian.core.finding import Finding, Severity
@@ -69,6 +70,7 @@ def _describe(findings: Iterable[Finding]) -> str:
     "--fail-on-waiting", is_flag=True, help="Also fail on findings that still wait for their rule's 'for' time."
 )
 @options.shared
+@side_by_side()
 def command(
     session: Session, release: str | None, selector: str | None, output: str, fail_on: str, fail_on_waiting: bool
 ) -> None:

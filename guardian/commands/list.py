@@ -6,6 +6,7 @@ from dataclasses import replace
 import click
 
 from guardian.commands import options, render
+from guardian.commands.clusters import side_by_side
 from guardian.commands.main import ERROR, examples
 from guardian.commands.session import Inspection, Session
 from guardian.core.ids import ReleaseId
@@ -35,6 +36,7 @@ _HEADINGS = (
 @options.selector
 @options.output
 @options.shared
+@side_by_side()
 def command(session: Session, selector: str | None, output: str) -> None:
     """List the releases, and whether each is protected, backed up or silenced.
 

@@ -5,6 +5,8 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 
 import click
 import msgspec
@@ -21,8 +23,33 @@ from guardian.core.trail import Entry
 _COLOURS = {Severity.CRITICAL: "red", Severity.WARNING: "yellow", Severity.INFO: "cyan"}
 
 
+@dataclass
+class Output:
+    """What a command would have written."""
+
+    lines: list[str] = field(default_factory=list)
+    document: Json | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+_capture: ContextVar[Output | None] = ContextVar("capture", default=None)
+
+
+@contextmanager
+def captured(output: Output) -> Iterator[None]:
+    """Within the block, what this thread writes goes to `output`."""
+    token = _capture.set(output)
+    try:
+        yield
+    finally:
+        _capture.reset(token)
+
+
 def say(*lines: str) -> None:
-    click.echo("\n".join(lines), color=False if os.environ.get("NO_COLOR") else None)
+    if capture := _capture.get():
+        capture.lines += lines
+    else:
+        click.echo("\n".join(lines), color=False if os.environ.get("NO_COLOR") else None)
 
 
 def bold(text: str, colour: str | None = None) -> str:
@@ -30,7 +57,9 @@ def bold(text: str, colour: str | None = None) -> str:
 
 
 def dump(document: Json, output: str) -> None:
-    if output == "json":
+    if capture := _capture.get():
+        capture.document = document
+    elif output == "json":
         click.echo(msgspec.json.format(json.dumps(document), indent=2))
     else:
         click.echo(yaml.safe_dump(document, sort_keys=False, width=1000), nl=False)
@@ -84,12 +113,15 @@ def advice_lines(message: str, hint: str) -> list[str]:
 
 def note(message: str) -> None:
     """Writes a remark to stderr, where it stays out of a result that a program reads."""
-    click.echo(printable(message), err=True)
+    if capture := _capture.get():
+        capture.notes.append(message)
+    else:
+        click.echo(printable(message), err=True)
 
 
 @contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
-    if not sys.stderr.isatty():
+    if _capture.get() or not sys.stderr.isatty():
         yield lambda what: None
         return
     from rich.console import Console

@@ -6,7 +6,8 @@ import os
 import shutil
 import signal
 import subprocess
-from contextlib import suppress
+import threading
+from contextlib import nullcontext, suppress
 from datetime import datetime
 
 import msgspec
@@ -24,6 +25,7 @@ LOGIN_TIMEOUT = 5 * MINUTE
 RENEWAL_TIMEOUT = MINUTE
 _V1, _V1BETA1 = "client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"
 _STDIN = 0
+TERMINAL = threading.RLock()  # held while a plugin may prompt, so that the prompts of several clusters do not mix
 
 
 class ExecPlugin:
@@ -42,11 +44,13 @@ class ExecPlugin:
         interactive = self._mode != "Never" and os.isatty(_STDIN)
         if self._mode == "Always" and not interactive:
             raise self._error("has interactiveMode Always, but standard input is not a terminal")
-        credential = self._parse(self._run(interactive), interactive)
+        attended = interactive or has_terminal()
+        with TERMINAL if attended else nullcontext():
+            credential = self._parse(self._run(interactive, attended), interactive)
         self._is_renewal = True
         return credential
 
-    def _run(self, interactive: bool) -> bytes:
+    def _run(self, interactive: bool, attended: bool) -> bytes:
         """Returns the plugin's stdout. Its stderr is the guardian's own, so that prompts are seen at once."""
         from guardian.kube import package
 
@@ -54,7 +58,6 @@ class ExecPlugin:
         # The guardian's PATH finds the program, and not a PATH in the plugin's `env`.
         program = shutil.which(self._command) or self._command
         arguments, environment = package.plugin_command(msgspec.to_builtins(self._config) | {"command": program})
-        attended = interactive or _has_terminal()
         timeout = RENEWAL_TIMEOUT if self._is_renewal else None if attended else LOGIN_TIMEOUT
         try:
             plugin = subprocess.Popen(
@@ -118,7 +121,7 @@ class ExecPlugin:
         return GuardianError(printable(f"the credential plugin {self._config.command!r} {problem}", 1000))
 
 
-def _has_terminal() -> bool:
+def has_terminal() -> bool:
     """Whether the process has a controlling terminal. A plugin can prompt there even if stdin is redirected."""
     try:
         os.close(os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK))

@@ -56,19 +56,19 @@ def test_only_a_first_login_on_a_terminal_may_take_for_ever(plane, tmp_path, mon
     monkeypatch.setattr(exec_plugin, "LOGIN_TIMEOUT", 0)
     monkeypatch.setattr(exec_plugin, "RENEWAL_TIMEOUT", 0)
     plugin = Plugin(tmp_path / "plugin").answering(token=plane.tokens["alice"], expirationTimestamp=LONG_AGO)
-    monkeypatch.setattr(exec_plugin, "_has_terminal", lambda: True)
+    monkeypatch.setattr(exec_plugin, "has_terminal", lambda: True)
     api = connect(plane, plugin.entry())
 
     Plugin(plugin.file, "exec sleep 600")
     with pytest.raises(Unauthorized, match="gave no answer"):
         api.get("/version")
-    monkeypatch.setattr(exec_plugin, "_has_terminal", lambda: False)
+    monkeypatch.setattr(exec_plugin, "has_terminal", lambda: False)
     with pytest.raises(GuardianError, match="gave no answer"):
         connect(plane, plugin.entry())
 
 
 def test_a_hung_plugin_is_ended_with_its_children_and_the_next_request_tries_again(plane, tmp_path, monkeypatch):
-    monkeypatch.setattr(exec_plugin, "_has_terminal", lambda: False)
+    monkeypatch.setattr(exec_plugin, "has_terminal", lambda: False)
     plugin = Plugin(tmp_path / "plugin").answering(token=plane.tokens["alice"], expirationTimestamp=LONG_AGO)
     api = connect(plane, plugin.entry())
     Plugin(plugin.file, 'sleep 600 & echo $! > "$0.child"; wait')
