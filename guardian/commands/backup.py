@@ -12,7 +12,7 @@ import click
 
 from guardian.backups.export import Export, export_lines, is_export, read_export
 from guardian.backups.transfer import Imported, continues, export_release, import_release
-from guardian.commands import options, render
+from guardian.commands import backup_verify, options, render
 from guardian.commands.main import examples
 from guardian.commands.selection import note_if_no_daemon
 from guardian.commands.session import Session
@@ -99,9 +99,12 @@ def _replace(path: Path, lines: Iterable[bytes]) -> None:
 _file = click.argument("file", type=click.Path(allow_dash=True, readable=False))
 
 
-@click.group("backup", epilog=examples("backup list", "backup export prod.export", "backup import prod.export"))
+@click.group("backup", epilog=examples("backup verify", "backup export prod.export", "backup import prod.export"))
 def command() -> None:
-    """List the backups, or carry them to another cluster."""
+    """List and verify the backups, or carry them to another cluster."""
+
+
+command.add_command(backup_verify.command)
 
 
 @command.command("list", epilog=examples("backup list -n prod"))

@@ -21,14 +21,20 @@ from guardian.repair.actions.needs import add_chart_crds, add_dependencies, with
 from guardian.repair.plan import Plan, Progress, RepairContext, Step
 
 
-def plan(context: RepairContext) -> Plan:
-    source, view = choose_source(context), context.view
-    creator = Creator(context, server_side=text(source.release, "apply_method") == "ssa")
-    inventory = Inventory(context, source)
+def take_inventory(context: RepairContext) -> Inventory:
+    """Returns what a restore would create, and what it would leave out."""
+    inventory = Inventory(context, choose_source(context))
     add_chart_crds(inventory)
     add_dependencies(inventory)
     withhold_broken_callers(inventory)
     inventory.withhold_unusable()
+    return inventory
+
+
+def plan(context: RepairContext) -> Plan:
+    inventory = take_inventory(context)
+    source, view = inventory.source, context.view
+    creator = Creator(context, server_side=text(source.release, "apply_method") == "ssa")
     missing = sorted(inventory.missing, key=_order)
     terminating = [obj for obj in missing if obj in inventory.terminating]
     namespaces = lost_namespaces(
