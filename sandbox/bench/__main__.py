@@ -5,7 +5,7 @@ import statistics
 import sys
 from contextlib import ExitStack
 
-from sandbox.bench import admission, check, daemon, fleet, pages, usage, wide, wide_fleet
+from sandbox.bench import admission, backups, check, daemon, fleet, pages, usage, wide, wide_fleet
 from sandbox.control_plane import ControlPlane
 from sandbox.receiver import RecordingReceiver
 
@@ -79,7 +79,8 @@ def measure_wide_daemon(plane: ControlPlane, releases: int, check_cpu: float) ->
     print("\nThe daemon, on that fleet", flush=True)
     state = f"cluster:{plane.create_namespace(wide.HOME)}"
     with RecordingReceiver() as receiver, ExitStack() as cleanup:
-        guardian = daemon.new_daemon(plane, plane.kubeconfig(), state, rules=daemon.notifying(receiver))
+        rules = {**daemon.notifying(receiver), "backup": []}  # Backups have a part of their own.
+        guardian = daemon.new_daemon(plane, plane.kubeconfig(), state, rules=rules)
         cleanup.push(guardian)  # `first_start` starts it.
         start = wide.first_start(plane, guardian, receiver, releases)
         row("first start: CPU, as a multiple of check's", start.cpu / check_cpu, 2.5, f"{start.cpu:.2f} s")
@@ -106,12 +107,28 @@ def measure_wide_daemon(plane: ControlPlane, releases: int, check_cpu: float) ->
     row("peak memory (MiB)", max(peak, spent_peak) / 2**20, 250, detail)
 
 
+def measure_backups(releases: int) -> None:
+    with ControlPlane(controllers=False) as plane:
+        wide_fleet.load(plane, releases)
+        first = backups.first_backups(plane, releases)
+        print(f"\nBackups of {releases:,} small releases")
+        print(f"  all taken after {first.seconds:.0f} s and {first.cpu:.0f} s of CPU: {first.size / 2**20:.1f} MiB")
+        for when, delays in (("during the first backups", first.delays_meanwhile), ("later", first.delays_later)):
+            detail = f"median {statistics.median(delays):.2f} s, of {len(delays)} deletions"
+            row(f"slowest deletion to webhook, {when} (s)", max(delays), 2, detail)
+        row("peak memory of the first start (MiB)", first.peak / 2**20, 250)
+        spent = backups.spent_budget(plane)
+        row("peak memory of a restart (MiB)", spent.peak / 2**20, 250)
+        row("spent budget: missing backups that are miscounted", abs(backups.LOST - spent.missing), 0)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="sandbox.bench", description=__doc__)
     parser.add_argument(
         "--only",
-        choices=["shallow", "deep", "daemon", "wide"],
-        help="1,000 releases of one revision; of ten revisions; only the daemon on those; or many small releases",
+        choices=["shallow", "deep", "daemon", "wide", "backups"],
+        help="1,000 releases of one revision; of ten revisions; only the daemon on those; many small releases;"
+        " or their backups",
     )
     parser.add_argument("--releases", type=int, default=10_000, help="the size of the wide fleet")
     parser.add_argument("--scans", type=int, default=100, help="rounds of churn, from 2 to 900")
@@ -128,6 +145,9 @@ def main() -> int:
             measure_daemon(plane, arguments.scans)
     if arguments.only in (None, "wide"):
         measure_wide_fleet(arguments.releases)
+    if arguments.only in (None, "backups"):
+        for releases in (arguments.releases,) if arguments.only else sorted({1000, arguments.releases}):
+            measure_backups(releases)
     return 1 if missed else 0
 
 

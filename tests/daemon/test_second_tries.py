@@ -38,7 +38,7 @@ def test_a_repair_whose_intent_could_not_be_saved(any_helm, client, namespace, p
 
 def test_a_backup_that_could_not_be_saved(any_helm, client, home, namespace, proxy, run):
     any_helm.install("ngf")
-    daemon = run(kubeconfig=proxy.kubeconfig())
+    daemon = run(kubeconfig=proxy.kubeconfig(), backup=[])
     daemon.settle()
 
     with proxy.breaking(500, lambda request: request.method != "GET" and f"{home}/secrets" in request.path):
