@@ -8,6 +8,7 @@ rules:
   - {name: default-release-failed, check: ReleaseFailed, severity: warning, for: 0s}
   - {name: default-release-vanished, check: ReleaseVanished, severity: critical, for: 0s}
   - {name: default-release-orphaned, check: ReleaseOrphaned, severity: warning, for: 0s}
+  - {name: default-release-back, check: ReleaseReinstalled, match: {cause: removal-reported}, severity: info, for: 0s}
   - {name: default-release-reinstalled, check: ReleaseReinstalled, severity: warning, for: 0s}
   - {name: default-release-replaced, check: ReleaseReplaced, severity: critical, for: 0s}
   - {name: default-release-downgraded, check: ReleaseDowngraded, severity: info, for: 0s, notify: []}

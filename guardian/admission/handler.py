@@ -164,19 +164,20 @@ class AdmissionHandler:
             blocking = sorted({*blocking, *others})
         hints = Hints(state=self._hints.state, cluster=self._hints.cluster)  # The reader has another kubeconfig.
         names, command = some(blocking, _MOST_NAMED), _allow_removal(blocking, hints)
+        first = f"{self._cache.store.writer} must first run: {command}"
         if stake.reason:
             return (
                 f"helm-guardian protects {names}, and refuses this revision because {stake.reason}."
-                f" To deploy it on purpose, first run: {command}"
+                f" To deploy it on purpose, {first}"
             )
         if stake.crd:
             whose = "those releases'" if blocking[1:] else "that release's"
             return (
                 f"helm-guardian protects {names}, and deleting {stake.crd} would delete {whose} objects"
-                f" of this kind. To do so on purpose, first run: {command}"
+                f" of this kind. To do so on purpose, {first}"
             )
         them = "them" if blocking[1:] else "it"
-        return f"helm-guardian protects {names}. To remove {them} on purpose, first run: {command}"
+        return f"helm-guardian protects {names}. To remove {them} on purpose, {first}"
 
     def note_allowed(self, request: AdmissionRequest, memories: list[Memory], at: float) -> None:
         if request.act is not Act.PRE_DELETE and not request.actor.user.endswith(":namespace-controller"):

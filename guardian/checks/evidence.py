@@ -69,6 +69,10 @@ class Evidence:
         if lifecycle.reinstalls.last != earlier.reinstalls.last:
             remover = (earlier.removal and earlier.removal.actor) or self.last(Act.UNINSTALL)
             lifecycle = replace(lifecycle, reinstalls=replace(lifecycle.reinstalls, removed_by=remover))
+        again = lifecycle.reinstalls
+        is_fresh = again.last is not None and self._now - again.last < TAKES_EFFECT
+        if is_fresh and not again.installed_by and (installer := self.reviser(self.view.revision)):
+            lifecycle = replace(lifecycle, reinstalls=replace(again, installed_by=installer))
         if (removal := lifecycle.removal) and not removal.actor:
             lifecycle = lifecycle.removed(replace(removal, actor=self._remover(removal.cause)))
         if lifecycle is not memory.lifecycle:
@@ -105,7 +109,7 @@ class Evidence:
         return {
             "uninstalling": self.last(Act.UNINSTALL),
             "removed": memory.lifecycle.removal.actor if memory.lifecycle.removal else None,
-            "reinstalled": memory.lifecycle.reinstalls.removed_by,
+            "reinstalled": self.reviser(entry.revision),
         }.get(entry.event)
 
     def deleter(self, obj: ObjectId, uid: str | None) -> Actor | None:

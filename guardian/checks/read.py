@@ -4,9 +4,15 @@ from guardian.checks.dependencies.read import SurroundingsStage
 from guardian.checks.drift.read import DriftStage
 from guardian.checks.registry import CHECKS
 from guardian.checks.workloads.read import PodStage
+from guardian.read.deploys import DeployStage
 from guardian.read.round import Stage
 
 
 def stages() -> list[Stage]:
     """Returns new stages, for one collector."""
-    return [PodStage(), SurroundingsStage([check.needs for check in CHECKS if check.needs]), DriftStage()]
+    return [
+        PodStage(),
+        SurroundingsStage([check.needs for check in CHECKS if check.needs]),
+        DriftStage(),
+        DeployStage(),
+    ]

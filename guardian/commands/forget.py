@@ -16,7 +16,7 @@ from guardian.core.memory import Memory
 from guardian.core.text import printable
 from guardian.core.times import format_time
 from guardian.kube.identity import who_am_i
-from guardian.reconcile.accept import forget, has_something_to_forget, was_removed
+from guardian.reconcile.accept import forget, has_something_to_forget, is_back, was_removed
 from guardian.store.choose import Use
 
 
@@ -41,8 +41,8 @@ def command(session: Session, selection: Selection, reason: str, drop_backup: bo
         return bool(drop_backup and memory.backup) if is_accepted else has_something_to_forget(memory)
 
     # A scan judges by this command's rules, which may differ from the daemon's. So it is only for what memory lacks.
-    noticed = {r.name for r, m in cache.memories().items() if inspection.scope.covers(r) and has_something_to_forget(m)}
-    scan = not set(selection.names) <= noticed or (bool(selection.globs) and cache.store.settings is None)
+    noticed = {r for r, m in cache.memories().items() if inspection.scope.covers(r) and has_something_to_forget(m)}
+    scan = not selection.names_are_among(noticed) or (bool(selection.globs) and cache.store.settings is None)
     releases = selection.resolve(session, inspection, scan=scan, suits=suits)
     for release in releases:
         forget(cache.get(release), now)  # This raises for a release with nothing to accept, before any is changed.
@@ -53,6 +53,7 @@ def command(session: Session, selection: Selection, reason: str, drop_backup: bo
         before = cache.get(release)
         memory = cache.persist(release, lambda m: forget(m, inspection.clock.now(), actor, printable(reason, 500)))
         what = "removal" if was_removed(before) else "replacement" if UPGRADES.of(before).replacement else "losses"
+        what = "reinstall" if is_back(before) else what
         line = f"Accepted the {what} of {release}."
         if before.lifecycle.state is State.ACCEPTED:
             line = f"The removal of {release} was accepted already."

@@ -12,13 +12,15 @@ import click
 from guardian.commands import options, render
 from guardian.commands.main import examples
 from guardian.commands.session import Session
+from guardian.commands.trail_table import trail_lines
 from guardian.core.errors import GuardianError
 from guardian.core.ids import API_VERSION, ReleaseId
 from guardian.core.report import entry_json
 from guardian.core.text import printable
 from guardian.core.times import DAY, MINUTE, format_duration, format_time, parse_duration, parse_typed_time
-from guardian.core.trail import GAP, Entry
+from guardian.core.trail import EVENTS, GAP, Entry
 from guardian.core.view import Gap, Scope
+from guardian.rules.match import fits
 from guardian.store.base import Store
 from guardian.store.choose import Use
 
@@ -69,6 +71,19 @@ def _overlaps(entry: Entry, since: float | None, until: float | None) -> bool:
     return (since is None or entry.time >= since) and (until is None or int(entry.began) <= until)
 
 
+def _parse_events(values: tuple[str, ...]) -> tuple[str, ...]:
+    events = tuple(event.strip() for value in values for event in value.split(","))
+    for event in events:
+        if event not in EVENTS:
+            raise ValueError(f"{event!r} is not an event; choose from {', '.join(sorted(EVENTS))}")
+    return events
+
+
+def _is_wanted(entry: Entry, users: tuple[str, ...], events: tuple[str, ...]) -> bool:
+    names = filter(None, [entry.actor.user, entry.actor.arn]) if entry.actor else ()
+    return (not events or entry.event in events) and (not users or any(fits(users, name) for name in names))
+
+
 def _reaches_past_retention(store: Store, since: float | None) -> bool:
     """Whether the period begins so early that the store may have forgotten releases that lived in it."""
     if since is None or store.since is None:
@@ -76,15 +91,34 @@ def _reaches_past_retention(store: Store, since: float | None) -> bool:
     return max(since, store.since) < time.time() - store.retention - MINUTE  # `--since 30d` is within 30 days
 
 
-@click.command("history", epilog=examples("history shop -n prod", "history --since 7d -o csv"))
+@click.command(
+    "history", epilog=examples("history prod/shop", "history --since 1d --user 'alice*'", "history --since 7d -o csv")
+)
 @options.optional_release
 @options.option("--since", callback=options.checked(_parse_moment), help="A duration such as 2h, or a time (UTC).")
 @options.option(
     "--until", callback=options.checked(_parse_end), help="The end, written like --since. A date includes its day."
 )
+@options.option("--user", "users", multiple=True, metavar="GLOB", help="Only what this user did. Repeatable.")
+@options.option(
+    "--event",
+    "events",
+    multiple=True,
+    callback=options.checked(_parse_events),
+    metavar="EVENT",
+    help="Only these events, such as upgraded,failed. Repeatable.",
+)
 @options.output_in("csv")
 @options.shared_except("rules")
-def command(session: Session, release: str | None, since: float | None, until: float | None, output: str) -> None:
+def command(
+    session: Session,
+    release: str | None,
+    since: float | None,
+    until: float | None,
+    users: tuple[str, ...],
+    events: tuple[str, ...],
+    output: str,
+) -> None:
     """Show the audit trail, oldest first."""
     if since is not None and until is not None and until < since:
         raise click.UsageError("--until is earlier than --since, so no entry could match")
@@ -93,11 +127,18 @@ def command(session: Session, release: str | None, since: float | None, until: f
     scope = Scope(session.namespaces, release or "")
     unreadable = [Gap(f"the memory of {r}", why) for r, why in cache.store.unreadable.items() if scope.covers(r)]
     problem = session.memory_problem(cache.store, release or "")
+    if release and cache.store.doubt and not any(map(scope.covers, memories)):
+        raise GuardianError(problem)  # The daemon may well know the release.
     releases = [session.find_release(release, memories, unreadable)] if release else filter(scope.covers, memories)
-    click.echo(printable(f"Memory: {cache.store.name}"), err=True)
+    if cache.store.settings is None:
+        render.note(f"Memory: {cache.store.name}")
     entries = [(r, entry) for r in releases for entry in memories[r].trail_with_gaps if _overlaps(entry, since, until)]
     entries.sort(key=lambda pair: (int(pair[1].time), pair[0], pair[1].number))
-    truncated = bool(problem) or any(entry.event == GAP for _, entry in entries)
+    gaps = [entry for _, entry in entries if entry.event == GAP]
+    truncated = bool(problem or gaps)
+    entries = [(r, entry) for r, entry in entries if _is_wanted(entry, users, events)]
+    if not all(_is_wanted(gap, users, events) for gap in gaps):
+        render.note("The trail has gaps in this period, so matching entries may be missing. See --event gap.")
     if not release and _reaches_past_retention(cache.store, since):
         truncated, kept = True, format_duration(cache.store.retention)
         click.echo(
@@ -110,9 +151,9 @@ def command(session: Session, release: str | None, since: float | None, until: f
         heading = {"apiVersion": API_VERSION, "cluster": cluster or None, "truncated": truncated}
         render.dump(heading | {"entries": [entry_json(*pair) for pair in entries]}, output)
     elif entries:
-        render.say(*render.trail(entries))
+        render.say(*trail_lines(entries))
     elif cache.store.persistent and not problem:
-        render.note(f"No entries in {session.scope_name}.")
+        render.note(f"No {'matching ' if users or events else ''}entries in {session.scope_name}.")
     if problem:
         raise GuardianError(problem)
     if not cache.store.persistent:

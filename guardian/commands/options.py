@@ -1,7 +1,7 @@
 """The options that commands share."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import partial, wraps
 from pathlib import Path
@@ -91,10 +91,23 @@ def _namespaces(values: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def release_name(name: str) -> str:
-    if not RELEASE_FORM.fullmatch(name):
-        raise ValueError(f"{name!r} is not a release's name" + ("; give the namespace with -n" if "/" in name else ""))
-    return name
+def release_name(text: str, form: re.Pattern[str] = RELEASE_FORM) -> str:
+    """Accepts NAME or NAMESPACE/NAME."""
+    namespace, slash, name = text.rpartition("/")
+    if not form.fullmatch(name) or (slash and not NAMESPACE_FORM.fullmatch(namespace)):
+        raise ValueError(f"{text!r} is not a release's name, which is NAME or NAMESPACE/NAME")
+    return text
+
+
+def _scope_of(releases: Collection[str], namespaces: tuple[str, ...]) -> tuple[str, ...]:
+    """Returns the namespaces to look in, given those of -n and any that the releases are written with."""
+    written = tuple(dict.fromkeys(release.rpartition("/")[0] for release in releases))
+    for namespace in filter(None, written):
+        if namespaces and namespace not in namespaces and is_typed("namespace"):
+            raise click.UsageError(f"a release is written with the namespace {namespace}, which -n leaves out")
+    if written and all(written):
+        return written
+    return namespaces and tuple(dict.fromkeys([*namespaces, *filter(None, written)]))
 
 
 def _cluster_name(text: str) -> str:
@@ -181,6 +194,9 @@ def shared(command: Command, unused: tuple[str, ...] = ()) -> Command:
         _refuse_harmful_variables(rest)
         typed_all = all_namespaces and is_typed("all_namespaces")
         namespaces = () if typed_all or (all_namespaces and not is_typed("namespace")) else namespace
+        if one := rest.get("release"):
+            rest["release"] = one.rpartition("/")[2]
+        namespaces = _scope_of([one] if one else rest.get("releases", ()), namespaces)
         session = Session(namespaces, kubeconfig, context, rules, state or "auto", cluster_name or "", typed_all)
         session.has_memory = "state" not in unused
         click.get_current_context().call_on_close(session.close)

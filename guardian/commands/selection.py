@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any
@@ -13,7 +13,7 @@ from guardian.commands import options, render
 from guardian.commands.main import complain
 from guardian.commands.session import Inspection, Session
 from guardian.core.errors import GuardianError
-from guardian.core.ids import ReleaseId
+from guardian.core.ids import RELEASE_FORM, ReleaseId
 from guardian.core.memory import Memory
 from guardian.core.record import Record
 from guardian.core.selector import selects
@@ -23,11 +23,18 @@ from guardian.rules.match import fits
 from guardian.store.base import Store, StoreError
 
 _GLOB_MARKS = re.compile(r"[*?\[]")
+_GLOB_FORM = re.compile(r"[-\w.*?!\[\]]{1,253}", re.ASCII)
+
+
+def _means(word: str, release: ReleaseId) -> bool:
+    """Whether a name or a glob, with or without its namespace, stands for the release."""
+    namespace, _, name = word.rpartition("/")
+    return namespace in ("", release.namespace) and fits((name,), release.name)
 
 
 @dataclass(frozen=True)
 class Selection:
-    names: tuple[str, ...]
+    names: tuple[str, ...]  # A name or a glob may begin with NAMESPACE/.
     globs: tuple[str, ...]  # With --all, or with -l alone, this is the glob that matches every name.
     selector: str
     yes: bool
@@ -40,7 +47,10 @@ class Selection:
     @property
     def only_name(self) -> str:
         """The name, if there is exactly one. A scan then reads no other release."""
-        return self.names[0] if len(self.names) == 1 and not self.globs else ""
+        return self.names[0].rpartition("/")[2] if len(self.names) == 1 and not self.globs else ""
+
+    def names_are_among(self, releases: Collection[ReleaseId]) -> bool:
+        return all(any(_means(name, release) for release in releases) for name in self.names)
 
     def resolve(
         self, session: Session, inspection: Inspection, *, scan: bool, suits: Callable[[Memory], bool]
@@ -54,17 +64,18 @@ class Selection:
         if scan:
             inspection.scan()
         remembered = set(filter(inspection.scope.covers, cache.memories()))
-        is_known = not self.globs and set(self.names) <= {release.name for release in remembered}
+        is_known = not self.globs and self.names_are_among(remembered)
         records, gaps = ({}, []) if is_known else session.recorded_releases()
         if self.globs and gaps:
             raise session.read_error(gaps[0])
         candidates = [r for r in sorted({*remembered, *records}) if self._has_labels(cache.get(r), records)]
-        for name in {release.name for release in {*remembered, *records}} & set(self.names):
-            if not any(release.name == name for release in candidates):
+        for name in self.names:
+            meant = {release for release in {*remembered, *records} if _means(name, release)}
+            if meant and meant.isdisjoint(candidates):
                 raise GuardianError(f"the labels of {name} do not match {self.selector!r}")
         found = [session.find_release(name, candidates, [*gaps, *inspection.views.unknown]) for name in self.names]
         for glob in self.globs:
-            matching = [release for release in candidates if fits((glob,), release.name)]
+            matching = [release for release in candidates if _means(glob, release)]
             if not matching:
                 what = " and ".join(repr(text) for text in (glob, self.selector) if text not in ("*", ""))
                 raise session.no_such_release(
@@ -74,7 +85,8 @@ class Selection:
         session.require_namespaces(records)
         session.require_guarded(cache.store, {release.namespace for release in found})
         for release, problem in cache.store.unreadable.items():
-            if release in found or (self.globs and inspection.scope.covers(release) and fits(self.globs, release.name)):
+            matches = inspection.scope.covers(release) and any(_means(glob, release) for glob in self.globs)
+            if release in found or matches:
                 raise GuardianError(problem)
         if self.globs and scan and inspection.views.unknown:  # What could not be read may have matched.
             raise session.read_error(inspection.views.unknown[0])
@@ -123,8 +135,7 @@ def note_if_no_daemon(store: Store) -> None:
 
 def _names(values: tuple[str, ...]) -> tuple[str, ...]:
     for value in values:
-        if not (_GLOB_MARKS.search(value) and re.fullmatch(r"[-\w.*?!\[\]]{1,253}", value, re.ASCII)):
-            options.release_name(value)
+        options.release_name(value, _GLOB_FORM if _GLOB_MARKS.search(value) else RELEASE_FORM)
     return values
 
 

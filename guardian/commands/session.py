@@ -285,7 +285,9 @@ class Session:
     def find_release(self, name: str, candidates: Iterable[ReleaseId], unknown: Iterable[Gap] = ()) -> ReleaseId:
         """Returns the only candidate with this name in scope. Raises GuardianError if there is none, or several."""
         candidates = list(candidates)
-        found = sorted({release for release in candidates if Scope(self.namespaces, name).covers(release)})
+        namespace, _, name = name.rpartition("/")
+        scope = Scope((namespace,) if namespace else self.namespaces, name)
+        found = sorted(set(filter(scope.covers, candidates)))
         if len(found) > 1:
             namespaces = ", ".join(release.namespace for release in found)
             raise GuardianError(f"several namespaces hold a release named {name}: {namespaces}; choose one with -n")
@@ -294,7 +296,8 @@ class Session:
             return found[0]
         for gap in unknown:
             raise self.read_error(gap)
-        raise self.no_such_release(f"no release named {name} is known in {self.scope_name}")
+        where = f"namespace {namespace}" if namespace else self.scope_name
+        raise self.no_such_release(f"no release named {name} is known in {where}")
 
     def no_such_release(self, problem: str) -> NoSuchRelease:
         return NoSuchRelease(

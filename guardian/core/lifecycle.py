@@ -41,6 +41,8 @@ class Reinstalls:
     count: int = 0
     last: float | None = None
     removed_by: Actor | None = None  # who removed the release the last time
+    installed_by: Actor | None = None  # who then installed it
+    reported: bool = False  # Each of these removals had a firing finding.
 
 
 @dataclass(frozen=True, slots=True)

@@ -201,9 +201,9 @@ def as_new_verdict(memory: Memory, now: float) -> Memory:
     return memory.updated(verdict_id=max(memory.verdict_id + 1, int(now * 1e6)))
 
 
-def accept(memory: Memory, now: float, actor: Actor | None, reason: str = "") -> Memory:
+def accept(memory: Memory, now: float, actor: Actor | None, reason: str = "", what: str = "removal") -> Memory:
     memory = as_new_verdict(replace(memory, lifecycle=memory.lifecycle.accepted(now)), now)
-    return memory.with_entry(now, "accepted", with_reason("The removal was accepted.", reason), actor=actor)
+    return memory.with_entry(now, "accepted", with_reason(f"The {what} was accepted.", reason), actor=actor)
 
 
 def without_uids(memory: Memory) -> Memory:

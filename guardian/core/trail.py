@@ -1,5 +1,6 @@
 """A release's audit trail: its entries, how repeats fold, and what is dropped first. Part of the stored format."""
 
+import re
 from dataclasses import dataclass, replace
 
 from guardian.core.finding import Actor, Severity
@@ -53,11 +54,13 @@ SUBSCRIBABLE = (
     *("protected", "unprotected", "backup-started", "backup-stopped", "backup-lost", "backup-dropped", "rules-changed"),
     *("repair-started", "repair-done", "repair-partial", "repair-failed", "repair-held", "repair-planned"),
 )
+EVENTS = (*SUBSCRIBABLE, "firing", "resolved", "ignored", "drift-changed", GAP)
 # The events that tell a release's life: its deploys and removals. Only a newer milestone can push one out.
 _MILESTONES = frozenset(
     {"installed", "upgraded", "rolled-back", "failed", "repair-done", "repair-partial", GAP}
     | {"uninstalling", "removed", "reinstalled", "accepted", "imported"}
 )
+_AFTER_A_SENTENCE = re.compile(r"(?<=\.) (?=[A-Z])")
 _FOLDING = frozenset({"refused", "repair-held", "repair-planned"})  # These change nothing, so they can recur for ever.
 
 
@@ -85,10 +88,12 @@ class Entry:
         return self.time if self.first_time is None else self.first_time
 
     @property
-    def message_with_count(self) -> str:
-        if self.count == 1:
-            return self.message
-        return f"{self.message} This happened {self.count} times since {format_time(self.began)}."
+    def summary(self) -> str:
+        """What happened and how often, without advice. A finding's first sentence says what is wrong."""
+        text = self.passages[0].text if self.passages else self.message
+        if self.event in ("firing", "drift-changed"):
+            text = _AFTER_A_SENTENCE.split(text, maxsplit=1)[0]
+        return text if self.count == 1 else f"{text} This happened {self.count} times since {format_time(self.began)}."
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ from guardian.core.finding import FindingType
 from guardian.core.health import Health
 from guardian.core.ids import Kind, ObjectId, ReleaseId
 from guardian.core.observed import NamespaceMarks
-from guardian.core.record import LEAVING, PENDING, Body, DeclaredObject, Hook, Record
+from guardian.core.record import LEAVING, PENDING, Body, DeclaredObject, Failure, Hook, Record
 from guardian.core.specs import Spec
 
 
@@ -130,6 +130,15 @@ class Surroundings(NamedTuple):
 NO_SURROUNDINGS = Surroundings({}, {}, True, {}, {}, (), {})
 
 
+class Deployed(NamedTuple):
+    """What was read of a revision that has no entry in the trail yet."""
+
+    failure: Failure | None = None  # only if a later revision has followed
+    compared_with: int | None = None  # the revision that was deployed before it
+    keys: tuple[str, ...] = ()  # the first few paths at which their values differ
+    key_count: int = 0
+
+
 @dataclass(frozen=True, slots=True)
 class ReleaseView:
     """One release's records and live objects, as one read found them."""
@@ -157,6 +166,7 @@ class ReleaseView:
     drift: Mapping[ObjectId, tuple[Difference, ...] | None] = field(default_factory=dict)
     uncompared: Mapping[ObjectId, Uncompared] = field(default_factory=dict)
     surroundings: Surroundings = NO_SURROUNDINGS
+    deploys: Mapping[int, Deployed] | None = field(default=None, compare=False)  # by revision
     gaps: tuple[Gap, ...] = field(default=(), compare=False)  # the failures of the read that left the view incomplete
 
     @property

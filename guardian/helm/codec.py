@@ -53,6 +53,7 @@ _ROLLBACK_TO = re.compile(r"Rollback to ([0-9]{1,9})")
 _FLEET_MARKS = {"fleet.cattle.io/bundle-id", "fleet.cattle.io/agent-namespace"}
 _TOO_LARGE_TO_REPAIR = f"the record takes more than {MAX_REPAIR_RECORD >> 20} MiB, too much for a repair"
 
+_pick_values = skim.fields({"config": skim.as_it_is})
 # A scan decodes only these fields, so `digest` sees no others.
 _pick_digested_fields = skim.fields(
     {
@@ -144,6 +145,21 @@ def read_documents(obj: Json, driver: Driver, wanted: Collection[DeclaredObject]
     def pick(data: bytearray) -> dict[DeclaredObject, str]:
         documents = ManifestReader().documents(_manifest(_skim(data)))
         return {each: source for source, objects in documents for each in objects if each in wanted}
+
+    return _decode(unwrap(obj, driver), MAX_INFLATED, pick)
+
+
+def read_values(obj: Json, driver: Driver) -> Json:
+    """Returns the values that the user supplied."""
+
+    def pick(data: bytearray) -> Json:
+        try:
+            raw = (_pick_values(msgspec.Raw(data)) or {}).get("config", b"null")
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            raise BadRecord("the data is not valid JSON") from None
+        if len(raw) > MAX_STORED:
+            raise BadRecord("the values are too large to compare")
+        return {} if bytes(raw) == b"null" else _parse_whole(bytearray(raw), strict=False)
 
     return _decode(unwrap(obj, driver), MAX_INFLATED, pick)
 

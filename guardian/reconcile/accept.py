@@ -15,6 +15,11 @@ def was_removed(memory: Memory) -> bool:
     return bool(memory.lifecycle.removal) or any(finding.check.absence for finding in memory.findings)
 
 
+def is_back(memory: Memory) -> bool:
+    """Whether the release was removed, and has been installed again."""
+    return was_removed(memory) and memory.lifecycle.state is not State.VANISHED and not memory.is_orphaned
+
+
 def has_something_to_forget(memory: Memory) -> bool:
     return was_removed(memory) or any(map(_can_be_accepted, memory.findings))
 
@@ -46,9 +51,9 @@ def forget(memory: Memory, now: float, actor: Actor | None = None, reason: str =
             f"{memory.release} has not vanished and has lost no data, so there is no removal to accept;"
             " to announce one, use 'guardian silence --allow-removal'"
         )
-    is_back = memory.lifecycle.state is not State.VANISHED and not memory.is_orphaned
-    memory = accept(memory, now, actor, reason)
-    lifecycle = memory.lifecycle.returned() if is_back else memory.lifecycle
+    runs = is_back(memory)
+    memory = accept(memory, now, actor, reason, "reinstall" if runs else "removal")
+    lifecycle = memory.lifecycle.returned() if runs else memory.lifecycle
     memory = replace(memory, lifecycle=replace(lifecycle, reinstalls=replace(lifecycle.reinstalls, last=None)))
     for check in CHECKS:
         if check.remembers and any(each.absence for each in check.reports):

@@ -101,7 +101,7 @@ def advance(memory: Memory, view: ReleaseView, now: float, *, expected: bool) ->
     if view.records and _is_installed(view) and not _namespace_may_be_terminating(memory, view):
         lifecycle = _installed_lifecycle(memory, view, now)
         if lifecycle.reinstalls is not memory.lifecycle.reinstalls:
-            message = "The release was removed and installed again."
+            message = "The release was installed again after a removal."
             memory = memory.with_entry(now, "reinstalled", message, revision=view.revision)
     if view.status != "uninstalled" and (view.status == "deployed" or _has_deployed_record(view)):
         lifecycle = lifecycle.deployed()
@@ -165,7 +165,9 @@ def _installed_lifecycle(memory: Memory, view: ReleaseView, now: float) -> Lifec
         earlier = lifecycle.reinstalls
         recent = earlier.last is not None and now - earlier.last < HELD_FOR
         count = earlier.count + 1 if recent else 1
-        lifecycle = replace(lifecycle, reinstalls=Reinstalls(count, now))
+        fires = any(f.check.release_state == State.VANISHED and f.state == "firing" for f in memory.findings)
+        reported = fires and (earlier.reported or not recent)
+        lifecycle = replace(lifecycle, reinstalls=Reinstalls(count, now, reported=reported))
     if lifecycle.state in (State.VANISHED, State.ACCEPTED):
         lifecycle = lifecycle.returned()
     return lifecycle if installed_at == lifecycle.installed_at else replace(lifecycle, installed_at=installed_at)

@@ -6,12 +6,12 @@ from guardian.core.drift import is_by_hand
 from guardian.core.ids import JOB, ObjectId
 from guardian.core.memory import Memory
 from guardian.core.observed import LoggedRevision
-from guardian.core.record import Body, Record
+from guardian.core.record import Body, Failure, Record
 from guardian.core.specs import PodTemplate
 from guardian.core.text import counted, printable
 from guardian.core.times import parse_time
 from guardian.core.trail import GAP, Changes, Chart, ImageChange, Images
-from guardian.core.view import LiveObject, ReleaseView, is_gone
+from guardian.core.view import Deployed, LiveObject, ReleaseView, is_gone
 from guardian.health.specs import TEMPLATE_PATHS
 from guardian.helm.advice import describe_failure
 
@@ -159,14 +159,24 @@ def note_revisions(memory: Memory, view: ReleaseView, now: float) -> tuple[Memor
 
 
 def _note_revision(memory: Memory, view: ReleaseView, record: Record, status: str, now: float) -> Memory:
-    event, message = _describe_revision(memory, view, record, status)
+    deployed = (view.deploys or {}).get(record.revision, Deployed())
+    event, message = _describe_revision(memory, view, record, status, deployed.failure)
+    if deployed.keys and event != "installed":
+        message += f" {_describe_values(record, deployed)}"
     time = min((record.written if record is view.records[-1] else None) or record.created, now)
     changes = None if event == "failed" else changes_of(memory, view, record, install=event == "installed")
     if changes:
         message = f"{message} {describe_changes(changes)}".rstrip()
     elif event in ("upgraded", "rolled-back") and memory.observed.logged_revision:
-        message += " What it changed is unknown, because the guardian did not see both it and the deploy before it."
+        what = "What else" if deployed.keys else "What"
+        message += f" {what} it changed is unknown, because the guardian did not see both it and the deploy before it."
     return memory.with_entry(time, event, message, revision=record.revision, changes=changes)
+
+
+def _describe_values(record: Record, deployed: Deployed) -> str:
+    since = "" if deployed.compared_with == record.revision - 1 else f" since revision {deployed.compared_with}"
+    rest = deployed.key_count - len(deployed.keys)
+    return f"Values changed{since}: {', '.join(deployed.keys)}{f' and {rest} more' if rest else ''}."
 
 
 def _note_missed(
@@ -205,15 +215,17 @@ def _not_yet_logged(memory: Memory, view: ReleaseView) -> list[Record]:
     return later or ([newest] if newest.created >= logged.created else [])
 
 
-def _describe_revision(memory: Memory, view: ReleaseView, record: Record, status: str) -> tuple[str, str]:
+def _describe_revision(
+    memory: Memory, view: ReleaseView, record: Record, status: str, failure: Failure | None
+) -> tuple[str, str]:
     body = (
         view.body if record is view.records[-1] else view.last_deployed_body if record is view.last_deployed else None
     )
     what = f"Revision {record.revision}" + (f" ({body.chart} {body.chart_version})" if body and body.chart else "")
     was = memory.observed.status if memory.observed.record_uid == record.uid else ""
-    if status == "failed" and body and body.failure:
-        why = describe_failure(view, body.failure)
-        return "failed", printable(f"{what} failed, because {why} ({body.failure.cause}).")
+    if status == "failed" and (failure := body.failure if body else failure):
+        why = describe_failure(view, failure)
+        return "failed", printable(f"{what} failed, because {why} ({failure.cause}).")
     if status == "failed":
         return "failed", f"{what} failed."
     if was == "pending-rollback" or (body and body.rollback):

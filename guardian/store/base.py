@@ -69,8 +69,15 @@ class Settings:
     webhook: bool = True  # whether the daemon serves the admission webhook
 
 
+def who_may_write(namespace: str) -> str:
+    """Returns who can change the cluster store in this namespace, as a sentence's subject."""
+    right = f"list, create and update ConfigMaps in the namespace {namespace}"
+    return f"someone who may {right} (the guardian's administrator)"
+
+
 class Store:
     name = "none"
+    writer = "someone who may write the daemon's state file"
     persistent = False
     since: float | None = None  # when the store began to remember, unless that is now
     settings: Settings | None = None  # None if no daemon uses the store

@@ -20,7 +20,7 @@ from guardian.core.times import MINUTE
 from guardian.kube.api import CONFIG_MAPS, LEASES, Api, Resource, named
 from guardian.kube.errors import Forbidden
 from guardian.kube.identity import ClusterId, identify
-from guardian.store.base import Store, StoreError
+from guardian.store.base import Store, StoreError, who_may_write
 from guardian.store.cluster import ABOUT, LEASE, ClusterStore, find_about
 from guardian.store.document import decode_settings
 from guardian.store.file import FileStore
@@ -134,7 +134,10 @@ def _in_cluster(connect: Callable[[], Api], namespace: str, use: Use) -> Store:
     try:
         about = find_about(api, namespace)
     except Forbidden as error:
-        raise GuardianError(f"cannot list ConfigMaps in {namespace} for the memory there: {error}") from None
+        raise GuardianError(
+            f"cannot list ConfigMaps in {namespace} for the memory there: {error}. "
+            "Ask an administrator of that namespace for this right"
+        ) from None
     if about is None and use is not Use.RUN:
         raise GuardianError(f"the namespace {namespace} holds no memory; 'guardian run' creates it")
     return ClusterStore(api, namespace, identify(api), about, foreign=use is Use.EXPORT)
@@ -158,7 +161,8 @@ def _for_command(api: Api, use: Use, namespaces: Collection[str]) -> Store:
             store.remark = f"Using {store.name}. Another daemon uses {some(others)}; choose that with --state."
         return store
     if (doubt := _doubt(search)) and (use.amends or use is Use.EXPORT):
-        raise GuardianError(f"a local file cannot stand in for a daemon's memory. {doubt}")
+        who = f" This change takes {who_may_write(HOME)}." if use.amends and not search.found else ""
+        raise GuardianError(f"a local file cannot stand in for a daemon's memory. {doubt}{who}")
     store = _own_file(cluster, use)
     store.doubt = doubt and f"A daemon's trail, silences, backups and rules are left out. {doubt}"
     return store

@@ -14,7 +14,7 @@ from guardian.core.ids import ReleaseId
 from guardian.core.repair import Backup
 from guardian.core.times import format_time
 from guardian.kube.api import CONFIG_MAPS, METADATA, SECRETS, Api, named
-from guardian.kube.errors import ApiError, Conflict, NotFound
+from guardian.kube.errors import ApiError, Conflict, Forbidden, NotFound
 from guardian.kube.identity import ClusterId
 from guardian.store.base import (
     FORMAT,
@@ -25,6 +25,7 @@ from guardian.store.base import (
     StoreUnreachable,
     WriteConflict,
     WriteUnconfirmed,
+    who_may_write,
 )
 from guardian.store.document import (
     damaged,
@@ -76,6 +77,7 @@ class ClusterStore(Store):
         """Without `about`, the store is created. With `foreign`, it may be a copy of another cluster's store."""
         super().__init__(cluster._replace(uid=cluster.uid or text(about, "data", "cluster")).short)
         self.api, self.namespace, self.name = api, namespace, f"cluster:{namespace}"
+        self.writer = who_may_write(namespace)
         self._about = {"format": str(FORMAT), "created": format_time(time.time()), "cluster": cluster.uid}
         if about is None:
             with self._as_store_errors("create"), suppress(Conflict):  # another replica came first
@@ -239,7 +241,12 @@ class ClusterStore(Store):
         except ApiError as error:
             unconfirmed = writes and error.status in _NO_CLEAR_ANSWER
             kind = WriteUnconfirmed if unconfirmed else StoreUnreachable
-            raise kind(f"cannot {verb} the memory in {self.name}: {error}") from None
+            advice = (
+                ". Ask an administrator of that namespace for this right, or to do it for you"
+                if isinstance(error, Forbidden)
+                else ""
+            )
+            raise kind(f"cannot {verb} the memory in {self.name}: {error}{advice}") from None
 
 
 def _document(item: Json) -> bytes:

@@ -46,7 +46,11 @@ def test_each_step_of_a_releases_life_names_who_took_it(helm, plane, namespace, 
         assert "alice" in laptop.run(command, "web").stdout
 
     bob.install("web")
-    assert who(daemon.wait_notified("firing ReleaseReinstalled web")) == "alice"
+    back = daemon.wait_notified("firing ReleaseReinstalled web")
+    assert (who(back), back["severity"], "a removal by alice" in back["message"]) == ("bob", "info", True)
+    daemon.settle()
+    assert named(laptop.history("web", "--user=bob", "--event=reinstalled"), "reinstalled") == ["reinstalled bob"]
+    assert "Accepted the reinstall" in laptop.within().run("forget", f"{bob.namespace}/web").stdout
     bob.uninstall("web", "--keep-history")
     assert who(daemon.wait_notified("firing ReleaseVanished web", 2)) == "bob"
 

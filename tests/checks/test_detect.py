@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from guardian.core.errors import GuardianError
@@ -142,6 +144,20 @@ def test_an_uninstall_is_not_hidden_by_an_install_that_sticks():
     assert scenario.see(view("deployed", installed=scenario.now)) == {"ReleaseReinstalled": "firing"}
     scenario.memory = forget(scenario.memory, scenario.now)
     assert (scenario.memory.findings, scenario.memory.lifecycle.accepted_at) == ((), None)
+
+
+@pytest.mark.parametrize(("was_reported", "severity"), [(True, "info"), (False, "warning")])
+def test_a_reinstall_is_no_news_after_a_reported_removal(was_reported, severity):
+    scenario = Scenario()
+    scenario.see(view("deployed"))
+    if was_reported:
+        scenario.see(view(objects=GONE))
+    again = view("deployed", installed=scenario.now + 1)
+    records = (again.records[0]._replace(uid="another"),)
+    scenario.see(replace(again, records=records, last_deployed=records[0]))
+    assert (scenario.finding.check, scenario.finding.severity) == ("ReleaseReinstalled", severity)
+    messages = [entry.message for entry in forget(scenario.memory, scenario.now).trail if entry.event == "accepted"]
+    assert messages == ["The reinstall was accepted."]
 
 
 def test_objects_that_may_not_be_read_are_not_taken_for_gone():

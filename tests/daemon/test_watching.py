@@ -42,7 +42,7 @@ def test_healthy_work_tells_no_one_and_an_uninstall_is_told_until_the_release_is
             event["reason"]: event["type"] for event in found if event["source"].get("component") == "helm-guardian"
         }
 
-    expected = {"ReleaseVanished": "Warning", "ReleaseVanishedResolved": "Normal", "ReleaseReinstalled": "Warning"}
+    expected = {"ReleaseVanished": "Warning", "ReleaseVanishedResolved": "Normal", "ReleaseReinstalled": "Normal"}
     wait_until(lambda: events() == expected)
 
 

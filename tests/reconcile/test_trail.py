@@ -23,7 +23,7 @@ from guardian.store.file import FileStore
 from guardian.store.shrink import ever_smaller
 from tests.support.page_samples import page_data
 from tests.support.rig import Rig
-from tests.support.scenario import GONE, RELEASE, T0, rules, view
+from tests.support.scenario import GONE, RELEASE, T0, Scenario, rules, view
 
 CLUSTER = ClusterId("cluster-uid", "fingerprint")
 INSTALLED = Memory(RELEASE).with_entry(T0, "installed", "Revision 1 was installed.")
@@ -98,6 +98,12 @@ def test_until_takes_in_whatever_had_begun(history, until, events):
     [
         (["history", "--until", "soon"], "neither a duration"),
         (["history", "--since", "1h", "--until", "2h"], "earlier than --since"),
+        (["history", "--event", "upgraded,upgrade"], "'upgrade' is not an event"),
+        (["history", "a/b/c"], "NAME or NAMESPACE/NAME"),
+        (["explain", "/web"], "NAME or NAMESPACE/NAME"),
+        (["silence", "*/web"], "NAME or NAMESPACE/NAME"),
+        (["wait", "prod/web", "-n", "test"], "which -n leaves out"),
+        (["forget", "test/web", "prod/w*", "-n", "test"], "which -n leaves out"),
         (["run", "--retention", "5m"], "at least 1h"),
     ],
 )
@@ -172,3 +178,37 @@ def test_weeks_of_reapplies_evict_no_deploy():
     for number in range(215):
         memory = memory.with_entry(T0 + number, "repair-done", "It was reapplied.", action=Action.REAPPLY)
     assert memory.trail[0].event == "installed"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "count"),
+    [
+        (["--user", "user-[01]"], 2),
+        (["--user", "user"], 0),
+        (["--user", "*"], 3),
+        (["--event", "installed,failed"], 1),
+        (["--event", "installed", "--user", "user-0"], 0),
+        ([str(RELEASE)], 4),
+    ],
+)
+def test_history_is_narrowed_by_user_event_and_release(history, arguments, count):
+    shown = history(refused(INSTALLED, 3, user=lambda n: f"user-{n}"), "-o", "json", *arguments)
+    assert len(json.loads(shown.stdout)["entries"]) == count
+
+
+@pytest.mark.parametrize("width", [40, 80, 120, 200])
+def test_history_fits_the_terminal_and_gives_no_advice(history, monkeypatch, width):
+    monkeypatch.setenv("COLUMNS", str(width))
+    scenario = Scenario()
+    scenario.see(view("deployed"))
+    scenario.see(view(objects=GONE))
+    memory = scenario.memory.with_entry(T0 + 99, "refused", "word " * 99 + "end.", actor=Actor("u" * 30, "admission"))
+    shown = history(memory).stdout
+    assert max(map(len, shown.splitlines())) <= width
+    assert ("ReleaseVanished" in shown, "end." in shown, "forget" in shown, "CHART" in shown) == (
+        True,
+        True,
+        False,
+        False,
+    )
+    assert "CHART" in history(None, "-o", "json").stdout

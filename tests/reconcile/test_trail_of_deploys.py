@@ -28,6 +28,7 @@ def test_a_deploys_entry_says_what_changed_and_pruned_revisions_leave_a_gap(helm
     ]
     assert [[obj["name"] for obj in changes[key]] for key in ("added", "deleted")] == [["new"], ["old"]]
     assert "The chart went from gateway 1.1.0 to gateway 2.0.0." in entry["message"]
+    assert "Values changed: extraObjects, image." in entry["message"]
     assert not guardian.run("history", "-o", "json").json["truncated"]
 
     for _ in range(4):
@@ -38,3 +39,18 @@ def test_a_deploys_entry_says_what_changed_and_pruned_revisions_leave_a_gap(helm
     assert [row["event"] for row in rows if row["event"] != "upgraded"] == ["installed", "gap"]
     assert (rows[-1]["revision"], guardian.history("--until=1h")) == ("6", [])
     assert "--until is earlier" in guardian.run("history", "--since=1h", "--until=2h").stderr
+
+
+def test_a_failed_deploy_keeps_its_reason_and_keys_after_a_rollback(any_helm, guardian):
+    any_helm.install("app", values={"replicas": 0})
+    guardian.check().assert_quiet()
+    values = '--set-json=extraObjects=[{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":"No_Good"}}]'
+    any_helm.run("upgrade", "app", str(GATEWAY), "--reuse-values", values, "--set=db.password=hunter2", check=False)
+    any_helm.run("rollback", "app", "1")
+    release = f"{any_helm.namespace}/app"
+    assert guardian.within().run("check", release).code == 0
+    [failed] = guardian.history(release, "--event=failed")
+    assert "failed, because" in failed["message"]
+    assert failed["message"].endswith("Values changed: db.password, extraObjects.")
+    assert "hunter2" not in str(guardian.history())
+    assert guardian.within().run("silence", release, f"{any_helm.namespace}/a*").stdout.count("Silenced") == 1

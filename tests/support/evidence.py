@@ -35,4 +35,4 @@ def answered(daemon: DaemonFixture, result: str) -> float:
 
 
 def denial_message(namespace: str, release: str) -> str:
-    return f"helm-guardian protects {namespace}/{release}. To remove it on purpose, first run: guardian silence"
+    return f"helm-guardian protects {namespace}/{release}. To remove it on purpose, someone who may "

@@ -37,8 +37,14 @@ RELEASE_ORPHANED = FindingType(
     release_state=ORPHANED,
     absence=True,
 )
+_REPORTED = "removal-reported"
 RELEASE_REINSTALLED = FindingType(
-    "ReleaseReinstalled", Subject.RELEASE, "was removed and installed again", absence=True, keeps_actor="never"
+    "ReleaseReinstalled",
+    Subject.RELEASE,
+    "was removed and installed again",
+    causes=(_REPORTED,),
+    absence=True,
+    keeps_actor="never",
 )
 
 # The claims of the installation that the backup is of, which a later installation now uses.
@@ -76,6 +82,8 @@ def step(context: CheckContext) -> None:
         _vanished(context, memory.lifecycle.removal)
     elif not context.view.records and not is_gone(context.view.namespace):
         _orphaned(context)
+    again = memory.lifecycle.reinstalls
+    removal = f"a removal by {again.removed_by.name}" if again.removed_by else "a removal"
     if (survivors := SURVIVORS.of(memory)) and not memory.lifecycle.removal:
         context.report(
             RELEASE_REINSTALLED,
@@ -85,11 +93,12 @@ def step(context: CheckContext) -> None:
             context.hints.guardian("history", memory.release),
             forget_if="If the new installation works",
         )
-    elif memory.lifecycle.reinstalls.last and context.now - memory.lifecycle.reinstalls.last < HELD_FOR:
+    elif again.last and context.now - again.last < HELD_FOR:
         context.report(
             RELEASE_REINSTALLED,
-            f"The release was removed and installed again, {counted(memory.lifecycle.reinstalls.count, 'time')}.",
+            f"The release was installed again after {removal}. That has happened {counted(again.count, 'time')}.",
             context.hints.guardian("history", memory.release),
+            cause=_REPORTED if again.reported else None,
         )
 
 
@@ -162,7 +171,7 @@ def _blame(finding: Finding, memory: Memory, evidence: Evidence) -> Actor | None
         return memory.lifecycle.removal.actor if memory.lifecycle.removal else None
     if finding.check is RELEASE_ORPHANED:
         return evidence.last(Act.UNINSTALL) or evidence.last(Act.DELETE_RECORD)
-    return memory.lifecycle.reinstalls.removed_by
+    return memory.lifecycle.reinstalls.installed_by
 
 
 def _unless_ignored(survivors: tuple[DataHolder, ...], ignored: Collection[Key], now: float) -> tuple[DataHolder, ...]:

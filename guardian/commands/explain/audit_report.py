@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise, zip_longest
 
 from guardian.checks.objects import OBJECT_RECREATED
-from guardian.checks.release.presence import RELEASE_ORPHANED, RELEASE_REINSTALLED, RELEASE_VANISHED
+from guardian.checks.release.presence import RELEASE_ORPHANED, RELEASE_VANISHED
 from guardian.checks.release.records import RELEASE_FAILED, RELEASE_PENDING, RELEASE_UNINSTALLING
 from guardian.commands.explain.audit_events import RECORD_RESOURCES, AuditFilter, record_of, revision_of
 from guardian.commands.explain.audit_types import (
@@ -291,7 +291,7 @@ def _request_that_caused(finding: Finding, audit: AuditReport, known: KnownRelea
     if finding.check.deletion:
         target = next((target for target, obj in known.objects.items() if obj == finding.object), None)
         return target and _deleter(target, done, known, recreated=finding.check is OBJECT_RECREATED)
-    if removed is None or removed.back != (finding.check is RELEASE_REINSTALLED):
+    if removed is None or removed.back:
         return None
     if finding.check is RELEASE_VANISHED and removed.how == "records-deleted":
         # Deleting the records leaves a release running, so someone else may have deleted its objects.
@@ -299,7 +299,6 @@ def _request_that_caused(finding: Finding, audit: AuditReport, known: KnownRelea
         return removed.request if deleters == {removed.request.caller.who} else None
     blamed = {
         RELEASE_VANISHED: ("uninstalled", "namespace-deleted"),
-        RELEASE_REINSTALLED: ("uninstalled", "namespace-deleted"),
         RELEASE_UNINSTALLING: ("uninstalled",),
         RELEASE_ORPHANED: ("uninstalled", "records-deleted"),
     }

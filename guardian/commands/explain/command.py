@@ -6,6 +6,7 @@ from guardian.commands import options, render
 from guardian.commands.explain import audit_log
 from guardian.commands.main import ERROR, examples
 from guardian.commands.session import Session
+from guardian.commands.trail_table import trail_lines
 from guardian.core.text import printable, some
 from guardian.core.times import format_time
 from guardian.page.explanation import FAULTLESS, Explanation, explain, explanation_json
@@ -93,7 +94,7 @@ def _lines(explanation: Explanation) -> list[str]:
         needs = [(d.object, d.state, "; ".join(filter(None, [d.reason, d.detail]))) for d in explanation.dependencies]
         lines += [*render.table(("DEPENDENCY", "STATE", "DETAIL"), needs), ""]
     if memory.trail:
-        lines += [*render.trail([(memory.release, entry) for entry in memory.trail_with_gaps]), ""]
+        lines += [*trail_lines([(memory.release, entry) for entry in memory.trail_with_gaps]), ""]
     lines += render.gap_lines(report)
     if not explanation.steps:
         return lines if report.findings or report.unknown else [*lines, _without_findings(explanation)]
