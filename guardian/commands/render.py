@@ -14,11 +14,9 @@ import yaml
 
 from guardian.core.fields import Json
 from guardian.core.finding import Finding, Severity
-from guardian.core.ids import ReleaseId
 from guardian.core.report import Report
 from guardian.core.text import printable
 from guardian.core.times import format_duration, format_time
-from guardian.core.trail import Entry
 
 _COLOURS = {Severity.CRITICAL: "red", Severity.WARNING: "yellow", Severity.INFO: "cyan"}
 
@@ -77,22 +75,15 @@ def heading(report: Report, where: str) -> list[str]:
     memory = ". With no memory yet, a vanished release is found only if the rules 'expect' it."
     if report.remembers_since:
         memory = f", since {format_time(report.remembers_since)}"
-    name, where = (
-        (report.cluster.name, f"context {report.context}, {where}") if report.cluster.name else (report.context, where)
-    )
-    return [f"Cluster: {bold(name)} ({printable(where)})", printable(f"Memory: {report.store}{memory}"), ""]
+    place = f"Context: {bold(report.context)} ({printable(where)})"
+    if report.cluster.name:
+        place = f"Cluster: {bold(report.cluster.name)} ({printable(f'context {report.context}, {where}')})"
+    return [place, printable(f"Memory: {report.store}{memory}"), ""]
 
 
 def gap_lines(report: Report) -> list[str]:
     unknown = [f"{bold('UNKNOWN', 'magenta')}  {gap.what}: {printable(gap.reason)}" for gap in report.unknown]
     return [*unknown, *(f"Skipped {gap.what}: {printable(gap.reason)}" for gap in report.skipped)]
-
-
-def trail(entries: Sequence[tuple[ReleaseId, Entry]]) -> list[str]:
-    rows = [
-        (format_time(e.time), r, e.event, e.actor.name if e.actor else "-", e.message_with_count) for r, e in entries
-    ]
-    return table(("TIME", "RELEASE", "EVENT", "WHO", "MESSAGE"), rows)
 
 
 def finding_lines(finding: Finding, now: float) -> list[str]:
