@@ -21,6 +21,7 @@ from guardian.core.text import printable, some
 from guardian.core.view import Gap
 from guardian.kube import exec_plugin
 from guardian.kube.api import Api
+from guardian.kube.identity import identify
 from guardian.kube.kubeconfig import Context, Kubeconfig, existing_files, load, search_path
 from guardian.kube.login import log_in
 from guardian.rules.match import fits
@@ -105,6 +106,8 @@ def _run_all(session: Session, globs: tuple[str, ...], command: Callable[[Sessio
             raise GuardianError(f"no context of {search} matches {glob!r} (it has: {some(names, 20) or 'none'})")
     session.rules(Store())  # A mistake in --rules is reported once, and before any cluster is asked.
     parent = click.get_current_context()
+    # Two contexts of one cluster share its state file. At the same time, one would show the other's verdict and hints.
+    turns: dict[str, threading.Lock] = {}
 
     def work(run: _Run) -> None:
         own = copy.deepcopy(session)
@@ -113,7 +116,9 @@ def _run_all(session: Session, globs: tuple[str, ...], command: Callable[[Sessio
             with render.captured(run.output), click.Context(parent.command, parent) as ctx:
                 ctx.call_on_close(own.close)
                 own.api = _connect(own.kubeconfig, config, run.context)
-                command(own)
+                cluster = identify(own.api)
+                with turns.setdefault(cluster.uid or cluster.fingerprint, threading.Lock()):
+                    command(own)
             run.code = 0
         except click.exceptions.Exit as end:
             run.code = end.exit_code

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, partial
 
 from guardian.checks.backends.read import Backends
 from guardian.checks.data.state import HELD_DATA
@@ -106,6 +106,8 @@ class DependencyReader:
     ) -> None:
         """`surveyed` has all the workloads with Helm's label, which only a full scan has listed."""
         self._reader, self._surveyed, self._needs = reader, surveyed, needs
+        # Python 3.11's cached_property has one lock for all instances, so one cluster's read would hold up another's.
+        self._retained = cache(partial(retained_volumes, reader))
         self.objects = Objects(reader, discovery, optional=True)
         self.changing: set[ReleaseId] = set()  # their workloads changed while their dependencies were read
 
@@ -232,10 +234,6 @@ class DependencyReader:
             lost += [holder.uid] if is_lost and holder.id.type == ids.CLAIM else []
         return lost
 
-    @cached_property
-    def _retained(self) -> dict[str, str]:
-        return retained_volumes(self._reader)
-
     def _surroundings(self, release: _Release, backends: Backends) -> Surroundings:
         remembered = HELD_DATA.of(release.memory)
         has_claims = remembered.holders or remembered.losses
@@ -248,6 +246,6 @@ class DependencyReader:
             {obj: self.objects.lookup(obj) for obj in release.wanted},
             release.owners_searched,
             *backends.of(release.view.release),
-            {uid: self._retained[uid] for uid in self._lost_claims(release) if uid in self._retained},
+            {uid: self._retained()[uid] for uid in self._lost_claims(release) if uid in self._retained()},
         )
         return NO_SURROUNDINGS if found == NO_SURROUNDINGS else found
