@@ -34,3 +34,9 @@ rules:
   - {name: default-rollout-stalled, check: RolloutStalled, severity: warning, for: 10m}
   - {name: default-rules-refused, check: RulesRefused, severity: warning, for: 0s}
   - {name: default-protection-ended, check: ProtectionEnded, severity: warning, for: 0s}
+  - {name: default-webhook-unreached, check: WebhookUnreached, severity: warning, for: 30s}
+  - {name: default-blind, check: Blind, severity: warning, for: 10m}
+  - {name: default-store-failing, check: StoreFailing, severity: warning, for: 5m}
+  - {name: default-receiver-down, check: ReceiverDown, severity: warning, for: 5m}
+  - {name: default-backups-missing, check: BackupsMissing, severity: warning, for: 10m}
+  - {name: default-matches-nothing, check: MatchesNothing, severity: warning, for: 10m}

@@ -1,22 +1,21 @@
 """Alerts about the guardian itself. The rules route them, under the name of the guardian's own release.
 
-To add one, give it a type in `checks/own.py` and a default rule, and pass its `Problem` to `sync` while it lasts.
+To add one, give its `Cause` a type in `checks/own.py` and a default rule, and find it in `daemon/problems.py`.
 """
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 from guardian.alerts.announce import announce_own
 from guardian.alerts.receivers.base import Notifier, NotifierContext
 from guardian.alerts.senders import Outboxes, Senders
-from guardian.checks.own import PROTECTION_ENDED, RULES_REFUSED
+from guardian.checks.own import PROTECTION_ENDED, TYPE_OF
 from guardian.core.finding import Finding, FindingType
+from guardian.core.guard import Problem
 from guardian.core.ids import ReleaseId
 from guardian.core.memory import Memory
 from guardian.core.notice import AlertNotice, Delivery, Notice, OwnState
-from guardian.core.text import printable
 from guardian.core.times import DAY, Clock
 from guardian.rules.decide import decide
 from guardian.rules.receivers import Receiver
@@ -24,7 +23,7 @@ from guardian.rules.repairs import backup_matchers
 from guardian.rules.schema import Rules
 from guardian.runtime.loops import Loops
 
-_LINT = "guardian rules lint RULES_FILE"
+LINT = "guardian rules lint RULES_FILE"
 _ENDED_ALERT_LASTS = DAY  # The change may have been meant, and there is no other way to acknowledge it.
 # By the finding's cause: the part of the rules, and what it means when that part has become empty.
 _SAFEGUARDS: dict[str, tuple[Callable[[Rules], object], str]] = {
@@ -32,22 +31,6 @@ _SAFEGUARDS: dict[str, tuple[Callable[[Rules], object], str]] = {
     "backup": (backup_matchers, "back up any release"),
     "receivers": (lambda rules: rules.receivers, "name any receiver"),
 }
-
-
-class Problem(NamedTuple):
-    """Something that is wrong with the guardian now."""
-
-    check: FindingType
-    message: str
-    hint: str
-    cause: str | None = None
-
-
-def rules_refused(refusal: str) -> Problem:
-    """`refusal` has one line for each mistake."""
-    first, *rest = refusal.splitlines()
-    message = f"The guardian's new rules are refused, so the last good rules stay in force. {first}"
-    return Problem(RULES_REFUSED, message + (f" (and {len(rest)} more)" if rest else ""), _LINT)
 
 
 class OwnAlerts(Outboxes):
@@ -111,12 +94,9 @@ class OwnAlerts(Outboxes):
         return next((finding for finding in self.state.findings if finding.check is check), None)
 
     def _continued(self, problem: Problem, now: float) -> Finding:
-        earlier = self._finding(problem.check)
-        return self._finding_of(problem, earlier.since if earlier else now)
-
-    def _finding_of(self, problem: Problem, since: float) -> Finding:
-        message = printable(problem.message)
-        return Finding(problem.check, self._release, message, problem.hint, since, since, cause=problem.cause)
+        check = TYPE_OF[problem.cause]
+        since = earlier.since if (earlier := self._finding(check)) else now
+        return Finding(check, self._release, problem.message, problem.hint, since, since)
 
     def _ended(self, rules: Rules, now: float) -> tuple[list[Finding], tuple[str, ...]]:
         """Returns the ProtectionEnded finding until each lost part of the rules is back, and those parts."""
@@ -129,11 +109,11 @@ class OwnAlerts(Outboxes):
         lost = tuple(dict.fromkeys(just_lost + (still_lost if earlier and earlier.state != "silenced" else [])))
         what = " or ".join(_SAFEGUARDS[cause][1] for cause in lost)
         message = f"The guardian's rules have changed, and no longer {what}."
-        return [self._finding_of(Problem(PROTECTION_ENDED, message, _LINT, lost[0]), now)], lost
+        return [Finding(PROTECTION_ENDED, self._release, message, LINT, now, now, cause=lost[0])], lost
 
     def _routing(self, rules: Rules, findings: tuple[Finding, ...]) -> Rules:
         """An emptied file names no receivers, so the last ones stay until they have been told."""
-        is_open = any(finding.state != "silenced" for finding in (*findings, *self.state.findings))
+        is_open = any(finding.state == "firing" for finding in (*findings, *self.state.findings))
         if rules.receivers or not (is_open or self.state.delivery.outbox):
             self._receivers = rules.receivers
         return rules.model_copy(update={"receivers": self._receivers})

@@ -6,7 +6,7 @@ from guardian.checks.data import check as data
 from guardian.checks.dependencies import check as dependencies
 from guardian.checks.drift import check as drift
 from guardian.checks.interface import Check
-from guardian.checks.own import PROTECTION_ENDED, RULES_REFUSED
+from guardian.checks.own import PROTECTION_ENDED, TYPE_OF
 from guardian.checks.release import presence, records
 from guardian.checks.upgrades import check as upgrades
 from guardian.checks.workloads import check as workloads
@@ -27,7 +27,7 @@ CHECKS: tuple[Check, ...] = (
 )
 CHECK_OF = {each: check for check in CHECKS for each in check.reports}
 REMEMBERED = tuple(check.remembers for check in CHECKS if check.remembers)
-FINDING_TYPES = (*CHECK_OF, RULES_REFUSED, PROTECTION_ENDED)
+FINDING_TYPES = (*CHECK_OF, *TYPE_OF.values(), PROTECTION_ENDED)
 OBJECT_CHECKS = frozenset(each for each in FINDING_TYPES if each.has_object)
 DELETION_CHECKS = frozenset(each for each in FINDING_TYPES if each.deletion)
 

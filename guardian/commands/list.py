@@ -9,15 +9,16 @@ from guardian.commands import options, render
 from guardian.commands.clusters import side_by_side
 from guardian.commands.main import ERROR, examples
 from guardian.commands.session import Inspection, Session
+from guardian.core.guard import Cause
 from guardian.core.ids import ReleaseId
 from guardian.core.report import Report, Summary, report_json
 from guardian.core.selector import selects
 from guardian.core.text import counted
 from guardian.core.times import format_time
 from guardian.core.view import Gap, Scope
-from guardian.reconcile.report import release_labels, summarise
-from guardian.rules.repairs import wants_backup
-from guardian.store.base import Settings, Store
+from guardian.reconcile.report import as_guarded, release_labels, summarise
+from guardian.rules.repairs import is_protected, wants_backup
+from guardian.store.base import Store
 
 _HEADINGS = (
     "NAMESPACE",
@@ -54,12 +55,12 @@ def command(session: Session, selector: str | None, output: str) -> None:
     gaps += [Gap("the daemon's memory", store.doubt)] * store.is_stand_in
     lost = session.lost_backups(inspection.cache)
     releases = [_as_it_is(summary, store, lost) for summary in releases]
-    report = replace(report, releases=tuple(releases), unknown=(*report.unknown, *gaps))
+    report = as_guarded(replace(report, releases=tuple(releases), unknown=(*report.unknown, *gaps)), session.guard)
     if output == "table":
         render.say(*render.heading(report, f"{session.api.server}, {session.scope_name}"), *_lines(inspection, report))
     else:
         render.dump(report_json(report), output)
-    unprotected = _why_unprotected(store.settings) if any(each.protected for each in releases) else ""
+    unprotected = _why_unprotected(inspection)
     for remark in filter(None, [session.access_note if output != "table" else "", *absent, unprotected]):
         render.note(remark)
     click.get_current_context().exit(ERROR if report.unknown else 0)
@@ -85,10 +86,13 @@ def _gone(inspection: Inspection, report: Report) -> list[Summary]:
     ]
 
 
-def _why_unprotected(settings: Settings | None) -> str:
-    if settings is None:
-        return "No daemon uses this store. The rules protect a release only through a daemon's admission webhook."
-    return "" if settings.webhook else "The daemon serves no admission webhook, so it refuses no removal."
+def _why_unprotected(inspection: Inspection) -> str:
+    """Says why releases that the rules select are not protected. Every command says so if the daemon is down."""
+    guard, memories = inspection.guard, inspection.cache.memories().values()
+    if guard.protecting or not any(is_protected(inspection.rules, memory) for memory in memories):
+        return ""
+    problem = guard.problem(Cause.NO_DAEMON, Cause.WEBHOOK_UNREACHED)
+    return problem.message if problem else " ".join(guard.notes)
 
 
 def _lines(inspection: Inspection, report: Report) -> list[str]:
@@ -120,10 +124,10 @@ def _lines(inspection: Inspection, report: Report) -> list[str]:
 
 
 def _coverage(summary: Summary, inspection: Inspection) -> tuple[str, ...]:
-    if summary.protected is None:
+    if inspection.cache.store.is_stand_in:
         return ("unknown",) * 3
     silenced = format_time(summary.silenced_until) if summary.silenced_until else "-"
-    return "yes" if summary.protected else "no", _backup(summary, inspection), silenced
+    return {True: "yes", False: "no", None: "unknown"}[summary.protected], _backup(summary, inspection), silenced
 
 
 def _backup(summary: Summary, inspection: Inspection) -> str:

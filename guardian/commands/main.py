@@ -14,6 +14,7 @@ from guardian.core.text import printable
 
 # Each command, and its module.
 _COMMANDS = {
+    "status": "status",
     "check": "check",
     "wait": "wait.command",
     "list": "list",

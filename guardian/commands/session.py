@@ -10,6 +10,7 @@ from guardian.checks.read import stages
 from guardian.commands import render
 from guardian.core.errors import GuardianError
 from guardian.core.fields import text
+from guardian.core.guard import Cause, Guard
 from guardian.core.hints import Hints
 from guardian.core.ids import Cluster, ReleaseId
 from guardian.core.record import Record
@@ -26,7 +27,7 @@ from guardian.read.reader import Reader
 from guardian.read.records import list_records
 from guardian.read.scan import Collector
 from guardian.reconcile.reconciler import Reconciler
-from guardian.reconcile.report import Views, make_report
+from guardian.reconcile.report import Views, as_guarded, make_report
 from guardian.rules.load import load_rules, saved_rules
 from guardian.rules.repairs import with_default_backup
 from guardian.rules.schema import Rules
@@ -35,6 +36,7 @@ from guardian.store.base import DiskFull, Store, StoreError
 from guardian.store.cache import MemoryCache
 from guardian.store.choose import Use, open_store
 from guardian.store.cluster import ClusterStore
+from guardian.store.pulse import read_guard
 
 
 class Inspection:
@@ -54,6 +56,7 @@ class Inspection:
         self._api, self.cache, self.scope, self.rules, self.hints, self.clock = api, cache, scope, rules, hints, clock
         self.collector, self.views = Collector(api, scope, stages(), progress), Views()
         self.save_error: StoreError | None = None
+        self.guard = Guard()
         self._backup_gaps: list[Gap] = []
         self._reconciler = Reconciler(self.collector, cache, self.views, rules=lambda: rules, hints=hints, clock=clock)
 
@@ -103,6 +106,8 @@ class Inspection:
             self.cache, self.views, self.scope, self.hints, self.rules, context=context, now=self.clock.now()
         )
         unsaved = [Gap("the memory", f"what this run found is not saved: {self.save_error}")] if self.save_error else []
+        settings = self.cache.store.settings
+        report = as_guarded(report, self.guard, settings.namespaces if settings else ())
         return replace(report, unknown=(*report.unknown, *self._backup_gaps, *unsaved))
 
     def _save(self) -> None:
@@ -129,6 +134,7 @@ class Session:
     all_namespaces: bool = False  # -A was typed
     has_memory: bool = True  # False for a command that opens no store
     allows_absent_namespaces: bool = False
+    guard: Guard = Guard()  # of the daemon whose store was opened last
     _remembered: set[ReleaseId] = field(default_factory=set)
     _stores: list[Store] = field(default_factory=list)
 
@@ -168,11 +174,16 @@ class Session:
             " make sure that it does, and leave out --cluster-id"
         )
 
-    def cache(self, use: Use) -> MemoryCache:
+    def cache(self, use: Use, *, reports_guard: bool = False) -> MemoryCache:
+        """Opens the store, and says so if its daemon is down, unless the command itself `reports_guard`."""
         store = open_store(self.state, lambda: self.api, use, self.namespaces)
         self._stores.append(store)
         if store.remark:
             render.note(store.remark)
+        hints = self.hints if isinstance(store, ClusterStore) else Hints()  # A state file is read without a cluster.
+        self.guard = read_guard(store, hints, await_standby=reports_guard)
+        if not reports_guard and (down := self.guard.problem(Cause.DAEMON_DOWN)):
+            render.note(down.message)
         cache = MemoryCache(store, self._clock(store, use), self.namespaces, saving=not self._only_reads(store, use))
         self._remembered = {*cache.memories(), *store.unreadable}
         return cache
@@ -220,7 +231,7 @@ class Session:
         inspection = Inspection(
             self.api, cache, scope=scope, rules=rules, hints=self.hints, clock=cache.clock, progress=progress
         )
-        inspection.save_error = unsaved
+        inspection.save_error, inspection.guard = unsaved, self.guard
         return inspection
 
     def recorded_releases(self) -> tuple[dict[ReleaseId, Record], list[Gap]]:

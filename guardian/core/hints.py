@@ -10,6 +10,8 @@ from guardian.core.memory import Memory
 from guardian.core.repair import Permit
 from guardian.core.text import printable
 
+_OF_THE_CHART = "app.kubernetes.io/name=helm-guardian"
+
 
 class RepairCommand(str):
     """A `guardian repair` command that knows which permits it passes."""
@@ -34,6 +36,16 @@ class Hints:
         kind = obj.kind.lower() + (f".{obj.group}" if obj.type.custom else "")
         namespace = ["-n", obj.namespace] if obj.namespace else []
         return self._line(["kubectl", verb, _operand(f"{kind}/{obj.name}"), *arguments, *namespace], "--context")
+
+    def pods(self, namespace: str) -> str:
+        return self._line(["kubectl", "get", "pods", "-n", namespace], "--context")
+
+    def logs(self, namespace: str) -> str:
+        """Returns the command that shows the daemon's log."""
+        return self._line(["kubectl", "logs", "-l", _OF_THE_CHART, "--tail=50", "-n", namespace], "--context")
+
+    def webhooks(self) -> str:
+        return self._line(["kubectl", "describe", "validatingwebhookconfigurations", "-l", _OF_THE_CHART], "--context")
 
     def guardian(self, verb: str, release: ReleaseId, *arguments: str) -> str:
         return self.for_all(verb, [release.namespace], _operand(release.name), *arguments)

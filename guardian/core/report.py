@@ -25,7 +25,7 @@ class Summary:
     chart_version: str
     objects: int
     app_version: str = ""
-    protected: bool | None = False  # The rules select it. None if this user may not read the daemon's rules.
+    protected: bool | None = False  # The rules select it, and the webhook is reached. None if that is unknown.
     backup_revision: int | None = None
     silenced_until: float | None = None  # by a silence or a window
 

@@ -5,11 +5,13 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 from guardian.core.fields import Json, mapping, number, text
+from guardian.core.guard import Guard, Pulse
 from guardian.core.text import printable
 from guardian.kube.api import LEASES, Api
 from guardian.kube.errors import ApiError, Conflict, NotFound
 from guardian.runtime.loops import Loops, log, surviving
 from guardian.store.cluster import LEASE
+from guardian.store.pulse import ANNOTATION, encode_guard, pulse_of
 
 DURATION = 15
 LEADS_FOR = 10  # after a renewal was sent; the rest of the duration is the margin
@@ -28,8 +30,14 @@ class Lease:
         monotonic: Callable[[], float] = time.monotonic,
         *,
         problem: Callable[[], str] = lambda: "",
+        guard: Callable[[], Guard] = Guard,
+        follow: Callable[[Pulse | None], None] = lambda _: None,
     ) -> None:
-        """The holder notes its `problem` on the Lease, so that a standby does not take old findings for current."""
+        """The holder notes its `problem` on the Lease, so that a standby does not take old findings for current.
+
+        It publishes its `guard` there too. While a replica does not lead, it is told to `follow` the last one.
+        """
+        self._guard, self._follow = guard, follow
         self._problem, self.holders_problem = problem, ""
         self._api, self._namespace, self._identity, self._monotonic = api, namespace, identity, monotonic
         self._leads_until, self._terms = 0.0, 0
@@ -57,7 +65,11 @@ class Lease:
         """Renews the Lease, or acquires it if it is free or has expired."""
         began, lease = self._monotonic(), self._read()
         spec = mapping(lease, "spec")
-        holder, stamp = text(spec, "holderIdentity"), datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        holder = text(spec, "holderIdentity")
+        # Commands tell a daemon's age by this, and share only the API server's clock with it.
+        stamp = datetime.fromtimestamp(self._api.clock.now(), UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        if self.term is None:
+            self._follow(pulse_of(lease))
         self._holder, self.holders_problem = holder, printable(text(lease, "metadata", "annotations", _PROBLEM), 300)
         if holder != self._identity:
             self._leads_until = 0
@@ -96,7 +108,8 @@ class Lease:
             return {}
 
     def _write(self, lease: Json, spec: Json) -> bool:
-        annotations = mapping(lease, "metadata", "annotations") | {_PROBLEM: self._problem()}
+        own = {_PROBLEM: self._problem(), ANNOTATION: encode_guard(self._guard())}
+        annotations = mapping(lease, "metadata", "annotations") | own
         body = {
             "metadata": (mapping(lease, "metadata") or {"name": LEASE}) | {"annotations": annotations},
             "spec": spec,

@@ -57,7 +57,7 @@ class _Daemon:
         self._rules_file = RulesFile(
             config.rules, has_webhook=config.webhook is not None, keep_last=config.keep_last_rules
         )
-        self._webhook = AdmissionServer(config.webhook, self._handler) if config.webhook else None
+        self._webhook = AdmissionServer(config.webhook, self._handler, self._home) if config.webhook else None
         self._replica: Replica | None = None
 
     async def serve(self) -> None:
@@ -112,6 +112,9 @@ class _Daemon:
         self._replica.start()
         if self._webhook:
             self._replica.loops.every(1, "the webhook's certificate", self._webhook.credentials.reload)
+
+    def _home(self) -> str:
+        return self._replica.probe.namespace if self._replica else ""
 
     def _handler(self) -> AdmissionHandler | None:
         return self._replica.admission if self._replica else None

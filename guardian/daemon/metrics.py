@@ -6,6 +6,7 @@ from prometheus_client import CollectorRegistry, Metric, ProcessCollector
 from prometheus_client.registry import Collector
 
 from guardian import __version__
+from guardian.checks.own import TYPE_OF
 from guardian.core.report import finding_labels
 from guardian.daemon.replica import Replica
 
@@ -55,6 +56,8 @@ class _Metrics(Collector):
         if leading:
             ended = replica.own_alerts.protection_ended
             yield _metric("protection_ended", "1 for a day after the rules ended all protection or backups.", ended)
+            problems = [({"cause": str(cause)}, replica.guard().problem(cause) is not None) for cause in TYPE_OF]
+            yield _metric("problem", "1 for each problem that `guardian status` shows.", problems)
             yield from _releases(replica)
             yield from _scans(replica)
             yield from _receivers(replica)

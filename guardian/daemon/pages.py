@@ -162,7 +162,7 @@ def _page_data(replica: Replica, freshness: Freshness) -> PageData:
     }
     return PageData(
         report=report,
-        rows=rows_of(report, memories, replica.rules()),
+        rows=rows_of(report, memories, replica.rules(), replica.guard()),
         memories=memories,
         views=replica.views.all(),
         rules=replica.rules(),
@@ -171,6 +171,6 @@ def _page_data(replica: Replica, freshness: Freshness) -> PageData:
         namespaces=replica.scope.namespaces,
         last_scan_at=replica.scanner.last_at,
         freshness=freshness,
-        has_webhook=replica.config.webhook is not None,
+        guard=replica.guard(),
         limit_holds=lambda memory: replica.limits.holds(memory, report.time),
     )

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from guardian.admission.handler import AdmissionHandler
+from guardian.admission.probe import Probe
 from guardian.admission.protection import DependencyIndex, Protection
 from guardian.alerts.announce import announce, event_subjects
 from guardian.alerts.own import OwnAlerts
@@ -14,8 +15,9 @@ from guardian.alerts.senders import ReleaseOutboxes, Senders
 from guardian.backups.keeper import Backups
 from guardian.checks.read import stages
 from guardian.core.fields import Json, text
+from guardian.core.guard import Guard, Pulse
 from guardian.core.ids import Cluster, ObjectId, ReleaseId
-from guardian.core.notice import EventSubject
+from guardian.core.notice import EVENTS, EventSubject
 from guardian.core.report import Freshness, Report
 from guardian.core.times import MINUTE
 from guardian.core.view import Gap, Scope
@@ -24,6 +26,7 @@ from guardian.daemon.controller import Controller, Scanner
 from guardian.daemon.freshness import PROBE_EVERY, FreshnessTracker, Role, probe
 from guardian.daemon.leadership import Leadership, Lease
 from guardian.daemon.listener import DaemonListener, TrailLog
+from guardian.daemon.problems import Problems, Symptoms
 from guardian.daemon.repairer import Repairer
 from guardian.daemon.settings import Config, RulesFile, SettingsSync
 from guardian.daemon.triggers import SOON, Triggers
@@ -33,7 +36,7 @@ from guardian.kube.watch import WatchTarget
 from guardian.read.reader import Digests
 from guardian.read.scan import Collector
 from guardian.reconcile.reconciler import Reconciler
-from guardian.reconcile.report import Views, as_remembered, make_report
+from guardian.reconcile.report import Views, as_guarded, as_remembered, make_report
 from guardian.repair.gate import Gate
 from guardian.repair.holds import RepairLimits
 from guardian.repair.proof.prover import Prover
@@ -66,7 +69,11 @@ class Replica:
         # No two live processes share a host and a port, so a container that restarts takes its own lease straight back.
         identity = f"{socket.gethostname()}_{config.listen[0]}:{port}"
         self.freshness = FreshnessTracker(api.clock, config.interval, self._role, self._catch_up)
-        lease = Lease(api, home, identity, problem=self._problem_for_standbys) if home else None
+        lease = (
+            Lease(api, home, identity, problem=self._problem_for_standbys, guard=self.guard, follow=self._follow)
+            if home
+            else None
+        )
         self._leadership = Leadership(lease, self.freshness.probed)
         self.leading = self._leadership.leading
         self._reload_asked = self._was_ready = False
@@ -81,6 +88,7 @@ class Replica:
         self.senders = Senders(outboxes, EventNotifier(api, self._event_subjects), self.loops, context, self.leading)
         self.senders.configure(self.rules())
         self._connect_own_alerts(home, context)
+        self._connect_problems(home)
         self.trail = TrailLog(self.cluster)
         index = DependencyIndex(self.cache.memories().values())
         trackers = outboxes.track, self.backups.track, self.limits.track, index.track
@@ -174,6 +182,17 @@ class Replica:
         )
         self._settings = SettingsSync(self.store, self.config, self.cluster, self.rules_file, self.own_alerts)
 
+    def _connect_problems(self, home: str) -> None:
+        api, webhook = self.api, self.config.webhook
+        namespace = home or api.login.pod_namespace or next(iter(self.scope.namespaces), "default")
+        self.probe = Probe(api, namespace, webhook.listen[1] if webhook else 0)
+        self._problems = Problems(api.clock, lambda: self.cache.memories().values(), self.hints, home)
+        self._follow(self.store.settings.pulse if self.store.settings else None)
+
+    def guard(self) -> Guard:
+        """Returns how well the leader guards, whichever replica that is."""
+        return self._problems.guard
+
     def rules(self) -> Rules:
         return self.rules_file.rules
 
@@ -202,6 +221,8 @@ class Replica:
         loops.every(self.config.interval, "asking for a scan", self.scanner.request)
         loops.every(_TICK, "the rules", self._sync_rules)
         loops.every(_TICK, "saving the settings", self._sync_settings)
+        if self.config.webhook:
+            loops.every(1, "probing the webhook", lambda: self.probe.step() if self.leading() else None)
         loops.start_jobs()
         self._leadership.start(loops, on_start=self._take_over, on_stop=self._stop_leading, then=self._start_leading)
 
@@ -215,7 +236,7 @@ class Replica:
             self.own_alerts.senders.stop(0.2)
             self._sync.flush(1)
             if was_leading:
-                self._settings.sync()
+                self._settings.sync(self.guard(), stopped=True)
         self._leadership.resign()
 
     def flush(self, seconds: float) -> None:
@@ -224,7 +245,7 @@ class Replica:
     def report(self, freshness: Freshness) -> Report:
         context, now = self.api.login.context, self.api.clock.now()
         report = make_report(self.cache, self.views, self.scope, self.hints, self.rules(), context=context, now=now)
-        return as_remembered(report, freshness, self.hints)
+        return as_remembered(as_guarded(report, self.guard()), freshness, self.hints)
 
     def _role(self) -> Role:
         leadership, scanner = self._leadership, self.scanner
@@ -261,7 +282,7 @@ class Replica:
         self.freshness.needs_scan()
         self._settings.take_over()
         with surviving("saving the settings"):  # before any other write, since it sets the store's format
-            self._settings.sync()
+            self._settings.sync(self._problems.assess(self._symptoms()))
 
     def _start_leading(self) -> None:
         self._triggers.start()
@@ -272,6 +293,7 @@ class Replica:
         self._reconciler.reset()
 
     def _scan(self) -> tuple[bool, tuple[Gap, ...]]:
+        self.probe.request()
         need_backups = self.backups.to_retry()
         with surviving("checking the backups"):
             need_backups |= self.backups.audit()
@@ -287,8 +309,34 @@ class Replica:
             self.scanner.request()
 
     def _sync_settings(self) -> None:
+        if self._leadership.holds_lease:
+            self._problems.assess(self._symptoms())
         if self.leading():
-            self._settings.sync()
+            self._settings.sync(self.guard())
+
+    def _follow(self, pulse: Pulse | None) -> None:
+        self._followed_at = self.api.clock.monotonic()
+        self._problems.take_over(pulse)
+        self.probe.reset()
+
+    def _symptoms(self) -> Symptoms:
+        has_scanned = (self.scanner.last_began or 0) > self._followed_at
+        is_starting = self.leading() and not (has_scanned or self.scanner.is_failing)
+        patience = 1 if self._sync.has_tried_everything else WAIT_FOR_STORE
+        senders = *self.senders.by_name.values(), *self.own_alerts.senders.by_name.values()
+        return Symptoms(
+            self.rules(),
+            refusal=self.rules_file.refusal,
+            has_scanned=has_scanned,
+            stale="" if is_starting else self.freshness.current().problem,
+            gaps=self.views.unknown,
+            has_webhook=self.config.webhook is not None,
+            reached=self.probe.reached,
+            probe_failure=self.probe.failure,
+            unsaved=self._settings.failing or (self.ready and bool(self.cache.unsaved(longer_than=patience))),
+            failing_receivers={sender.name for sender in senders if not sender.up} - {EVENTS},
+            lacking_backups=self.backups.lacking.copy(),
+        )
 
     def _event_subjects(self, release: ReleaseId) -> list[EventSubject]:
         return event_subjects(self.store, self.cache.get(release)) if self.config.events else []

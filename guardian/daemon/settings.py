@@ -1,14 +1,16 @@
 """What the daemon goes by: its command line and its rules, and the copy of them that it keeps in the store."""
 
 import threading
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
-from guardian.alerts.own import OwnAlerts, rules_refused
+from guardian.alerts.own import OwnAlerts
 from guardian.core.errors import GuardianError
+from guardian.core.guard import Guard, Pulse
 from guardian.core.hints import Hints
 from guardian.core.ids import Cluster, ReleaseId
 from guardian.core.notice import OwnState
@@ -20,7 +22,9 @@ from guardian.rules.schema import BackupEntry, Rules
 from guardian.rules.sources import Source, read_sources
 from guardian.runtime.loops import log
 from guardian.store.base import Settings, Store
+from guardian.store.cluster import ClusterStore
 from guardian.store.document import decode_own_alerts, encode_own_alerts
+from guardian.store.pulse import FILE_PULSE_EVERY
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,7 +155,8 @@ class SettingsSync:
     ) -> None:
         self._store, self._config, self._rules_file, self._own_alerts = store, config, rules_file, own_alerts
         self._cluster = cluster
-        self._saved: tuple[Rules, OwnState] | None = None
+        self._saved: tuple[Rules, OwnState, Pulse | None] | None = None
+        self.failing = False  # whether the last save failed
         self._lock = threading.Lock()
 
     def take_over(self) -> None:
@@ -170,17 +175,25 @@ class SettingsSync:
         """Someone has deleted the settings from the store."""
         self._saved = None
 
-    def sync(self) -> None:
+    def sync(self, guard: Guard, *, stopped: bool = False) -> None:
         """Brings the guardian's own alerts up to date, and saves the settings if they have changed."""
         with self._lock:
-            rules, refusal = self._rules_file.rules, self._rules_file.refusal
-            self._own_alerts.sync(rules, [rules_refused(refusal)] if refusal else [])
-            own = self._own_alerts.state
-            if (rules, own) != self._saved:
-                self._store.save_settings(self._settings(rules, own))
-                self._saved = rules, own
+            rules = self._rules_file.rules
+            self._own_alerts.sync(rules, guard.problems)
+            current = rules, self._own_alerts.state, self._pulse(guard, stopped=stopped)
+            if current != self._saved:
+                self.failing = True
+                self._store.save_settings(self._settings(*current))
+                self._saved = current
+            self.failing = False
 
-    def _settings(self, rules: Rules, own: OwnState) -> Settings:
+    def _pulse(self, guard: Guard, *, stopped: bool) -> Pulse | None:
+        if isinstance(self._store, ClusterStore):
+            return None
+        now = time.time()
+        return Pulse(now if stopped else now - now % FILE_PULSE_EVERY, guard, stopped)
+
+    def _settings(self, rules: Rules, own: OwnState, pulse: Pulse | None) -> Settings:
         return Settings(
             rules=rules.model_dump(mode="json", by_alias=True, exclude={"receivers"}),
             namespaces=self._config.namespaces,
@@ -188,5 +201,5 @@ class SettingsSync:
             cluster_id=self._cluster.id,
             own_alerts=encode_own_alerts(own),
             retention=self._store.retention,
-            webhook=self._config.webhook is not None,
+            pulse=pulse,
         )

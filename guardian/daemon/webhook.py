@@ -15,6 +15,7 @@ from pathlib import Path
 
 from aiohttp import web
 
+from guardian.admission import probe
 from guardian.admission.handler import AdmissionHandler
 from guardian.admission.protection import Stake
 from guardian.admission.request import read_request
@@ -69,8 +70,16 @@ def _read(path: Path) -> bytes:
         raise GuardianError(f"cannot read {path}: {error.strerror}") from None
 
 
+def _answer(review: Json, answer: Json) -> web.Response:
+    response = {"uid": text(review, "uid"), **answer}
+    return web.json_response({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+
+
 class AdmissionServer:
-    def __init__(self, config: WebhookConfig, handler: Callable[[], AdmissionHandler | None]) -> None:
+    def __init__(
+        self, config: WebhookConfig, handler: Callable[[], AdmissionHandler | None], home: Callable[[], str]
+    ) -> None:
+        self._home = home
         self.credentials, self._handler = Credentials(config), handler
         self._readers = ThreadPoolExecutor(16, "admission")
         self.results: Counter[str] = Counter(allowed=0, refused=0, doubted=0, rejected=0)
@@ -107,14 +116,16 @@ class AdmissionServer:
         except web.HTTPException:
             self.results["rejected"] += 1
             raise
+        if probe.is_probe(review):
+            return _answer(review, {"allowed": True, "warnings": [probe.answer(self._home())]})
         result, refusal = "doubted", None
         with surviving("the webhook allows a request that it could not check"):
             result, refusal = await self._judge(review)
         self.results[result] += 1
-        answer: Json = {"uid": text(review, "uid"), "allowed": refusal is None}
+        answer: Json = {"allowed": refusal is None}
         if refusal:  # Helm hides a refusal's text, and prints a warning
             answer |= {"status": {"code": 403, "reason": "Forbidden", "message": refusal}, "warnings": [refusal]}
-        return web.json_response({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": answer})
+        return _answer(review, answer)
 
     async def _review(self, request: web.Request) -> Json:
         if not hmac.compare_digest(request.match_info["token"].encode(errors="replace"), self.credentials.token):

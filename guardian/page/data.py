@@ -4,13 +4,14 @@ import hashlib
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from types import MappingProxyType
 from typing import Generic, NamedTuple, TypeVar
 
 from guardian.checks.release.records import running_hooks
 from guardian.core.finding import Actor, Finding, Severity
+from guardian.core.guard import Guard
 from guardian.core.hints import Hints
 from guardian.core.ids import ReleaseId
 from guardian.core.memory import Memory
@@ -69,7 +70,7 @@ class PageData:
     namespaces: tuple[str, ...]
     last_scan_at: float | None
     freshness: Freshness
-    has_webhook: bool
+    guard: Guard
     limit_holds: Callable[[Memory], list[str]]  # why no rule may repair a release now
 
     @property
@@ -93,7 +94,7 @@ class PageData:
         return self.memories.get(release) or Memory(release)
 
 
-def rows_of(report: Report, memories: Mapping[ReleaseId, Memory], rules: Rules) -> list[Row]:
+def rows_of(report: Report, memories: Mapping[ReleaseId, Memory], rules: Rules, guard: Guard) -> list[Row]:
     """Returns a row for each release. Those with the worst findings come first, and retired ones last."""
     findings: dict[ReleaseId, list[Finding]] = {}
     for finding in report.findings:
@@ -103,6 +104,7 @@ def rows_of(report: Report, memories: Mapping[ReleaseId, Memory], rules: Rules) 
     rows = []
     for release in dict.fromkeys([*findings, *recorded, *gone]):
         summary = recorded.get(release) or summarise(memories.get(release) or Memory(release), None, rules, report.time)
+        summary = summary if guard.protecting else replace(summary, protected=False)
         own = findings.get(release, ())
         is_retired = not own and (release not in recorded or summary.status == "uninstalled")
         rows.append(Row(summary, own, is_retired, _words(summary, own)))

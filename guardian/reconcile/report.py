@@ -5,6 +5,7 @@ from collections.abc import Container
 from dataclasses import replace
 
 from guardian.core.finding import Finding
+from guardian.core.guard import Guard
 from guardian.core.hints import Hints
 from guardian.core.ids import ReleaseId
 from guardian.core.memory import Memory
@@ -134,6 +135,20 @@ def _unreadable_records(findings: list[Finding]) -> list[Gap]:
         for each in findings
         if each.check.hides_objects
     ]
+
+
+def as_guarded(report: Report, guard: Guard, guarded: tuple[str, ...] = ()) -> Report:
+    """Returns the report, in which the rules protect a release only while a daemon's webhook is reached.
+
+    `guarded` are that daemon's namespaces, unless it guards all.
+    """
+    if guard.protecting and not guarded:
+        return report
+    releases = (
+        replace(each, protected=Scope(guarded).covers(each.release) and guard.protecting) if each.protected else each
+        for each in report.releases
+    )
+    return replace(report, releases=tuple(releases))
 
 
 def as_remembered(report: Report, freshness: Freshness, hints: Hints) -> Report:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from guardian.core.errors import GuardianError
 from guardian.core.fields import Json
+from guardian.core.guard import Pulse
 from guardian.core.ids import Cluster, ReleaseId
 from guardian.core.lifecycle import EXPIRES_AFTER
 from guardian.core.memory import Memory
@@ -66,7 +67,7 @@ class Settings:
     cluster_id: str = ""  # saved, because a user with other rights or another address would work out another
     own_alerts: str = ""  # the open alerts about the guardian itself, from `encode_own_alerts`
     retention: float = EXPIRES_AFTER  # how long a release that is gone is remembered
-    webhook: bool = True  # whether the daemon serves the admission webhook
+    pulse: Pulse | None = None  # only in a state file, since a cluster store has a Lease
 
 
 def who_may_write(namespace: str) -> str:

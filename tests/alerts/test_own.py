@@ -3,10 +3,11 @@
 import json
 from pathlib import Path
 
-from guardian.alerts.own import OwnAlerts, rules_refused
+from guardian.alerts.own import OwnAlerts
 from guardian.alerts.receivers.base import NotifierContext
 from guardian.core.notice import EVENTS
 from guardian.core.times import DAY
+from guardian.daemon.problems import rules_refused
 from guardian.store.document import decode_own_alerts, encode_own_alerts
 from tests.support.doubles import ManualClock
 from tests.support.rig import Inbox, NoThreads, named

@@ -100,6 +100,7 @@ def test_list_says_what_is_protected_backed_up_and_silenced(any_helm, namespace,
     any_helm.uninstall("gone")
     daemon.wait_notified("firing ReleaseVanished gone")
     laptop.run("silence", "plain")
+    wait_until(lambda: "serves no admission webhook" in laptop.run("status").stdout)
 
     result = laptop.run("list", "-o", "json")
     rows = [
@@ -107,11 +108,11 @@ def test_list_says_what_is_protected_backed_up_and_silenced(any_helm, namespace,
         for name, r in result.releases.items()
     ]
     assert rows == [
-        ("gone", "vanished", True, 1, False),
+        ("gone", "vanished", False, 1, False),
         ("plain", "deployed", False, None, True),
-        ("vital", "deployed", True, 1, False),
+        ("vital", "deployed", False, 1, False),
     ]
     assert result.code == 0
     assert "serves no admission webhook" in result.stderr
-    assert "3 releases: 2 protected, 2 backed up, 1 silenced." in laptop.run("list").stdout
+    assert "3 releases: 0 protected, 2 backed up, 1 silenced." in laptop.run("list").stdout
     assert [each["release"] for each in laptop.run("backup", "list", "-o", "json").json["backups"]] == ["gone", "vital"]

@@ -90,6 +90,7 @@ tests:
       - {series: 'guardian_notifications_total{job="g", instance="1", receiver="chat", result="sent"}', values: 0+1x30}
       - {series: 'guardian_rules_reload_success{job="g", instance="1"}', values: 1x30}
       - {series: 'guardian_protection_ended{job="g", instance="1"}', values: 0x30}
+      - {series: 'guardian_problem{job="g", instance="1", cause="webhook-unreached"}', values: 0x30}
       - {series: 'guardian_store_unsaved{job="g", instance="1"}', values: 0x30}
       - {series: 'guardian_repairs_total{job="g", instance="1", action="restore", result="done"}', values: 0+1x30}
       - {series: 'guardian_repairs_total{job="g", instance="1", action="restore", result="failed"}', values: 0x30}
@@ -119,6 +120,8 @@ tests:
       - {series: 'guardian_protection_ended{cluster="eu", job="g"}', values: 1x15}
       - {series: 'guardian_store_unsaved{cluster="eu", job="g"}', values: 3x15}
       - {series: 'guardian_backups_missing{cluster="eu", job="g"}', values: 1x15}
+      - {series: 'guardian_problem{cluster="eu", job="g", cause="webhook-unreached"}', values: 1x15}
+      - {series: 'guardian_problem{cluster="eu", job="g", cause="matches-nothing"}', values: 1x15}
       # The guardian of another cluster scans on time.
       - {series: 'guardian_last_scan_timestamp_seconds{cluster="us", job="g"}', values: 0+60x15}
       - {series: 'guardian_scan_interval_seconds{cluster="us", job="g"}', values: 60x15}
@@ -135,6 +138,8 @@ tests:
           - {labels: '{alertname="GuardianProtectionEnded"}', value: 1}
           - {labels: '{alertname="GuardianStoreFailing"}', value: 1}
           - {labels: '{alertname="GuardianBackupsMissing"}', value: 1}
+          - {labels: '{alertname="GuardianWebhookUnreached"}', value: 1}
+          - {labels: '{alertname="GuardianMatchesNothing"}', value: 1}
 
   - name: one failed repair alerts for half an hour
     interval: 1m

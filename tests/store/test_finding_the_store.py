@@ -71,7 +71,7 @@ def test_lists_claim_no_backup_that_is_gone_and_no_namespace_that_is_not_guarded
     listed = laptop.run("backup", "list", "-o", "json")
     assert (listed.json["backups"], "has been deleted from the store" in listed.stderr) == ([], True)
     web = laptop.run("list", "-o", "json").releases["web"]
-    assert (web["backupRevision"], web["protected"]) == (None, True)
+    assert (web["backupRevision"], web["protected"]) == (None, False)
     unguarded = laptop.within(other.namespace)
     assert unguarded.run("list", "-o", "json").releases["web"]["protected"] is False
     for line in ("history", "backup list", "silence --list"):

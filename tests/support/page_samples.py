@@ -2,6 +2,7 @@
 
 from guardian.checks.objects import OBJECT_MISSING
 from guardian.core.finding import Finding, Severity
+from guardian.core.guard import Guard
 from guardian.core.hints import Hints
 from guardian.core.ids import ObjectId, ReleaseId
 from guardian.core.memory import Memory
@@ -48,7 +49,7 @@ def page_data(
     summaries = tuple(summarise(memory, None, rules, NOW) for memory in memories if memory.observed.has_records)
     findings = tuple(finding for memory in memories for finding in memory.findings)
     report = as_remembered(Report("prod", NOW, "none", None, summaries, findings, unknown), freshness, Hints())
-    rows = rows_of(report, by_release, rules)
+    rows = rows_of(report, by_release, rules, Guard())
     return PageData(
         report,
         rows,
@@ -60,6 +61,6 @@ def page_data(
         (),
         NOW,
         freshness,
-        False,
+        Guard(),
         lambda memory: limit_holds,
     )

@@ -368,3 +368,25 @@ groups:
         annotations:
           summary: "helm-guardian lacks a current backup of a release that its rules select"
           # runbook_url: docs/metrics.md#guardianbackupsmissing
+
+      - alert: GuardianWebhookUnreached
+        expr: |
+          max by (cluster, job, namespace) (guardian_problem{job!="", cause="webhook-unreached"}) == 1
+        for: 2m
+        keep_firing_for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The API server does not reach helm-guardian's webhook, so no removal is refused"
+          description: guardian status
+          # runbook_url: docs/metrics.md#guardianwebhookunreached
+
+      - alert: GuardianMatchesNothing
+        expr: |
+          max by (cluster, job, namespace) (guardian_problem{job!="", cause="matches-nothing"}) == 1
+        for: 10m
+        keep_firing_for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "An entry of helm-guardian's protect or backup matches no release"
+          description: guardian status
+          # runbook_url: docs/metrics.md#guardianmatchesnothing

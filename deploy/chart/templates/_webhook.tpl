@@ -135,9 +135,19 @@ webhooks:
           object.metadata.annotations['helm.sh/hook'].contains('pre-delete')
       - name: not-a-record
         expression: {{ include "guardian.webhook.notRecord" "object" | quote }}
+  # The guardian's own dry run, by which it learns that the API server reaches it.
+  - name: probe.helm-guardian.internal
+    {{- include "guardian.webhook.client" . | nindent 4 }}
+    rules:
+      - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [configmaps]}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: In, values: [{{ $home | quote }}]}
+    objectSelector:
+      matchLabels: {helm-guardian/role: probe}
 {{- end }}
 
-{{- define "guardian.webhook.common" -}}
+{{- define "guardian.webhook.client" -}}
 admissionReviewVersions: [v1]
 failurePolicy: Ignore
 timeoutSeconds: 3
@@ -151,6 +161,10 @@ clientConfig:
   {{- with .caBundle }}
   caBundle: {{ . }}
   {{- end }}
+{{- end }}
+
+{{- define "guardian.webhook.common" -}}
+{{ include "guardian.webhook.client" . }}
 namespaceSelector:
   matchExpressions:
     - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ .root.Release.Namespace | quote }}]}

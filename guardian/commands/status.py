@@ -1,0 +1,123 @@
+"""guardian status"""
+
+from dataclasses import asdict, dataclass
+
+import click
+
+from guardian.commands import options, render
+from guardian.commands.clusters import side_by_side
+from guardian.commands.main import examples
+from guardian.commands.session import Session
+from guardian.core.errors import GuardianError
+from guardian.core.fields import Json
+from guardian.core.guard import Cause, Problem
+from guardian.core.ids import API_VERSION, Cluster
+from guardian.core.text import counted, printable
+from guardian.core.view import Scope
+from guardian.rules.load import saved_rules
+from guardian.rules.repairs import is_protected
+from guardian.store.choose import Use
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    """Whether one cluster is guarded. The counts are of the installed releases that its daemon knows."""
+
+    context: str
+    cluster: Cluster
+    store: str
+    problems: tuple[Problem, ...]
+    notes: tuple[str, ...] = ()
+    releases: int = 0
+    protected: int = 0
+    backed_up: int = 0
+
+    @property
+    def exit_code(self) -> int:
+        return 1 if self.problems else 0
+
+
+def _unread(context: str, error: str) -> Json:
+    return status_json(Status(context, Cluster(), "none", (), (error,))) | {"guarded": None}
+
+
+@click.command("status", epilog=examples("status", "status -n prod -o json", "status --contexts 'prod-*'"))
+@options.output
+@options.shared_except("rules")
+@side_by_side(verdict_line=0, unread=_unread)
+def command(session: Session, output: str) -> None:
+    """Say whether this cluster is guarded, and if not, why.
+
+    Exits 0 if it is, 1 if there is a problem, and 2 if that cannot be told.
+    """
+    status = read_status(session)
+    if output == "table":
+        render.say(*status_lines(status))
+    else:
+        render.dump(status_json(status), output)
+    click.get_current_context().exit(status.exit_code)
+
+
+def read_status(session: Session) -> Status:
+    """Raises GuardianError if it cannot tell whether the cluster is guarded."""
+    cache = session.cache(Use.READ, reports_guard=True)
+    store, guard = cache.store, session.guard
+    if guard.protecting is None:
+        raise GuardianError(" ".join(guard.notes))
+    session.require_namespaces(())
+    context, cluster = session.api.login.context, store.cluster(session.cluster_name)
+    if store.settings is None:
+        return Status(context, cluster, store.name, guard.problems, guard.notes)
+    problems, notes, guarded = guard.problems, guard.notes, store.settings.namespaces
+    if guarded and (outside := sorted(set(session.namespaces) - set(guarded))):
+        message = f"The daemon of {store.name} does not guard {', '.join(outside)}."
+        problems = Problem(Cause.NO_DAEMON, message, "guardian run --help"), *problems
+    if guarded:
+        notes = *notes, f"The daemon guards only {', '.join(guarded)}."
+    installed = [
+        memory
+        for release, memory in cache.memories().items()
+        if Scope(session.namespaces).covers(release) and Scope(guarded).covers(release)
+        if memory.observed.has_records and memory.observed.status != "uninstalled"
+    ]
+    rules, lost = saved_rules(store.settings.rules, store.name), session.lost_backups(cache)
+    return Status(
+        context,
+        cluster,
+        store.name,
+        problems,
+        notes,
+        releases=len(installed),
+        protected=sum(is_protected(rules, memory) for memory in installed) if guard.protecting else 0,
+        backed_up=sum(memory.backup is not None and memory.release not in lost for memory in installed),
+    )
+
+
+def status_json(status: Status) -> Json:
+    return {
+        "apiVersion": API_VERSION,
+        "context": status.context,
+        "cluster": str(status.cluster) or None,
+        "store": status.store,
+        "guarded": not status.problems,
+        "problems": [asdict(problem) | {"cause": problem.cause.value} for problem in status.problems],
+        "notes": list(status.notes),
+        "releases": status.releases,
+        "protected": status.protected,
+        "backedUp": status.backed_up,
+    }
+
+
+def status_lines(status: Status) -> list[str]:
+    where = f"The cluster {status.cluster.name}" if status.cluster.name else f"The cluster of {status.context}"
+    if status.problems:
+        causes = ", ".join(problem.cause for problem in status.problems)
+        lines = [render.bold(f"{where} is not fully guarded: {causes}.", "red"), ""]
+    else:
+        lines = [render.bold(f"{where} is guarded.", "green")]
+    for problem in status.problems:
+        lines += [render.bold(problem.cause), *render.advice_lines(problem.message, problem.hint)]
+    if status.releases or not status.problems:
+        counts = f"{status.protected} protected, {status.backed_up} backed up"
+        lines.append(f"{counted(status.releases, 'release')}: {counts}.")
+    return [*lines, *map(printable, status.notes)]

@@ -1,0 +1,46 @@
+"""Whether a cluster is guarded: what its daemon says of itself, and what a reader makes of that."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Cause(StrEnum):
+    """Why a cluster is not fully guarded, worst first. The values are released."""
+
+    NO_DAEMON = "no-daemon"
+    DAEMON_DOWN = "daemon-down"
+    BLIND = "blind"
+    WEBHOOK_UNREACHED = "webhook-unreached"
+    RULES_REFUSED = "rules-refused"
+    STORE_UNWRITABLE = "store-unwritable"
+    RECEIVER_FAILING = "receiver-failing"
+    BACKUPS_MISSING = "backups-missing"
+    MATCHES_NOTHING = "matches-nothing"
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    cause: Cause
+    message: str
+    hint: str  # a command to paste
+
+
+@dataclass(frozen=True, slots=True)
+class Guard:
+    """How well a daemon guards. Its leader publishes this for standbys and commands, so fields are only ever added."""
+
+    problems: tuple[Problem, ...] = ()  # at most one for each cause
+    protecting: bool | None = False  # The API server reaches the webhook. None if the reader cannot tell.
+    notes: tuple[str, ...] = ()  # worth knowing, and no fault
+
+    def problem(self, *causes: Cause) -> Problem | None:
+        return next((problem for problem in self.problems if problem.cause in causes), None)
+
+
+@dataclass(frozen=True, slots=True)
+class Pulse:
+    """A daemon's last sign of life."""
+
+    time: float
+    guard: Guard | None = None  # None if the daemon is of a version that publishes none
+    stopped: bool = False  # it said goodbye
