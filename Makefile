@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # More than the cores, because a test spends much of its time waiting for a timer.
-WORKERS ?= 5
+WORKERS ?= 4
 
 .PHONY: env test test-quick lint demo bench soak generate manifest image-test
 

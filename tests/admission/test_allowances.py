@@ -47,7 +47,8 @@ def test_helms_ordinary_work_on_a_protected_release_is_never_refused(helm, clien
     assert_whole(helm, "web")
 
 
-def test_the_guardians_own_repairs_are_never_refused(helm, client, namespace, laptop, guard):
+def test_the_guardians_own_repairs_are_never_refused(any_helm, client, namespace, laptop, guard):
+    helm = any_helm
     helm.install("web")
     helm.install("shop")
     for release in ("half", "going"):

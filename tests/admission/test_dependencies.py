@@ -82,7 +82,8 @@ def test_an_unprotected_release_is_told_who_deleted_its_crd(any_helm, plane, cli
     assert daemon.notified() == ["firing ApiRemoved web"]
 
 
-def test_the_owner_of_such_a_crd_stays_whole_when_its_uninstall_is_refused(helm, client, namespace, guard):
+def test_the_owner_of_such_a_crd_stays_whole_when_its_uninstall_is_refused(any_helm, client, namespace, guard):
+    helm = any_helm
     group = f"{namespace}.example.com"
     version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": {"type": "object"}}}
     crd = {

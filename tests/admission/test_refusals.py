@@ -112,7 +112,8 @@ def test_deleting_a_whole_collection_spares_the_protected_release(any_helm, plan
     assert [entry.split()[0] for entry in refusals(daemon)] == ["alice", "bob"]
 
 
-def test_a_refused_uninstall_deletes_nothing_however_large_or_odd_the_release(helm, client, namespace, guard):
+def test_a_refused_uninstall_deletes_nothing_however_large_or_odd_the_release(any_helm, client, namespace, guard):
+    helm = any_helm
     many = [config_map(f"many-{number}") for number in range(200)]
     account = {"kubernetes.io/service-account.name": "odd"}
     token = config_map("token", annotations=account) | {"kind": "Secret", "type": "kubernetes.io/service-account-token"}

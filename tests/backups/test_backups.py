@@ -212,7 +212,8 @@ def test_an_older_record_that_helm_left_deployed_does_not_replace_the_backup(hel
     assert "Revision 2 is restored" in repair(laptop).stdout
 
 
-def test_a_reinstall_beside_a_surviving_claim_can_be_undone(helm, guardian, client, namespace, tmp_path):
+def test_a_reinstall_beside_a_surviving_claim_can_be_undone(any_helm, guardian, client, namespace, tmp_path):
+    helm = any_helm
     guardian = backing_up(guardian.with_variables(GUARDIAN_STATE=str(tmp_path / "state.db")))
     add_volumes(client, namespace, 1)
     data = claim("data", storageClassName=namespace)

@@ -190,7 +190,8 @@ def test_a_store_that_was_copied_from_another_cluster_can_be_exported(any_helm, 
     assert "1 trail and 1 backup" in laptop.run("backup", "export", tmp_path / "file").stderr
 
 
-def test_a_vanished_release_without_a_backup_is_told_how_to_come_back_before_how_to_be_forgotten(helm, guardian):
+def test_a_vanished_release_without_a_backup_is_told_how_to_come_back_before_how_to_be_forgotten(any_helm, guardian):
+    helm = any_helm
     helm.install("ngf")
     guardian.check()
     helm.uninstall("ngf")

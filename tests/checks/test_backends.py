@@ -30,7 +30,10 @@ def webhook(namespace, suffix, ca_bundle="", policy="Fail"):
     }
 
 
-def test_a_service_that_has_stopped_matching_is_found_and_one_that_never_did_is_not(helm, guardian, client, namespace):
+def test_a_service_that_has_stopped_matching_is_found_and_one_that_never_did_is_not(
+    any_helm, guardian, client, namespace
+):
+    helm = any_helm
     web, foreign = workload("Deployment", "web"), service("for-an-operator", "made-later")
     helm.install("app", values=only(web, foreign, service("web", "web")))
     guardian.check().assert_quiet()

@@ -26,8 +26,9 @@ def wait_gone(client, namespace, name):
 
 
 def test_a_claim_that_an_upgrade_drops_is_critical_while_it_can_be_saved_and_then_lost(
-    helm, guardian, client, plane, namespace
+    any_helm, guardian, client, plane, namespace
 ):
+    helm = any_helm
     add_volumes(client, namespace, 1, "Delete")
     # Only a pod that is scheduled holds a claim.
     app = mounting("db", {"persistentVolumeClaim": {"claimName": "data"}}, nodeName="somewhere")

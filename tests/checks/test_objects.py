@@ -27,8 +27,9 @@ def test_a_deployment_deleted_by_hand_is_missing_until_the_hint_puts_it_back(
 
 
 def test_an_object_is_followed_through_losing_its_label_being_held_and_being_made_again(
-    helm: Helm, guardian: Guardian, client: Client
+    any_helm: Helm, guardian: Guardian, client: Client
 ) -> None:
+    helm = any_helm
     helm.install("ngf")
     settings = path("configmaps", helm.namespace, "ngf")
     guardian.check().assert_quiet()

@@ -17,7 +17,8 @@ from tests.support.arrange import (
 from tests.support.command import Guardian
 
 
-def test_the_highest_revision_decides_as_a_number(helm: Helm, guardian: Guardian) -> None:
+def test_the_highest_revision_decides_as_a_number(any_helm: Helm, guardian: Guardian) -> None:
+    helm = any_helm
     helm.install("ngf")
     body = read_record(helm, "ngf", 1)
 
@@ -68,8 +69,9 @@ def test_a_record_close_to_the_size_limit_is_a_note(any_helm: Helm, guardian: Gu
 
 
 def test_a_password_in_values_and_manifest_reaches_no_output_and_no_state_file(
-    helm: Helm, guardian: Guardian, client: Client
+    any_helm: Helm, guardian: Guardian, client: Client
 ) -> None:
+    helm = any_helm
     password, said = "correct!horse!battery", []
 
     def check_now(expected: set[str]) -> None:

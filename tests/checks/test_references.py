@@ -20,7 +20,10 @@ def create(client, namespace, plural, *names):
         client.create(path(plural, namespace), {"metadata": {"name": name}})
 
 
-def test_a_hook_made_secret_that_running_pods_mount_is_missed_with_or_without_memory(helm, guardian, client, namespace):
+def test_a_hook_made_secret_that_running_pods_mount_is_missed_with_or_without_memory(
+    any_helm, guardian, client, namespace
+):
+    helm = any_helm
     helm.install("app", values=only(hook_secret("tls"), mounting("web", {"secret": {"secretName": "tls"}})))
     guardian.check().assert_quiet()
     explained = guardian.run("explain", "app", "-o", "json").json["dependencies"]
@@ -111,8 +114,9 @@ def test_the_daemon_tells_of_a_deleted_dependency_by_its_watch(any_helm, client,
 
 
 def test_a_crd_from_crds_is_missed_only_if_it_was_installed_and_may_be_read(
-    helm, guardian, client, plane, namespace, tmp_path
+    any_helm, guardian, client, plane, namespace, tmp_path
 ):
+    helm = any_helm
     group = f"{namespace}.example.com"
     chart = chart_with_crd(tmp_path, group)
     helm.install("skipped", "--skip-crds", chart=chart, values=only())

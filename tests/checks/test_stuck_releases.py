@@ -88,7 +88,8 @@ def test_an_uninstall_and_a_rollback_stuck_on_a_deleted_crd_name_the_missing_api
     assert any(group in finding["message"] for finding in stuck.findings)
 
 
-def test_a_stuck_release_that_flux_manages_names_flux(helm: Helm, guardian: Guardian) -> None:
+def test_a_stuck_release_that_flux_manages_names_flux(any_helm: Helm, guardian: Guardian) -> None:
+    helm = any_helm
     marked = config_map("marked", labels={"helm.toolkit.fluxcd.io/name": "ngf"})
     values = {"extraObjects": [marked], "hooks": {"pre-install": "hold"}}
 
@@ -98,8 +99,9 @@ def test_a_stuck_release_that_flux_manages_names_flux(helm: Helm, guardian: Guar
 
 
 def test_after_five_failed_upgrades_with_pruning_the_rollback_target_is_the_last_good_revision(
-    helm: Helm, guardian: Guardian
+    any_helm: Helm, guardian: Guardian
 ) -> None:
+    helm = any_helm
     helm.install("ngf")
     guardian.check().assert_quiet()
 

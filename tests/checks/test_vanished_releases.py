@@ -52,7 +52,10 @@ def test_a_deleted_namespace_takes_its_release_with_it(any_helm: Helm, guardian:
     assert guardian.check().only("ReleaseVanished")["cause"] == "namespace-deleted"
 
 
-def test_a_release_reinstalled_again_and_again_is_one_finding_with_the_count(helm: Helm, guardian: Guardian) -> None:
+def test_a_release_reinstalled_again_and_again_is_one_finding_with_the_count(
+    any_helm: Helm, guardian: Guardian
+) -> None:
+    helm = any_helm
     helm.install("ngf")
     guardian.check().assert_quiet()
 

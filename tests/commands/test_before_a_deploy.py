@@ -11,7 +11,8 @@ from tests.support.incidents import backing_up, fail_upgrade, history, kill_upgr
 SAFE_LINE = "repair", "ngf", "--if-needed", "--yes"
 
 
-def test_the_safe_line_holds_a_young_upgrade_and_repairs_an_old_one(helm, client, guardian):
+def test_the_safe_line_holds_a_young_upgrade_and_repairs_an_old_one(any_helm, client, guardian):
+    helm = any_helm
     guardian = guardian.with_helm(helm)
     helm.install("ngf")
     kill_upgrade(helm)

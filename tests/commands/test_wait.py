@@ -117,7 +117,8 @@ def test_an_unready_pod_is_waited_for_and_then_named(any_helm, guardian):
     assert "has not rolled out after 1s" in result.stdout
 
 
-def test_a_hook_that_still_runs_is_waited_for(helm, client, guardian):
+def test_a_hook_that_still_runs_is_waited_for(any_helm, client, guardian):
+    helm = any_helm
     helm.install("web")
     hook = path("pods", helm.namespace, "web-pre-upgrade")
     with helm.start(

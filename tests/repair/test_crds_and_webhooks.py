@@ -69,7 +69,8 @@ def webhooks(client, namespace):
         client.delete(path("validatingwebhookconfigurations", name=f"{namespace}-{name}"))
 
 
-def test_a_deleted_crd_comes_back_from_the_record_before_its_instances(helm, guardian, client, namespace, tmp_path):
+def test_a_deleted_crd_comes_back_from_the_record_before_its_instances(any_helm, guardian, client, namespace, tmp_path):
+    helm = any_helm
     group = f"{namespace}.example.com"
     chart = chart_with(tmp_path, crd(group, "Widget"), crd(group, "Gadget"))
     helm.install("ngf", chart=chart, values={"extraObjects": [widget(group, "knob")]})
@@ -105,7 +106,8 @@ def test_a_rule_for_a_deleted_crd_brings_back_all_its_instances(any_helm, run, c
     assert len(client.items(path("widgets", namespace, api_version=f"{group}/v1"))) == 2
 
 
-def test_a_webhook_comes_back_only_if_it_can_answer(helm, guardian, client, namespace, webhooks, tmp_path):
+def test_a_webhook_comes_back_only_if_it_can_answer(any_helm, guardian, client, namespace, webhooks, tmp_path):
+    helm = any_helm
     guardian = backing_up(guardian)
     objects = [
         webhook(namespace, "patched"),

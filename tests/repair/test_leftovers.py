@@ -108,7 +108,8 @@ def test_the_fields_of_every_failed_upgrade_go(helm, guardian):
     assert held(helm) == {"changed": {"a": "1"}}
 
 
-def test_a_rollback_is_not_done_if_helm_was_refused_a_deletion(helm, guardian, proxy):
+def test_a_rollback_is_not_done_if_helm_was_refused_a_deletion(any_helm, guardian, proxy):
+    helm = any_helm
     helm.install("ngf")
     fail_upgrade(helm, values=having(holding("added", a="1")))
     with proxy.breaking(403, lambda request: request.method == "DELETE" and "/x-added" in request.path):

@@ -187,8 +187,9 @@ def _oddities(client: Client, namespace: str) -> dict[tuple[str, str], Json]:
 
 
 def test_no_job_runs_again_and_empty_volumes_come_only_when_asked_for(
-    helm: Helm, guardian: Guardian, client: Client
+    any_helm: Helm, guardian: Guardian, client: Client
 ) -> None:
+    helm = any_helm
     guardian, namespace = backing_up(guardian), helm.namespace
     containers = [{"name": "main", "image": "example.invalid/main:1"}]
     room = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
@@ -236,8 +237,9 @@ def test_no_job_runs_again_and_empty_volumes_come_only_when_asked_for(
 
 
 def test_an_object_that_someone_puts_back_at_the_last_moment_is_not_overwritten(
-    helm: Helm, guardian: Guardian, client: Client, proxy: Proxy
+    any_helm: Helm, guardian: Guardian, client: Client, proxy: Proxy
 ) -> None:
+    helm = any_helm
     helm.install("ngf")
     settings_path, made = path("configmaps", helm.namespace, "ngf"), []
     client.delete(settings_path)

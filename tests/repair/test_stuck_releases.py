@@ -118,8 +118,9 @@ def test_after_five_failed_upgrades_with_pruning_the_rollback_goes_to_the_last_g
 
 
 def test_a_rollback_and_an_uninstall_are_refused_while_a_kind_of_theirs_is_not_served(
-    helm: Helm, guardian: Guardian, client: Client
+    any_helm: Helm, guardian: Guardian, client: Client
 ) -> None:
+    helm = any_helm
     group, guardian = f"{helm.namespace}.example.com", guardian.with_helm(helm)
     helm.install("ngf", values={"extraObjects": [define_kind(client, group)]})
     remove_widgets(client, group)

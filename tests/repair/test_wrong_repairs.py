@@ -27,7 +27,8 @@ CLAIM = {
 }
 
 
-def test_a_revision_that_never_ran_is_not_restored_as_deployed(helm, guardian):
+def test_a_revision_that_never_ran_is_not_restored_as_deployed(any_helm, guardian):
+    helm = any_helm
     helm.install("ngf")
     guardian.check()
     kill_upgrade(helm)
