@@ -62,6 +62,11 @@ def test_dead_clusters_are_rows_beside_the_others(any_helm, client, dead_server,
     assert rows == [["a_slow", "ok", "1"], ["b_eu", "ok", "1"], ["b_us", "ok", "1"]]
     assert listed.stdout.splitlines()[-4].split()[:2] == ["a_dead", "unknown"]
 
+    status = many.run("status", "--contexts=*_[de]*", "-o", "json")
+    unread, unguarded = status.json["clusters"]
+    assert (status.code, unread["exitCode"], bool(unread["guarded"])) == (1, 2, False)
+    assert [problem["cause"] for problem in unguarded["problems"]] == ["no-daemon"]
+
 
 def test_plugins_take_turns_at_the_terminal_and_each_is_announced(dead_server, tmp_path):
     script = 'mkdir busy || echo CLASH >&2; echo "Password of $0:" >&2; read word; rmdir busy; exit 3'
