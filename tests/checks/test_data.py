@@ -48,7 +48,7 @@ def test_a_claim_that_an_upgrade_drops_is_critical_while_it_can_be_saved_and_the
     helm.upgrade("app", values=only())
     wait_gone(client, namespace, "data")
     lost = guardian.check().only("DataLost")
-    assert (lost["cause"], lost["severity"], lost["object"]["name"]) == ("dropped-by-upgrade", "warning", "data")
+    assert (lost["cause"], lost["severity"], lost["object"]["name"]) == ("dropped-by-upgrade", "critical", "data")
     assert lost["message"].startswith("Revision 2 dropped")
     assert f"PersistentVolume {namespace}-0 is Released, and still holds the data" in lost["message"]
     assert guardian.run("forget", "app").code == 0
