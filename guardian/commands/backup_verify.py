@@ -40,10 +40,11 @@ _LABELS = {Effect.BLOCKS_PODS: "Missing", Effect.DATA: "Data", Effect.NOTE: "Not
 @options.output
 @options.shared
 def command(session: Session, release: str | None, output: str) -> None:
-    """Plan each restore as if the namespace had been deleted, and name what would not come back.
+    """Name what a restore would not bring back.
 
-    It changes nothing in the cluster. Exits 1 if a release has no current backup or its pods could not start, and
-    otherwise 2 if anything could not be read. Data in volumes is named, and does not fail it.
+    It plans each restore as if the namespace had been deleted, and changes nothing in the cluster. Exits 1 if a release
+    has no current backup or its pods could not start, and otherwise 2 if anything could not be read. Data in volumes is
+    named, and does not fail it.
     """
     with render.progress() as progress:
         inspection = session.inspect(release or "", progress=progress)
