@@ -107,16 +107,22 @@ def measure_wide_daemon(plane: ControlPlane, releases: int, check_cpu: float) ->
     row("peak memory (MiB)", max(peak, spent_peak) / 2**20, 250, detail)
 
 
-def measure_backups(releases: int) -> None:
+def measure_backups(releases: int, patience: float) -> None:
+    def slowest(when: str, delays: list[float]) -> None:
+        detail = f"median {statistics.median(delays):.2f} s, of {len(delays)} deletions"
+        row(f"{when}: slowest deletion to webhook (s)", max(delays), 2, detail)
+
     with ControlPlane(controllers=False) as plane:
         wide_fleet.load(plane, releases)
-        first = backups.first_backups(plane, releases)
+        first = backups.first_backups(plane, releases, patience)
         print(f"\nBackups of {releases:,} small releases")
-        print(f"  all taken after {first.seconds:.0f} s and {first.cpu:.0f} s of CPU: {first.size / 2**20:.1f} MiB")
-        for when, delays in (("during the first backups", first.delays_meanwhile), ("later", first.delays_later)):
-            detail = f"median {statistics.median(delays):.2f} s, of {len(delays)} deletions"
-            row(f"slowest deletion to webhook, {when} (s)", max(delays), 2, detail)
+        detail = f"after {first.seconds:.0f} s and {first.cpu:.0f} s of CPU; {first.size / 2**20:.1f} MiB are taken"
+        row("releases without a backup", releases - first.taken, 0, detail)
+        slowest("first backups", first.delays_meanwhile)
         row("peak memory of the first start (MiB)", first.peak / 2**20, 250)
+        if first.taken < releases:
+            return
+        slowest("afterwards", first.delays_later)
         spent = backups.spent_budget(plane)
         row("peak memory of a restart (MiB)", spent.peak / 2**20, 250)
         row("spent budget: missing backups that are miscounted", abs(backups.LOST - spent.missing), 0)
@@ -132,6 +138,7 @@ def main() -> int:
     )
     parser.add_argument("--releases", type=int, default=10_000, help="the size of the wide fleet")
     parser.add_argument("--scans", type=int, default=100, help="rounds of churn, from 2 to 900")
+    parser.add_argument("--patience", type=float, default=900, help="seconds to wait for the first backups")
     arguments = parser.parse_args()
     if arguments.releases not in range(100, 100_001, wide_fleet.PER_NAMESPACE):
         parser.error(f"--releases must be a multiple of {wide_fleet.PER_NAMESPACE}, from 100 to 100000")
@@ -147,7 +154,7 @@ def main() -> int:
         measure_wide_fleet(arguments.releases)
     if arguments.only in (None, "backups"):
         for releases in (arguments.releases,) if arguments.only else sorted({1000, arguments.releases}):
-            measure_backups(releases)
+            measure_backups(releases, arguments.patience)
     return 1 if missed else 0
 
 

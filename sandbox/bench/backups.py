@@ -20,7 +20,8 @@ _TIMEOUT = 600
 
 
 class FirstBackups(NamedTuple):
-    seconds: float  # from the start of the process until every release has a backup
+    taken: int
+    seconds: float  # from the start of the process until that many were taken
     cpu: float
     delays_meanwhile: list[float]  # from a deletion to its alert
     delays_later: list[float]
@@ -33,8 +34,11 @@ class SpentBudget(NamedTuple):
     peak: int
 
 
-def first_backups(plane: ControlPlane, releases: int) -> FirstBackups:
-    """Starts a daemon with no `backup` in its rules on an empty store, and deletes objects while it takes backups."""
+def first_backups(plane: ControlPlane, releases: int, patience: float) -> FirstBackups:
+    """Starts a daemon with no `backup` in its rules on an empty store, and deletes objects while it takes backups.
+
+    After `patience` seconds, it returns what it has measured so far.
+    """
     etcd, state = Etcd(plane), f"cluster:{plane.create_namespace(HOME)}"
     # A prime stride spreads the deletions over releases with a backup and releases without.
     targets = (wide_fleet.release_name(number * 7919 % releases) for number in range(releases))
@@ -43,8 +47,6 @@ def first_backups(plane: ControlPlane, releases: int) -> FirstBackups:
 
         def taken() -> int:
             daemon.process.require_running()
-            if time.monotonic() - began > _TIMEOUT:
-                raise TimeoutError(f"the backups were not all taken within {_TIMEOUT}s")
             return etcd.count(f"/registry/secrets/{HOME}/guardian-backup-")
 
         def delay() -> float:
@@ -53,15 +55,17 @@ def first_backups(plane: ControlPlane, releases: int) -> FirstBackups:
 
         wait_until(taken, _TIMEOUT, "the first backup")
         meanwhile = [delay()]
-        while taken() < releases:
+        while (count := taken()) < releases and time.monotonic() - began < patience:
             meanwhile.append(delay())
         seconds, cpu = time.monotonic() - began, usage.cpu(daemon.process.pid)
+        if count < releases:
+            return FirstBackups(count, seconds, cpu, meanwhile, [], _size(daemon), _peak(daemon))
         daemon.wait_ready(_TIMEOUT)
         daemon.process.signal(signal.SIGHUP)  # A reload is followed by a full scan, which lists the backups.
         later = [delay() for _ in range(_LATER_DELETIONS)]
-        size, peak = daemon.metric("guardian_backup_bytes") or 0, _peak(daemon)
+        size, peak = _size(daemon), _peak(daemon)
         daemon.terminate()  # The next daemon can then take the Lease at once.
-    return FirstBackups(seconds, cpu, meanwhile, later, size, peak)
+    return FirstBackups(count, seconds, cpu, meanwhile, later, size, peak)
 
 
 def spent_budget(plane: ControlPlane) -> SpentBudget:
@@ -71,6 +75,10 @@ def spent_budget(plane: ControlPlane) -> SpentBudget:
     with new_daemon(plane, plane.kubeconfig(), f"cluster:{HOME}", "--backup-budget=4Ki") as daemon:
         daemon.wait_ready(_TIMEOUT)
         return SpentBudget(daemon.metric("guardian_backups_missing") or 0, _peak(daemon))
+
+
+def _size(daemon: Daemon) -> float:
+    return daemon.metric("guardian_backup_bytes") or 0
 
 
 def _peak(daemon: Daemon) -> int:
