@@ -13,7 +13,7 @@ from guardian.checks.objects import OBJECT_MISSING, OBJECT_TERMINATING
 from guardian.core import ids
 from guardian.core.finding import Actor, Finding, Key
 from guardian.core.ids import ObjectId
-from guardian.core.lifecycle import FADES_AFTER
+from guardian.core.lifecycle import FADES_AFTER, IMPORTED, Removal
 from guardian.core.memory import Memory
 from guardian.core.specs import ClaimSpec, PodTemplate
 from guardian.core.text import some
@@ -199,6 +199,24 @@ def _lost(context: CheckContext, loss: Loss) -> None:
         obj=obj,
         since=loss.time,
         cause=loss.cause.value,
+    )
+
+
+def describe_data_gone(memory: Memory, removal: Removal) -> str:
+    """Returns sentences on the data that went with a removed release. Empty if none did."""
+    lasting = {obj.id for obj in memory.observed.objects if obj.lasting}
+    namespace = memory.release.namespace if removal.cause == "namespace-deleted" else None
+    gone = [
+        each.id
+        for each in HELD_DATA.of(memory).holders
+        if each.used and (each.id.namespace == namespace or (namespace is None and each.listed_as in lasting))
+    ]
+    if not gone or removal.cause == IMPORTED:
+        return ""
+    unless = "Unless its volume was retained, restore" if any(obj.type == ids.CLAIM for obj in gone) else "Restore"
+    return (
+        f"No repair brings back the data in {some(gone, 10)}, which went with the release."
+        f" {unless} it from a backup of your own."
     )
 
 

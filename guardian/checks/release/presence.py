@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from guardian.checks.backends.check import check_callers, describe_callers, questions_on_callers
+from guardian.checks.data.check import describe_data_gone
 from guardian.checks.data.state import HELD_DATA, DataHolder
 from guardian.checks.evidence import Evidence
 from guardian.checks.interface import Applies, Check, CheckContext, Remembered
@@ -118,6 +119,8 @@ def _vanished(context: CheckContext, removal: Removal) -> None:
         message += f" {callers}"
     advice, hint = _way_back(context)
     message += f" {advice}"
+    if data := describe_data_gone(memory, removal):
+        message += f" {data}"
     down = not memory.observed.objects or any(
         obj.lasting and obj.id.type in WORKLOADS for obj in memory.observed.objects
     )
