@@ -1,5 +1,6 @@
 """guardian status"""
 
+import time
 from dataclasses import asdict, dataclass
 
 import click
@@ -12,11 +13,14 @@ from guardian.core.errors import GuardianError
 from guardian.core.fields import Json
 from guardian.core.guard import Cause, Problem
 from guardian.core.ids import API_VERSION, Cluster
-from guardian.core.text import counted, printable
+from guardian.core.text import counted, printable, some
 from guardian.core.view import Scope
 from guardian.rules.load import saved_rules
 from guardian.rules.repairs import is_protected
+from guardian.store.cache import MemoryCache
 from guardian.store.choose import Use
+
+_PATIENCE = 30  # seconds for a daemon that has just started
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,9 +62,22 @@ def command(session: Session, output: str) -> None:
     click.get_current_context().exit(status.exit_code)
 
 
+def _once_decided(session: Session) -> MemoryCache:
+    """Opens the store when its daemon knows whether it guards. Raises GuardianError if that takes too long."""
+    deadline = time.monotonic() + _PATIENCE
+    while True:
+        cache = session.cache(Use.READ, reports_guard=True)
+        if session.guard.problems or not session.guard.undecided:
+            return cache
+        if time.monotonic() >= deadline:
+            raise GuardianError(" ".join(["cannot tell yet whether the cluster is guarded.", *session.guard.notes]))
+        session.close()
+        time.sleep(1)
+
+
 def read_status(session: Session) -> Status:
     """Raises GuardianError if it cannot tell whether the cluster is guarded."""
-    cache = session.cache(Use.READ, reports_guard=True)
+    cache = _once_decided(session)
     store, guard = cache.store, session.guard
     if guard.protecting is None:
         raise GuardianError(" ".join(guard.notes))
@@ -81,6 +98,9 @@ def read_status(session: Session) -> Status:
         if memory.observed.has_records and memory.observed.status != "uninstalled"
     ]
     rules, lost = saved_rules(store.settings.rules, store.name), session.lost_backups(cache)
+    selected = [memory.release for memory in installed if is_protected(rules, memory)]
+    if exempt := sorted(release for release in selected if release.namespace == guard.home):
+        notes = *notes, f"The webhook leaves out the guardian's own namespace, so it does not protect {some(exempt)}."
     return Status(
         context,
         cluster,
@@ -88,7 +108,7 @@ def read_status(session: Session) -> Status:
         problems,
         notes,
         releases=len(installed),
-        protected=sum(is_protected(rules, memory) for memory in installed) if guard.protecting else 0,
+        protected=sum(bool(guard.protects(release)) for release in selected),
         backed_up=sum(memory.backup is not None and memory.release not in lost for memory in installed),
     )
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from guardian.core.ids import ReleaseId
+
 
 class Cause(StrEnum):
     """Why a cluster is not fully guarded, worst first. The values are released."""
@@ -32,6 +34,12 @@ class Guard:
     problems: tuple[Problem, ...] = ()  # at most one for each cause
     protecting: bool | None = False  # The API server reaches the webhook. None if the reader cannot tell.
     notes: tuple[str, ...] = ()  # worth knowing, and no fault
+    undecided: bool = False  # It has just started, and its first scan or its probe may yet show a problem.
+    home: str = ""  # the daemon's own namespace, which the webhook leaves out
+
+    def protects(self, release: ReleaseId) -> bool | None:
+        """Whether the webhook is asked before this release is removed."""
+        return release.namespace != self.home and self.protecting
 
     def problem(self, *causes: Cause) -> Problem | None:
         return next((problem for problem in self.problems if problem.cause in causes), None)

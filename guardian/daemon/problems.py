@@ -51,16 +51,16 @@ class Problems:
 
     def __init__(self, clock: Clock, memories: Callable[[], Iterable[Memory]], hints: Hints, home: str) -> None:
         """`home` is the daemon's namespace, or empty if it uses a state file."""
-        self._clock, self._memories, self._hints = clock, memories, hints
+        self._clock, self._memories, self._hints, self._home = clock, memories, hints, home
         self._log = hints.logs(home) if home else hints.for_all("status", ())
         self._matched: tuple[Rules | None, float, list[str]] = None, 0, []
         self.take_over(None)
 
     def take_over(self, pulse: Pulse | None) -> None:
         """What the last leader said stands until this one has had the time to find it, so that no alert flaps."""
-        last = pulse.guard if pulse and pulse.guard else Guard(notes=(_STARTING,))
+        last = pulse.guard if pulse and pulse.guard else Guard(notes=(_STARTING,), undecided=True)
         if pulse and self._clock.now() - pulse.time > DOWN_AFTER:
-            last = Guard(last.problems, notes=(_STARTING,))
+            last = Guard(last.problems, notes=(_STARTING,), undecided=True)
         self.guard = self._inherited = last
         self._lacking_since: dict[ReleaseId, float] = {}
         self._since: dict[Cause, float] = {}
@@ -83,7 +83,10 @@ class Problems:
         is_unrefuted = bool(self.guard.protecting) and seen.has_webhook and Cause.WEBHOOK_UNREACHED not in problems
         ordered = [problems[cause] for cause in Cause if cause in problems]
         shown = tuple(replace(each, message=printable(each.message, 1000)) for each in ordered)
-        guard = Guard(shown, protecting=seen.reached or is_unrefuted)
+        protecting = seen.reached or is_unrefuted
+        awaits_probe = seen.has_webhook and not protecting and Cause.WEBHOOK_UNREACHED not in problems
+        awaits_scan = self._inherited.undecided and not seen.has_scanned
+        guard = Guard(shown, protecting, undecided=awaits_probe or awaits_scan, home=self._home)
         self.guard = replace(guard, notes=tuple(_notes(seen, guard)))
         return self.guard
 

@@ -104,7 +104,7 @@ def rows_of(report: Report, memories: Mapping[ReleaseId, Memory], rules: Rules, 
     rows = []
     for release in dict.fromkeys([*findings, *recorded, *gone]):
         summary = recorded.get(release) or summarise(memories.get(release) or Memory(release), None, rules, report.time)
-        summary = summary if guard.protecting else replace(summary, protected=False)
+        summary = summary if guard.protects(release) else replace(summary, protected=False)
         own = findings.get(release, ())
         is_retired = not own and (release not in recorded or summary.status == "uninstalled")
         rows.append(Row(summary, own, is_retired, _words(summary, own)))

@@ -142,10 +142,10 @@ def as_guarded(report: Report, guard: Guard, guarded: tuple[str, ...] = ()) -> R
 
     `guarded` are that daemon's namespaces, unless it guards all.
     """
-    if guard.protecting and not guarded:
-        return report
     releases = (
-        replace(each, protected=Scope(guarded).covers(each.release) and guard.protecting) if each.protected else each
+        replace(each, protected=Scope(guarded).covers(each.release) and guard.protects(each.release))
+        if each.protected
+        else each
         for each in report.releases
     )
     return replace(report, releases=tuple(releases))

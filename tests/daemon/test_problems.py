@@ -83,3 +83,32 @@ def test_a_new_leader_resolves_a_problem_only_once_it_could_have_found_it():
     second = Leader(first)
     assert second.sees(replace(WELL, has_scanned=False), 2 * GRACE)[0] == ["receiver-failing"]
     assert second.sees(WELL, 2 * GRACE)[0] == []
+
+
+@pytest.mark.parametrize(
+    ("symptoms", "seconds", "undecided"),
+    [
+        (WELL, 1, False),
+        (Symptoms(rules(""), has_webhook=False, reached=False), 1, False),
+        (replace(WELL, has_scanned=False), 10 * GRACE, True),
+        (UNREACHED, GRACE, True),
+        (UNREACHED, 2 * GRACE, False),
+    ],
+)
+def test_a_start_is_undecided_until_the_scan_and_the_probe_have_told(symptoms, seconds, undecided):
+    leader = Leader()
+    leader.sees(symptoms, seconds)
+    assert leader.problems.guard.undecided is undecided
+
+
+def test_a_change_of_leader_is_decided_unless_there_was_a_gap():
+    first, starting = Leader(), replace(WELL, has_scanned=False, reached=False)
+    first.sees(WELL)
+    assert not Leader(first).problems.assess(starting).undecided
+    assert Leader(first, age=3600).problems.assess(starting).undecided
+
+
+def test_no_release_in_the_guardians_own_namespace_counts_as_protected():
+    guard = Leader().problems.assess(WELL)
+    assert guard.protects(RELEASE)
+    assert guard.protects(RELEASE._replace(namespace="home")) is False
