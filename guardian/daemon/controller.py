@@ -16,6 +16,7 @@ BATCH = 50
 # Two workers take only urgent work, so that no number of slow status changes and retries can delay a deletion.
 WORKERS = (Priority.URGENT, Priority.URGENT, Priority.ROUTINE, Priority.ROUTINE)
 _FAILED = Requeue(failed=True)
+_BACKUPS_BEFORE_READY = 200  # Thousands of first backups take minutes, and must not make an install time out.
 _GATHER = 0.5  # watches that break together heal together, and one scan serves them all
 
 
@@ -56,7 +57,12 @@ class Controller:
             self._proved(release)
         return reading.snapshot.views[release]
 
-    def scan(self, lacking_backups: Iterable[ReleaseId], progress: Callable[[], None]) -> Reading:
+    def scan(
+        self,
+        lacking_backups: Iterable[ReleaseId],
+        progress: Callable[[], None],
+        only_backups_left: Callable[[], None] = lambda: None,
+    ) -> Reading:
         """Reads the whole scope in bulk, and then reconciles each release that no worker has held meanwhile."""
         with self._queue.scanning():
             reading, results = self._reconciler.read(), {}
@@ -72,8 +78,10 @@ class Controller:
                 return reading
             # Repairs begin only now, so that haltAbove counts all that the scan found.
             self.requeue(results)
-            for release in {*results, *lacking_backups}:
+            for done, release in enumerate({*results, *lacking_backups}):
                 progress()
+                if done == _BACKUPS_BEFORE_READY:
+                    only_backups_left()
                 with self._queue.claim(release) as claimed:
                     if claimed and not self._kept(release):
                         self.requeue({release: _FAILED})
@@ -128,13 +136,16 @@ class Scanner:
 
     def __init__(
         self,
-        scan: Callable[[], tuple[bool, tuple[Gap, ...]]],
+        scan: Callable[[Callable[[], None]], tuple[bool, tuple[Gap, ...]]],
         loops: Loops,
         interval: float,
         clock: Clock,
         leading: Callable[[], bool],
     ) -> None:
-        """`scan` returns whether it could list the records, and what it could not read."""
+        """`scan` returns whether it could list the records, and what it could not read.
+
+        It calls its argument if it has judged every release, and still has many backups to take.
+        """
         self._scan, self._loops, self._clock, self._leading = scan, loops, clock, leading
         self._lock = threading.Lock()
         self._wanted = self._scheduled = False  # A scan counts as scheduled until it has ended.
@@ -173,7 +184,7 @@ class Scanner:
     def _scan_and_count(self) -> None:
         began, listed = self._clock.monotonic(), False
         try:
-            listed, gaps = self._scan()
+            listed, gaps = self._scan(partial(self._note_judged, began))
         finally:
             if not listed:
                 self.results["failed"] += 1
@@ -184,6 +195,9 @@ class Scanner:
         self._gaps = gaps
         if listed:
             self.results["incomplete" if gaps else "complete"] += 1
-            self.last_at, self.last_seconds = self._clock.now(), self._clock.monotonic() - began
-            self.last_began = began
-            self._backoff.succeed()
+            self._note_judged(began)
+
+    def _note_judged(self, began: float) -> None:
+        self.last_at, self.last_seconds = self._clock.now(), self._clock.monotonic() - began
+        self.last_began = began
+        self._backoff.succeed()

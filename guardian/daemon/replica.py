@@ -1,6 +1,7 @@
 """One running guardian. This is where its parts are made and connected."""
 
 import socket
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -292,12 +293,12 @@ class Replica:
         self._triggers.stop()
         self._reconciler.reset()
 
-    def _scan(self) -> tuple[bool, tuple[Gap, ...]]:
+    def _scan(self, only_backups_left: Callable[[], None]) -> tuple[bool, tuple[Gap, ...]]:
         self.probe.request()
         need_backups = self.backups.to_retry()
         with surviving("checking the backups"):
             need_backups |= self.backups.audit()
-        listed = self._controller.scan(need_backups, self.loops.beat).snapshot.listed
+        listed = self._controller.scan(need_backups, self.loops.beat, only_backups_left).snapshot.listed
         if listed and self.leading():
             self._triggers.tidy()
         return listed, self.views.unknown

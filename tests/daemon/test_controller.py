@@ -110,3 +110,10 @@ def test_a_release_is_quiet_only_until_its_memory_or_the_rules_change(rig, chang
 def test_a_release_with_a_finding_is_never_quiet(rig):
     rig.see(RELEASE, FAILED)
     assert not rig.reconciler.is_quiet(RELEASE)
+
+
+@pytest.mark.parametrize(("lacking", "calls"), [(200, 0), (1000, 1)])
+def test_a_scan_with_very_many_backups_to_take_says_when_only_those_are_left(rig, lacking, calls):
+    said = []
+    rig.controller.scan([RELEASE, *(named(f"r{n}") for n in range(lacking - 1))], lambda: None, lambda: said.append(1))
+    assert len(said) == calls

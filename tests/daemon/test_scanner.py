@@ -14,7 +14,7 @@ def scanner_with(scan):
 
 
 def test_requests_before_a_scan_share_it():
-    scanner, jobs = scanner_with(lambda: (True, ()))
+    scanner, jobs = scanner_with(lambda judged: (True, ()))
     scanner.request()
     scanner.request()
     jobs.pop()[1]()
@@ -22,7 +22,7 @@ def test_requests_before_a_scan_share_it():
 
 
 def test_a_request_during_a_scan_gets_another_after_it():
-    def scan():
+    def scan(judged):
         scanner.request()
         assert jobs == []
         return True, ()
@@ -34,9 +34,22 @@ def test_a_request_during_a_scan_gets_another_after_it():
 
 
 def test_a_scan_that_cannot_list_the_records_is_tried_again_later():
-    scanner, jobs = scanner_with(lambda: (False, ()))
+    scanner, jobs = scanner_with(lambda judged: (False, ()))
     scanner.request()
     jobs.pop()[1]()
     [(delay, _)] = jobs
     assert delay > 0
     assert scanner.is_failing
+
+
+def test_a_scan_counts_as_done_while_it_still_takes_backups():
+    def scan(judged):
+        assert scanner.last_at is None
+        judged()
+        assert scanner.last_at is not None
+        return True, ()
+
+    scanner, jobs = scanner_with(scan)
+    scanner.request()
+    jobs.pop()[1]()
+    assert scanner.results["complete"] == 1
