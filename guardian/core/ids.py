@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from sys import intern
 from typing import NamedTuple
 
 from guardian.core.fields import Json, mapping, text
@@ -124,7 +125,9 @@ def annotated_release(obj: Json) -> ReleaseId | None:
 
 def release_in(annotations: Json) -> ReleaseId | None:
     name, namespace = annotations.get(RELEASE_NAME), annotations.get(RELEASE_NAMESPACE)
-    return ReleaseId(namespace, name) if isinstance(name, str) and isinstance(namespace, str) else None
+    if not (isinstance(name, str) and isinstance(namespace, str)):
+        return None
+    return ReleaseId(intern(namespace), intern(name))  # Every object of the release has these two.
 
 
 # The kinds of dependency that a backup can hold.

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from guardian.core.drift import Difference, Edits
 from guardian.core.finding import FindingType
@@ -12,6 +13,8 @@ from guardian.core.ids import Kind, ObjectId, ReleaseId
 from guardian.core.observed import NamespaceMarks
 from guardian.core.record import LEAVING, PENDING, Body, DeclaredObject, Failure, Hook, Record
 from guardian.core.specs import Spec
+
+NOTHING: Mapping[Any, Any] = MappingProxyType({})  # Shared, since an empty dict in each of 10,000 views adds up.
 
 
 class Unseen(Enum):
@@ -149,22 +152,22 @@ class ReleaseView:
     body: Body | None = None  # of the newest
     last_deployed: Record | None = None  # the last revision that was deployed
     last_deployed_body: Body | None = None
-    declared: Mapping[ObjectId, DeclaredObject] = field(default_factory=dict)  # by the newest
-    last_deployed_declared: Mapping[ObjectId, DeclaredObject] = field(default_factory=dict)
-    hooks: Mapping[ObjectId, Hook] = field(default_factory=dict)
-    objects: Mapping[ObjectId, Lookup] = field(default_factory=dict)
-    dropped: Mapping[ObjectId, Lookup] = field(default_factory=dict)  # remembered, and no longer in the manifest
+    declared: Mapping[ObjectId, DeclaredObject] = field(default_factory=lambda: NOTHING)  # by the newest
+    last_deployed_declared: Mapping[ObjectId, DeclaredObject] = field(default_factory=lambda: NOTHING)
+    hooks: Mapping[ObjectId, Hook] = field(default_factory=lambda: NOTHING)
+    objects: Mapping[ObjectId, Lookup] = field(default_factory=lambda: NOTHING)
+    dropped: Mapping[ObjectId, Lookup] = field(default_factory=lambda: NOTHING)  # no longer in the manifest
     searched: bool = False  # for orphans, without a failure
     # By apiVersion and kind: True if the cluster does not serve it, None if that could not be told.
-    unserved: Mapping[tuple[str, str], bool | None] = field(default_factory=dict)
+    unserved: Mapping[tuple[str, str], bool | None] = field(default_factory=lambda: NOTHING)
     namespace: Lookup = Unseen.UNKNOWN
-    namespace_labels: Mapping[str, str] | None = None
+    namespace_labels: dict[str, str] | None = None
     # Its own namespace and those of its objects. One that is absent or was not read has None.
-    namespaces: Mapping[str, NamespaceMarks | None] = field(default_factory=dict)
+    namespaces: Mapping[str, NamespaceMarks | None] = field(default_factory=lambda: NOTHING)
     manager: str | None = None  # empty for plain Helm; None if it could not be told
     # The objects that differ from the manifest. An object that could not be compared has None.
-    drift: Mapping[ObjectId, tuple[Difference, ...] | None] = field(default_factory=dict)
-    uncompared: Mapping[ObjectId, Uncompared] = field(default_factory=dict)
+    drift: Mapping[ObjectId, tuple[Difference, ...] | None] = field(default_factory=lambda: NOTHING)
+    uncompared: Mapping[ObjectId, Uncompared] = field(default_factory=lambda: NOTHING)
     surroundings: Surroundings = NO_SURROUNDINGS
     deploys: Mapping[int, Deployed] | None = field(default=None, compare=False)  # by revision
     gaps: tuple[Gap, ...] = field(default=(), compare=False)  # the failures of the read that left the view incomplete

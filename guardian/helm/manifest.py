@@ -174,8 +174,8 @@ def declare(obj: Json, document: Json) -> DeclaredObject:
     return DeclaredObject(
         intern(api_version),
         intern(kind),
-        text(metadata, "namespace"),
-        text(metadata, "name"),
+        intern(text(metadata, "namespace")),
+        intern(text(metadata, "name")),
         # An uninstall keeps an object whatever the policy's value is. Helm ignores the policy on a list's items.
         kept=RESOURCE_POLICY in mapping(document, "metadata", "annotations"),
         transient=has_ttl or "succeeded" in werf_policy or "failed" in werf_policy,
@@ -195,7 +195,7 @@ def _plain_object(source: str) -> DeclaredObject | None:
         return None
     marks = sum(len(set(_MARK.findall(part)) - _HELMS_MARKS) for part in _SECTION.split(start)[1:])
     return DeclaredObject(
-        intern(heading.api_version), intern(heading.kind), heading.namespace, heading.name, marks=marks
+        intern(heading.api_version), intern(heading.kind), intern(heading.namespace), intern(heading.name), marks=marks
     )
 
 

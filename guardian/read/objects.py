@@ -29,7 +29,7 @@ def digest_object(kind: Kind, obj: Json) -> tuple[ObjectId, LiveObject]:
     # ReplicaSets copy their Deployment's annotations; hooks and kept objects outlive a release by design.
     free = not (metadata.get("ownerReferences") or ids.RESOURCE_POLICY in annotations or ids.HOOK in annotations)
     deleting = moment(metadata, "deletionTimestamp") if "deletionTimestamp" in metadata else None
-    identity = ObjectId(kind.group, kind.kind, intern(metadata.get("namespace", "")), metadata.get("name", ""))
+    identity = ObjectId(kind.group, kind.kind, intern(metadata.get("namespace", "")), intern(metadata.get("name", "")))
     edits = read_edits(metadata)
     return identity, LiveObject(
         metadata.get("uid", ""),

@@ -9,7 +9,7 @@ from guardian.core.ids import Kind, ObjectId, ReleaseId
 from guardian.core.memory import Memory
 from guardian.core.observed import namespaces_of
 from guardian.core.record import Record
-from guardian.core.view import LiveObject, ReleaseView, Unseen
+from guardian.core.view import NOTHING, LiveObject, ReleaseView, Unseen
 from guardian.kube.api import Resource
 from guardian.kube.discovery import Discovery
 from guardian.read.managers import argo_or, k3s_releases, may_have_another_manager
@@ -260,7 +260,7 @@ class Round:
                 last_deployed_declared=wanted.last_deployed_declared,
                 hooks=wanted.hooks,
                 objects=objects,
-                dropped={obj: lookup(obj) for obj in wanted.dropped},
+                dropped={obj: lookup(obj) for obj in wanted.dropped} or NOTHING,
                 searched=searched,
                 unserved=wanted.unserved,
                 manager=wanted.manager

@@ -1,29 +1,26 @@
 """Works out from a release's records and memory which objects must be read."""
 
 from collections.abc import Collection, Mapping
-from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from guardian.core import ids
 from guardian.core.attempt import Act
 from guardian.core.ids import ObjectId, ReleaseId
 from guardian.core.memory import Memory
 from guardian.core.record import Body, DeclaredObject, Hook
-from guardian.core.view import ReleaseView
+from guardian.core.view import NOTHING, ReleaseView
 from guardian.read.managers import manager_of
 from guardian.read.objects import Objects
-
-_NOTHING: Mapping[Any, Any] = MappingProxyType({})  # shared, since most releases have no hooks
 
 
 class Wanted(NamedTuple):
     """The objects to read for a release, and the parts of its view that its records give."""
 
     objects: set[ObjectId]
-    declared: Mapping[ObjectId, DeclaredObject] = _NOTHING
-    last_deployed_declared: Mapping[ObjectId, DeclaredObject] = _NOTHING
-    hooks: Mapping[ObjectId, Hook] = _NOTHING
-    unserved: Mapping[tuple[str, str], bool | None] = _NOTHING
+    declared: Mapping[ObjectId, DeclaredObject] = NOTHING
+    last_deployed_declared: Mapping[ObjectId, DeclaredObject] = NOTHING
+    hooks: Mapping[ObjectId, Hook] = NOTHING
+    unserved: Mapping[tuple[str, str], bool | None] = NOTHING
     manager: str | None = None
     dropped: Collection[ObjectId] = ()
 
@@ -67,7 +64,7 @@ def what_to_read(
             wanted.add(tracked.id)
     manager = manager_of(release, view.records[-1] if view.records else None, body, k3s)
     dropped = _dropped(view, memory, followed, wanted) if memory and view.last_deployed else ()
-    return Wanted(wanted, declared, deployed, hooks or _NOTHING, unserved or _NOTHING, manager, dropped)
+    return Wanted(wanted, declared, deployed, hooks or NOTHING, unserved or NOTHING, manager, dropped)
 
 
 def _dropped(

@@ -15,7 +15,7 @@ from guardian.reconcile.revisions import chart_of, deployed_images, note_revisio
 def observe(memory: Memory, view: ReleaseView, logged: LoggedRevision | None, now: float) -> Observed:
     """Returns the facts that the view shows. Where the view shows nothing, the earlier facts stay."""
     before = memory.observed
-    namespace_labels = before.namespace_labels if view.namespace_labels is None else dict(view.namespace_labels)
+    namespace_labels = before.namespace_labels if view.namespace_labels is None else view.namespace_labels
     if not view.records:
         changed = now if before.has_records else before.records_changed
         manager = view.manager or before.manager
