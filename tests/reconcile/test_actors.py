@@ -114,6 +114,6 @@ def test_whoever_removed_it_once_is_not_blamed_for_the_next_removal():
     ask(scenario, "alice", UNINSTALL)
     scenario.see(VANISHED)
     scenario.see(view("deployed", installed=T0 + 12))
-    assert named_user(scenario) == "alice"
+    assert (named_user(scenario), "a removal by alice" in scenario.finding.message) == (None, True)
     scenario.see(VANISHED)
     assert scenario.memory.lifecycle.removal.actor is None
