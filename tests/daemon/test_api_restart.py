@@ -61,6 +61,8 @@ def test_an_etcd_that_is_restored_to_an_older_snapshot_takes_nothing_from_memory
     daemon.wait_notified("resolved ObjectMissing web")
     daemon.settle()
     assert len(daemon.notified()) == 3
-    assert [entry["event"] for entry in laptop.history("later")] == ["installed", "removed", "firing"]
+    events = [entry["event"] for entry in laptop.history("later")]
+    assert [event for event in events if event != "backup-lost"] == ["installed", "removed", "firing"]
+    assert "backup-lost" in events  # It was in the same etcd.
     any_helm.uninstall("web")  # the watches have gone back in time too
     daemon.wait_notified("firing ReleaseVanished web", timeout=30)

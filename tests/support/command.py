@@ -15,7 +15,10 @@ from sandbox.client import Client, Json
 from sandbox.helm import Helm
 from tests.support.rollouts import wait_for_rollouts
 
-_FOREIGN = ("GUARDIAN_", "HELM_", "KUBE", "HTTP_PROXY", "HTTPS_PROXY", "NO_COLOR", "FORCE_COLOR", "TTY_", "PYTHONPATH")
+_FOREIGN = (
+    *("GUARDIAN_", "HELM_", "KUBE", "HTTP_PROXY", "HTTPS_PROXY", "PYTHONPATH"),
+    *("NO_COLOR", "FORCE_COLOR", "TTY_", "COLUMNS"),
+)
 
 
 @dataclass(frozen=True)
