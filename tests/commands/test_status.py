@@ -18,7 +18,7 @@ def is_protected(user):
 
 
 def test_protection_counts_only_while_a_daemon_is_up_and_its_webhook_is_reached(
-    any_helm, admission, client, guard, laptop
+    any_helm, admission, browser, client, guard, laptop
 ):
     any_helm.install("web", values={"replicas": 0})
     rules = {"protect": [{"release": "web"}], "rules": [{"check": "WebhookUnreached", "for": "0s"}]}
@@ -49,6 +49,9 @@ def test_protection_counts_only_while_a_daemon_is_up_and_its_webhook_is_reached(
         wait_until(lambda replica=replica: b"problem-webhook-unreached" in replica.get("/").data)
         assert b"Nothing is wrong" not in replica.get("/").data
         assert not replica.report()["releases"][0]["protected"]
+    browser.open(leader.url)
+    problems = laptop.run("status", "-o", "json").json["problems"]
+    assert [text.partition(":")[0] for text in browser.texts(".problem")] == [each["cause"] for each in problems]
 
     standby.kill()
     leader.process.signal(signal.SIGTERM)
