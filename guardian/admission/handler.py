@@ -17,8 +17,8 @@ from guardian.core.record import Record
 from guardian.core.text import some
 from guardian.core.times import Clock
 from guardian.core.view import Scope
+from guardian.rules.decide import is_protected, wants_backup
 from guardian.rules.match import matches
-from guardian.rules.repairs import is_protected, wants_backup
 from guardian.rules.schema import ProtectEntry, Rules
 from guardian.store.cache import Change, MemoryCache
 

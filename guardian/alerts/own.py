@@ -17,9 +17,8 @@ from guardian.core.ids import ReleaseId
 from guardian.core.memory import Memory
 from guardian.core.notice import AlertNotice, Delivery, Notice, OwnState
 from guardian.core.times import DAY, Clock
-from guardian.rules.decide import decide
+from guardian.rules.decide import backup_matchers, decide
 from guardian.rules.receivers import Receiver
-from guardian.rules.repairs import backup_matchers
 from guardian.rules.schema import Rules
 from guardian.runtime.loops import Loops
 

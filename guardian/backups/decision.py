@@ -18,8 +18,7 @@ from guardian.core.times import DAY
 from guardian.core.view import LiveObject, Need, ReleaseView, is_gone
 from guardian.reconcile.tombstones import may_have_run_last
 from guardian.rules.coverage import BACKUP_GRACE
-from guardian.rules.decide import deciding_rule
-from guardian.rules.repairs import trusts_outside_namespace, wants_backup, wants_dependencies
+from guardian.rules.decide import deciding_rule, trusts_outside_namespace, wants_backup, wants_dependencies
 from guardian.rules.schema import Rules
 
 AFTER_ACCEPTANCE = 7 * DAY

@@ -22,7 +22,7 @@ from guardian.kube.api import Api
 from guardian.kube.errors import ApiError
 from guardian.reconcile.tombstones import with_deployed
 from guardian.repair.records import as_backup, copy_record
-from guardian.rules.repairs import wants_backup, wants_dependencies
+from guardian.rules.decide import wants_backup, wants_dependencies
 from guardian.rules.schema import Rules
 from guardian.store.cache import MemoryCache
 

@@ -5,30 +5,47 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 import click
 
 from guardian.backups.export import Export, export_lines, is_export, read_export
+from guardian.backups.rehearsal import Effect, Rehearsal, Verdict, rehearse
 from guardian.backups.transfer import Imported, continues, export_release, import_release
-from guardian.commands import backup_verify, options, render
-from guardian.commands.main import examples
+from guardian.commands import options, render
+from guardian.commands.main import ERROR, examples
 from guardian.commands.selection import note_if_no_daemon
-from guardian.commands.session import Session
+from guardian.commands.session import Inspection, Session
 from guardian.core.errors import GuardianError
 from guardian.core.fields import Json
-from guardian.core.ids import API_VERSION, ReleaseId
+from guardian.core.ids import COPIED_KINDS, ReleaseId
 from guardian.core.lifecycle import State
 from guardian.core.memory import Memory
+from guardian.core.repair import Action, RepairRequest
+from guardian.core.report import object_json
 from guardian.core.text import counted, printable, some
 from guardian.core.times import format_time
-from guardian.core.view import Scope
+from guardian.core.view import Gap
+from guardian.kube.api import Api
+from guardian.kube.discovery import Discovery
 from guardian.kube.identity import who_am_i
+from guardian.repair.plan import RepairContext
 from guardian.store.cache import MemoryCache
 from guardian.store.choose import Use
 
 _HEADINGS = "RELEASE", "REVISION", "DEPLOYED", "STATUS", "DEPENDENCIES", "BYTES"
+# With every permit, only what no option brings back is left out.
+_REQUEST = RepairRequest(Action.RESTORE, outside_namespace=True, volumes=True)
+_MESSAGES = {
+    Verdict.RESTORABLE: "Revision {revision} would come back.",
+    Verdict.NO_BACKUP: "It has no backup. Check that the rules select it, and that the budget has room.",
+    Verdict.OUTDATED: "Its backup is of revision {revision}, which is older than what last ran.",
+    Verdict.DAMAGED: "Its backup is damaged, and cannot be used.",
+    Verdict.PODS_BLOCKED: "Revision {revision} would come back, but its pods could not start.",
+}
+_LABELS = {Effect.BLOCKS_PODS: "Missing", Effect.DATA: "Data", Effect.NOTE: "Note"}
 
 
 def read_export_file(file: str) -> Export:
@@ -104,9 +121,6 @@ def command() -> None:
     """List and verify the backups, or carry them to another cluster."""
 
 
-command.add_command(backup_verify.command)
-
-
 @command.command("list", epilog=examples("backup list -n prod"))
 @options.output
 @options.shared_except("rules")
@@ -115,13 +129,12 @@ def list_backups(session: Session, output: str) -> None:
     cache = session.cache(Use.SHOW)
     problem, lost = session.memory_problem(cache.store), session.lost_backups(cache)
     memories = [cache.get(release) for release in _in_scope(session, cache) if release not in lost]
-    backups = [about for memory in memories if (about := _describe(memory))]
+    backups = [about for memory in memories if (about := _backup_json(memory))]
     if problem and not backups:
         raise GuardianError(problem)
     render.note(f"Memory: {cache.store.name}")
     if output != "table":
-        cluster = str(cache.store.cluster(session.cluster_name))
-        render.dump({"apiVersion": API_VERSION, "cluster": cluster or None, "backups": backups}, output)
+        render.dump(session.json_heading(cache.store) | {"backups": backups}, output)
     elif backups:
         keys = "revision", "deployedRevision", "status", "dependencies", "bytes"
         rows = [(f"{each['namespace']}/{each['release']}", *(each[key] for key in keys)) for each in backups]
@@ -178,7 +191,7 @@ def import_(session: Session, file: str, dry_run: bool) -> None:
     'guardian repair'. With - as FILE, it reads stdin.
     """
     found = read_export_file(file)
-    releases = [each for each in found.releases if Scope(session.namespaces).covers(each.memory.release)]
+    releases = [each for each in found.releases if session.scope.covers(each.memory.release)]
     lacking = set(session.namespaces) - {each.memory.release.namespace for each in releases}
     if lacking or not releases:
         raise GuardianError(f"the export has no release in {some(sorted(lacking)) if lacking else 'any namespace'}")
@@ -186,7 +199,9 @@ def import_(session: Session, file: str, dry_run: bool) -> None:
     if gaps:  # A failed read must not make a running release look lost.
         raise session.read_error(gaps[0])
     session.require_guarded(cache.store, {each.memory.release.namespace for each in releases})
-    _require_readable(session, cache)
+    for release, problem in cache.store.unreadable.items():
+        if session.scope.covers(release):
+            raise GuardianError(f"cannot read the memory of {release}: {problem}")
     if dry_run:
         names = (printable(f"  {each.memory.release}") for each in releases)
         render.say(render.bold(f"Import {counted(len(releases), 'release')}:"), *names, "", "Nothing was changed.")
@@ -213,16 +228,10 @@ def import_(session: Session, file: str, dry_run: bool) -> None:
 
 
 def _in_scope(session: Session, cache: MemoryCache) -> list[ReleaseId]:
-    return sorted(filter(Scope(session.namespaces).covers, cache.memories()))
+    return sorted(filter(session.scope.covers, cache.memories()))
 
 
-def _require_readable(session: Session, cache: MemoryCache) -> None:
-    for release, problem in cache.store.unreadable.items():
-        if Scope(session.namespaces).covers(release):
-            raise GuardianError(f"cannot read the memory of {release}: {problem}")
-
-
-def _describe(memory: Memory) -> Json | None:
+def _backup_json(memory: Memory) -> Json | None:
     if (note := memory.backup) is None:
         return None
     return {
@@ -235,4 +244,98 @@ def _describe(memory: Memory) -> Json | None:
         else memory.display_status,
         "dependencies": len(note.dependencies),
         "bytes": note.size,
+    }
+
+
+@command.command("verify", epilog=examples("backup verify", "backup verify shop -n prod -o json"))
+@options.optional_release
+@options.output
+@options.shared
+def verify(session: Session, release: str | None, output: str) -> None:
+    """Name what a restore would not bring back.
+
+    It plans each restore as if the namespace had been deleted, and changes nothing in the cluster. Exits 1 if a release
+    has no current backup or its pods could not start, and otherwise 2 if anything could not be read. Data in volumes is
+    named, and does not fail it.
+    """
+    with render.progress() as progress:
+        inspection = session.inspect(release or "", progress=progress)
+        snapshot = inspection.scan()
+    store, gaps = inspection.cache.store, list(inspection.report().unknown)
+    if not snapshot.listed:
+        raise session.read_error(gaps[0])
+    if problem := session.memory_problem(store, release or ""):
+        raise GuardianError(problem)
+    if release:
+        releases = [session.find_release(release, inspection.known(), gaps)]
+    else:
+        releases = sorted(each for each in inspection.known() if _should_come_back(inspection.cache.get(each)))
+    results = _rehearse_all(session.api, inspection, releases, gaps)
+    failed = sum(result.verdict is not Verdict.RESTORABLE for result in results.values())
+    render.note(f"Memory: {store.name}")
+    if output == "table":
+        render.say(
+            *(line for each in results.items() for line in _lines(*each)),
+            *(f"{render.bold('UNKNOWN', 'magenta')}  {printable(f'{gap.what}: {gap.reason}')}" for gap in gaps),
+            render.bold(f"{counted(len(results), 'release')}: {len(results) - failed} restorable, {failed} not."),
+        )
+    else:
+        unknown = [{"what": gap.what, "reason": gap.reason} for gap in gaps]
+        described = [_rehearsal_json(*each) for each in results.items()]
+        render.dump(session.json_heading(store) | {"releases": described, "unknown": unknown}, output)
+    click.get_current_context().exit(1 if failed else ERROR if gaps else 0)
+
+
+def _should_come_back(memory: Memory) -> bool:
+    """A release that was never deployed, or was removed on purpose, needs no backup."""
+    return bool(memory.observed.deployed_uid or memory.backup) and memory.lifecycle.state is not State.ACCEPTED
+
+
+def _rehearse_all(
+    api: Api, inspection: Inspection, releases: list[ReleaseId], gaps: list[Gap]
+) -> dict[ReleaseId, Rehearsal]:
+    """A release that cannot be read gets no result, and is added to `gaps`."""
+    cache, discovery, results = inspection.cache, Discovery(api), {}
+    by_namespace = defaultdict(list)
+    for memory in cache.memories().values():
+        by_namespace[memory.release.namespace].append(memory)
+    for release in releases:
+        view, backup = inspection.view(release), partial(cache.store.read_backup, release)
+        if not view.known:
+            gaps.append(Gap(f"the records of {release}", "they could not be read, or changed meanwhile"))
+            continue
+        context = RepairContext(api, _REQUEST, view, cache.get(release), backup, lambda: None, inspection.hints)
+        context.discovery = discovery
+        try:
+            results[release] = rehearse(context, by_namespace[release.namespace])
+        except GuardianError as error:
+            gaps.append(Gap(f"the backup of {release}", str(error)))
+    return results
+
+
+def _message(result: Rehearsal) -> str:
+    message = _MESSAGES[result.verdict].format(revision=result.revision)
+    if any(each.effect is Effect.BLOCKS_PODS and each.object.type in COPIED_KINDS for each in result.left):
+        message += " To back up what they need, add 'dependencies: true' under 'backup' in the rules."
+    return message
+
+
+def _lines(release: ReleaseId, result: Rehearsal) -> Iterator[str]:
+    label = render.bold("OK", "green") if result.verdict is Verdict.RESTORABLE else render.bold("FAILS", "red")
+    yield f"{label}  {render.bold(str(release))}  {_message(result)}"
+    for each in result.left:
+        yield printable(f"  {_LABELS[each.effect]}: {each.object}: {each.reason}")
+
+
+def _rehearsal_json(release: ReleaseId, result: Rehearsal) -> Json:
+    return {
+        "namespace": release.namespace,
+        "release": release.name,
+        "verdict": result.verdict.value,
+        "revision": result.revision,
+        "message": _message(result),
+        "left": [
+            {"object": object_json(each.object), "effect": each.effect.value, "reason": each.reason}
+            for each in result.left
+        ],
     }

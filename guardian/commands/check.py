@@ -1,6 +1,5 @@
 """guardian check"""
 
-import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -9,7 +8,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 import click
 
 from guardian.commands import options, render
-from guardian.commands.clusters import side_by_side
+from guardian.commands.clusters import side_by_side, unread_report
 from guardian.commands.main import ERROR, examples
 from guardian.commands.session import Session
 from guardian.core.finding import Finding, Severity
@@ -96,11 +95,7 @@ def command(
             inspection.keep_backups()
     except (ApiError, StoreUnreachable) as error:
         if output != "table":
-            gap = Gap("the cluster", str(error))
-            empty = Report(
-                session.api.login.context, time.time(), "none", unknown=(gap,), cluster=session.hints.cluster
-            )
-            dump(empty)
+            dump(replace(unread_report(session.api.login.context, error), cluster=session.hints.cluster))
         raise
     report = inspection.report()
     if release and snapshot.listed:
@@ -111,8 +106,7 @@ def command(
     dump(report)
     if not snapshot.listed and not report.releases:
         raise session.read_error(report.unknown[0])
-    if session.access_note:
-        render.note(session.access_note)
+    session.note_access()
     scope = ", ".join(filter(None, [session.scope_name, release and f"release {release}", selector]))
     is_empty = not (report.releases or report.findings or report.unknown)
     nothing = f"Nothing was checked: there is no release in {scope}." + " -A checks every namespace." * bool(

@@ -40,12 +40,12 @@ class _Run:
     error: str = ""
 
 
-def _unread_report(context: str, error: str) -> Json:
-    return report_json(Report(context, time.time(), "none", unknown=(Gap("the cluster", error),)))
+def unread_report(context: str, error: object) -> Report:
+    return Report(context, time.time(), "none", unknown=(Gap("the cluster", str(error)),))
 
 
 def side_by_side(
-    verdict_line: int = -1, unread: Callable[[str, str], Json] = _unread_report
+    verdict_line: int = -1, unread: Callable[[str, str], Json] = lambda *why: report_json(unread_report(*why))
 ) -> Callable[[options.Command], options.Command]:
     """Adds --contexts to a command. Put it below `shared`.
 

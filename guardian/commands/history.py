@@ -12,9 +12,8 @@ import click
 from guardian.commands import options, render
 from guardian.commands.main import examples
 from guardian.commands.session import Session
-from guardian.commands.trail_table import trail_lines
 from guardian.core.errors import GuardianError
-from guardian.core.ids import API_VERSION, ReleaseId
+from guardian.core.ids import ReleaseId
 from guardian.core.report import entry_json
 from guardian.core.text import printable
 from guardian.core.times import DAY, MINUTE, format_duration, format_time, parse_duration, parse_typed_time
@@ -141,17 +140,14 @@ def command(
         render.note("The trail has gaps in this period, so matching entries may be missing. See --event gap.")
     if not release and _reaches_past_retention(cache.store, since):
         truncated, kept = True, format_duration(cache.store.retention)
-        click.echo(
-            f"Releases that were removed more than {kept} ago are forgotten, so their entries are not shown.", err=True
-        )
-    cluster = str(cache.store.cluster(session.cluster_name))
+        render.note(f"Releases that were removed more than {kept} ago are forgotten, so their entries are not shown.")
     if output == "csv":
-        click.echo(as_csv(cluster, entries), nl=False)
+        click.echo(as_csv(str(cache.store.cluster(session.cluster_name)), entries), nl=False)
     elif output != "table":
-        heading = {"apiVersion": API_VERSION, "cluster": cluster or None, "truncated": truncated}
+        heading = session.json_heading(cache.store) | {"truncated": truncated}
         render.dump(heading | {"entries": [entry_json(*pair) for pair in entries]}, output)
     elif entries:
-        render.say(*trail_lines(entries))
+        render.say(*render.trail_lines(entries))
     elif cache.store.persistent and not problem:
         render.note(f"No {'matching ' if users or events else ''}entries in {session.scope_name}.")
     if problem:

@@ -17,7 +17,7 @@ from guardian.core.text import counted
 from guardian.core.times import format_time
 from guardian.core.view import Gap, Scope
 from guardian.reconcile.report import as_guarded, release_labels, summarise
-from guardian.rules.repairs import is_protected, wants_backup
+from guardian.rules.decide import is_protected, wants_backup
 from guardian.store.base import Store
 
 _HEADINGS = (

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from guardian.commands import options
 from guardian.commands.main import examples
 from guardian.commands.session import Session
 from guardian.core.ids import ReleaseId
-from guardian.core.times import HOUR, parse_duration
+from guardian.core.times import parse_duration
 
 _FILE = click.Path(path_type=Path)
 
@@ -24,15 +25,9 @@ def address(text: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
-def _interval(text: str) -> float:
-    if (seconds := parse_duration(text)) < 1:
-        raise ValueError("must be at least 1s")
-    return seconds
-
-
-def _retention(text: str) -> float:
-    if (seconds := parse_duration(text)) < HOUR:
-        raise ValueError("must be at least 1h")
+def _at_least(shortest: str, text: str) -> float:
+    if (seconds := parse_duration(text)) < parse_duration(shortest):
+        raise ValueError(f"must be at least {shortest}")
     return seconds
 
 
@@ -69,11 +64,13 @@ def _release(text: str) -> ReleaseId:
     default="local",
     help="Who may read the status page and /api/v1/report. local is 127.0.0.1 and ::1, as a port-forward arrives.",
 )
-@options.option("--interval", default="1m", callback=options.checked(_interval), help="The time between full scans.")
+@options.option(
+    "--interval", default="1m", callback=options.checked(partial(_at_least, "1s")), help="The time between full scans."
+)
 @options.option(
     "--retention",
     default="30d",
-    callback=options.checked(_retention),
+    callback=options.checked(partial(_at_least, "1h")),
     help="How long a release is remembered after its removal was accepted. A loss that nobody accepted stays, but"
     " after this time its backup may make room for another.",
 )

@@ -9,10 +9,10 @@ from pathlib import Path
 from guardian.checks.read import stages
 from guardian.commands import render
 from guardian.core.errors import GuardianError
-from guardian.core.fields import text
+from guardian.core.fields import Json, text
 from guardian.core.guard import Cause, Guard
 from guardian.core.hints import Hints
-from guardian.core.ids import Cluster, ReleaseId
+from guardian.core.ids import API_VERSION, Cluster, ReleaseId
 from guardian.core.record import Record
 from guardian.core.report import Report
 from guardian.core.text import some
@@ -28,8 +28,8 @@ from guardian.read.records import list_records
 from guardian.read.scan import Collector
 from guardian.reconcile.reconciler import Reconciler
 from guardian.reconcile.report import Views, as_guarded, make_report
+from guardian.rules.decide import with_default_backup
 from guardian.rules.load import load_rules, saved_rules
-from guardian.rules.repairs import with_default_backup
 from guardian.rules.schema import Rules
 from guardian.rules.sources import nearest
 from guardian.store.base import DiskFull, Store, StoreError
@@ -42,23 +42,15 @@ from guardian.store.pulse import read_guard
 class Inspection:
     """One command's reconciler, with its cache and views. It runs without a queue, and saves before it returns."""
 
-    def __init__(
-        self,
-        api: Api,
-        cache: MemoryCache,
-        *,
-        scope: Scope,
-        rules: Rules,
-        hints: Hints,
-        clock: Clock,
-        progress: Callable[[str], None],
-    ) -> None:
-        self._api, self.cache, self.scope, self.rules, self.hints, self.clock = api, cache, scope, rules, hints, clock
-        self.collector, self.views = Collector(api, scope, stages(), progress), Views()
+    def __init__(self, session: "Session", cache: MemoryCache, scope: Scope, progress: Callable[[str], None]) -> None:
+        self.cache, self.scope, self.clock, self.guard = cache, scope, cache.clock, session.guard
+        self.rules, self._api, self.hints = session.rules(cache.store), session.api, session.hints
+        self.collector, self.views = Collector(self._api, scope, stages(), progress), Views()
         self.save_error: StoreError | None = None
-        self.guard = Guard()
         self._backup_gaps: list[Gap] = []
-        self._reconciler = Reconciler(self.collector, cache, self.views, rules=lambda: rules, hints=hints, clock=clock)
+        self._reconciler = Reconciler(
+            self.collector, cache, self.views, rules=lambda: self.rules, hints=self.hints, clock=self.clock
+        )
 
     def scan(self) -> Snapshot:
         """Reconciles the whole scope. A failure to save memory is reported as a gap, and hides no finding."""
@@ -141,6 +133,10 @@ class Session:
     @cached_property
     def api(self) -> Api:
         return Api(log_in(self.kubeconfig, self.context))
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.namespaces)
 
     @property
     def hints(self) -> Hints:
@@ -227,16 +223,13 @@ class Session:
             if use is not Use.CHECK:
                 raise
             cache, unsaved = MemoryCache(Store(), LocalClock()), error  # a full disk must not hide the findings
-        scope, rules = Scope(self.namespaces, name, selector), self.rules(cache.store)
-        inspection = Inspection(
-            self.api, cache, scope=scope, rules=rules, hints=self.hints, clock=cache.clock, progress=progress
-        )
-        inspection.save_error, inspection.guard = unsaved, self.guard
+        inspection = Inspection(self, cache, Scope(self.namespaces, name, selector), progress)
+        inspection.save_error = unsaved
         return inspection
 
     def recorded_releases(self) -> tuple[dict[ReleaseId, Record], list[Gap]]:
         """Returns the newest record of each release in scope, and the lists that failed."""
-        reader = Reader(self.api, Scope(self.namespaces))
+        reader = Reader(self.api, self.scope)
         found = list_records(reader, None, cached=False).found
         return {release: records[-1] for release, records in found.items()}, list(reader.unknown.values())
 
@@ -258,7 +251,7 @@ class Session:
 
     def lost_backups(self, cache: MemoryCache) -> set[ReleaseId]:
         """Returns the releases whose memory notes a backup that the store no longer holds, and says so."""
-        noted = {r for r, memory in cache.memories().items() if memory.backup and Scope(self.namespaces).covers(r)}
+        noted = {r for r, memory in cache.memories().items() if memory.backup and self.scope.covers(r)}
         try:
             lost = noted - cache.store.backup_versions().keys() if noted else set()
         except StoreError as error:
@@ -272,6 +265,13 @@ class Session:
     def access_note(self) -> str:
         """What is left out because a daemon's store may exist and is not used, and what to do. Otherwise empty."""
         return self._stores[-1].doubt if self._stores else ""
+
+    def note_access(self) -> None:
+        if self.access_note:
+            render.note(self.access_note)
+
+    def json_heading(self, store: Store) -> Json:
+        return {"apiVersion": API_VERSION, "cluster": str(store.cluster(self.cluster_name)) or None}
 
     def require_namespaces(self, seen: Iterable[ReleaseId]) -> None:
         """Raises an error if a namespace of -n neither exists nor is remembered."""

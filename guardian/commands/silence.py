@@ -10,7 +10,6 @@ from guardian.commands.selection import Selection, change_each, many_releases, r
 from guardian.commands.session import Session
 from guardian.core.errors import GuardianError
 from guardian.core.fields import Json
-from guardian.core.ids import API_VERSION
 from guardian.core.lifecycle import State
 from guardian.core.memory import Memory, Silence
 from guardian.core.report import actor_json
@@ -94,7 +93,7 @@ def _list(session: Session, output: str) -> None:
     cache = session.cache(Use.SHOW)
     rules, now, found = session.rules(cache.store), cache.clock.now(), list[Json]()
     for release, memory in sorted(cache.memories().items()):
-        if session.namespaces and release.namespace not in session.namespaces:
+        if not session.scope.covers(release):
             continue
         own = [(memory.silence, None)] if memory.silence and memory.silenced(now) else []
         window = open_window(rules, memory, now) if _can_alert(memory) else None
@@ -106,8 +105,7 @@ def _list(session: Session, output: str) -> None:
         raise GuardianError(problem)
     render.note(f"Memory: {cache.store.name}")
     if output != "table":
-        cluster = str(cache.store.cluster(session.cluster_name))
-        render.dump({"apiVersion": API_VERSION, "cluster": cluster or None, "silences": found}, output)
+        render.dump(session.json_heading(cache.store) | {"silences": found}, output)
     elif found:
         render.say(*render.table(("RELEASE", "UNTIL", "BY", "REMOVAL", "REASON"), list(map(_row, found))))
     else:

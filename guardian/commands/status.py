@@ -15,8 +15,8 @@ from guardian.core.guard import Cause, Problem
 from guardian.core.ids import API_VERSION, Cluster
 from guardian.core.text import counted, printable, some
 from guardian.core.view import Scope
+from guardian.rules.decide import is_protected
 from guardian.rules.load import saved_rules
-from guardian.rules.repairs import is_protected
 from guardian.store.cache import MemoryCache
 from guardian.store.choose import Use
 
@@ -35,10 +35,6 @@ class Status:
     releases: int = 0
     protected: int = 0
     backed_up: int = 0
-
-    @property
-    def exit_code(self) -> int:
-        return 1 if self.problems else 0
 
 
 def _unread(context: str, error: str) -> Json:
@@ -59,7 +55,7 @@ def command(session: Session, output: str) -> None:
         render.say(*status_lines(status))
     else:
         render.dump(status_json(status), output)
-    click.get_current_context().exit(status.exit_code)
+    click.get_current_context().exit(1 if status.problems else 0)
 
 
 def _once_decided(session: Session) -> MemoryCache:
@@ -94,7 +90,7 @@ def read_status(session: Session) -> Status:
     installed = [
         memory
         for release, memory in cache.memories().items()
-        if Scope(session.namespaces).covers(release) and Scope(guarded).covers(release)
+        if session.scope.covers(release) and Scope(guarded).covers(release)
         if memory.observed.has_records and memory.observed.status != "uninstalled"
     ]
     rules, lost = saved_rules(store.settings.rules, store.name), session.lost_backups(cache)

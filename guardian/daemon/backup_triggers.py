@@ -10,7 +10,7 @@ from guardian.daemon.triggers import SOON
 from guardian.daemon.watches import OnEvent
 from guardian.kube.api import RECORDS, SECRETS, Api, named
 from guardian.kube.watch import WatchTarget
-from guardian.rules.repairs import backup_matchers
+from guardian.rules.decide import backup_matchers
 from guardian.rules.schema import Rules
 from guardian.runtime.workqueue import WorkQueue
 from guardian.store.cluster import ROLE, release_of

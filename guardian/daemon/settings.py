@@ -14,10 +14,10 @@ from guardian.core.guard import Guard, Pulse
 from guardian.core.hints import Hints
 from guardian.core.ids import Cluster, ReleaseId
 from guardian.core.notice import OwnState
+from guardian.rules.decide import with_default_backup
 from guardian.rules.lint import warnings
 from guardian.rules.load import load_rules, saved_rules, valid_receivers
 from guardian.rules.receivers import BadUrlFile, Receiver, check_url_files
-from guardian.rules.repairs import with_default_backup
 from guardian.rules.schema import BackupEntry, Rules
 from guardian.rules.sources import Source, read_sources
 from guardian.runtime.loops import log

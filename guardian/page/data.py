@@ -22,9 +22,8 @@ from guardian.core.text import Passage
 from guardian.core.times import format_duration
 from guardian.core.view import Gap, ReleaseView
 from guardian.reconcile.report import WHOLE_CLUSTER, summarise
-from guardian.rules.decide import open_window
-from guardian.rules.repairs import repair_due, repair_rule
-from guardian.rules.schema import Rules
+from guardian.rules.decide import open_window, repair_due, repair_rule
+from guardian.rules.schema import Rule, Rules
 
 T = TypeVar("T")
 FINDINGS_A_PAGE = 50
@@ -166,27 +165,30 @@ class Card(NamedTuple):
 def card(finding: Finding, data: PageData) -> Card:
     memory = data.memory(finding.release)
     hint = Passage("", finding.hint) if finding.hint else None
-    repair = _unfinished_repair(finding, memory, data)
+    rule, last = repair_rule(data.rules, finding, memory), memory.repairs.last_outcome
+    # The rule's last outcome is shown if it was held, has failed or was a dry run.
+    is_unfinished = rule and last and last.rule == rule.name and last.result is not Result.DONE
+    repair = last if is_unfinished and not memory.repairs.intent else None
     outcome = list(repair.passages or [Passage(repair.message)]) if repair else []
     commands = [hint, finding.advice]
     if not finding.confirmed:
         outcome, commands = outcome[:1], [hint]
     elif repair:
-        by_hand = _repair_by_hand(repair, finding, data)
+        by_hand = _repair_by_hand(repair, rule, finding, data)
         if finding.hint_permits is not None:  # The hint is a repair, which would be held for the same reason.
             commands[0] = by_hand or Passage("", data.hints.guardian("explain", finding.release))
         else:
             commands.insert(0, by_hand)
     name = hashlib.sha256(repr((finding.release, finding.key)).encode()).hexdigest()[:12]
     silence = silence_of(memory, data) if finding.state == "silenced" else None
-    outlook = "" if repair else _outlook(finding, memory, data)
+    outlook = "" if repair else _outlook(rule, finding, memory, data)
     offered = list(filter(None, commands))
     return Card(f"finding-{name}", finding, finding.message_without_advice, outcome, offered, silence, outlook)
 
 
-def _outlook(finding: Finding, memory: Memory, data: PageData) -> str:
+def _outlook(rule: Rule | None, finding: Finding, memory: Memory, data: PageData) -> str:
     """Says that a rule will repair the finding, so that the reader does not begin the same work unawares."""
-    rule, due = repair_rule(data.rules, finding, memory), repair_due(data.rules, finding, memory)
+    due = repair_due(data.rules, finding, memory)
     if intent := memory.repairs.intent:
         by = f"the rule {intent.request.rule}" if intent.request.rule else "hand"
         return f"A repair ({intent.request.action}) by {by} has begun."
@@ -209,17 +211,9 @@ def silence_of(memory: Memory, data: PageData) -> SilenceNote | None:
     return SilenceNote(window.until, window=window.name) if window else None
 
 
-def _unfinished_repair(finding: Finding, memory: Memory, data: PageData) -> Outcome | None:
-    """Returns the last outcome of the rule that repairs this finding, if it was held, has failed or was a dry run."""
-    last, rule = memory.repairs.last_outcome, repair_rule(data.rules, finding, memory)
-    if last is None or rule is None or memory.repairs.intent:
-        return None
-    return last if last.rule == rule.name and last.result is not Result.DONE else None
-
-
-def _repair_by_hand(repair: Outcome, finding: Finding, data: PageData) -> Passage | None:
+def _repair_by_hand(repair: Outcome, rule: Rule | None, finding: Finding, data: PageData) -> Passage | None:
     """Returns the command for the rule's action, with the flags that lift its hold. None if no flag would."""
-    memory, rule = data.memory(finding.release), repair_rule(data.rules, finding, data.memory(finding.release))
+    memory = data.memory(finding.release)
     flags: set[Permit] = set()
     if repair.result is Result.HELD and not data.limit_holds(memory):  # The limits hold only a rule's repair.
         flags = set(repair.lifted_by)

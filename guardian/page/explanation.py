@@ -114,9 +114,7 @@ def explain(
     report: Report, memory: Memory, view: ReleaseView, hints: Hints, bodies: Mapping[int, Body] | None = None
 ) -> Explanation:
     """Returns the release's explanation. `bodies` has the record bodies that were read besides those in the view."""
-    opened = {
-        record.revision: body for record, body in ((view.last_deployed, view.last_deployed_body),) if record and body
-    }
+    opened = {view.last_deployed.revision: view.last_deployed_body} if view.last_deployed else {}
     opened |= {view.revision: view.body} if view.revision and view.body else {}
     opened |= bodies or {}
     revisions = []

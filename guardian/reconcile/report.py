@@ -15,8 +15,7 @@ from guardian.core.selector import selects
 from guardian.core.text import some
 from guardian.core.times import format_time
 from guardian.core.view import Gap, ReleaseView, Scope, Unseen
-from guardian.rules.decide import silenced_until
-from guardian.rules.repairs import is_protected
+from guardian.rules.decide import is_protected, silenced_until
 from guardian.rules.schema import Rules
 from guardian.store.cache import MemoryCache
 

@@ -18,7 +18,7 @@ from guardian.core.repair import ABANDONED, Action, Intent, RepairRequest, Resul
 from guardian.core.times import MINUTE
 from guardian.core.view import ReleaseView, is_gone
 from guardian.repair.replacement import has_old_replacement
-from guardian.rules.repairs import repair_due, repair_rule
+from guardian.rules.decide import repair_due, repair_rule
 from guardian.rules.schema import Rule, Rules
 
 _REST_AFTER_A_FAILURE = MINUTE  # without it, one fault would spend the whole limit at once

@@ -14,8 +14,7 @@ from guardian.core.times import format_duration
 from guardian.core.view import ReleaseView
 from guardian.helm.effects import Effects
 from guardian.repair.plan import Plan
-from guardian.rules.decide import open_window
-from guardian.rules.repairs import repair_rule
+from guardian.rules.decide import open_window, repair_rule
 from guardian.rules.schema import Rules
 
 _LONGEST_MESSAGE = 1900

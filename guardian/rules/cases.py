@@ -11,13 +11,19 @@ from guardian.core.finding import Finding
 from guardian.core.ids import ObjectId, ReleaseId
 from guardian.core.memory import Memory
 from guardian.core.observed import Observed
-from guardian.rules.decide import copied_labels, decide, deciding_rule, open_window, receivers_of
-from guardian.rules.document import Node, documents
+from guardian.rules.decide import (
+    copied_labels,
+    decide,
+    deciding_rule,
+    open_window,
+    receivers_of,
+    repair_due,
+    repair_rule,
+)
 from guardian.rules.load import load_rules
-from guardian.rules.repairs import repair_due, repair_rule
 from guardian.rules.schema import Rules
 from guardian.rules.section import Section, validate
-from guardian.rules.sources import Mistake, Place, RulesError, quoted, readable_sources, suggestion
+from guardian.rules.sources import Mistake, Node, Place, RulesError, documents, quoted, readable_sources, suggestion
 from guardian.rules.values import (
     ActionOrNone,
     ApiVersion,

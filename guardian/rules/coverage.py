@@ -8,8 +8,8 @@ from typing import NamedTuple
 from guardian.core.memory import AppliedRule, Coverage, Memory
 from guardian.core.text import some
 from guardian.core.times import DAY, format_time
-from guardian.rules.match import FINDING_KEYS, MATCH_KEYS, Matcher, matches, on_releases
-from guardian.rules.repairs import is_protected, wants_backup
+from guardian.rules.decide import is_protected, wants_backup
+from guardian.rules.match import FINDING_KEYS, MATCH_KEYS, Matcher, matches_release
 from guardian.rules.schema import Rules
 from guardian.rules.section import Section
 
@@ -21,7 +21,7 @@ _EXPECTED = AppliedRule("expect", "expect")
 
 
 class _Part(NamedTuple):
-    releases: Matcher | None
+    match: Matcher | None
     applied: AppliedRule
 
 
@@ -33,7 +33,7 @@ def applying_rules(rules: Rules, memory: Memory) -> tuple[AppliedRule, ...]:
     global _last
     if (last := _last) is None or last[0] is not rules:
         last = _last = rules, _parts(rules)
-    found = [part.applied for part in last[1] if matches(part.releases, memory)]
+    found = [part.applied for part in last[1] if matches_release(part.match, memory)]
     return tuple(dict.fromkeys([*found, *[_EXPECTED] * (memory.release in rules.expected)]))
 
 
@@ -64,7 +64,7 @@ def _written(section: Section | None, without: set[str] | None = None) -> object
 
 def _part(name: str, matcher: Matcher | None, content: object) -> _Part:
     digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
-    return _Part(matcher and on_releases(matcher), AppliedRule(name, digest))
+    return _Part(matcher, AppliedRule(name, digest))
 
 
 def note_coverage(memory: Memory, rules: Rules, now: float) -> Memory:

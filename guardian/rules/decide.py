@@ -1,4 +1,4 @@
-"""Applies the rules to a finding: which rule decides it, whether a window silences it, and who is told of it."""
+"""Applies the rules: which one decides a finding, who is told, what is repaired, and what is protected or backed up."""
 
 import math
 import re
@@ -14,11 +14,12 @@ from guardian.core.finding import Finding, FindingType, Severity, Subject
 from guardian.core.ids import ObjectId
 from guardian.core.lifecycle import FADES_AFTER
 from guardian.core.memory import Memory
+from guardian.core.repair import Action
 from guardian.core.trail import Entry
 from guardian.rules.cron import last_firing, next_firing
 from guardian.rules.load import default_rules
-from guardian.rules.match import matches, matches_release
-from guardian.rules.schema import Rule, Rules, Window, alert_label
+from guardian.rules.match import Matcher, matches, matches_release
+from guardian.rules.schema import BackupEntry, Rule, Rules, Window, alert_label
 
 
 def decide(rules: Rules, finding: Finding, memory: Memory, now: float) -> Finding | None:
@@ -44,7 +45,7 @@ def _may_fade(rules: Rules, finding: Finding, memory: Memory) -> bool:
     if not finding.check.loss or finding.release in rules.expected:
         return False
     own_rule = next((rule for rule in rules.rules if applies(rule, finding, memory)), None)
-    return not (own_rule and own_rule.severity) and not any(matches(entry, memory) for entry in rules.protect)
+    return not (own_rule and own_rule.severity) and not is_protected(rules, memory)
 
 
 def deciding_rule(rules: Rules, finding: Finding, memory: Memory) -> Rule:
@@ -79,18 +80,14 @@ def applies(rule: Rule, finding: Finding, memory: Memory) -> bool:
 def ignores_path(rules: Rules, memory: Memory, obj: ObjectId, path: str) -> bool:
     about = Finding(OBJECT_DRIFTED, memory.release, "", "", 0, 0, object=obj)
     return any(
-        any(_covers(pattern, path) for pattern in entry.paths) and matches(entry.match, memory, about)
+        any(_compiled(pattern).match(path) for pattern in entry.paths) and matches(entry.match, memory, about)
         for entry in rules.ignore_drift
     )
 
 
-def _covers(pattern: str, path: str) -> bool:
-    """A pattern covers its own path and all below it. Only `*` is special, since paths are full of brackets."""
-    return _compiled(pattern).match(path) is not None
-
-
 @lru_cache(maxsize=1024)
 def _compiled(pattern: str) -> re.Pattern[str]:
+    """A pattern covers its own path and all below it. Only `*` is special, since paths are full of brackets."""
     first, *rest = map(re.escape, pattern.split("*"))
     # Atomic groups keep a pattern with many stars from taking exponential time.
     middle = "".join(f"(?>.*?{part})" for part in rest[:-1])
@@ -168,3 +165,64 @@ def copied_labels(rules: Rules, memory: Memory) -> dict[str, str]:
     wanted, observed = rules.copy_labels, memory.observed
     sources = (wanted.namespace, observed.namespace_labels or {}), (wanted.release, observed.labels)
     return {alert_label(key): labels[key] for keys, labels in sources for key in keys or () if labels.get(key)}
+
+
+def repair_rule(rules: Rules, finding: Finding, memory: Memory) -> Rule | None:
+    """Returns the first matching rule that has a repair, unless an earlier rule ignores the finding."""
+    deciding = (rule for rule in rules.rules if (rule.repair or rule.ignore) and applies(rule, finding, memory))
+    rule = next(deciding, None)
+    return None if rule is None or rule.ignore else rule
+
+
+def repair_due(rules: Rules, finding: Finding, memory: Memory) -> float:
+    """Returns when the repair is due, or infinity if no rule repairs the finding.
+
+    A repair is due once the finding fires and `after` has passed since the finding was first seen.
+    """
+    rule = repair_rule(rules, finding, memory)
+    if rule is None or rule.repair is None or finding.old:
+        return math.inf
+    # Each change of the records restarts `after`, because someone may be installing the release again.
+    due = max(finding.first_seen, memory.observed.records_changed) + rule.repair.after
+    return max(due, fires_at(rules, finding, memory)) if finding.state == "waiting" else due
+
+
+def is_protected(rules: Rules, memory: Memory) -> bool:
+    return any(matches(entry, memory) for entry in rules.protect)
+
+
+def wants_backup(rules: Rules, memory: Memory) -> bool:
+    return any(matches_release(matcher, memory) for matcher in backup_matchers(rules))
+
+
+def wants_dependencies(rules: Rules, memory: Memory) -> bool:
+    return any(entry.dependencies and matches(entry, memory) for entry in rules.backup)
+
+
+def wants_proof(rules: Rules, memory: Memory) -> bool:
+    """Whether a rule may write this release's objects. An unlock writes only a record."""
+    return any(
+        matches_release(rule.match, memory)
+        for rule in rules.rules
+        if rule.match and rule.repair and rule.repair.action is not Action.UNLOCK
+    )
+
+
+def trusts_outside_namespace(rules: Rules, memory: Memory) -> bool:
+    """Whether a rule lets a restore of this release touch other namespaces."""
+    return any(
+        matches_release(rule.match, memory)
+        for rule in rules.rules
+        if rule.match and rule.repair and rule.repair.action.spec.creates_objects and rule.repair.outside_namespace
+    )
+
+
+def backup_matchers(rules: Rules) -> tuple[Matcher, ...]:
+    """Returns the entries of `backup`, and the matchers of the rules that restore."""
+    restoring = (rule.match for rule in rules.rules if rule.repair and rule.repair.action.spec.creates_objects)
+    return *rules.backup, *filter(None, restoring)
+
+
+def with_default_backup(rules: Rules, default: tuple[BackupEntry, ...]) -> Rules:
+    """Returns the rules with this `backup` section, unless they have their own. An empty one counts as their own."""
+    return rules if "backup" in rules.model_fields_set else rules.model_copy(update={"backup": default})

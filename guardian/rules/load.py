@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -12,7 +12,6 @@ from guardian.core.errors import GuardianError
 from guardian.core.fields import Json
 from guardian.core.ids import API_VERSION
 from guardian.core.notice import EVENTS
-from guardian.rules.document import Node, documents
 from guardian.rules.receivers import Receiver
 from guardian.rules.schema import Rule, Rules
 from guardian.rules.section import validate
@@ -20,9 +19,11 @@ from guardian.rules.sources import (
     MAX_BYTES,
     TOO_LARGE,
     Mistake,
+    Node,
     Place,
     RulesError,
     Source,
+    documents,
     quoted,
     readable_sources,
     suggestion,
@@ -32,14 +33,9 @@ from guardian.rules.sources import (
 _RECEIVERS = re.compile(r"^receivers:.*(?:\n(?!---)(?:[-#\s].*)?$)*", re.MULTILINE)
 
 
-class RulesWithPlaces(NamedTuple):
-    rules: Rules
-    places: tuple[Place, ...]  # of each rule
-
-
 def load_rules(path: Path | None) -> Rules:
     """Returns the rules in a file or folder. With no path the rules are empty, so the defaults decide."""
-    return _joined([]) if path is None else load_with_places(path).rules
+    return _joined([]) if path is None else load_with_places(path)[0]
 
 
 def saved_rules(saved: Json, where: str) -> Rules:
@@ -51,7 +47,8 @@ def saved_rules(saved: Json, where: str) -> Rules:
         ) from None
 
 
-def load_with_places(path: Path) -> RulesWithPlaces:
+def load_with_places(path: Path) -> tuple[Rules, list[Place]]:
+    """Returns the rules, and where each rule is written."""
     mistakes: list[Mistake] = []
     return _parse(readable_sources(path, mistakes), mistakes)
 
@@ -61,7 +58,7 @@ def parse_rules(sources: Sequence[Source]) -> Rules:
     for source in sources:
         if (room := room - len(source.text)) < 0:
             raise RulesError([Mistake(Place(source.name, 1, 1), TOO_LARGE.format("rules"))])
-    return _parse(sources, []).rules
+    return _parse(sources, [])[0]
 
 
 @cache
@@ -69,13 +66,13 @@ def default_rules() -> tuple[Rule, ...]:
     return load_rules(Path(__file__).with_name("default.yaml")).rules  # a link to rules/default.yaml, copied in a wheel
 
 
-def _parse(sources: Sequence[Source], mistakes: list[Mistake]) -> RulesWithPlaces:
+def _parse(sources: Sequence[Source], mistakes: list[Mistake]) -> tuple[Rules, list[Place]]:
     written = [document for source in sources for document in documents(source, mistakes)]
     parts = [part for document in written if (part := validate(Rules, document, mistakes))]
     mistakes.extend(_conflicts_between(written))
     if mistakes:
         raise RulesError(mistakes)
-    return RulesWithPlaces(_joined(parts), tuple(rule.place for document in written for rule in document.each("rules")))
+    return _joined(parts), [rule.place for document in written for rule in document.each("rules")]
 
 
 def _conflicts_between(written: Sequence[Node]) -> Iterator[Mistake]:

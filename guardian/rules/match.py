@@ -5,26 +5,15 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
-from pydantic import (
-    Field,
-)
+from pydantic import Field
 
 from guardian.checks.upgrades.state import UPGRADES
 from guardian.core.finding import Finding
 from guardian.core.memory import Memory
 from guardian.core.selector import selects
-from guardian.rules.document import Node
 from guardian.rules.section import Section, marked_fields
-from guardian.rules.sources import Mistake
-from guardian.rules.values import (
-    Flag,
-    Name,
-    NamespaceGlob,
-    ReleaseGlob,
-    Selector,
-    Some,
-    WordGlob,
-)
+from guardian.rules.sources import Mistake, Node
+from guardian.rules.values import Flag, Name, NamespaceGlob, ReleaseGlob, Selector, Some, WordGlob
 
 
 @dataclass(frozen=True)
@@ -140,11 +129,6 @@ def matches_release(matcher: Matcher | None, memory: Memory) -> bool:
         return True
     wanted = ((key, getattr(matcher, field)) for field, key in MATCH_KEYS.items() if key.of_release)
     return all(value is None or key.matches(value, memory, None) for key, value in wanted)
-
-
-def on_releases(matcher: Matcher) -> Matcher:
-    """Returns the matcher without its keys about findings."""
-    return matcher.model_copy(update=dict.fromkeys(FINDING_KEYS))
 
 
 def finding_keys_in(matcher: Node, section: str) -> Iterator[Mistake]:

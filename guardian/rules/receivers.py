@@ -7,27 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import (
-    Field,
-)
+from pydantic import Field
 
 from guardian.core.errors import GuardianError
 from guardian.core.finding import Severity
 from guardian.core.notice import EVENTS
 from guardian.core.text import decode_text
-from guardian.rules.document import Node
 from guardian.rules.match import Matcher
 from guardian.rules.section import Section, marked_fields, written_keys
-from guardian.rules.sources import Mistake
-from guardian.rules.values import (
-    EventName,
-    FilePath,
-    Flag,
-    SeverityName,
-    Some,
-    Url,
-    Word,
-)
+from guardian.rules.sources import Mistake, Node
+from guardian.rules.values import EventName, FilePath, Flag, SeverityName, Some, Url, Word
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from pydantic import (
-    Field,
-)
+from pydantic import Field
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
@@ -16,11 +14,10 @@ from guardian.core.ids import ReleaseId
 from guardian.core.repair import Action
 from guardian.core.report import FINDING_LABELS
 from guardian.core.times import DAY, HOUR, MINUTE
-from guardian.rules.document import Node
 from guardian.rules.match import Matcher, finding_keys_in
 from guardian.rules.receivers import Receiver
 from guardian.rules.section import Section
-from guardian.rules.sources import Mistake, quoted
+from guardian.rules.sources import Mistake, Node, quoted
 from guardian.rules.values import (
     REFUSALS,
     ActionName,

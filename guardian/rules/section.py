@@ -17,17 +17,8 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from guardian.core.ids import API_VERSION
-from guardian.rules.document import Node, Written
-from guardian.rules.sources import (
-    MOST_SHOWN,
-    Mistake,
-    nearest,
-    quoted,
-    suggestion,
-)
-from guardian.rules.values import (
-    NO_VALUE,
-)
+from guardian.rules.sources import MOST_SHOWN, Mistake, Node, Written, nearest, quoted, suggestion
+from guardian.rules.values import NO_VALUE
 
 T = TypeVar("T")
 S = TypeVar("S", bound="Section")

@@ -11,7 +11,7 @@ from guardian.core.record import DeclaredObject, Hook
 from guardian.core.times import DAY, HOUR, MINUTE
 from guardian.core.view import LiveObject, ReleaseView, Unseen
 from guardian.reconcile.accept import forget
-from guardian.rules.repairs import repair_due
+from guardian.rules.decide import repair_due
 from tests.support.scenario import APP, CONFIG, GONE, RELEASE, RUNNING, T0, Scenario, rules, view
 
 EXPECT = "expect: [{namespace: edge, release: ngf}]"

@@ -11,11 +11,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guardian.commands.explain import audit_events as filtering
-from guardian.commands.explain import audit_lines as lines
+from guardian.commands.explain import audit_events
 from guardian.commands.explain.audit_events import AuditFilter
-from guardian.commands.explain.audit_report import build_report
-from guardian.commands.explain.audit_types import KnownRelease
+from guardian.commands.explain.audit_report import KnownRelease, build_report
 from guardian.core.errors import GuardianError
 from guardian.core.ids import ReleaseId
 from guardian.core.times import format_time
@@ -220,8 +218,8 @@ def test_an_indented_entry_that_is_cut_off_costs_only_itself():
 
 
 def test_an_indented_array_may_be_longer_than_a_line_but_an_entry_may_not(monkeypatch):
-    monkeypatch.setattr(lines, "MAX_LINE", 1000)
-    monkeypatch.setattr(lines, "_CHUNK", 100)
+    monkeypatch.setattr(audit_events, "MAX_LINE", 1000)
+    monkeypatch.setattr(audit_events, "_CHUNK", 100)
     [file] = account(json.dumps([GKE[0] | {"labels": ["x"] * 500}, *GKE], indent=2).encode()).files
     assert (file.events, file.long_lines) == (6, 1)
 
@@ -264,7 +262,7 @@ def test_an_endless_line_is_skipped_in_bounded_memory():
 
 
 def test_a_busy_log_does_not_crowd_the_release_out(monkeypatch):
-    monkeypatch.setattr(filtering, "MAX_KEPT", 20)
+    monkeypatch.setattr(audit_events, "MAX_KEPT", 20)
     found = account(log(timed(*INSTALL, *UNINSTALL, *[event("ci", "delete", "pods/x")] * 100)).encode())
     assert (found.removed.how, found.dropped > 0) == ("uninstalled", True)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from guardian.checks.workloads.rollout import Traces, wait_hint
-from guardian.commands.wait.follow import Ending, Goal, RolloutTracker
+from guardian.commands.wait import Ending, Goal, RolloutTracker
 from guardian.core import ids
 from guardian.core.health import Diagnosis, Health
 from guardian.core.hints import Hints

@@ -6,8 +6,8 @@ from guardian.checks.objects import OBJECT_MISSING
 from guardian.core.finding import Finding
 from guardian.core.ids import ReleaseId
 from guardian.core.memory import Memory
+from guardian.rules.decide import repair_due, wants_backup
 from guardian.rules.load import parse_rules, saved_rules
-from guardian.rules.repairs import repair_due, wants_backup
 from guardian.rules.schema import Rules
 from guardian.rules.sources import RulesError, Source
 

@@ -1,20 +1,27 @@
-"""Filters audit logs, of any size and in any order, down to the requests that may concern a release."""
+"""Reads audit logs, of any size and in any order, in bounded memory. It keeps only what may concern a release."""
 
+import gzip
+import io
+import json
 import re
-from collections.abc import Collection
-from io import BufferedReader
-from typing import Literal
+import zlib
+from collections.abc import Collection, Iterator
+from enum import StrEnum
+from typing import Literal, NamedTuple
 from urllib.parse import parse_qs
 
-from guardian.commands.explain.audit_lines import MAX_LINE, LogReader
-from guardian.commands.explain.audit_types import AuditRequest, Caller, LogFile, RequestResult, Target
 from guardian.core.errors import GuardianError
 from guardian.core.fields import Json, dig, mapping, mappings, moment, number, text, texts
-from guardian.core.finding import actor_of
+from guardian.core.finding import Actor, actor_of, with_arn
 from guardian.core.ids import ReleaseId
 from guardian.core.text import counted, printable
 from guardian.core.times import HOUR
 
+MAX_LINE = 8 << 20  # characters; an event with both its bodies, at the API server's limit of 3 MiB each, fits
+_CHUNK = 1 << 16
+_BETWEEN_OBJECTS = re.compile(r"[\s,\[\]\ufeff\0\x1a]*")  # An array's items are read one at a time.
+_OTHER_PACKINGS = {b"PK\3\4": "zip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
+_DECODER = json.JSONDecoder()
 # Cloud Logging has gRPC's status codes in place of HTTP's. Any other code means that the server failed.
 _HTTP_CODES = {0: 200, 3: 400, 5: 404, 6: 409, 7: 403, 8: 429, 9: 400, 10: 409, 11: 400, 16: 401}
 _DRY_RUN = "command.gke.io/dryRun"
@@ -23,6 +30,142 @@ RECORD_RESOURCES = ("secrets", "configmaps")
 _WRITES = ("create", "update", "patch", "delete", "deletecollection")
 _RECORD = re.compile(r"sh\.helm\.release\.v1\.(.+)\.v([0-9]{1,9})")
 MAX_KEPT = 50_000
+
+
+class LogReader:
+    """Iterates over the objects of a plain or gzipped log. They may be on a line each, indented, or in an array."""
+
+    def __init__(self, name: str, file: io.BufferedReader) -> None:
+        for magic, packing in _OTHER_PACKINGS.items():
+            if file.peek().startswith(magic):
+                raise GuardianError(f"{name} is packed with {packing}; unpack it first, since only gzip is read")
+        self._lines = self._read_lines(gzip.GzipFile(fileobj=file) if file.peek().startswith(b"\x1f\x8b") else file)
+        self.bad, self.long, self.cut_off = 0, 0, False
+
+    def __iter__(self) -> Iterator[Json]:
+        chars, at = "", 0  # whole lines, and how far they have been read
+        while True:
+            at = between.end() if (between := _BETWEEN_OBJECTS.match(chars, at)) else at
+            unfinished = at == len(chars)
+            if chars.startswith("{", at):
+                try:
+                    document, at = _DECODER.raw_decode(chars, at)
+                except (ValueError, RecursionError) as error:
+                    unfinished = isinstance(error, json.JSONDecodeError) and error.pos == len(chars)
+                else:
+                    yield document
+                    continue
+            if unfinished and len(chars) - at > MAX_LINE:
+                self.long += 1
+                chars, at = "", 0
+            elif unfinished and (more := self._take(max(_CHUNK, len(chars) - at))):
+                chars, at = chars[at:] + more, 0
+            elif at == len(chars):
+                return
+            else:
+                self.bad += 1
+                at = chars.index("\n", at)
+
+    def _take(self, size: int) -> str:
+        """Returns the next lines, of about this size together."""
+        taken = io.StringIO()
+        while taken.tell() < size and (line := next(self._lines, "")):
+            taken.write(line)
+        return taken.getvalue()
+
+    def _read_lines(self, file: io.BufferedReader | gzip.GzipFile) -> Iterator[str]:
+        try:
+            # A log that was truncated in place starts with zeros, which are no sign of UTF-32.
+            encoding = json.detect_encoding(file.peek(4)[:4].removeprefix(bytes(4)))
+            chars = io.TextIOWrapper(file, encoding, errors="replace")
+            while line := chars.readline(MAX_LINE + 1):
+                if len(line) <= MAX_LINE or line.endswith("\n"):
+                    yield line if line.endswith("\n") else line + "\n"
+                    continue
+                self.long += 1
+                while line and not line.endswith("\n"):
+                    line = chars.readline(_CHUNK)
+        except (EOFError, gzip.BadGzipFile, zlib.error):
+            self.cut_off = True
+
+
+class Target(NamedTuple):
+    """An object as an audit log names it: by resource, not by kind. A collection has no name."""
+
+    group: str
+    resource: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        resource = f"{self.resource}.{self.group}" if self.group else self.resource
+        return f"{resource} {f'{self.namespace}/' if self.namespace else ''}{self.name or '*'}"
+
+    @staticmethod
+    def of_namespace(name: str) -> "Target":
+        return Target("", "namespaces", "", name)
+
+    @property
+    def is_namespace(self) -> bool:
+        return self[:2] == ("", "namespaces")
+
+
+class Caller(NamedTuple):
+    user: str  # who logged in
+    impersonated: str
+    addresses: tuple[str, ...]
+    agent: str
+    arn: str | None = None
+
+    @property
+    def who(self) -> str:
+        name = with_arn(self.user, self.arn)
+        return f"{name} (as {self.impersonated})" if self.impersonated else name
+
+    @property
+    def is_helm(self) -> bool:
+        return "helm" in self.agent.partition("/")[0].lower()
+
+    @property
+    def empties_namespaces(self) -> bool:
+        """Whether this is the namespace controller. If controllers share an account, only the user agent shows it."""
+        by_agent = self.agent.startswith("kube-controller-manager/") and self.agent.endswith("namespace-controller")
+        return by_agent or self.user == "system:serviceaccount:kube-system:namespace-controller"
+
+
+class RequestResult(StrEnum):
+    DONE = "done"
+    REFUSED = "refused"
+    NOT_FOUND = "not-found"
+    DRY_RUN = "dry-run"
+    UNCONFIRMED = "unconfirmed"  # accepted, but it may have been a dry run
+    UNKNOWN = "unknown"  # no answer was logged, or the server failed
+
+
+MAY_BE_DONE = (RequestResult.DONE, RequestResult.UNCONFIRMED)
+
+
+class AuditRequest(NamedTuple):
+    time: float
+    audit_id: str
+    verb: str
+    target: Target
+    caller: Caller
+    actor: Actor
+    code: int | None
+    result: RequestResult
+    selectors: tuple[str, ...]  # of labels, and of fields
+    inferred: bool = False  # The object counts as the release's only because it was deleted during the uninstall.
+
+
+class LogFile(NamedTuple):
+    name: str
+    events: int
+    bad_lines: int
+    long_lines: int
+    cut_off: bool
+    first: float
+    last: float
 
 
 def from_gke(entry: object) -> Json | None:
@@ -137,7 +280,7 @@ class AuditFilter:
         self.files: list[LogFile] = []
         self.dropped = 0
 
-    def read(self, file: str, stream: BufferedReader) -> None:
+    def read(self, file: str, stream: io.BufferedReader) -> None:
         log, events = LogReader(file, stream), 0
         first, last = float("inf"), 0.0
         for found in map(events_in, log):
@@ -168,7 +311,7 @@ class AuditFilter:
         A failed request can name a release that never existed, so failed requests count only if none succeeded.
         """
         own = [request for request in self._kept.values() if self._is_record(request.target)]
-        real = [request for request in own if request.result in (RequestResult.DONE, RequestResult.UNCONFIRMED)]
+        real = [request for request in own if request.result in MAY_BE_DONE]
         return {ReleaseId(request.target.namespace, self._name) for request in real or own}
 
     def _is_record(self, target: Target) -> bool:

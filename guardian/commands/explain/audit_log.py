@@ -1,6 +1,5 @@
 """guardian explain --audit-log: compares the logs with the cluster and memory, and shows the result."""
 
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from io import BufferedReader, RawIOBase
@@ -9,18 +8,10 @@ from typing import NamedTuple, cast
 import click
 
 from guardian.commands import render
-from guardian.commands.explain.audit_events import AuditFilter
-from guardian.commands.explain.audit_lines import MAX_LINE
-from guardian.commands.explain.audit_report import build_report, with_actor
-from guardian.commands.explain.audit_types import (
-    AuditReport,
-    AuditRequest,
-    KnownRelease,
-    LogFile,
-    RequestResult,
-    Target,
-)
-from guardian.commands.session import Session
+from guardian.commands.clusters import unread_report
+from guardian.commands.explain.audit_events import MAX_LINE, AuditFilter, AuditRequest, LogFile, RequestResult, Target
+from guardian.commands.explain.audit_report import AuditReport, KnownRelease, build_report, with_actor
+from guardian.commands.session import Inspection, Session
 from guardian.core.errors import GuardianError
 from guardian.core.fields import Json
 from guardian.core.ids import Kind, ReleaseId
@@ -77,7 +68,7 @@ def read_audit_logs(session: Session, name: str, logs: Sequence[str], progress: 
     try:
         report, explanations = _read_cluster(session, name, progress)
     except GuardianError as error:
-        report, explanations = Report("", time.time(), "none", unknown=(Gap("the cluster", str(error)),)), {}
+        report, explanations = unread_report("", error), {}
     audit_filter = AuditFilter(name, [target for _, known in explanations.values() for target in known.objects])
     for log in dict.fromkeys(logs):
         label = "stdin" if log == "-" else printable(log)
@@ -87,11 +78,7 @@ def read_audit_logs(session: Session, name: str, logs: Sequence[str], progress: 
                 audit_filter.read(label, BufferedReader(cast(RawIOBase, file)))  # so that stdin can be peeked at too
         except OSError as error:
             raise GuardianError(f"cannot read the audit log {printable(log)}: {error.strerror}") from None
-    candidates = {
-        r
-        for r in (*explanations, *audit_filter.releases)
-        if not session.namespaces or r.namespace in session.namespaces
-    }
+    candidates = set(filter(session.scope.covers, (*explanations, *audit_filter.releases)))
     if not candidates and len(session.namespaces) == 1:
         # The log may begin after the release's last write, and still show the deletion of its namespace.
         named = ReleaseId(session.namespaces[0], name)
@@ -109,6 +96,11 @@ def read_audit_logs(session: Session, name: str, logs: Sequence[str], progress: 
     return AuditResult(audit, explanation, report)
 
 
+def explanation_of(inspection: Inspection, report: Report, release: ReleaseId) -> Explanation:
+    memory, view = inspection.cache.get(release), inspection.view(release)
+    return explain(report, memory, view, inspection.hints, inspection.collector.recent_bodies(view))
+
+
 def _read_cluster(
     session: Session, name: str, progress: Callable[[str], None]
 ) -> tuple[Report, dict[ReleaseId, tuple[Explanation, KnownRelease]]]:
@@ -117,9 +109,8 @@ def _read_cluster(
     report, explanations = inspection.report(), {}
     plurals = {kind: resource.plural for kind, resource in inspection.collector.resources.items()}
     for release in filter(inspection.scope.covers, inspection.known()):
-        memory, view = inspection.cache.get(release), inspection.view(release)
-        explanation = explain(report, memory, view, inspection.hints, inspection.collector.recent_bodies(view))
-        explanations[release] = explanation, known_release_of(memory, view, plurals)
+        explanation = explanation_of(inspection, report, release)
+        explanations[release] = explanation, known_release_of(explanation.memory, inspection.view(release), plurals)
     return report, explanations
 
 

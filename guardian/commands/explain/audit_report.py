@@ -6,30 +6,66 @@ updates the newest again. Every other operation creates a record before it updat
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise, zip_longest
+from typing import Literal, NamedTuple
 
 from guardian.checks.objects import OBJECT_RECREATED
 from guardian.checks.release.presence import RELEASE_ORPHANED, RELEASE_VANISHED
 from guardian.checks.release.records import RELEASE_FAILED, RELEASE_PENDING, RELEASE_UNINSTALLING
-from guardian.commands.explain.audit_events import RECORD_RESOURCES, AuditFilter, record_of, revision_of
-from guardian.commands.explain.audit_types import (
-    AuditReport,
+from guardian.commands.explain.audit_events import (
+    MAY_BE_DONE,
+    RECORD_RESOURCES,
+    AuditFilter,
     AuditRequest,
-    KnownRelease,
-    Removed,
+    LogFile,
     RequestResult,
     Target,
+    record_of,
+    revision_of,
 )
 from guardian.core.finding import Finding
-from guardian.core.ids import ReleaseId
+from guardian.core.ids import ObjectId, ReleaseId
 from guardian.core.times import HOUR, MINUTE
 
 _SWEPT_WITHIN = MINUTE  # the controller begins to empty a namespace five seconds after its deletion
-_ACCEPTED = (RequestResult.DONE, RequestResult.UNCONFIRMED, RequestResult.DRY_RUN)
+_ACCEPTED = (*MAY_BE_DONE, RequestResult.DRY_RUN)
 _LONGEST_PAUSE = HOUR  # between two writes of one operation, which may wait on a hook or a finalizer
 _LONG_RUNNING = ("deployments", "statefulsets", "daemonsets")
+
+
+class Removed(NamedTuple):
+    how: Literal["uninstalled", "namespace-deleted", "records-deleted"]
+    request: AuditRequest
+    back: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class KnownRelease:
+    """What the cluster and memory say of a release, in an audit log's terms."""
+
+    seen: bool = False
+    objects: Mapping[Target, ObjectId] = field(default_factory=dict)
+    gone: frozenset[Target] = frozenset()
+    records: Mapping[Target, float] = field(default_factory=dict)  # those that are there, and when they were created
+    no_records: bool = False
+    leaving: bool = False
+    installed_at: float = 0
+
+    def is_gone(self, target: Target) -> bool:
+        return target in self.gone or (self.no_records and target.name.startswith("sh.helm.release.v1."))
+
+
+@dataclass(frozen=True, slots=True)
+class AuditReport:
+    """What audit logs show of a release."""
+
+    release: ReleaseId
+    requests: tuple[AuditRequest, ...]  # oldest first
+    removed: Removed | None
+    files: tuple[LogFile, ...]
+    dropped: int  # requests that there was no room to keep
 
 
 def confirm(
@@ -74,11 +110,7 @@ def _of_namespace(
 ) -> RequestResult:
     name = request.target.name
     sweep = next((s.time for s in sweeps if s.target.namespace == name and s.time > request.time), None)
-    deletes = [
-        r
-        for r in requests
-        if r.target == request.target and r.result in (RequestResult.DONE, RequestResult.UNCONFIRMED)
-    ]
+    deletes = [r for r in requests if r.target == request.target and r.result in MAY_BE_DONE]
     for then in requests:
         created = then.verb == "create" and then.result is RequestResult.DONE and then.target.namespace == name
         if created and request.time < then.time < (sweep or 0):
@@ -89,11 +121,8 @@ def _of_namespace(
         deletes = [delete for delete in deletes if 0 < sweep - delete.time <= _SWEPT_WITHIN]
         under_way = any(s.target.namespace == name and 0 < request.time - s.time <= _SWEPT_WITHIN for s in sweeps)
         proved = request in deletes and not under_way
-    return (
-        RequestResult.DONE
-        if proved and len({delete.caller.who for delete in deletes}) == 1
-        else RequestResult.UNCONFIRMED
-    )
+    by_one_user = len({delete.caller.who for delete in deletes}) == 1
+    return RequestResult.DONE if proved and by_one_user else RequestResult.UNCONFIRMED
 
 
 @dataclass
@@ -146,7 +175,7 @@ def _runs(records: Sequence[AuditRequest]) -> list[_Run]:
     runs: list[_Run] = []
     newest, last = 0, None
     for request in records:
-        if request.result not in (RequestResult.DONE, RequestResult.UNCONFIRMED) or request.verb == "patch":
+        if request.result not in MAY_BE_DONE or request.verb == "patch":
             continue
         revision = revision_of(request)
         newest = revision if request.verb == "create" else max(newest, revision)

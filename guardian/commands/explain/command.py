@@ -6,10 +6,9 @@ from guardian.commands import options, render
 from guardian.commands.explain import audit_log
 from guardian.commands.main import ERROR, examples
 from guardian.commands.session import Session
-from guardian.commands.trail_table import trail_lines
 from guardian.core.text import printable, some
 from guardian.core.times import format_time
-from guardian.page.explanation import FAULTLESS, Explanation, explain, explanation_json
+from guardian.page.explanation import FAULTLESS, Explanation, explanation_json
 
 
 @click.command("explain", epilog=examples("explain shop -n prod", "explain shop -n prod --audit-log audit.log"))
@@ -36,16 +35,8 @@ def command(session: Session, release: str, output: str, logs: tuple[str, ...]) 
         inspection = session.inspect(release, progress=progress)
         inspection.scan()
         found = session.find_release(release, inspection.known(), inspection.views.unknown)
-        view = inspection.view(found)
-        explanation = explain(
-            inspection.report(),
-            inspection.cache.get(found),
-            view,
-            inspection.hints,
-            inspection.collector.recent_bodies(view),
-        )
-    if session.access_note:
-        render.note(session.access_note)
+        explanation = audit_log.explanation_of(inspection, inspection.report(), found)
+    session.note_access()
     if output == "table":
         render.say(*render.heading(explanation.report, session.api.server), *_lines(explanation))
     else:
@@ -94,7 +85,7 @@ def _lines(explanation: Explanation) -> list[str]:
         needs = [(d.object, d.state, "; ".join(filter(None, [d.reason, d.detail]))) for d in explanation.dependencies]
         lines += [*render.table(("DEPENDENCY", "STATE", "DETAIL"), needs), ""]
     if memory.trail:
-        lines += [*trail_lines([(memory.release, entry) for entry in memory.trail_with_gaps]), ""]
+        lines += [*render.trail_lines([(memory.release, entry) for entry in memory.trail_with_gaps]), ""]
     lines += render.gap_lines(report)
     if not explanation.steps:
         return lines if report.findings or report.unknown else [*lines, _without_findings(explanation)]

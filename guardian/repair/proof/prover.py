@@ -30,7 +30,7 @@ from guardian.repair.proof.documents import (
     read_live,
 )
 from guardian.repair.records import open_record
-from guardian.rules.repairs import wants_proof
+from guardian.rules.decide import wants_proof
 from guardian.rules.schema import Rules
 from guardian.store.cache import MemoryCache
 

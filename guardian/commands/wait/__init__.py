@@ -1,1 +1,0 @@
-"""guardian wait"""
