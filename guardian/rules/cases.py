@@ -22,7 +22,6 @@ from guardian.rules.decide import (
 )
 from guardian.rules.load import load_rules
 from guardian.rules.schema import Rules
-from guardian.rules.section import Section, validate
 from guardian.rules.sources import Mistake, Node, Place, RulesError, documents, quoted, readable_sources, suggestion
 from guardian.rules.values import (
     ActionOrNone,
@@ -36,10 +35,12 @@ from guardian.rules.values import (
     Name,
     NamespaceName,
     ReleaseName,
+    Section,
     SeverityName,
     StateName,
     Word,
     exact_duration,
+    validate,
 )
 
 _NONE = "none"

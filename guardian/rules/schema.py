@@ -16,7 +16,6 @@ from guardian.core.report import FINDING_LABELS
 from guardian.core.times import DAY, HOUR, MINUTE
 from guardian.rules.match import Matcher, finding_keys_in
 from guardian.rules.receivers import Receiver
-from guardian.rules.section import Section
 from guardian.rules.sources import Mistake, Node, quoted
 from guardian.rules.values import (
     REFUSALS,
@@ -37,6 +36,7 @@ from guardian.rules.values import (
     Refusal,
     ReleaseName,
     Schedule,
+    Section,
     SeverityName,
     Some,
     Timezone,
