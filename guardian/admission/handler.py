@@ -8,11 +8,10 @@ from itertools import groupby, islice
 from guardian.admission.protection import DependencyIndex, Protection, Stake, instances, is_controller
 from guardian.admission.request import AdmissionRequest
 from guardian.admission.upgrades import may_refuse, why_refused
-from guardian.core.attempt import Act, Admissions, Attempt, DeniedCommand
 from guardian.core.hints import Hints
 from guardian.core.ids import CRD, ObjectId, ReleaseId
 from guardian.core.lifecycle import State
-from guardian.core.memory import Memory
+from guardian.core.memory import Act, Admissions, Attempt, DeniedCommand, Memory
 from guardian.core.record import Record
 from guardian.core.text import some
 from guardian.core.times import Clock

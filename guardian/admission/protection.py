@@ -12,13 +12,12 @@ from typing import NamedTuple
 
 from guardian.admission.request import AdmissionRequest
 from guardian.checks.data.state import HELD_DATA
-from guardian.checks.dependencies.state import SEEN_DEPENDENCIES
+from guardian.checks.dependencies.needs import SEEN_DEPENDENCIES
 from guardian.checks.objects import OBJECT_MISSING
-from guardian.checks.upgrades.state import UPGRADES, DeployedChart
-from guardian.core.attempt import Act
+from guardian.checks.upgrades import UPGRADES, DeployedChart
 from guardian.core.ids import JOB, POD, ObjectId, ReleaseId, defines, group_of, namespace_id
-from guardian.core.memory import Memory
-from guardian.core.observed import TrackedObject
+from guardian.core.lifecycle import TrackedObject
+from guardian.core.memory import Act, Memory
 from guardian.core.record import LEAVING, PENDING, Body, DeclaredObject, Record
 from guardian.core.view import Scope, Unseen, is_gone
 from guardian.kube.api import Api

@@ -8,11 +8,11 @@ from itertools import islice
 from guardian.checks.drift.check import MOST_FIELDS
 from guardian.checks.drift.compare import mismatches
 from guardian.core import ids
-from guardian.core.attempt import Act, Edit
 from guardian.core.drift import DriftedField
 from guardian.core.fields import Json, mapping, mappings, text
 from guardian.core.finding import Actor, actor_of
 from guardian.core.ids import Kind, ObjectId, ReleaseId, annotated_release
+from guardian.core.memory import Act, Edit
 from guardian.core.record import LEAVING, Body, Driver, Record, record_name
 from guardian.core.text import printable
 from guardian.core.view import LiveObject

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from guardian.admission.protection import DeployedRelease
 from guardian.admission.request import AdmissionRequest
-from guardian.checks.upgrades.check import replaced_workloads
+from guardian.checks.upgrades import replaced_workloads
 from guardian.core.ids import ObjectId
 from guardian.core.memory import Memory
 from guardian.core.record import Body, DeclaredObject

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from guardian.checks.own import PROTECTION_ENDED
-from guardian.checks.release.records import RELEASE_PENDING
+from guardian.checks.records import RELEASE_PENDING
+from guardian.checks.registry import PROTECTION_ENDED
 from guardian.core.finding import Finding
 from guardian.core.ids import Cluster, ObjectId
 from guardian.core.memory import Memory

@@ -1,6 +1,6 @@
 """Alerts about the guardian itself. The rules route them, under the name of the guardian's own release.
 
-To add one, give its `Cause` a type in `checks/own.py` and a default rule, and find it in `daemon/problems.py`.
+To add one, give its `Cause` a type in `checks/registry.py` and a default rule, and find it in `daemon/problems.py`.
 """
 
 import threading
@@ -10,7 +10,7 @@ from dataclasses import replace
 from guardian.alerts.announce import announce_own
 from guardian.alerts.receivers.base import Notifier, NotifierContext
 from guardian.alerts.senders import Outboxes, Senders
-from guardian.checks.own import PROTECTION_ENDED, TYPE_OF
+from guardian.checks.registry import PROTECTION_ENDED, TYPE_OF
 from guardian.core.finding import Finding, FindingType
 from guardian.core.guard import Problem
 from guardian.core.ids import ReleaseId

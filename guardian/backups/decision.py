@@ -5,10 +5,17 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from guardian.checks.data.state import DATA_LOST, HELD_DATA, DataHolder, LossCause
-from guardian.checks.dependencies.state import SEEN_DEPENDENCIES
-from guardian.checks.release.presence import RELEASE_REINSTALLED, SURVIVORS
-from guardian.checks.upgrades.check import listed_ids, replaced_workloads, undoes_replacement
-from guardian.checks.upgrades.state import RELEASE_DOWNGRADED, RELEASE_REPLACED, UPGRADES, DowngradeCause
+from guardian.checks.dependencies.needs import SEEN_DEPENDENCIES
+from guardian.checks.presence import RELEASE_REINSTALLED, SURVIVORS
+from guardian.checks.upgrades import (
+    RELEASE_DOWNGRADED,
+    RELEASE_REPLACED,
+    UPGRADES,
+    DowngradeCause,
+    listed_ids,
+    replaced_workloads,
+    undoes_replacement,
+)
 from guardian.core.finding import Finding
 from guardian.core.ids import CLAIM, COPIED_KINDS, ObjectId
 from guardian.core.lifecycle import FADES_AFTER, State
@@ -16,7 +23,7 @@ from guardian.core.memory import Memory
 from guardian.core.record import Body, Record
 from guardian.core.times import DAY
 from guardian.core.view import LiveObject, Need, ReleaseView, is_gone
-from guardian.reconcile.tombstones import may_have_run_last
+from guardian.reconcile.lifecycle import may_have_run_last
 from guardian.rules.coverage import BACKUP_GRACE
 from guardian.rules.decide import deciding_rule, trusts_outside_namespace, wants_backup, wants_dependencies
 from guardian.rules.schema import Rules

@@ -9,7 +9,7 @@ from guardian.backups import decision
 from guardian.backups.budget import BackupBudget
 from guardian.backups.decision import Choice
 from guardian.backups.writer import BackupWriter, Paused, packed_size
-from guardian.checks.upgrades.state import UPGRADES
+from guardian.checks.upgrades import UPGRADES
 from guardian.core.fields import Json, text
 from guardian.core.ids import ReleaseId
 from guardian.core.memory import Memory
@@ -20,7 +20,7 @@ from guardian.core.view import Gap, ReleaseView
 from guardian.helm.codec import read_body, read_header
 from guardian.kube.api import Api
 from guardian.kube.errors import ApiError
-from guardian.reconcile.tombstones import with_deployed
+from guardian.reconcile.lifecycle import with_deployed
 from guardian.repair.records import as_backup, copy_record
 from guardian.rules.decide import wants_backup, wants_dependencies
 from guardian.rules.schema import Rules

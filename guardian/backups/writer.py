@@ -16,7 +16,7 @@ from guardian.core.repair import Backup, BackupNote, DependencyCopy
 from guardian.core.times import Clock
 from guardian.helm.codec import BadRecord, is_intact
 from guardian.kube.api import Api, named
-from guardian.repair.actions.needs import RESOURCES
+from guardian.repair.actions.restore import RESOURCES
 from guardian.repair.plan import CannotRepair
 from guardian.store.base import Damaged
 from guardian.store.cache import MemoryCache

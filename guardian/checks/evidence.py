@@ -3,11 +3,10 @@
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from guardian.core.attempt import Act, Attempt
 from guardian.core.drift import Difference, DriftedField
 from guardian.core.finding import Actor, Finding
 from guardian.core.ids import CLAIM, CRD, ObjectId, defines, namespace_id
-from guardian.core.memory import Memory
+from guardian.core.memory import Act, Attempt, Memory
 from guardian.core.record import LEAVING, record_name
 from guardian.core.times import MINUTE
 from guardian.core.trail import Entry

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from guardian.checks.data.state import DATA_LOST, HELD_DATA, last_uid
-from guardian.checks.dependencies.state import DEPENDENCY_MISSING
+from guardian.checks.dependencies.needs import DEPENDENCY_MISSING
 from guardian.checks.evidence import Evidence
 from guardian.checks.interface import Check, CheckContext, Question
 from guardian.core.finding import STALE, Actor, Finding, FindingType, Subject
@@ -23,10 +23,9 @@ from guardian.core.ids import (
 from guardian.core.memory import Memory
 from guardian.core.record import PENDING, DeclaredObject
 from guardian.core.repair import Action
-from guardian.core.specs import NamespaceSpec
 from guardian.core.text import some
 from guardian.core.times import MINUTE
-from guardian.core.view import LiveObject, ReleaseView, Unseen, is_gone
+from guardian.core.view import LiveObject, NamespaceSpec, ReleaseView, Unseen, is_gone
 
 OBJECT_MISSING = FindingType(
     "ObjectMissing",

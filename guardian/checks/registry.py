@@ -1,17 +1,36 @@
 """The list of all checks. Whatever needs every check, or every type of finding, takes it from here."""
 
-from guardian.checks import objects
+from guardian.checks import objects, presence, records, upgrades
 from guardian.checks.backends import check as backends
 from guardian.checks.data import check as data
 from guardian.checks.dependencies import check as dependencies
 from guardian.checks.drift import check as drift
 from guardian.checks.interface import Check
-from guardian.checks.own import PROTECTION_ENDED, TYPE_OF
-from guardian.checks.release import presence, records
-from guardian.checks.upgrades import check as upgrades
 from guardian.checks.workloads import check as workloads
-from guardian.core.finding import FindingType
+from guardian.core.finding import FindingType, Subject
+from guardian.core.guard import Cause
 from guardian.core.repair import Action
+
+# The findings on the guardian itself. The daemon raises them, and no check on a release does.
+RULES_REFUSED = FindingType("RulesRefused", Subject.GUARDIAN, "has refused its rules")
+PROTECTION_ENDED = FindingType(
+    "ProtectionEnded",
+    Subject.GUARDIAN,
+    "has lost a part of its rules",
+    causes=("protect", "backup", "receivers"),
+    per_operation=True,
+)
+# The type that each of a running daemon's problems is announced as.
+TYPE_OF = {
+    Cause.BLIND: FindingType("Blind", Subject.GUARDIAN, "cannot read all that it guards"),
+    Cause.WEBHOOK_UNREACHED: FindingType("WebhookUnreached", Subject.GUARDIAN, "is not asked by the API server"),
+    Cause.RULES_REFUSED: RULES_REFUSED,
+    Cause.STORE_UNWRITABLE: FindingType("StoreFailing", Subject.GUARDIAN, "cannot save its memory"),
+    Cause.RECEIVER_FAILING: FindingType("ReceiverDown", Subject.GUARDIAN, "cannot reach a receiver"),
+    Cause.BACKUPS_MISSING: FindingType("BackupsMissing", Subject.GUARDIAN, "lacks a backup"),
+    Cause.MATCHES_NOTHING: FindingType("MatchesNothing", Subject.GUARDIAN, "has an entry that matches no release"),
+}
+
 
 # They run in this order, and each sees the findings of those before it.
 CHECKS: tuple[Check, ...] = (

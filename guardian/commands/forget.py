@@ -5,7 +5,7 @@ import sys
 import click
 
 from guardian.backups import decision, writer
-from guardian.checks.upgrades.state import UPGRADES
+from guardian.checks.upgrades import UPGRADES
 from guardian.commands import options
 from guardian.commands.main import examples
 from guardian.commands.selection import Selection, change_each, many_releases, require_releases

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import click
 
 from guardian.checks.read import stages
-from guardian.checks.release.records import RECORD_UNREADABLE, RELEASE_FAILED, RELEASE_UNINSTALLING
+from guardian.checks.records import RECORD_UNREADABLE, RELEASE_FAILED, RELEASE_UNINSTALLING
 from guardian.checks.workloads.read import PODS
 from guardian.checks.workloads.rollout import JobEnd, ObjectProgress, Phase, Traces, rollout_progress
 from guardian.commands import options, render
@@ -24,8 +24,7 @@ from guardian.core.report import object_json
 from guardian.core.text import printable, some
 from guardian.core.times import format_duration
 from guardian.core.view import Gap, LiveObject, ReleaseView, Scope, Unseen, is_gone
-from guardian.health.events import read_event
-from guardian.health.pods import last_restart
+from guardian.health.pods import last_restart, read_event
 from guardian.kube.api import EVENTS, Api, named
 from guardian.read.reader import Reader
 from guardian.read.scan import Collector

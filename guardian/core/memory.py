@@ -5,22 +5,75 @@ These classes are the stored format. A new field needs a default; any other chan
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from functools import cached_property
 from typing import Annotated, Any, Generic, Self, TypeVar
 
 from pydantic import GetCoreSchemaHandler
 from pydantic_core import CoreSchema, core_schema
 
-from guardian.core.attempt import Admissions
+from guardian.core.drift import DriftedField
 from guardian.core.finding import Actor, Finding, Severity
 from guardian.core.ids import WORKLOADS, ObjectId, ReleaseId
-from guardian.core.lifecycle import Lifecycle, State
+from guardian.core.lifecycle import Lifecycle, Observed, State
 from guardian.core.notice import Delivery
-from guardian.core.observed import Observed
 from guardian.core.repair import Action, BackupNote, Proof, RepairLog
 from guardian.core.text import Passage, printable, with_reason
 from guardian.core.trail import TRAIL_LENGTH, Changes, Dropped, Entry, appended, trimmed
 from guardian.core.view import LiveObject, ReleaseView
+
+
+class Act(StrEnum):
+    """What a request to the admission webhook does."""
+
+    REVISE = "revise"  # creates a record: an install, upgrade or rollback
+    UNINSTALL = "uninstall"
+    PRE_DELETE = "pre-delete"  # creates a hook that an uninstall runs first
+    DELETE_RECORD = "delete-record"
+    DELETE_OBJECT = "delete-object"
+    DELETE_NAMESPACE = "delete-namespace"
+    EDIT = "edit"  # updates one of a release's objects, or its scale
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    """What an update would write. It holds no value except a replica count."""
+
+    version: int  # the object's resourceVersion before the update
+    generation: int = 0  # the generation after the update, or 0 if the update does not raise it
+    fields: tuple[DriftedField, ...] = ()
+    replicas: int | None = None  # for an update of the scale subresource
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """A request that the webhook allowed. Only a later read of the cluster shows whether it took effect."""
+
+    time: float
+    act: Act
+    actor: Actor
+    object: ObjectId
+    uid: str
+    edit: Edit | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class DeniedCommand:
+    """A command that goes on to other requests after its first was refused, as `helm uninstall` does."""
+
+    user: str
+    time: float
+    uids: tuple[str, ...] = ()
+    uninstall: float | None = None  # when it began, if it is one
+
+
+@dataclass(frozen=True, slots=True)
+class Admissions:
+    """The recent requests on a release."""
+
+    attempts: tuple[Attempt, ...] = ()
+    denied: DeniedCommand | None = None
+
 
 ORPHANED = "orphaned"
 S = TypeVar("S")

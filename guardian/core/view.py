@@ -1,4 +1,4 @@
-"""The result of one read of the cluster."""
+"""The result of one read of the cluster. Of a live object's spec it has names and labels, and never values."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,9 +10,61 @@ from guardian.core.drift import Difference, Edits
 from guardian.core.finding import FindingType
 from guardian.core.health import Health
 from guardian.core.ids import Kind, ObjectId, ReleaseId
-from guardian.core.observed import NamespaceMarks
+from guardian.core.lifecycle import NamespaceMarks
 from guardian.core.record import LEAVING, PENDING, Body, DeclaredObject, Failure, Hook, Record
-from guardian.core.specs import Spec
+from guardian.core.trail import Images
+
+
+class PodTemplate(NamedTuple):
+    """What a workload's pods are labelled with, and what they need."""
+
+    labels: Mapping[str, str]
+    required: tuple[ObjectId, ...]  # No pod starts without these.
+    pull_secrets: tuple[ObjectId, ...]  # A pod starts without these if its image is public or cached.
+    in_use: bool  # A pod of this very template is ready, so all that is required has existed.
+    claims: tuple[ObjectId, ...] = ()  # that a StatefulSet makes for today's replicas
+    claims_epoch: str = ""  # UID/GENERATION of a StatefulSet that deletes claims when it is scaled down
+    images: Images = ()
+
+
+class ServiceSpec(NamedTuple):
+    selector: Mapping[str, str]
+    external: bool  # an ExternalName Service, which never has endpoints
+
+
+class ClaimSpec(NamedTuple):
+    volume: str
+    bound: bool
+    prefilled: bool  # from a snapshot or another claim
+
+
+class Webhook(NamedTuple):
+    name: str
+    service: ObjectId | None  # None if it is called by URL
+    has_ca: bool
+
+
+class WebhooksSpec(NamedTuple):
+    fail_closed: tuple[Webhook, ...]  # While one of these cannot be called, its requests are refused.
+
+
+class ApiServiceSpec(NamedTuple):
+    service: ObjectId | None
+    available: bool
+    reason: str
+    since: float | None
+
+
+class NamespaceSpec(NamedTuple):
+    blocker: str  # a sentence on what keeps a terminating namespace from going
+
+
+class CustomSpec(NamedTuple):
+    generation: int  # 0 where it also counts writes of the status
+
+
+Spec = PodTemplate | ServiceSpec | ClaimSpec | WebhooksSpec | ApiServiceSpec | NamespaceSpec | CustomSpec
+
 
 NOTHING: Mapping[Any, Any] = MappingProxyType({})  # Shared, since an empty dict in each of 10,000 views adds up.
 

@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, Metric, ProcessCollector
 from prometheus_client.registry import Collector
 
 from guardian import __version__
-from guardian.checks.own import TYPE_OF
+from guardian.checks.registry import TYPE_OF
 from guardian.core.report import finding_labels
 from guardian.daemon.replica import Replica
 

@@ -40,7 +40,7 @@ from guardian.reconcile.reconciler import Reconciler
 from guardian.reconcile.report import Views, as_guarded, as_remembered, make_report
 from guardian.repair.gate import Gate
 from guardian.repair.holds import RepairLimits
-from guardian.repair.proof.prover import Prover
+from guardian.repair.proof import Prover
 from guardian.rules.schema import Rules
 from guardian.runtime.loops import Loops, surviving
 from guardian.runtime.workqueue import WorkQueue

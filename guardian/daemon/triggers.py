@@ -6,14 +6,13 @@ from collections.abc import Callable, Mapping
 
 from guardian.checks.dependencies.needs import OPERATED_KINDS
 from guardian.checks.dependencies.read import NOT_RECORDS, surroundings_to_watch
-from guardian.checks.workloads.verdict import judge_workload, looks_unhealthy
+from guardian.checks.workloads.check import judge_workload, looks_unhealthy
 from guardian.core.drift import read_edits
 from guardian.core.fields import Json, mapping, mappings, text
 from guardian.core.ids import COPIED_KINDS, Kind, ObjectId, ReleaseId, annotated_release, group_of
 from guardian.core.record import DRIVERS
-from guardian.core.specs import Spec
 from guardian.core.times import Clock
-from guardian.core.view import LiveObject, ReleaseView, Scope
+from guardian.core.view import LiveObject, ReleaseView, Scope, Spec
 from guardian.daemon.watches import OnEvent, Watches
 from guardian.health.specs import is_read_whole, read_spec
 from guardian.health.workloads import assess, has_health
@@ -21,9 +20,9 @@ from guardian.helm.codec import read_header
 from guardian.kube.api import NAMESPACES, RECORDS, Resource, named
 from guardian.kube.watch import WatchTarget
 from guardian.read.objects import HELMS_OBJECTS
+from guardian.reconcile.lifecycle import Tombstone
 from guardian.reconcile.reconciler import Reconciler
 from guardian.reconcile.report import Views
-from guardian.reconcile.tombstones import Tombstone
 from guardian.runtime.workqueue import Priority, WorkQueue
 
 _RECORDS = "owner=helm"

@@ -19,9 +19,9 @@ from guardian.admission import probe
 from guardian.admission.handler import AdmissionHandler
 from guardian.admission.protection import Stake
 from guardian.admission.request import read_request
-from guardian.core.attempt import Act
 from guardian.core.errors import GuardianError
 from guardian.core.fields import Json, mapping, text
+from guardian.core.memory import Act
 from guardian.daemon.settings import WebhookConfig
 from guardian.runtime.loops import log, surviving
 

@@ -7,7 +7,9 @@ from sys import intern
 from guardian.core import ids
 from guardian.core.fields import Json, mapping, mappings, number, text
 from guardian.core.ids import Kind, ObjectId
-from guardian.core.specs import (
+from guardian.core.text import some
+from guardian.core.trail import Images
+from guardian.core.view import (
     ApiServiceSpec,
     ClaimSpec,
     CustomSpec,
@@ -18,8 +20,6 @@ from guardian.core.specs import (
     Webhook,
     WebhooksSpec,
 )
-from guardian.core.text import some
-from guardian.core.trail import Images
 from guardian.health.conditions import changed_at, condition, count, reason
 from guardian.health.workloads import has_health
 

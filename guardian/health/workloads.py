@@ -11,8 +11,7 @@ from guardian.core.ids import Kind
 from guardian.core.text import counted
 from guardian.health.conditions import changed_at, condition, count, lacks_probe, reason, selector_of, unobserved
 from guardian.health.custom import argo_rollout, custom_resource
-from guardian.health.events import UNBOUND, refusal
-from guardian.health.pods import last_restart, was_displaced
+from guardian.health.pods import UNBOUND, last_restart, refusal, was_displaced
 
 _NEWEST_REPLICA_SET = re.compile(r'-(\w+)"')  # The Progressing condition quotes its name, which ends with its hash.
 _SETTLED = 5  # seconds; the conditions that end a rollout are not all written at once

@@ -9,7 +9,7 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Generic, NamedTuple, TypeVar
 
-from guardian.checks.release.records import running_hooks
+from guardian.checks.records import running_hooks
 from guardian.core.finding import Actor, Finding, Severity
 from guardian.core.guard import Guard
 from guardian.core.hints import Hints

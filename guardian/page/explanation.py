@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from guardian.checks.dependencies.state import SEEN_DEPENDENCIES
+from guardian.checks.dependencies.needs import SEEN_DEPENDENCIES
 from guardian.checks.drift.check import OBJECT_DRIFTED
+from guardian.checks.workloads.check import describe, judge_workload
 from guardian.checks.workloads.rollout import wait_hint
-from guardian.checks.workloads.verdict import describe, judge_workload
 from guardian.core.fields import Json
 from guardian.core.finding import Finding
 from guardian.core.hints import Hints

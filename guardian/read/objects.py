@@ -9,7 +9,7 @@ from guardian.core import ids
 from guardian.core.drift import read_edits
 from guardian.core.fields import Json, mapping, moment, text, texts
 from guardian.core.ids import Kind, ObjectId, group_of, release_in
-from guardian.core.observed import NamespaceMarks, marks_of
+from guardian.core.lifecycle import NamespaceMarks, marks_of
 from guardian.core.view import LiveObject, Lookup, Read, Unseen
 from guardian.health.specs import is_read_whole, read_spec
 from guardian.health.workloads import assess, has_health

@@ -6,17 +6,16 @@ from dataclasses import replace
 
 from guardian.core import ids
 from guardian.core.ids import Kind, ObjectId, ReleaseId
+from guardian.core.lifecycle import namespaces_of
 from guardian.core.memory import Memory
-from guardian.core.observed import namespaces_of
 from guardian.core.record import Record
 from guardian.core.view import NOTHING, LiveObject, ReleaseView, Unseen
 from guardian.kube.api import Resource
 from guardian.kube.discovery import Discovery
-from guardian.read.managers import argo_or, k3s_releases, may_have_another_manager
 from guardian.read.objects import NamespaceLookup, Objects, read_namespaces
 from guardian.read.reader import FEW, Reader
 from guardian.read.records import Bodies, RecordIndex, find_last_deployed, list_records
-from guardian.read.wanted import Wanted, what_to_read
+from guardian.read.wanted import Wanted, argo_or, k3s_releases, may_have_another_manager, what_to_read
 
 _ORPHAN_KINDS = (ids.DEPLOYMENT, ids.STATEFUL_SET, ids.DAEMON_SET, ids.CRON_JOB, ids.SERVICE)
 

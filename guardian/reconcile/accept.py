@@ -8,7 +8,7 @@ from guardian.core.finding import Actor, Finding
 from guardian.core.lifecycle import State
 from guardian.core.memory import Memory, accept, as_new_verdict
 from guardian.core.text import some, with_reason
-from guardian.reconcile.findings import track
+from guardian.reconcile.judge import track
 
 
 def was_removed(memory: Memory) -> bool:

@@ -18,10 +18,9 @@ from guardian.core.memory import Memory
 from guardian.core.times import Clock
 from guardian.core.view import Gap, ReleaseView, Snapshot
 from guardian.read.scan import Collector
-from guardian.reconcile.blind_spots import blind_spots
 from guardian.reconcile.judge import judge, next_change
-from guardian.reconcile.report import Views
-from guardian.reconcile.tombstones import Tombstone, apply_tombstones
+from guardian.reconcile.lifecycle import Tombstone, apply_tombstones
+from guardian.reconcile.report import Views, blind_spots
 from guardian.repair.choose import choose_repair, without_spent_outcome
 from guardian.repair.intents import with_noted_repair
 from guardian.rules.coverage import note_coverage

@@ -4,16 +4,15 @@ from collections.abc import Iterator, Sequence
 
 from guardian.core.drift import is_by_hand
 from guardian.core.ids import JOB, ObjectId
+from guardian.core.lifecycle import LoggedRevision
 from guardian.core.memory import Memory
-from guardian.core.observed import LoggedRevision
 from guardian.core.record import Body, Failure, Record
-from guardian.core.specs import PodTemplate
 from guardian.core.text import counted, printable
 from guardian.core.times import parse_time
 from guardian.core.trail import GAP, Changes, Chart, ImageChange, Images
-from guardian.core.view import Deployed, LiveObject, ReleaseView, is_gone
+from guardian.core.view import Deployed, LiveObject, PodTemplate, ReleaseView, is_gone
 from guardian.health.specs import TEMPLATE_PATHS
-from guardian.helm.advice import describe_failure
+from guardian.helm.failure import describe_failure
 
 MOST_LISTED = 10
 _MOST_IN_A_MESSAGE = 3

@@ -5,19 +5,18 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from guardian.checks.dependencies.state import SEEN_DEPENDENCIES
+from guardian.checks.dependencies.needs import SEEN_DEPENDENCIES
+from guardian.checks.presence import RELEASE_ORPHANED
+from guardian.checks.records import RELEASE_PENDING, RELEASE_UNINSTALLING
 from guardian.checks.registry import repaired_by
-from guardian.checks.release.presence import RELEASE_ORPHANED
-from guardian.checks.release.records import RELEASE_PENDING, RELEASE_UNINSTALLING
-from guardian.checks.upgrades.state import RELEASE_REPLACED
+from guardian.checks.upgrades import RELEASE_REPLACED, UPGRADES, DeployedChart
 from guardian.core.finding import STALE, Finding
 from guardian.core.lifecycle import State
 from guardian.core.memory import Memory
-from guardian.core.record import PENDING
+from guardian.core.record import LEAVING, PENDING
 from guardian.core.repair import ABANDONED, Action, Intent, RepairRequest, Result
 from guardian.core.times import MINUTE
 from guardian.core.view import ReleaseView, is_gone
-from guardian.repair.replacement import has_old_replacement
 from guardian.rules.decide import repair_due, repair_rule
 from guardian.rules.schema import Rule, Rules
 
@@ -161,3 +160,21 @@ def _request_of(rule: Rule) -> RepairRequest:
     assert rule.repair
     repair = rule.repair
     return RepairRequest(repair.action, rule.name, outside_namespace=repair.outside_namespace, volumes=repair.volumes)
+
+
+def has_old_replacement(memory: Memory) -> bool:
+    return any(finding.check is RELEASE_REPLACED and finding.old for finding in memory.findings)
+
+
+def replaced_revision(memory: Memory, view: ReleaseView, request: RepairRequest) -> DeployedChart | None:
+    """Returns the revision before the replacement, if a rollback goes back to that one.
+
+    A rule for a failed or stuck upgrade undoes only that upgrade, and not a replacement before it. So does a
+    person, once the replacement is old.
+    """
+    replacement = UPGRADES.of(memory).replacement
+    if replacement is None or view.body is None or view.status in LEAVING:
+        return None
+    goes_on = memory.repairs.intent and memory.repairs.intent.revision == replacement.earlier.revision
+    is_meant = (view.body.rollback or request.rule is None) and not has_old_replacement(memory)
+    return replacement.earlier if view.status == "deployed" or goes_on or is_meant else None

@@ -18,13 +18,11 @@ from guardian.helm.codec import BadRecord
 from guardian.helm.document import BadManifest
 from guardian.kube.api import Api
 from guardian.kube.errors import ApiError
-from guardian.repair.choose import Candidate, finding_for
-from guardian.repair.holds import Hold, RepairLimits, by_age, by_plan, by_state, with_remedies
+from guardian.repair.choose import Candidate, finding_for, replaced_revision
+from guardian.repair.holds import Hold, RepairLimits, by_age, by_plan, by_state, holds_by_proof, with_remedies
 from guardian.repair.intents import Interrupted, begin, record_outcome, with_withheld
 from guardian.repair.plan import CannotRepair, Plan, Planner, Progress, RepairContext, RepairFailed, planner_of
-from guardian.repair.proof.holds import holds_by_proof
 from guardian.repair.records import record_uids
-from guardian.repair.replacement import replaced_revision
 from guardian.rules.decide import silenced_until
 from guardian.rules.load import load_rules
 from guardian.rules.schema import Rules

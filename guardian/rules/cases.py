@@ -6,11 +6,11 @@ from pathlib import Path
 from pydantic import Field
 
 from guardian.checks.registry import OBJECT_CHECKS
-from guardian.checks.workloads.verdict import WORKLOAD_CHECKS
+from guardian.checks.workloads.check import WORKLOAD_CHECKS
 from guardian.core.finding import Finding
 from guardian.core.ids import ObjectId, ReleaseId
+from guardian.core.lifecycle import Observed
 from guardian.core.memory import Memory
-from guardian.core.observed import Observed
 from guardian.rules.decide import (
     copied_labels,
     decide,

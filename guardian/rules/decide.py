@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from guardian.checks.drift.check import OBJECT_DRIFTED
-from guardian.checks.release.presence import RELEASE_VANISHED
+from guardian.checks.presence import RELEASE_VANISHED
 from guardian.core.drift import Difference, main_cause, worth_reporting
 from guardian.core.finding import Finding, FindingType, Severity, Subject
 from guardian.core.ids import ObjectId

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
+from guardian.checks.presence import RELEASE_VANISHED
 from guardian.checks.registry import FINDING_TYPES, OBJECT_CHECKS
-from guardian.checks.release.presence import RELEASE_VANISHED
-from guardian.checks.workloads.verdict import WORKLOAD_CHECKS
+from guardian.checks.workloads.check import WORKLOAD_CHECKS
 from guardian.core.finding import FindingType
 from guardian.core.record import HELMS_LABELS
 from guardian.core.selector import parse_selector

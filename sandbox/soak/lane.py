@@ -10,7 +10,7 @@ from pathlib import Path
 from random import Random
 from typing import TypeVar
 
-from guardian.checks.upgrades.state import UPGRADES
+from guardian.checks.upgrades import UPGRADES
 from guardian.core.memory import Memory
 from sandbox.client import Json
 from sandbox.helm import GATEWAY, Helm, private_environment

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from guardian.checks.backends.check import WIRED
 from guardian.checks.data.state import HELD_DATA
-from guardian.checks.dependencies.state import SEEN_DEPENDENCIES
+from guardian.checks.dependencies.needs import SEEN_DEPENDENCIES
 from guardian.core.memory import Memory
 from sandbox.client import Json, path
 from sandbox.soak.lane import Lane

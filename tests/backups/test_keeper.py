@@ -7,12 +7,11 @@ import pytest
 
 from guardian.backups.decision import is_harmful
 from guardian.backups.keeper import Backups
-from guardian.checks.upgrades.state import UPGRADES
+from guardian.checks.upgrades import UPGRADES
 from guardian.core.ids import ObjectId
 from guardian.core.repair import Backup, BackupNote
-from guardian.core.specs import ClaimSpec
 from guardian.core.times import DAY
-from guardian.core.view import Gap, LiveObject
+from guardian.core.view import ClaimSpec, Gap, LiveObject
 from guardian.kube.errors import ApiError
 from guardian.reconcile.accept import forget
 from guardian.store.base import StoreError

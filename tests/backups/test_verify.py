@@ -5,9 +5,8 @@ import pytest
 from guardian.checks.data.check import describe_data_gone
 from guardian.checks.data.state import HELD_DATA, DataHolder, HeldData
 from guardian.core.ids import CLAIM, STATEFUL_SET, ObjectId, ReleaseId
-from guardian.core.lifecycle import Removal
+from guardian.core.lifecycle import Observed, Removal, TrackedObject
 from guardian.core.memory import Memory
-from guardian.core.observed import Observed, TrackedObject
 from sandbox.client import path
 from sandbox.waiting import wait_until
 from tests.support.dependencies import add_volumes, bound, claim, mounting, only

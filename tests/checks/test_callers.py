@@ -5,10 +5,9 @@ from unittest.mock import Mock
 from guardian.checks.backends.read import Backends
 from guardian.core import ids
 from guardian.core.ids import ObjectId
+from guardian.core.lifecycle import Observed, TrackedObject
 from guardian.core.memory import Memory
-from guardian.core.observed import Observed, TrackedObject
-from guardian.core.specs import ApiServiceSpec
-from guardian.core.view import LiveObject, Unseen
+from guardian.core.view import ApiServiceSpec, LiveObject, Unseen
 from tests.support.scenario import RELEASE, view
 
 

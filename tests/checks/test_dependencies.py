@@ -4,16 +4,24 @@ from dataclasses import replace
 
 from guardian.checks.backends.check import WIRED
 from guardian.checks.dependencies.check import without_explained
-from guardian.checks.dependencies.state import DEPENDENCY_MISSING
-from guardian.checks.workloads.verdict import WORKLOAD_FAILING
+from guardian.checks.dependencies.needs import DEPENDENCY_MISSING
+from guardian.checks.workloads.check import WORKLOAD_FAILING
 from guardian.core import ids
 from guardian.core.finding import Finding
 from guardian.core.health import Health
 from guardian.core.ids import ObjectId
 from guardian.core.memory import Memory
 from guardian.core.record import DeclaredObject
-from guardian.core.specs import ClaimSpec, PodTemplate, ServiceSpec
-from guardian.core.view import NO_SURROUNDINGS, Dependency, LiveObject, Need, Unseen
+from guardian.core.view import (
+    NO_SURROUNDINGS,
+    ClaimSpec,
+    Dependency,
+    LiveObject,
+    Need,
+    PodTemplate,
+    ServiceSpec,
+    Unseen,
+)
 from tests.support.scenario import APP, DECLARED, RELEASE, RUNNING, T0, Scenario, view
 
 CLAIM = ObjectId(*ids.CLAIM, "edge", "ngf")

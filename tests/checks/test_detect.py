@@ -5,8 +5,8 @@ import pytest
 from guardian.core.errors import GuardianError
 from guardian.core.hints import Hints
 from guardian.core.ids import ObjectId
+from guardian.core.lifecycle import Observed
 from guardian.core.memory import Memory
-from guardian.core.observed import Observed
 from guardian.core.record import DeclaredObject, Hook
 from guardian.core.times import DAY, HOUR, MINUTE
 from guardian.core.view import LiveObject, ReleaseView, Unseen

@@ -6,7 +6,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from guardian.checks.drift.classify import Deploy, as_differences, drifted, field_id
+from guardian.checks.drift.check import Deploy, as_differences, drifted, field_id
 from guardian.checks.drift.read import DriftCache, DriftReader
 from guardian.checks.drift.undo import undone, with_values
 from guardian.core.drift import Edits

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from guardian.checks.drift.classify import as_differences
+from guardian.checks.drift.check import as_differences
 from guardian.checks.drift.compare import mismatches
 from guardian.checks.drift.undo import undone, with_values
 from guardian.core.drift import Change, DriftedField, Item, clean_paths, format_path, worth_reporting

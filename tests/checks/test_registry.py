@@ -10,7 +10,7 @@ from guardian.core.finding import FindingType
 from guardian.core.memory import Memory
 from guardian.core.repair import Permit
 from guardian.core.view import Unseen
-from guardian.health.events import absent_object
+from guardian.health.pods import absent_object
 from guardian.store.base import Damaged
 from guardian.store.document import decode, encode
 from tests.support.scenario import APP, CONFIG, RELEASE, RUNNING, Scenario, view

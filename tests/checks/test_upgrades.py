@@ -6,7 +6,7 @@ import pytest
 
 from guardian.backups.decision import is_harmful
 from guardian.backups.keeper import Backups
-from guardian.checks.upgrades.check import is_lower
+from guardian.checks.upgrades import is_lower
 from guardian.core.health import Health
 from guardian.core.ids import ObjectId
 from guardian.core.memory import Silence

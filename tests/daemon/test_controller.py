@@ -5,8 +5,8 @@ import pytest
 from guardian.core.memory import Silence
 from guardian.core.times import HOUR, MINUTE
 from guardian.core.view import ReleaseView
+from guardian.reconcile.lifecycle import Tombstone
 from guardian.reconcile.silence import silence
-from guardian.reconcile.tombstones import Tombstone
 from tests.support.rig import Rig, named
 from tests.support.scenario import GONE, RELEASE, rules, view
 

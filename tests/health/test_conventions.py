@@ -1,6 +1,6 @@
 import pytest
 
-from guardian.checks.workloads.verdict import judge_workload
+from guardian.checks.workloads.check import judge_workload
 from guardian.core.view import LiveObject
 from guardian.health.custom import custom_resource
 from tests.support.scenario import APP, RUNNING, T0, Scenario, view

@@ -5,13 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from guardian.checks.workloads.verdict import judge_workload
+from guardian.checks.workloads.check import judge_workload
 from guardian.core import ids
 from guardian.core.health import Diagnosis, Health
 from guardian.core.times import MINUTE, format_time, parse_time
 from guardian.core.view import LiveObject
-from guardian.health.events import Event, diagnose_claim, read_event, refusal
-from guardian.health.pods import diagnose_pod
+from guardian.health.pods import Event, diagnose_claim, diagnose_pod, read_event, refusal
 from guardian.health.workloads import assess
 from tests.support.scenario import APP, RUNNING, T0, Scenario, view
 

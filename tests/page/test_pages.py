@@ -8,16 +8,15 @@ from urllib.parse import parse_qsl, urljoin, urlsplit
 import pytest
 
 from guardian.core.finding import Actor
-from guardian.core.lifecycle import Lifecycle, Removal
+from guardian.core.lifecycle import Lifecycle, Observed, Removal
 from guardian.core.memory import Memory, Silence
-from guardian.core.observed import Observed
 from guardian.core.repair import Action, Outcome, Permit, RepairLog, Result
 from guardian.core.report import Freshness
 from guardian.core.text import Passage
 from guardian.core.view import Gap
 from guardian.page.data import Details, card
 from guardian.page.views import missing_page, overview, release_page
-from guardian.reconcile.findings import track
+from guardian.reconcile.judge import track
 from guardian.rules.load import parse_rules
 from guardian.rules.sources import Source
 from tests.support.page_samples import NOW, fleet, missing, page_data, release

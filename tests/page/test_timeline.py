@@ -1,7 +1,7 @@
 from dataclasses import replace
 from itertools import pairwise
 
-from guardian.checks.release.records import RELEASE_FAILED
+from guardian.checks.records import RELEASE_FAILED
 from guardian.core.finding import Actor
 from guardian.core.memory import Memory
 from guardian.core.repair import Action

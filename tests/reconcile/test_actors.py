@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from guardian.core.attempt import Act, Admissions, Attempt
 from guardian.core.finding import Actor
 from guardian.core.ids import ObjectId, namespace_id
+from guardian.core.memory import Act, Admissions, Attempt
 from guardian.core.view import LiveObject, Unseen
 from tests.support.scenario import APP, CONFIG, GONE, RUNNING, T0, Scenario, view
 

@@ -6,18 +6,28 @@ from dataclasses import replace
 import pytest
 
 from guardian.checks.drift.check import OBJECT_DRIFTED
-from guardian.checks.upgrades.state import UPGRADES
+from guardian.checks.upgrades import UPGRADES
 from guardian.core import ids
 from guardian.core.health import Health
 from guardian.core.ids import Kind, ObjectId
-from guardian.core.lifecycle import Lifecycle, State
+from guardian.core.lifecycle import Lifecycle, Observed, State, TrackedObject
 from guardian.core.memory import Memory
-from guardian.core.observed import Observed, TrackedObject
 from guardian.core.record import DeclaredObject
-from guardian.core.specs import Webhook, WebhooksSpec
-from guardian.core.view import NO_SURROUNDINGS, Dependency, Gap, LiveObject, Need, Read, Snapshot, Uncompared, Unseen
-from guardian.reconcile.blind_spots import blind_spots
+from guardian.core.view import (
+    NO_SURROUNDINGS,
+    Dependency,
+    Gap,
+    LiveObject,
+    Need,
+    Read,
+    Snapshot,
+    Uncompared,
+    Unseen,
+    Webhook,
+    WebhooksSpec,
+)
 from guardian.reconcile.reconciler import Reading, Requeue
+from guardian.reconcile.report import blind_spots
 from tests.checks.test_upgrades import OTHER, deployed
 from tests.support.rig import Rig
 from tests.support.scenario import APP, DECLARED, RELEASE, RUNNING, rules, view

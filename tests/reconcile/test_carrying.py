@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from guardian.checks.workloads.verdict import WORKLOAD_FAILING
+from guardian.checks.workloads.check import WORKLOAD_FAILING
 from guardian.core.finding import Finding, FindingType
 from guardian.core.ids import ObjectId
 from guardian.core.record import DeclaredObject
-from guardian.core.specs import Webhook, WebhooksSpec
-from guardian.core.view import NO_SURROUNDINGS, LiveObject, Unseen
+from guardian.core.view import NO_SURROUNDINGS, LiveObject, Unseen, Webhook, WebhooksSpec
 from tests.checks.test_dependencies import OWNER, PROXY, SECRET, deployed, operated
 from tests.support.scenario import APP, DECLARED, RELEASE, RUNNING, T0, Scenario, view
 

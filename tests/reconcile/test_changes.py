@@ -6,10 +6,9 @@ import pytest
 
 from guardian.core.drift import Change, Difference, DriftCause, DriftedField, Edits
 from guardian.core.ids import ObjectId
-from guardian.core.specs import PodTemplate
 from guardian.core.times import format_time
 from guardian.core.trail import Chart, ImageChange
-from guardian.core.view import LiveObject, Unseen
+from guardian.core.view import LiveObject, PodTemplate, Unseen
 from tests.support.scenario import APP, CONFIG, DECLARED, RUNNING, T0, Scenario, view
 
 IMAGE = ".spec.template.spec.containers[app].image"

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from guardian.core.attempt import Act, Admissions, Attempt, Edit
 from guardian.core.drift import Change, Difference, DriftCause, DriftedField, Edits
 from guardian.core.finding import Actor
+from guardian.core.memory import Act, Admissions, Attempt, Edit
 from tests.support.scenario import APP, RUNNING, T0, Scenario, view
 
 REPLICAS = DriftedField(".spec.replicas", Change.CHANGED, "kubectl")

@@ -5,15 +5,14 @@ from dataclasses import replace
 import pytest
 
 from guardian.checks.data.state import HELD_DATA
-from guardian.checks.upgrades.state import UPGRADES
+from guardian.checks.upgrades import UPGRADES
 from guardian.core.memory import Memory
 from guardian.core.repair import Action, RepairRequest
 from guardian.core.times import DAY
 from guardian.core.view import Unseen
 from guardian.reconcile.accept import forget
 from guardian.reconcile.judge import next_change
-from guardian.repair.choose import ByHand, calls_for_repair, choose_repair, is_needed
-from guardian.repair.replacement import replaced_revision
+from guardian.repair.choose import ByHand, calls_for_repair, choose_repair, is_needed, replaced_revision
 from tests.checks.test_upgrades import DATA, OTHER, WRONG, deployed, harmful, running
 from tests.support.scenario import APP, GONE, RELEASE, view
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from guardian.core.observed import NamespaceMarks
+from guardian.core.lifecycle import NamespaceMarks
 from guardian.core.repair import BackupNote
 from tests.support.scenario import Scenario, view
 

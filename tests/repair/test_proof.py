@@ -7,9 +7,9 @@ import pytest
 
 from guardian.core.ids import ObjectId, namespace_id
 from guardian.core.repair import Action, Proof, RepairRequest
+from guardian.repair.holds import holds_by_proof
 from guardian.repair.plan import Plan
-from guardian.repair.proof.documents import checksum_of
-from guardian.repair.proof.holds import holds_by_proof
+from guardian.repair.proof import checksum_of
 from tests.support.scenario import view
 
 VIEW = view("deployed")

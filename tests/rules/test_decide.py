@@ -4,15 +4,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from guardian.checks.presence import RELEASE_VANISHED
+from guardian.checks.records import RELEASE_PENDING
 from guardian.checks.registry import FINDING_TYPES
-from guardian.checks.release.presence import RELEASE_VANISHED
-from guardian.checks.release.records import RELEASE_PENDING
-from guardian.checks.workloads.verdict import WORKLOAD_FAILING
+from guardian.checks.workloads.check import WORKLOAD_FAILING
 from guardian.core.finding import Finding, FindingType, Severity
 from guardian.core.ids import ObjectId, ReleaseId
-from guardian.core.lifecycle import FADES_AFTER
+from guardian.core.lifecycle import FADES_AFTER, Observed
 from guardian.core.memory import Memory
-from guardian.core.observed import Observed
 from guardian.rules.decide import decide, deciding_rule, fires_at
 from guardian.rules.load import load_rules, parse_rules
 from guardian.rules.match import matches

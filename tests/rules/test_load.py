@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guardian.checks.release.records import RELEASE_PENDING
+from guardian.checks.records import RELEASE_PENDING
 from guardian.core.finding import Severity
 from guardian.core.ids import ReleaseId
 from guardian.rules.load import load_rules, parse_rules

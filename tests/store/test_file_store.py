@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from guardian.core.lifecycle import Observed
 from guardian.core.memory import Memory, Silence
-from guardian.core.observed import Observed
 from guardian.core.trail import TRAIL_LENGTH
 from guardian.kube.clock import LocalClock
 from guardian.kube.identity import ClusterId

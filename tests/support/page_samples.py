@@ -5,8 +5,8 @@ from guardian.core.finding import Finding, Severity
 from guardian.core.guard import Guard
 from guardian.core.hints import Hints
 from guardian.core.ids import ObjectId, ReleaseId
+from guardian.core.lifecycle import Observed
 from guardian.core.memory import Memory
-from guardian.core.observed import Observed
 from guardian.core.report import Freshness, Report
 from guardian.core.view import Gap
 from guardian.page.data import PageData, rows_of

@@ -10,16 +10,15 @@ from guardian.checks.dependencies.needs import (
     webhooks_of,
 )
 from guardian.checks.interface import Check, CheckContext, Question, Remembered
-from guardian.checks.workloads.verdict import WORKLOAD_CHECKS
+from guardian.checks.workloads.check import WORKLOAD_CHECKS
 from guardian.core import ids
 from guardian.core.finding import Finding, FindingType, Subject
 from guardian.core.ids import ObjectId
 from guardian.core.lifecycle import State
 from guardian.core.memory import Memory, Slot
 from guardian.core.record import PENDING
-from guardian.core.specs import ApiServiceSpec, WebhooksSpec
 from guardian.core.text import some
-from guardian.core.view import LiveObject, ReleaseView
+from guardian.core.view import ApiServiceSpec, LiveObject, ReleaseView, WebhooksSpec
 
 _CALLERS = (ids.API_SERVICE, *ids.WEBHOOK_CONFIGURATIONS)
 _ENDPOINT_SLICE = ids.Kind("discovery.k8s.io", "EndpointSlice")

@@ -12,8 +12,17 @@ from guardian.core import ids
 from guardian.core.fields import Json, dig, mapping, mappings, text
 from guardian.core.ids import ObjectId, ReleaseId
 from guardian.core.memory import Memory
-from guardian.core.specs import ApiServiceSpec, PodTemplate, ServiceSpec, WebhooksSpec
-from guardian.core.view import Caller, LiveObject, ReleaseView, Unseen, is_gone
+from guardian.core.view import (
+    ApiServiceSpec,
+    Caller,
+    LiveObject,
+    PodTemplate,
+    ReleaseView,
+    ServiceSpec,
+    Unseen,
+    WebhooksSpec,
+    is_gone,
+)
 from guardian.kube.api import Resource
 from guardian.read.objects import Objects, digest_object
 from guardian.read.reader import FEW, Reader

@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from guardian.checks.data.state import DATA_LOST, HELD_DATA, DataHolder, HeldData, Loss, LossCause
-from guardian.checks.dependencies.needs import forbidden_objects, hook_claims, templates_of
-from guardian.checks.dependencies.state import DEPENDENCY_MISSING
+from guardian.checks.dependencies.needs import DEPENDENCY_MISSING, forbidden_objects, hook_claims, templates_of
 from guardian.checks.evidence import Evidence
 from guardian.checks.interface import Check, CheckContext, Question, Remembered
 from guardian.checks.objects import OBJECT_MISSING, OBJECT_TERMINATING
@@ -15,9 +14,8 @@ from guardian.core.finding import Actor, Finding, Key
 from guardian.core.ids import ObjectId
 from guardian.core.lifecycle import FADES_AFTER, IMPORTED, Removal
 from guardian.core.memory import Memory
-from guardian.core.specs import ClaimSpec, PodTemplate
 from guardian.core.text import some
-from guardian.core.view import LiveObject, Need, ReleaseView, Unseen, is_gone
+from guardian.core.view import ClaimSpec, LiveObject, Need, PodTemplate, ReleaseView, Unseen, is_gone
 from guardian.helm.effects import taken_along
 
 _RETAIN = json.dumps({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}, separators=(",", ":"))

@@ -4,21 +4,25 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from guardian.checks.data.state import last_uid
-from guardian.checks.dependencies.needs import forbidden_objects, operated_places
-from guardian.checks.dependencies.state import DEPENDENCY_MISSING, SEEN_DEPENDENCIES, SeenDependency
+from guardian.checks.dependencies.needs import (
+    DEPENDENCY_MISSING,
+    SEEN_DEPENDENCIES,
+    SeenDependency,
+    forbidden_objects,
+    operated_places,
+)
 from guardian.checks.evidence import Evidence
 from guardian.checks.interface import Check, CheckContext, Question, Remembered
 from guardian.checks.objects import API_REMOVED
-from guardian.checks.release.presence import RELEASE_VANISHED
-from guardian.checks.workloads.verdict import WORKLOAD_FAILING
+from guardian.checks.presence import RELEASE_VANISHED
+from guardian.checks.workloads.check import WORKLOAD_FAILING
 from guardian.core import ids
 from guardian.core.finding import Actor, Finding
 from guardian.core.ids import ObjectId, defines
 from guardian.core.memory import Memory
-from guardian.core.specs import CustomSpec, PodTemplate
 from guardian.core.text import some
 from guardian.core.times import MINUTE
-from guardian.core.view import Dependency, LiveObject, Need, ReleaseView, Unseen, is_gone
+from guardian.core.view import CustomSpec, Dependency, LiveObject, Need, PodTemplate, ReleaseView, Unseen, is_gone
 
 _OPERATOR_REACTS = 2 * MINUTE  # A workload that goes this soon after its owner's spec changed was meant to go.
 _DEFAULT_WAIT = MINUTE  # the default rule's `for`

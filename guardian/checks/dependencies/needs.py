@@ -1,14 +1,50 @@
 """Works out from a view what a release needs besides its manifest, and which of its Services match its pods."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 from guardian.checks.data.state import HELD_DATA
-from guardian.checks.dependencies.state import SEEN_DEPENDENCIES
 from guardian.core import ids
+from guardian.core.finding import FindingType, Subject
 from guardian.core.ids import ObjectId
-from guardian.core.memory import Memory
-from guardian.core.specs import PodTemplate, ServiceSpec, WebhooksSpec
-from guardian.core.view import Dependency, LiveObject, Lookup, Need, ReleaseView, Unseen
+from guardian.core.memory import Memory, Slot
+from guardian.core.repair import Action
+from guardian.core.view import (
+    Dependency,
+    LiveObject,
+    Lookup,
+    Need,
+    PodTemplate,
+    ReleaseView,
+    ServiceSpec,
+    Unseen,
+    WebhooksSpec,
+)
+
+DEPENDENCY_MISSING = FindingType(
+    "DependencyMissing",
+    Subject.OBJECT,
+    "has lost something that it needs",
+    causes=("referenced", "crd", "operator-made"),
+    repairs=(Action.RESTORE,),
+    deletion=True,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class SeenDependency:
+    """A dependency that was seen to exist. Part of the stored format."""
+
+    id: ObjectId
+    need: Need
+    user: ObjectId | None = None
+    # Of the custom resource that owns a workload. An operator may remove the workload because that spec has changed.
+    generation: int = 0
+    changed_at: float = 0
+
+
+SEEN_DEPENDENCIES: Slot[tuple[SeenDependency, ...]] = Slot("dependencies", tuple[SeenDependency, ...], ())
+
 
 OPERATED_KINDS = (ids.DEPLOYMENT, ids.STATEFUL_SET, ids.DAEMON_SET)
 # Controllers add these labels to pods, so a selector may name them although no template has them.

@@ -8,21 +8,31 @@ from functools import cache, partial
 from guardian.checks.backends.read import Backends
 from guardian.checks.data.state import HELD_DATA
 from guardian.checks.dependencies.needs import (
+    DEPENDENCY_MISSING,
     OPERATED_KINDS,
+    SEEN_DEPENDENCIES,
     custom_resources,
     operated_places,
     references,
     templates_of,
 )
-from guardian.checks.dependencies.state import DEPENDENCY_MISSING, SEEN_DEPENDENCIES
+from guardian.checks.workloads.check import WORKLOAD_FAILING, looks_unhealthy
 from guardian.checks.workloads.read import examine
-from guardian.checks.workloads.verdict import WORKLOAD_FAILING, looks_unhealthy
 from guardian.core import ids
 from guardian.core.fields import Json, text
 from guardian.core.ids import Kind, ObjectId, ReleaseId
 from guardian.core.memory import Memory
-from guardian.core.specs import PodTemplate
-from guardian.core.view import NO_SURROUNDINGS, Dependency, LiveObject, Need, ReleaseView, Surroundings, Unseen, is_gone
+from guardian.core.view import (
+    NO_SURROUNDINGS,
+    Dependency,
+    LiveObject,
+    Need,
+    PodTemplate,
+    ReleaseView,
+    Surroundings,
+    Unseen,
+    is_gone,
+)
 from guardian.kube.api import Resource
 from guardian.kube.discovery import Discovery
 from guardian.read.objects import HELMS_OBJECTS, Objects

@@ -1,19 +1,183 @@
-"""The check that a release's live objects still are what its manifest says."""
+"""The check that live objects still are what the manifest says: which mismatches are drift, and what caused each."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import NamedTuple
 
+from guardian.checks.drift.compare import Manager, Mismatch, mismatches
 from guardian.checks.evidence import Evidence
 from guardian.checks.interface import Check, CheckContext, Question
 from guardian.checks.objects import OBJECT_RECREATED
-from guardian.core.drift import Change, Difference, DriftCause, main_cause, worth_reporting
+from guardian.core.drift import (
+    Change,
+    Difference,
+    DriftCause,
+    DriftedField,
+    FieldId,
+    Step,
+    helm_managers,
+    is_by_hand,
+    main_cause,
+    path_with_keys,
+    worth_reporting,
+)
+from guardian.core.fields import Json, mapping, mappings, number, text
 from guardian.core.finding import Actor, Finding, FindingType, Subject
-from guardian.core.ids import WORKLOADS, ObjectId
+from guardian.core.ids import HELM_LABEL, RELEASE_NAME, RELEASE_NAMESPACE, WORKLOADS, ObjectId, annotated_release
 from guardian.core.memory import Memory
 from guardian.core.repair import Action
-from guardian.core.text import some
+from guardian.core.text import printable, some
 from guardian.core.times import format_time
 from guardian.core.view import LiveObject, ReleaseView, Unseen
+
+_FLUX_SWITCHES = (
+    "helm.toolkit.fluxcd.io/driftDetection",
+    "helm.toolkit.fluxcd.io/diff",
+    "kustomize.toolkit.fluxcd.io/reconcile",
+)
+# Adding one of these changes nothing that the chart decides.
+_HARMLESS_ADDITION = re.compile(
+    r".*\.annotations\.(kubectl\.kubernetes\.io/.*|kubernetes\.io/change-cause|deployment\.kubernetes\.io/.*)"
+    r"|\.metadata\.annotations\.argocd\.argoproj\.io/tracking-id"
+    r"|\.metadata\.(finalizers|ownerReferences).*|\.spec\.(restartAt|ephemeralContainers).*|.*\.caBundle"
+)
+_REPLICAS = ("spec", "replicas")
+_ARGO_ROLLOUTS = "rollouts-controller"
+_OWNERSHIP = {f".metadata.annotations.{name}" for name in (RELEASE_NAME, RELEASE_NAMESPACE)}
+_HELMS_MARKS = {*_OWNERSHIP, f".metadata.labels.{HELM_LABEL}"}
+HIDDEN = "?"  # stands for a value that may not be shown
+_SHOWN = re.compile(r"\.spec\.replicas|.*\.(containers|initContainers)\[[^\]]*\]\.image")
+_LONGEST_PATH = 1000  # A list item's key can be very long, and then these patterns take quadratic time.
+_IMAGE_OR_COUNT = re.compile(r"(?!.*://)[a-z0-9][\w./:-]{0,250}(@sha\d+:\w{1,128})?")  # never a login
+
+
+class Deploy(NamedTuple):
+    """When the release was deployed, which tells its own hooks' writes from later ones."""
+
+    installed: float
+    finished: float
+    version: int  # of the record, which Helm writes last
+    runs_hooks: bool
+    runs_post_hooks: bool = False
+
+
+def drifted(wanted: Json, live: Json, deploy: Deploy, is_known: Callable[[tuple[Step, ...]], bool]) -> list[Mismatch]:
+    """Returns the mismatches that are drift, by path.
+
+    `wanted` is the object as Helm sent it. `is_known` says whether the API has a field, since the API server silently
+    drops one that it does not have.
+    """
+    marks = (mapping(obj, "metadata", part) for obj in (wanted, live) for part in ("labels", "annotations"))
+    if any(found.get(switch) == "disabled" for found in marks for switch in _FLUX_SWITCHES):
+        return []
+    found = (each for each in with_scaling_to_zero(wanted, live) if _is_drift(each, live, deploy))
+    return sorted(
+        (each for each in found if each.manager or each.live is not None or is_known(each.steps)),
+        key=lambda each: each.path,
+    )
+
+
+def is_scaled_to_zero(mismatch: Mismatch) -> bool:
+    """Whether the replicas are zero and have no manager. Scaling to zero leaves none, whoever does it."""
+    return mismatch.steps == _REPLICAS and mismatch.live == 0 and mismatch.manager is None
+
+
+def with_scaling_to_zero(wanted: Json, live: Json) -> Iterator[Mismatch]:
+    """Yields the mismatches, with scaling to zero as a change. A manifest that names no replicas asks for one."""
+    if text(wanted, "apiVersion") == "apps/v1" and number(live, "spec", "replicas") == 0:
+        spec = mapping(wanted, "spec")
+        wanted = wanted | {"spec": spec | {"replicas": 1}} if spec.get("replicas") is None else wanted
+    for each in mismatches(wanted, live):
+        yield each._replace(change=Change.CHANGED) if is_scaled_to_zero(each) else each
+
+
+def as_differences(found: list[Mismatch], wanted: Json, live: Json) -> tuple[Difference, ...]:
+    """Returns the mismatches without their values."""
+    owner = annotated_release(live)
+    if owner is not None and owner != annotated_release(wanted):  # The other release decides what is right now.
+        taken = (each for each in found if each.path in _OWNERSHIP)
+        return tuple(_difference(each, DriftCause.OTHER_RELEASE) for each in taken) or (
+            Difference(DriftedField(min(_OWNERSHIP), Change.CHANGED), DriftCause.OTHER_RELEASE),
+        )
+    return tuple(_difference(each, cause_of(each)) for each in found)
+
+
+def cause_of(mismatch: Mismatch) -> DriftCause:
+    if mismatch.manager is None:
+        return DriftCause.BY_HAND if is_scaled_to_zero(mismatch) else DriftCause.REMOVED
+    return DriftCause.BY_HAND if is_by_hand(mismatch.manager.name) else DriftCause.BY_PROGRAM
+
+
+def is_autoscaler(manager: Manager | None) -> bool:
+    return manager is not None and manager.subresource == "scale" and not is_by_hand(manager.name)
+
+
+def shown_values(mismatch: Mismatch) -> tuple[str, ...]:
+    """Returns the manifest's and the live value of an image or a replica count, and nothing for any other field."""
+    if len(mismatch.path) > _LONGEST_PATH or not _SHOWN.fullmatch(mismatch.path):
+        return ()
+    values = ("unset" if value is None else str(value) for value in (mismatch.wanted, mismatch.live))
+    return tuple(value if _IMAGE_OR_COUNT.fullmatch(value) else HIDDEN for value in values)
+
+
+def as_field(mismatch: Mismatch) -> DriftedField:
+    """Returns the mismatch as a finding lists it."""
+    manager = mismatch.manager
+    return DriftedField(printable(mismatch.path, 300), mismatch.change, manager and printable(manager.name, 128))
+
+
+def field_id(mismatch: Mismatch) -> FieldId:
+    """Returns what tells the mismatch from the object's others. It must be neither shown nor stored."""
+    keyed = path_with_keys(mismatch.steps)
+    return as_field(mismatch), "" if keyed == mismatch.path else printable(keyed, 300)
+
+
+def _difference(mismatch: Mismatch, cause: DriftCause) -> Difference:
+    field, keyed = field_id(mismatch)
+    return Difference(field, cause, mismatch.manager and mismatch.manager.time, shown_values(mismatch), keyed)
+
+
+def _is_drift(mismatch: Mismatch, live: Json, deploy: Deploy) -> bool:
+    manager, path = mismatch.manager, mismatch.path
+    if path == ".rules" and live.get("aggregationRule"):
+        return False
+    if mismatch.change is Change.REMOVED and path in _HELMS_MARKS:  # The next upgrade puts them back.
+        return False
+    if manager is None:
+        return _version(live) > deploy.version  # Otherwise it was absent when Helm finished.
+    if is_autoscaler(manager) or manager.name == _ARGO_ROLLOUTS or _is_by_a_hook(mismatch, manager, live, deploy):
+        return False
+    if not is_by_hand(manager.name):  # Controllers add fields all the time.
+        return mismatch.change is not Change.ADDED and not path.endswith(".caBundle")
+    if mismatch.change is not Change.ADDED:
+        return True
+    # Whoever creates an object owns all its defaults, so additions count only on an object that Helm made.
+    is_older = manager.time is not None and manager.time < int(deploy.installed)
+    made_by_helm = any(
+        text(e, "manager") in helm_managers(live["metadata"]) for e in mappings(live, "metadata", "managedFields")
+    )
+    return made_by_helm and not is_older and not _HARMLESS_ADDITION.fullmatch(path[:_LONGEST_PATH])
+
+
+def _is_by_a_hook(mismatch: Mismatch, manager: Manager, live: Json, deploy: Deploy) -> bool:
+    """Whether the write was made before the deploy finished, as a hook that runs `kubectl patch` makes it."""
+    # Helm overwrites what an earlier hook has changed, and leaves what that hook has added.
+    if not (deploy.runs_hooks if mismatch.change is Change.ADDED else deploy.runs_post_hooks):
+        return False
+    if _version(live) < deploy.version:
+        return True
+    # The times are whole seconds. In the very same second, only a status write explains the later version.
+    has_status = any(entry.get("subresource") == "status" for entry in mappings(live, "metadata", "managedFields"))
+    return manager.time is not None and (
+        manager.time <= deploy.finished if has_status else manager.time < deploy.finished
+    )
+
+
+def _version(live: Json) -> float:
+    version = text(live, "metadata", "resourceVersion")
+    return int(version) if version.isdecimal() else float("inf")
+
 
 OBJECT_DRIFTED = FindingType(
     "ObjectDrifted",

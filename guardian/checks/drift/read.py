@@ -7,12 +7,11 @@ from functools import partial
 from typing import NamedTuple
 
 from guardian.checks.dependencies.read import NOT_RECORDS
-from guardian.checks.drift.check import OBJECT_DRIFTED
-from guardian.checks.drift.classify import Deploy, as_differences, drifted, is_scaled_to_zero
+from guardian.checks.drift.check import OBJECT_DRIFTED, Deploy, as_differences, drifted, is_scaled_to_zero
 from guardian.core.drift import Difference, Edits, Step, may_have_drifted
 from guardian.core.fields import Json, mapping, mappings, number, text
 from guardian.core.ids import JOB, POD, Kind, ObjectId, ReleaseId
-from guardian.core.observed import ARGO_CD
+from guardian.core.lifecycle import ARGO_CD
 from guardian.core.record import DeclaredObject, Record
 from guardian.core.text import printable
 from guardian.core.view import Gap, LiveObject, Read, ReleaseView, Uncompared, Unseen

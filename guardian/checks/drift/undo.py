@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from copy import deepcopy
 from typing import Any
 
-from guardian.checks.drift.classify import field_id, shown_values, with_scaling_to_zero
+from guardian.checks.drift.check import field_id, shown_values, with_scaling_to_zero
 from guardian.checks.drift.compare import Mismatch, comparable
 from guardian.core.drift import Change, FieldId, Step
 from guardian.core.fields import Json, mapping

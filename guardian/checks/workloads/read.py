@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from guardian.checks.workloads.verdict import WORKLOAD_FAILING, looks_unhealthy
+from guardian.checks.workloads.check import WORKLOAD_FAILING, looks_unhealthy
 from guardian.core import ids
 from guardian.core.fields import Json, controller, dig, mapping, moment, text
 from guardian.core.health import Diagnosis, Health
@@ -14,8 +14,16 @@ from guardian.core.selector import parse_selector, selects
 from guardian.core.times import MINUTE
 from guardian.core.view import LiveObject, Unseen
 from guardian.health.conditions import condition
-from guardian.health.events import Event, diagnose_claim, latest, read_event, refusal
-from guardian.health.pods import diagnose_pod, is_relevant, unready_since
+from guardian.health.pods import (
+    Event,
+    diagnose_claim,
+    diagnose_pod,
+    is_relevant,
+    latest,
+    read_event,
+    refusal,
+    unready_since,
+)
 from guardian.kube.api import EVENTS, Resource, named
 from guardian.read.reader import Reader
 from guardian.read.round import Round, Stage

@@ -5,15 +5,13 @@ from dataclasses import replace
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
-from guardian.checks.workloads.check import workload_hint
-from guardian.checks.workloads.verdict import describe, judge_workload
+from guardian.checks.workloads.check import describe, judge_workload, workload_hint
 from guardian.core.health import Health, main_diagnosis
 from guardian.core.hints import Hints
 from guardian.core.ids import CLAIM, JOB, POD, ObjectId
 from guardian.core.record import PENDING
-from guardian.core.specs import ApiServiceSpec
 from guardian.core.times import MINUTE
-from guardian.core.view import LiveObject, ReleaseView, Unseen
+from guardian.core.view import ApiServiceSpec, LiveObject, ReleaseView, Unseen
 from guardian.health.workloads import has_health
 
 _FINAL_CAUSES = ("image-invalid", "claim-lost")

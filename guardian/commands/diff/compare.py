@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import NamedTuple
 
-from guardian.checks.drift.classify import (
+from guardian.checks.drift.check import (
     HIDDEN,
     as_differences,
     as_field,
@@ -24,8 +24,8 @@ from guardian.core.drift import Change, DriftedField, Item, Step, may_have_drift
 from guardian.core.errors import GuardianError
 from guardian.core.fields import Json, mapping, mappings, text
 from guardian.core.ids import JOB, POD, SERVICE_ACCOUNT, Kind, ObjectId, group_of
+from guardian.core.lifecycle import ARGO_CD
 from guardian.core.memory import Memory
-from guardian.core.observed import ARGO_CD
 from guardian.core.text import some
 from guardian.core.view import LiveObject, ReleaseView, is_gone
 from guardian.helm.document import BadManifest, BadRecord

@@ -12,8 +12,8 @@ from itertools import pairwise, zip_longest
 from typing import Literal, NamedTuple
 
 from guardian.checks.objects import OBJECT_RECREATED
-from guardian.checks.release.presence import RELEASE_ORPHANED, RELEASE_VANISHED
-from guardian.checks.release.records import RELEASE_FAILED, RELEASE_PENDING, RELEASE_UNINSTALLING
+from guardian.checks.presence import RELEASE_ORPHANED, RELEASE_VANISHED
+from guardian.checks.records import RELEASE_FAILED, RELEASE_PENDING, RELEASE_UNINSTALLING
 from guardian.commands.explain.audit_events import (
     MAY_BE_DONE,
     RECORD_RESOURCES,

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from guardian.core.fields import Json, mapping, text
 from guardian.core.ids import ObjectId, namespace_id
-from guardian.core.observed import NamespaceMarks, marks_of
+from guardian.core.lifecycle import NamespaceMarks, marks_of
 from guardian.core.text import some
 from guardian.core.times import MINUTE
 from guardian.core.view import LiveObject, is_gone

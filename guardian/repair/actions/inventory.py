@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from guardian.checks.objects import API_REMOVED
-from guardian.checks.upgrades.state import UPGRADES
+from guardian.checks.upgrades import UPGRADES
 from guardian.core import ids
 from guardian.core.fields import Json, mappings, moment, number, text, texts
 from guardian.core.ids import Kind, ObjectId, defined_kind

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from functools import partial
 
-from guardian.checks.drift.classify import field_id
+from guardian.checks.drift.check import field_id
 from guardian.checks.drift.compare import Mismatch
 from guardian.checks.drift.undo import describe_undoing, merged_field_sets, undone, with_values
 from guardian.core.drift import DriftCause, FieldId, helm_managers

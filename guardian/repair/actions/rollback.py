@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 
 from guardian.checks.drift.compare import Mismatch, mismatches
 from guardian.checks.drift.undo import describe_undoing
-from guardian.checks.release.records import running_hooks
-from guardian.checks.upgrades.state import UPGRADES
+from guardian.checks.records import running_hooks
+from guardian.checks.upgrades import UPGRADES
 from guardian.core.drift import Change, may_have_drifted
 from guardian.core.fields import Json, dig, mappings, text, texts
 from guardian.core.hints import Hints
@@ -16,7 +17,8 @@ from guardian.core.ids import HELM_LABEL, HOLD_DATA, JOB, POD, RELEASE_NAME, REL
 from guardian.core.record import ADDED, LEAVING, PENDING, Record
 from guardian.core.repair import ABANDONED, Intent, Permit
 from guardian.core.text import some
-from guardian.core.view import LiveObject, ReleaseView, is_gone
+from guardian.core.view import LiveObject, ReleaseView, Unseen, is_gone
+from guardian.helm.codec import digest
 from guardian.helm.effects import Cause, Manifest, Operation
 from guardian.helm.objects import manifest_objects
 from guardian.kube.api import RECORDS, Resource
@@ -25,10 +27,10 @@ from guardian.kube.errors import ApiError
 from guardian.repair.actions import unlock
 from guardian.repair.actions.inventory import runs_once, why_withheld
 from guardian.repair.actions.leftovers import Leftovers, find_leftovers
+from guardian.repair.choose import replaced_revision
 from guardian.repair.helm import HOOK_TIMEOUT, HelmRunner, affected_objects, relayed, version_of
 from guardian.repair.plan import CannotRepair, Plan, Progress, RepairContext, RepairFailed, Step
 from guardian.repair.records import WholeObjects, append_failed, open_record, read_record, record_uids
-from guardian.repair.replacement import before_replacement
 
 # Helm can outlive a guardian that was killed or paused. After this many seconds without a write, it is taken for dead.
 _HELM_IDLE_TIMEOUT = 15
@@ -118,6 +120,29 @@ def _may_be_edited(context: RepairContext, obj: ObjectId) -> bool:
     if not (isinstance(seen, LiveObject) and seen.edits and declared and view.last_deployed):
         return True
     return may_have_drifted(seen.edits, declared, view.last_deployed)
+
+
+def before_replacement(context: RepairContext) -> RepairContext:
+    """Returns the context, with the revision before a replacement as its view's last deployed one."""
+    view = context.view
+    if (earlier := replaced_revision(context.memory, view, context.request)) is None:
+        return context
+    record = next((record for record in view.records if record.uid == earlier.uid), None)
+    if record is None:
+        raise CannotRepair(
+            f"the record of revision {earlier.revision} is gone; upgrade the release to the chart {earlier} again"
+        )
+    body, objects, declared = digest(open_record(context.api, record)), dict(view.objects), {}
+    for each in body.objects:
+        obj, resource = context.discovery.locate(each, view.release.namespace)
+        declared[obj] = each
+        if resource and obj not in objects:
+            live = context.find(resource, obj)
+            objects[obj] = LiveObject(text(live, "metadata", "uid")) if live else Unseen.ABSENT
+    view = replace(
+        view, last_deployed=record, last_deployed_body=body, last_deployed_declared=declared, objects=objects
+    )
+    return replace(context, view=view)
 
 
 def plan(context: RepairContext) -> Plan:

@@ -7,15 +7,13 @@ from guardian.checks.data.check import describe_data_gone
 from guardian.checks.data.state import HELD_DATA, DataHolder
 from guardian.checks.evidence import Evidence
 from guardian.checks.interface import Applies, Check, CheckContext, Remembered
-from guardian.core.attempt import Act
 from guardian.core.finding import STALE, Actor, Finding, FindingType, Key, Subject
 from guardian.core.ids import CLAIM, WORKLOADS
 from guardian.core.lifecycle import FADES_AFTER, HELD_FOR, REMOVAL_MESSAGES, Removal, State
-from guardian.core.memory import ORPHANED, Memory, Slot, orphans
+from guardian.core.memory import ORPHANED, Act, Memory, Slot, orphans
 from guardian.core.repair import Action
-from guardian.core.specs import NamespaceSpec
 from guardian.core.text import counted, some
-from guardian.core.view import LiveObject, ReleaseView, is_gone
+from guardian.core.view import LiveObject, NamespaceSpec, ReleaseView, is_gone
 
 RELEASE_VANISHED = FindingType(
     "ReleaseVanished",

@@ -6,17 +6,16 @@ from enum import StrEnum
 from guardian.checks.evidence import Evidence
 from guardian.checks.interface import Applies, Check, CheckContext
 from guardian.checks.workloads.check import describe_workloads
-from guardian.core.attempt import Act
 from guardian.core.finding import Actor, Finding, FindingType, Subject
 from guardian.core.health import main_diagnosis
 from guardian.core.ids import HOLD_DATA, JOB, POD, STATEFUL_SET, ObjectId
-from guardian.core.memory import Memory
+from guardian.core.memory import Act, Memory
 from guardian.core.record import PENDING, Failure, FailureCause, Record
 from guardian.core.repair import ABANDONED, Action
 from guardian.core.text import counted, printable, some
 from guardian.core.view import LiveObject, ReleaseView, Unseen, is_gone
-from guardian.helm.advice import advise, describe_failure, failed_object
 from guardian.helm.codec import MAX_STORED
+from guardian.helm.failure import advise, describe_failure, failed_object
 
 RELEASE_PENDING = FindingType(
     "ReleasePending",

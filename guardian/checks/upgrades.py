@@ -1,29 +1,100 @@
-"""Checks on what a successful upgrade did: it replaced the release with another chart, or it went backwards."""
+"""Checks on what a successful upgrade did: it replaced the release with another chart, or it went backwards.
+
+The classes are part of the stored format.
+"""
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from enum import StrEnum
 
 from guardian.checks.data.state import DATA_LOST, HELD_DATA, LossCause
 from guardian.checks.evidence import Evidence
 from guardian.checks.interface import Applies, Check, CheckContext, Remembered
-from guardian.checks.upgrades.state import (
-    RELEASE_DOWNGRADED,
-    RELEASE_REPLACED,
-    UPGRADES,
-    DeployedChart,
-    Downgrade,
-    DowngradeCause,
-    Replacement,
-    Upgrades,
-)
-from guardian.core.finding import Actor, Finding, Key
+from guardian.core.finding import Actor, Finding, FindingType, Key, Subject
 from guardian.core.ids import CRON_JOB, WORKLOADS, ObjectId, group_of
 from guardian.core.lifecycle import FADES_AFTER
-from guardian.core.memory import Memory
+from guardian.core.memory import Memory, Slot
 from guardian.core.record import LEAVING, Body, Record
+from guardian.core.repair import Action
 from guardian.core.text import some
+from guardian.core.times import HOUR
 from guardian.core.view import ReleaseView
+
+RELEASE_REPLACED = FindingType(
+    "ReleaseReplaced",
+    Subject.RELEASE,
+    "was replaced by a different chart",
+    repairs=(Action.ROLLBACK,),
+    next_command="forget",
+    loss=True,
+    accepted_as="replacement",
+)
+RELEASE_DOWNGRADED = FindingType(
+    "ReleaseDowngraded",
+    Subject.RELEASE,
+    "has gone back to an older version",
+    causes=("chart", "history"),
+    keeps_actor="same-cause",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class DeployedChart:
+    """A revision that was deployed, and its chart."""
+
+    revision: int
+    uid: str
+    chart: str
+    version: str
+
+    def __str__(self) -> str:
+        return f"{self.chart} {self.version}"
+
+
+@dataclass(frozen=True, slots=True)
+class Replacement:
+    """An upgrade that installed a different chart, and left none of the earlier workloads."""
+
+    time: float
+    revision: int
+    earlier: DeployedChart
+    workloads: tuple[ObjectId, ...]  # of the earlier revision
+
+
+class DowngradeCause(StrEnum):
+    CHART = "chart"  # The chart's version is lower.
+    HISTORY = "history"  # The revision's number is lower.
+
+
+@dataclass(frozen=True, slots=True)
+class Downgrade:
+    time: float
+    revision: int
+    earlier: DeployedChart
+    cause: DowngradeCause
+
+    @property
+    def ends(self) -> float:
+        return self.time + HOUR
+
+
+@dataclass(frozen=True, slots=True)
+class Upgrades:
+    last: DeployedChart | None = None
+    replacement: Replacement | None = None
+    downgrade: Downgrade | None = None
+    not_backed_up: str = ""  # the UID of the last record that was kept from the backup because it did harm
+    went_back_to: str = ""  # the UID of the record that Helm's history last went back to
+
+    @property
+    def charts(self) -> list[str]:
+        """The names of the deployed chart, and of a chart that it has replaced."""
+        return [each.chart for each in (self.last, self.replacement and self.replacement.earlier) if each]
+
+
+UPGRADES = Slot("upgrades", Upgrades, Upgrades())
+
 
 # Helm also accepts a leading v, and a version without its minor or patch number.
 _VERSION = re.compile(r"v?(\d+)(?:\.(\d+))?(?:\.(\d+))?(?:-([\w.-]+))?(?:\+[\w.-]+)?", re.ASCII)

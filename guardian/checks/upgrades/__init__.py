@@ -1,1 +1,0 @@
-"""ReleaseReplaced and ReleaseDowngraded: a successful upgrade did harm."""
