@@ -1,7 +1,7 @@
 """Answers admission requests, and notes in memory who asked."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby, islice
 
@@ -29,40 +29,32 @@ _ON_ONE_OBJECT = (Act.DELETE_OBJECT, Act.EDIT)
 _ACT_NAMES = {Act.UNINSTALL: "An uninstall", Act.PRE_DELETE: "An uninstall"}
 
 
+@dataclass
 class AdmissionHandler:
     """Decides which releases a request concerns and whether to deny the request, and records who sent it."""
 
-    def __init__(
-        self,
-        protection: Protection,
-        cache: MemoryCache,
-        index: DependencyIndex,
-        *,
-        scope: Scope,
-        rules: Callable[[], Rules],
-        hints: Hints,
-        clock: Clock,
-        home: str,
-        on_noted: Callable[[ReleaseId], None],
-        back_up: Callable[[Record], None],
-    ) -> None:
-        """`home` is the guardian's own namespace, which it leaves alone."""
-        self._index, self.back_up = index, back_up
-        self._protection, self._cache, self._scope, self._rules = protection, cache, scope, rules
-        self._hints, self._home, self._on_noted = hints, home, on_noted
-        self.clock = clock
-        # The uninstalls that this replica refused. Memory has only the last denied command, whoever ran it.
-        self._denied_commands: dict[ReleaseId, DeniedCommand] = {}
+    protection: Protection
+    cache: MemoryCache
+    index: DependencyIndex
+    scope: Scope
+    rules: Callable[[], Rules]
+    hints: Hints
+    clock: Clock
+    home: str  # the guardian's own namespace, which it leaves alone
+    on_noted: Callable[[ReleaseId], None]
+    back_up: Callable[[Record], None]
+    # The uninstalls that this replica refused. Memory has only the last denied command, whoever ran it.
+    _denied_commands: dict[ReleaseId, DeniedCommand] = field(default_factory=dict, init=False)
 
     def concerned(self, request: AdmissionRequest) -> list[Memory]:
         """Returns the memories of the releases that the request concerns. This reads nothing from the cluster."""
-        obj, cache = request.object, self._cache
-        if self._home == (obj.name if request.act is Act.DELETE_NAMESPACE else obj.namespace) and self._home:
+        obj, cache = request.object, self.cache
+        if self.home == (obj.name if request.act is Act.DELETE_NAMESPACE else obj.namespace) and self.home:
             return []
         if request.record:
             found = [cache.get(request.record.release)]
         elif request.act is Act.DELETE_OBJECT:
-            affected = [*self._owners(request), *map(cache.get, self._index.needing(obj))]
+            affected = [*self._owners(request), *map(cache.get, self.index.needing(obj))]
             affected += self._holders(obj, request) if request.defines else ()
             found = list({memory.release: memory for memory in affected}.values())
         elif request.edit and request.edit.replicas is not None:  # A Scale has its object's UID, and no annotations.
@@ -77,7 +69,7 @@ class AdmissionHandler:
 
     def stakes(self, request: AdmissionRequest, memories: list[Memory], at: float) -> list[Stake]:
         """Returns the protected releases that the request may harm. This reads nothing from the cluster."""
-        if request.act is Act.EDIT or is_controller(request.actor.user) or not self._rules().protect:
+        if request.act is Act.EDIT or is_controller(request.actor.user) or not self.rules().protect:
             return []
         if request.act is Act.REVISE:
             return [Stake(memory, memory) for memory in memories if may_refuse(request, self._entries(memory))]
@@ -102,7 +94,7 @@ class AdmissionHandler:
         without reading the cluster.
         """
         for stake in stakes if request.act not in (Act.UNINSTALL, Act.REVISE) else ():
-            subject = self._cache.get(stake.subject.release)
+            subject = self.cache.get(stake.subject.release)
             run = max(
                 filter(None, [self._denied_commands.get(subject.release), subject.admissions.denied]),
                 key=lambda r: r.time,
@@ -111,7 +103,7 @@ class AdmissionHandler:
             if not (run and run.uninstall and run.user == request.actor.user):
                 continue
             is_running = at - run.time < _COMMAND_GAP and at - run.uninstall < _LONGEST_COMMAND
-            if is_running and not self._cache.get(stake.protected.release).removal_allowed(at):
+            if is_running and not self.cache.get(stake.protected.release).removal_allowed(at):
                 return stake
         return None
 
@@ -123,19 +115,19 @@ class AdmissionHandler:
         for stake in stakes:
             is_own = stake.subject is stake.protected
             # The owner of a CRD is only kept from an uninstall. Its upgrades and single deletions are its own affair.
-            if (is_own or request.act is Act.UNINSTALL) and self._protection.refuses(request, stake, arrived):
+            if (is_own or request.act is Act.UNINSTALL) and self.protection.refuses(request, stake, arrived):
                 return stake
             may_follow = request.act is Act.DELETE_OBJECT or not (is_own or request.act is Act.UNINSTALL)
             if may_follow and not stake.protected.removal_allowed(at):
                 unsure.append(stake)
         # Another replica may have denied this user's uninstall a moment ago, and no watch has told this one yet.
         for release in {stake.subject.release for stake in unsure}:
-            self._cache.refresh(release)
+            self.cache.refresh(release)
         return self.already_denied(request, unsure, self.clock.now())
 
     def _refused_revision(self, request: AdmissionRequest, stake: Stake, arrived: float) -> Stake | None:
-        reader, entries = self._protection.reader(), self._entries(stake.protected)
-        deployed = self._protection.read_deployed(stake.protected, reader, arrived)
+        reader, entries = self.protection.reader(), self._entries(stake.protected)
+        deployed = self.protection.read_deployed(stake.protected, reader, arrived)
         reason = why_refused(request, entries, deployed, reader, self.clock.now()) if deployed else None
         return stake._replace(reason=reason) if reason else None
 
@@ -145,11 +137,7 @@ class AdmissionHandler:
             return None
         backup = memories[0].backup
         is_kept = backup is not None and backup.uid == request.uid
-        return request.record if not is_kept and wants_backup(self._rules(), memories[0]) else None
-
-    def save(self, release: ReleaseId) -> None:
-        """Saves a denied uninstall before Helm goes on, because Helm's next request may reach another replica."""
-        self._cache.save(release)
+        return request.record if not is_kept and wants_backup(self.rules(), memories[0]) else None
 
     def explanation(self, stake: Stake, request: AdmissionRequest, stakes: list[Stake], at: float) -> str:
         """Returns the denial's message. The hint names no cluster, because the reader has just used the right one.
@@ -159,11 +147,11 @@ class AdmissionHandler:
         blocking = [stake.protected.release]
         if stake.crd or request.act is Act.DELETE_NAMESPACE:
             alike = (other.protected for other in stakes if other.crd == stake.crd)
-            others = {memory.release for memory in alike if _is_live(memory) and not memory.removal_allowed(at)}
+            others = {m.release for m in alike if m.lifecycle.state is State.LIVE and not m.removal_allowed(at)}
             blocking = sorted({*blocking, *others})
-        hints = Hints(state=self._hints.state, cluster=self._hints.cluster)  # The reader has another kubeconfig.
+        hints = Hints(state=self.hints.state, cluster=self.hints.cluster)  # The reader has another kubeconfig.
         names, command = some(blocking, _MOST_NAMED), _allow_removal(blocking, hints)
-        first = f"{self._cache.store.writer} must first run: {command}"
+        first = f"{self.cache.store.writer} must first run: {command}"
         if stake.reason:
             return (
                 f"helm-guardian protects {names}, and refuses this revision because {stake.reason}."
@@ -216,18 +204,18 @@ class AdmissionHandler:
         self._denied_commands = recent | {release: command}
 
     def _is_guarded(self, memory: Memory) -> bool:
-        return self._scope.covers(memory.release) and memory.release.namespace != self._home
+        return self.scope.covers(memory.release) and memory.release.namespace != self.home
 
     def _is_protected(self, memory: Memory) -> bool:
-        return is_protected(self._rules(), memory)
+        return is_protected(self.rules(), memory)
 
     def _entries(self, memory: Memory) -> list[ProtectEntry]:
-        return [entry for entry in self._rules().protect if matches(entry, memory)]
+        return [entry for entry in self.rules().protect if matches(entry, memory)]
 
     def _holders(self, crd: ObjectId, request: AdmissionRequest, *, only_protected: bool = False) -> Iterator[Memory]:
         """Yields the releases that have objects of the CRD's kind."""
-        releases = self._index.using_group(crd.name.partition(".")[2], only_protected=only_protected)
-        for memory in map(self._cache.get, releases):
+        releases = self.index.using_group(crd.name.partition(".")[2], only_protected=only_protected)
+        for memory in map(self.cache.get, releases):
             if memory.observed.has_records and self._is_guarded(memory) and instances(memory, crd, request):
                 yield memory
 
@@ -243,8 +231,8 @@ class AdmissionHandler:
 
     def _note(self, request: AdmissionRequest, memory: Memory, change: Change) -> None:
         if not request.dry_run:
-            self._cache.update(memory.release, change)
-            self._on_noted(memory.release)
+            self.cache.update(memory.release, change)
+            self.on_noted(memory.release)
 
     def _owners(self, request: AdmissionRequest) -> list[Memory]:
         """Returns the releases that an object's annotations can mean.
@@ -253,15 +241,11 @@ class AdmissionHandler:
         """
         if not (annotated := request.annotated) or not annotated.valid:
             return []
-        memory = self._cache.get(annotated)
+        memory = self.cache.get(annotated)
         if memory.observed.has_records:
             return [memory]
-        others = self._cache.memories().values()
+        others = self.cache.memories().values()
         return [m for m in others if (m.observed.target_namespace, m.release.name) == annotated] or [memory]
-
-
-def _is_live(memory: Memory) -> bool:
-    return memory.lifecycle.state is State.LIVE
 
 
 def _allow_removal(releases: list[ReleaseId], hints: Hints) -> str:

@@ -52,30 +52,31 @@ def read_request(request: Json) -> AdmissionRequest | None:
     generated = operation == "CREATE" and text(metadata, "generateName")  # A record has no name for such a hook.
     obj = ObjectId(*kind, text(metadata, "namespace"), "" if generated else text(metadata, "name"))
     record = _record(subject, obj)
-    if act := _act_on_record(operation, record, old) if record else _act_on_object(operation, obj, subject):
-        # Operators and replicators copy Helm's annotations, so without the label they mean nothing.
-        annotated = annotated_release(subject) if text(metadata, "labels", ids.HELM_LABEL) == "Helm" else None
-        is_deletion = act is Act.DELETE_OBJECT
-        edit = _edit(old, subject, is_scale=is_scale) if act is Act.EDIT else None
-        if act is Act.EDIT and edit is None:
-            return None
-        return AdmissionRequest(
-            act,
-            obj,
-            text(metadata, "uid"),
-            actor,
-            request.get("dryRun") is True,
-            operation == "DELETE" and not text(request, "name"),
-            record,
-            annotated,
-            bool(mappings(metadata, "ownerReferences")),
-            live=digest_object(obj.type, subject)[1] if is_deletion and annotated else None,
-            defines=ids.defined_kind(subject) if is_deletion and obj.type == ids.CRD else None,
-            edit=edit,
-            read_body=partial(read_body, subject, record.driver) if record and act is Act.REVISE else None,
-            stored=subject if act is Act.REVISE else {},
-        )
-    return None
+    act = _act_on_record(operation, record, old) if record else _act_on_object(operation, obj, subject)
+    if act is None:
+        return None
+    # Operators and replicators copy Helm's annotations, so without the label they mean nothing.
+    annotated = annotated_release(subject) if text(metadata, "labels", ids.HELM_LABEL) == "Helm" else None
+    is_deletion = act is Act.DELETE_OBJECT
+    edit = _edit(old, subject, is_scale=is_scale) if act is Act.EDIT else None
+    if act is Act.EDIT and edit is None:
+        return None
+    return AdmissionRequest(
+        act,
+        obj,
+        text(metadata, "uid"),
+        actor,
+        request.get("dryRun") is True,
+        operation == "DELETE" and not text(request, "name"),
+        record,
+        annotated,
+        bool(mappings(metadata, "ownerReferences")),
+        live=digest_object(obj.type, subject)[1] if is_deletion and annotated else None,
+        defines=ids.defined_kind(subject) if is_deletion and obj.type == ids.CRD else None,
+        edit=edit,
+        read_body=partial(read_body, subject, record.driver) if record and act is Act.REVISE else None,
+        stored=subject if act is Act.REVISE else {},
+    )
 
 
 def _edit(old: Json, new: Json, *, is_scale: bool) -> Edit | None:

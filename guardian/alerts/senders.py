@@ -115,10 +115,9 @@ class Sender:
         sent: list[Notice] = []
         with self._sending:
             try:
-                finished = self._deliver(notices, sent.extend, deadline=time.monotonic() + _ROUND)
+                return self._deliver(notices, sent)
             finally:
                 self._mark_delivered(sent, skipped)
-        return finished
 
     def _wait_and_step(self) -> None:
         self._news.wait(0.5)
@@ -154,9 +153,8 @@ class Sender:
             if notice.id in needless:
                 skipped[alert_of(notice)].append(notice)
             else:
-                by_finding[notice.release, None if isinstance(notice, EntryNotice) else notice.finding.key].append(
-                    notice
-                )
+                finding = None if isinstance(notice, EntryNotice) else notice.finding.key
+                by_finding[notice.release, finding].append(notice)
         # What is critical now goes first, the newest first. The notices on one finding keep their order.
         critical, rest = [], []
         for run in by_finding.values():
@@ -170,9 +168,9 @@ class Sender:
     def _still_firing(self) -> list[Notice]:
         return [notice for notice in self._outboxes.firing() if self.name in notice.to]
 
-    def _deliver(self, notices: Sequence[Notice], done: Callable[[Sequence[Notice]], None], deadline: float) -> bool:
-        """Returns whether all were sent."""
-        size = self._notifier.batch
+    def _deliver(self, notices: Sequence[Notice], done: list[Notice]) -> bool:
+        """Adds to `done` what needs no further try. Returns whether all were sent."""
+        size, deadline = self._notifier.batch, time.monotonic() + _ROUND
         for start in range(0, len(notices), size):
             batch = notices[start : start + size]
             if self._stopped.is_set() or not self._leading() or (start and time.monotonic() > deadline):
@@ -189,7 +187,7 @@ class Sender:
                 log("warning", f"the receiver {self.name} failed: {error}; next try in {delay:g}s")
                 return False
             self._backoff.succeed()
-            done(batch)
+            done += batch
         return True
 
     def _mark_delivered(self, sent: list[Notice], skipped: dict[Hashable, list[Notice]]) -> None:

@@ -6,9 +6,8 @@ from dataclasses import replace
 from functools import partial
 
 from guardian.backups import decision
-from guardian.backups.budget import BackupBudget
 from guardian.backups.decision import Choice
-from guardian.backups.writer import BackupWriter, Paused, packed_size
+from guardian.backups.writer import BackupBudget, BackupWriter, Paused, packed_size
 from guardian.checks.upgrades import UPGRADES
 from guardian.core.fields import Json, text
 from guardian.core.ids import ReleaseId
@@ -46,27 +45,15 @@ class Backups:
         """Only the store's owner drops a backup that its rules do not select; a `check` may have other rules."""
         self._api, self._cache, self._rules, self._clock = api, cache, rules, clock
         self._owns_the_store = owns_the_store
-        self._budget = BackupBudget(budget, self._is_spare)
-        self._writer = BackupWriter(api, cache, self._budget, clock)
+        self.budget = BackupBudget(budget, self._is_spare)
+        self.writer = BackupWriter(api, cache, self.budget, clock)
         self.lacking: set[ReleaseId] = set()  # the selected releases whose backup is absent, outdated or incomplete
         self._first_sizes: dict[ReleaseId, int] = {}  # the bytes that each missing first backup would take
         self._lock = threading.Lock()
         self._offered: dict[ReleaseId, tuple[Record, Json]] = {}  # deployed records that were seen, and not yet copied
         self._offered_bytes = 0
         for memory in cache.memories().values():
-            self.track(memory)
-
-    @property
-    def size(self) -> int:
-        return self._budget.used
-
-    @property
-    def budget(self) -> int:
-        return self._budget.limit
-
-    def track(self, memory: Memory) -> None:
-        """Keeps `size` current."""
-        self._budget.track(memory)
+            self.budget.track(memory)
 
     def offer(self, obj: Json, driver: Driver) -> ReleaseId | None:
         """Holds a deployed record until the next `keep`. Returns its release if the backup needs that record.
@@ -90,22 +77,18 @@ class Backups:
     def copies_dependencies(self, release: ReleaseId) -> bool:
         return wants_dependencies(self._rules(), self._cache.get(release))
 
-    def saw_in_store(self, release: ReleaseId, version: str) -> bool:
-        """Notes the version that a backup has in the store. Returns whether the next `keep` must look into it."""
-        return self._writer.saw_in_store(release, version)
-
     def to_retry(self) -> set[ReleaseId]:
         """Returns the releases that lack a backup, except those whose first backup still does not fit the budget."""
-        free = self._budget.free()
+        free = self.budget.free()
         too_large = {release for release, size in self._first_sizes.copy().items() if size > free}
         return self.lacking.copy() - too_large
 
     def audit(self) -> set[ReleaseId]:
         """Returns the releases whose backup someone else has deleted or changed."""
-        if not (self._cache.saving and (noted := self._budget.releases())):
+        if not (self._cache.saving and (noted := self.budget.releases())):
             return set()
         versions = self._cache.store.backup_versions()
-        return {release for release in noted if self.saw_in_store(release, versions.get(release, ""))}
+        return {release for release in noted if self.writer.saw_in_store(release, versions.get(release, ""))}
 
     def keep(self, release: ReleaseId, view: ReleaseView | None) -> bool:
         """Takes or drops the release's backup. Returns False if the release must be reconciled again.
@@ -119,7 +102,7 @@ class Backups:
         try:
             if not self._cache.saving:
                 return True
-            self._writer.verify(release)
+            self.writer.verify(release)
             self._keep_offered(release, view)
             if view and view.known:
                 self._keep_current(view)
@@ -139,7 +122,7 @@ class Backups:
                 self.keep(release, view)
             except ApiError as error:
                 failures[release] = str(error)
-        failures |= dict.fromkeys(self._budget.refused, "it does not fit the budget for backups")
+        failures |= dict.fromkeys(self.budget.refused, "it does not fit the budget for backups")
         return [Gap(f"the backup of {release}", why) for release, why in sorted(failures.items())]
 
     def _keep_offered(self, release: ReleaseId, view: ReleaseView | None) -> None:
@@ -168,7 +151,7 @@ class Backups:
             if self._cache.get(release).backup is None:
                 self._first_sizes[release] = packed_size(body.size)
         if decision.is_expired(view, self._cache.get(release), self._clock.now(), owns_the_store=self._owns_the_store):
-            self._writer.drop(release, "The backup was deleted, because its retention period has ended.")
+            self.writer.drop(release, "The backup was deleted, because its retention period has ended.")
         # The copies of the dependencies stay with a held backup, because the earlier revision needs them.
         is_whole = is_held or self._keep_dependencies(view)
         if is_whole and not decision.lacks_record(view, self._cache.get(release), rules):
@@ -182,7 +165,7 @@ class Backups:
         changes = decision.dependency_changes(view, memory, self._rules(), owns_the_store=self._owns_the_store)
         if changes.to_copy or changes.to_drop:
             self.lacking.add(view.release)
-            changes = self._writer.write_dependencies(view.release, changes)
+            changes = self.writer.write_dependencies(view.release, changes)
         return not (changes.to_copy or changes.out_of_reach)
 
     def _admit(self, record: Record, body: Body) -> bool:
@@ -196,7 +179,7 @@ class Backups:
         return choice is Choice.TAKE
 
     def _write(self, record: Record, body: Body, read: Callable[[], Backup]) -> None:
-        self._writer.write_record(record, body.size, read, with_dependencies=self.copies_dependencies(record.release))
+        self.writer.write_record(record, body.size, read, with_dependencies=self.copies_dependencies(record.release))
 
     def _is_spare(self, memory: Memory) -> bool:
         return decision.is_spare(memory, self._rules(), self._clock.now(), self._cache.store.retention)

@@ -6,6 +6,7 @@ from enum import Enum
 from functools import partial
 
 from guardian.backups.export import ExportedRelease
+from guardian.backups.writer import usable_backup
 from guardian.checks.registry import REMEMBERED
 from guardian.core.fields import moment
 from guardian.core.finding import Actor
@@ -15,7 +16,6 @@ from guardian.core.memory import Memory, as_new_verdict
 from guardian.core.repair import Backup
 from guardian.core.trail import TRAIL_LENGTH, Entry, trimmed
 from guardian.helm.codec import BadRecord, inflate, is_intact
-from guardian.store.base import Damaged
 from guardian.store.cache import MemoryCache
 from guardian.store.document import damaged
 
@@ -49,10 +49,7 @@ def import_release(
     theirs, store, now = _portable(exported.memory), cache.store, cache.clock.now()
     release = theirs.release
     cache.refresh(release)
-    try:
-        own_backup = None if is_running else store.read_backup(release)
-    except Damaged:
-        own_backup = None
+    own_backup = None if is_running else usable_backup(cache, release)
     new_backup = None if is_running or _deployed_at(exported.backup) <= _deployed_at(own_backup) else exported.backup
     has_newer_backup = _deployed_at(own_backup) > _deployed_at(exported.backup)
     takes_state = not (is_running or has_newer_backup) and _knows_more(theirs, cache.get(release))

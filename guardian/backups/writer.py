@@ -1,11 +1,11 @@
-"""Writes and deletes backups, and keeps the memory's note of each true to what the store holds."""
+"""Writes and deletes backups within --backup-budget, and keeps the memory's note of each true to the store."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
-from guardian.backups.budget import BackupBudget
 from guardian.backups.decision import Changes
 from guardian.core.errors import GuardianError
 from guardian.core.fields import Json, mapping, text
@@ -15,12 +15,12 @@ from guardian.core.record import Record
 from guardian.core.repair import Backup, BackupNote, DependencyCopy
 from guardian.core.times import Clock
 from guardian.helm.codec import BadRecord, is_intact
-from guardian.kube.api import Api, named
+from guardian.kube.api import Api
 from guardian.repair.actions.restore import RESOURCES
 from guardian.repair.plan import CannotRepair
 from guardian.store.base import Damaged
 from guardian.store.cache import MemoryCache
-from guardian.store.cluster import ROLE
+from guardian.store.cluster import ROLE, find
 from guardian.store.document import room_for_dependencies
 
 # After this many failures in a row, no copy is tried for some seconds. Each failure can cost a worker a timeout.
@@ -34,6 +34,74 @@ _STALE_KEYS = (
 )
 
 
+class BackupBudget:
+    """The bytes that the backups take, and the bytes that are reserved for the copies that are being written."""
+
+    def __init__(self, limit: int, is_spare: Callable[[Memory], bool]) -> None:
+        """`is_spare` says whether a removed release's backup may make room. Such a backup counts as free."""
+        self.limit, self.used, self._is_spare = limit, 0, is_spare
+        self.refused: set[ReleaseId] = set()  # the releases whose last copy did not fit
+        self._lock = threading.Lock()
+        self._sizes: dict[ReleaseId, int] = {}
+        self._reserved: dict[ReleaseId, int] = {}
+        self._removed: dict[ReleaseId, tuple[float, Memory]] = {}  # with the time of the removal
+
+    def track(self, memory: Memory) -> None:
+        """Takes the size of the release's backup from its memory."""
+        with self._lock:
+            self.used -= self._sizes.pop(memory.release, 0)
+            self._removed.pop(memory.release, None)
+            if memory.backup:
+                self._sizes[memory.release] = memory.backup.size
+                self.used += memory.backup.size
+                if removal := memory.lifecycle.removal:
+                    self._removed[memory.release] = removal.time, memory
+
+    def releases(self) -> list[ReleaseId]:
+        """Returns the releases that have a backup."""
+        with self._lock:
+            return list(self._sizes)
+
+    def free(self) -> int:
+        with self._lock:
+            return self._free(None)
+
+    def reserve(self, release: ReleaseId, size: int) -> bool:
+        """Reserves room for a backup of this size, and returns whether it fits. A backup that shrinks always fits."""
+        with self._lock:
+            growth = size - self._sizes.get(release, 0)
+            # Looking for spare backups goes through every removed release, so it comes last.
+            if fits := growth < 0 or growth <= self._unused() or growth <= self._free(release):
+                self._reserved[release] = max(growth, 0)
+                self.refused.discard(release)
+            else:
+                self.refused.add(release)
+            return fits
+
+    def end_reservation(self, release: ReleaseId) -> None:
+        with self._lock:
+            self._reserved.pop(release, None)
+
+    def take_room_for(self, release: ReleaseId) -> ReleaseId | None:
+        """Returns the release whose backup must go next, or None if the budget is kept. It counts as gone at once."""
+        with self._lock:
+            if self.used <= self.limit or not (spare := self._spare(release)):
+                return None
+            oldest = min(spare, key=lambda each: self._removed[each][0])
+            self.used -= self._sizes.pop(oldest)
+            del self._removed[oldest]
+            return oldest
+
+    def _free(self, asker: ReleaseId | None) -> int:
+        return self._unused() + sum(self._sizes[release] for release in self._spare(asker))
+
+    def _unused(self) -> int:
+        return self.limit - self.used - sum(self._reserved.values())
+
+    def _spare(self, asker: ReleaseId | None) -> list[ReleaseId]:
+        return [each for each, (_, memory) in self._removed.items() if each != asker and self._is_spare(memory)]
+
+
 class Paused(Exception):
     """It is too soon after a run of failures to try another write."""
 
@@ -41,6 +109,14 @@ class Paused(Exception):
 def packed_size(stored_size: int) -> int:
     """Returns about how much room a record takes in a backup, which holds it without Helm's base64."""
     return stored_size * 3 // 4
+
+
+def usable_backup(cache: MemoryCache, release: ReleaseId) -> Backup | None:
+    """Returns the release's backup, or None if the backup is absent or damaged."""
+    try:
+        return cache.store.read_backup(release)
+    except Damaged:
+        return None
 
 
 def drop_backup(cache: MemoryCache, release: ReleaseId) -> Memory:
@@ -67,7 +143,7 @@ class BackupWriter:
             with suppress(CannotRepair, BadRecord):  # a record that has changed is copied at the next reconcile
                 backup, note = read(), self._cache.get(release).backup
                 # A copy may be all that is left of a dependency, so it passes to the new record's backup.
-                if (with_dependencies or (note and note.dependencies)) and (old := self._read(release)):
+                if (with_dependencies or (note and note.dependencies)) and (old := usable_backup(self._cache, release)):
                     backup = replace(backup, dependencies=_fitting((), old.dependencies, room_for_dependencies(backup)))
                 self._save(release, backup, record.resource_version)
 
@@ -75,7 +151,7 @@ class BackupWriter:
         """Writes the changes that fit into the backup, and returns the rest."""
         self._require_no_pause()
         with self._writing(release):
-            backup, note = self._read(release), self._cache.get(release).backup
+            backup, note = usable_backup(self._cache, release), self._cache.get(release).backup
             if backup is None or note is None or backup.uid != note.uid:
                 return changes  # Someone else has changed the backup, and its watch or the next audit will tell.
             copies, done = tuple(each for each in backup.dependencies if each.id not in changes.to_drop), set()
@@ -113,17 +189,10 @@ class BackupWriter:
         if version is None:
             return
         if note and (not version or version != note.stored_version):  # else it was the echo of our own write
-            found = _note_of(self._read(release), note, version)
+            found = _note_of(usable_backup(self._cache, release), note, version)
             self._budget.track(self._cache.update(release, partial(_as_found, found, self._clock.now())))
         if self._changed.get(release) == version:
             del self._changed[release]
-
-    def _read(self, release: ReleaseId) -> Backup | None:
-        """Returns the release's backup, or None if the backup is absent or damaged."""
-        try:
-            return self._cache.store.read_backup(release)
-        except Damaged:
-            return None
 
     def _require_no_pause(self) -> None:
         if self._clock.monotonic() < self._paused_until:
@@ -168,11 +237,11 @@ def _as_found(note: BackupNote | None, now: float, memory: Memory) -> Memory:
 
 def _read_copy(api: Api, obj: ObjectId) -> DependencyCopy | None:
     """Returns None if the object has gone, or is a Helm record or part of the guardian's store."""
-    found = list(api.items(RESOURCES[obj.kind], obj.namespace, fields=named(obj.name), whole=True))
-    labels = mapping(found[0], "metadata", "labels") if found else {}
+    found = find(api, RESOURCES[obj.kind], obj.namespace, obj.name)
+    labels = mapping(found, "metadata", "labels")
     if not found or labels.get("owner") == "helm" or ROLE in labels:
         return None
-    return DependencyCopy(obj, text(found[0], "metadata", "resourceVersion"), _as_new(obj, found[0]))
+    return DependencyCopy(obj, text(found, "metadata", "resourceVersion"), _as_new(obj, found))
 
 
 def _fitting(held: Iterable[DependencyCopy], fresh: Iterable[DependencyCopy], room: int) -> tuple[DependencyCopy, ...]:

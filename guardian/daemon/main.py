@@ -5,11 +5,10 @@ import gc
 import json
 import signal
 import ssl
-import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
-from typing import Any, TypeVar
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -30,7 +29,6 @@ from guardian.kube.errors import ApiError, Forbidden
 from guardian.runtime.loops import Backoff, log, set_up_log
 from guardian.store.choose import Use, open_store
 
-T = TypeVar("T")
 # These are seconds after SIGTERM. The process ends within 5.
 _HAND_OVER_BY = 3
 _SERVE_UNTIL = 4  # a Service sends new connections for a while after its pod has begun to stop
@@ -59,6 +57,7 @@ class _Daemon:
         )
         self._webhook = AdmissionServer(config.webhook, self._handler, self._home) if config.webhook else None
         self._replica: Replica | None = None
+        self._threads = ThreadPoolExecutor()  # apart from those of the routes, so that no reader can delay a stop
 
     async def serve(self) -> None:
         loop, ending = asyncio.get_running_loop(), asyncio.Event()
@@ -70,7 +69,7 @@ class _Daemon:
         if self._webhook and self._config.webhook:
             await _listen(self._webhook.runner, self._config.webhook.listen, self._webhook.credentials.tls)
         log("info", f"helm-guardian {__version__} listens on {self._config.listen[0]}:{port}")
-        starting, ended = _in_background(lambda: self._start(port)), asyncio.ensure_future(ending.wait())
+        starting, ended = loop.run_in_executor(self._threads, self._start, port), asyncio.ensure_future(ending.wait())
         either: list[asyncio.Future[Any]] = [starting, ended]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if starting.done():
@@ -82,14 +81,14 @@ class _Daemon:
 
     async def _stop(self, replica: Replica) -> None:
         """Hands the Lease over at once, and then serves the webhook until no more requests can be expected."""
-        began, handing_over = time.monotonic(), _in_background(replica.stop)
+        began, handing_over = time.monotonic(), asyncio.wrap_future(self._threads.submit(replica.stop))
         if self._webhook is None:
             await asyncio.wait([handing_over], timeout=_HAND_OVER_BY)
             return
         log("info", f"stopping; the webhook is served for {_SERVE_UNTIL}s more")
         await self._webhook.drain(serve_until=began + _SERVE_UNTIL, close_by=began + _CLOSE_BY)
         left = max(began + _SAVE_BY - time.monotonic(), 0)
-        await asyncio.wait([_in_background(lambda: replica.flush(left))], timeout=left)
+        await asyncio.wait([asyncio.wrap_future(self._threads.submit(replica.sync.flush, left))], timeout=left)
 
     def _start(self, port: int) -> None:
         """Starts the replica, and retries while the API server is down.
@@ -129,20 +128,6 @@ async def _listen(runner: web.AppRunner, address: tuple[str, int], tls: ssl.SSLC
         raise GuardianError(f"cannot listen on {address[0]}:{address[1]}: {error.strerror}") from None
     port: int = runner.addresses[0][1]
     return port
-
-
-def _in_background(work: Callable[[], T]) -> "asyncio.Future[T]":
-    """Runs the work in a daemon thread. Unlike an executor's thread, it cannot keep the process from ending."""
-    future: Future[T] = Future()
-
-    def complete() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=complete, daemon=True).start()
-    return asyncio.wrap_future(future)
 
 
 def application(

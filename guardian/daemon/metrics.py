@@ -114,6 +114,6 @@ def _repairs(replica: Replica) -> Iterator[Metric]:
     backups = replica.backups
     repairs = [({"action": str(action), "result": result}, n) for (action, result), n in replica.trail.repairs.items()]
     yield _metric("repairs_total", "Repairs, by rule or by hand.", repairs)
-    yield _metric("backup_bytes", "The size of all backups.", backups.size)
-    yield _metric("backup_budget_bytes", "The most that backups may take.", backups.budget)
+    yield _metric("backup_bytes", "The size of all backups.", backups.budget.used)
+    yield _metric("backup_budget_bytes", "The most that backups may take.", backups.budget.limit)
     yield _metric("backups_missing", "Selected releases with no backup of what is deployed.", len(backups.lacking))

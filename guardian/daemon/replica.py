@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 
 from guardian.admission.handler import AdmissionHandler
-from guardian.admission.probe import Probe
 from guardian.admission.protection import DependencyIndex, Protection
 from guardian.alerts.announce import announce, event_subjects
 from guardian.alerts.own import OwnAlerts
@@ -22,16 +21,14 @@ from guardian.core.notice import EVENTS, EventSubject
 from guardian.core.report import Freshness, Report
 from guardian.core.times import MINUTE
 from guardian.core.view import Gap, Scope
-from guardian.daemon.backup_triggers import BackupTriggers
-from guardian.daemon.controller import Controller, Scanner
-from guardian.daemon.freshness import PROBE_EVERY, FreshnessTracker, Role, probe
+from guardian.daemon.controller import Controller, Repairer, Scanner
 from guardian.daemon.leadership import Leadership, Lease
 from guardian.daemon.listener import DaemonListener, TrailLog
-from guardian.daemon.problems import Problems, Symptoms
-from guardian.daemon.repairer import Repairer
+from guardian.daemon.problems import PROBE_EVERY, FreshnessTracker, Problems, Role, Symptoms, probe
 from guardian.daemon.settings import Config, RulesFile, SettingsSync
 from guardian.daemon.triggers import SOON, Triggers
 from guardian.daemon.watches import Watches
+from guardian.daemon.webhook import Probe
 from guardian.kube.api import CONFIG_MAPS, SECRETS, Api
 from guardian.kube.watch import WatchTarget
 from guardian.read.reader import Digests
@@ -80,8 +77,8 @@ class Replica:
         self._reload_asked = self._was_ready = False
 
         self.cache = MemoryCache(store, api.clock, config.namespaces)
-        self._sync = StoreSync(self.cache)
-        self._store_watches = Watches(api, self.loops, on_gap=self._sync.request_reload)
+        self.sync = StoreSync(self.cache)
+        self._store_watches = Watches(api, self.loops, on_gap=self.sync.request_reload)
         self._queue = WorkQueue(first_retry=0.25, longest_retry=MINUTE)
         self._connect_reconciling(home)
         self.limits = self._connect_repairs()
@@ -92,8 +89,8 @@ class Replica:
         self._connect_problems(home)
         self.trail = TrailLog(self.cluster)
         index = DependencyIndex(self.cache.memories().values())
-        trackers = outboxes.track, self.backups.track, self.limits.track, index.track
-        self.cache.listener = DaemonListener(self._queue, self._sync, self.senders, self.trail, trackers, self.leading)
+        trackers = outboxes.track, self.backups.budget.track, self.limits.track, index.track
+        self.cache.listener = DaemonListener(self._queue, self.sync, self.senders, self.trail, trackers, self.leading)
         self.admission = AdmissionHandler(
             Protection(api, self.scope, store),
             self.cache,
@@ -104,7 +101,7 @@ class Replica:
             clock=api.clock,
             home=home or api.login.pod_namespace,
             on_noted=lambda release: self._queue.add([release], SOON),
-            back_up=self._backup_triggers.read_before_it_goes,
+            back_up=self._triggers.read_before_it_goes,
         )
 
     def _connect_reconciling(self, home: str) -> None:
@@ -116,21 +113,19 @@ class Replica:
         self.backups = Backups(
             api, cache, rules=self.rules, clock=api.clock, budget=config.backup_budget, owns_the_store=True
         )
-        self._backup_triggers = BackupTriggers(
-            api, self.backups, self._queue, scope=self.scope, rules=self.rules, home=home
-        )
         self.scanner = Scanner(self._scan, self.loops, config.interval, api.clock, self.leading)
         self.watches = Watches(api, self.loops, on_gap=self.scanner.request, namespaces=config.namespaces)
         self._triggers = Triggers(
+            api,
             self.watches,
             self._queue,
             self._reconciler,
             views,
+            self.backups,
             scope=self.scope,
             resources=collector.resources,
-            clock=api.clock,
-            other_watches=self._backup_triggers.watches,
-            copies_dependencies=self.backups.copies_dependencies,
+            rules=self.rules,
+            home=home,
         )
         prover = Prover(api, cache, rules=self.rules, clock=api.clock)
         self._controller = Controller(
@@ -203,7 +198,7 @@ class Replica:
 
         A standby stays ready when it takes the lead, because it may be the only replica that serves the webhook.
         """
-        self._was_ready |= self.scanner.last_at is not None and self._sync.has_tried_everything
+        self._was_ready |= self.scanner.last_at is not None and self.sync.has_tried_everything
         self._was_ready |= self._leadership.is_standby
         return self._was_ready
 
@@ -217,7 +212,7 @@ class Replica:
             loops.every(PROBE_EVERY, "probing the API", lambda: self.freshness.probed(probe(self.api, namespace)))
         if isinstance(self.store, FileStore):
             loops.every(_TICK, "the state file", partial(self._poll_file, self.store))
-        for part in (self._sync, self._controller, self._repairer):
+        for part in (self.sync, self._controller, self._repairer):
             part.start(loops)
         loops.every(self.config.interval, "asking for a scan", self.scanner.request)
         loops.every(_TICK, "the rules", self._sync_rules)
@@ -232,16 +227,13 @@ class Replica:
         was_leading = self.leading()
         self._leadership.stop()
         with surviving("stopping"):
-            self._repairer.wait_until_idle(0.5)
+            self._repairer.queue.wait_until_idle(0.5)
             self.senders.stop(0.5)
             self.own_alerts.senders.stop(0.2)
-            self._sync.flush(1)
+            self.sync.flush(1)
             if was_leading:
                 self._settings.sync(self.guard(), stopped=True)
         self._leadership.resign()
-
-    def flush(self, seconds: float) -> None:
-        self._sync.flush(seconds)
 
     def report(self, freshness: Freshness) -> Report:
         context, now = self.api.login.context, self.api.clock.now()
@@ -251,7 +243,7 @@ class Replica:
     def _role(self) -> Role:
         leadership, scanner = self._leadership, self.scanner
         if not leadership.holds_lease:
-            follows = self._sync.has_reloaded and all(watch.up for watch in self._store_watches.all())
+            follows = self.sync.has_reloaded and all(watch.up for watch in self._store_watches.all())
             return Role(False, leadership.leader, follows_store=follows, leaders_problem=leadership.leaders_problem)
         if not self.leading():
             return Role(True, leadership.leader)
@@ -272,7 +264,7 @@ class Replica:
     def _catch_up(self) -> None:
         self.scanner.request()
         if not self.leading():
-            self._sync.request_reload()
+            self.sync.request_reload()
 
     def reload_rules(self) -> None:
         self._reload_asked = True
@@ -323,7 +315,7 @@ class Replica:
     def _symptoms(self) -> Symptoms:
         has_scanned = (self.scanner.last_began or 0) > self._followed_at
         is_starting = self.leading() and not (has_scanned or self.scanner.is_failing)
-        patience = 1 if self._sync.has_tried_everything else WAIT_FOR_STORE
+        patience = 1 if self.sync.has_tried_everything else WAIT_FOR_STORE
         senders = *self.senders.by_name.values(), *self.own_alerts.senders.by_name.values()
         return Symptoms(
             self.rules(),
@@ -347,10 +339,10 @@ class Replica:
             if event == "DELETED":
                 self._settings.lost()
         elif self.scope.covers(release := release_of(obj)):
-            self._sync.changed_in_store(
+            self.sync.changed_in_store(
                 release, None if event == "DELETED" else text(obj, "metadata", "resourceVersion")
             )
 
     def _poll_file(self, store: FileStore) -> None:
         if store.changed_by_others():
-            self._sync.request_reload()
+            self.sync.request_reload()

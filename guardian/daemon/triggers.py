@@ -4,28 +4,32 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Mapping
 
+from guardian.backups.keeper import Backups
 from guardian.checks.dependencies.needs import OPERATED_KINDS
 from guardian.checks.dependencies.read import NOT_RECORDS, surroundings_to_watch
 from guardian.checks.workloads.check import judge_workload, looks_unhealthy
 from guardian.core.drift import read_edits
 from guardian.core.fields import Json, mapping, mappings, text
 from guardian.core.ids import COPIED_KINDS, Kind, ObjectId, ReleaseId, annotated_release, group_of
-from guardian.core.record import DRIVERS
-from guardian.core.times import Clock
+from guardian.core.record import DRIVERS, Driver, Record
 from guardian.core.view import LiveObject, ReleaseView, Scope, Spec
 from guardian.daemon.watches import OnEvent, Watches
 from guardian.health.specs import is_read_whole, read_spec
 from guardian.health.workloads import assess, has_health
 from guardian.helm.codec import read_header
-from guardian.kube.api import NAMESPACES, RECORDS, Resource, named
+from guardian.kube.api import NAMESPACES, RECORDS, SECRETS, Api, Resource, named
 from guardian.kube.watch import WatchTarget
 from guardian.read.objects import HELMS_OBJECTS
 from guardian.reconcile.lifecycle import Tombstone
 from guardian.reconcile.reconciler import Reconciler
 from guardian.reconcile.report import Views
+from guardian.rules.decide import backup_matchers
+from guardian.rules.schema import Rules
 from guardian.runtime.workqueue import Priority, WorkQueue
+from guardian.store.cluster import ROLE, find, release_of
 
 _RECORDS = "owner=helm"
+_DRIVER_OF = {RECORDS[driver]: driver for driver in DRIVERS}
 SOON = 0.25  # this lets an uninstall, or the deletion of several objects, end before it is judged
 _AT_LEISURE = 1.5  # for a workload's status, which changes all the time
 _HEARTBEAT_KINDS = ("Lease", "Endpoints")
@@ -36,36 +40,34 @@ _Place = tuple[Kind, str | None, str]  # a watch's kind, namespace and label sel
 class Triggers:
     def __init__(
         self,
+        api: Api,
         watches: Watches,
         queue: WorkQueue,
         reconciler: Reconciler,
         views: Views,
+        backups: Backups,
         *,
         scope: Scope,
         resources: Mapping[Kind, Resource],
-        clock: Clock,
-        other_watches: Callable[[], Mapping[WatchTarget, OnEvent]],
-        copies_dependencies: Callable[[ReleaseId], bool],
+        rules: Callable[[], Rules],
+        home: str,
     ) -> None:
-        """`resources` is the collector's own mapping, which grows as it meets new kinds."""
-        self._other_watches, self._copies_dependencies = other_watches, copies_dependencies
+        """`resources` is the collector's own mapping, which grows as it meets new kinds.
+
+        `home` is the namespace of a cluster store, and is empty for any other store.
+        """
         self._watches, self._queue, self._reconciler, self._views = watches, queue, reconciler, views
-        self._scope, self._resources, self._clock = scope, resources, clock
+        self._api, self._scope, self._resources, self._rules = api, scope, resources, rules
+        self._backups, self._home = backups, home
         self._deployed: set[str] = set()  # the UIDs of the records that a watch saw deployed
         self._lock = threading.Lock()
         self._followed: dict[ReleaseId, ReleaseView] = {}
         self._owners: dict[ObjectId, tuple[ReleaseId, ...]] = {}
         self._by_namespace: dict[str, set[ReleaseId]] = {}
         self._users: Counter[_Place] = Counter()  # how many objects need each watch
-        self._basics: dict[WatchTarget, OnEvent] = {}
-        for namespace in scope.namespaces or (None,):
-            for driver in DRIVERS:
-                self._basics[WatchTarget(RECORDS[driver], namespace, _RECORDS, role="records")] = self._on_record
-            fields = named(namespace) if namespace else ""
-            self._basics[WatchTarget(NAMESPACES, fields=fields, role=namespace or "all")] = self._on_namespace
 
     def start(self) -> None:
-        for target, on_event in {**self._basics, **self._other_watches()}.items():
+        for target, on_event in self._basics().items():
             self._watches.add(target, on_event)
 
     def stop(self) -> None:
@@ -105,7 +107,28 @@ class Triggers:
             for target in targets:
                 self._watches.add(target, self._on_object)
             self.start()
-            self._watches.keep_only({*targets, *self._basics, *self._other_watches()})
+            self._watches.keep_only({*targets, *self._basics()})
+
+    def read_before_it_goes(self, record: Record) -> None:
+        """Reads a record whose end the webhook is about to allow. The request's own copy could be forged."""
+        if obj := find(self._api, RECORDS[record.driver], record.release.namespace, record.name, timeout=2):
+            self._offer(obj, record.driver)
+
+    def _basics(self) -> dict[WatchTarget, OnEvent]:
+        """Returns the watches that the scope and today's rules need, whatever the releases hold."""
+        wanted: dict[WatchTarget, OnEvent] = {}
+        backs_up = bool(backup_matchers(self._rules()))
+        for namespace in self._scope.namespaces or (None,):
+            for records in _DRIVER_OF:
+                wanted[WatchTarget(records, namespace, _RECORDS, role="records")] = self._on_record
+                if backs_up:  # These events carry the whole record, so they have it when the cluster no longer does.
+                    target = WatchTarget(records, namespace, f"{_RECORDS},status=deployed", role="deployed", whole=True)
+                    wanted[target] = self._on_deployed_record
+            fields = named(namespace) if namespace else ""
+            wanted[WatchTarget(NAMESPACES, fields=fields, role=namespace or "all")] = self._on_namespace
+        if backs_up and self._home:
+            wanted[WatchTarget(SECRETS, self._home, f"{ROLE}=backup", role="backups")] = self._on_backup
+        return wanted
 
     def _place_of(self, obj: ObjectId, labels: str) -> _Place:
         return obj.type, obj.namespace if self._scope.namespaces else None, labels
@@ -144,7 +167,8 @@ class Triggers:
 
     def _copies_dependency(self, release: ReleaseId, obj: ObjectId) -> bool:
         view = self._views.get(release)
-        return view is not None and obj in view.surroundings.dependencies and self._copies_dependencies(release)
+        is_dependency = view is not None and obj in view.surroundings.dependencies
+        return is_dependency and self._backups.copies_dependencies(release)
 
     def _operated_for(self, workload: ObjectId, obj: Json) -> tuple[ReleaseId, ...]:
         """Returns the releases of the custom resource that owns a workload which no reconcile has seen yet."""
@@ -177,13 +201,13 @@ class Triggers:
         return self._views.get(release) is not None or self._queue.is_held(release)
 
     def _is_healthy(self, identity: ObjectId, obj: Json) -> bool:
-        health, now = assess(identity.type, obj) if has_health(identity.type) else None, self._clock.now()
+        health, now = assess(identity.type, obj) if has_health(identity.type) else None, self._api.clock.now()
         return health is None or not (
             health.rolling or health.unfinished or judge_workload(health, now) or looks_unhealthy(identity, health, now)
         )
 
     def _on_record(self, target: WatchTarget, event: str, obj: Json) -> None:
-        record = read_header(obj, "secret" if target.resource == RECORDS["secret"] else "configmap")
+        record = read_header(obj, _DRIVER_OF[target.resource])
         if record is None or not record.release.valid:
             return
         if event == "DELETED":
@@ -194,6 +218,19 @@ class Triggers:
         elif record.status == "deployed":
             self._deployed.add(record.uid)
         self._queue.add([record.release], SOON)
+
+    def _on_deployed_record(self, target: WatchTarget, event: str, obj: Json) -> None:
+        if event != "DELETED":
+            self._offer(obj, _DRIVER_OF[target.resource])
+
+    def _offer(self, record: Json, driver: Driver) -> None:
+        if (release := self._backups.offer(record, driver)) and self._scope.covers(release):
+            self._queue.add([release], SOON)
+
+    def _on_backup(self, target: WatchTarget, event: str, obj: Json) -> None:
+        version = "" if event == "DELETED" else text(obj, "metadata", "resourceVersion")
+        if self._backups.writer.saw_in_store(release := release_of(obj), version):
+            self._queue.add([release], SOON)
 
 
 def _to_watch(view: ReleaseView | None) -> set[tuple[ObjectId, str]]:

@@ -1,4 +1,4 @@
-"""Serves the admission webhook on its own TLS port. If anything fails, the request is allowed."""
+"""Serves the admission webhook on its own TLS port, and probes it. If anything fails, the request is allowed."""
 
 import asyncio
 import hmac
@@ -15,7 +15,6 @@ from pathlib import Path
 
 from aiohttp import web
 
-from guardian.admission import probe
 from guardian.admission.handler import AdmissionHandler
 from guardian.admission.protection import Stake
 from guardian.admission.request import read_request
@@ -23,13 +22,27 @@ from guardian.core.errors import GuardianError
 from guardian.core.fields import Json, mapping, text
 from guardian.core.memory import Act
 from guardian.daemon.settings import WebhookConfig
+from guardian.kube.api import CONFIG_MAPS, JSON, Api
+from guardian.kube.errors import ApiError
 from guardian.runtime.loops import log, surviving
+from guardian.store.cluster import ROLE
 
 MAX_BODY = 8 << 20  # an update of a full record carries it twice, in base64
 _READ_TIMEOUT = 2.3  # seconds, of the 3 that the API server waits
 _SAVE_TIMEOUT = 0.4
 _QUIET = 0.05  # seconds without a request, after which a burst of requests is taken to be over
 _TOKEN = re.compile(rb"[\w.~-]{16,200}")
+_MARKED = {"metadata": {"name": "guardian-probe", "labels": {ROLE: "probe"}}}
+_PROBE_TIMEOUT = 5  # seconds; the API server waits 3 for the webhook
+_UNREACHED = (
+    "The API server does not reach the webhook, so no removal is refused and nobody is named. Likely causes: a firewall"
+    " or a NetworkPolicy blocks port {port} of the guardian's pods from the control plane; the"
+    " ValidatingWebhookConfiguration is gone, or has another CA bundle or token; the certificate has expired."
+)
+_UNKNOWN = (
+    "The guardian cannot tell whether the API server reaches its webhook, so no release counts as protected. Its dry"
+    " run of a ConfigMap in {namespace} fails: {error}"
+)
 
 
 class Credentials:
@@ -116,8 +129,8 @@ class AdmissionServer:
         except web.HTTPException:
             self.results["rejected"] += 1
             raise
-        if probe.is_probe(review):
-            return _answer(review, {"allowed": True, "warnings": [probe.answer(self._home())]})
+        if _is_probe(review):
+            return _answer(review, {"allowed": True, "warnings": [_probe_warning(self._home())]})
         result, refusal = "doubted", None
         with surviving("the webhook allows a request that it could not check"):
             result, refusal = await self._judge(review)
@@ -150,14 +163,12 @@ class AdmissionServer:
         if stakes and not refused:
             result = "doubted"
             with surviving(f"the webhook allows a request on {stakes[0].subject.release} that it could not check"):
-                refused, result = (
-                    await self._read(partial(handler.refusal, admission, stakes, time.monotonic())),
-                    "allowed",
-                )
+                refused = await self._read(partial(handler.refusal, admission, stakes, time.monotonic()))
+                result = "allowed"
         if refused:
             handler.note_denied(admission, refused, at)
-            if admission.act is Act.UNINSTALL:
-                await self._save(partial(handler.save, refused.subject.release))
+            if admission.act is Act.UNINSTALL:  # Helm's next request may reach another replica, which must know.
+                await self._save(partial(handler.cache.save, refused.subject.release))
             return "refused", handler.explanation(refused, admission, stakes, at)
         if record := handler.record_to_back_up(admission, memories):
             await self._save(partial(handler.back_up, record))
@@ -166,13 +177,59 @@ class AdmissionServer:
 
     async def _read(self, refusal: Callable[[], Stake | None]) -> Stake | None:
         try:
-            return await asyncio.wait_for(
-                asyncio.get_running_loop().run_in_executor(self._readers, refusal), _READ_TIMEOUT
-            )
+            return await asyncio.wait_for(asyncio.wrap_future(self._readers.submit(refusal)), _READ_TIMEOUT)
         except TimeoutError:
             raise GuardianError("its records could not be read in time") from None
 
     async def _save(self, save: Callable[[], None]) -> None:
         """Waits a moment for the save. The answer does not depend on it, so a failure is left to the usual retries."""
         with suppress(TimeoutError, GuardianError):
-            await asyncio.wait_for(asyncio.get_running_loop().run_in_executor(self._readers, save), _SAVE_TIMEOUT)
+            await asyncio.wait_for(asyncio.wrap_future(self._readers.submit(save)), _SAVE_TIMEOUT)
+
+
+def _is_probe(review: Json) -> bool:
+    """Whether the request is a probe. Only a dry run is, so that the mark gets nothing past the webhook."""
+    return review.get("dryRun") is True and text(review, "object", "metadata", "labels", ROLE) == "probe"
+
+
+def _probe_warning(namespace: str) -> str:
+    """It names the guardian's namespace, so that another guardian's webhook does not pass for this one's."""
+    return f"the webhook of helm-guardian in {namespace} was reached"
+
+
+def _reaches_webhook(api: Api, namespace: str) -> bool:
+    """Raises ApiError if the dry run itself fails."""
+    path, body = CONFIG_MAPS.path(namespace), json.dumps(_MARKED).encode()
+    with api.open("POST", path, {"dryRun": "All"}, {"Content-Type": JSON}, body, _PROBE_TIMEOUT) as response:
+        response.read()
+        return _probe_warning(namespace) in response.headers.get("Warning", "")
+
+
+class Probe:
+    """Learns whether the API server reaches the webhook. The webhook fails open, so nothing else would show it.
+
+    The leader creates a marked ConfigMap as a dry run, and whichever replica is asked answers with a warning, which the
+    API server hands back. It is no Secret, because a guardian that takes no backups may not create those. It probes
+    once for each `request`, and at every `step` while that fails.
+    """
+
+    def __init__(self, api: Api, namespace: str, port: int) -> None:
+        self._api, self.namespace, self._port = api, namespace, port
+        self.reset()
+
+    def reset(self) -> None:
+        """Neither `reached` nor `failure` is set until the next probe has ended."""
+        self.reached, self.failure, self._is_due = False, "", True
+
+    def request(self) -> None:
+        self._is_due = True
+
+    def step(self) -> None:
+        if self.reached and not self._is_due:
+            return
+        self._is_due = False
+        try:
+            self.reached = _reaches_webhook(self._api, self.namespace)
+            self.failure = "" if self.reached else _UNREACHED.format(port=self._port)
+        except ApiError as error:
+            self.reached, self.failure = False, _UNKNOWN.format(namespace=self.namespace, error=error)

@@ -84,12 +84,6 @@ class Loops:
         ahead = time.time() - time.monotonic()
         threading.Thread(target=self._watch_the_clock, args=(ahead,), name="the clock", daemon=True).start()
 
-    def stop(self) -> None:
-        self.stopped.set()
-        if self._scheduler.running:
-            self._scheduler.remove_all_jobs()  # A shutdown just as a job is handed out would end in a traceback.
-            self._scheduler.shutdown(wait=False)
-
     def _watch_the_clock(self, ahead: float) -> None:
         """APScheduler goes by the wall clock. If that is set back by an hour, every job would wait an hour longer."""
         while not self.stopped.wait(1):

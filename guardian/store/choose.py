@@ -13,17 +13,18 @@ from enum import Enum
 from pathlib import Path
 
 from guardian.core.errors import GuardianError
-from guardian.core.fields import Json, moment, text
+from guardian.core.fields import Json, text
 from guardian.core.ids import NAMESPACE_FORM
 from guardian.core.text import some
 from guardian.core.times import MINUTE
-from guardian.kube.api import CONFIG_MAPS, LEASES, Api, Resource, named
+from guardian.kube.api import CONFIG_MAPS, Api, Resource, named
 from guardian.kube.errors import Forbidden
 from guardian.kube.identity import ClusterId, identify
 from guardian.store.base import Store, StoreError, who_may_write
-from guardian.store.cluster import ABOUT, LEASE, ClusterStore, find_about
+from guardian.store.cluster import ABOUT, ClusterStore, find_about
 from guardian.store.document import decode_settings
 from guardian.store.file import FileStore
+from guardian.store.pulse import read_pulse
 
 HOME = "helm-guardian"
 _OF_THE_CHART = "app.kubernetes.io/name=helm-guardian"
@@ -57,10 +58,10 @@ def find_stores(api: Api, namespaces: Collection[str]) -> Search:
 def has_leader(api: Api, namespace: str) -> bool:
     """Whether a daemon has lately renewed the Lease beside this store."""
     try:
-        leases = list(api.items(LEASES, namespace, fields=named(LEASE), whole=True))
+        pulse = read_pulse(api, namespace)
     except Forbidden:
         return False
-    return any(abs(api.clock.now() - (moment(lease, "spec", "renewTime") or 0)) < MINUTE for lease in leases)
+    return pulse is not None and abs(api.clock.now() - pulse.time) < MINUTE
 
 
 def _may_guard(about: Json, namespaces: Collection[str]) -> bool:

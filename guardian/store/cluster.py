@@ -8,12 +8,16 @@ import time
 import zlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
+from guardian.checks.registry import REMEMBERED
 from guardian.core.fields import Json, mapping, moment, number, text
-from guardian.core.ids import ReleaseId
+from guardian.core.ids import WORKLOADS, ReleaseId
+from guardian.core.memory import Memory
 from guardian.core.repair import Backup
 from guardian.core.times import format_time
-from guardian.kube.api import CONFIG_MAPS, METADATA, SECRETS, Api, named
+from guardian.core.trail import trimmed
+from guardian.kube.api import CONFIG_MAPS, METADATA, READ_TIMEOUT, SECRETS, Api, Resource, named
 from guardian.kube.errors import ApiError, Conflict, Forbidden, NotFound
 from guardian.kube.identity import ClusterId
 from guardian.store.base import (
@@ -37,7 +41,6 @@ from guardian.store.document import (
     encode_settings,
     require_format,
 )
-from guardian.store.shrink import ever_smaller
 
 ABOUT = "guardian-store"
 LEASE = "guardian"  # the Lease of the daemon that uses the store
@@ -47,6 +50,7 @@ _MOST_INFLATED = 64 << 20
 _WRITE_TIMEOUT = 5
 _NO_CLEAR_ANSWER = (0, 502, 504)  # no answer at all, or a timeout on the way
 _MOST_PACKED = 900 << 10  # a ConfigMap holds 1 MiB
+_ASK_FOR_RIGHT = ". Ask an administrator of that namespace for this right, or to do it for you"
 
 
 def object_name(role: str, release: ReleaseId) -> str:
@@ -64,8 +68,14 @@ def release_of(obj: Json) -> ReleaseId:
     return ReleaseId(text(labels, NAMESPACE), text(labels, RELEASE))
 
 
+def find(api: Api, resource: Resource, namespace: str, name: str, timeout: float = READ_TIMEOUT) -> Json | None:
+    """Returns the whole object, or None if it is absent. This takes the right to list, and not that to get."""
+    found = list(api.items(resource, namespace, fields=named(name), whole=True, timeout=timeout))
+    return found[0] if found else None
+
+
 def find_about(api: Api, namespace: str) -> Json | None:
-    return next(iter(list(api.items(CONFIG_MAPS, namespace, fields=named(ABOUT), whole=True))), None)
+    return find(api, CONFIG_MAPS, namespace, ABOUT)
 
 
 class ClusterStore(Store):
@@ -77,14 +87,14 @@ class ClusterStore(Store):
         """Without `about`, the store is created. With `foreign`, it may be a copy of another cluster's store."""
         super().__init__(cluster._replace(uid=cluster.uid or text(about, "data", "cluster")).short)
         self.api, self.namespace, self.name = api, namespace, f"cluster:{namespace}"
-        self.writer = who_may_write(namespace)
+        self.writer, self._where = who_may_write(namespace), f"the ConfigMap {namespace}/{ABOUT}"
         self._about = {"format": str(FORMAT), "created": format_time(time.time()), "cluster": cluster.uid}
         if about is None:
             with self._as_store_errors("create"), suppress(Conflict):  # another replica came first
                 api.send("POST", CONFIG_MAPS.path(namespace), self._about_object())
             about = find_about(api, namespace)
-        self._about, where = mapping(about, "data"), f"the ConfigMap {namespace}/{ABOUT}"
-        self._format = require_format(number(self._about, "format"), where)
+        self._about = mapping(about, "data")
+        self._format = require_format(number(self._about, "format"), self._where)
         if cluster.uid and text(self._about, "cluster") not in ("", cluster.uid) and not foreign:
             raise StoreError(
                 f"{self.name} is the memory of another cluster. To keep its backups and trails, run 'guardian backup"
@@ -92,7 +102,7 @@ class ClusterStore(Store):
                 " daemon, and run 'guardian backup import FILE'"
             )
         self.since = moment(self._about, "created")
-        self.settings = decode_settings(saved, where) if (saved := text(self._about, "settings")) else None
+        self.settings = decode_settings(saved, self._where) if (saved := text(self._about, "settings")) else None
 
     def load(self, namespaces: Collection[str] = (), known: Mapping[ReleaseId, Stored] = {}) -> dict[ReleaseId, Stored]:
         labels = f"{ROLE}=memory" + (f",{NAMESPACE} in ({','.join(namespaces)})" if namespaces else "")
@@ -108,11 +118,10 @@ class ClusterStore(Store):
         return {release: stored for release, stored in found if stored}
 
     def read(self, release: ReleaseId) -> Stored | None:
-        fields = named(object_name("memory", release))
         with self._as_store_errors("read"):
-            items = list(self.api.items(CONFIG_MAPS, self.namespace, fields=fields, whole=True, timeout=_WRITE_TIMEOUT))
-        stored = self._stored(items[0]) if items else None
-        if stored or not items:
+            item = find(self.api, CONFIG_MAPS, self.namespace, object_name("memory", release), _WRITE_TIMEOUT)
+        stored = self._stored(item) if item else None
+        if stored or not item:
             self.unreadable.pop(release, None)
         return stored
 
@@ -156,10 +165,10 @@ class ClusterStore(Store):
     def read_backup(self, release: ReleaseId) -> Backup | None:
         name = object_name("backup", release)
         with self._as_store_errors("read a backup from"):
-            found = list(self.api.items(SECRETS, self.namespace, fields=named(name), whole=True))
+            found = find(self.api, SECRETS, self.namespace, name)
         if not found:
             return None
-        about, packed = (base64.b64decode(text(found[0], "data", key)) for key in ("about.json", "record.gz"))
+        about, packed = (base64.b64decode(text(found, "data", key)) for key in ("about.json", "record.gz"))
         return decode_backup(about, packed, f"the Secret {self.namespace}/{name}")
 
     def drop_backup(self, release: ReleaseId) -> None:
@@ -170,7 +179,7 @@ class ClusterStore(Store):
     def read_settings(self) -> Settings | None:
         with self._as_store_errors("read"):
             saved = text(find_about(self.api, self.namespace), "data", "settings")
-        return decode_settings(saved, f"the ConfigMap {self.namespace}/{ABOUT}") if saved else self.settings
+        return decode_settings(saved, self._where) if saved else self.settings
 
     def save_settings(self, settings: Settings) -> None:
         """Saves the daemon's settings, and creates the store's own ConfigMap again if someone has deleted it."""
@@ -179,7 +188,7 @@ class ClusterStore(Store):
             about = find_about(self.api, self.namespace)
             wanted = {"settings": saved, "format": str(FORMAT)}
             if not wanted.items() <= mapping(about, "data").items():
-                require_format(number(about, "data", "format") or FORMAT, f"the ConfigMap {self.namespace}/{ABOUT}")
+                require_format(number(about, "data", "format") or FORMAT, self._where)
                 self._about |= mapping(about, "data") | wanted
                 path = CONFIG_MAPS.path(self.namespace, ABOUT if about else "")
                 self.api.send("PUT" if about else "POST", path, self._about_object())
@@ -241,11 +250,7 @@ class ClusterStore(Store):
         except ApiError as error:
             unconfirmed = writes and error.status in _NO_CLEAR_ANSWER
             kind = WriteUnconfirmed if unconfirmed else StoreUnreachable
-            advice = (
-                ". Ask an administrator of that namespace for this right, or to do it for you"
-                if isinstance(error, Forbidden)
-                else ""
-            )
+            advice = _ASK_FOR_RIGHT if isinstance(error, Forbidden) else ""
             raise kind(f"cannot {verb} the memory in {self.name}: {error}{advice}") from None
 
 
@@ -254,3 +259,44 @@ def _document(item: Json) -> bytes:
         with suppress(zlib.error):
             return zlib.decompressobj(wbits=31).decompress(base64.b64decode(packed), _MOST_INFLATED)
     return text(item, "data", "memory.json").encode()
+
+
+def ever_smaller(memory: Memory) -> Iterator[Memory]:
+    """Yields the memory, and then smaller versions of it. Each has every list cut to half the length before."""
+    yield memory
+    lists = memory.observed.objects, memory.findings, memory.delivery.announced, memory.delivery.outbox, memory.trail
+    length = max(*map(len, (*lists, memory.observed.namespaces)), *(each.longest_list(memory) for each in REMEMBERED))
+    while length > 1:
+        length //= 2
+        memory = _cut_to(memory, length)
+        yield memory
+    observed = replace(memory.observed, labels={}, namespace_labels=None, namespaces={})
+    yield replace(memory, observed=observed)
+
+
+def _cut_to(memory: Memory, length: int) -> Memory:
+    """Keeps the workloads, the worst findings and the newest entries."""
+    observed, delivery = memory.observed, memory.delivery
+    objects = sorted(observed.objects, key=lambda obj: obj.id.type not in WORKLOADS)[:length]
+    worst = sorted(memory.findings, key=lambda finding: (finding.object is not None, finding.urgency))[:length]
+    kept = {finding.key for finding in worst}
+    for state in REMEMBERED:
+        memory = state.cut_to(memory, length)
+    intent = memory.repairs.intent
+    if intent and intent.request.only:
+        intent = replace(intent, request=replace(intent.request, only=intent.request.only[:length]))
+    trail, dropped = trimmed(memory.trail, memory.dropped_entries, length)
+    own_first = sorted(observed.namespaces.items(), key=lambda item: item[0] != memory.release.namespace)
+    observed = replace(observed, namespaces=dict(own_first[:length]))
+    if len(objects) < len(observed.objects):  # The next deploy would seem to add the objects that are cut.
+        observed = replace(observed, deployed_chart=None)
+    return replace(
+        memory,
+        observed=replace(observed, objects=tuple(objects), pre_delete=observed.pre_delete[:length]),
+        findings=tuple(finding for finding in memory.findings if finding.key in kept),
+        trail=trail,
+        dropped_entries=dropped,
+        admissions=replace(memory.admissions, attempts=memory.admissions.attempts[-length:]),
+        repairs=replace(memory.repairs, intent=intent),
+        delivery=delivery.cut_to(length, kept),
+    )

@@ -1,7 +1,8 @@
 """A release's memory and its backup as bytes: the same in every store."""
 
 import json
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 
@@ -39,12 +40,10 @@ def decode(data: bytes, where: str) -> Document:
         document = _adapter().validate_json(data)
         if document.format == FORMAT:
             return document
-    try:
+    with _decoding(where):
         written = json.loads(data)
         written_in = require_format(number(written, "format"), where)
         return _adapter().validate_python(written | {"memory": migrate(written["memory"], written_in)})
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
-        raise damaged(where) from None
 
 
 def encode_settings(settings: Settings) -> str:
@@ -52,10 +51,8 @@ def encode_settings(settings: Settings) -> str:
 
 
 def decode_settings(text: str, where: str) -> Settings:
-    try:
+    with _decoding(where):
         return TypeAdapter(Settings).validate_json(text)
-    except ValidationError:
-        raise damaged(where) from None
 
 
 def encode_own_alerts(state: OwnState) -> str:
@@ -68,12 +65,10 @@ def encode_own_alerts(state: OwnState) -> str:
 def decode_own_alerts(text: str, where: str) -> OwnState:
     if not text:
         return OwnState()
-    try:
+    with _decoding(where):
         written = json.loads(text)
         written_in = require_format(number(written, "format"), where)
         return TypeAdapter(OwnState).validate_python(migrate_own_alerts(written, written_in))
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
-        raise damaged(where) from None
 
 
 def require_format(version: int | None, where: str, newest: int = FORMAT) -> int:
@@ -88,6 +83,14 @@ def damaged(where: str) -> StoreError:
     return Damaged(
         f"{where} is damaged, or is not the guardian's memory; it is left as it is. Move it away to start anew"
     )
+
+
+@contextmanager
+def _decoding(where: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+        raise damaged(where) from None
 
 
 BACKUP_FORMAT = 1
@@ -107,10 +110,8 @@ def room_for_dependencies(backup: Backup) -> int:
 
 
 def decode_backup(described: bytes, packed: bytes, where: str) -> Backup:
-    try:
+    with _decoding(where):
         about = json.loads(described)
-    except (ValueError, TypeError, RecursionError):
-        raise damaged(where) from None
     require_format(number(about, "format"), where, BACKUP_FORMAT)
     revision, driver = number(about, "revision"), text(about, "driver")
     if revision is None or driver not in ("secret", "configmap") or not isinstance(packed, bytes):

@@ -14,10 +14,10 @@ from guardian.core.fields import Json, moment, text
 from guardian.core.guard import Cause, Guard, Problem, Pulse
 from guardian.core.hints import Hints
 from guardian.core.times import format_duration, format_time
-from guardian.kube.api import LEASES, named
+from guardian.kube.api import LEASES, Api
 from guardian.kube.errors import ApiError
 from guardian.store.base import Store
-from guardian.store.cluster import LEASE, ClusterStore
+from guardian.store.cluster import LEASE, ClusterStore, find
 
 ANNOTATION = "helm-guardian/guard"
 FILE_PULSE_EVERY = 10
@@ -50,19 +50,19 @@ def read_guard(store: Store, hints: Hints, *, await_standby: bool = False) -> Gu
             return Guard((Problem(Cause.NO_DAEMON, message, "guardian run --help"),))
         return _judge(store.settings.pulse, time.time(), store, "guardian run --help")
     try:
-        pulse, clock = _read_lease(store), store.api.clock
+        pulse, clock = read_pulse(store.api, store.namespace), store.api.clock
         while await_standby and pulse and pulse.stopped and 0 < pulse.time + _HAND_OVER - clock.now() < DOWN_AFTER:
             time.sleep(0.5)
-            pulse = _read_lease(store)
+            pulse = read_pulse(store.api, store.namespace)
     except ApiError as error:
         why = f"Cannot tell whether the daemon is up. That takes the right to list Leases in {store.namespace}: {error}"
         return Guard(protecting=None, notes=(why,))
     return _judge(pulse, clock.now(), store, hints.pods(store.namespace))
 
 
-def _read_lease(store: ClusterStore) -> Pulse | None:
-    leases = list(store.api.items(LEASES, store.namespace, fields=named(LEASE), whole=True))
-    return pulse_of(leases[0]) if leases else None
+def read_pulse(api: Api, namespace: str) -> Pulse | None:
+    """Returns the pulse on the Lease beside a cluster store."""
+    return pulse_of(find(api, LEASES, namespace, LEASE) or {})
 
 
 def _judge(pulse: Pulse | None, now: float, store: Store, hint: str) -> Guard:

@@ -12,8 +12,7 @@ import pytest
 import trustme
 
 from guardian.alerts.announce import announce
-from guardian.alerts.receivers.alertmanager import AlertmanagerNotifier
-from guardian.alerts.receivers.alerts import Alert
+from guardian.alerts.receivers.alertmanager import Alert, AlertmanagerNotifier
 from guardian.alerts.receivers.base import NotifierContext, Rejected, Undelivered, post
 from guardian.alerts.senders import Sender
 from guardian.commands import run

@@ -12,9 +12,8 @@ from guardian.alerts.senders import Senders
 from guardian.core.notice import OUTBOX_LENGTH, Delivery, RepairNotice, Status
 from guardian.core.repair import Outcome, Result
 from guardian.store.base import Stored
-from guardian.store.cluster import ClusterStore
+from guardian.store.cluster import ClusterStore, ever_smaller
 from guardian.store.document import decode
-from guardian.store.shrink import ever_smaller
 from sandbox.receiver import RecordingReceiver
 from tests.alerts.test_sender import SOUND, lacking_many
 from tests.support.rig import Inbox, NoThreads, Rig

@@ -8,7 +8,7 @@ import pytest
 
 from guardian.alerts.announce import announce
 from guardian.alerts.messages import message
-from guardian.alerts.receivers.alerts import alert_labels
+from guardian.alerts.receivers.alertmanager import alert_labels
 from guardian.core.finding import Actor
 from guardian.core.ids import Cluster, ReleaseId
 from guardian.core.memory import Silence

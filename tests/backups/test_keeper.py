@@ -39,10 +39,10 @@ def test_a_spent_budget_is_known_without_going_through_the_other_releases(monkey
 def test_a_first_backup_that_does_not_fit_is_tried_again_only_once_there_is_room():
     rig, backups = selected(budget=100)
     large, waiting = rig.cache.get(FLEET[0]), FLEET[1]
-    backups.track(replace(large, backup=BackupNote(1, "uid", "1", 26)))
+    backups.budget.track(replace(large, backup=BackupNote(1, "uid", "1", 26)))
     backups.keep(waiting, rig.views.get(waiting))
     assert (backups.lacking, backups.to_retry()) == ({waiting}, set())
-    backups.track(replace(large, backup=BackupNote(1, "uid", "1", 25)))  # The record needs 75 bytes.
+    backups.budget.track(replace(large, backup=BackupNote(1, "uid", "1", 25)))  # The record needs 75 bytes.
     assert backups.to_retry() == {waiting}
 
 
@@ -120,7 +120,7 @@ class Shelf:
     def see(self, release, seen, after=0):
         self.rig.clock.advance(after)
         self.rig.see(release, seen)
-        self.backups.track(self.rig.cache.get(release))
+        self.backups.budget.track(self.rig.cache.get(release))
         with suppress(StoreError):
             self.backups.keep(release, self.rig.views.get(release))
 
@@ -180,7 +180,7 @@ def test_after_the_retention_the_oldest_loss_makes_room_for_a_living_release(mon
         shelf.see(release, seen)
     shelf.refuses = refuses
     shelf.see(THIRD, DEPLOYED, after=days * DAY)
-    assert (set(shelf.saved), shelf.backups.lacking, shelf.backups.size) == (kept, {THIRD} - kept, 150)
+    assert (set(shelf.saved), shelf.backups.lacking, shelf.backups.budget.used) == (kept, {THIRD} - kept, 150)
     for release in FIRST, SECOND:
         assert ("backup-dropped" in shelf.rig.events(release)) == (release not in kept)
         assert shelf.rig.checks(release) == ["ReleaseVanished"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from guardian.daemon.freshness import FreshnessTracker, Role
+from guardian.daemon.problems import FreshnessTracker, Role
 from guardian.kube.errors import Unreachable
 from tests.support.doubles import ManualClock
 

@@ -19,8 +19,8 @@ from guardian.page.data import Details
 from guardian.page.views import release_page
 from guardian.reconcile.accept import forget
 from guardian.store.base import Settings, Stored
+from guardian.store.cluster import ever_smaller
 from guardian.store.file import FileStore
-from guardian.store.shrink import ever_smaller
 from tests.support.page_samples import page_data
 from tests.support.rig import Rig
 from tests.support.scenario import GONE, RELEASE, T0, Scenario, rules, view

@@ -9,6 +9,13 @@ from guardian.runtime.loops import HUNG_AFTER, Loops
 from tests.support.doubles import ManualClock
 
 
+def stop(loops):
+    """The daemon never stops its loops, since its process ends."""
+    loops.stopped.set()
+    loops._scheduler.remove_all_jobs()  # A shutdown just as a job is handed out would end in a traceback.
+    loops._scheduler.shutdown(wait=False)
+
+
 @pytest.mark.parametrize(("beats", "hung"), [(False, ["a receiver"]), (True, [])])
 def test_any_loop_that_stops_making_progress_is_hung(beats, hung):
     clock, stuck, freed = ManualClock(), threading.Event(), threading.Event()
@@ -50,7 +57,7 @@ def test_a_job_that_hangs_is_noticed_and_delays_no_other():
     loops.once(0, "the scan", ran.set)
     ran.wait()
     hung = loops.hung()
-    loops.stop()
+    stop(loops)
     freed.set()
     assert "the rules" in hung
     assert "the scan" not in hung
@@ -60,7 +67,7 @@ def test_a_scheduler_that_runs_nothing_is_hung():
     clock = ManualClock()
     loops = Loops(clock.monotonic)
     loops.start_jobs()
-    loops.stop()
+    stop(loops)
     assert loops.hung() == []
     clock.advance(HUNG_AFTER + 1)
     assert loops.hung() == ["the scheduler"]
@@ -77,4 +84,4 @@ def test_no_job_waits_for_a_wall_clock_that_was_set_back(monkeypatch):
         assert repeated.wait(30)
         assert ran.wait(30)
     finally:
-        loops.stop()
+        stop(loops)

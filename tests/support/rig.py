@@ -8,9 +8,8 @@ from guardian.alerts.senders import ReleaseOutboxes, Senders
 from guardian.core.hints import Hints
 from guardian.core.ids import Cluster, ReleaseId
 from guardian.core.notice import EVENTS
-from guardian.daemon.controller import Controller
+from guardian.daemon.controller import Controller, Repairer
 from guardian.daemon.listener import DaemonListener, TrailLog
-from guardian.daemon.repairer import Repairer
 from guardian.reconcile.reconciler import Reconciler
 from guardian.reconcile.report import Views
 from guardian.repair.gate import Gate

@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from guardian.alerts.messages import message, message_type
-from guardian.alerts.receivers.alerts import alert_labels
+from guardian.alerts.receivers.alertmanager import alert_labels
 from guardian.alerts.receivers.base import (
     EndpointNotifier,
     NotifierContext,
