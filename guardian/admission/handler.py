@@ -5,9 +5,16 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby, islice
 
-from guardian.admission.protection import DependencyIndex, Protection, Stake, instances, is_controller
+from guardian.admission.protection import (
+    DependencyIndex,
+    Protection,
+    Stake,
+    instances,
+    is_controller,
+    may_refuse,
+    why_refused,
+)
 from guardian.admission.request import AdmissionRequest
-from guardian.admission.upgrades import may_refuse, why_refused
 from guardian.core.hints import Hints
 from guardian.core.ids import CRD, ObjectId, ReleaseId
 from guardian.core.lifecycle import State

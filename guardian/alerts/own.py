@@ -20,7 +20,7 @@ from guardian.core.times import DAY, Clock
 from guardian.rules.decide import backup_matchers, decide
 from guardian.rules.receivers import Receiver
 from guardian.rules.schema import Rules
-from guardian.runtime.loops import Loops
+from guardian.runtime import Loops
 
 LINT = "guardian rules lint RULES_FILE"
 _ENDED_ALERT_LASTS = DAY  # The change may have been meant, and there is no other way to acknowledge it.

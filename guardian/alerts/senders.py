@@ -25,7 +25,7 @@ from guardian.core.notice import (
 )
 from guardian.rules.receivers import Receiver
 from guardian.rules.schema import Rules
-from guardian.runtime.loops import Backoff, Loops, log
+from guardian.runtime import Backoff, Loops, log
 from guardian.store.cache import MemoryCache
 
 _LONGEST_GATHERING = 30

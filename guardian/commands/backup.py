@@ -11,9 +11,17 @@ from pathlib import Path
 
 import click
 
-from guardian.backups.export import Export, export_lines, is_export, read_export
 from guardian.backups.rehearsal import Effect, Rehearsal, Verdict, rehearse
-from guardian.backups.transfer import Imported, continues, export_release, import_release
+from guardian.backups.transfer import (
+    Export,
+    Imported,
+    continues,
+    export_lines,
+    export_release,
+    import_release,
+    is_export,
+    read_export,
+)
 from guardian.commands import options, render
 from guardian.commands.main import ERROR, examples
 from guardian.commands.selection import note_if_no_daemon

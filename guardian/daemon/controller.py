@@ -16,8 +16,7 @@ from guardian.repair.choose import Candidate, choose_repair, is_still_wanted
 from guardian.repair.gate import Gate
 from guardian.repair.holds import Hold, RepairLimits
 from guardian.rules.schema import Rules
-from guardian.runtime.loops import Backoff, Loops, log, surviving
-from guardian.runtime.workqueue import Priority, WorkQueue
+from guardian.runtime import Backoff, Loops, Priority, WorkQueue, log, surviving
 from guardian.store.cache import MemoryCache
 
 BATCH = 50

@@ -9,7 +9,7 @@ from guardian.core.guard import Guard, Pulse
 from guardian.core.text import printable
 from guardian.kube.api import LEASES, Api
 from guardian.kube.errors import ApiError, Conflict, NotFound
-from guardian.runtime.loops import Loops, log, surviving
+from guardian.runtime import Loops, log, surviving
 from guardian.store.cluster import LEASE
 from guardian.store.pulse import ANNOTATION, encode_guard, pulse_of
 

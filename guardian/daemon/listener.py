@@ -16,8 +16,7 @@ from guardian.core.repair import Action, Result
 from guardian.core.report import entry_json
 from guardian.core.trail import Entry
 from guardian.daemon.triggers import SOON
-from guardian.runtime.loops import log
-from guardian.runtime.workqueue import WorkQueue
+from guardian.runtime import WorkQueue, log
 from guardian.store.cache import Listener
 from guardian.store.sync import StoreSync
 

@@ -26,7 +26,7 @@ from guardian.daemon.settings import Config, RulesFile
 from guardian.daemon.webhook import AdmissionServer
 from guardian.kube.api import Api
 from guardian.kube.errors import ApiError, Forbidden
-from guardian.runtime.loops import Backoff, log, set_up_log
+from guardian.runtime import Backoff, log, set_up_log
 from guardian.store.choose import Use, open_store
 
 # These are seconds after SIGTERM. The process ends within 5.

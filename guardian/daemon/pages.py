@@ -23,8 +23,7 @@ from guardian.kube.api import Api
 from guardian.page.data import Details, PageData, rows_of
 from guardian.page.views import HEADERS, missing_page, overview, release_page
 from guardian.read.scan import Collector
-from guardian.runtime.loops import Loops, surviving
-from guardian.runtime.workqueue import WorkQueue
+from guardian.runtime import Loops, WorkQueue, surviving
 
 # A report is reused for this many times as long as it took to build, which caps its share of a core.
 _REUSE_FACTOR = 30

@@ -39,8 +39,7 @@ from guardian.repair.gate import Gate
 from guardian.repair.holds import RepairLimits
 from guardian.repair.proof import Prover
 from guardian.rules.schema import Rules
-from guardian.runtime.loops import Loops, surviving
-from guardian.runtime.workqueue import WorkQueue
+from guardian.runtime import Loops, WorkQueue, surviving
 from guardian.store.base import Store
 from guardian.store.cache import MemoryCache
 from guardian.store.choose import HOME

@@ -20,7 +20,7 @@ from guardian.rules.load import load_rules, saved_rules, valid_receivers
 from guardian.rules.receivers import BadUrlFile, Receiver, check_url_files
 from guardian.rules.schema import BackupEntry, Rules
 from guardian.rules.sources import Source, read_sources
-from guardian.runtime.loops import log
+from guardian.runtime import log
 from guardian.store.base import Settings, Store
 from guardian.store.cluster import ClusterStore
 from guardian.store.document import decode_own_alerts, encode_own_alerts

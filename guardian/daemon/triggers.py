@@ -25,7 +25,7 @@ from guardian.reconcile.reconciler import Reconciler
 from guardian.reconcile.report import Views
 from guardian.rules.decide import backup_matchers
 from guardian.rules.schema import Rules
-from guardian.runtime.workqueue import Priority, WorkQueue
+from guardian.runtime import Priority, WorkQueue
 from guardian.store.cluster import ROLE, find, release_of
 
 _RECORDS = "owner=helm"

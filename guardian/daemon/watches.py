@@ -9,7 +9,7 @@ from guardian.core.times import MINUTE
 from guardian.kube.api import Api
 from guardian.kube.errors import ApiError, Expired, Forbidden
 from guardian.kube.watch import WatchTarget, current_version, watch
-from guardian.runtime.loops import Backoff, Loops, log
+from guardian.runtime import Backoff, Loops, log
 
 OnEvent = Callable[[WatchTarget, str, Json], None]
 

@@ -24,7 +24,7 @@ from guardian.core.memory import Act
 from guardian.daemon.settings import WebhookConfig
 from guardian.kube.api import CONFIG_MAPS, JSON, Api
 from guardian.kube.errors import ApiError
-from guardian.runtime.loops import log, surviving
+from guardian.runtime import log, surviving
 from guardian.store.cluster import ROLE
 
 MAX_BODY = 8 << 20  # an update of a full record carries it twice, in base64

@@ -10,8 +10,7 @@ from guardian.core.ids import ReleaseId
 from guardian.core.memory import Memory
 from guardian.core.notice import Status
 from guardian.core.times import MINUTE
-from guardian.runtime.loops import Loops, log
-from guardian.runtime.workqueue import Priority, WorkQueue
+from guardian.runtime import Loops, Priority, WorkQueue, log
 from guardian.store.base import StoreError
 from guardian.store.cache import MemoryCache
 

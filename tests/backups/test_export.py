@@ -9,8 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from guardian.backups.export import LARGEST, export_lines, read_export
-from guardian.backups.transfer import Imported, import_release
+from guardian.backups.transfer import LARGEST, Imported, export_lines, import_release, read_export
 from guardian.backups.writer import drop_backup
 from guardian.commands.backup import write_export_file
 from guardian.core.errors import GuardianError

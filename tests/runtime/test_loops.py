@@ -5,7 +5,7 @@ from email.utils import formatdate
 import pytest
 
 from guardian.kube.clock import ClusterClock
-from guardian.runtime.loops import HUNG_AFTER, Loops
+from guardian.runtime import HUNG_AFTER, Loops
 from tests.support.doubles import ManualClock
 
 

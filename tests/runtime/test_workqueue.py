@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guardian.runtime.workqueue import Priority, WorkQueue
+from guardian.runtime import Priority, WorkQueue
 from tests.support.doubles import ManualClock
 from tests.support.rig import named
 

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guardian.backups.export import read_export
+from guardian.backups.transfer import read_export
 from guardian.core.lifecycle import Lifecycle, Removal, State
 from guardian.core.memory import Memory
 from guardian.helm.codec import inflate

@@ -15,8 +15,7 @@ from guardian.reconcile.report import Views
 from guardian.repair.gate import Gate
 from guardian.repair.holds import RepairLimits
 from guardian.repair.plan import Plan, Progress, Step
-from guardian.runtime.loops import Loops
-from guardian.runtime.workqueue import WorkQueue
+from guardian.runtime import Loops, WorkQueue
 from guardian.store.cache import MemoryCache
 from guardian.store.sync import StoreSync
 from tests.support.doubles import FlakyStore, ManualClock, ScriptedCollector

@@ -25,7 +25,7 @@ from guardian.core.ids import Cluster
 from guardian.core.notice import AlertNotice, Notice, Status
 from guardian.core.times import DAY
 from guardian.rules.receivers import AnyEndpoint
-from guardian.runtime.loops import log
+from guardian.runtime import log
 
 Service = Any  # one of Apprise's plugins, whose attributes differ
 
