@@ -10,7 +10,7 @@ from guardian.core.memory import Act, Attempt, Memory
 from guardian.core.record import LEAVING, record_name
 from guardian.core.times import MINUTE
 from guardian.core.trail import Entry
-from guardian.core.view import LiveObject, Lookup, ReleaseView, Unseen, is_gone
+from guardian.core.view import LiveObject, ReleaseView, Unseen, is_gone, was_deleted
 
 SIMULTANEOUS = 0.05  # Of two requests within this many seconds, either may have been the first.
 
@@ -162,7 +162,7 @@ class Evidence:
         seen = view.lookup(attempt.object)
         if attempt.object.type == CRD and seen is Unseen.SKIPPED:  # Without the right to read CRDs, discovery tells.
             return any(view.lookup(obj) is Unseen.NO_API and defines(attempt.object, obj.type) for obj in view.declared)
-        return _was_deleted(seen, attempt.uid)
+        return was_deleted(seen, attempt.uid)
 
     def _is_still_needed(self, attempt: Attempt) -> bool:
         if not self._happened(attempt):
@@ -176,10 +176,6 @@ class Evidence:
             return False  # Whoever rotated a dependency is not to blame for its next deletion.
         # Once the release is back, its last removal says nothing about its next.
         return self.view.status != "deployed" or attempt.act not in (Act.UNINSTALL, Act.DELETE_RECORD)
-
-
-def _was_deleted(seen: Lookup, uid: str) -> bool:
-    return is_gone(seen) or (isinstance(seen, LiveObject) and seen.uid != uid)
 
 
 def _latest(attempts: Iterable[Attempt]) -> Actor | None:

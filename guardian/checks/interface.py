@@ -16,7 +16,7 @@ from guardian.core.lifecycle import EXPIRES_AFTER
 from guardian.core.memory import Memory, Slot
 from guardian.core.record import PENDING
 from guardian.core.text import Passage, printable
-from guardian.core.view import LiveObject, ReleaseView, Unseen, is_gone
+from guardian.core.view import ReleaseView, Unseen, is_gone
 
 S = TypeVar("S")
 
@@ -138,12 +138,7 @@ class CheckContext:
         memory = self.memory
         advice = Passage(f"{forget_if}, run:", self.hints.guardian("forget", memory.release)) if forget_if else None
         previous = self._earlier(check, obj)
-        if (
-            previous
-            and obj is None
-            and since is not None
-            and _is_new_operation(previous, memory.observed.revision, since)
-        ):
+        if previous and obj is None and _is_new_operation(previous, memory.observed.revision, since):
             previous = None  # This is another Helm operation, so its age starts again.
         first_seen = previous.first_seen if previous else self.now
         self.found[check, obj] = Finding(
@@ -172,10 +167,9 @@ class CheckContext:
     def _unknown_start(self, check: FindingType, obj: ObjectId | None) -> float:
         """Returns now, or on a first look the last deploy: a `check` with no memory would otherwise wait for ever."""
         first_look = not self.memory.verdict_id and self.memory.observed.records_changed == self.now
-        seen = self.view.lookup(obj) if obj and check.restarts_with_rollout else None
+        health = self.view.health(obj) if check.restarts_with_rollout else None
         # A restart or an autoscaler starts a rollout without a deploy.
-        rolling = isinstance(seen, LiveObject) and seen.health and seen.health.rolling
-        if not (first_look and self.view.records) or rolling:
+        if not (first_look and self.view.records) or (health and health.rolling):
             return self.now
         return min(self.view.records[-1].written or self.view.records[-1].created, self.now)
 
@@ -233,12 +227,12 @@ class CheckContext:
         return self.hints.repair(release, *dict.fromkeys([*flags, *outside]))
 
     def is_down(self, objects: Iterable[ObjectId]) -> bool:
-        lookups = (self.view.lookup(obj) for obj in objects if obj.type in WORKLOADS)
-        return any(
-            is_gone(seen) or (isinstance(seen, LiveObject) and seen.health and seen.health.down) for seen in lookups
-        )
+        healths = ((obj, self.view.health(obj)) for obj in objects if obj.type in WORKLOADS)
+        return any(is_gone(self.view.lookup(obj)) or (health and health.down) for obj, health in healths)
 
 
-def _is_new_operation(previous: Finding, revision: int | None, since: float) -> bool:
+def _is_new_operation(previous: Finding, revision: int | None, since: float | None) -> bool:
     """Whether the finding is about another Helm operation. Helm reuses revision numbers, so times are compared too."""
+    if since is None:
+        return False
     return previous.revision != revision or (previous.check.per_operation and previous.since != since)

@@ -85,12 +85,9 @@ def step(context: CheckContext) -> None:
 
 def _missing(context: CheckContext, obj: ObjectId, declared: DeclaredObject) -> None:
     view = context.view
-    if (
-        view.last_deployed is None
-        or obj not in view.last_deployed_declared
-        or declared.transient
-        or _helm_may_yet_create(context, obj)
-    ):
+    if view.last_deployed is None or obj not in view.last_deployed_declared:
+        return
+    if declared.transient or _helm_may_yet_create(context, obj):
         return
     if declared.account and is_gone(view.lookup(ObjectId(*SERVICE_ACCOUNT, obj.namespace, declared.account))):
         return  # Kubernetes removes the token of an account that is not there
@@ -98,11 +95,8 @@ def _missing(context: CheckContext, obj: ObjectId, declared: DeclaredObject) -> 
         return  # The object was deleted with a namespace that the release owns, and that namespace has the finding.
     if obj.type in (JOB, POD) and context.memory.observed.saw_complete(obj):
         return  # Tidying away what has done its work is no loss.
-    advice = (
-        f" The release is managed by {context.memory.observed.manager}: fix it there."
-        if context.memory.observed.manager
-        else ""
-    )
+    manager = context.memory.observed.manager
+    advice = f" The release is managed by {manager}: fix it there." if manager else ""
     if is_empty := _would_come_back_empty(context.memory, obj):
         advice += " The guardian has no backup of its data. Restore the claims yourself, or let a repair start empty."
     context.report(

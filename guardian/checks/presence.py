@@ -13,7 +13,7 @@ from guardian.core.lifecycle import FADES_AFTER, HELD_FOR, REMOVAL_MESSAGES, Rem
 from guardian.core.memory import ORPHANED, Act, Memory, Slot, orphans
 from guardian.core.repair import Action
 from guardian.core.text import counted, some
-from guardian.core.view import LiveObject, NamespaceSpec, ReleaseView, is_gone
+from guardian.core.view import LiveObject, NamespaceSpec, ReleaseView, is_gone, was_deleted
 
 RELEASE_VANISHED = FindingType(
     "ReleaseVanished",
@@ -66,10 +66,7 @@ def _survivors(before: Memory, memory: Memory, view: ReleaseView, now: float) ->
         claims = tuple(
             each for each in HELD_DATA.of(before).holders if each.id.type == CLAIM and each.used and not is_meant
         )
-    lookups = ((each, view.lookup(each.id)) for each in claims)
-    return tuple(
-        each for each, seen in lookups if not (is_gone(seen) or (isinstance(seen, LiveObject) and seen.uid != each.uid))
-    )
+    return tuple(each for each in claims if not was_deleted(view.lookup(each.id), each.uid))
 
 
 def step(context: CheckContext) -> None:

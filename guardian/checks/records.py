@@ -206,10 +206,9 @@ def _hook_states(view: ReleaseView) -> dict[ObjectId, _HookState]:
     """Returns each started hook's state, from its Job or Pod. The record still says Running after a hook ends."""
     states = {}
     for obj, hook in view.hooks.items():
-        seen = view.lookup(obj)
-        if hook.started and isinstance(seen, LiveObject) and seen.health:
-            ended = _HookState.FAILED if seen.health.failed else _HookState.FINISHED
-            states[obj] = ended if seen.health.finished else _HookState.RUNNING
+        if hook.started and (health := view.health(obj)):
+            ended = _HookState.FAILED if health.failed else _HookState.FINISHED
+            states[obj] = ended if health.finished else _HookState.RUNNING
     return states
 
 
@@ -218,8 +217,7 @@ def _with_reasons(context: CheckContext, sentences: list[str]) -> str:
     if view.status != "uninstalling":
         sentences.append(describe_workloads(context))
     for obj, state in _hook_states(view).items():
-        seen = view.lookup(obj)
-        why = main_diagnosis(seen.health, context.now) if isinstance(seen, LiveObject) and seen.health else None
+        why = main_diagnosis(health, context.now) if (health := view.health(obj)) else None
         sentences.append(f"The {'/'.join(view.hooks[obj].events)} hook {obj} {state}{f': {why.text}' if why else ''}.")
     if missing := sorted(f"{kind} ({version})" for (version, kind), unserved in view.unserved.items() if unserved):
         sentences.append(f"The cluster does not serve {some(missing)}, which Helm needs to go on.")

@@ -215,7 +215,7 @@ def command(
     if everything == bool(release):
         raise click.UsageError("name one release, or pass --all")
     by_hand = ByHand(next((each for each in Action if each == action), None), permits)
-    removes = by_hand.action is not None and by_hand.action.spec.removes_release
+    removes = by_hand.action is not None and by_hand.action.removes_release
     if everything and removes:
         raise click.UsageError(f"{action} deletes a release, so name that release instead of --all")
     # A daemon that did not learn of an accepted removal might restore the release.

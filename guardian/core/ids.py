@@ -137,5 +137,10 @@ COPIED_KINDS = frozenset({Kind("", "ServiceAccount"), Kind("", "Secret"), Kind("
 def defines(crd: ObjectId, kind: Kind) -> bool:
     """Whether the CRD is this kind's, by its name. A CRD that is gone can no longer be asked."""
     plural, _, group = crd.name.partition(".")
-    singular = kind.kind.lower()
-    return group == kind.group and plural in (singular, f"{singular}s", f"{singular}es", f"{singular[:-1]}ies")
+    return group == kind.group and is_word_for(plural, kind.kind)
+
+
+def is_word_for(word: str, kind: str) -> bool:
+    """Whether the word is the kind in lower case, or a plural of it."""
+    singular = kind.lower()
+    return word in (singular, f"{singular}s", f"{singular}es", f"{singular[:-1]}ies")

@@ -9,7 +9,7 @@ from typing import Self
 from guardian.core.fields import Json, mapping
 from guardian.core.finding import Actor
 from guardian.core.ids import NAMESPACE, ObjectId, ReleaseId
-from guardian.core.record import Driver
+from guardian.core.record import Driver, Record
 from guardian.core.times import DAY, HOUR
 from guardian.core.trail import Chart, Images
 
@@ -71,6 +71,9 @@ class LoggedRevision:
     created: float
     revision: int
     uid: str
+
+    def precedes(self, record: Record) -> bool:
+        return (self.created, self.revision) < (record.created, record.revision)
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
+from guardian.core.fields import Json, text
 from guardian.core.ids import ReleaseId
 
 Driver = Literal["secret", "configmap"]
 DRIVERS: tuple[Driver, ...] = ("secret", "configmap")
+Version = tuple[str, str]  # a record's UID and resourceVersion
 
 # How the description of a record begins, if the guardian wrote it.
 RESTORED = "Restored by helm-guardian"
@@ -49,6 +51,10 @@ class Record(NamedTuple):
     labels: Mapping[str, str] | None = None  # the user's own
     owner: str = ""  # the kind of its controller, if an operator made it
     repair_note: RepairNote | None = None
+
+    @property
+    def version(self) -> Version:
+        return self.uid, self.resource_version
 
     @property
     def helms_version(self) -> str:
@@ -126,3 +132,7 @@ class Body:
 
 def record_name(release: ReleaseId, revision: int) -> str:
     return f"sh.helm.release.v1.{release.name}.v{revision}"
+
+
+def version_of(record: Json) -> Version:
+    return text(record, "metadata", "uid"), text(record, "metadata", "resourceVersion")

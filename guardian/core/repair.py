@@ -3,7 +3,6 @@
 import json
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Self
 
 from guardian.core.fields import Json
 from guardian.core.ids import ObjectId
@@ -14,31 +13,28 @@ from guardian.core.times import MINUTE
 ABANDONED = 10 * MINUTE  # longer than any repair takes
 
 
-@dataclass(frozen=True, slots=True)
-class ActionSpec:
-    module: str  # in guardian.repair; it has the functions `plan` and `progress`
-    removes_release: bool = False  # such an action accepts the removal first, and no rule may ask for it
-    creates_objects: bool = False  # such an action takes many steps, and may need a backup
-
-
 class Action(StrEnum):
     """A kind of repair. The values are released names."""
 
-    spec: ActionSpec
+    # Each has a module of its name in guardian.repair.actions.
+    UNLOCK = "unlock"
+    ROLLBACK = "rollback"
+    RESTORE = "restore"
+    REAPPLY = "reapply"
+    FINISH_UNINSTALL = "finish-uninstall"
 
-    def __new__(cls, name: str, spec: ActionSpec) -> Self:
-        action = str.__new__(cls, name)
-        action._value_, action.spec = name, spec
-        return action
+    @property
+    def removes_release(self) -> bool:
+        """Such an action accepts the removal first, and no rule may ask for it."""
+        return self is Action.FINISH_UNINSTALL
 
-    UNLOCK = "unlock", ActionSpec("unlock")
-    ROLLBACK = "rollback", ActionSpec("rollback")
-    RESTORE = "restore", ActionSpec("restore", creates_objects=True)
-    REAPPLY = "reapply", ActionSpec("reapply")
-    FINISH_UNINSTALL = "finish-uninstall", ActionSpec("uninstall", removes_release=True)
+    @property
+    def creates_objects(self) -> bool:
+        """Such an action takes many steps, and may need a backup."""
+        return self is Action.RESTORE
 
 
-RULE_ACTIONS = tuple(action for action in Action if not action.spec.removes_release)
+RULE_ACTIONS = tuple(action for action in Action if not action.removes_release)
 
 
 class Result(StrEnum):

@@ -36,9 +36,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
-def some(things: Iterable[object], most: int = 3) -> str:
+def some(things: Iterable[object], most: int = 3, total: int = 0) -> str:
+    """Names the first few things, and counts the rest. `total` is their number, if the list was cut short."""
     names = [str(thing) for thing in things]
-    rest = len(names) - most
+    rest = (total or len(names)) - most
     return ", ".join(names[:most]) + (f" and {rest} more" if rest > 0 else "")
 
 

@@ -105,6 +105,11 @@ def is_gone(lookup: Lookup) -> bool:
     return lookup in (Unseen.ABSENT, Unseen.NO_API)
 
 
+def was_deleted(lookup: Lookup, uid: str) -> bool:
+    """Whether the object that had this UID is gone, even if another has taken its name."""
+    return is_gone(lookup) or (isinstance(lookup, LiveObject) and lookup.uid != uid)
+
+
 class Read(NamedTuple):
     """A read request, in the words of the right that it takes."""
 
@@ -267,6 +272,10 @@ class ReleaseView:
 
     def lookup(self, obj: ObjectId) -> Lookup:
         return self.objects.get(obj) or self.surroundings.objects.get(obj, Unseen.UNKNOWN)
+
+    def health(self, obj: ObjectId | None) -> Health | None:
+        seen = self.lookup(obj) if obj else None
+        return seen.health if isinstance(seen, LiveObject) else None
 
     def is_settled(self, obj: ObjectId) -> bool:
         """Whether the object is alive, or is no longer the release's. Otherwise it is missing or could not be read."""

@@ -31,6 +31,10 @@ def count(obj: Json, *path: str, default: int = 0) -> int:
     return default if value is None else max(value, 0)
 
 
+def has_status_subresource(obj: Json) -> bool:
+    return any(entry.get("subresource") == "status" for entry in mappings(obj, "metadata", "managedFields"))
+
+
 def unobserved(obj: Json, since: float | None, *, slack: int = 0) -> Diagnosis | None:
     generation, observed = count(obj, "metadata", "generation"), count(obj, "status", "observedGeneration")
     if observed + slack >= generation:

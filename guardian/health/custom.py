@@ -8,7 +8,16 @@ from typing import NamedTuple
 from guardian.core.fields import Json, dig, last_written, mapping, mappings, moment, number, text
 from guardian.core.health import Diagnosis, Health
 from guardian.core.ids import group_of
-from guardian.health.conditions import changed_at, condition, count, lacks_probe, reason, selector_of, unobserved
+from guardian.health.conditions import (
+    changed_at,
+    condition,
+    count,
+    has_status_subresource,
+    lacks_probe,
+    reason,
+    selector_of,
+    unobserved,
+)
 
 
 class Convention(NamedTuple):
@@ -207,5 +216,4 @@ def _unobserved(obj: Json, health: Health) -> Diagnosis | None:
 
 def _normal_lag(obj: Json) -> int:
     # Where the status is no subresource, writing it raises the generation, so a controller is always one behind.
-    apart = any(entry.get("subresource") == "status" for entry in mappings(obj, "metadata", "managedFields"))
-    return 0 if apart else 1
+    return 0 if has_status_subresource(obj) else 1

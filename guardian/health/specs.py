@@ -20,7 +20,7 @@ from guardian.core.view import (
     Webhook,
     WebhooksSpec,
 )
-from guardian.health.conditions import changed_at, condition, count, reason
+from guardian.health.conditions import changed_at, condition, count, has_status_subresource, reason
 from guardian.health.workloads import has_health
 
 TEMPLATE_PATHS: dict[Kind, tuple[str, ...]] = {
@@ -216,8 +216,7 @@ def _namespace(obj: Json) -> NamespaceSpec | None:
 
 
 def _custom(obj: Json) -> CustomSpec:
-    apart = any(entry.get("subresource") == "status" for entry in mappings(obj, "metadata", "managedFields"))
-    return CustomSpec(count(obj, "metadata", "generation") if apart or "status" not in obj else 0)
+    return CustomSpec(count(obj, "metadata", "generation") if has_status_subresource(obj) or "status" not in obj else 0)
 
 
 _BY_KIND: dict[Kind, Callable[[Json], Spec | None]] = {

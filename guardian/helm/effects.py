@@ -167,7 +167,7 @@ def _owners(live: Live) -> dict[ObjectId, set[ObjectId]]:
         if obj.type == ids.STATEFUL_SET and retention(body, "whenDeleted") == "Delete":
             # Its controller may not have written the claims' owner references yet.
             for claim, ordinal in _claims_of(obj, body, live):
-                owners[claim].update([obj] if ordinal in _ordinals(body) else ())
+                owners[claim].update([obj] if ordinal in ordinals_of(body) else ())
     return owners
 
 
@@ -182,10 +182,10 @@ def _deleted_by_writing(obj: ObjectId, old: Json, new: Json, live: Live) -> Iter
         if text(new, "spec", "persistentVolumeReclaimPolicy") in ("Delete", "Recycle"):
             yield Deletion(obj, Cause.RECLAIMED)
     elif obj.type == ids.STATEFUL_SET and _deletes_when_scaled(old, new, now):
-        staying = _ordinals({"spec": _range_after(old, new, now)})
+        staying = ordinals_of({"spec": _range_after(old, new, now)})
         for claim, ordinal in _claims_of(obj, now or new, live):
             has_pod = ObjectId(*ids.POD, obj.namespace, f"{obj.name}-{ordinal}") in live
-            if ordinal not in staying and (has_pod or (now and ordinal in _ordinals(now))):
+            if ordinal not in staying and (has_pod or (now and ordinal in ordinals_of(now))):
                 yield Deletion(claim, Cause.SCALED_DOWN, obj)
 
 
@@ -208,7 +208,7 @@ def _range_after(old: Json, new: Json, live: Json) -> Json:
     return {field: value(field) for field in ("replicas", "ordinals")}
 
 
-def _ordinals(stateful_set: Json) -> range:
+def ordinals_of(stateful_set: Json) -> range:
     first, replicas = number(stateful_set, "spec", "ordinals", "start") or 0, number(stateful_set, "spec", "replicas")
     return range(first, first + (1 if replicas is None else replicas))
 

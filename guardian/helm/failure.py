@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 
 from guardian.core.drift import format_item
-from guardian.core.ids import HOLD_DATA, STATEFUL_SET, ObjectId
+from guardian.core.ids import HOLD_DATA, STATEFUL_SET, ObjectId, is_word_for
 from guardian.core.record import DeclaredObject, Failure, FailureCause, Hook
 from guardian.core.text import some
 from guardian.core.view import ReleaseView, is_gone
@@ -133,8 +133,7 @@ def _item(subscript: str) -> str:
 
 def _is(obj: DeclaredObject, subject: re.Match[str]) -> bool:
     """Whether the error is about this object. The error gives a kind or its plural, and does not always give a name."""
-    kind, word, parts = obj.kind.lower(), subject["kind"].lower(), subject.groupdict()
-    same_kind = word in (kind, f"{kind}s", f"{kind}es", f"{kind[:-1]}ies")
+    same_kind, parts = is_word_for(subject["kind"].lower(), obj.kind), subject.groupdict()
     same_namespace = not (obj.namespace and parts.get("namespace")) or obj.namespace == parts["namespace"]
     return bool(obj.name) and same_kind and same_namespace and parts["name"] in (None, obj.name)
 

@@ -31,10 +31,9 @@ class DeployStage(Stage):
 
 def _new_revisions(batch: Round, view: ReleaseView) -> list[Record]:
     memory = batch.memories.get(view.release)
-    if not (memory and (logged := memory.observed.logged_revision)):
+    if not (memory and (logged := memory.observed.logged_revision)) or len(view.records) < 2:
         return []
-    later = (each for each in view.records if (each.created, each.revision) > (logged.created, logged.revision))
-    return [each for each in later if each.status in (*_WAS_DEPLOYED, "failed") and len(view.records) > 1]
+    return [each for each in view.records if logged.precedes(each) and each.status in (*_WAS_DEPLOYED, "failed")]
 
 
 def _deployed_before(view: ReleaseView, record: Record) -> Record | None:

@@ -65,9 +65,8 @@ class Objects:
         self._served: dict[tuple[str, str], bool | Unseen] = {}
         # This says, for each list, what it means that an object is not in `live`.
         self._listed: dict[tuple[Kind, str | None], Unseen] = {}
-        self._scopes: dict[
-            tuple[str, str], tuple[str, bool]
-        ] = {}  # by apiVersion and kind: the group, and if namespaced
+        # By apiVersion and kind: the group, and whether the kind is namespaced.
+        self._scopes: dict[tuple[str, str], tuple[str, bool]] = {}
         self._confirmed_unseen: dict[ObjectId, Unseen] = {}
         self.live: dict[ObjectId, LiveObject] = {}
 

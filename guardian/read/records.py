@@ -8,7 +8,7 @@ from functools import partial
 from guardian.core.fields import Json
 from guardian.core.ids import ReleaseId
 from guardian.core.memory import Memory
-from guardian.core.record import DRIVERS, Body, Driver, Record
+from guardian.core.record import DRIVERS, Body, Driver, Record, Version, version_of
 from guardian.core.view import Unseen
 from guardian.helm.codec import read_body, read_header
 from guardian.kube.api import RECORDS, named
@@ -37,11 +37,8 @@ class RecordIndex:
         if release in self.found:
             return self.found[release]
         drivers = [driver] if driver else DRIVERS
-        return (
-            None
-            if any((d, namespace) in self.failed for d in drivers for namespace in (None, release.namespace))
-            else ()
-        )
+        has_failed = any((d, namespace) in self.failed for d in drivers for namespace in (None, release.namespace))
+        return None if has_failed else ()
 
 
 def list_records(reader: Reader, only: Collection[ReleaseId] | None, *, cached: bool) -> RecordIndex:
@@ -93,27 +90,27 @@ class Bodies:
     """A cache of the digests of record bodies. An entry is valid until its record changes."""
 
     def __init__(self) -> None:
-        self._known: dict[ReleaseId, dict[tuple[str, str], Body]] = {}
+        self._known: dict[ReleaseId, dict[Version, Body]] = {}
 
     def of(self, record: Record | None) -> Body | None:
-        return record and self._known.get(record.release, {}).get((record.uid, record.resource_version))
+        return record and self._known.get(record.release, {}).get(record.version)
 
     def keep_only(self, releases: Iterable[ReleaseId]) -> None:
         self._known = {release: self._known[release] for release in releases if release in self._known}
 
     def fetch(self, reader: Reader, records: Collection[Record], *, cached: bool) -> set[ReleaseId]:
         """Returns the releases whose read failed. A record that has changed since is just left without a body."""
-        known: dict[ReleaseId, dict[tuple[str, str], Body]] = {record.release: {} for record in records}
+        known: dict[ReleaseId, dict[Version, Body]] = {record.release: {} for record in records}
         wanted = []
         for record in records:
             if body := self.of(record):
-                known[record.release][record.uid, record.resource_version] = body
+                known[record.release][record.version] = body
             else:
                 wanted.append(record)
         self._known.update(known)
 
         def take(record: Record, item: Json) -> None:
-            known[record.release][record.uid, record.resource_version] = read_body(item, record.driver)
+            known[record.release][record.version] = read_body(item, record.driver)
 
         return read_whole(reader, wanted, take, cached=cached)
 
@@ -122,10 +119,10 @@ def read_whole(
     reader: Reader, records: Iterable[Record], take: Callable[[Record, Json], None], *, cached: bool
 ) -> set[ReleaseId]:
     """Hands each record that has not changed to `take`, one at a time. Returns the releases whose read failed."""
-    wanted = {(record.uid, record.resource_version): record for record in records}
+    wanted = {record.version: record for record in records}
 
     def offer(item: Json) -> None:
-        if record := wanted.pop((item["metadata"]["uid"], item["metadata"]["resourceVersion"]), None):
+        if record := wanted.pop(version_of(item), None):
             take(record, item)
 
     failed: set[ReleaseId] = set()

@@ -66,7 +66,11 @@ class Round:
         quiet: Mapping[ReleaseId, ReleaseView],
     ) -> None:
         """`quiet` has the earlier views that need no new verdict if nothing in them has changed."""
-        found = self._list_records()
+        self.index = list_records(self.reader, self._only, cached=self.is_scan)
+        found = self.index.found
+        if self.is_scan:
+            self.reader.release_count = len(found)
+            self.reader.namespace_count = len({release.namespace for release in found})
         self.unchanged = {release: view for release, view in quiet.items() if found.get(release) == view.records}
         releases = {*found, *self.memories, *expected} - self.unchanged.keys() if self._only is None else self._only
         self._read_bodies([release for release in releases if self.reader.scope.covers(release)])
@@ -97,13 +101,6 @@ class Round:
 
     def _recordless(self) -> list[ReleaseView]:
         return [view for view in self.known() if not view.records]
-
-    def _list_records(self) -> dict[ReleaseId, tuple[Record, ...]]:
-        self.index = list_records(self.reader, self._only, cached=self.is_scan)
-        if self.is_scan:
-            self.reader.release_count = len(self.index.found)
-            self.reader.namespace_count = len({release.namespace for release in self.index.found})
-        return self.index.found
 
     def _read_bodies(self, releases: list[ReleaseId]) -> None:
         current: dict[ReleaseId, tuple[Record, Record | None]] = {}
@@ -240,7 +237,7 @@ class Round:
             now = again.of(release, view.records[-1].driver if view.records else remembered)
             if now is None:
                 self.views[release] = replace(view, known=False)
-            elif {(r.uid, r.resource_version) for r in now} != {(r.uid, r.resource_version) for r in view.records}:
+            elif {r.version for r in now} != {r.version for r in view.records}:
                 self.changing.add(release)
 
     def _complete_views(self, namespaces: Mapping[str, NamespaceLookup]) -> None:

@@ -29,13 +29,11 @@ def observe(memory: Memory, view: ReleaseView, logged: LoggedRevision | None, no
     before = memory.observed
     namespace_labels = before.namespace_labels if view.namespace_labels is None else view.namespace_labels
     if not view.records:
-        changed = now if before.has_records else before.records_changed
-        manager = view.manager or before.manager
         return replace(
             before,
-            manager=manager,
+            manager=view.manager or before.manager,
             has_records=False,
-            records_changed=changed,
+            records_changed=now if before.has_records else before.records_changed,
             namespace_labels=namespace_labels,
             namespaces=_namespaces(memory, view),
         )
@@ -297,4 +295,4 @@ def may_have_run_last(record: Record, memory: Memory) -> bool:
 
 def _is_unseen(record: Record, memory: Memory) -> bool:
     logged = memory.observed.logged_revision
-    return logged is None or (record.created, record.revision) > (logged.created, logged.revision)
+    return logged is None or logged.precedes(record)

@@ -1,13 +1,13 @@
 """Writes each install, upgrade and rollback into the trail, once, with what it changed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from guardian.core.drift import is_by_hand
 from guardian.core.ids import JOB, ObjectId
 from guardian.core.lifecycle import LoggedRevision
 from guardian.core.memory import Memory
 from guardian.core.record import Body, Failure, Record
-from guardian.core.text import counted, printable
+from guardian.core.text import counted, printable, some
 from guardian.core.times import parse_time
 from guardian.core.trail import GAP, Changes, Chart, ImageChange, Images
 from guardian.core.view import Deployed, LiveObject, PodTemplate, ReleaseView, is_gone
@@ -15,7 +15,6 @@ from guardian.health.specs import TEMPLATE_PATHS
 from guardian.helm.failure import describe_failure
 
 MOST_LISTED = 10
-_MOST_IN_A_MESSAGE = 3
 
 
 def chart_of(body: Body) -> Chart:
@@ -121,21 +120,16 @@ def describe_changes(changes: Changes) -> str:
             f"{each.before or 'none'} -> {each.after or 'none'} in {each.object} ({each.container})"
             for each in changes.images
         ]
-        sentences.append(f"Images changed: {_listed(images, changes.image_count)}.")
+        sentences.append(f"Images changed: {some(images, total=changes.image_count)}.")
     if not changes.images_known:
         sentences.append("The images of some workloads could not be compared.")
     if changes.added:
-        sentences.append(f"It added {_listed(changes.added, changes.added_count)}.")
+        sentences.append(f"It added {some(changes.added, total=changes.added_count)}.")
     if changes.deleted:
-        sentences.append(f"It deleted {_listed(changes.deleted, changes.deleted_count)}.")
+        sentences.append(f"It deleted {some(changes.deleted, total=changes.deleted_count)}.")
     if changes.kept:
-        sentences.append(f"It no longer manages {_listed(changes.kept, changes.kept_count)}.")
+        sentences.append(f"It no longer manages {some(changes.kept, total=changes.kept_count)}.")
     return " ".join(sentences)
-
-
-def _listed(things: Sequence[object], total: int) -> str:
-    rest = total - _MOST_IN_A_MESSAGE
-    return ", ".join(map(str, things[:_MOST_IN_A_MESSAGE])) + (f" and {rest} more" if rest > 0 else "")
 
 
 _ENDED = ("deployed", "superseded", "failed")
@@ -174,8 +168,7 @@ def _note_revision(memory: Memory, view: ReleaseView, record: Record, status: st
 
 def _describe_values(record: Record, deployed: Deployed) -> str:
     since = "" if deployed.compared_with == record.revision - 1 else f" since revision {deployed.compared_with}"
-    rest = deployed.key_count - len(deployed.keys)
-    return f"Values changed{since}: {', '.join(deployed.keys)}{f' and {rest} more' if rest else ''}."
+    return f"Values changed{since}: {some(deployed.keys, len(deployed.keys), deployed.key_count)}."
 
 
 def _note_missed(
@@ -208,7 +201,7 @@ def _not_yet_logged(memory: Memory, view: ReleaseView) -> list[Record]:
         return [record for record in view.records if record in (view.last_deployed, newest)]
     if newest.uid == logged.uid:  # A Helm that was assumed dead can still finish.
         return [newest] if (memory.observed.status, view.status) == ("failed", "deployed") else []
-    later = [record for record in view.records if (record.created, record.revision) > (logged.created, logged.revision)]
+    later = [record for record in view.records if logged.precedes(record)]
     # Helm reuses revision numbers, and times are whole seconds. An old record that became the newest through deletions
     # gets no entry.
     return later or ([newest] if newest.created >= logged.created else [])

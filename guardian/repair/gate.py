@@ -232,7 +232,7 @@ class Gate:
     def _go_on(self, request: RepairRequest, view: ReleaseView) -> None:
         """Raises if the repair must stop. A restore takes many steps, and a person may act between any two."""
         self._require_leading()
-        if not request.action.spec.creates_objects:
+        if not request.action.creates_objects:
             return
         self.cache.refresh(view.release)
         memory = self.cache.get(view.release)

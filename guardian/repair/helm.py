@@ -2,10 +2,6 @@
 
 Helm reads the records again by itself, and obeys what it finds. Whoever may write Secrets could swap one after the
 guardian has checked it. So a rule's rollback goes through a relay, which lets Helm read only the checked records.
-
-
-Helm reads the records again by itself, and obeys what it finds. Whoever may write Secrets could swap one after the
-guardian has checked it. So the relay lets Helm read only the very records that were checked.
 """
 
 import json
@@ -26,6 +22,7 @@ from tempfile import TemporaryDirectory
 from guardian.core.errors import GuardianError
 from guardian.core.fields import Json, mappings, text
 from guardian.core.ids import ObjectId
+from guardian.core.record import Version, version_of
 from guardian.core.text import some
 from guardian.core.times import MINUTE
 from guardian.helm.objects import hook_manifests, manifest_objects, require_one_reading
@@ -120,13 +117,6 @@ def affected_objects(context: RepairContext, release: Json, *hook_events: str) -
     if unserved:
         raise CannotRepair(f"the cluster does not serve {some(sorted(unserved))}, so Helm would stop halfway")
     return [context.discovery.locate(obj, home)[0] for obj in objects]
-
-
-Version = tuple[str, str]  # a record's UID and resourceVersion
-
-
-def version_of(record: Json) -> Version:
-    return text(record, "metadata", "uid"), text(record, "metadata", "resourceVersion")
 
 
 @contextmanager

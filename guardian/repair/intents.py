@@ -26,7 +26,7 @@ def begin(memory: Memory, intent: Intent, actor: Actor | None) -> Memory:
     another = repairs.intent is not None and not resuming
     if request.rule and (memory.lifecycle.state is State.ACCEPTED or memory.silenced(now) or another):
         raise Interrupted("someone has silenced, forgotten or begun to repair the release since the plan was made")
-    if request.action.spec.removes_release:
+    if request.action.removes_release:
         memory = accept(memory, now, actor)
     started = (*repairs.started, now)[-_TIMES_KEPT:] if request.rule and not resuming else repairs.started
     if resuming and repairs.intent:

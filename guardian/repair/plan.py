@@ -106,8 +106,25 @@ class RepairContext:
         return forecast(self.api, self.discovery, operation, current, target)
 
     def find(self, resource: Resource, obj: ObjectId) -> Json | None:
-        """Returns the object's metadata, or None. It uses a list request, so that it needs no `get` right."""
-        return next(iter(list(self.api.items(resource, obj.namespace, fields=named(obj.name)))), None)
+        """Returns the object's metadata, or None."""
+        return find_object(self.api, resource, obj.namespace, obj.name)
+
+    def wrong_status(self, action: Action, fitting: str) -> CannotRepair:
+        """Returns the error for a release that is not, say, "a pending" one."""
+        status = self.view.status or "without records"
+        return CannotRepair(f"{action} is for {fitting} release, and this one is {status}")
+
+
+def find_object(api: Api, resource: Resource, namespace: str, name: str, *, whole: bool = False) -> Json | None:
+    """Returns the object, or None. It uses a list request, so that it needs no `get` right."""
+    found = list(api.items(resource, namespace, fields=named(name), whole=whole))
+    return {"apiVersion": resource.api_version, "kind": resource.kind, **found[0]} if found else None
+
+
+def served_as(discovery: Discovery, kind: Kind, api_version: str) -> Resource | None:
+    """Returns the kind's resource in exactly this version, since fields differ between versions."""
+    resource = discovery.resource(kind, api_version) if discovery.serves(api_version, kind.kind) else None
+    return resource and resource._replace(api_version=api_version)
 
 
 class Progress(Enum):
@@ -128,4 +145,4 @@ class Planner(Protocol):
 
 
 def planner_of(action: Action) -> Planner:
-    return cast(Planner, import_module(f"guardian.repair.actions.{action.spec.module}"))
+    return cast(Planner, import_module(f"guardian.repair.actions.{action.name.lower()}"))

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from guardian.checks.drift.compare import comparable, is_placeholder
+from guardian.checks.drift.compare import comparable, is_placeholder, key_fields
 from guardian.checks.upgrades import RELEASE_REPLACED
 from guardian.core import ids
 from guardian.core.drift import helm_managers
@@ -23,10 +23,10 @@ from guardian.core.times import MINUTE, Clock
 from guardian.core.view import LiveObject, ReleaseView, is_gone
 from guardian.helm.document import BadManifest, BadRecord
 from guardian.helm.objects import as_helm_sends, crd_files, hook_manifests, manifest_objects, require_one_reading
-from guardian.kube.api import Api, named
+from guardian.kube.api import Api
 from guardian.kube.discovery import Discovery
 from guardian.kube.errors import ApiError, Conflict, Forbidden
-from guardian.repair.plan import CannotRepair
+from guardian.repair.plan import CannotRepair, find_object, served_as
 from guardian.repair.records import open_record
 from guardian.rules.decide import wants_proof
 from guardian.rules.schema import Rules
@@ -74,15 +74,11 @@ def proven_documents(release: ReleaseId, record: Json, proof: Proof) -> list[Doc
 
 
 def read_live(api: Api, discovery: Discovery, document: Document) -> tuple[str, Json | None]:
-    """Returns the object's path and the object, in the document's version. A list request needs no `get` right."""
+    """Returns the object's path and the object, in the document's version."""
     obj, version = document.id, text(document.body, "apiVersion")
-    resource = discovery.resource(obj.type, version) if obj.name and discovery.serves(version, obj.kind) else None
-    if resource is None:
+    if not (obj.name and (resource := served_as(discovery, obj.type, version))):
         return "", None
-    resource = resource._replace(api_version=version)
-    found = list(api.items(resource, obj.namespace, fields=named(obj.name), whole=True))
-    live = {"apiVersion": version, "kind": obj.kind, **found[0]} if found else None
-    return resource.path(obj.namespace, obj.name), live
+    return resource.path(obj.namespace, obj.name), find_object(api, resource, obj.namespace, obj.name, whole=True)
 
 
 def helms_writes(live: Json) -> list[float]:
@@ -125,7 +121,7 @@ def _removes(listed: Any, target: Any, live: Any, owners: list[_Owner]) -> bool:
     if isinstance(listed, dict) and isinstance(live, dict) and isinstance(target, dict):
         return any(_removes(listed[key], target.get(key), live.get(key), _below(owners, f"f:{key}")) for key in listed)
     if isinstance(listed, list) and isinstance(live, list) and isinstance(target, list):
-        keys = _key_fields(owners)
+        keys = key_fields(owner.fields for owner in owners)
         return any(
             _removes(old, new, item, _below(owners, _name_of(item, keys)))
             for item in live
@@ -192,7 +188,7 @@ def _merged_map(wanted: Json, live: Json, owners: list[_Owner]) -> Json:
 def _merged_list(wanted: list[Any], live: list[Any], owners: list[_Owner]) -> list[Any]:
     if not any(owner.fields.keys() - {"."} for owner in owners):  # The list is one value.
         return wanted
-    keys, rest, result = _key_fields(owners), list(wanted), []
+    keys, rest, result = key_fields(owner.fields for owner in owners), list(wanted), []
     for item in live:  # Other managers' items keep their places, and the document's items keep their order.
         below = _below(owners, _name_of(item, keys))
         if rest and _is_same_item(rest[0], item, keys):
@@ -200,11 +196,6 @@ def _merged_list(wanted: list[Any], live: list[Any], owners: list[_Owner]) -> li
         elif not any(owner.is_helm for owner in below):
             result.append(item)
     return result + rest
-
-
-def _key_fields(owners: list[_Owner]) -> list[str]:
-    names = (name for owner in owners for name in owner.fields if name.startswith("k:"))
-    return sorted({key for name in names for key in json.loads(name[2:])})
 
 
 def _name_of(item: Any, keys: list[str]) -> str:
@@ -259,13 +250,13 @@ def _lacks_proof(memory: Memory, view: ReleaseView) -> bool:
     if not (view.known and view.is_present and view.status == "deployed") or memory.finding(RELEASE_REPLACED):
         return False
     proof, record = memory.proof, view.records[-1]
-    return not proof or bool(proof.unproven) or (proof.uid, proof.version) != (record.uid, record.resource_version)
+    return not proof or bool(proof.unproven) or (proof.uid, proof.version) != record.version
 
 
 def _what_is_there(view: ReleaseView, proof: Proof | None) -> object:
     lookups = (view.lookup(_located(view, obj)) for obj in (proof.unproven if proof else ()))
     live = [(seen.uid, seen.edits and seen.edits.of_spec) for seen in lookups if isinstance(seen, LiveObject)]
-    return view.records[-1].uid, view.records[-1].resource_version, live
+    return view.records[-1].version, live
 
 
 def _located(view: ReleaseView, obj: ObjectId) -> ObjectId:

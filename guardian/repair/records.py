@@ -5,27 +5,22 @@ import time
 
 from guardian.core.fields import Json, mapping, text
 from guardian.core.ids import ObjectId, ReleaseId, group_of
-from guardian.core.record import REPAIR_NOTE, Driver, Record, RepairNote, record_name
+from guardian.core.record import REPAIR_NOTE, Driver, Record, RepairNote, record_name, version_of
 from guardian.core.repair import Backup
 from guardian.core.times import format_time
 from guardian.helm.codec import BadRecord, inflate, pack, unwrap, wrap
 from guardian.helm.objects import as_helm_sends, manifest_objects
-from guardian.kube.api import RECORDS, Api, Resource, named
+from guardian.kube.api import RECORDS, Api, Resource
 from guardian.kube.discovery import Discovery
-from guardian.repair.plan import CannotRepair
+from guardian.repair.plan import CannotRepair, find_object
 
 
 def read_record(api: Api, record: Record) -> Json:
     """Returns the record's Secret or ConfigMap. Raises CannotRepair if it has changed since it was judged."""
-    resource, namespace = RECORDS[record.driver], record.release.namespace
-    found: list[Json] = list(api.items(resource, namespace, fields=named(record.name), whole=True))
-    for obj in found:
-        if (text(obj, "metadata", "uid"), text(obj, "metadata", "resourceVersion")) == (
-            record.uid,
-            record.resource_version,
-        ):
-            return obj
-    raise CannotRepair("the record changed after the guardian checked the release")
+    obj = find_object(api, RECORDS[record.driver], record.release.namespace, record.name, whole=True)
+    if obj is None or version_of(obj) != record.version:
+        raise CannotRepair("the record changed after the guardian checked the release")
+    return obj
 
 
 def record_uids(api: Api, release: ReleaseId, driver: Driver) -> set[str]:
@@ -113,9 +108,6 @@ class WholeObjects:
                 self.resources[obj] = resource._replace(api_version=declared.api_version)
 
     def live(self, obj: ObjectId) -> Json | None:
-        """Returns the object, or None if it is absent or terminating. A list request needs no `get` right."""
-        resource = self.resources[obj]
-        for item in list(self._api.items(resource, obj.namespace, fields=named(obj.name), whole=True)):
-            if not text(item, "metadata", "deletionTimestamp"):
-                return {"apiVersion": resource.api_version, "kind": resource.kind, **item}
-        return None
+        """Returns the object, or None if it is absent or terminating."""
+        live = find_object(self._api, self.resources[obj], obj.namespace, obj.name, whole=True)
+        return None if text(live, "metadata", "deletionTimestamp") else live

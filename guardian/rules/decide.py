@@ -213,13 +213,13 @@ def trusts_outside_namespace(rules: Rules, memory: Memory) -> bool:
     return any(
         matches_release(rule.match, memory)
         for rule in rules.rules
-        if rule.match and rule.repair and rule.repair.action.spec.creates_objects and rule.repair.outside_namespace
+        if rule.match and rule.repair and rule.repair.action.creates_objects and rule.repair.outside_namespace
     )
 
 
 def backup_matchers(rules: Rules) -> tuple[Matcher, ...]:
     """Returns the entries of `backup`, and the matchers of the rules that restore."""
-    restoring = (rule.match for rule in rules.rules if rule.repair and rule.repair.action.spec.creates_objects)
+    restoring = (rule.match for rule in rules.rules if rule.repair and rule.repair.action.creates_objects)
     return *rules.backup, *filter(None, restoring)
 
 

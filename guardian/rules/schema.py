@@ -143,7 +143,7 @@ def _repair_conflicts(rule: Node, repair: Node) -> Iterator[Mistake]:
     if is_true(rule.closest(["ignore"]).text):
         yield Mistake(place, "a rule cannot both ignore and repair")
     action = next((action for action in Action if action == repair.closest(["action"]).text.strip().lower()), None)
-    if action and action.spec.removes_release:
+    if action and action.removes_release:
         yield Mistake(place, f"{action} is by hand only: no rule may delete a release")
     for node in rule.each("check") if action else ():
         check = next((check for check in FINDING_TYPES if check.lower() == node.text.strip().lower()), None)

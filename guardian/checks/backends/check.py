@@ -109,13 +109,7 @@ def _api_service(context: CheckContext, obj: ObjectId, spec: ApiServiceSpec) -> 
         f"{obj} is not Available{spec.reason}, although the release's workloads look healthy."
         " Its API does not answer, and no namespace can finish terminating."
     )
-    _report(
-        context,
-        obj,
-        "api-service",
-        message,
-        since=None if context.memory.finding(BACKEND_MISSING, obj) else since,
-    )
+    _report(context, obj, "api-service", message, None if context.memory.finding(BACKEND_MISSING, obj) else since)
 
 
 def _webhooks(context: CheckContext, obj: ObjectId, spec: WebhooksSpec) -> None:

@@ -113,12 +113,10 @@ class Backends:
         valid = {service for service in services if ids.NAMESPACE_FORM.fullmatch(service.name)}
         labels = f"{_SERVICE_NAME} in ({','.join(sorted({service.name for service in valid}))})"
         namespaces = {service.namespace for service in valid}
-        for namespace in self._reader.namespaces_to_list(
-            None if len(namespaces) > FEW and not self._reader.scope.namespaces else namespaces
-        ):
-            if isinstance(
-                self._reader.read(_SLICES, namespace, take, labels=labels, whole=True, optional=True), Unseen
-            ):
+        everywhere = len(namespaces) > FEW and not self._reader.scope.namespaces
+        for namespace in self._reader.namespaces_to_list(None if everywhere else namespaces):
+            found: object = self._reader.read(_SLICES, namespace, take, labels=labels, whole=True, optional=True)
+            if isinstance(found, Unseen):
                 self._ready.update({service: None for service in valid if namespace in (None, service.namespace)})
         self._objects.confirm([service for service, ready in self._ready.items() if ready is False])
         for service in services:

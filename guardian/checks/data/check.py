@@ -185,10 +185,8 @@ def _lost(context: CheckContext, loss: Loss) -> None:
         advice = f"{volume} is Released, and still holds the data. Bind a claim to it again."
         hint = context.hints.kubectl("describe", volume)
     else:
-        advice, hint = (
-            "Unless its volume was retained, restore the data from a backup of your own.",
-            context.hints.guardian("history", memory.release),
-        )
+        advice = "Unless its volume was retained, restore the data from a backup of your own."
+        hint = context.hints.guardian("history", memory.release)
     context.report(
         DATA_LOST,
         f"{what} {advice}",

@@ -74,15 +74,11 @@ def step(context: CheckContext) -> None:
         seen = view.lookup(obj)
         if seen in (Unseen.UNKNOWN, Unseen.SKIPPED):
             context.carry_object(obj, [DEPENDENCY_MISSING])
-        elif not is_gone(seen) or obj.type in ids.WORKLOADS:
+        elif not is_gone(seen) or obj.type in ids.WORKLOADS or obj not in seen_ids:
             continue
-        elif dependency.need is Need.CRD and obj in seen_ids:
+        elif dependency.need is Need.CRD:
             _crd(context, obj)
-        elif (
-            dependency.need is Need.REFERENCED
-            and obj in seen_ids
-            and not (obj.type == ids.CLAIM and seen is not Unseen.ABSENT)
-        ):
+        elif dependency.need is Need.REFERENCED and (obj.type != ids.CLAIM or seen is Unseen.ABSENT):
             _reference(context, obj, dependency)
     for seen_before in SEEN_DEPENDENCIES.of(context.memory):
         if seen_before.id not in view.surroundings.dependencies and view.is_unread(seen_before.user or seen_before.id):

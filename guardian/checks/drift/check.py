@@ -30,6 +30,7 @@ from guardian.core.repair import Action
 from guardian.core.text import printable, some
 from guardian.core.times import format_time
 from guardian.core.view import LiveObject, ReleaseView, Unseen
+from guardian.health.conditions import has_status_subresource
 
 _FLUX_SWITCHES = (
     "helm.toolkit.fluxcd.io/driftDetection",
@@ -168,10 +169,9 @@ def _is_by_a_hook(mismatch: Mismatch, manager: Manager, live: Json, deploy: Depl
     if _version(live) < deploy.version:
         return True
     # The times are whole seconds. In the very same second, only a status write explains the later version.
-    has_status = any(entry.get("subresource") == "status" for entry in mappings(live, "metadata", "managedFields"))
-    return manager.time is not None and (
-        manager.time <= deploy.finished if has_status else manager.time < deploy.finished
-    )
+    if manager.time == deploy.finished:
+        return has_status_subresource(live)
+    return manager.time is not None and manager.time < deploy.finished
 
 
 def _version(live: Json) -> float:
@@ -222,7 +222,7 @@ def _report(context: CheckContext, obj: ObjectId, found: list[Difference]) -> No
     if cause is DriftCause.OTHER_RELEASE:
         owner = seen.owner if isinstance(seen, LiveObject) else None
         message = f"{obj} is in this release's manifest, but its annotations name {owner or 'another release'}."
-    health = seen.health if isinstance(seen, LiveObject) and obj.type in WORKLOADS else None
+    health = view.health(obj) if obj.type in WORKLOADS else None
     scaled_to_zero = any(each.field.path == ".spec.replicas" and each.values[1:] == ("0",) for each in found)
     is_new = context.memory.finding(OBJECT_DRIFTED, obj) is None
     context.report(

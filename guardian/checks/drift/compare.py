@@ -3,7 +3,7 @@
 import base64
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal, DecimalException
 from typing import NamedTuple
 
@@ -127,7 +127,7 @@ def _compare(steps: tuple[Step, ...], wanted: object, live: object, owners: list
         return
     if isinstance(wanted, dict) and (isinstance(live, dict) or (live is None and is_open_map)):
         yield from _in_map(steps, wanted, live or {}, owners)
-    elif isinstance(wanted, list) and isinstance(live, list) and (keys := _key_fields(owners)):
+    elif isinstance(wanted, list) and isinstance(live, list) and (keys := key_fields(o.fields for o in owners)):
         yield from _in_keyed_list(steps, wanted, live, keys, owners)
     elif live is None and not is_empty(wanted):
         # Helm still owns a field that the API server or a webhook dropped, and a map or list that someone emptied.
@@ -191,7 +191,7 @@ def _added(steps: tuple[Step, ...], live: object, owners: list[_Owned]) -> Itera
         if shared or len(live) == 1 or steps[-1] in _OPEN_MAPS:
             yield from _in_map(steps, {}, live, owners)
             return
-    elif isinstance(live, list) and (keys := _key_fields(owners)):
+    elif isinstance(live, list) and (keys := key_fields(o.fields for o in owners)):
         yield from _in_keyed_list(steps, [], live, keys, owners)
         return
     if not any(owner.manager.is_helm for owner in owners):
@@ -211,9 +211,9 @@ def _last_writer(owners: list[_Owned]) -> Manager | None:
     return max(others, key=lambda manager: manager.time or float("inf"), default=None)
 
 
-def _key_fields(owners: list[_Owned]) -> list[str]:
+def key_fields(field_sets: Iterable[Json]) -> list[str]:
     """Returns the fields that identify the list's items. A list without any is one value."""
-    keys = (json.loads(name[2:]) for owner in owners for name in owner.fields if name.startswith("k:"))
+    keys = (json.loads(name[2:]) for fields in field_sets for name in fields if name.startswith("k:"))
     return sorted({field for key in keys for field in key})
 
 

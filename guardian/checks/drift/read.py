@@ -134,21 +134,17 @@ class DriftReader:
         waiting = dict(due)
         while waiting:
             waiting = self._compare_batch(waiting)
-        self._confirm(
-            [view for view, objects in due.values() if any(self._found[view.release].get(o) for o in objects)]
-        )
+        if drifting := [view for view, objects in due.values() if any(map(self._found[view.release].get, objects))]:
+            self._confirm(drifting)
         found = {r: {obj: each for obj, each in drift.items() if each != ()} for r, drift in self._found.items()}
         return {release: drift for release, drift in found.items() if drift}
 
     def _due(self, view: ReleaseView) -> list[ObjectId]:
         """Returns the objects that must be compared, and takes the others' results from the cache."""
         record, due = view.last_deployed, []
-        if (
-            view.status != "deployed"
-            or record is not view.records[-1]
-            or not view.is_present
-            or view.manager == ARGO_CD
-        ):
+        if view.status != "deployed" or record is not view.records[-1]:
+            return []
+        if not view.is_present or view.manager == ARGO_CD:
             return []
         for obj, declared in view.declared.items():
             seen = view.objects.get(obj)
@@ -234,12 +230,8 @@ class DriftReader:
             return answer is True
 
         try:
-            wanted = as_helm_sends(
-                object_in(source, declared),
-                obj.namespace,
-                view.release.name,
-                view.body.namespace or view.release.namespace,
-            )
+            target = view.body.namespace or view.release.namespace
+            wanted = as_helm_sends(object_in(source, declared), obj.namespace, view.release.name, target)
             found = drifted(wanted, live, deploy_of(view), is_known)
             if any(map(is_scaled_to_zero, found)):
                 idle = self._autoscalers.may_scale_to_zero(obj)
@@ -277,13 +269,10 @@ class DriftReader:
 
     def _confirm(self, views: Collection[ReleaseView]) -> None:
         """Helm writes a record before it touches any object, so unchanged records show that Helm made no edit."""
-        again = list_records(self._reader, [view.release for view in views], cached=False) if views else None
+        again = list_records(self._reader, [view.release for view in views], cached=False)
         for view in views:
-            now = again.of(view.release, view.records[-1].driver) if again else None
-            if not now or (now[-1].uid, now[-1].resource_version) != (
-                view.records[-1].uid,
-                view.records[-1].resource_version,
-            ):
+            now = again.of(view.release, view.records[-1].driver)
+            if not now or now[-1].version != view.records[-1].version:
                 self._cache.of(view.records[-1]).clear()
                 self._found[view.release] = dict.fromkeys(self._found[view.release])
                 self.changing.update([view.release] if now is not None else [])

@@ -1,6 +1,6 @@
 """Checks on the health of a release's workloads. A workload's health leads to one verdict."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from guardian.checks.dependencies.needs import SEEN_DEPENDENCIES, forbidden_objects, operated_places
@@ -46,21 +46,17 @@ class Verdict(NamedTuple):
 def judge_workload(health: Health, now: float) -> Verdict | None:
     """Returns the workload's verdict, or None if the workload is healthy."""
     diagnosis = main_diagnosis(health, now)
-    ready = (
-        [f"has {min(health.ready, health.wanted)} of {health.wanted} pods ready"]
-        if health.wanted and not health.finished
-        else []
-    )
+
     own = health.trouble
     if cause := next((d for d in (own, diagnosis) if d and d.fatal), None):
         detail = diagnosis if diagnosis and diagnosis.fatal else cause
         since = cause.since or health.changed
         if health.short and health.short_since and now - health.short_since >= _LONG_OUTAGE:
             since = min(since or now, health.short_since)  # an old outage does not become new by getting worse
-        return Verdict(WORKLOAD_FAILING, _sentence(ready, cause, detail), detail._replace(cause=cause.cause), since)
+        return Verdict(WORKLOAD_FAILING, _sentence(health, cause, detail), detail._replace(cause=cause.cause), since)
     stall = health.stall or _stall_without_deadline(health, now)
     if stall and not health.down:
-        summary = _sentence(ready, stall, diagnosis)
+        summary = _sentence(health, stall, diagnosis)
         detail = (diagnosis or stall)._replace(cause=stall.cause)
         return Verdict(ROLLOUT_STALLED, summary, detail, stall.since or health.changed)
     shown = diagnosis or own
@@ -68,7 +64,7 @@ def judge_workload(health: Health, now: float) -> Verdict | None:
     if health.short or (shown and not health.wanted):
         times = [health.progress] if health.rolling and not health.down else [health.short_since, health.changed]
         since = min(filter(None, times), default=None) if health.wanted else shown and shown.since
-        return Verdict(WORKLOAD_UNAVAILABLE, _sentence(ready, shown or stall), shown or stall, since)
+        return Verdict(WORKLOAD_UNAVAILABLE, _sentence(health, shown or stall), shown or stall, since)
     return None
 
 
@@ -76,7 +72,7 @@ def describe(health: Health, now: float) -> str:
     """Returns a few words on the state of a workload, healthy or not."""
     if verdict := judge_workload(health, now):
         return verdict.summary
-    ready = f"{min(health.ready, health.wanted)} of {health.wanted} pods ready" if health.wanted else ""
+    ready = _pods_ready(health) if health.wanted else ""
     idle = "scaled to zero" if health.selector else "" if health.unproven else "healthy"
     words = ", ".join(filter(None, [ready, health.note, health.rolling or health.unfinished])) or idle
     diagnosis = main_diagnosis(health, now)
@@ -89,9 +85,14 @@ def _stall_without_deadline(health: Health, now: float) -> Diagnosis | None:
     return None
 
 
-def _sentence(ready: list[str], *diagnoses: Diagnosis | None) -> str:
+def _pods_ready(health: Health) -> str:
+    return f"{min(health.ready, health.wanted)} of {health.wanted} pods ready"
+
+
+def _sentence(health: Health, *diagnoses: Diagnosis | None) -> str:
+    state = f"has {_pods_ready(health)}" if health.wanted and not health.finished else "is unhealthy"
     causes = "; ".join(dict.fromkeys(diagnosis.text for diagnosis in diagnoses if diagnosis))
-    return ": ".join(filter(None, [*(ready or ["is unhealthy"]), causes]))
+    return f"{state}: {causes}" if causes else state
 
 
 def looks_unhealthy(obj: ObjectId, health: Health, now: float, *, was_failing: bool = False) -> bool:
@@ -112,7 +113,7 @@ _FIRST_RUN = 30  # A crash looper's replacement is Ready until its first crash, 
 
 
 def step(context: CheckContext) -> None:
-    for obj, health in _workloads(context):
+    for obj, health in _workloads(context.view):
         _judge(context, obj, health)
     for finding in context.memory.findings:
         if finding.stage == JOB_HAS_FAILED and finding.object and _has_expired(context, finding.object, finding):
@@ -151,14 +152,13 @@ def without_outranked(findings: list[Finding], memory: Memory, view: ReleaseView
 def ends_of_first_runs(memory: Memory, view: ReleaseView) -> Iterator[float]:
     """Yields the times at which a crash looper's new pods will have lasted long enough to count as healthy."""
     for finding in memory.findings:
-        seen = view.lookup(finding.object) if finding.object else None
-        if isinstance(seen, LiveObject) and seen.health and (end := _end_of_first_run(finding, seen.health)):
+        if (health := view.health(finding.object)) and (end := _end_of_first_run(finding, health)):
             yield end
 
 
 def describe_workloads(context: CheckContext) -> str:
     """Returns sentences on the workloads of a stuck or failed release, because they are usually the cause."""
-    workloads, unhealthy = _workloads(context), []
+    workloads, unhealthy = _workloads(context.view), []
     for obj, health in workloads:
         if verdict := judge_workload(health, context.now):
             unhealthy.append(f"{obj} {verdict.summary}.")
@@ -170,16 +170,12 @@ def describe_workloads(context: CheckContext) -> str:
     return " ".join(unhealthy) or ("Its workloads are ready." if ready else "")
 
 
-def _workloads(context: CheckContext) -> list[tuple[ObjectId, Health]]:
-    lookups = (
-        (obj, context.view.lookup(obj))
-        for obj in {**context.view.last_deployed_declared, **context.view.declared, **context.view.operated}
-    )
-    return [
-        (obj, seen.health)
-        for obj, seen in lookups
-        if isinstance(seen, LiveObject) and seen.health and not seen.deleting
-    ]
+def _workloads(view: ReleaseView) -> list[tuple[ObjectId, Health]]:
+    return [(obj, health) for obj in _judged(view) if (health := view.health(obj)) and not is_gone(view.lookup(obj))]
+
+
+def _judged(view: ReleaseView) -> Iterable[ObjectId]:
+    return {**view.last_deployed_declared, **view.declared, **view.operated}
 
 
 def _judge(context: CheckContext, obj: ObjectId, health: Health) -> None:
@@ -300,9 +296,8 @@ def lacking(health: Health, now: float) -> tuple[tuple[str, str], ...]:
 
 
 def _questions(view: ReleaseView, memory: Memory) -> Iterator[Question]:
-    for obj in {**view.last_deployed_declared, **view.declared, **view.operated}:
-        seen = view.lookup(obj)
-        if isinstance(seen, LiveObject) and seen.health and seen.health.diagnoses is None:
+    for obj in _judged(view):
+        if (health := view.health(obj)) and health.diagnoses is None:
             yield Question(WORKLOAD_CHECKS, obj, (POD, Kind("", "Event")), obj.namespace)
     for obj, need in forbidden_objects(view, memory).items():
         if has_health(obj.type) and (need is None or obj.type in WORKLOADS):

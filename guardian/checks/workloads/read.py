@@ -72,11 +72,8 @@ def examine(reader: Reader, workloads: Mapping[ObjectId, LiveObject]) -> dict[Ob
         found = [(pod, d) for pod in current if (d := diagnose_pod(pod, own.get(text(pod, "metadata", "uid"), ())))]
         found = [(pod, d._replace(outdated=_is_outdated(pod, live.health))) for pod, d in found]
         diagnoses = _on_ready_nodes(reader, found) if obj.type == ids.DAEMON_SET else [d for _, d in found]
-        if (
-            diagnoses is not None
-            and obj in lacking
-            and (more := _from_events(obj, own.get(live.uid, []), reader.api.clock.now()))
-        ):
+        more = _from_events(obj, own.get(live.uid, []), reader.api.clock.now()) if obj in lacking else None
+        if diagnoses is not None and more:
             diagnoses.append(more)
         if namespace_events is None and not any(diagnosis.fatal for diagnosis in diagnoses or ()):
             diagnoses = None
@@ -174,9 +171,9 @@ def _read_events(reader: Reader, subjects: Collection[tuple[str, str]]) -> dict[
             found.setdefault(uid, []).append(read_event(event))
 
     lists: list[tuple[str | None, str]] = [(namespace, f"involvedObject.uid={uid}") for namespace, uid in subjects]
-    for namespace, fields in (
-        lists if len(lists) <= _ONE_BY_ONE else [(namespace, "") for namespace in reader.namespaces_to_list(events)]
-    ):
+    if len(lists) > _ONE_BY_ONE:
+        lists = [(namespace, "") for namespace in reader.namespaces_to_list(events)]
+    for namespace, fields in lists:
         if isinstance(reader.read(EVENTS, namespace, sort, fields=fields, whole=True), Unseen):
             events.update({name: None for name in events if namespace in (None, name)})
     return events

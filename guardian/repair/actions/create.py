@@ -15,7 +15,7 @@ from guardian.core.view import LiveObject, is_gone
 from guardian.kube.api import NAMESPACES, Resource
 from guardian.kube.discovery import Discovery
 from guardian.kube.errors import ApiError, Conflict, Forbidden
-from guardian.repair.plan import RepairContext, RepairFailed, Step
+from guardian.repair.plan import RepairContext, RepairFailed, Step, served_as
 
 T = TypeVar("T")
 TIMEOUT = 2 * MINUTE  # for all the waiting of one restore
@@ -102,10 +102,8 @@ class Creator:
         context = self._context
 
         def served() -> Resource | None:
-            if context.discovery.serves(api_version, obj.kind) and (
-                found := context.discovery.resource(obj.type, api_version)
-            ):
-                return found._replace(api_version=api_version)
+            if found := served_as(context.discovery, obj.type, api_version):
+                return found
             context.discovery = Discovery(context.api)  # its CRD may have just been restored
             return None
 

@@ -7,12 +7,13 @@ from typing import NamedTuple
 from guardian.checks.objects import API_REMOVED
 from guardian.checks.upgrades import UPGRADES
 from guardian.core import ids
-from guardian.core.fields import Json, mappings, moment, number, text, texts
+from guardian.core.fields import Json, mappings, moment, text, texts
 from guardian.core.ids import Kind, ObjectId, defined_kind
 from guardian.core.record import LEAVING, RESTORED, DeclaredObject, Record
 from guardian.core.repair import Permit
 from guardian.core.view import is_gone
 from guardian.helm.codec import inflate
+from guardian.helm.effects import ordinals_of
 from guardian.helm.manifest import declare
 from guardian.helm.objects import manifest_objects
 from guardian.kube.api import Resource
@@ -114,10 +115,8 @@ def _ran_until_uninstalled(context: RepairContext, last_deployed: Record, newest
     """
     if last_deployed.status == "deployed":
         return True
-    deleted, versions = (
-        context.view.body and context.view.body.deleted,
-        (last_deployed.resource_version, newest.resource_version),
-    )
+    deleted = context.view.body and context.view.body.deleted
+    versions = last_deployed.resource_version, newest.resource_version
     if not deleted or context.memory.observed.deployed_uid == newest.uid or not all(map(str.isdecimal, versions)):
         return False
     return (last_deployed.written or 0) >= int(deleted) and int(versions[0]) > int(versions[1])
@@ -138,10 +137,9 @@ def why_withheld(context: RepairContext, obj: ObjectId, body: Json) -> str:
     if obj.type in (ids.CLAIM, ids.VOLUME):
         return _EMPTY
     if obj.type == ids.STATEFUL_SET and (templates := mappings(body, "spec", "volumeClaimTemplates")):
-        first, replicas = number(body, "spec", "ordinals", "start") or 0, number(body, "spec", "replicas")
         claims = [claim["metadata"] for claim in context.api.items(CLAIMS, obj.namespace)]
         there = {text(claim, "name") for claim in claims if not text(claim, "deletionTimestamp")}
-        ordinals = range(first, first + (1 if replicas is None else replicas))
+        ordinals = ordinals_of(body)
         if any(f"{text(t, 'metadata', 'name')}-{obj.name}-{n}" not in there for n in ordinals for t in templates):
             return f"its claims are gone: {_EMPTY}"
     return ""

@@ -37,11 +37,8 @@ class _Listed(NamedTuple):
 
 def find_leftovers(context: RepairContext, newest: Json, target: Json, since: int) -> Leftovers | None:
     """Returns the leftovers, or None if there are none. `since` is the revision to roll back to."""
-    view, in_newest, wanted = (
-        context.view,
-        _listed(context, text(newest, "manifest")),
-        _listed(context, text(target, "manifest")),
-    )
+    view = context.view
+    in_newest, wanted = _listed(context, text(newest, "manifest")), _listed(context, text(target, "manifest"))
     candidates = {obj: listed for obj, listed in wanted.items() if obj not in in_newest}
     for record in (record for record in view.records[:-1] if record.revision > since):
         with suppress(BadRecord, BadManifest):  # Helm needs none of these

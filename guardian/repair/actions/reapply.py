@@ -9,7 +9,7 @@ from guardian.checks.drift.undo import describe_undoing, merged_field_sets, undo
 from guardian.core.drift import DriftCause, FieldId, helm_managers
 from guardian.core.fields import Json, mapping, mappings, text
 from guardian.core.ids import ObjectId, annotated_release
-from guardian.core.repair import Intent
+from guardian.core.repair import Action, Intent
 from guardian.core.text import counted, some
 from guardian.core.view import LiveObject, ReleaseView
 from guardian.helm.effects import Manifest, Operation
@@ -26,7 +26,7 @@ _TRIES = 8  # A controller's write of the status also changes the resourceVersio
 def plan(context: RepairContext) -> Plan:
     view = context.view
     if view.status != "deployed":
-        raise CannotRepair(f"reapply is for a deployed release, and this one is {view.status or 'without records'}")
+        raise context.wrong_status(Action.REAPPLY, "a deployed")
     record = open_record(context.api, view.records[-1])
     objects = WholeObjects(context.api, context.discovery, view.release, record)
     steps: dict[ObjectId, Step] = {}

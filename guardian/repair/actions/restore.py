@@ -17,7 +17,7 @@ from guardian.core.ids import Kind, ObjectId, defined_kind, group_of
 from guardian.core.record import LEAVING
 from guardian.core.repair import Intent
 from guardian.core.text import counted, some
-from guardian.core.view import LiveObject, Need, PodTemplate, ReleaseView, is_gone
+from guardian.core.view import Need, PodTemplate, ReleaseView, is_gone
 from guardian.health.specs import TEMPLATE_PATHS, pod_template
 from guardian.helm.document import BadManifest
 from guardian.helm.effects import Manifest, Operation
@@ -269,6 +269,6 @@ def _stalled_backends(inventory: Inventory, client: Json) -> list[ObjectId]:
 
 
 def _is_up(inventory: Inventory, workload: ObjectId) -> bool:
-    live = inventory.context.view.lookup(workload)
+    health = inventory.context.view.health(workload)
     is_there = workload not in inventory.missing and workload not in inventory.left
-    return is_there and isinstance(live, LiveObject) and live.health is not None and not live.health.down
+    return is_there and health is not None and not health.down

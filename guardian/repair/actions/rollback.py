@@ -14,8 +14,8 @@ from guardian.core.drift import Change, may_have_drifted
 from guardian.core.fields import Json, dig, mappings, text, texts
 from guardian.core.hints import Hints
 from guardian.core.ids import HELM_LABEL, HOLD_DATA, JOB, POD, RELEASE_NAME, RELEASE_NAMESPACE, ObjectId
-from guardian.core.record import ADDED, LEAVING, PENDING, Record
-from guardian.core.repair import ABANDONED, Intent, Permit
+from guardian.core.record import ADDED, LEAVING, PENDING, Record, version_of
+from guardian.core.repair import ABANDONED, Action, Intent, Permit
 from guardian.core.text import some
 from guardian.core.view import LiveObject, ReleaseView, Unseen, is_gone
 from guardian.helm.codec import digest
@@ -28,7 +28,7 @@ from guardian.repair.actions import unlock
 from guardian.repair.actions.inventory import runs_once, why_withheld
 from guardian.repair.actions.leftovers import Leftovers, find_leftovers
 from guardian.repair.choose import replaced_revision
-from guardian.repair.helm import HOOK_TIMEOUT, HelmRunner, affected_objects, relayed, version_of
+from guardian.repair.helm import HOOK_TIMEOUT, HelmRunner, affected_objects, relayed
 from guardian.repair.plan import CannotRepair, Plan, Progress, RepairContext, RepairFailed, Step
 from guardian.repair.records import WholeObjects, append_failed, open_record, read_record, record_uids
 
@@ -149,9 +149,7 @@ def plan(context: RepairContext) -> Plan:
     context = before_replacement(context)
     view = context.view
     if view.status in (*LEAVING, "") or (view.status == "deployed" and not UPGRADES.of(context.memory).replacement):
-        raise CannotRepair(
-            f"rollback is for a pending or failed release, and this one is {view.status or 'without records'}"
-        )
+        raise context.wrong_status(Action.ROLLBACK, "a pending or failed")
     newest = open_record(context.api, view.records[-1])
     touches = affected_objects(context, newest)  # first, as a missing API is the deeper cause
     if view.last_deployed is None:
@@ -217,7 +215,7 @@ def progress(view: ReleaseView, intent: Intent, now: float) -> Progress:
         return Progress.DONE if ours and not planned_on else Progress.OVERTAKEN
     if not (planned_on or view.body.failed_by_guardian or ours):
         return Progress.OVERTAKEN
-    hooks = (seen.health for obj in view.hooks if isinstance(seen := view.lookup(obj), LiveObject))
+    hooks = map(view.health, view.hooks)
     last_sign = max(intent.began, newest.written or 0, *(health.changed or 0 for health in hooks if health))
     alive = running_hooks(view) or now - last_sign < _HELM_IDLE_TIMEOUT
     return Progress.RUNNING if alive and now - intent.began < ABANDONED else Progress.UNFINISHED
@@ -237,7 +235,7 @@ class _Rollback:
 
     def __init__(self, context: RepairContext, target: Record, left: Leftovers | None) -> None:
         self._context, self._target, self._left, self._helm = context, target, left, HelmRunner(context)
-        self._versions = {record.uid: record.resource_version for record in context.view.records}
+        self._versions = dict(record.version for record in context.view.records)
 
     def unlock(self) -> None:
         self._versions.update([version_of(unlock.mark_failed(self._context))])

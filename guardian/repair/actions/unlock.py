@@ -4,7 +4,7 @@ from functools import partial
 
 from guardian.core.fields import Json
 from guardian.core.record import PENDING, UNLOCKED
-from guardian.core.repair import Intent
+from guardian.core.repair import Action, Intent
 from guardian.core.view import ReleaseView
 from guardian.repair.plan import CannotRepair, Plan, Progress, RepairContext, Step
 from guardian.repair.records import mark_record
@@ -13,7 +13,7 @@ from guardian.repair.records import mark_record
 def plan(context: RepairContext) -> Plan:
     view = context.view
     if view.status not in PENDING:
-        raise CannotRepair(f"unlock is for a pending release, and this one is {view.status or 'without records'}")
+        raise context.wrong_status(Action.UNLOCK, "a pending")
     if view.body is None or view.body.problem:
         raise CannotRepair("its newest record cannot be read")
     newest = view.records[-1]

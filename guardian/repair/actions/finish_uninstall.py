@@ -2,20 +2,18 @@
 
 from functools import partial
 
-from guardian.core.repair import Intent
+from guardian.core.repair import Action, Intent
 from guardian.core.view import ReleaseView
 from guardian.helm.effects import Manifest, Operation
 from guardian.repair.helm import HOOK_TIMEOUT, HelmRunner, affected_objects
-from guardian.repair.plan import CannotRepair, Plan, Progress, RepairContext, Step
+from guardian.repair.plan import Plan, Progress, RepairContext, Step
 from guardian.repair.records import open_record, read_record
 
 
 def plan(context: RepairContext) -> Plan:
     view, no_hooks = context.view, context.request.no_hooks
     if view.status != "uninstalling":
-        raise CannotRepair(
-            f"finish-uninstall is for an uninstalling release, and this one is {view.status or 'without records'}"
-        )
+        raise context.wrong_status(Action.FINISH_UNINSTALL, "an uninstalling")
     record = open_record(context.api, view.records[-1])
     touches = affected_objects(context, record, *(() if no_hooks else ("pre-delete", "post-delete")))
     manifest = context.manifest(record | {"hooks": []} if no_hooks else record)
