@@ -14,15 +14,14 @@ from guardian.commands import options, render
 from guardian.commands.main import ERROR
 from guardian.commands.session import Session
 from guardian.core.errors import GuardianError, describe_bug
-from guardian.core.fields import Json, mapping
+from guardian.core.fields import Json, text
 from guardian.core.ids import API_VERSION
 from guardian.core.report import Report, report_json
 from guardian.core.text import printable, some
 from guardian.core.view import Gap
-from guardian.kube import exec_plugin
 from guardian.kube.api import Api
 from guardian.kube.identity import identify
-from guardian.kube.kubeconfig import Context, Kubeconfig, existing_files, load, search_path
+from guardian.kube.kubeconfig import existing_files, search_path
 from guardian.kube.login import log_in
 from guardian.rules.match import fits
 from guardian.store.base import Store
@@ -95,12 +94,15 @@ def _refuse_options_for_one_cluster(session: Session, output: str) -> None:
 
 def _run_all(session: Session, globs: tuple[str, ...], command: Callable[[Session], None]) -> list[_Run]:
     """Each cluster has a thread, so that no dead one stands in a queue before the others."""
+    from guardian.kube.loader import Kubeconfig
+
     search = search_path(session.kubeconfig)
     files = existing_files(search)
     if any(file.is_fifo() for file in files):
         raise GuardianError(f"the kubeconfig {search} is a pipe, and --contexts must read it more than once")
-    config = load(files)
-    names = sorted(filter(None, config.contexts))
+    config = Kubeconfig(files)
+    contexts, users = config.entries("context"), config.entries("user")
+    names = sorted(filter(None, contexts))
     for glob in globs:
         if not any(fits((glob,), name) for name in names):
             raise GuardianError(f"no context of {search} matches {glob!r} (it has: {some(names, 20) or 'none'})")
@@ -115,7 +117,7 @@ def _run_all(session: Session, globs: tuple[str, ...], command: Callable[[Sessio
         try:
             with render.captured(run.output), click.Context(parent.command, parent) as ctx:
                 ctx.call_on_close(own.close)
-                own.api = _connect(own.kubeconfig, config, run.context)
+                own.api = _connect(own.kubeconfig, run.context, users.get(text(contexts[run.context], "user"), {}))
                 cluster = identify(own.api)
                 with turns.setdefault(cluster.uid or cluster.fingerprint, threading.Lock()):
                     command(own)
@@ -136,12 +138,13 @@ def _run_all(session: Session, globs: tuple[str, ...], command: Callable[[Sessio
     return runs
 
 
-def _connect(kubeconfig: str | None, config: Kubeconfig, context: str) -> Api:
+def _connect(kubeconfig: str | None, context: str, user: Json) -> Api:
     """A plugin's prompt does not say which cluster asks, so the guardian says it first."""
-    user = config.users.get(config.contexts[context].parse(Context).user)
-    if not (user and mapping(user.fields, "exec") and exec_plugin.has_terminal()):
+    from guardian.kube import providers
+
+    if not ("exec" in user and providers.has_terminal()):
         return Api(log_in(kubeconfig, context))
-    with exec_plugin.TERMINAL:
+    with providers.TERMINAL:
         click.echo(printable(f"Logging in to {context}"), err=True)
         return Api(log_in(kubeconfig, context))
 

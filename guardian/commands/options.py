@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
 from functools import partial, wraps
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from guardian.core.errors import GuardianError
 from guardian.core.ids import NAMESPACE_FORM, RELEASE_FORM
 from guardian.core.selector import parse_selector
 from guardian.core.times import parse_duration
-from guardian.kube.kubeconfig import existing_files, load, search_path
+from guardian.kube.kubeconfig import context_names, existing_files, search_path
 
 # A variable that is left in a shell must not make a command do more harm than was typed.
 _ONLY_TYPED = (
@@ -36,8 +35,7 @@ def contexts(ctx: click.Context, param: click.Parameter, incomplete: str) -> lis
     names: set[str] = set()
     for file in existing_files(search_path(ctx.params.get("kubeconfig"))):
         if file.is_file():  # reading a pipe could hang the shell
-            with suppress(GuardianError):
-                names.update(load([file]).contexts)
+            names.update(context_names(file))
     return sorted(name for name in names if name and name.startswith(incomplete) and name.isprintable())
 
 

@@ -11,8 +11,7 @@ from guardian import __version__
 from guardian.kube.clock import ClusterClock
 from guardian.kube.credentials import Credential
 from guardian.kube.login import Login
-from guardian.kube.tls import tls_context
-from guardian.kube.transport import open_pool
+from guardian.kube.transport import open_pool, tls_context
 
 CONNECT_TIMEOUT = 5.0
 # The seconds within which a throttled request may be sent again. A write has less, as it rests on an earlier read.

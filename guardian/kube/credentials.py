@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from guardian.core.errors import GuardianError
 from guardian.kube.errors import Unauthorized
 
-_RENEW_EARLY = 10  # seconds
+RENEW_EARLY = 10  # seconds
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class CredentialCache:
                 self._renew_at = 0.0
 
     def _keep(self, credential: Credential) -> None:
-        early = credential.expires - _RENEW_EARLY
+        early = credential.expires - RENEW_EARLY
         # A plugin with a cache gives the same token until the last moment, so it is asked early only once.
         self._renew_at = early if early > time.time() else credential.expires
         self.latest: Credential = credential

@@ -1,129 +1,25 @@
-"""Reads and merges kubeconfig files, as client-go does."""
+"""Finds and parses kubeconfig files, and saves refreshed tokens. Completion uses this without the package."""
 
-import base64
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import IO, Any
 
-import msgspec
 import yaml
 
 from guardian.core.errors import GuardianError
-from guardian.core.fields import Json, text
+from guardian.core.fields import Json, mappings, text
 
-T = TypeVar("T")
-
-
-class Extension(msgspec.Struct):
-    name: str = ""
-    extension: Any = None
+LOCK_TIMEOUT = 2.0
 
 
-class Cluster(msgspec.Struct, rename="kebab"):
-    server: str = ""
-    certificate_authority: str = ""
-    certificate_authority_data: str = ""
-    insecure_skip_tls_verify: bool = False
-    tls_server_name: str = ""
-    proxy_url: str = ""
-    disable_compression: bool = False
-    extensions: tuple[Extension, ...] = ()
-
-
-class Variable(msgspec.Struct):
-    name: str
-    value: str = ""
-
-
-class Exec(msgspec.Struct, rename="camel"):
-    command: str
-    api_version: str
-    args: tuple[str, ...] = ()
-    env: tuple[Variable, ...] = ()
-    install_hint: str = ""
-    interactive_mode: str = ""
-    provide_cluster_info: bool = False
-
-
-class AuthProvider(msgspec.Struct):
-    name: str
-    config: dict[str, str] = {}
-
-
-class User(msgspec.Struct, rename="kebab"):
-    token: str = ""
-    token_file: str = msgspec.field(default="", name="tokenFile")
-    username: str = ""
-    password: str = ""
-    client_certificate: str = ""
-    client_certificate_data: str = ""
-    client_key: str = ""
-    client_key_data: str = ""
-    exec: Exec | None = None
-    auth_provider: AuthProvider | None = None
-    as_user: str = msgspec.field(default="", name="as")
-    as_uid: str = ""
-    as_groups: tuple[str, ...] = ()
-    as_user_extra: dict[str, tuple[str, ...]] = {}
-
-
-class Context(msgspec.Struct):
-    cluster: str = ""
-    user: str = ""
-
-
-class Entry(NamedTuple):
-    """One named cluster, user or context, and the file that defines it."""
-
-    kind: str
-    name: str
-    file: Path
-    fields: object
-
-    def __str__(self) -> str:
-        return f"the {self.kind} {self.name!r} in the kubeconfig {self.file}"
-
-    def parse(self, shape: type[T]) -> T:
-        try:
-            return msgspec.convert(_without_nulls(self.fields or {}), shape)
-        except msgspec.ValidationError as error:  # Its text has types and field names, and no values.
-            raise GuardianError(f"{self} is not valid: {error}") from None
-        except RecursionError:
-            raise GuardianError(f"{self} is not valid: it contains itself") from None
-
-    def path(self, name: str) -> Path:
-        """Returns a path that the entry names. A relative path starts at the entry's own file."""
-        return Path(os.path.abspath(self.file.parent / name))
-
-    def file_or_data(self, key: str, file: str, data: str) -> bytes:
-        """Returns the content of a field that has two forms, such as `client-key` and `client-key-data`."""
-        if file and data:
-            raise GuardianError(f"{self} has both {key} and {key}-data; keep one")
-        try:
-            return self.path(file).read_bytes() if file else base64.b64decode(data)
-        except OSError as error:
-            raise GuardianError(f"cannot read {self.path(file)}, the {key} of {self}: {error.strerror}") from None
-        except ValueError:
-            raise GuardianError(f"the {key}-data of {self} is not base64") from None
-
-
-@dataclass
-class Kubeconfig:
-    """Several files as one. The first file that has a name decides its whole entry."""
-
-    current_context: str = ""
-    contexts: dict[str, Entry] = field(default_factory=dict)
-    clusters: dict[str, Entry] = field(default_factory=dict)
-    users: dict[str, Entry] = field(default_factory=dict)
-
-
-class Loader(yaml.CSafeLoader):
+class _Yaml(yaml.CSafeLoader):
     """A YAML loader that leaves dates as text, as Go does."""
 
 
-Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
+_Yaml.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
 
 
 def search_path(option: str | None) -> str:
@@ -138,48 +34,75 @@ def existing_files(search: str) -> list[Path]:
     return [Path(path) for path in paths if os.path.exists(path)]
 
 
-def load(files: list[Path]) -> Kubeconfig:
-    merged = Kubeconfig()
-    for file in files:
-        document = _read(file)
-        merged.current_context = merged.current_context or text(document, "current-context")
-        for kind, entries in (("context", merged.contexts), ("cluster", merged.clusters), ("user", merged.users)):
-            for entry in _entries(document, kind, file):
-                entries.setdefault(entry.name, entry)
-    return merged
-
-
-def _read(file: Path) -> Json:
+def parse(file: IO[bytes]) -> Json:
+    """Returns a file's first document. The package refuses an empty file or a second document, and kubectl does not."""
     try:
-        document = next(yaml.load_all(file.read_bytes(), Loader), None) or {}  # Go reads only the first.
-    except OSError as error:
-        raise GuardianError(f"cannot read {file}: {error.strerror}") from None
+        document = next(yaml.load_all(file, _Yaml), None) or {}
     except yaml.MarkedYAMLError as error:  # Its text would quote the line, which may hold a token.
         line = f" (line {error.problem_mark.line + 1})" if error.problem_mark else ""
-        raise GuardianError(f"the kubeconfig {file} is not valid YAML{line}") from None
+        raise GuardianError(f"the kubeconfig {file.name} is not valid YAML{line}") from None
     except (yaml.YAMLError, ValueError, RecursionError):
         document = None
     if not isinstance(document, dict):
-        raise GuardianError(f"{file} is not a valid kubeconfig")
+        raise GuardianError(f"{file.name} is not a valid kubeconfig")
     return document
 
 
-def _entries(document: Json, kind: str, file: Path) -> Iterator[Entry]:
-    items, seen = document.get(f"{kind}s") or [], set()
-    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
-        raise GuardianError(f"{file} is not a valid kubeconfig: '{kind}s' must be a list of named entries")
-    for item in items:
-        entry = Entry(kind, text(item, "name"), file, item.get(kind))
-        if entry.name in seen:
-            raise GuardianError(f"{entry} is defined twice")
-        seen.add(entry.name)
-        yield entry
+def context_names(file: Path) -> list[str]:
+    """Returns the contexts of a file, or none if it cannot be read."""
+    with suppress(OSError, GuardianError), file.open("rb") as stream:
+        return [text(entry, "name") for entry in mappings(parse(stream), "contexts")]
+    return []
 
 
-def _without_nulls(value: object) -> object:
-    """Go reads a null field as an absent one, and kubectl itself writes `env: null`."""
-    if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    if isinstance(value, list):
-        return ["" if item is None else _without_nulls(item) for item in value]
-    return value
+def save_tokens(path: Path, user: str, tokens: Mapping[str, str]) -> None:
+    """Sets keys in a user's `auth-provider.config`. With no tokens, it only proves that it could.
+
+    The package's own persister takes no lock, and empties the file before it writes.
+    """
+    try:
+        with _locked(path), path.open("r+b") as file:  # Writing in place keeps the owner, mode, links and mounts.
+            # Nodes keep their quotes. Without them, Go would read a name such as "y" as a boolean.
+            documents: list[Any] = list(yaml.compose_all(file.read(), _Yaml))
+            [entry] = [item for item in _child(documents[0], "users").value if _child(item, "name").value == user]
+            config = _child(_child(_child(entry, "user"), "auth-provider"), "config")
+            if not tokens:
+                return
+            config.value = [(key, value) for key, value in config.value if key.value not in tokens]
+            config.value += [(_quoted(key), _quoted(value)) for key, value in tokens.items()]
+            data = yaml.serialize_all(documents, width=1 << 30, allow_unicode=True).encode()
+            file.write(b" " * (len(data) - file.tell()))  # A full disk fails here, before anything is overwritten.
+            file.seek(0)
+            file.write(data)
+            file.truncate()
+    except OSError as error:
+        raise GuardianError(f"cannot save a refreshed token in {path}: {error.strerror}") from None
+    except (yaml.YAMLError, ValueError, TypeError, AttributeError, IndexError):
+        raise GuardianError(f"cannot save a refreshed token in {path}: {user!r} has no auth-provider.config") from None
+
+
+def _child(node: yaml.Node, name: str) -> yaml.Node:
+    children: list[yaml.Node] = [value for key, value in node.value if key.value == name]
+    [child] = children
+    return child
+
+
+def _quoted(value: str) -> yaml.ScalarNode:
+    return yaml.ScalarNode("tag:yaml.org,2002:str", value, style='"')  # This is valid in a JSON file too.
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """Holds the lock file that kubectl takes to change a kubeconfig."""
+    lock, deadline = Path(f"{path}.lock"), time.monotonic() + LOCK_TIMEOUT
+    while True:
+        with suppress(FileExistsError):
+            lock.touch(mode=0, exist_ok=False)
+            break
+        if time.monotonic() > deadline:
+            raise GuardianError(f"cannot save a refreshed token: {lock} exists; delete it if it is old")
+        time.sleep(0.05)
+    try:
+        yield
+    finally:
+        lock.unlink()

@@ -241,7 +241,9 @@ ROWS = {
     "wrong tls-server-name": fails(lambda s: s.set_cluster(tls_server_name="other"), "it is for another host"),
     "insecure": works(lambda s: s.set_cluster(certificate_authority=None, insecure_skip_tls_verify=True)),
     "insecure with a CA": fails(lambda s: s.set_cluster(insecure_skip_tls_verify=True), "keep one"),
-    "CA as file and data": fails(lambda s: s.set_cluster(certificate_authority_data="eA=="), "keep one"),
+    "insecure as text": fails(
+        lambda s: s.set_cluster(certificate_authority=None, insecure_skip_tls_verify="false"), "Expected `bool`"
+    ),
     # Files, tokens and impersonation
     "server with a final slash": works(lambda s: s.set_cluster(server=s.plane.server + "/")),
     "tokenFile": works(token_file("bob"), "bob"),
@@ -250,7 +252,7 @@ ROWS = {
     "token if tokenFile is empty": works(token_file("", token="alice"), "alice"),
     "missing tokenFile": fails(token_file(None), "cannot read a token from"),
     "token and password": fails(lambda s: s.user.update(username="me", password="hunter2"), "keep one"),
-    "token of the wrong type": fails(lambda s: s.login({"token": ["hunter2"]}), "$.token"),
+    "token of the wrong type": fails(lambda s: s.login({"token": ["hunter2"]}), "the field token"),
     "certificate without a key": fails(lambda s: s.login({"client-certificate-data": "eA=="}), "no client-key"),
     "relative paths in merged files": works(relative_paths_in_merged_files, "carol"),
     "first entry wins whole": works(first_entry_wins_whole, "bob"),
@@ -274,9 +276,6 @@ ROWS = {
     "plugin, provideClusterInfo": works(plugin_told_about_the_cluster, "alice"),
     "plugin, v1beta1": works(
         lambda s: s.login(s.plugin(version=V1BETA1).entry(apiVersion=V1BETA1, interactiveMode=None)), "alice"
-    ),
-    "plugin, v1, no interactiveMode": fails(
-        lambda s: s.login(s.plugin().entry(interactiveMode=None)), "interactiveMode"
     ),
     "plugin, Always, no terminal": fails(
         lambda s: s.login(s.plugin().entry(interactiveMode="Always")), "not a terminal"

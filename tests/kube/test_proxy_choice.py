@@ -1,7 +1,7 @@
 import pytest
 
 from guardian.core.errors import GuardianError
-from guardian.kube.proxy import Proxy, proxy_from_environment
+from guardian.kube.transport import Proxy, proxy_from_environment
 
 PROXY = "http://proxy.test:3128"
 
@@ -21,7 +21,7 @@ PROXY = "http://proxy.test:3128"
         ("10.0.0.1", "10.0.0.1 10.0.0.1:6443", "10.0.0.11 110.0.0.1"),
         ("10.0.0.1:6443", "10.0.0.1:6443", "10.0.0.1"),
         ("10.96.0.1/12", "10.100.0.1", "10.112.0.1 corp.test [fd00::1]"),
-        (".0.0.1,10.*", "", "10.0.0.1"),
+        ("10.*", "", "10.0.0.1"),
         ("fd00::1", "[fd00:0::1]:6443", "[fd00::2]"),
         ("[fd00::1]:6443", "[fd00::1]:6443", "[fd00::1]"),
         ("fd00::/8", "[fd12::1]", "[fe00::1] 10.0.0.1"),

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from guardian.core.errors import GuardianError
-from guardian.kube import exec_plugin, kubeconfig_edit, user
+from guardian.kube import kubeconfig, loader, providers
 from guardian.kube.api import Api
 from guardian.kube.errors import Unauthorized
 from guardian.kube.identity import who_am_i
@@ -53,28 +53,28 @@ def test_a_plugin_prompts_on_the_terminal_while_stdout_is_piped(plane, guardian,
 
 
 def test_only_a_first_login_on_a_terminal_may_take_for_ever(plane, tmp_path, monkeypatch):
-    monkeypatch.setattr(exec_plugin, "LOGIN_TIMEOUT", 0)
-    monkeypatch.setattr(exec_plugin, "RENEWAL_TIMEOUT", 0)
+    monkeypatch.setattr(providers, "LOGIN_TIMEOUT", 0)
+    monkeypatch.setattr(providers, "RENEWAL_TIMEOUT", 0)
     plugin = Plugin(tmp_path / "plugin").answering(token=plane.tokens["alice"], expirationTimestamp=LONG_AGO)
-    monkeypatch.setattr(exec_plugin, "has_terminal", lambda: True)
+    monkeypatch.setattr(providers, "has_terminal", lambda: True)
     api = connect(plane, plugin.entry())
 
     Plugin(plugin.file, "exec sleep 600")
     with pytest.raises(Unauthorized, match="gave no answer"):
         api.get("/version")
-    monkeypatch.setattr(exec_plugin, "has_terminal", lambda: False)
+    monkeypatch.setattr(providers, "has_terminal", lambda: False)
     with pytest.raises(GuardianError, match="gave no answer"):
         connect(plane, plugin.entry())
 
 
 def test_a_hung_plugin_is_ended_with_its_children_and_the_next_request_tries_again(plane, tmp_path, monkeypatch):
-    monkeypatch.setattr(exec_plugin, "has_terminal", lambda: False)
+    monkeypatch.setattr(providers, "has_terminal", lambda: False)
     plugin = Plugin(tmp_path / "plugin").answering(token=plane.tokens["alice"], expirationTimestamp=LONG_AGO)
     api = connect(plane, plugin.entry())
     Plugin(plugin.file, 'sleep 600 & echo $! > "$0.child"; wait')
 
     with monkeypatch.context() as patch, pytest.raises(Unauthorized, match="gave no answer in 2s"):
-        patch.setattr(exec_plugin, "RENEWAL_TIMEOUT", 2)
+        patch.setattr(providers, "RENEWAL_TIMEOUT", 2)
         api.get("/version")
 
     child = Path("/proc", (tmp_path / "plugin.child").read_text().strip(), "cwd")  # A zombie has none.
@@ -122,7 +122,7 @@ def test_a_token_without_expiry_is_kept_until_it_is_rejected(plane, tmp_path):
 
 
 def test_rotated_files_are_read_again(plane, tmp_path, monkeypatch):
-    monkeypatch.setattr(user, "_REREAD_FILES", 0)
+    monkeypatch.setattr(loader, "REREAD_FILES", 0)
     token, pem = tmp_path / "token", tmp_path / "pair.pem"
     token.write_text(plane.tokens["alice"])
     pem.write_text("".join(key_pair(plane, "alice").values()))
@@ -186,7 +186,7 @@ def test_a_running_guardian_takes_up_the_refresh_token_that_kubectl_saved(plane,
 
 
 def test_a_refresh_token_is_not_spent_if_its_successor_cannot_be_saved(plane, issuer, monkeypatch):
-    monkeypatch.setattr(kubeconfig_edit, "LOCK_TIMEOUT", 0)
+    monkeypatch.setattr(kubeconfig, "LOCK_TIMEOUT", 0)
     file = plane.kubeconfig(login=oidc_entry(plane, issuer))
     Path(f"{file}.lock").touch()
 

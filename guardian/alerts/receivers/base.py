@@ -16,9 +16,7 @@ from guardian.core.errors import GuardianError
 from guardian.core.ids import Cluster
 from guardian.core.notice import Notice
 from guardian.core.times import MINUTE
-from guardian.kube.proxy import Proxy, proxy_from_environment
-from guardian.kube.tls import tls_context
-from guardian.kube.transport import describe_failure, open_pool, through
+from guardian.kube.transport import Proxy, describe_failure, open_pool, proxy_from_environment, through, tls_context
 from guardian.rules.receivers import AnyEndpoint, BadUrlFile, read_url_file
 
 BY_NAME = ""  # stands for whichever address the host's name leads to
