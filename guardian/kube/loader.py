@@ -45,6 +45,7 @@ _CONFLICTS = [
     ({"certificate-authority", "certificate-authority-data"}, {"insecure-skip-tls-verify"}),
     ({"token", "tokenFile"}, {"username", "password"}),
     ({"exec"}, {"auth-provider"}),
+    *(({key}, {f"{key}-data"}) for key in ("certificate-authority", "client-certificate", "client-key")),
 ]
 _TOLD_TO_PLUGINS = ("server", "tls-server-name", "insecure-skip-tls-verify", "proxy-url", "disable-compression")
 

@@ -1,6 +1,7 @@
 """Guards for the child process and the requests with which the `kubernetes` package gets a credential."""
 # mypy: allow-untyped-calls
 
+import json
 import os
 import shutil
 import signal
@@ -13,6 +14,7 @@ from types import FunctionType, SimpleNamespace
 from typing import Any
 from urllib.parse import quote_plus, urlencode
 
+import msgspec
 import urllib3
 from kubernetes.config import ConfigException
 from kubernetes.config.exec_provider import ExecProvider
@@ -76,7 +78,9 @@ class Plugin(ExecProvider):
             raise self.error("has interactiveMode Always, but standard input is not a terminal")
         # The package asks stdout whether the plugin may prompt, and kubectl asks stdin.
         streams = SimpleNamespace(stdout=SimpleNamespace(isatty=lambda: self.interactive), stdin=None, stderr=None)
-        run = using(ExecProvider.run, sys=streams, subprocess=SimpleNamespace(Popen=self._start, PIPE=None))
+        processes = SimpleNamespace(Popen=self._start, PIPE=None)
+        answers = SimpleNamespace(dumps=json.dumps, loads=msgspec.yaml.decode)  # kubectl reads YAML too.
+        run = using(ExecProvider.run, sys=streams, subprocess=processes, json=answers)
         try:
             return run(self)
         except FileNotFoundError:
@@ -84,7 +88,7 @@ class Plugin(ExecProvider):
             raise self.error(f"is not found; {hint}" if hint else "is not found") from None
         except OSError as error:
             raise self.error(f"cannot be run: {error.strerror}") from None
-        except (ConfigException, UnicodeDecodeError):
+        except (ConfigException, UnicodeDecodeError, msgspec.DecodeError):
             raise self.error(f"did not print an ExecCredential of {self.api_version}") from None
 
     def _start(self, args: list[str], env: dict[str, str], **_: object) -> SimpleNamespace:

@@ -54,6 +54,7 @@ def login_as(user, folder):
         ("{client-certificate-data: eA==, client-key-data: hunter2}", "client-key is damaged"),
         ("{exec: {env: [{name: KEY, value: hunter2}]}}", "missing or malformed"),
         ("{exec: {command: x}, auth-provider: {name: oidc}}", "keep one"),
+        ("{client-key: a, client-key-data: hunter2}", "keep one"),
         ("{auth-provider: {name: oidc, config: {client-secret: hunter2}}}", "log in again"),
         (OIDC % "http://127.0.0.1:1", "not an https URL"),
     ],
@@ -76,6 +77,20 @@ def test_an_odd_user_is_refused_and_not_quoted(user, problem, tmp_path):
 )
 def test_the_authorization_header(user, header, tmp_path):
     assert login_as(user, tmp_path).credentials.get().authorization == header
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "apiVersion: %s\nkind: ExecCredential\nstatus: {token: t, expirationTimestamp: 2999-01-01T00:00:00Z}",
+        '{\n\t"apiVersion":"%s",\n\t"kind":"ExecCredential",\n\t"status":{"token":"t","note":"a\\/b"}\n}',
+    ],
+)
+def test_a_plugin_answers_in_yaml_or_json(answer, tmp_path):
+    version = "client.authentication.k8s.io/v1beta1"
+    user = {"exec": {"apiVersion": version, "command": "printf", "args": ["%s", answer % version]}}
+
+    assert login_as(json.dumps(user), tmp_path).credentials.get().authorization == "Bearer t"
 
 
 def test_no_key_is_written_to_a_file(tmp_path, monkeypatch):
