@@ -20,6 +20,8 @@ PROGRAMS = ("chromium", "chromedriver")
 _FLAGS = (
     *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update", "--disable-lcd-text", "--hide-scrollbars"),
+    # Even a headless Chromium would draw its own toolbar as a web page, for seconds of CPU.
+    "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,InitialWebUI,WebUIReloadButton,PreloadTopChromeWebUI",
     "--remote-debugging-pipe",  # Chromium exits when the pipe closes, so it cannot outlive its driver
 )
 
@@ -50,13 +52,22 @@ class Browser:
             wait_until(lambda: self._answers(driver), what="chromedriver to answer")
             self._base += "/session/" + self._call("/session", {"capabilities": {"alwaysMatch": wanted}})["sessionId"]
             stack.callback(self._call, "", method="DELETE")
-            self.open("about:blank")
-            self.emulate()
+            self.reset()
             self._cleanup = stack.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._cleanup.close()
+
+    def reset(self) -> None:
+        """Closes the page, and undoes what the other methods have set or recorded."""
+        self.open("about:blank")
+        self._devtools("Emulation.setScriptExecutionDisabled", {"value": False})
+        self._devtools("Browser.resetPermissions", {})
+        self._devtools("Page.resetNavigationHistory", {})
+        self.emulate()
+        self.requests()
+        self.complaints()
 
     def emulate(self, width: int = 1240, height: int = 600, *, dark: bool = False) -> None:
         screen = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import urllib3
@@ -23,6 +23,9 @@ _SKEWED_CLOCK = Path(__file__).parent / "skewed_clock"
 
 class Daemon:
     """A daemon process, which a `with` block starts and kills. Its files go in a new folder under `parent`."""
+
+    # Starts take turns among these, so that a restart has another hash seed. With none, each start is a new Python.
+    fork_servers: Sequence[ForkServer] = ()
 
     def __init__(
         self,
@@ -46,6 +49,7 @@ class Daemon:
             **({"KUBECONFIG": str(kubeconfig)} if kubeconfig else {}),
             **(variables or {}),
         }
+        self._starts = 0
         self.write_rules(rules or {})
 
     def __enter__(self) -> "Daemon":
@@ -60,11 +64,12 @@ class Daemon:
         self.environment |= {"PYTHONPATH": os.pathsep.join(folders), "SANDBOX_CLOCK_SKEW": str(seconds)}
         return self
 
-    def start(self, forks: ForkServer | None = None) -> "Daemon":
+    def start(self) -> "Daemon":
         """Starts the daemon on the same port each time, so it takes its own Lease back at once. Output is appended."""
         arguments, log = ["run", *self.arguments], self.folder / "log"
         self.stdout_file.touch()
-        if forks and "PYTHONPATH" not in self.environment:
+        if self.fork_servers and "PYTHONPATH" not in self.environment:
+            forks = self.fork_servers[self._starts % len(self.fork_servers)]
             self.process: Running = forks.start(arguments, self.environment, self.stdout_file, log)
         else:
             command = [sys.executable, "-m", "guardian", *arguments]
@@ -72,6 +77,7 @@ class Daemon:
                 ["/bin/sh", "-c", _REDIRECT_STDOUT, self.stdout_file, *command], log, self.environment
             )
             self.process.name = "guardian"
+        self._starts += 1
         return self
 
     def kill(self) -> None:

@@ -9,25 +9,45 @@ import gc
 import importlib
 import json
 import os
+import pkgutil
 import runpy
 import selectors
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 
 from sandbox.process import Running
 
-_PRELOADED = "guardian.commands.run", "guardian.daemon.main"
 _PR_SET_PDEATHSIG = 1
 
 
 class ForkServer:
-    """The server, as a context manager. It ends when its stdin is closed, and its forks die with it."""
+    """The server, as a context manager. It starts on first use and ends when its stdin closes. Its forks die too."""
+
+    def __init__(self) -> None:
+        self._lock, self._cleanup = threading.Lock(), ExitStack()
 
     def __enter__(self) -> "ForkServer":
-        self._server = subprocess.Popen(
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._cleanup.close()
+
+    def start(self, arguments: Sequence[str | Path], env: Mapping[str, str], stdout: Path, stderr: Path) -> Running:
+        stderr.touch()
+        with self._lock:
+            assert self._server.stdin and self._server.stdout
+            print(json.dumps([arguments, env, stdout, stderr], default=str), file=self._server.stdin, flush=True)
+            return Running("guardian", _Fork(int(self._server.stdout.readline())), stderr)
+
+    @cached_property
+    def _server(self) -> subprocess.Popen[str]:
+        server = subprocess.Popen(
             [sys.executable, "-m", __name__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -36,17 +56,7 @@ class ForkServer:
             text=True,
             start_new_session=True,
         )
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._server.communicate()
-
-    def start(self, arguments: Sequence[str | Path], env: Mapping[str, str], stdout: Path, stderr: Path) -> Running:
-        assert self._server.stdin and self._server.stdout
-        stderr.touch()
-        request = [arguments, env, stdout, stderr]
-        print(json.dumps(request, default=str), file=self._server.stdin, flush=True)
-        return Running("guardian", _Fork(int(self._server.stdout.readline())), stderr)
+        return self._cleanup.enter_context(server)
 
 
 class _Fork:
@@ -74,10 +84,20 @@ class _Fork:
         return os.waitstatus_to_exitcode(int(Path(f"/proc/{self.pid}/stat").read_text().split()[-1]))
 
 
+def _preload() -> None:
+    """Imports the modules that a daemon imports late too, and has pydantic build the validator of the rules."""
+    import guardian
+    from guardian.rules.load import default_rules
+
+    for module in pkgutil.walk_packages(guardian.__path__, "guardian."):
+        if module.name != "guardian.__main__":
+            importlib.import_module(module.name)
+    default_rules()
+
+
 def _serve() -> None:
     gc.disable()
-    for module in _PRELOADED:
-        importlib.import_module(module)
+    _preload()
     gc.freeze()
     gc.enable()
     server = os.getpid()

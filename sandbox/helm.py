@@ -14,6 +14,9 @@ from sandbox.waiting import wait_until
 
 GATEWAY = Path(__file__).parent / "charts" / "gateway"
 _QUICK = "--disable-openapi-validation"  # Fetching the schema takes two thirds of an install's time.
+# Helm and kubectl run for a moment, and take less CPU with one thread and no garbage collection. Both also begin by
+# loading the translations of kubectl's help. The French ones are so few that this halves a start. Helm has none itself.
+LESS_CPU = {"GOGC": "off", "GOMEMLIMIT": "512MiB", "GOMAXPROCS": "1", "LANG": "fr_FR.UTF-8"}
 
 
 class CommandFailed(Exception):
@@ -45,13 +48,7 @@ class Helm:
         return "--atomic" if self.major == 3 else "--rollback-on-failure"
 
     def environment(self) -> dict[str, str]:
-        return {
-            **private_environment(self.plane, self.user),
-            "HELM_DRIVER": self.driver,
-            "GOGC": "off",
-            "GOMEMLIMIT": "512MiB",
-            "GOMAXPROCS": "1",
-        }
+        return {**private_environment(self.plane, self.user), **LESS_CPU, "HELM_DRIVER": self.driver}
 
     def run(self, *arguments: str | Path, values: Json | None = None, check: bool = True) -> str:
         """Returns stdout and stderr together."""
@@ -110,7 +107,7 @@ class Helm:
 
 
 def kubectl(plane: ControlPlane, *arguments: str | Path, user: str = "admin", check: bool = True) -> str:
-    return _run([plane.tools.kubectl, *arguments], private_environment(plane, user), check)
+    return _run([plane.tools.kubectl, *arguments], private_environment(plane, user) | LESS_CPU, check)
 
 
 def private_environment(plane: ControlPlane, user: str = "admin") -> dict[str, str]:

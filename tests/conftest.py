@@ -1,7 +1,10 @@
 """The shared fixtures. A worker starts a control plane when a test first asks for it, and its tests share that."""
 
+import ctypes
+import gc
 import os
 import socket
+import sys
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
@@ -15,8 +18,9 @@ from sandbox.admission import RETIRED, Admission
 from sandbox.browser import Browser, missing
 from sandbox.client import Client, Refused, path
 from sandbox.control_plane import ControlPlane
+from sandbox.daemon import Daemon
 from sandbox.fork_server import ForkServer
-from sandbox.helm import Helm
+from sandbox.helm import LESS_CPU, Helm
 from sandbox.kubelet import Kubelet
 from sandbox.proxy import Proxy
 from sandbox.receiver import RecordingReceiver
@@ -24,6 +28,15 @@ from tests.support.command import Guardian
 from tests.support.daemon import DaemonFixture
 from tests.support.rig import Rig
 from tests.support.scenario import RELEASE, view
+
+_PR_SET_TIMERSLACK = 29
+
+
+def pytest_configure() -> None:
+    """Lets the timers of every program that the tests start be 2 ms late. Go's scheduler naps for 20 µs at a time."""
+    gc.set_threshold(50_000)  # Collecting the tests makes many objects and little garbage.
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_TIMERSLACK, ctypes.c_ulong(2_000_000))
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -41,7 +54,8 @@ def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
 
 @pytest.fixture(scope="session")
 def plane() -> Iterator[ControlPlane]:
-    with ControlPlane() as plane, Kubelet(plane.client):
+    """It has no flow control, which would cost CPU on each request and exempts administrators anyway."""
+    with ControlPlane(api_flags=["--enable-priority-and-fairness=false"]) as plane, Kubelet(plane.client):
         yield plane
 
 
@@ -124,25 +138,22 @@ def new_receiver() -> Iterator[Callable[[], RecordingReceiver]]:
         yield lambda: stack.enter_context(RecordingReceiver())
 
 
-@pytest.fixture(scope="session")
-def forks() -> Iterator[ForkServer]:
-    with ForkServer() as forks:
-        yield forks
+@pytest.fixture(scope="session", autouse=True)
+def forked_daemons() -> Iterator[None]:
+    with ForkServer() as first, ForkServer() as second:
+        Daemon.fork_servers = first, second
+        yield
 
 
 @pytest.fixture
 def run(
     plane: ControlPlane,
-    forks: ForkServer,
     namespace: str,
     state: str,
     new_receiver: Callable[[], RecordingReceiver],
     tmp_path: Path,
 ) -> Iterator[Callable[..., DaemonFixture]]:
-    """Starts a daemon. It scans once an hour, so that what it finds later is found by a watch or a timer.
-
-    The first start is a fork. A restart is a new Python, so that its memory must do with another hash seed.
-    """
+    """Starts a daemon. It scans once an hour, so that what it finds later is found by a watch or a timer."""
     hook, started = new_receiver(), []
 
     def start(
@@ -158,8 +169,10 @@ def run(
         flags = "--interval=1h", f"--state={state}", *(f"--namespace={name}" for name in namespaces), *arguments
         daemon = DaemonFixture(tmp_path, kubeconfig or plane.kubeconfig(), *flags, hook=hook, rules=rules)
         daemon.environment |= {"GUARDIAN_HELM": str(helm.program)} if helm else {}
-        daemon.environment |= variables or {}
-        started.append(daemon.start(forks if forked else None))
+        daemon.environment |= LESS_CPU | (variables or {})
+        if not forked:
+            daemon.fork_servers = ()
+        started.append(daemon.start())
         return daemon.wait_ready() if ready else daemon
 
     yield start
@@ -207,15 +220,22 @@ def installation(request: pytest.FixtureRequest, plane: ControlPlane) -> Iterato
         yield installation
 
 
-@pytest.fixture
-def browser(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[Browser]:
+@pytest.fixture(scope="module")
+def chromium(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Browser]:
     if programs := missing():
         advice = f"needs {', '.join(programs)}: apt-get install chromium chromium-driver"
         if os.environ.get("SANDBOX_REQUIRE_BROWSER"):
             pytest.fail(advice)
-        pytest.skip(f"left out {request.node.name}, which {advice}")
-    with Browser(tmp_path) as browser:
+        pytest.skip(f"left out a test in {request.node.name}, which {advice}")
+    with Browser(tmp_path_factory.mktemp("chromium")) as browser:
         yield browser
+
+
+@pytest.fixture
+def browser(chromium: Browser) -> Iterator[Browser]:
+    """A file's tests share one browser, because it takes seconds to start."""
+    yield chromium
+    chromium.reset()
 
 
 @pytest.fixture

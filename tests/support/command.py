@@ -12,7 +12,7 @@ from pathlib import Path
 from click.testing import CliRunner
 
 from sandbox.client import Client, Json
-from sandbox.helm import Helm
+from sandbox.helm import LESS_CPU, Helm
 from tests.support.rollouts import wait_for_rollouts
 
 _FOREIGN = (
@@ -136,6 +136,7 @@ class Guardian:
     def environment(self) -> dict[str, str]:
         return {
             **{name: value for name, value in os.environ.items() if not name.upper().startswith(_FOREIGN)},
+            **LESS_CPU,
             "HOME": str(self.home),
             "XDG_STATE_HOME": str(self.home / "state"),
             **({"KUBECONFIG": str(self.kubeconfig)} if self.kubeconfig else {}),
