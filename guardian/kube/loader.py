@@ -6,13 +6,14 @@ import json
 import math
 import os
 import ssl
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import quote, urlsplit
 
 import msgspec
@@ -32,13 +33,15 @@ from guardian.kube.providers import Invalid, Issuer, Plugin, using
 from guardian.kube.transport import Server, parse_proxy, proxy_from_environment, tls_context
 
 REREAD_FILES = MINUTE  # The kubelet and other agents rotate token and certificate files.
-_EXPIRED_JWT = "e30.eyJleHAiOjF9.e30"  # Its claims are {"exp":1}.
+_OIDC_USERS: dict[tuple[Path, str], threading.Lock] = {}  # Contexts that share a user must not all spend its token.
 # The package checks no types. It would take the text "false" for true, and skip verification.
 _TYPES: Json = {
     **dict.fromkeys(("user", "server", "tls-server-name", "token", "as", "as-uid"), str),
     **dict.fromkeys(("insecure-skip-tls-verify", "disable-compression"), bool),
     "as-groups": list[str],
-    "as-user-extra": dict[str, list[str]],
+    "as-user-extra": dict[str, list[str] | None],
+    "args": list[str | None] | None,
+    "interactiveMode": Literal["", "Never", "IfAvailable", "Always"] | None,
 }
 # kubectl refuses these together, and the package would choose one.
 _CONFLICTS = [
@@ -132,12 +135,20 @@ class Loader(KubeConfigLoader):
                 raise Invalid(f"the cluster {cluster!r} is not defined")
             super().__init__(config.config, self.context, config_base_path=None)
             self._user = self._user or ConfigNode("user", {})
-            for fields in (contexts[self.context], self._cluster.value, self._user.value):
+            for fields in (
+                contexts[self.context],
+                self._cluster.value,
+                self._user.value,
+                mapping(self._user.value, "exec"),
+            ):
                 _validate(fields)
+            if not self._user.value.keys() & {"client-certificate", "client-certificate-data"}:
+                self._user.value.pop("client-key", None)  # The package would read a key that is not used.
             self.impersonation = _impersonation(self._user.value)
             self._load_cluster_info()
             authority, verify = getattr(self, "ssl_ca_cert", b""), getattr(self, "verify_ssl", True)
             self.server = _server(self.host, authority, verify, self._cluster.value)
+            self._cluster.value.pop("certificate-authority", None)  # A renewal must not need that file.
 
     def _load_cluster_info(self) -> None:
         vars(self).pop("cert_file", None)  # The package would not read a rotated certificate again.
@@ -180,18 +191,16 @@ class Loader(KubeConfigLoader):
             return False
         if text(self._user.value, "auth-provider", "name") != "oidc":
             raise Invalid("the auth-provider is not oidc; use a plugin, such as gke-gcloud-auth-plugin or kubelogin")
-        # kubectl or Helm may have spent the refresh token, and saved a new one.
         file = Path(self._user.path)
-        user = Kubeconfig([file] if file.is_file() else []).entries("user").get(self.user_name, self._user.value)
-        config = {key: value for key, value in mapping(user, "auth-provider", "config").items() if value}
-        config = {"id-token": _EXPIRED_JWT, "client-secret": ""} | config  # The package needs both.
-        # It would refresh five minutes early, which is the whole life of many tokens.
-        soon = time.time() + RENEW_EARLY
-        load = using(KubeConfigLoader._load_oid_token, _is_expired=lambda expiry: expiry.timestamp() < soon)
-        if not load(self, ConfigNode("auth-provider", {"config": config})):
-            raise Invalid("the id-token is not a JWT")
-        claims = json.loads(base64.urlsafe_b64decode(config["id-token"].split(".")[1] + "=="))
-        self.token, self._expires = bearer(config["id-token"]), min(self._expires, claims.get("exp", math.inf))
+        with _OIDC_USERS.setdefault((file.resolve(), self.user_name), threading.Lock()):
+            # kubectl, Helm or another context may have spent the refresh token, and saved a new one.
+            user = Kubeconfig([file] if file.is_file() else []).entries("user").get(self.user_name, self._user.value)
+            config = {key: value for key, value in mapping(user, "auth-provider", "config").items() if value}
+            config.setdefault("client-secret", "")  # The package needs one.
+            # It would refresh five minutes early, which is the whole life of many tokens.
+            if "id-token" not in config or _expiry(config["id-token"]) < time.time() + RENEW_EARLY:
+                self._refresh_oidc(ConfigNode("auth-provider", {"config": config}))
+        self.token, self._expires = bearer(config["id-token"]), min(self._expires, _expiry(config["id-token"]))
         return True
 
     def _refresh_oidc(self, provider: ConfigNode) -> None:
@@ -259,7 +268,7 @@ def _validate(fields: Json) -> None:
     for key in fields.keys() & _TYPES.keys():
         try:
             msgspec.convert(fields[key], _TYPES[key])
-        except msgspec.ValidationError as error:  # Its text has types, and no values.
+        except msgspec.ValidationError as error:  # Its text has no value but an interactiveMode.
             raise Invalid(f"the field {key} is not valid: {error}") from None
     given = {key for key, value in fields.items() if value}
     for these, those in _CONFLICTS:
@@ -272,7 +281,7 @@ def _impersonation(user: Json) -> list[tuple[str, str]]:
     headers = [("Impersonate-Uid", user["as-uid"])] if "as-uid" in user else []
     headers += [("Impersonate-Group", group) for group in user.get("as-groups", ())]
     for key, values in user.get("as-user-extra", {}).items():
-        headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
+        headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values or ()]
     if "as" in user:
         headers.append(("Impersonate-User", user["as"]))
     elif headers:
@@ -280,6 +289,15 @@ def _impersonation(user: Json) -> list[tuple[str, str]]:
     if not all(value.isprintable() for _, value in headers):
         raise Invalid("it impersonates a name with control characters")
     return [(name, value.encode().decode("latin-1")) for name, value in headers]  # so that UTF-8 is sent
+
+
+def _expiry(token: str) -> float:
+    """Returns when an ID token expires. To kubectl, one without `exp` has expired; the package would keep it."""
+    try:
+        _, claims, _ = token.split(".")
+        return float(json.loads(base64.urlsafe_b64decode(claims + "==")).get("exp") or 0)
+    except (ValueError, TypeError, AttributeError, OverflowError):
+        raise Invalid("the id-token is not a JWT") from None
 
 
 def _server(host: str, authority: bytes, verify: bool, cluster: Json) -> Server:

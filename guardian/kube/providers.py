@@ -22,7 +22,7 @@ from kubernetes.config.kube_config import ConfigNode
 from requests_oauthlib import OAuth2Session  # type: ignore[import-untyped]
 
 from guardian.core.errors import GuardianError
-from guardian.core.fields import Json, text
+from guardian.core.fields import Json, mapping, text
 from guardian.core.text import printable
 from guardian.core.times import MINUTE
 from guardian.kube.transport import describe_failure, open_pool, proxy_from_environment, through
@@ -58,6 +58,14 @@ def has_terminal() -> bool:
     return True
 
 
+def _plugin_answer(output: bytes) -> Json:
+    """Reads a plugin's output. Unlike the package, kubectl reads YAML too, and needs no `kind`."""
+    for decode in (json.loads, msgspec.yaml.decode):
+        with suppress(ValueError, RecursionError, msgspec.DecodeError):
+            return {"kind": "ExecCredential"} | mapping(decode(output))
+    return {}
+
+
 class Plugin(ExecProvider):
     """The package's runner of `exec` entries, with a timeout, and with prompts that show when stdout is piped."""
 
@@ -79,7 +87,7 @@ class Plugin(ExecProvider):
         # The package asks stdout whether the plugin may prompt, and kubectl asks stdin.
         streams = SimpleNamespace(stdout=SimpleNamespace(isatty=lambda: self.interactive), stdin=None, stderr=None)
         processes = SimpleNamespace(Popen=self._start, PIPE=None)
-        answers = SimpleNamespace(dumps=json.dumps, loads=msgspec.yaml.decode)  # kubectl reads YAML too.
+        answers = SimpleNamespace(dumps=json.dumps, loads=_plugin_answer)
         run = using(ExecProvider.run, sys=streams, subprocess=processes, json=answers)
         try:
             return run(self)
@@ -88,7 +96,7 @@ class Plugin(ExecProvider):
             raise self.error(f"is not found; {hint}" if hint else "is not found") from None
         except OSError as error:
             raise self.error(f"cannot be run: {error.strerror}") from None
-        except (ConfigException, UnicodeDecodeError, msgspec.DecodeError):
+        except ConfigException:
             raise self.error(f"did not print an ExecCredential of {self.api_version}") from None
 
     def _start(self, args: list[str], env: dict[str, str], **_: object) -> SimpleNamespace:
@@ -130,6 +138,10 @@ class Issuer(OAuth2Session):  # type: ignore[misc]
 
     def call_api(self, method: str, url: str) -> urllib3.BaseHTTPResponse:
         response = self._send(method, url, retries=_ONLY_REDIRECTS)
+        steps = response.retries.history if response.retries else ()
+        if any((step.redirect_location or "").lower().startswith("http:") for step in steps):
+            # Anyone on the way could have written this answer, which says where the refresh token goes.
+            raise Invalid("the OIDC issuer redirects to an address that is not an https URL")
         if response.status != 200:
             raise Invalid(f"the OIDC issuer names no token_endpoint ({response.status})")
         return response

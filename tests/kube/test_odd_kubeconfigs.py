@@ -4,9 +4,12 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import trustme
@@ -26,6 +29,7 @@ from tests.support.stand_ins import Plugin
 
 pytestmark = pytest.mark.usefixtures("only_loopback")
 
+V1BETA1 = "client.authentication.k8s.io/v1beta1"
 KUBECONFIG = """
 current-context: c
 contexts: [{name: c, context: {cluster: c, user: u}}]
@@ -34,6 +38,24 @@ users: [{name: u, user: %s}]
 """
 OIDC = """{auth-provider: {name: oidc, config: {
     idp-issuer-url: "%s", client-id: kubernetes, client-secret: client-secret, refresh-token: hunter2}}}"""
+
+
+def jwt(**claims):
+    return f"e30.{base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip('=')}.e30"
+
+
+def printing(answer):
+    return json.dumps({"exec": {"apiVersion": V1BETA1, "command": "printf", "args": ["%s", answer]}})
+
+
+@pytest.fixture
+def issuer(tmp_path, monkeypatch):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.crt")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.crt"))
+    with OidcIssuer(jwt(exp=time.time() + 3600), server_tls(authority, "127.0.0.1")) as issuer:
+        issuer.refresh_token = "hunter2"
+        yield issuer
 
 
 def login_as(user, folder):
@@ -56,6 +78,11 @@ def login_as(user, folder):
         ("{exec: {command: x}, auth-provider: {name: oidc}}", "keep one"),
         ("{client-key: a, client-key-data: hunter2}", "keep one"),
         ("{auth-provider: {name: oidc, config: {client-secret: hunter2}}}", "log in again"),
+        ("{auth-provider: {name: oidc, config: {id-token: hunter2}}}", "not a JWT"),
+        ("{auth-provider: {name: oidc, config: {id-token: e30.e30.e30}}}", "log in again"),
+        ("{exec: {command: x, args: hunter2}}", "the field args is not valid"),
+        ("{exec: {command: x, interactiveMode: never}}", "the field interactiveMode is not valid"),
+        *((printing(answer), "did not print an ExecCredential") for answer in ("", "5", "[hunter2", "a: 2020-13-45")),
         (OIDC % "http://127.0.0.1:1", "not an https URL"),
     ],
 )
@@ -72,6 +99,8 @@ def test_an_odd_user_is_refused_and_not_quoted(user, problem, tmp_path):
         ("{username: zoë, password: pw}", "Basic em/Dqzpwdw=="),
         ("{username: me}", "Basic bWU6"),
         ("{token: '', exec: null, client-key-data: ''}", ""),
+        ("{token: t, client-key: gone.pem}", "Bearer t"),
+        ("{token: t, as: me, as-user-extra: {scopes: null}}", "Bearer t"),
         ("&me {token: t, extensions: [*me]}", "Bearer t"),
     ],
 )
@@ -84,13 +113,24 @@ def test_the_authorization_header(user, header, tmp_path):
     [
         "apiVersion: %s\nkind: ExecCredential\nstatus: {token: t, expirationTimestamp: 2999-01-01T00:00:00Z}",
         '{\n\t"apiVersion":"%s",\n\t"kind":"ExecCredential",\n\t"status":{"token":"t","note":"a\\/b"}\n}',
+        '{"apiVersion": "%s", "status": {"token": "t"}}',
+        '{"apiVersion": "%s", "kind": "ExecCredential", "status": {"token": "t"}, "note": "\\ud83d\\ude00"}',
     ],
 )
 def test_a_plugin_answers_in_yaml_or_json(answer, tmp_path):
-    version = "client.authentication.k8s.io/v1beta1"
-    user = {"exec": {"apiVersion": version, "command": "printf", "args": ["%s", answer % version]}}
+    assert login_as(printing(answer % V1BETA1), tmp_path).credentials.get().authorization == "Bearer t"
 
-    assert login_as(json.dumps(user), tmp_path).credentials.get().authorization == "Bearer t"
+
+def test_a_renewal_does_not_need_the_authoritys_file(tmp_path):
+    trustme.CA().cert_pem.write_to_path(tmp_path / "ca.crt")
+    config = KUBECONFIG.replace("{server:", "{certificate-authority: ca.crt, server:")
+    (tmp_path / "config").write_text(config % "{token: t}")
+    credentials = log_in(str(tmp_path / "config"), None).credentials
+
+    (tmp_path / "ca.crt").unlink()
+    credentials.reject(credentials.latest)
+
+    assert credentials.get().authorization == "Bearer t"
 
 
 def test_no_key_is_written_to_a_file(tmp_path, monkeypatch):
@@ -106,11 +146,38 @@ def test_no_key_is_written_to_a_file(tmp_path, monkeypatch):
     assert not list((tmp_path / "temporary").iterdir())
 
 
-def test_an_id_token_is_used_in_its_last_minutes(tmp_path):
-    claims = base64.urlsafe_b64encode(json.dumps({"exp": time.time() + 200}).encode()).decode().rstrip("=")
-    user = {"auth-provider": {"name": "oidc", "config": {"id-token": f"e30.{claims}.e30"}}}
+@pytest.mark.parametrize("life", [200, 1e12, 1e30])
+def test_an_id_token_is_used_until_it_expires(life, tmp_path):
+    token = jwt(exp=time.time() + life)
+    user = {"auth-provider": {"name": "oidc", "config": {"id-token": token}}}
 
-    assert claims in login_as(json.dumps(user), tmp_path).credentials.get().authorization
+    assert token in login_as(json.dumps(user), tmp_path).credentials.get().authorization
+
+
+def test_logins_that_share_a_user_refresh_its_token_once(issuer, tmp_path):
+    (tmp_path / "config").write_text(KUBECONFIG % (OIDC % issuer.url))
+
+    with ThreadPoolExecutor(4) as threads:
+        logins = list(threads.map(log_in, [str(tmp_path / "config")] * 4, ["c"] * 4))
+
+    assert {login.credentials.get().authorization for login in logins} == {f"Bearer {issuer.id_token}"}
+    assert issuer.refreshes == 1
+
+
+def test_a_token_endpoint_that_was_named_over_plain_http_is_not_used(issuer, tmp_path):
+    class Moved(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(302 if self.server is issuer else 200)
+            self.send_header("Location", f"http://127.0.0.1:{plain.server_port}/")
+            self.end_headers()
+            self.wfile.write(json.dumps({"token_endpoint": f"{issuer.url}/token"}).encode())
+
+    issuer.RequestHandlerClass = type("Endpoints", (Moved, issuer.RequestHandlerClass), {})
+    with HTTPServer(("127.0.0.1", 0), Moved) as plain, pytest.raises(GuardianError, match="redirects to"):
+        threading.Thread(target=plain.handle_request, daemon=True).start()
+        login_as(OIDC % issuer.url, tmp_path)
+
+    assert issuer.refreshes == 0
 
 
 def test_a_silent_issuer_is_given_up(tmp_path, monkeypatch):
@@ -125,16 +192,10 @@ def test_the_issuer_is_reached_through_the_environments_proxy(tmp_path, monkeypa
         login_as(OIDC % "https://issuer.invalid", tmp_path)
 
 
-def test_a_refresh_token_is_saved_even_if_the_rest_of_the_answer_is_useless(tmp_path, monkeypatch):
-    authority = trustme.CA()
-    authority.cert_pem.write_to_path(tmp_path / "ca.crt")
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.crt"))
+def test_a_refresh_token_is_saved_even_if_the_rest_of_the_answer_is_useless(issuer, tmp_path):
+    issuer.id_token = ""
 
-    with (
-        OidcIssuer("", server_tls(authority, "127.0.0.1")) as issuer,
-        pytest.raises(GuardianError, match="no id_token"),
-    ):
-        issuer.refresh_token = "hunter2"
+    with pytest.raises(GuardianError, match="no id_token"):
         login_as(OIDC % f"{issuer.url}/", tmp_path)
 
     assert issuer.refreshes == 1
