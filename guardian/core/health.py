@@ -37,6 +37,7 @@ class Health:
     deadline: bool = False  # its controller says by itself when a rollout has stalled
     note: str = ""  # a state that is intended, such as paused
     unproven: bool = False  # No condition that the guardian understands says that this custom resource works.
+    idle: bool = False  # This custom resource is suspended or complete, so it needs no workload.
     unprobed: bool = False  # One of its containers has no readiness probe, and so is ready as soon as it starts.
     outdated: bool = False  # All its conditions describe an older generation.
     finished: bool = False  # a Job, Pod or custom resource that has ended, well or badly

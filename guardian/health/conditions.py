@@ -35,9 +35,9 @@ def has_status_subresource(obj: Json) -> bool:
     return any(entry.get("subresource") == "status" for entry in mappings(obj, "metadata", "managedFields"))
 
 
-def unobserved(obj: Json, since: float | None, *, slack: int = 0) -> Diagnosis | None:
+def unobserved(obj: Json, since: float | None) -> Diagnosis | None:
     generation, observed = count(obj, "metadata", "generation"), count(obj, "status", "observedGeneration")
-    if observed + slack >= generation:
+    if observed >= generation:
         return None
     problem = f"its controller has not reported on its latest change (generation {generation})"
     return Diagnosis("not-observed", problem, "Check that the controller is running.", since=since)
