@@ -81,5 +81,5 @@ def _left(inventory: Inventory, obj: ObjectId, from_others: Collection[ObjectId]
         return Left(obj, Effect.DATA, inventory.left[obj])
     if obj in from_others:
         return Left(obj, Effect.NOTE, "it comes back only with another release of the namespace")
-    stops_pods = obj not in inventory.unneeded and (obj.type in ids.COPIED_KINDS or obj.type in ids.WORKLOADS)
+    stops_pods = obj not in inventory.unneeded and obj.type in (*ids.COPIED_KINDS, *ids.WORKLOADS, ids.PRIORITY_CLASS)
     return Left(obj, Effect.BLOCKS_PODS if stops_pods else Effect.NOTE, inventory.left[obj])

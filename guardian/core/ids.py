@@ -68,6 +68,7 @@ SERVICE_ACCOUNT = Kind("", "ServiceAccount")
 POD = Kind("", "Pod")
 CLAIM = Kind("", "PersistentVolumeClaim")
 VOLUME = Kind("", "PersistentVolume")
+PRIORITY_CLASS = Kind("scheduling.k8s.io", "PriorityClass")
 CRD = Kind("apiextensions.k8s.io", "CustomResourceDefinition")
 API_SERVICE = Kind("apiregistration.k8s.io", "APIService")
 WEBHOOK_CONFIGURATIONS = tuple(

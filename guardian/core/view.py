@@ -25,6 +25,11 @@ class PodTemplate(NamedTuple):
     claims: tuple[ObjectId, ...] = ()  # that a StatefulSet makes for today's replicas
     claims_epoch: str = ""  # UID/GENERATION of a StatefulSet that deletes claims when it is scaled down
     images: Images = ()
+    account: str = "default"  # the ServiceAccount that its pods run as
+
+
+class AccountSpec(NamedTuple):
+    pull_secrets: tuple[str, ...]  # A pod gets these if it names none itself.
 
 
 class ServiceSpec(NamedTuple):
@@ -63,7 +68,24 @@ class CustomSpec(NamedTuple):
     generation: int  # 0 where it also counts writes of the status
 
 
-Spec = PodTemplate | ServiceSpec | ClaimSpec | WebhooksSpec | ApiServiceSpec | NamespaceSpec | CustomSpec
+Spec = PodTemplate | AccountSpec | ServiceSpec | ClaimSpec | WebhooksSpec | ApiServiceSpec | NamespaceSpec | CustomSpec
+
+
+class Reference(NamedTuple):
+    """What an object names: another object, or one key or port of it. Part of the stored format."""
+
+    target: ObjectId  # A Pod with no name stands for the pods that a Service selects.
+    part: str = ""  # a key, a listener, or a port's name or number
+
+
+class Links(NamedTuple):
+    """The names by which an object refers to others, and by which they can refer to its parts."""
+
+    references: tuple[Reference, ...] = ()  # besides what its pod template requires
+    parts: tuple[str, ...] = ()
+
+
+NO_LINKS = Links()
 
 
 NOTHING: Mapping[Any, Any] = MappingProxyType({})  # Shared, since an empty dict in each of 10,000 views adds up.
@@ -89,6 +111,7 @@ class LiveObject(NamedTuple):
     owned_by: tuple[str, ...] = ()  # the UIDs in its owner references
     argo_wrote: float | None = None  # when Argo CD last wrote it, if Argo CD tracks it
     edits: Edits | None = None
+    links: Links = NO_LINKS
 
     @property
     def version(self) -> str:

@@ -16,6 +16,7 @@ from guardian.health.conditions import changed_at, condition, count
 
 _NAME = r'"?([\w.:/-]{1,253})"?'
 _NO_ACCOUNT = rf"serviceaccount {_NAME} not found"
+_NO_PRIORITY = r"no PriorityClass with name ([\w.-]{1,253}) was found"
 _REFUSALS = (
     (
         r"(?:exceeded|failed) quota: ([\w.-]{1,253})",
@@ -27,6 +28,7 @@ _REFUSALS = (
     (rf"failed calling webhook {_NAME}", "the webhook {}, which does not answer", "Fix that webhook."),
     (r"ValidatingAdmissionPolicy '([\w.-]{1,253})'", "the admission policy {}", "The hint shows the policy's reason."),
     (_NO_ACCOUNT, "the API server, as there is no ServiceAccount {}", "Create it."),
+    (_NO_PRIORITY, "the API server, as there is no PriorityClass {}", "Create it."),
     (r"(?:maximum|minimum) (\w{1,30}) usage per", "a LimitRange on {}", "Fit the pods' resources to it."),
 )
 _ABSENT = re.compile(rf"(?i)\b(secret|configmap) {_NAME} not found")
@@ -62,6 +64,8 @@ def absent_object(message: str) -> tuple[str, str] | None:
     """Returns the kind and name of the object that Kubernetes reports as missing."""
     if found := _ABSENT.search(message):
         return _KINDS[found[1].lower()], found[2]
+    if found := re.search(_NO_PRIORITY, message):
+        return "PriorityClass", found[1]
     found = re.search(_NO_ACCOUNT, message)
     return ("ServiceAccount", found[1]) if found else None
 

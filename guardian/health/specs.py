@@ -10,6 +10,7 @@ from guardian.core.ids import Kind, ObjectId
 from guardian.core.text import some
 from guardian.core.trail import Images
 from guardian.core.view import (
+    AccountSpec,
     ApiServiceSpec,
     ClaimSpec,
     CustomSpec,
@@ -44,7 +45,12 @@ _VOLUME_SOURCES: dict[str, tuple[str, tuple[str, ...]]] = {
     ),
 }
 # Kubernetes puts these back by itself.
-_SELF_HEALING = {("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt")}
+_SELF_HEALING = {
+    ("ServiceAccount", "default"),
+    ("ConfigMap", "kube-root-ca.crt"),
+    (ids.PRIORITY_CLASS.kind, "system-cluster-critical"),
+    (ids.PRIORITY_CLASS.kind, "system-node-critical"),
+}
 _COUNTS = "observedGeneration", "readyReplicas", "replicas", "updatedReplicas"
 _DAEMON_SET_COUNTS = "observedGeneration", "numberReady", "currentNumberScheduled", "updatedNumberScheduled"
 _MOST_CLAIMS = 1000
@@ -57,18 +63,28 @@ def pod_template(kind: Kind, obj: Json, namespace: str) -> PodTemplate | None:
     pod = mapping(template, "spec")
     if not pod or (kind in (ids.JOB, ids.POD) and _has_ended(obj)):
         return None
-    # A StatefulSet replaces each volume that has the name of one of its claim templates.
-    replaced = _claim_templates(obj) if kind == ids.STATEFUL_SET else []
-    names = dict.fromkeys(pair for pair in _required(pod, replaced) if pair[1] and pair not in _SELF_HEALING)
+    required = _required(pod, used_volumes(kind, obj, pod))
+    names = dict.fromkeys(pair for pair in required if pair[1] and pair not in _SELF_HEALING)
     pull_secrets = (text(secret, "name") for secret in mappings(pod, "imagePullSecrets"))
     return PodTemplate(
         {intern(key): value for key, value in mapping(template, "metadata", "labels").items()},
-        tuple(ObjectId("", needed, namespace, name) for needed, name in names),
+        tuple(_needed_object(needed, namespace, name) for needed, name in names),
         tuple(ObjectId("", "Secret", namespace, name) for name in pull_secrets if name),
         _is_in_use(kind, obj),
         *((_claims(obj, namespace), _claims_epoch(obj)) if kind == ids.STATEFUL_SET else ((), "")),
         _images(pod),
+        intern(_account_name(pod)),
     )
+
+
+def _needed_object(kind: str, namespace: str, name: str) -> ObjectId:
+    if kind == ids.PRIORITY_CLASS.kind:
+        return ObjectId(*ids.PRIORITY_CLASS, "", name)
+    return ObjectId("", kind, namespace, name)
+
+
+def _account_name(pod: Json) -> str:
+    return text(pod, "serviceAccountName") or text(pod, "serviceAccount") or "default"
 
 
 def _images(pod: Json) -> Images:
@@ -76,9 +92,10 @@ def _images(pod: Json) -> Images:
     return tuple((intern(text(each, "name")[:63]), intern(text(each, "image")[:_LONGEST_IMAGE])) for each in containers)
 
 
-def _required(pod: Json, replaced_volumes: list[str]) -> Iterator[tuple[str, str]]:
+def _required(pod: Json, volumes: list[Json]) -> Iterator[tuple[str, str]]:
     """Yields the kind and the name of each reference that is not optional. A name may be empty."""
-    yield "ServiceAccount", text(pod, "serviceAccountName") or text(pod, "serviceAccount")
+    yield "ServiceAccount", _account_name(pod)
+    yield ids.PRIORITY_CLASS.kind, text(pod, "priorityClassName")
     containers = [*mappings(pod, "containers"), *mappings(pod, "initContainers")]
     for container in (each for each in containers if "env" in each or "envFrom" in each):
         for variable in mappings(container, "env"):
@@ -86,21 +103,26 @@ def _required(pod: Json, replaced_volumes: list[str]) -> Iterator[tuple[str, str
                 yield from _either(source, "secretKeyRef", "configMapKeyRef")
         for source in mappings(container, "envFrom"):
             yield from _either(source, "secretRef", "configMapRef")
-    if not (volumes := [each for each in mappings(pod, "volumes") if text(each, "name") not in replaced_volumes]):
-        return
-    mounted = {
-        text(use, "name") for c in containers for key in ("volumeMounts", "volumeDevices") for use in mappings(c, key)
-    }
     for volume in volumes:
-        # The kubelet skips a volume that no container mounts. The scheduler still waits for its claim.
-        if text(volume, "name") not in mounted and "persistentVolumeClaim" not in volume:
-            continue
         for source in mappings(volume, "projected", "sources"):
             yield from _either(source, "secret", "configMap")
         for key in _VOLUME_SOURCES.keys() & volume.keys():
             needed, path = _VOLUME_SOURCES[key]
             if mapping(volume, key).get("optional") is not True:
                 yield needed, text(volume, key, *path)
+
+
+def used_volumes(kind: Kind, obj: Json, pod: Json) -> list[Json]:
+    # A StatefulSet replaces each volume that has the name of one of its claim templates.
+    replaced = _claim_templates(obj) if kind == ids.STATEFUL_SET else []
+    if not (volumes := [each for each in mappings(pod, "volumes") if text(each, "name") not in replaced]):
+        return []
+    containers = [*mappings(pod, "containers"), *mappings(pod, "initContainers")]
+    mounted = {
+        text(use, "name") for c in containers for key in ("volumeMounts", "volumeDevices") for use in mappings(c, key)
+    }
+    # The kubelet skips a volume that no container mounts. The scheduler still waits for its claim.
+    return [each for each in volumes if text(each, "name") in mounted or "persistentVolumeClaim" in each]
 
 
 def _either(source: Json, secret_key: str, config_map_key: str) -> Iterator[tuple[str, str]]:
@@ -171,6 +193,13 @@ def read_spec(kind: Kind, obj: Json, namespace: str) -> Spec | None:
     return _custom(obj) if kind.custom else None
 
 
+def _account(obj: Json) -> AccountSpec | None:
+    names = (text(secret, "name") for secret in mappings(obj, "imagePullSecrets"))
+    generated = f"{text(obj, 'metadata', 'name')}-dockercfg-"  # OpenShift makes this one, and replaces it.
+    own = tuple(name for name in names if name and not name.startswith(generated))
+    return AccountSpec(own) if own else None
+
+
 def _service(obj: Json) -> ServiceSpec:
     spec = mapping(obj, "spec")
     external = spec.get("type") == "ExternalName"
@@ -220,6 +249,7 @@ def _custom(obj: Json) -> CustomSpec:
 
 
 _BY_KIND: dict[Kind, Callable[[Json], Spec | None]] = {
+    ids.SERVICE_ACCOUNT: _account,
     ids.SERVICE: _service,
     ids.CLAIM: _claim,
     ids.NAMESPACE: _namespace,

@@ -11,6 +11,7 @@ from guardian.core.fields import Json, mapping, moment, text, texts
 from guardian.core.ids import Kind, ObjectId, group_of, release_in
 from guardian.core.lifecycle import NamespaceMarks, marks_of
 from guardian.core.view import LiveObject, Lookup, Read, Unseen
+from guardian.health.links import read_links, refers_by_name
 from guardian.health.specs import is_read_whole, read_spec
 from guardian.health.workloads import assess, has_health
 from guardian.kube.api import NAMESPACES, Resource, named
@@ -42,6 +43,7 @@ def digest_object(kind: Kind, obj: Json) -> tuple[ObjectId, LiveObject]:
         tuple(text(owner, "uid") for owner in metadata["ownerReferences"]) if "ownerReferences" in metadata else (),
         _argo_wrote(metadata, annotations) if edits.others or _ARGO_TRACKING in annotations else None,
         edits,
+        read_links(identity, obj),
     )
 
 
@@ -174,7 +176,7 @@ class Objects:
             partial(digest_object, kind),
             labels=labels,
             fields=fields,
-            whole=is_read_whole(kind),
+            whole=is_read_whole(kind) or refers_by_name(kind),
             optional=self._optional,
             cached=cached,
             reusable=cached,

@@ -148,3 +148,30 @@ def test_a_crd_that_takes_the_releases_objects_with_it_is_one_critical_finding(
 
     finding = guardian.check().only("ApiRemoved")
     assert (finding["severity"], finding["cause"]) == ("critical", "crd-deleted")
+
+
+def test_an_accounts_pull_secret_and_a_priority_class_are_tracked(any_helm, guardian, client, plane, namespace, proxy):
+    priority = f"/apis/scheduling.k8s.io/v1/priorityclasses/{namespace}"
+    client.create(priority.rpartition("/")[0], {"metadata": {"name": namespace}, "value": 1})
+    create(client, namespace, "secrets", "inherited", "overridden", "own")
+    for account, secret in (("runner", "inherited"), ("other", "overridden")):
+        secrets = [{"name": secret}, {"name": "never-there"}]
+        client.create(path("serviceaccounts", namespace), {"metadata": {"name": account}, "imagePullSecrets": secrets})
+    web = workload("Deployment", "web", pod={"serviceAccountName": "runner", "priorityClassName": namespace})
+    job = workload("Deployment", "job", pod={"serviceAccountName": "other", "imagePullSecrets": [{"name": "own"}]})
+    any_helm.install("app", values=only(web, job))
+    guardian.check().assert_quiet()
+    grant(client, namespace, user("carol"), ("*", "list"))
+    assert guardian.using(plane.kubeconfig("carol")).check("--state=none").json["unknown"] == []
+
+    client.delete(priority)
+    for name in ("inherited", "overridden"):
+        client.delete(path("secrets", namespace, name))
+
+    messages = {finding["object"]["name"]: finding["message"] for finding in guardian.check().findings}
+    assert messages.keys() == {"inherited", namespace}
+    assert "The kubelet goes on without it" in messages["inherited"] and "cannot start" in messages[namespace]
+    with proxy.breaking(500, lambda request: request.path.endswith("/serviceaccounts")):
+        blind = guardian.using(proxy.kubeconfig()).check()
+    assert (blind.json["complete"], len(blind.findings)) == (False, 2)
+    assert "no backup holds a PriorityClass" in " ".join(guardian.run("repair", "app", "--dry-run").stdout.split())

@@ -3,13 +3,15 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
-from guardian.checks.data.state import last_uid
+from guardian.checks.data.state import HELD_DATA, last_uid
 from guardian.checks.dependencies.needs import (
     DEPENDENCY_MISSING,
     SEEN_DEPENDENCIES,
     SeenDependency,
     forbidden_objects,
     operated_places,
+    pull_account,
+    pull_secrets,
 )
 from guardian.checks.evidence import Evidence
 from guardian.checks.interface import Check, CheckContext, Question, Remembered
@@ -34,7 +36,9 @@ def _update(previous: Memory, memory: Memory, view: ReleaseView, now: float) -> 
     current, before = view.surroundings.dependencies, SEEN_DEPENDENCIES.of(memory)
     if not (current or before):
         return ()
-    known = {seen.id: seen for seen in before}
+    known, held = {seen.id for seen in before}, HELD_DATA.of(memory)
+    # An upgrade that moves a CRD from the manifest to crds/ deletes it, so it is never seen as a dependency.
+    known.update(each.id for each in (*held.holders, *(loss.holder for loss in held.losses)) if each.id.type == ids.CRD)
     kept = {
         obj: SeenDependency(obj, dependency.need, next(iter(dependency.users), None))
         for obj, dependency in current.items()
@@ -43,9 +47,23 @@ def _update(previous: Memory, memory: Memory, view: ReleaseView, now: float) -> 
     }
     # A workload that is missing or could not be read has not stopped needing what it needed.
     for seen in before:
-        if seen.need is Need.REFERENCED and seen.user and not view.is_settled(seen.user):
+        if seen.need is Need.REFERENCED and not all(map(view.is_settled, _named_by(seen, view))):
             kept.setdefault(seen.id, seen)
     return (*kept.values(), *_operated(memory, view, now))
+
+
+def _named_by(seen: SeenDependency, view: ReleaseView) -> list[ObjectId]:
+    """Returns the objects that tell whether the dependency is still needed: its user, and that user's account."""
+    if seen.user is None:
+        return []
+    template = _template(seen.user, view) if seen.id.kind == "Secret" else None
+    account = pull_account(seen.user, template) if template else None
+    return [seen.user, account] if account and view.lookup(account) is not Unseen.SKIPPED else [seen.user]
+
+
+def _template(user: ObjectId | None, view: ReleaseView) -> PodTemplate | None:
+    seen = view.lookup(user) if user else None
+    return seen.spec if isinstance(seen, LiveObject) and isinstance(seen.spec, PodTemplate) else None
 
 
 def _operated(memory: Memory, view: ReleaseView, now: float) -> Iterator[SeenDependency]:
@@ -81,7 +99,8 @@ def step(context: CheckContext) -> None:
         elif dependency.need is Need.REFERENCED and (obj.type != ids.CLAIM or seen is Unseen.ABSENT):
             _reference(context, obj, dependency)
     for seen_before in SEEN_DEPENDENCIES.of(context.memory):
-        if seen_before.id not in view.surroundings.dependencies and view.is_unread(seen_before.user or seen_before.id):
+        sources = _named_by(seen_before, view) or [seen_before.id]
+        if seen_before.id not in view.surroundings.dependencies and any(map(view.is_unread, sources)):
             context.carry_object(seen_before.id, [DEPENDENCY_MISSING])
     current = _owned_now(view)
     for owner, earlier in _by_owner(SEEN_DEPENDENCIES.of(context.memory)).items():
@@ -120,8 +139,18 @@ def without_explained(findings: list[Finding], memory: Memory, view: ReleaseView
 def _fail_for(pods: Finding, obj: ObjectId, view: ReleaseView) -> bool:
     if pods.cause != "image-pull":
         return (obj.kind, obj.name) in pods.lacks
-    user = view.lookup(pods.object) if pods.object else None
-    return isinstance(user, LiveObject) and isinstance(user.spec, PodTemplate) and obj in user.spec.pull_secrets
+    template = _template(pods.object, view)
+    return bool(pods.object and template and obj in pull_secrets(pods.object, template, view.lookup))
+
+
+def _consequence(obj: ObjectId, users: tuple[ObjectId, ...], view: ReleaseView) -> str:
+    pulling = [user for user in users if (template := _template(user, view)) and obj not in template.required]
+    if blocked := [user for user in users if user not in pulling]:
+        return f"the next pod of {some(blocked)} cannot start without it."
+    return (
+        f"{some(pulling)} pulled images with it. The kubelet goes on without it,"
+        " so the next pod fails only if it must pull an image that needs this login."
+    )
 
 
 def _reference(context: CheckContext, obj: ObjectId, dependency: Dependency) -> None:
@@ -133,7 +162,7 @@ def _reference(context: CheckContext, obj: ObjectId, dependency: Dependency) -> 
     is_new = not memory.finding(DEPENDENCY_MISSING, obj)
     context.report(
         DEPENDENCY_MISSING,
-        f"{obj} {state}, and the next pod of {some(dependency.users)} cannot start without it."
+        f"{obj} {state}, and {_consequence(obj, dependency.users, context.view)}"
         f" The manifest does not list it, so Helm will not bring it back.{maker}",
         context.hints.repair(memory.release) if memory.backup else context.hints.guardian("explain", memory.release),
         obj=obj,
@@ -149,7 +178,7 @@ def _crd(context: CheckContext, crd: ObjectId) -> None:
     context.report(
         DEPENDENCY_MISSING,
         f"{crd} is gone or being deleted, and all its instances with it."
-        " It came from the chart's crds/, which no upgrade installs again.",
+        " The chart has it in crds/, which no upgrade installs.",
         context.restoring(context.hints.guardian("explain", context.memory.release), "--outside-namespace"),
         obj=crd,
         cause=Need.CRD.value,

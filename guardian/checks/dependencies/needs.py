@@ -1,6 +1,6 @@
 """Works out from a view what a release needs besides its manifest, and which of its Services match its pods."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from guardian.checks.data.state import HELD_DATA
@@ -10,6 +10,7 @@ from guardian.core.ids import ObjectId
 from guardian.core.memory import Memory, Slot
 from guardian.core.repair import Action
 from guardian.core.view import (
+    AccountSpec,
     Dependency,
     LiveObject,
     Lookup,
@@ -67,14 +68,28 @@ def templates_of(view: ReleaseView, operated: Mapping[ObjectId, Lookup]) -> dict
     }
 
 
-def references(view: ReleaseView, templates: Mapping[ObjectId, PodTemplate]) -> dict[ObjectId, Dependency]:
+def pull_account(user: ObjectId, template: PodTemplate) -> ObjectId | None:
+    """Returns the ServiceAccount whose pull Secrets the workload's pods get, unless they name their own."""
+    return None if template.pull_secrets else ObjectId(*ids.SERVICE_ACCOUNT, user.namespace, template.account)
+
+
+def pull_secrets(user: ObjectId, template: PodTemplate, lookup: Callable[[ObjectId], Lookup]) -> tuple[ObjectId, ...]:
+    seen = lookup(account) if (account := pull_account(user, template)) else None
+    if isinstance(seen, LiveObject) and isinstance(seen.spec, AccountSpec):
+        return tuple(ObjectId("", "Secret", user.namespace, name) for name in seen.spec.pull_secrets)
+    return template.pull_secrets
+
+
+def references(
+    view: ReleaseView, templates: Mapping[ObjectId, PodTemplate], lookup: Callable[[ObjectId], Lookup]
+) -> dict[ObjectId, Dependency]:
     """Returns what the pod templates need, and the CRDs of the chart's crds/, unless the manifest lists them."""
     found: dict[ObjectId, Dependency] = {}
     for user, template in templates.items():
         for need, objects, proven in (
             (Need.STATEFUL_CLAIM, template.claims, False),
             (Need.REFERENCED, template.required, template.in_use),
-            (Need.REFERENCED, template.pull_secrets, False),
+            (Need.REFERENCED, pull_secrets(user, template, lookup), False),
         ):
             for obj in objects:
                 if obj not in view.declared:
@@ -132,6 +147,8 @@ def forbidden_objects(view: ReleaseView, memory: Memory) -> dict[ObjectId, Need 
     needs |= {holder.id: Need.REFERENCED for holder in HELD_DATA.of(memory).holders}
     needs |= {seen.id: seen.need for seen in SEEN_DEPENDENCIES.of(memory)}
     needs |= {obj: dependency.need for obj, dependency in view.surroundings.dependencies.items()}
+    # No Role can grant the read of a PriorityClass, and naming one must not make a team's every report incomplete.
+    needs = {obj: need for obj, need in needs.items() if not (need and obj.type == ids.PRIORITY_CLASS)}
     return {obj: need for obj, need in needs.items() if view.lookup(obj) is Unseen.SKIPPED}
 
 

@@ -13,6 +13,7 @@ from guardian.checks.dependencies.needs import (
     SEEN_DEPENDENCIES,
     custom_resources,
     operated_places,
+    pull_account,
     references,
     templates_of,
 )
@@ -119,12 +120,19 @@ class DependencyReader:
         # Python 3.11's cached_property has one lock for all instances, so one cluster's read would hold up another's.
         self._retained = cache(partial(retained_volumes, reader))
         self.objects = Objects(reader, discovery, optional=True)
+        self._read: set[ObjectId] = set()
         self.changing: set[ReleaseId] = set()  # their workloads changed while their dependencies were read
 
     def read(self, views: Iterable[ReleaseView], memories: Mapping[ReleaseId, Memory]) -> dict[ReleaseId, Surroundings]:
         releases = [_Release(view, memories.get(view.release) or _NO_MEMORY) for view in views]
         present = [release for release in releases if release.view.is_present]
         self._find_operated(present)
+        for release in present:
+            release.templates = templates_of(release.view, {obj: self.objects.live[obj] for obj in release.operated})
+            accounts = (pull_account(user, template) for user, template in release.templates.items())
+            release.wanted = {account for account in accounts if account and account not in release.view.objects}
+        # The accounts come first, because they name pull Secrets.
+        self._read_wanted({account for release in present for account in release.wanted})
         for release in present:
             self._work_out(release)
         needy = [release for release in present if release.wanted]
@@ -162,8 +170,9 @@ class DependencyReader:
 
     def _work_out(self, release: _Release) -> None:
         view, memory = release.view, release.memory
-        release.templates = templates_of(view, {obj: self.objects.live[obj] for obj in release.operated})
-        release.dependencies = references(view, release.templates)
+        release.dependencies = references(
+            view, release.templates, lambda obj: view.objects.get(obj) or self.objects.lookup(obj)
+        )
         for obj, owner in release.operated.items():
             release.dependencies[obj] = Dependency(Need.OPERATOR_MADE, (owner,))
         release.needs = {obj for needs in self._needs for obj in needs(view, memory)}
@@ -177,12 +186,15 @@ class DependencyReader:
         wanted -= view.objects.keys()
 
     def _read_wanted(self, wanted: Collection[ObjectId]) -> None:
+        wanted = [obj for obj in wanted if obj not in self._read]
+        self._read.update(wanted)
         if self._surveyed is None:
             self.objects.confirm(wanted)
             return
         namespaces: dict[Kind, set[str]] = defaultdict(set)
         for obj in wanted:
-            namespaces[obj.type].add(obj.namespace)
+            if self.objects.lookup(obj) is Unseen.UNKNOWN or obj.type != ids.SERVICE_ACCOUNT:  # not listed yet
+                namespaces[obj.type].add(obj.namespace)
         for kind in namespaces.keys() - set(OPERATED_KINDS):
             self._survey(kind, namespaces[kind], NOT_RECORDS)
 

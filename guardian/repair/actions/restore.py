@@ -99,7 +99,8 @@ def _order(obj: ObjectId) -> tuple[bool, int]:
     return obj.type in ids.WEBHOOK_CONFIGURATIONS, install_rank(obj.kind)
 
 
-RESOURCES = {resource.kind: resource for resource in (SECRETS, CONFIG_MAPS, Creator.ACCOUNTS, CLAIMS)}
+_PRIORITY_CLASSES = Resource("scheduling.k8s.io/v1", ids.PRIORITY_CLASS.kind, "priorityclasses", namespaced=False)
+RESOURCES = {each.kind: each for each in (SECRETS, CONFIG_MAPS, Creator.ACCOUNTS, CLAIMS, _PRIORITY_CLASSES)}
 # The kinds from which a controller makes a Secret, and the paths of that Secret's name. The first that is set counts.
 _SECRET_SOURCES: dict[Kind, list[tuple[str, ...]]] = {
     Kind("cert-manager.io", "Certificate"): [("spec", "secretName")],
@@ -133,6 +134,8 @@ def add_dependencies(inventory: Inventory) -> None:
             inventory.leave_out(obj, f"{needed}, and a controller must make it again from {sources[obj]}", needed=False)
         elif obj.type == ids.CLAIM:
             inventory.leave_out(obj, f"{needed}, and no backup holds a claim; create it again with its data")
+        elif obj.type == ids.PRIORITY_CLASS:
+            inventory.leave_out(obj, f"{needed}, and no backup holds a PriorityClass; create it again")
         else:
             maker = inventory.remedies.for_dependency(obj)
             inventory.leave_out(obj, f"{needed}, and neither the manifest nor a backup has it; {maker}")
