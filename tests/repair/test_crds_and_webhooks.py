@@ -9,6 +9,7 @@ from sandbox.client import path
 from sandbox.helm import GATEWAY
 from sandbox.waiting import wait_until
 from tests.support.arrange import config_map, edit_record, remove_widgets
+from tests.support.command import paste_hint
 from tests.support.incidents import (
     ENFORCE,
     HOOKED,
@@ -85,6 +86,31 @@ def test_a_deleted_crd_comes_back_from_the_record_before_its_instances(any_helm,
     assert "are lost" in said.partition("is restored")[2]
     assert client.find(path("widgets", namespace, "knob", api_version=f"{group}/v1"))
     assert "annotations" not in client.get(path("customresourcedefinitions", name=f"gadgets.{group}"))["metadata"]
+    guardian.check().assert_quiet()
+
+
+def test_a_crd_that_moves_to_crds_comes_back_and_its_instances_stay_lost(helm, guardian, client, namespace, tmp_path):
+    group, other = f"{namespace}.example.com", {"apiVersion": "v1", "kind": "Namespace"}
+    moved, dropped, kept = (crd(group, kind) for kind in ("Widget", "Gadget", "Lever"))
+    kept["metadata"]["annotations"] = {"helm.sh/resource-policy": "keep"}
+    other["metadata"] = {"name": f"{namespace}-other"}
+    helm.install("ngf", values={"extraObjects": [moved, dropped, kept, other]})
+    guardian.check().assert_quiet()
+
+    helm.upgrade("ngf", "--reset-values", chart=chart_with(tmp_path, moved, kept, crd(group, "Skipped")))
+
+    lost = {each["object"]["name"]: each for each in guardian.check().findings if each["check"] == "DataLost"}
+    assert lost.keys() == {f"widgets.{group}", f"gadgets.{group}", f"{namespace}-other"}
+    assert not any("volume" in each["message"] for each in lost.values())
+    assert "instances, in every namespace, are lost. Install the CRD again" in lost[f"gadgets.{group}"]["message"]
+    paste_hint(helm, guardian, lost[f"widgets.{group}"])
+    names = {each["metadata"]["name"] for each in client.items(path("customresourcedefinitions"))}
+    assert {name for name in names if name.endswith(group)} - {f"gadgets.{group}"} == {
+        f"widgets.{group}",
+        f"levers.{group}",
+    }
+    assert guardian.check().checks == ["DataLost"] * 3
+    guardian.run("forget", "ngf")
     guardian.check().assert_quiet()
 
 

@@ -180,13 +180,7 @@ def _lost(context: CheckContext, loss: Loss) -> None:
         LossCause.CLAIM_REPLACED: f"{obj} was deleted, and an empty claim has taken its place.",
         LossCause.DROPPED: f"Revision {loss.revision} dropped {loss.holder.listed_as} from the manifest, so {deleted}.",
     }[loss.cause]
-    if name := context.view.surroundings.retained_volumes.get(loss.holder.uid):
-        volume = ObjectId(*ids.VOLUME, "", name)
-        advice = f"{volume} is Released, and still holds the data. Bind a claim to it again."
-        hint = context.hints.kubectl("describe", volume)
-    else:
-        advice = "Unless its volume was retained, restore the data from a backup of your own."
-        hint = context.hints.guardian("history", memory.release)
+    advice, hint = _way_back(context, loss.holder)
     context.report(
         DATA_LOST,
         f"{what} {advice}",
@@ -196,6 +190,29 @@ def _lost(context: CheckContext, loss: Loss) -> None:
         since=loss.time,
         cause=loss.cause.value,
     )
+
+
+def _way_back(context: CheckContext, lost: DataHolder) -> tuple[str, str]:
+    """Returns what to do about a loss, and the command to begin with."""
+    view, history = context.view, context.hints.guardian("history", context.memory.release)
+    if name := view.surroundings.retained_volumes.get(lost.uid):
+        volume = ObjectId(*ids.VOLUME, "", name)
+        advice = f"{volume} is Released, and still holds the data. Bind a claim to it again."
+        return advice, context.hints.kubectl("describe", volume)
+    if lost.id.type == ids.CRD:
+        advice = "All its instances, in every namespace, are lost."
+        if not is_gone(view.lookup(lost.id)):
+            return f"{advice} Restore them from a backup of your own.", history
+        then = "then restore the instances from a backup of your own."
+        if lost.id not in view.surroundings.dependencies:
+            return f"{advice} Install the CRD again, and {then}", history
+        advice += f" The chart now has the CRD in crds/, which no upgrade installs. Let a repair create it, and {then}"
+        return advice, context.restoring(history, "--outside-namespace")
+    if lost.id.type == ids.NAMESPACE:
+        return "Everything in it is lost. Restore that from a backup of your own.", history
+    if lost.id.type == ids.VOLUME:
+        return "Look for its disk in your storage system, or restore the data from a backup of your own.", history
+    return "Unless its volume was retained, restore the data from a backup of your own.", history
 
 
 def describe_data_gone(memory: Memory, removal: Removal) -> str:
