@@ -135,7 +135,10 @@ def test_a_real_object_is_not_written_with_forged_content(helm, guard, client, l
         client.delete(place(helm, cases[release][0]))
 
     for release, (real, *_) in cases.items():
-        assert f"has not seen {real['kind']} {helm.namespace}/{release} live" in daemon.wait_repair(release, "held")
+        reason = daemon.wait_repair(release, "held")
+        # The uninstall can come before a worker has compared the forged record with the cluster.
+        is_uncompared = release == "backed-up" and "has not seen revision 2 take effect" in reason
+        assert is_uncompared or f"has not seen {real['kind']} {helm.namespace}/{release} live" in reason
         assert not client.find(place(helm, real))
     daemon.wait_repair("drifted-role", "held", FORGED)
     assert client.get(edited)["rules"][0]["verbs"] == ["list"]
