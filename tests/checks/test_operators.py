@@ -58,3 +58,21 @@ def test_a_workload_that_goes_because_its_owner_was_changed_is_not_missed(any_he
     guardian.check().assert_quiet()
     client.delete(path("deployments", namespace, "second"))
     wait_until(lambda: found(guardian.check()) == {("DependencyMissing", "second", "operator-made")})
+
+
+def test_a_workload_is_not_missed_while_its_owner_is_well_or_complete(any_helm, guardian, client, namespace):
+    widget = install_widget(any_helm, client)
+    address = path("widgets", namespace, "knob", api_version=widget["apiVersion"])
+
+    def found_with(status):
+        client.write_status(address, status)
+        return found(guardian.check())
+
+    operate(client, widget, "worker")
+    assert found_with({"conditions": [{"type": "Ready", "status": "True"}]}) == set()
+    client.delete(path("deployments", namespace, "worker"))
+    guardian.check().assert_quiet()
+
+    assert found_with({"conditions": None}) == {("DependencyMissing", "worker", "operator-made")}
+    assert found_with({"phase": "Completed"}) == set()
+    assert found_with({"phase": None}) == set()  # What a finished run had is not expected of the next.

@@ -81,8 +81,9 @@ def _operated(memory: Memory, view: ReleaseView, now: float) -> Iterator[SeenDep
                 SeenDependency(obj, Need.OPERATOR_MADE, owner, generation, changed_at) for obj in current[owner]
             )
             continue
-        was_meant = now - changed_at < _OPERATOR_REACTS or (live.health and live.health.note == "suspended")
-        if not was_meant or memory.finding(DEPENDENCY_MISSING, earlier[0].id):
+        if live.health and live.health.idle:
+            continue
+        if now - changed_at >= _OPERATOR_REACTS or memory.finding(DEPENDENCY_MISSING, earlier[0].id):
             yield from earlier
 
 
@@ -109,7 +110,7 @@ def step(context: CheckContext) -> None:
         if not view.surroundings.owners_searched or (unread and owner not in current):
             for each in earlier:
                 context.carry_object(each.id, [DEPENDENCY_MISSING])
-        elif owner not in current and view.is_settled(owner):
+        elif owner not in current and view.is_settled(owner) and not _is_well(view, owner):
             _operator_made(context, owner, [each.id for each in earlier])
 
 
@@ -183,6 +184,12 @@ def _crd(context: CheckContext, crd: ObjectId) -> None:
         obj=crd,
         cause=Need.CRD.value,
     )
+
+
+def _is_well(view: ReleaseView, owner: ObjectId) -> bool:
+    """Whether a custom resource says that it works. Its operator may have scaled it to nothing."""
+    health = view.health(owner)
+    return health is not None and health.is_current and not health.unproven
 
 
 def _operator_made(context: CheckContext, owner: ObjectId, workloads: list[ObjectId]) -> None:
