@@ -7,9 +7,11 @@ from enum import IntEnum, auto
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from guardian.checks.comparison import Comparison
 from guardian.checks.evidence import Evidence
 from guardian.core.drift import DriftedField
 from guardian.core.finding import Actor, Finding, FindingType, Key
+from guardian.core.harm import Harm
 from guardian.core.hints import Hints, RepairCommand
 from guardian.core.ids import WORKLOADS, Kind, ObjectId, namespace_id
 from guardian.core.lifecycle import EXPIRES_AFTER
@@ -81,6 +83,7 @@ class Check:
     step: Callable[["CheckContext"], None]  # reports and carries findings, once every check's state is updated
     applies: Applies = Applies.READABLE
     remembers: Remembered[Any] | None = None
+    compares: Comparison | None = None  # set by `comparing`
     # Objects besides the manifest's. They are read for `view.lookup`, and the daemon watches them.
     needs: Callable[[ReleaseView, Memory], Iterable[ObjectId]] | None = None
     # What a forbidden read leaves open. By default, whatever the check reports on each of its needs.
@@ -97,6 +100,28 @@ class Check:
             return self.questions(view, memory)
         needs = self.needs(view, memory) if self.needs else ()
         return (Question.about(obj, self.reports) for obj in needs if view.lookup(obj) is Unseen.SKIPPED)
+
+
+def comparing(
+    comparison: Comparison, reports: tuple[FindingType, ...], report: Callable[["CheckContext", Harm], None]
+) -> Check:
+    """Returns the check that reports each harm which the comparison finds, until it is undone or accepted."""
+
+    def step(context: CheckContext) -> None:
+        for harm in comparison.slot.of(context.memory).open:
+            if comparison.is_undecided(context.view):
+                context.carry_object(harm.object, [harm.check])
+            else:
+                report(context, harm)
+
+    return Check(
+        reports=reports,
+        step=step,
+        remembers=Remembered(comparison.slot, comparison.update, comparison.accept),
+        compares=comparison,
+        needs=comparison.needs,
+        can_accept=lambda finding: True,
+    )
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from guardian.checks.dependencies.read import SurroundingsStage
 from guardian.checks.drift.read import DriftStage
+from guardian.checks.read_changes import ChangeStage
 from guardian.checks.registry import CHECKS
 from guardian.checks.workloads.read import PodStage
 from guardian.read.deploys import DeployStage
@@ -14,5 +15,6 @@ def stages() -> list[Stage]:
         PodStage(),
         SurroundingsStage([check.needs for check in CHECKS if check.needs]),
         DriftStage(),
+        ChangeStage([check.compares for check in CHECKS if check.compares]),
         DeployStage(),
     ]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from guardian.core.drift import Difference, Edits
 from guardian.core.finding import FindingType
+from guardian.core.harm import Harm
 from guardian.core.health import Health
 from guardian.core.ids import Kind, ObjectId, ReleaseId
 from guardian.core.lifecycle import NamespaceMarks
@@ -41,6 +42,7 @@ class ClaimSpec(NamedTuple):
     volume: str
     bound: bool
     prefilled: bool  # from a snapshot or another claim
+    created: float = 0
 
 
 class Webhook(NamedTuple):
@@ -249,6 +251,8 @@ class ReleaseView:
     drift: Mapping[ObjectId, tuple[Difference, ...] | None] = field(default_factory=lambda: NOTHING)
     uncompared: Mapping[ObjectId, Uncompared] = field(default_factory=lambda: NOTHING)
     surroundings: Surroundings = NO_SURROUNDINGS
+    # What each comparison found, by the key of its slot. One that had no reason to look is left out.
+    harms: Mapping[str, tuple[Harm, ...] | Unseen] = field(default_factory=lambda: NOTHING)
     deploys: Mapping[int, Deployed] | None = field(default=None, compare=False)  # by revision
     gaps: tuple[Gap, ...] = field(default=(), compare=False)  # the failures of the read that left the view incomplete
 
@@ -273,7 +277,7 @@ class ReleaseView:
     @property
     def complete(self) -> bool:
         """Whether no read of the records, the namespace or the objects failed. A skipped read is no failure."""
-        lookups = self.namespace, *self.objects.values(), *self.surroundings.objects.values()
+        lookups = self.namespace, *self.objects.values(), *self.surroundings.objects.values(), *self.harms.values()
         return self.known and Unseen.UNKNOWN not in lookups and None not in self.drift.values()
 
     @property

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from sys import intern
 
 from guardian.core import ids
-from guardian.core.fields import Json, mapping, mappings, number, text
+from guardian.core.fields import Json, mapping, mappings, moment, number, text
 from guardian.core.ids import Kind, ObjectId
 from guardian.core.text import some
 from guardian.core.trail import Images
@@ -211,7 +211,8 @@ def _service(obj: Json) -> ServiceSpec:
 def _claim(obj: Json) -> ClaimSpec:
     spec = mapping(obj, "spec")
     prefilled = bool(spec.get("dataSource") or spec.get("dataSourceRef"))
-    return ClaimSpec(text(spec, "volumeName"), text(obj, "status", "phase") in ("Bound", "Lost"), prefilled)
+    bound = text(obj, "status", "phase") in ("Bound", "Lost")
+    return ClaimSpec(text(spec, "volumeName"), bound, prefilled, moment(obj, "metadata", "creationTimestamp") or 0)
 
 
 def read_webhooks(obj: Json) -> WebhooksSpec:
