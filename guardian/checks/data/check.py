@@ -173,7 +173,7 @@ def _about_to_go(context: CheckContext, holder: DataHolder, since: float) -> Non
 
 
 def _lost(context: CheckContext, loss: Loss) -> None:
-    obj, memory = loss.holder.id, context.memory
+    obj = loss.holder.id
     deleted = f"{obj} went with it" if loss.holder.goes_with else "Helm deleted it"
     what = {
         LossCause.CLAIM_DELETED: f"{obj} was deleted.",
