@@ -48,7 +48,7 @@ API_REMOVED = FindingType(
     Subject.OBJECT,
     "uses an API that is no longer served",
     causes=(STALE, "crd-deleted"),
-    repairs=(Action.RESTORE,),
+    repairs=(Action.RESTORE, Action.MAP_APIS),
 )
 
 _HELMS_TIMEOUT = 5 * MINUTE  # This is Helm's default timeout.
@@ -152,6 +152,12 @@ def _terminating(context: CheckContext, obj: ObjectId, seen: LiveObject) -> None
     )
 
 
+def needs_mapping(view: ReleaseView) -> bool:
+    """Whether the manifest has an API that is not served, and no CRD has gone that should come back instead."""
+    unserved = [obj for obj, declared in view.declared.items() if view.unserved.get(declared[:2])]
+    return bool(unserved) and not any(obj.type.custom and view.lookup(obj) is Unseen.NO_API for obj in unserved)
+
+
 def _api_removed(context: CheckContext, api_version: str, users: list[ObjectId]) -> None:
     first, view, cause = users[0], context.view, None
     message = f"The cluster no longer serves {first.kind} in {api_version}, so the next upgrade will fail."
@@ -165,8 +171,10 @@ def _api_removed(context: CheckContext, api_version: str, users: list[ObjectId])
             cause = "crd-deleted"
             message = f"The CRD of {first.kind} was deleted, and took {some(lost)} with it. Install the CRD again."
     else:
-        message += f" The manifest has {some(users)}; the mapkubeapis plugin rewrites it."
-        hint = context.hints.helm(context.memory, "mapkubeapis", "--dry-run")
+        message += f" The manifest has {some(users)}. A repair corrects Helm's record, and changes no object."
+        hint = context.hints.repair(view.release, "--action=map-apis")
+        if context.memory.observed.manager:
+            hint = context.hints.helm(context.memory, "history")
     context.report(API_REMOVED, message, hint, obj=first, cause=STALE if context.is_stale else cause)
 
 

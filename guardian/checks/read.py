@@ -6,6 +6,7 @@ from guardian.checks.read_changes import ChangeStage
 from guardian.checks.registry import CHECKS
 from guardian.checks.workloads.read import PodStage
 from guardian.read.deploys import DeployStage
+from guardian.read.rollbacks import RollbackStage
 from guardian.read.round import Stage
 
 
@@ -17,4 +18,5 @@ def stages() -> list[Stage]:
         DriftStage(),
         ChangeStage([check.compares for check in CHECKS if check.compares]),
         DeployStage(),
+        RollbackStage(),
     ]

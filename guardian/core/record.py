@@ -16,6 +16,7 @@ Version = tuple[str, str]  # a record's UID and resourceVersion
 RESTORED = "Restored by helm-guardian"
 UNLOCKED = "Unlocked by helm-guardian"
 ADDED = "Added by helm-guardian"
+MAPPED = "APIs mapped by helm-guardian"
 
 REPAIR_NOTE = "helm-guardian/last-repair"  # an annotation, and the name of the field manager that writes it
 
@@ -62,6 +63,13 @@ class Record(NamedTuple):
         return self.repair_note.version if self.repair_note else self.resource_version
 
 
+class UnfinishedRollback(NamedTuple):
+    """A rollback that has failed, was killed or still runs."""
+
+    target: Record  # where it was going, or its own record if that one is gone
+    left: Record  # the last revision that was deployed, which is the target if it only undid a failed upgrade
+
+
 class DeclaredObject(NamedTuple):
     """An object as a manifest names it."""
 
@@ -90,6 +98,7 @@ class FailureCause(StrEnum):
     IMMUTABLE_FIELD = "immutable-field"
     HOOK_EXISTS = "hook-exists"
     HOOK_FAILED = "hook-failed"
+    KEPT_OBJECT = "kept-object"
     TIMEOUT = "timeout"
     FORBIDDEN = "forbidden"
     REFUSED = "refused"
@@ -120,6 +129,7 @@ class Body:
     install: bool = False  # `helm install` made this revision
     rollback: bool = False
     rollback_to: int | None = None  # A rollback that has failed no longer names its target.
+    aborted: bool = False  # Its description shows that it was never deployed, whatever its status is.
     restored: bool = False  # by the guardian
     failed_by_guardian: bool = False  # it unlocked this revision, or added it to roll back from
     server_side: bool = False  # applied as Helm 4 does by default

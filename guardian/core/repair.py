@@ -22,6 +22,7 @@ class Action(StrEnum):
     RESTORE = "restore"
     REAPPLY = "reapply"
     FINISH_UNINSTALL = "finish-uninstall"
+    MAP_APIS = "map-apis"
 
     @property
     def removes_release(self) -> bool:
@@ -34,7 +35,7 @@ class Action(StrEnum):
         return self is Action.RESTORE
 
 
-RULE_ACTIONS = tuple(action for action in Action if not action.removes_release)
+RULE_ACTIONS = tuple(action for action in Action if action not in (Action.FINISH_UNINSTALL, Action.MAP_APIS))
 
 
 class Result(StrEnum):

@@ -12,7 +12,7 @@ from guardian.core.harm import Harm
 from guardian.core.health import Health
 from guardian.core.ids import Kind, ObjectId, ReleaseId
 from guardian.core.lifecycle import NamespaceMarks
-from guardian.core.record import LEAVING, PENDING, Body, DeclaredObject, Failure, Hook, Record
+from guardian.core.record import LEAVING, PENDING, Body, DeclaredObject, Failure, Hook, Record, UnfinishedRollback
 from guardian.core.trail import Images
 
 
@@ -234,6 +234,7 @@ class ReleaseView:
     body: Body | None = None  # of the newest
     last_deployed: Record | None = None  # the last revision that was deployed
     last_deployed_body: Body | None = None
+    rollback: UnfinishedRollback | None = None  # the latest since the last deploy
     declared: Mapping[ObjectId, DeclaredObject] = field(default_factory=lambda: NOTHING)  # by the newest
     last_deployed_declared: Mapping[ObjectId, DeclaredObject] = field(default_factory=lambda: NOTHING)
     hooks: Mapping[ObjectId, Hook] = field(default_factory=lambda: NOTHING)
@@ -266,6 +267,11 @@ class ReleaseView:
     @property
     def revision(self) -> int | None:
         return self.records[-1].revision if self.records else None
+
+    @property
+    def going_back_to(self) -> Record | None:
+        """The target of an unfinished rollback, if that rollback was leaving the last deployed revision."""
+        return self.rollback.target if self.rollback and self.rollback.target != self.rollback.left else None
 
     @property
     def operation_began(self) -> float | None:

@@ -50,6 +50,7 @@ T = TypeVar("T")
 
 MAX_STORED = 1 << 20
 _ROLLBACK_TO = re.compile(r"Rollback to ([0-9]{1,9})")
+_ABORTED = re.compile(r'\w+ "[^"]*" failed: |Preparing upgrade|Initial install underway')
 _FLEET_MARKS = {"fleet.cattle.io/bundle-id", "fleet.cattle.io/agent-namespace"}
 _TOO_LARGE_TO_REPAIR = f"the record takes more than {MAX_REPAIR_RECORD >> 20} MiB, too much for a repair"
 
@@ -285,6 +286,9 @@ def digest(release: Json, size: int = 0) -> Body:
     status = text(info, "status")
     objects = tuple(obj for obj in reader.read(_manifest(release)) if obj.name)
     hooks = tuple(hook for entry in _items(release, "hooks", dict) for hook in _hooks(entry, reader))
+    first_deployed, last_deployed = moment(info, "first_deployed"), moment(info, "last_deployed")
+    # A rollback that times out is described like an install that does, but only an install sets both times alike.
+    timed_out = description.startswith('Release "') and 0 < (first_deployed or 0) < (last_deployed or 0)
     return Body(
         size,
         status=_status(status) if status else "",
@@ -292,12 +296,13 @@ def digest(release: Json, size: int = 0) -> Body:
         chart=printable(text(chart, "name"), 250),
         chart_version=printable(text(chart, "version"), 250),
         app_version=intern(printable(text(chart, "appVersion"), 250)),
-        first_deployed=moment(info, "first_deployed"),
-        last_deployed=moment(info, "last_deployed"),
+        first_deployed=first_deployed,
+        last_deployed=last_deployed,
         install=description.startswith(("Install complete", "Initial install")),
         deleted=moment(info, "deleted"),
-        rollback=description.startswith("Rollback "),
+        rollback=description.startswith(("Rollback ", f"{UNLOCKED}; it was pending-rollback")) or timed_out,
         rollback_to=int(target[1]) if (target := _ROLLBACK_TO.match(description)) else None,
+        aborted=description.startswith((UNLOCKED, ADDED)) or bool(_ABORTED.match(description)),
         restored=description == RESTORED,
         failed_by_guardian=description.startswith((UNLOCKED, ADDED)),
         server_side=text(release, "apply_method") == "ssa",

@@ -34,6 +34,8 @@ _WAITS = (
     re.compile(r"resource (?P<kind>\w+)/(?P<namespace>[^\s/]*)/(?P<name>\S+) not ready"),
     re.compile(r"(?P<kind>job|pod) (?P<name>\S+) failed"),
 )
+# The object exists, and the manifest that Helm starts from does not list it.
+_KEPT = re.compile(r'(?:no|original object) (?P<kind>\w+) with the name "(?P<name>[^"]+)" (?:not )?found')
 _REFUSALS = ("admission webhook ", "Internal error occurred: failed calling webhook ", "failed to create typed patch ")
 _TIMEOUTS = ("context deadline exceeded", "timed out waiting for the condition", "would exceed context deadline")
 _NEXT_ERROR = re.compile(r" && (?:cannot patch|server-side apply|conflict occurred|failed to) |\n\t\* ")
@@ -64,7 +66,7 @@ def read_failure(description: str, objects: Sequence[DeclaredObject], hooks: Seq
     cause, fields = _classify(error, in_hook=in_hook)
     if cause is None:
         return None
-    if subject := request or _first_match((_ANSWER, *_WAITS), error):
+    if subject := request or _first_match((_ANSWER, _KEPT, *_WAITS), error):
         candidates = {obj for obj in ([hook.object for hook in hooks] if in_hook else objects) if _is(obj, subject)}
     else:
         candidates = {hook.object for hook in hooks if in_hook and hook.failed and hook.object.name}
@@ -89,6 +91,8 @@ def _classify(error: str, *, in_hook: bool) -> tuple[FailureCause | None, tuple[
         # Quotas, Pod Security and admission policies say "forbidden" too, but no right would help against them.
         lacks_right = details.startswith(('User "', 'user "'))
         return FailureCause.FORBIDDEN if lacks_right else FailureCause.REFUSED, ()
+    if _KEPT.match(error):
+        return FailureCause.KEPT_OBJECT, ()
     if error.startswith(_REFUSALS):
         return FailureCause.REFUSED, ()
     if error.endswith(_TIMEOUTS):
@@ -154,6 +158,10 @@ _WORDS = {
         " To prevent this, add before-hook-creation to its helm.sh/hook-delete-policy.",
     ),
     FailureCause.HOOK_FAILED: ("{object} failed", "Fix what made the hook fail, and upgrade again."),
+    FailureCause.KEPT_OBJECT: (
+        "{object} had left the manifest and still exists",
+        "Do not delete it: a repair takes it back into the release.",
+    ),
     FailureCause.TIMEOUT: (
         "Helm timed out while it waited for {object}",
         "Fix what held it up, or upgrade again with a longer --timeout.",
@@ -166,6 +174,16 @@ _WORDS = {
         "the API server refused {object}{because}",
         "Fix the chart or its values, or the policy that refused it, and upgrade again. helm history has the reason.",
     ),
+}
+
+# What stands in the way of a rollback, where no change to the chart helps.
+_BEFORE_A_ROLLBACK = {
+    FailureCause.IMMUTABLE_FIELD: "The rollback can finish only once the object is deleted, which can lose data.",
+    FailureCause.HOOK_EXISTS: "The rollback can finish only once the hook is deleted.",
+    FailureCause.HOOK_FAILED: "First fix what made the hook fail.",
+    FailureCause.KEPT_OBJECT: _WORDS[FailureCause.KEPT_OBJECT][1],
+    FailureCause.FORBIDDEN: "Repair as a user who has the right that helm history names.",
+    FailureCause.REFUSED: "First lift the refusal. helm history has the reason.",
 }
 
 
@@ -181,6 +199,8 @@ def describe_failure(view: ReleaseView, failure: Failure) -> str:
 
 
 def advise(view: ReleaseView, failure: Failure) -> str:
+    if view.body and view.body.rollback:
+        return _BEFORE_A_ROLLBACK.get(failure.cause, "")
     obj = failed_object(view, failure)
     if obj and failure.cause is FailureCause.HOOK_EXISTS and is_gone(view.lookup(obj)):
         return "It has been deleted since, so upgrade again."

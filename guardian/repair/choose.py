@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from guardian.checks.dependencies.needs import SEEN_DEPENDENCIES
+from guardian.checks.objects import API_REMOVED, needs_mapping
 from guardian.checks.presence import RELEASE_ORPHANED
 from guardian.checks.records import RELEASE_PENDING, RELEASE_UNINSTALLING
 from guardian.checks.registry import repaired_by
@@ -13,7 +14,7 @@ from guardian.checks.upgrades import RELEASE_REPLACED, UPGRADES, DeployedChart
 from guardian.core.finding import STALE, Finding
 from guardian.core.lifecycle import State
 from guardian.core.memory import Memory
-from guardian.core.record import LEAVING, PENDING
+from guardian.core.record import LEAVING, PENDING, Record
 from guardian.core.repair import ABANDONED, Action, Intent, RepairRequest, Result
 from guardian.core.times import MINUTE
 from guardian.core.view import ReleaseView, is_gone
@@ -78,7 +79,10 @@ def is_needed(action: Action, memory: Memory, view: ReleaseView) -> bool:
         return view.status in PENDING
     if action is Action.ROLLBACK:  # Helm can upgrade a first install that has failed.
         is_settled = view.status == "deployed" and has_old_replacement(memory)
-        return view.last_deployed is not None and _fitting(memory, view) == [action] and not is_settled
+        is_due = view.status == "failed" or _fitting(memory, view) == [action]
+        return view.last_deployed is not None and is_due and not is_settled
+    if action is Action.MAP_APIS:
+        return any(view.unserved.values())
     if action is Action.REAPPLY:
         return any(finding.check in repaired_by(action) for finding in memory.all_findings)
     if view.status == "uninstalling" or action is Action.FINISH_UNINSTALL:
@@ -132,6 +136,11 @@ def _fitting(memory: Memory, view: ReleaseView) -> list[Action]:
         return [Action.RESTORE, Action.FINISH_UNINSTALL]
     if view.status in PENDING:
         return [Action.ROLLBACK if view.last_deployed else Action.UNLOCK]
+    if view.status in ("deployed", "failed") and needs_mapping(view):
+        # Helm cannot roll back without the API. What is missing comes first, because a restore needs no Helm.
+        lacking = set(repaired_by(Action.RESTORE)) - {API_REMOVED}
+        if view.status == "failed" or not any(finding.check in lacking for finding in memory.all_findings):
+            return [Action.MAP_APIS]
     return [Action.ROLLBACK if view.status in ("failed", "unknown") else Action.RESTORE]
 
 
@@ -169,12 +178,17 @@ def has_old_replacement(memory: Memory) -> bool:
 def replaced_revision(memory: Memory, view: ReleaseView, request: RepairRequest) -> DeployedChart | None:
     """Returns the revision before the replacement, if a rollback goes back to that one.
 
-    A rule for a failed or stuck upgrade undoes only that upgrade, and not a replacement before it. So does a
-    person, once the replacement is old.
+    An unfinished rollback keeps its own target. A rule for a failed or stuck upgrade undoes only that upgrade, and
+    not a replacement before it. So does a person, once the replacement is old.
     """
     replacement = UPGRADES.of(memory).replacement
-    if replacement is None or view.body is None or view.status in LEAVING:
+    if replacement is None or view.body is None or view.status in LEAVING or view.going_back_to:
         return None
     goes_on = memory.repairs.intent and memory.repairs.intent.revision == replacement.earlier.revision
     is_meant = (view.body.rollback or request.rule is None) and not has_old_replacement(memory)
     return replacement.earlier if view.status == "deployed" or goes_on or is_meant else None
+
+
+def earlier_target(memory: Memory, view: ReleaseView, request: RepairRequest) -> DeployedChart | Record | None:
+    """Returns the revision that a rollback goes to, or None for the last one that was deployed."""
+    return replaced_revision(memory, view, request) or (view.rollback.target if view.rollback else None)

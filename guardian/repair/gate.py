@@ -18,7 +18,7 @@ from guardian.helm.codec import BadRecord
 from guardian.helm.document import BadManifest
 from guardian.kube.api import Api
 from guardian.kube.errors import ApiError
-from guardian.repair.choose import Candidate, finding_for, replaced_revision
+from guardian.repair.choose import Candidate, earlier_target, finding_for
 from guardian.repair.holds import Hold, RepairLimits, by_age, by_plan, by_state, holds_by_proof, with_remedies
 from guardian.repair.intents import Interrupted, begin, record_outcome, with_withheld
 from guardian.repair.plan import CannotRepair, Plan, Planner, Progress, RepairContext, RepairFailed, planner_of
@@ -123,10 +123,8 @@ class Gate:
             holds = tuple(map(Hold, self.limits.reserve(self.cache.get(release), now)))
         if holds or plan is None:
             return self.hold(Candidate(request, proposal.finding), *holds)
-        replaced = request.action is Action.ROLLBACK and replaced_revision(
-            self.cache.get(release), proposal.view, request
-        )
-        records, deployed = proposal.view.records, replaced or proposal.view.last_deployed
+        earlier = request.action is Action.ROLLBACK and earlier_target(self.cache.get(release), proposal.view, request)
+        records, deployed = proposal.view.records, earlier or proposal.view.last_deployed
         intent = Intent(
             request,
             now,

@@ -41,14 +41,14 @@ def open_record(api: Api, record: Record) -> Json:
     return inflate(copy_record(api, record).packed, strict=True)
 
 
-def mark_record(api: Api, record: Record, status: str, description: str) -> Json:
+def mark_record(api: Api, record: Record, status: str, description: str = "") -> Json:
     """Sets the record's status, unless the record has changed since it was judged.
 
     The label and the body change in one write, because Helm obeys the body.
     """
     obj = read_record(api, record)
     release = inflate(unwrap(obj, record.driver))
-    _fill(obj, record.driver, release, status, description)
+    _fill(obj, record.driver, release, status, description or text(release, "info", "description"))
     return api.send("PUT", RECORDS[record.driver].path(record.release.namespace, record.name), obj)
 
 
@@ -68,14 +68,14 @@ def create_record(api: Api, release: ReleaseId, backup: Backup, description: str
     _create(api, release, backup.driver, obj)
 
 
-def append_failed(api: Api, newest: Record, body: Json, description: str) -> Json:
-    """Creates a failed record as the next revision. This fails if Helm has created that revision meanwhile."""
-    release, revision = newest.release, newest.revision + 1
-    labels = {**(newest.labels or {}), "owner": "helm", "name": release.name, "version": str(revision)}
+def append_record(api: Api, like: Record, revision: int, body: Json, status: str, description: str) -> Json:
+    """Creates the next revision, with another's labels. This fails if Helm has created that revision meanwhile."""
+    release = like.release
+    labels = {**(like.labels or {}), "owner": "helm", "name": release.name, "version": str(revision)}
     obj: Json = {"metadata": {"name": record_name(release, revision), "labels": labels}}
     info = mapping(body, "info") | {"last_deployed": format_time(time.time())}
-    _fill(obj, newest.driver, body | {"version": revision, "info": info}, "failed", description)
-    return _create(api, release, newest.driver, obj)
+    _fill(obj, like.driver, body | {"version": revision, "info": info}, status, description)
+    return _create(api, release, like.driver, obj)
 
 
 def _create(api: Api, release: ReleaseId, driver: Driver, obj: Json) -> Json:

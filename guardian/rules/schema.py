@@ -11,7 +11,7 @@ from pydantic_core import core_schema
 
 from guardian.checks.registry import FINDING_TYPES, repaired_by
 from guardian.core.ids import ReleaseId
-from guardian.core.repair import Action
+from guardian.core.repair import RULE_ACTIONS, Action
 from guardian.core.report import FINDING_LABELS
 from guardian.core.times import DAY, HOUR, MINUTE
 from guardian.rules.match import Matcher, finding_keys_in
@@ -143,8 +143,9 @@ def _repair_conflicts(rule: Node, repair: Node) -> Iterator[Mistake]:
     if is_true(rule.closest(["ignore"]).text):
         yield Mistake(place, "a rule cannot both ignore and repair")
     action = next((action for action in Action if action == repair.closest(["action"]).text.strip().lower()), None)
-    if action and action.removes_release:
-        yield Mistake(place, f"{action} is by hand only: no rule may delete a release")
+    if action and action not in RULE_ACTIONS:
+        harm = "delete a release" if action.removes_release else "rewrite a manifest"
+        yield Mistake(place, f"{action} is by hand only: no rule may {harm}")
     for node in rule.each("check") if action else ():
         check = next((check for check in FINDING_TYPES if check.lower() == node.text.strip().lower()), None)
         if action and check and check not in repaired_by(action):

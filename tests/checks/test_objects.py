@@ -66,7 +66,7 @@ def test_a_pod_security_policy_is_a_removed_api_and_not_a_missing_object(helm: H
 
     finding = guardian.check().only("ApiRemoved")
     assert "policy/v1beta1" in finding["message"]
-    assert "helm mapkubeapis" in advice(finding)
+    assert "--action=map-apis" in advice(finding)
 
 
 def test_a_job_that_removed_itself_is_not_missing(any_helm: Helm, guardian: Guardian, client: Client) -> None:

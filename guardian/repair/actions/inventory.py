@@ -47,7 +47,8 @@ def choose_source(context: RepairContext) -> Source:
         return _from_uninstall(context, view.records[-1])
     if view.last_deployed is None:
         raise CannotRepair(f"none of its records was ever deployed; the newest is {view.status}")
-    return Source(view.last_deployed.revision, open_record(context.api, view.last_deployed), ())
+    record = view.going_back_to or view.last_deployed
+    return Source(record.revision, open_record(context.api, record), ())
 
 
 def _from_backup(context: RepairContext) -> Source:

@@ -36,7 +36,7 @@ class _Listed(NamedTuple):
 
 
 def find_leftovers(context: RepairContext, newest: Json, target: Json, since: int) -> Leftovers | None:
-    """Returns the leftovers, or None if there are none. `since` is the revision to roll back to."""
+    """Returns the leftovers, or None if there are none. Only the revisions after `since` count."""
     view = context.view
     in_newest, wanted = _listed(context, text(newest, "manifest")), _listed(context, text(target, "manifest"))
     candidates = {obj: listed for obj, listed in wanted.items() if obj not in in_newest}
@@ -66,6 +66,19 @@ def find_leftovers(context: RepairContext, newest: Json, target: Json, since: in
     live_objects = {
         obj: live for obj, listed in listing if obj not in in_newest and (live := find(listed.resource, obj))
     }
+    _refuse_takeover(context, live_objects)
+    return Leftovers([*(chosen | live_objects)], newest | {"manifest": manifest})
+
+
+def require_still_owned(context: RepairContext, left: Json, target: Json) -> None:
+    """Raises if an object that the release once let go of, and that the rollback takes back, has another owner."""
+    before, wanted = (_listed(context, text(record, "manifest")) for record in (left, target))
+    returning = {obj: context.find(listed.resource, obj) for obj, listed in wanted.items() if obj not in before}
+    _refuse_takeover(context, {obj: live for obj, live in returning.items() if live})
+
+
+def _refuse_takeover(context: RepairContext, live_objects: dict[ObjectId, Json]) -> None:
+    view = context.view
     taken = [
         obj for obj, live in live_objects.items() if annotated_release(live) != view.release and obj not in view.hooks
     ]
@@ -75,7 +88,6 @@ def find_leftovers(context: RepairContext, newest: Json, target: Json, since: in
             " to allow that, repair with --force",
             Permit.FORCE,
         )
-    return Leftovers([*(chosen | live_objects)], newest | {"manifest": manifest})
 
 
 def _with_fields_of(other: _Listed, listed: _Listed) -> _Listed | None:

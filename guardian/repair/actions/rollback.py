@@ -1,4 +1,4 @@
-"""Unlocks a pending release, and runs `helm rollback` to the last revision that was deployed."""
+"""Unlocks a pending release, and runs `helm rollback`: to the last deployed revision, or to finish a rollback."""
 
 import os
 from collections.abc import Iterator
@@ -26,11 +26,11 @@ from guardian.kube.discovery import Schemas
 from guardian.kube.errors import ApiError
 from guardian.repair.actions import unlock
 from guardian.repair.actions.inventory import runs_once, why_withheld
-from guardian.repair.actions.leftovers import Leftovers, find_leftovers
-from guardian.repair.choose import replaced_revision
+from guardian.repair.actions.leftovers import Leftovers, find_leftovers, require_still_owned
+from guardian.repair.choose import earlier_target
 from guardian.repair.helm import HOOK_TIMEOUT, HelmRunner, affected_objects, relayed
 from guardian.repair.plan import CannotRepair, Plan, Progress, RepairContext, RepairFailed, Step
-from guardian.repair.records import WholeObjects, append_failed, open_record, read_record, record_uids
+from guardian.repair.records import WholeObjects, append_record, open_record, read_record, record_uids
 
 # Helm can outlive a guardian that was killed or paused. After this many seconds without a write, it is taken for dead.
 _HELM_IDLE_TIMEOUT = 15
@@ -122,10 +122,11 @@ def _may_be_edited(context: RepairContext, obj: ObjectId) -> bool:
     return may_have_drifted(seen.edits, declared, view.last_deployed)
 
 
-def before_replacement(context: RepairContext) -> RepairContext:
-    """Returns the context, with the revision before a replacement as its view's last deployed one."""
+def _aimed(context: RepairContext) -> RepairContext:
+    """Returns the context, with the rollback's target as its view's last deployed revision."""
     view = context.view
-    if (earlier := replaced_revision(context.memory, view, context.request)) is None:
+    earlier = earlier_target(context.memory, view, context.request)
+    if earlier is None or (view.last_deployed and earlier.uid == view.last_deployed.uid):
         return context
     record = next((record for record in view.records if record.uid == earlier.uid), None)
     if record is None:
@@ -146,7 +147,7 @@ def before_replacement(context: RepairContext) -> RepairContext:
 
 
 def plan(context: RepairContext) -> Plan:
-    context = before_replacement(context)
+    context = _aimed(context)
     view = context.view
     if view.status in (*LEAVING, "") or (view.status == "deployed" and not UPGRADES.of(context.memory).replacement):
         raise context.wrong_status(Action.ROLLBACK, "a pending or failed")
@@ -172,13 +173,19 @@ def plan(context: RepairContext) -> Plan:
             raise CannotRepair(
                 f"Helm would create {obj} again, and {why}", *([] if runs_once(obj, item.body) else [Permit.VOLUMES])
             )
-    if left := find_leftovers(context, newest, target, view.last_deployed.revision):
+    leaving = view.rollback.left if view.rollback and view.going_back_to else None
+    if leaving:
+        require_still_owned(context, open_record(context.api, leaving), target)
+    if left := find_leftovers(
+        context, newest, target, leaving.revision - 1 if leaving else view.last_deployed.revision
+    ):
         touches += affected_objects(context, left.release)
     current = context.manifest(left.release if left else newest)
     effects = context.effects(Operation.ROLLBACK, current, context.manifest(target))
     dropped = [each.object for each in effects.deleted if each.cause is Cause.DROPPED]
     deleting = f", which deletes {some(dropped, 10)}" if dropped else ""
-    description = f"Run helm rollback {view.release.name} {view.last_deployed.revision}{deleting}"
+    finishing = f" to finish the rollback from revision {leaving.revision}" if leaving else ""
+    description = f"Run helm rollback {view.release.name} {view.last_deployed.revision}{finishing}{deleting}"
     summary = f"The release is rolled back to revision {view.last_deployed.revision}"
     if left:
         added = view.records[-1].revision + 1
@@ -252,7 +259,9 @@ class _Rollback:
         if record_uids(api, view.release, newest.driver) - self._versions.keys():
             raise CannotRepair("someone has begun another upgrade or rollback meanwhile")
         if self._left:
-            added = append_failed(api, newest, self._left.release, f"{ADDED}, to roll back from")
+            added = append_record(
+                api, newest, newest.revision + 1, self._left.release, "failed", f"{ADDED}, to roll back from"
+            )
             self._versions.update([version_of(added)])
         if self._context.request.rule is None:
             self._helm.run("rollback", *arguments)
