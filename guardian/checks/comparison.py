@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 
-from guardian.core.finding import Finding
+from guardian.core.finding import Finding, FindingType
 from guardian.core.harm import Harm, Harms
 from guardian.core.ids import ObjectId
 from guardian.core.memory import Memory, Slot
@@ -23,6 +23,7 @@ class Comparison:
     find: Callable[[Change], Iterable[Harm]]  # what is broken now; of several harms to one object, the first counts
     # Whether an open harm still holds, once the history no longer has the revision that was sound.
     lasts: Callable[[Harm, Change], bool] = lambda harm, change: False
+    reports: tuple[FindingType, ...] = ()  # set by `comparing`
 
     def remembered(self, memory: Memory | None, view: ReleaseView) -> Harms:
         return self.slot.of(memory).of_installation(view.body.first_deployed) if memory and view.body else Harms()

@@ -118,7 +118,7 @@ def comparing(
         reports=reports,
         step=step,
         remembers=Remembered(comparison.slot, comparison.update, comparison.accept),
-        compares=comparison,
+        compares=replace(comparison, reports=reports),
         needs=comparison.needs,
         can_accept=lambda finding: True,
     )

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 from guardian.checks.comparison import Comparison
@@ -15,7 +16,7 @@ from guardian.core.harm import Harm
 from guardian.core.ids import Kind, ObjectId, ReleaseId
 from guardian.core.record import DeclaredObject, Record, version_of
 from guardian.core.text import printable
-from guardian.core.view import NOTHING, Gap, LiveObject, ReleaseView, Unseen
+from guardian.core.view import NOTHING, Gap, LiveObject, ReleaseView, Uncompared, Unseen
 from guardian.helm.change import Change, Revision
 from guardian.helm.codec import inflate, unwrap
 from guardian.helm.document import BadManifest, BadRecord
@@ -26,6 +27,7 @@ from guardian.read.round import Round, Stage
 
 _AT_ONCE = 50  # releases whose newest records are in memory, still compressed
 _MOST_REVISIONS = 10  # as many as Helm keeps by default
+_MOST_TEXT = 8 << 20  # of one release's earlier manifests
 
 _Outcome = tuple[Harm, ...] | Unseen
 
@@ -37,8 +39,8 @@ class _Result(NamedTuple):
 
 
 class _Unread(Exception):
-    def __init__(self, why: Unseen) -> None:
-        self.why = why
+    def __init__(self, gap: Gap | None = None) -> None:
+        self.gap = gap  # if the read is forbidden, so that trying again would not help
 
 
 class ChangeStage(Stage):
@@ -83,21 +85,28 @@ class ChangeStage(Stage):
     def _compare(self, batch: Round, reader: "_ChangeReader", view: ReleaseView, comparison: Comparison) -> _Outcome:
         known = comparison.remembered(batch.memories.get(view.release), view)
         try:
-            change = Change(reader.newest(view))
+            failures = [(one.created, then.created) for one, then in pairwise(view.records) if one.status == "failed"]
+            change = Change(reader.newest(view), failures=failures)
             if comparison.looks_back(change.after):
                 history = [each for each in reader.history(view) if each.number >= known.accepted_through]
                 change = replace(change, history=history)
             read = {*comparison.reads(change), *(obj for harm in known.open for obj in (harm.object, *harm.related))}
             harms = comparison.harms(replace(change, live=reader.live(read)), known)
         except _Unread as unread:
-            return unread.why
+            return self._give_up(batch, view.release, comparison, unread.gap) if unread.gap else Unseen.UNKNOWN
         except (BadRecord, BadManifest, RecursionError) as error:
             what = printable(f"the comparison of the revisions of {view.release}", 300)
-            batch.reader.skipped[what] = Gap(what, printable(str(error)))
-            return Unseen.SKIPPED
+            return self._give_up(batch, view.release, comparison, Gap(what, printable(str(error))))
         result = _Result(harms, read, _basis(view, known.accepted_through, read))
         self._results.setdefault(view.release, {})[comparison.slot.key] = result
         return harms
+
+    def _give_up(self, batch: Round, release: ReleaseId, comparison: Comparison, gap: Gap) -> Unseen:
+        """Makes the report incomplete. The key is no real object, so that no repair waits for it."""
+        view, key = batch.views[release], ObjectId("", comparison.slot.key, release.namespace, "")
+        uncompared = Uncompared(gap._replace(checks=comparison.reports))
+        batch.views[release] = replace(view, uncompared={**view.uncompared, key: uncompared})
+        return Unseen.SKIPPED
 
 
 def _basis(view: ReleaseView, accepted_through: int, read: Collection[ObjectId]) -> object:
@@ -126,7 +135,7 @@ class _ChangeReader:
         if release not in self._items:
             if release not in self._failed:  # Helm has written the record since it was listed.
                 self._batch.changing.add(release)
-            raise _Unread(Unseen.UNKNOWN)
+            raise _Unread
         if release not in self._newest:
             self._newest = {release: self._open(view, self._items[release])}
         return self._newest[release]
@@ -144,12 +153,16 @@ class _ChangeReader:
         resource, what = RECORDS[records[0].driver], "the bodies of Helm's records"
         items = self._batch.reader.read(resource, view.release.namespace, dict, what=what, labels=labels, whole=True)
         if isinstance(items, Unseen):
-            raise _Unread(items)
+            raise _Unread
         by_uid = {version_of(item)[0]: item for item in items}
-        history = []
-        for item in (by_uid[record.uid] for record in records if record.uid in by_uid):
-            with suppress(BadRecord):  # A damaged record is as good as a pruned one.
-                history.append(self._open(view, item))
+        history: list[Revision] = []
+        size = 0
+        for record in reversed(records):
+            if record.uid in by_uid and size < _MOST_TEXT:
+                with suppress(BadRecord):  # A damaged record is as good as a pruned one.
+                    revision = self._open(view, by_uid[record.uid])
+                    history.insert(0, replace(revision, record=revision.record | {"chart": {}}))
+                    size += len(text(revision.record, "manifest"))
         return history
 
     def _open(self, view: ReleaseView, item: Json) -> Revision:
@@ -180,9 +193,11 @@ class _ChangeReader:
         if resource is Unseen.NO_API:
             return
         if isinstance(resource, Unseen):
-            raise _Unread(resource)
+            raise _Unread
         for fields in map(named, names) if len(names) <= FEW and "" not in names else [""]:
             found = self._batch.reader.read(resource, namespace, if_wanted, fields=fields, whole=True, optional=True)
+            if found is Unseen.SKIPPED:
+                raise _Unread(self._batch.reader.why_skipped(str(resource), namespace))
             if isinstance(found, Unseen):
-                raise _Unread(found)
+                raise _Unread
             yield from found

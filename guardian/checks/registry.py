@@ -1,6 +1,6 @@
 """The list of all checks. Whatever needs every check, or every type of finding, takes it from here."""
 
-from guardian.checks import objects, presence, records, upgrades
+from guardian.checks import cutoff, objects, presence, records, upgrades
 from guardian.checks.backends import check as backends
 from guardian.checks.data import check as data
 from guardian.checks.dependencies import check as dependencies
@@ -41,6 +41,7 @@ CHECKS: tuple[Check, ...] = (
     workloads.CHECK,
     dependencies.CHECK,
     data.CHECK,
+    cutoff.CHECK,
     backends.CHECK,
     drift.CHECK,
 )

@@ -60,8 +60,9 @@ class Revision:
 @dataclass(frozen=True, repr=False)
 class Change:
     after: Revision
-    history: Sequence[Revision] = ()  # the revisions that were deployed before it, oldest first
+    history: Sequence[Revision] = ()  # the revisions that were deployed before it, oldest first, without charts
     live: Live = field(default_factory=dict)  # Of the objects that the check reads, one that is not here is absent.
+    failures: Sequence[tuple[float, float]] = ()  # from each failed revision's record to the next record
 
     @property
     def before(self) -> Revision | None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from guardian.checks.cutoff import stranded_claims
 from guardian.checks.dependencies.needs import SEEN_DEPENDENCIES
 from guardian.checks.drift.check import OBJECT_DRIFTED
 from guardian.checks.workloads.check import describe, judge_workload
@@ -148,6 +149,8 @@ def dependency_states(memory: Memory, view: ReleaseView, now: float) -> tuple[De
         if state.state == "missing" and obj not in remembered and obj.type != CLAIM:
             state = ObjectState(obj, "absent", "")
         states.append(DependencyState(*state, dependency.need, dependency.users))
+    for claim, user in stranded_claims(memory).items():
+        states.append(DependencyState(claim, "stranded", "no pod uses it", Need.REFERENCED, (user,)))
     return tuple(states)
 
 

@@ -39,7 +39,10 @@ def forget(memory: Memory, now: float, actor: Actor | None = None, reason: str =
         memory = as_new_verdict(memory, now)
         for noun in (finding.check.accepted_as for finding in losses if not finding.object):
             memory = memory.with_entry(now, "accepted", with_reason(f"The {noun} was accepted.", reason), actor=actor)
-        if objects := [finding.object for finding in losses if finding.object]:
+        harms = [finding for finding in losses if CHECK_OF[finding.check].compares]
+        for what in (f"{finding.check} on {finding.object}" for finding in harms):
+            memory = memory.with_entry(now, "accepted", with_reason(f"{what} was accepted.", reason), actor=actor)
+        if objects := [finding.object for finding in losses if finding.object and finding not in harms]:
             memory = memory.with_entry(
                 now, "accepted", with_reason(f"The loss of {some(objects)} was accepted.", reason), actor=actor
             )

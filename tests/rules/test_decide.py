@@ -51,6 +51,7 @@ DEFAULTS = {  # severity and seconds, then the same when down
     "ProtectionEnded": ("warning", 0) * 2,
     "DependencyMissing": ("critical", 60) * 2,
     "DataLost": ("critical", 0) * 2,
+    "DataCutOff": ("warning", 0) * 2,
     "BackendMissing": ("warning", 300) * 2,
     "ObjectDrifted": ("info", 0, "warning", 0),
     "ReleaseFailed": ("warning", 0) * 2,

@@ -236,6 +236,18 @@ groups:
           description: "guardian explain {{ $labels.release }} -n {{ $labels.release_namespace }}"
           # runbook_url: docs/checks.md#datalost
 
+      - alert: HelmDataCutOff
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="DataCutOff"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmDataCutOff"})
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} is cut off from its data"
+          description: "guardian explain {{ $labels.release }} -n {{ $labels.release_namespace }}"
+          # runbook_url: docs/checks.md#datacutoff
+
       - alert: HelmBackendMissing
         expr: |
           max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)

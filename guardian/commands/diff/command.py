@@ -49,7 +49,7 @@ def command(
     inspection.scan()
     found = session.find_release(release, inspection.known(), inspection.views.unknown)
     view, report = inspection.view(found), inspection.report()
-    uncompared = [each.gap for each in view.uncompared.values()]
+    uncompared = [each.gap for obj, each in view.uncompared.items() if obj in view.declared]
     skipped_an_object = Unseen.SKIPPED in map(view.lookup, view.declared)
     # Two revisions can be compared without reading any object.
     if not view.known or (first is None and (not view.complete or skipped_an_object or uncompared)):
