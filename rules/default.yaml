@@ -24,6 +24,7 @@ rules:
   - {name: default-dependency-missing, check: DependencyMissing, severity: critical, for: 1m}
   - {name: default-data-lost, check: DataLost, severity: critical, for: 0s}
   - {name: default-data-cut-off, check: DataCutOff, severity: warning, for: 0s}
+  - {name: default-broken-reference, check: BackendMissing, match: {cause: reference}, severity: warning, for: 1m}
   - {name: default-backend-missing, check: BackendMissing, severity: warning, for: 5m}
   - {name: default-drift-by-program, check: ObjectDrifted, match: {cause: by-program}, ignore: true}
   - {name: default-object-drifted-down, check: ObjectDrifted, match: {down: true}, severity: warning, for: 0s}

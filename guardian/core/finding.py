@@ -14,6 +14,7 @@ from guardian.core.repair import Action, Permit
 from guardian.core.text import Passage, printable
 
 STALE = "stale-manifest"  # the cause of a finding that rests on a record which no longer says what should run
+BROKEN_REFERENCE = "reference"  # the cause of a finding on a name that a deploy has left pointing at nothing
 
 
 class Subject(Enum):

@@ -18,6 +18,8 @@ AUTOSCALERS = {
     Kind("autoscaling.k8s.io", "VerticalPodAutoscaler"): "targetRef",
     Kind("keda.sh", "ScaledObject"): "scaleTargetRef",
 }
+_BUILT_IN_ROLES = ("cluster-admin", "admin", "edit", "view")
+_BUILT_IN_PREFIXES = ("system:", "extension-apiserver-authentication-reader")
 _KEY_FIELDS = ("data", "stringData", "binaryData")
 
 
@@ -26,6 +28,8 @@ def read_links(obj: ObjectId, body: Json) -> Links:
     kind = obj.type
     if kind in TEMPLATE_PATHS:
         references, parts = _of_workload(obj, body), _container_ports(obj, body)
+    elif kind not in _REFERRERS and kind not in _PARTS:
+        return NO_LINKS
     else:
         references = _REFERRERS[kind](obj, body) if kind in _REFERRERS else iter(())
         parts = _PARTS[kind](body) if kind in _PARTS else iter(())
@@ -79,7 +83,8 @@ def _of_workload(obj: ObjectId, body: Json) -> Iterator[Reference]:
     if obj.type == ids.STATEFUL_SET:
         yield Reference(ObjectId(*ids.SERVICE, obj.namespace, text(body, "spec", "serviceName")))
     pod = mapping(body, *TEMPLATE_PATHS[obj.type], "spec")
-    for variable in (each for container in _containers(pod) for each in mappings(container, "env")):
+    variables = (each for container in _containers(pod) for each in mappings(container, "env"))
+    for variable in (each for each in variables if "valueFrom" in each):
         for kind, field in ((SECRET, "secretKeyRef"), (CONFIG_MAP, "configMapKeyRef")):
             if source := mapping(variable, "valueFrom", field):
                 yield from keys(kind, source, [source])
@@ -105,7 +110,6 @@ def _of_ingress(obj: ObjectId, body: Json) -> Iterator[Reference]:
         if port != "use-annotation":  # The AWS controller then takes the name for that of an action.
             yield _named(service, ids.SERVICE, obj.namespace, port)
     yield from (Reference(ObjectId(*SECRET, obj.namespace, text(tls, "secretName"))) for tls in mappings(spec, "tls"))
-    yield Reference(ObjectId(obj.group, "IngressClass", "", text(spec, "ingressClassName")))
 
 
 def _of_route(obj: ObjectId, body: Json) -> Iterator[Reference]:
@@ -120,7 +124,6 @@ def _of_route(obj: ObjectId, body: Json) -> Iterator[Reference]:
 
 
 def _of_gateway(obj: ObjectId, body: Json) -> Iterator[Reference]:
-    yield Reference(ObjectId(_GATEWAY_API, "GatewayClass", "", text(body, "spec", "gatewayClassName")))
     for listener in mappings(body, "spec", "listeners"):
         yield from (_named(each, SECRET, obj.namespace) for each in mappings(listener, "tls", "certificateRefs"))
 
@@ -138,8 +141,9 @@ def _of_autoscaler(obj: ObjectId, body: Json) -> Iterator[Reference]:
 
 
 def _of_binding(obj: ObjectId, body: Json) -> Iterator[Reference]:
-    kind = text(body, "roleRef", "kind")
-    yield Reference(ObjectId(_RBAC, kind, obj.namespace if kind == "Role" else "", text(body, "roleRef", "name")))
+    kind, name = text(body, "roleRef", "kind"), text(body, "roleRef", "name")
+    if not (name in _BUILT_IN_ROLES and kind != "Role") and not name.startswith(_BUILT_IN_PREFIXES):
+        yield Reference(ObjectId(_RBAC, kind, obj.namespace if kind == "Role" else "", name))
     accounts = (each for each in mappings(body, "subjects") if text(each, "kind") == ids.SERVICE_ACCOUNT.kind)
     yield from (_named(each, ids.SERVICE_ACCOUNT, obj.namespace) for each in accounts)
 

@@ -11,7 +11,7 @@ from guardian.checks.presence import RELEASE_ORPHANED
 from guardian.checks.records import RELEASE_PENDING, RELEASE_UNINSTALLING
 from guardian.checks.registry import repaired_by
 from guardian.checks.upgrades import RELEASE_REPLACED, UPGRADES, DeployedChart
-from guardian.core.finding import STALE, Finding
+from guardian.core.finding import BROKEN_REFERENCE, STALE, Finding
 from guardian.core.lifecycle import State
 from guardian.core.memory import Memory
 from guardian.core.record import LEAVING, PENDING, Record
@@ -102,7 +102,7 @@ def calls_for_repair(finding: Finding, action: Action | None, *, checks_age: boo
         return False
     if finding.check in (RELEASE_PENDING, RELEASE_UNINSTALLING):
         return checks_age or finding.state != "waiting"
-    return finding.cause not in (STALE, "job-removed") and not finding.old
+    return finding.cause not in (STALE, "job-removed", BROKEN_REFERENCE) and not finding.old
 
 
 def finding_for(memory: Memory, action: Action, now: float) -> Finding:

@@ -12,7 +12,7 @@ from guardian.checks.dependencies.needs import (
 from guardian.checks.interface import Check, CheckContext, Question, Remembered
 from guardian.checks.workloads.check import WORKLOAD_CHECKS
 from guardian.core import ids
-from guardian.core.finding import Finding, FindingType, Subject
+from guardian.core.finding import BROKEN_REFERENCE, Finding, FindingType, Subject
 from guardian.core.ids import ObjectId
 from guardian.core.lifecycle import State
 from guardian.core.memory import Memory, Slot
@@ -27,7 +27,7 @@ BACKEND_MISSING = FindingType(
     "BackendMissing",
     Subject.OBJECT,
     "cannot be reached, although its pods are ready",
-    causes=("selector", "api-service", "webhook"),
+    causes=("selector", "api-service", "webhook", BROKEN_REFERENCE),
 )
 
 # The Services that have matched the release's pods, and the webhook configurations that have had their CA bundles.
@@ -57,7 +57,7 @@ def step(context: CheckContext) -> None:
     findings = (*context.found.values(), *context.carried.values())
     if view.status in PENDING or any(f.check in WORKLOAD_CHECKS or (f.object and f.down) for f in findings):
         # Helm is at work, or the workloads explain it. Whether the backend is at fault too cannot be told.
-        context.carry(lambda finding: finding.check is BACKEND_MISSING and finding.state != "waiting")
+        context.carry(lambda f: f.check is BACKEND_MISSING and f.cause != BROKEN_REFERENCE and f.state != "waiting")
         return
     for service, selects in view.surroundings.selects_pods.items():
         if selects is None or (not selects and _has_unread_workload(view)):
@@ -169,5 +169,5 @@ CHECK = Check(
     questions=_questions,
     # A pod's labels can change while none of the release's objects does.
     is_restless=lambda view, now: bool(view.surroundings.selects_pods),
-    can_accept=lambda finding: finding.cause == "selector",
+    can_accept=lambda finding: finding.cause in ("selector", BROKEN_REFERENCE),
 )

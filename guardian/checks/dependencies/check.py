@@ -19,7 +19,7 @@ from guardian.checks.objects import API_REMOVED
 from guardian.checks.presence import RELEASE_VANISHED
 from guardian.checks.workloads.check import WORKLOAD_FAILING
 from guardian.core import ids
-from guardian.core.finding import Actor, Finding
+from guardian.core.finding import BROKEN_REFERENCE, Actor, Finding
 from guardian.core.ids import ObjectId, defines
 from guardian.core.memory import Memory
 from guardian.core.text import some
@@ -243,6 +243,6 @@ CHECK = Check(
     remembers=Remembered(SEEN_DEPENDENCIES, _update, _accept, portable=lambda seen: seen),
     questions=_questions,
     without_explained=without_explained,
-    can_accept=lambda finding: finding.cause in (Need.CRD, Need.OPERATOR_MADE),
+    can_accept=lambda finding: finding.cause in (Need.CRD, Need.OPERATOR_MADE, BROKEN_REFERENCE),
     blame=_blame,
 )

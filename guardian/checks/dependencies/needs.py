@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from guardian.checks.data.state import HELD_DATA
 from guardian.core import ids
-from guardian.core.finding import FindingType, Subject
+from guardian.core.finding import BROKEN_REFERENCE, FindingType, Subject
 from guardian.core.ids import ObjectId
 from guardian.core.memory import Memory, Slot
 from guardian.core.repair import Action
@@ -26,7 +26,7 @@ DEPENDENCY_MISSING = FindingType(
     "DependencyMissing",
     Subject.OBJECT,
     "has lost something that it needs",
-    causes=("referenced", "crd", "operator-made"),
+    causes=("referenced", "crd", "operator-made", BROKEN_REFERENCE),
     repairs=(Action.RESTORE,),
     deletion=True,
 )

@@ -13,6 +13,7 @@ from guardian.checks.backends.check import WIRED
 from guardian.checks.dependencies.needs import DEPENDENCY_MISSING, SEEN_DEPENDENCIES, matches_a_template
 from guardian.core import ids
 from guardian.core.fields import Json, mapping, mappings, text
+from guardian.core.finding import BROKEN_REFERENCE
 from guardian.core.ids import Kind, ObjectId, defined_kind, group_of
 from guardian.core.record import LEAVING
 from guardian.core.repair import Intent
@@ -195,7 +196,7 @@ def _name_the_rest(inventory: Inventory) -> None:
             why = f"the operator of {seen.user} must make it again, so check that it is running"
             inventory.leave_out(seen.id, why, needed=seen.user not in inventory.missing)
     for finding in memory.all_findings:
-        obj = finding.object if finding.check is DEPENDENCY_MISSING else None
+        obj = finding.object if finding.check is DEPENDENCY_MISSING and finding.cause != BROKEN_REFERENCE else None
         if obj and obj not in inventory.missing and inventory.is_asked_for(obj):
             inventory.left.setdefault(obj, "the record has no copy of it that can be used; create it again yourself")
 
