@@ -12,7 +12,7 @@ from typing import NamedTuple
 from guardian.checks.backends.check import BACKEND_MISSING
 from guardian.checks.comparison import Comparison
 from guardian.checks.dependencies.needs import DEPENDENCY_MISSING, matches_a_template
-from guardian.checks.interface import CheckContext, Question, comparing
+from guardian.checks.interface import CheckContext, comparing
 from guardian.checks.workloads.check import WORKLOAD_FAILING
 from guardian.core import ids
 from guardian.core.fields import Json, mapping
@@ -324,11 +324,6 @@ def _without_explained(findings: list[Finding], memory: Memory, view: ReleaseVie
     return [finding for finding in findings if finding.key not in explained]
 
 
-def _questions(view: ReleaseView, memory: Memory) -> Iterator[Question]:
-    for obj, (target, _) in _suspects(view) if REFERENCES.is_undecided(view) else ():
-        yield Question([BACKEND_MISSING], obj, [target.type], target.namespace, BROKEN_REFERENCE)
-
-
 REFERENCES = Comparison(
     slot=Slot("references", Harms, Harms()),
     is_possible=_is_possible,
@@ -337,4 +332,8 @@ REFERENCES = Comparison(
     lasts=_lasts,
 )
 # The two types of finding belong to other checks, which also say that this cause can be accepted.
-CHECK = replace(comparing(REFERENCES, (), _report), questions=_questions, without_explained=_without_explained)
+CHECK = replace(
+    comparing(REFERENCES, (BACKEND_MISSING, DEPENDENCY_MISSING), _report),
+    reports=(),
+    without_explained=_without_explained,
+)

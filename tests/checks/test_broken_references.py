@@ -235,6 +235,9 @@ def test_renames_are_reported_until_they_are_undone_or_accepted(any_helm, guardi
         blind = guardian.using(proxy.kubeconfig()).check()
     assert (blind.json["complete"], len(blind.findings)) == (False, len(broken))
 
+    with proxy.breaking(403, lambda request: "name=reader" in request.query.get("fieldSelector", "")):
+        assert not guardian.using(proxy.kubeconfig()).check("--state=none").json["complete"]
+
     client.create(path("services", namespace), service())
     assert found(guardian.check()) == broken - {("BackendMissing", "front", "reference")}
     client.delete(path("services", namespace, "web"))
@@ -256,6 +259,16 @@ def test_a_release_whose_references_resolve_has_no_earlier_record_opened(helm, g
     helm.upgrade("app", values=objects)
     with proxy.breaking(500, lambda request: "version in" in request.query.get("labelSelector", "")):
         assert found(guardian.using(proxy.kubeconfig()).check()) == set()
+
+
+def test_the_daemon_follows_a_missing_key_by_its_watch(any_helm, client, namespace, run):
+    any_helm.install("app", values=only(FILES, settings()))
+    daemon = run(rules=[{"name": "at-once", "check": "DependencyMissing", "for": "0s"}])
+    any_helm.upgrade("app", values=only(FILES, settings("new")))
+    assert daemon.wait_notified("firing DependencyMissing app")["cause"] == "reference"
+    client.patch(path("configmaps", namespace, "settings"), {"data": {"app.conf": "hunter2"}})
+    daemon.wait_notified("resolved DependencyMissing app")
+    assert "hunter2" not in daemon.log + daemon.stdout_file.read_text() + repr(daemon.hook.bodies)
 
 
 def test_a_dropped_secret_that_running_pods_use_is_one_finding_with_its_true_cause(any_helm, guardian):
