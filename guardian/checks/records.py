@@ -242,7 +242,7 @@ def _describe_last_deployed(view: ReleaseView) -> str:
         to = f"revision {target.revision}" if target.revision < left else "an earlier one"
         return f"A rollback from revision {left} to {to} has not finished, and a repair finishes it."
     if view.last_deployed and view.last_deployed is not view.records[-1]:
-        return f"The last good revision is {view.last_deployed.revision}."
+        return f"The last good revision is {(view.rollback.left if view.rollback else view.last_deployed).revision}."
     return "No good revision is left to go back to."
 
 

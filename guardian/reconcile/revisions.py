@@ -7,6 +7,7 @@ from guardian.core.ids import JOB, ObjectId
 from guardian.core.lifecycle import LoggedRevision
 from guardian.core.memory import Memory
 from guardian.core.record import Body, Failure, Record
+from guardian.core.repair import Action, Result
 from guardian.core.text import counted, printable, some
 from guardian.core.times import parse_time
 from guardian.core.trail import GAP, Changes, Chart, ImageChange, Images
@@ -143,12 +144,18 @@ def note_revisions(memory: Memory, view: ReleaseView, now: float) -> tuple[Memor
         if status in _ENDED:
             # The record shows a restore even to a daemon that has not yet read the intent of the command that made it.
             body = view.last_deployed_body if record is view.last_deployed else None
-            if not (memory.repairs.restoring or (logged and body and body.restored)):
+            if not (memory.repairs.restoring or (logged and ((body and body.restored) or _is_mapped(record)))):
                 memory = _note_revision(_note_missed(memory, view, logged, record, now), view, record, status, now)
             logged = LoggedRevision(record.created, record.revision, record.uid)
     if view.status == "uninstalling" and memory.observed.status != "uninstalling":
         memory = note_uninstall(memory, min((view.body and view.body.deleted) or now, now), newest.revision)
     return memory, logged
+
+
+def _is_mapped(record: Record) -> bool:
+    """Whether map-apis stored this revision. That is no deploy, and the repair has its own entry."""
+    note = record.repair_note
+    return note is not None and note.action == Action.MAP_APIS and note.result != Result.FAILED
 
 
 def _note_revision(memory: Memory, view: ReleaseView, record: Record, status: str, now: float) -> Memory:

@@ -68,11 +68,15 @@ def create_record(api: Api, release: ReleaseId, backup: Backup, description: str
     _create(api, release, backup.driver, obj)
 
 
-def append_record(api: Api, like: Record, revision: int, body: Json, status: str, description: str) -> Json:
+def append_record(
+    api: Api, like: Record, revision: int, body: Json, status: str, description: str, note: RepairNote | None = None
+) -> Json:
     """Creates the next revision, with another's labels. This fails if Helm has created that revision meanwhile."""
     release = like.release
     labels = {**(like.labels or {}), "owner": "helm", "name": release.name, "version": str(revision)}
     obj: Json = {"metadata": {"name": record_name(release, revision), "labels": labels}}
+    if note:
+        obj["metadata"]["annotations"] = {REPAIR_NOTE: json.dumps(note)}
     info = mapping(body, "info") | {"last_deployed": format_time(time.time())}
     _fill(obj, like.driver, body | {"version": revision, "info": info}, status, description)
     return _create(api, release, like.driver, obj)

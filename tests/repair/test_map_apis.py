@@ -94,9 +94,11 @@ def test_after_the_hint_an_upgrade_works_and_no_object_has_changed(helm, guardia
     def live():
         return [(each["metadata"]["uid"], each["metadata"]["generation"]) for each in map(client.get, places)]
 
+    client.patch(path("configmaps", namespace, "ngf"), {"data": {"LISTEN": None}})
     before, first = live(), read_record(helm, "ngf", 1)
-    findings = guardian.check().findings
-    assert [each["check"] for each in findings] == ["ApiRemoved"] * 4
+    guardian = guardian.without_waiting()
+    findings = sorted(guardian.check().findings, key=lambda each: each["check"])
+    assert [each["check"] for each in findings] == [*["ApiRemoved"] * 4, "ObjectDrifted"]
     with untouched(client, namespace):
         assert (
             "Ingress ngf goes from extensions/v1beta1 to networking.k8s.io/v1" in repair(guardian, "--dry-run").stdout
@@ -109,7 +111,8 @@ def test_after_the_hint_an_upgrade_works_and_no_object_has_changed(helm, guardia
     copy = read_record(helm, "ngf", 2)
     assert {key for key in first | copy if first.get(key) != copy.get(key)} == {"info", "manifest", "version"}
     assert helm.records("ngf")[-1]["metadata"]["labels"]["team"] == "shop"
-    guardian.check().assert_quiet()
+    guardian.check().only("ObjectDrifted")
+    assert "upgraded" not in [entry["event"] for entry in guardian.history("ngf")]
     helm.upgrade("ngf", values=values)
     assert live() == [(uid, generation + 1) for uid, generation in before]
     helm.run("rollback", "ngf", "2")

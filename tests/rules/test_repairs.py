@@ -54,6 +54,7 @@ def test_the_repair_keys_survive_being_saved_by_a_daemon():
         (f"rules: {rule('action: restore', check='ObjectMissing, ignore: on')}", "both ignore and repair"),
         (f"rules: {rule('after: 1m')}", "'action' is missing"),
         (f"rules: {rule('action: finish-uninstall', 'ReleaseUninstalling')}", "by hand only"),
+        (f"rules: {rule('action: map-apis', 'ApiRemoved')}", "by hand only"),
         (f"rules: {rule('action: unlock', '[ReleasePending, releasefailed]')}", "unlock is not for ReleaseFailed"),
         (f"rules: {rule('action: restore, outsideNamespace: true', match='release: b')}", "literal 'namespace'"),
         (f"rules: {rule('action: restore, outsideNamespace: YES', match='namespace: [a, b*]')}", "literal 'namespace'"),

@@ -3,7 +3,7 @@
 from functools import partial
 
 from guardian.core.fields import Json, text
-from guardian.core.record import MAPPED, Record
+from guardian.core.record import MAPPED, Record, RepairNote
 from guardian.core.repair import Action, Intent, Permit
 from guardian.core.text import some
 from guardian.core.view import ReleaseView
@@ -86,10 +86,12 @@ def _copying(
     # A failed revision's description holds its cause.
     description = text(release, "info", "description") if status == "failed" else MAPPED
     copy = release | {"manifest": map_manifest(manifest, versions)}
+    # An edit counts as drift if it came after Helm's last write, and this copy is no such write.
+    note = RepairNote(0, Action.MAP_APIS, "", "", record.helms_version)
 
     def store() -> None:
         read_record(context.api, newest)
-        append_record(context.api, record, revision, copy, status, description)
+        append_record(context.api, record, revision, copy, status, description, note)
 
     where = f", in which {'; '.join(changes)}" if changes else ""
     return Step(f"Store a copy of revision {record.revision} as the {status} revision {revision}{where}", store)
