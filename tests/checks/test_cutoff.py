@@ -2,6 +2,7 @@
 
 import base64
 import json
+import random
 import re
 import shlex
 import time
@@ -20,6 +21,7 @@ from sandbox.helm import kubectl
 from sandbox.waiting import wait_until
 from tests.support.arrange import grant, user
 from tests.support.dependencies import add_volumes, bound, claim, database, found, mounting, workload
+from tests.support.rollouts import wait_for_rollouts
 from tests.support.scenario import T0, Scenario, view
 
 
@@ -180,6 +182,20 @@ PASSWORDS = {
 def test_a_password_is_cut_off_only_if_nobody_chose_it_and_the_data_is_older(case):
     records, live, revisions = PASSWORDS[case]
     assert told(harms(records, DATA, *live)) == ([("db", *revisions)] if revisions else [])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_history_is_reported_exactly_while_the_data_lacks_the_password(seed):
+    rng, values, known, records = random.Random(seed), [A], {A}, [with_password(A)]
+    for _ in range(6):
+        step, fresh = rng.choice(["keep", "regenerate", "choose", "roll back"]), rng.randbytes(8).hex()
+        target = rng.randrange(len(values))
+        values.append({"keep": values[-1], "roll back": values[target]}.get(step, fresh))
+        record = {"choose": {"values": {"password": fresh}}, "roll back": {"rollback_to": target + 1}}.get(step, {})
+        records.append(with_password(values[-1], **record))
+        known |= {fresh} if step == "choose" else set()
+        results = harms(records, DATA)
+        assert [values[harm.before - 1] in known for harm in results] == [True] * (values[-1] not in known)
 
 
 def test_a_password_is_followed_into_a_renamed_secret():
@@ -348,12 +364,21 @@ def test_a_stranded_claim_stays_in_sight_until_it_is_used_again_or_accepted(
     guardian.check().assert_quiet()
 
 
-def test_a_daemon_sees_the_harm_and_its_end_without_a_scan(any_helm, client, namespace, chart, run):
+def test_a_daemon_sees_the_harm_and_its_end_without_a_scan(any_helm, client, namespace, chart, proxy, run):
     add_volumes(client, namespace, 2)
     any_helm.install("app", chart=chart, values={"objects": [database(namespace, 1)]})
     bound(client, namespace, "data-db-0")
-    daemon = run()
+    daemon = run(kubeconfig=proxy.kubeconfig())
     any_helm.upgrade("app", chart=chart, values={"objects": [database(namespace, 1, "pg")]})
     wait_until(lambda: [each["check"] for each in daemon.report()["findings"]] == ["DataCutOff"])
+    bound(client, namespace, "data-pg-0")
+    wait_for_rollouts(client, namespace)
+    daemon.settle()
+
+    proxy.requests.clear()
+    daemon.settle()
+    assert proxy.requests
+    assert [each for each in proxy.requests if "version in" in str(each.query)] == []  # No history is read again.
+
     client.delete(path("persistentvolumeclaims", namespace, "data-db-0"))
     wait_until(lambda: not daemon.report()["findings"])
