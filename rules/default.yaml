@@ -26,6 +26,8 @@ rules:
   - {name: default-data-cut-off, check: DataCutOff, severity: warning, for: 0s}
   - {name: default-broken-reference, check: BackendMissing, match: {cause: reference}, severity: warning, for: 1m}
   - {name: default-backend-missing, check: BackendMissing, severity: warning, for: 5m}
+  - {name: default-crd-older, check: CrdOutdated, match: {cause: older}, severity: info, for: 0s, notify: []}
+  - {name: default-crd-outdated, check: CrdOutdated, severity: warning, for: 0s}
   - {name: default-drift-by-program, check: ObjectDrifted, match: {cause: by-program}, ignore: true}
   - {name: default-object-drifted-down, check: ObjectDrifted, match: {down: true}, severity: warning, for: 0s}
   - {name: default-object-drifted, check: ObjectDrifted, severity: info, for: 0s, notify: []}

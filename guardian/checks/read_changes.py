@@ -13,7 +13,7 @@ from typing import NamedTuple
 from guardian.checks.comparison import Comparison
 from guardian.core.fields import Json, moment, text
 from guardian.core.harm import Harm
-from guardian.core.ids import Kind, ObjectId, ReleaseId
+from guardian.core.ids import CRD, Kind, ObjectId, ReleaseId
 from guardian.core.record import DeclaredObject, Record, version_of
 from guardian.core.text import printable
 from guardian.core.view import NOTHING, Gap, LiveObject, ReleaseView, Uncompared, Unseen
@@ -194,7 +194,8 @@ class _ChangeReader:
             return
         if isinstance(resource, Unseen):
             raise _Unread
-        for fields in map(named, names) if len(names) <= FEW and "" not in names else [""]:
+        by_name = "" not in names and (len(names) <= FEW or kind == CRD)  # All of a cluster's CRDs are many megabytes.
+        for fields in map(named, names) if by_name else [""]:
             found = self._batch.reader.read(resource, namespace, if_wanted, fields=fields, whole=True, optional=True)
             if found is Unseen.SKIPPED:
                 raise _Unread(self._batch.reader.why_skipped(str(resource), namespace))

@@ -1,6 +1,6 @@
 """The list of all checks. Whatever needs every check, or every type of finding, takes it from here."""
 
-from guardian.checks import cutoff, objects, presence, records, references, upgrades
+from guardian.checks import crds, cutoff, objects, presence, records, references, upgrades
 from guardian.checks.backends import check as backends
 from guardian.checks.data import check as data
 from guardian.checks.dependencies import check as dependencies
@@ -44,6 +44,7 @@ CHECKS: tuple[Check, ...] = (
     cutoff.CHECK,
     backends.CHECK,
     references.CHECK,
+    crds.CHECK,
     drift.CHECK,
 )
 CHECK_OF = {each: check for check in CHECKS for each in check.reports}

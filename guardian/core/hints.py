@@ -37,6 +37,10 @@ class Hints:
         namespace = ["-n", obj.namespace] if obj.namespace else []
         return self._line(["kubectl", verb, _operand(f"{kind}/{obj.name}"), *arguments, *namespace], "--context")
 
+    def piped(self, *arguments: str) -> str:
+        """Returns a kubectl command that reads objects from a pipe."""
+        return self._line(["kubectl", *arguments, "-f", "-"], "--context")
+
     def pods(self, namespace: str) -> str:
         return self._line(["kubectl", "get", "pods", "-n", namespace], "--context")
 

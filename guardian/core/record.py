@@ -96,6 +96,7 @@ class FailureCause(StrEnum):
 
     FIELD_CONFLICT = "field-conflict"
     IMMUTABLE_FIELD = "immutable-field"
+    UNKNOWN_FIELD = "unknown-field"
     HOOK_EXISTS = "hook-exists"
     HOOK_FAILED = "hook-failed"
     KEPT_OBJECT = "kept-object"

@@ -10,7 +10,7 @@ from guardian.checks.dependencies.read import NOT_RECORDS, surroundings_to_watch
 from guardian.checks.workloads.check import judge_workload, looks_unhealthy
 from guardian.core.drift import read_edits
 from guardian.core.fields import Json, mapping, mappings, text
-from guardian.core.ids import COPIED_KINDS, Kind, ObjectId, ReleaseId, annotated_release, group_of
+from guardian.core.ids import COPIED_KINDS, CRD, Kind, ObjectId, ReleaseId, annotated_release, group_of
 from guardian.core.record import DRIVERS, Driver, Record
 from guardian.core.view import LiveObject, ReleaseView, Scope, Spec
 from guardian.daemon.watches import OnEvent, Watches
@@ -180,9 +180,9 @@ class Triggers:
         return ()
 
     def _was_edited(self, release: ReleaseId, identity: ObjectId, obj: Json) -> bool:
-        """Whether someone has written more than the status of an object of the manifest since the last verdict."""
+        """Whether someone has written more than the status of a manifest's object or a CRD since the last verdict."""
         view, metadata = self._views.get(release), obj["metadata"]
-        seen = view.objects.get(identity) if view else None
+        seen = view.lookup(identity) if view and (identity in view.objects or identity.type == CRD) else None
         if identity.kind in _HEARTBEAT_KINDS or _LEADER in mapping(metadata, "annotations"):
             return False  # The full scan is soon enough for what is written every few seconds.
         return (

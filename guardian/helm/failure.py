@@ -6,6 +6,7 @@ or a field: a value could imitate one. An object counts only if the record lists
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 
 from guardian.core.drift import format_item
 from guardian.core.ids import HOLD_DATA, STATEFUL_SET, ObjectId, is_word_for
@@ -37,6 +38,8 @@ _WAITS = (
 # The object exists, and the manifest that Helm starts from does not list it.
 _KEPT = re.compile(r'(?:no|original object) (?P<kind>\w+) with the name "(?P<name>[^"]+)" (?:not )?found')
 _REFUSALS = ("admission webhook ", "Internal error occurred: failed calling webhook ", "failed to create typed patch ")
+_UNTYPED = re.compile(r"failed to create typed patch object \([^()\n]*\): (?:errors:\n)?")
+_UNKNOWN_FIELD = re.compile(r" *(\S{1,300}): field not declared in schema")
 _TIMEOUTS = ("context deadline exceeded", "timed out waiting for the condition", "would exceed context deadline")
 _NEXT_ERROR = re.compile(r" && (?:cannot patch|server-side apply|conflict occurred|failed to) |\n\t\* ")
 _IMMUTABLE = re.compile(
@@ -93,6 +96,10 @@ def _classify(error: str, *, in_hook: bool) -> tuple[FailureCause | None, tuple[
         return FailureCause.FORBIDDEN if lacks_right else FailureCause.REFUSED, ()
     if _KEPT.match(error):
         return FailureCause.KEPT_OBJECT, ()
+    if untyped := _UNTYPED.match(error):
+        lines = error[untyped.end() :].split("\n", _MOST_LINES)[:_MOST_LINES]
+        if unknown := list(takewhile(bool, map(_UNKNOWN_FIELD.fullmatch, lines))):
+            return FailureCause.UNKNOWN_FIELD, tuple(filter(None, (_path(each[1]) for each in unknown if each)))
     if error.startswith(_REFUSALS):
         return FailureCause.REFUSED, ()
     if error.endswith(_TIMEOUTS):
@@ -152,6 +159,10 @@ _WORDS = {
         "{fields} of {object} cannot be changed",
         "Undo that change in the chart or its values, or delete the object and upgrade again to replace it.",
     ),
+    FailureCause.UNKNOWN_FIELD: (
+        "the cluster's schema lacks {fields} of {object}",
+        "Take the field out of the chart or its values, and upgrade again.",
+    ),
     FailureCause.HOOK_EXISTS: (
         "{object} was left behind by an earlier run",
         "Delete it, and upgrade again. A rollback does not remove it."
@@ -206,6 +217,11 @@ def advise(view: ReleaseView, failure: Failure) -> str:
         return "It has been deleted since, so upgrade again."
     if failure.cause is FailureCause.HOOK_EXISTS and obj and obj.type in HOLD_DATA:
         return "Deleting it can lose data. If it holds none, delete it, and upgrade again."
+    if failure.cause is FailureCause.UNKNOWN_FIELD and obj and obj.type.custom:
+        return (
+            "Upgrade again once the CRD has the field: Helm never updates a CRD from crds/."
+            " If no version of the CRD has it, take the field out of the chart or its values."
+        )
     if failure.cause is FailureCause.IMMUTABLE_FIELD and obj and obj.type == STATEFUL_SET:
         return (
             "Undo that change in the chart or its values, or delete the StatefulSet with --cascade=orphan,"

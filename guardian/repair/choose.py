@@ -5,13 +5,14 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from guardian.checks.crds import OLDER
 from guardian.checks.dependencies.needs import SEEN_DEPENDENCIES
 from guardian.checks.objects import API_REMOVED, needs_mapping
 from guardian.checks.presence import RELEASE_ORPHANED
 from guardian.checks.records import RELEASE_PENDING, RELEASE_UNINSTALLING
 from guardian.checks.registry import repaired_by
 from guardian.checks.upgrades import RELEASE_REPLACED, UPGRADES, DeployedChart
-from guardian.core.finding import BROKEN_REFERENCE, STALE, Finding
+from guardian.core.finding import BROKEN_REFERENCE, STALE, Finding, FindingType
 from guardian.core.lifecycle import State
 from guardian.core.memory import Memory
 from guardian.core.record import LEAVING, PENDING, Record
@@ -84,7 +85,7 @@ def is_needed(action: Action, memory: Memory, view: ReleaseView) -> bool:
     if action is Action.MAP_APIS:
         return any(view.unserved.values())
     if action is Action.REAPPLY:
-        return any(finding.check in repaired_by(action) for finding in memory.all_findings)
+        return not _repairable(memory).isdisjoint(repaired_by(action))
     if view.status == "uninstalling" or action is Action.FINISH_UNINSTALL:
         return view.status == "uninstalling"
     if view.status in ("", "uninstalled"):  # A removal that was meant, or that nobody saw, is not undone.
@@ -102,7 +103,7 @@ def calls_for_repair(finding: Finding, action: Action | None, *, checks_age: boo
         return False
     if finding.check in (RELEASE_PENDING, RELEASE_UNINSTALLING):
         return checks_age or finding.state != "waiting"
-    return finding.cause not in (STALE, "job-removed", BROKEN_REFERENCE) and not finding.old
+    return finding.cause not in (STALE, OLDER, "job-removed", BROKEN_REFERENCE) and not finding.old
 
 
 def finding_for(memory: Memory, action: Action, now: float) -> Finding:
@@ -130,7 +131,7 @@ def without_spent_outcome(memory: Memory, rules: Rules) -> Memory:
 def _fitting(memory: Memory, view: ReleaseView) -> list[Action]:
     if view.status == "deployed" and (replaced := memory.finding(RELEASE_REPLACED)):
         later_faults = (*repaired_by(Action.RESTORE), *repaired_by(Action.REAPPLY))
-        if not (replaced.old and any(finding.check in later_faults for finding in memory.all_findings)):
+        if not replaced.old or _repairable(memory).isdisjoint(later_faults):
             return [Action.ROLLBACK]
     if view.status == "uninstalling":
         return [Action.RESTORE, Action.FINISH_UNINSTALL]
@@ -144,9 +145,14 @@ def _fitting(memory: Memory, view: ReleaseView) -> list[Action]:
     return [Action.ROLLBACK if view.status in ("failed", "unknown") else Action.RESTORE]
 
 
+def _repairable(memory: Memory) -> set[FindingType]:
+    """Returns the types of the findings. A CRD that is merely older has dropped no field to reapply."""
+    return {finding.check for finding in memory.all_findings if finding.cause != OLDER}
+
+
 def _has_only_drifted(memory: Memory, view: ReleaseView) -> bool:
     """Whether an object has drifted, and a restore would have nothing to bring back."""
-    checks = {finding.check for finding in memory.all_findings}
+    checks = _repairable(memory)
     if view.status != "deployed" or memory.repairs.restoring or checks.isdisjoint(repaired_by(Action.REAPPLY)):
         return False
     lacks_dependency = any(is_gone(view.lookup(each.id)) for each in SEEN_DEPENDENCIES.of(memory))

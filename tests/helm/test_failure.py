@@ -22,6 +22,12 @@ def failure_of(error, status="failed"):
 
 
 CASES = {
+    "unknown fields, and then a value": (
+        "server-side apply failed for object a/web batch/v1, Kind=Job: failed to create typed patch object (a/web;"
+        " batch/v1, Kind=Job): errors:\n  .spec.a: field not declared in schema\n  .spec.b: expected string, got"
+        " \n  .spec.hunter2: field not declared in schema",
+        ("unknown-field", "web", ".spec.a"),
+    ),
     "a huge value": (
         f'{INVALID}spec.template: Invalid value: "{"é" * 300_000}": field is immutable',
         ("immutable-field", "web", ".spec.template"),

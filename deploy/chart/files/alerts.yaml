@@ -260,6 +260,18 @@ groups:
           description: "guardian explain {{ $labels.release }} -n {{ $labels.release_namespace }}"
           # runbook_url: docs/checks.md#backendmissing
 
+      - alert: HelmCrdOutdated
+        expr: |
+          max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)
+            (guardian_finding{job!="", check="CrdOutdated"})
+          or max without (alertname, alertstate) (ALERTS{alertname="HelmCrdOutdated"})
+            and on (cluster, job, namespace) last_over_time(guardian_leader{job!=""}[1d])
+            unless on (cluster, job, namespace) guardian_leader{job!=""} == 1
+        annotations:
+          summary: "{{ $labels.release_namespace }}/{{ $labels.release }} has a CRD that is older than its chart's"
+          description: "guardian explain {{ $labels.release }} -n {{ $labels.release_namespace }}"
+          # runbook_url: docs/checks.md#crdoutdated
+
       - alert: HelmObjectDrifted
         expr: |
           max without (instance, pod, node, pod_template_hash, kubernetes_pod_name, kubernetes_node)

@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import NamedTuple
 
+from guardian.checks.crds import FIELDS_DROPPED, NOT_REAPPLIED, absent_fields, dropped_paths
 from guardian.checks.drift.check import (
     HIDDEN,
     as_differences,
@@ -107,7 +108,7 @@ class Differ:
     show_values: bool
 
     def against_cluster(self, rules: Rules, memory: Memory) -> Diff:
-        """Returns what `check` reports as drifted or missing."""
+        """Returns what `check` reports as drifted, missing, or dropped by an outdated CRD."""
         view, revision = self.view, self.view.records[-1].revision
         if view.manager == ARGO_CD:
             raise GuardianError(f"Argo CD manages {view.release}, so Helm's manifest is no longer what applies")
@@ -126,11 +127,19 @@ class Differ:
                     found.append(ObjectDiff(obj, change))
                 else:
                     ignored.append(obj)
-            elif differences := reported(rules, memory, obj, view.drift.get(obj) or ()):
+                continue
+            differences = reported(rules, memory, obj, view.drift.get(obj) or ())
+            dropped = dropped_paths(view, obj, FIELDS_DROPPED, NOT_REAPPLIED)
+            fields: tuple[FieldDiff, ...] = ()
+            if differences or dropped:
                 live = objects.live(obj)
                 known = with_values({each.id for each in differences}, objects.wanted[obj], live) if live else []
                 shown = {field_id(each): self._field(each, obj, secrecy) for each in known}
                 fields = tuple(shown.get(each.id) or FieldDiff(each.field) for each in differences)
+                absent = absent_fields(objects.wanted.get(obj), live, {*dropped} - {each.field.path for each in fields})
+                lost = (Mismatch(each.steps, Change.REMOVED, None, each.value, None) for each in absent)
+                fields += tuple(self._field(each, obj, secrecy) for each in lost)
+            if fields:
                 found.append(ObjectDiff(obj, Change.CHANGED, fields))
             elif view.drift.get(obj):
                 ignored.append(obj)

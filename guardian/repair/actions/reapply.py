@@ -1,14 +1,16 @@
 """Undoes drift: sets each drifted field back to what the deployed manifest says, and gives the field back to Helm."""
 
 from contextlib import suppress
+from copy import deepcopy
 from functools import partial
 
+from guardian.checks.crds import FIELDS_DROPPED, NOT_REAPPLIED, absent_fields, dropped_paths
 from guardian.checks.drift.check import field_id
 from guardian.checks.drift.compare import Mismatch
 from guardian.checks.drift.undo import describe_undoing, merged_field_sets, undone, with_values
 from guardian.core.drift import DriftCause, FieldId, helm_managers
 from guardian.core.fields import Json, mapping, mappings, text
-from guardian.core.ids import ObjectId, annotated_release
+from guardian.core.ids import CRD, ObjectId, annotated_release, defines
 from guardian.core.repair import Action, Intent
 from guardian.core.text import counted, some
 from guardian.core.view import LiveObject, ReleaseView
@@ -33,14 +35,25 @@ def plan(context: RepairContext) -> Plan:
     before: dict[ObjectId, Json] = {}
     after: dict[ObjectId, Json] = {}
     left = []
-    for obj in (obj for obj in objects.wanted if context.request.only is None or obj in context.request.only):
-        differences = reported(context.rules, context.memory, obj, view.drift.get(obj) or ())
+    only = context.request.only
+    for obj in objects.wanted:
+        is_named = only is None or obj in only
+        # A rule for CrdOutdated names the CRD, and asks for nothing but the fields that it has dropped.
+        if not (is_named or any(crd.type == CRD and defines(crd, obj.type) for crd in only or ())):
+            continue
+        differences = reported(context.rules, context.memory, obj, view.drift.get(obj) or ()) if is_named else []
         if any(each.cause is DriftCause.OTHER_RELEASE for each in differences):
             left.append(f"{obj}, because another release has taken it")
         elif differences:
             live, found = _read_again(objects, obj, {each.id for each in differences})
             steps[obj] = _step(context, objects, obj, text(live, "metadata", "uid"), found)
             before[obj], after[obj] = live, undone(found, objects.wanted[obj], live)
+        elif paths := dropped_paths(view, obj, NOT_REAPPLIED):
+            before[obj], after[obj] = _with_dropped(objects, obj, paths)
+            send = partial(_send_dropped, context, objects, obj, paths)
+            steps[obj] = Step(f"Give {obj} the fields that its old CRD dropped", send, fields=tuple(paths))
+        elif dropped_paths(view, obj, FIELDS_DROPPED):
+            left.append(f"{obj}, until its CRD has been updated")
         elif _awaits_handover(view, obj):
             steps[obj] = Step(f"Give the fields of {obj} back to Helm", partial(_hand_over, context, objects, obj))
     if not (steps or context.memory.repairs.intent):
@@ -85,9 +98,7 @@ def _undo(context: RepairContext, objects: WholeObjects, obj: ObjectId, uid: str
         found = with_values(set(map(field_id, planned)), wanted, live)
         if _values(found) != _values(planned) or annotated_release(live) not in (None, annotated_release(wanted)):
             raise CannotRepair(f"{obj} was edited again since the plan was made")
-        # Helm writes a record before it touches any object.
-        if record_uids(context.api, view.release, view.records[-1].driver) != {each.uid for each in view.records}:
-            raise CannotRepair("someone has run Helm on the release meanwhile")
+        _require_no_helm(context)
         server_side = view.body and view.body.server_side and _helms_entry(live, "Apply")
         manager = _INTERIM_MANAGER if server_side else text(_helms_entry(live, "Update"), "manager") or "helm"
         with suppress(Conflict):
@@ -99,6 +110,35 @@ def _undo(context: RepairContext, objects: WholeObjects, obj: ObjectId, uid: str
         raise RepairFailed(f"{obj} kept changing")
     if server_side:
         _hand_over(context, objects, obj)
+
+
+def _with_dropped(objects: WholeObjects, obj: ObjectId, paths: list[str]) -> tuple[Json, Json]:
+    """Returns the live object, and a copy that has the manifest's values of these fields."""
+    if (live := objects.live(obj)) is None:
+        raise CannotRepair(f"{obj} was deleted meanwhile")
+    whole = deepcopy(live)
+    for absent in absent_fields(objects.wanted[obj], whole, paths):
+        absent.parent[str(absent.steps[-1])] = absent.value
+    return live, whole
+
+
+def _send_dropped(context: RepairContext, objects: WholeObjects, obj: ObjectId, paths: list[str]) -> None:
+    """Only a client-side apply has its fields dropped, so Helm needs no handover."""
+    for _ in range(_TRIES):
+        live, whole = _with_dropped(objects, obj, paths)
+        _require_no_helm(context)
+        query = {"fieldManager": text(_helms_entry(live, "Update"), "manager") or "helm"}
+        with suppress(Conflict):
+            context.api.send("PUT", objects.resources[obj].path(obj.namespace, obj.name), whole, query=query)
+            return
+    raise RepairFailed(f"{obj} kept changing")
+
+
+def _require_no_helm(context: RepairContext) -> None:
+    """Helm writes a record before it touches any object."""
+    view = context.view
+    if record_uids(context.api, view.release, view.records[-1].driver) != {each.uid for each in view.records}:
+        raise CannotRepair("someone has run Helm on the release meanwhile")
 
 
 def _hand_over(context: RepairContext, objects: WholeObjects, obj: ObjectId) -> None:

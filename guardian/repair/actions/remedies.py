@@ -1,7 +1,6 @@
 """The commands with which a person finishes a restore, by running the chart's hooks again."""
 
 import re
-import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -100,11 +99,8 @@ class Remedies:
         """Returns a pipeline that creates some of the record's hooks. `helm get hooks` would add the delete hooks."""
         hints, template = self._hints, f"{{{{range $h := .Release.Hooks}}}}{for_each_hook}{{{{end}}}}"
         get = hints.helm(self._memory, "get all", "--template", template)
-        create = ["kubectl", "create", "-f", "-"]
-        create += ["-n", self._target] if NAMESPACE_FORM.fullmatch(self._target) else []
-        create += ["--context", hints.context] if hints.context else []
-        create += ["--kubeconfig", hints.kubeconfig] if hints.kubeconfig else []
-        return f"{get} | {shlex.join(create)}"
+        namespace = ["-n", self._target] if NAMESPACE_FORM.fullmatch(self._target) else []
+        return f"{get} | {hints.piped('create', *namespace)}"
 
     @cached_property
     def _hooks(self) -> list[_Hook]:
