@@ -45,7 +45,9 @@ def format_item(key: Json) -> str:
 
 def path_with_keys(steps: tuple[Step, ...]) -> str:
     """Returns the path with all its keys, as a rule may name it. It must be neither shown nor stored."""
-    return "".join(f".{step}" if isinstance(step, str) else _with_key(step) for step in steps)
+    return "".join(
+        f".{step}" if isinstance(step, str) else _with_key(step) if step else format_item(step) for step in steps
+    )
 
 
 def clean_paths(text: str) -> str:
@@ -153,9 +155,15 @@ class Edits(NamedTuple):
 
 # The API server names a manager after the client's user agent, and calls one that has none "unknown".
 _BY_HAND = re.compile(
-    r"(kubectl|oc|k9s|headlamp|lens|Mozilla|node-fetch|unknown)([-.].*)?|.*dashboard.*|", re.IGNORECASE
+    r"(kubectl|oc|k9s|headlamp|lens|Mozilla|unknown|curl|Wget|HTTPie|PostmanRuntime"
+    # A script has its client library's name.
+    r"|OpenAPI-Generator|Swagger-Codegen|python-(requests|urllib3?|httpx)|pykube|kr8s|Go-http-client|okhttp"
+    r"|Kubernetes Java Client|fabric8-kubernetes-client|Java-http-client|node-fetch|undici|axios|Ruby|rest-client)"
+    r"([-.].*)?|node|Python|(?!helm).*dashboard.*|",
+    re.IGNORECASE,
 )
-_ALWAYS_HELM = ("helm", "before-first-apply")  # The second stands for whoever created an object that had no managers.
+# The last stands for whoever created an object that had no managers.
+_ALWAYS_HELM = ("helm", "helm-dashboard", "before-first-apply")
 _RELEASE_NAME_FIELD = f"f:{RELEASE_NAME}"
 _HELMS_OWN_MARKS = 3  # a label and two annotations
 
@@ -191,12 +199,15 @@ def read_edits(metadata: Json) -> Edits:
     return Edits(int(version) if version.isdecimal() else 0, metadata.get("generation") or 0, tuple(others), marks)
 
 
-def may_have_drifted(edits: Edits, declared: DeclaredObject, record: Record) -> bool:
-    """Whether anyone but Helm may have written the object. Only then is its manifest parsed."""
+def may_have_drifted(edits: Edits, declared: DeclaredObject, record: Record, *, restored: bool = True) -> bool:
+    """Whether anyone but Helm may have written the object. Only then is its manifest parsed.
+
+    `restored` says whether the deploy put back the fields that had been removed before it.
+    """
     if edits.others:
         return True
     # Removing a field leaves no manager behind. But Helm writes the record last, so the edit has a later version.
-    if record.helms_version.isdecimal() and edits.version <= int(record.helms_version):
+    if restored and record.helms_version.isdecimal() and edits.version <= int(record.helms_version):
         return False
     # The first generation has the spec that it was created with. Labels and annotations are no part of that.
     return edits.generation != 1 or (edits.marks is not None and edits.marks < declared.marks + _HELMS_OWN_MARKS)

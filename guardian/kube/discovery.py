@@ -110,8 +110,23 @@ class Schemas:
 
     def has_field(self, api_version: str, kind: str, steps: tuple[str | Json, ...]) -> bool:
         """Whether the API server would have kept this field. Raises ApiError if the schema cannot be read."""
-        if steps[0] == "metadata":
-            return True
+        return steps[0] == "metadata" or self._field(api_version, kind, steps) is not None
+
+    def is_default(self, api_version: str, kind: str, steps: tuple[str | Json, ...], value: object) -> bool:
+        """Whether the API server fills in this value where the field is left out."""
+        field = self._field(api_version, kind, steps) or {}
+        default = field.get("default")
+        if not (isinstance(default, dict) and isinstance(value, dict)):
+            return value == default
+        added = (key for key in value if value[key] != default.get(key))  # A default's own fields get defaults too.
+        return all(self.is_default(api_version, kind, (*steps, key), value[key]) for key in added)
+
+    def is_from_crd(self, api_version: str, kind: str) -> bool:
+        """A CRD's schema is written out in one piece, while one from Go types refers to its parts."""
+        fields = mapping(self._field(api_version, kind, ()) or {}, "properties")
+        return not any(_reference(field) for name, field in fields.items() if name != "metadata")
+
+    def _field(self, api_version: str, kind: str, steps: tuple[str | Json, ...]) -> Json | None:
         if api_version not in self._by_api:
             document = self._api.get(f"/openapi/v3{version_path(api_version)}")
             self._by_api[api_version] = mapping(document, "components", "schemas")
@@ -120,7 +135,8 @@ class Schemas:
             (s for s in schemas.values() if any(text(k, "kind") == kind for k in mappings(s, _KINDS))), {}
         )
         for step in steps:
-            node = _resolved(node, schemas)
+            if reference := _reference(node):
+                node = mapping(schemas, reference.rpartition("/")[2])
             if not isinstance(step, str):
                 node = mapping(node, "items")
             elif step in mapping(node, "properties"):
@@ -128,10 +144,10 @@ class Schemas:
             elif isinstance(node.get("additionalProperties"), dict):
                 node = node["additionalProperties"]
             else:
-                return bool(node.get("x-kubernetes-preserve-unknown-fields") or node.get("additionalProperties"))
-        return True
+                is_open = node.get("x-kubernetes-preserve-unknown-fields") or node.get("additionalProperties")
+                return {} if is_open else None
+        return node
 
 
-def _resolved(node: Json, schemas: Json) -> Json:
-    reference = text(node, "$ref") or next((text(part, "$ref") for part in mappings(node, "allOf")), "")
-    return mapping(schemas, reference.rpartition("/")[2]) if reference else node
+def _reference(node: Json) -> str:
+    return text(node, "$ref") or next((text(part, "$ref") for part in mappings(node, "allOf")), "")

@@ -11,7 +11,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from guardian.checks.drift.compare import comparable, is_placeholder, key_fields
+from guardian.checks.drift.compare import comparable, key_fields
+from guardian.checks.drift.values import is_placeholder
 from guardian.checks.upgrades import RELEASE_REPLACED
 from guardian.core import ids
 from guardian.core.drift import helm_managers

@@ -11,7 +11,7 @@ from guardian.kube.login import log_in
 from guardian.read.reader import FEW
 from guardian.read.scan import Collector
 from sandbox.client import path
-from sandbox.helm import GATEWAY, kubectl
+from sandbox.helm import GATEWAY, Helm, kubectl
 from sandbox.kubelet import pod_status
 from sandbox.waiting import wait_until
 from tests.support.arrange import config_map, define_kind
@@ -137,6 +137,33 @@ def test_harmless_changes_are_no_drift(helm, guardian, client, plane, namespace)
     assert drift(guardian) == drift(guardian.with_rules(rules=[{"severity": "critical"}])) == {}
     asking = guardian.with_rules(rules=[{"check": "ObjectDrifted", "match": {"cause": "by-program"}}])
     assert drift(asking) == {"ConfigMap/tuned": ("by-program", (".data.a", "changed", "tuner"))}
+
+
+def test_what_stays_drift_after_a_client_side_upgrade_and_what_never_was(guardian, client, plane, namespace):
+    helm, widget = Helm(plane, 3, namespace), define_kind(client, "drift.example.com")
+    widgets = [widget | {"metadata": {"name": name}, "spec": {"size": 1, "on": False}} for name in ("cut", "operated")]
+    env = [{"name": name, "value": "1"} for name in "ABC"]
+
+    def values(**container):
+        return only(*widgets, workload("Deployment", "web", container=container, replicas=0))
+
+    helm.install("app", values=values(env=env))
+    cut, operated = (path("widgets", namespace, n, api_version=widget["apiVersion"]) for n in ("cut", "operated"))
+    patch(client, cut, {"spec": {"size": None}})
+    patch(client, operated, {"metadata": {"labels": {"seen": "yes"}}, "spec": {"on": None}}, "operator")
+
+    # The first write gives helm-dashboard the probe's defaults, as its own upgrade would.
+    web, probe = path("deployments", namespace, "web"), {"tcpSocket": {"port": 80}}
+    adding = [{"op": "add", "path": "/spec/template/spec/containers/0/readinessProbe", "value": probe}]
+    patch(client, web, adding, "helm-dashboard")
+    helm.upgrade("app", values=values(env=env[::-1], readinessProbe=probe))
+    image = [{"op": "replace", "path": "/spec/template/spec/containers/0/image", "value": "example.invalid/x"}]
+    patch(client, web, image, "OpenAPI-Generator")
+
+    assert drift(guardian) == {
+        "Widget/cut": ("removed", (".spec.size", "removed", None)),
+        "Deployment/web": ("by-hand", (".spec.template.spec.containers[app].image", "changed", "OpenAPI-Generator")),
+    }
 
 
 def test_what_a_hook_patches_during_the_deploy_is_no_drift_and_a_later_patch_is(helm, guardian, client, namespace):

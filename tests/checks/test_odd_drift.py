@@ -9,7 +9,7 @@ import pytest
 from guardian.checks.drift.check import Deploy, as_differences, drifted, field_id
 from guardian.checks.drift.read import DriftCache, DriftReader
 from guardian.checks.drift.undo import undone, with_values
-from guardian.core.drift import Edits
+from guardian.core.drift import Edits, is_by_hand
 from guardian.core.ids import ObjectId
 from guardian.core.record import DeclaredObject
 from guardian.core.view import LiveObject, Scope
@@ -70,3 +70,37 @@ def test_a_change_in_the_deploys_last_second_is_a_hooks_only_if_one_ran_after_he
     live = {"metadata": {"resourceVersion": "9", "managedFields": entries}, "spec": {"paused": True}}
     deploy = Deploy(installed=0, finished=100, version=5, runs_hooks=True, runs_post_hooks=runs_post_hooks)
     assert [each.path for each in drifted({"spec": {"paused": False}}, live, deploy, lambda steps: True)] == paths
+
+
+@pytest.mark.parametrize(
+    ("names", "by_hand"),
+    [
+        (["OpenAPI-Generator", "python-requests", "Go-http-client", "curl", "node", "kubernetes-dashboard"], True),
+        (["helm-dashboard", "node-problem-detector", "python-operator", "manager"], False),
+    ],
+)
+def test_a_librarys_default_name_is_by_hand(names, by_hand):
+    assert [name for name in names if is_by_hand(name) != by_hand] == []
+
+
+@pytest.mark.parametrize(
+    ("manager", "second", "paths"),
+    [("headlamp", 15, []), ("headlamp", 5, [".spec.b"]), ("headlamp", 25, [".spec.b"]), ("kubectl", 15, [".spec.b"])],
+)
+def test_what_a_user_interface_adds_during_a_deploy_is_helms(manager, second, paths):
+    live = live_object({"a": 1, "b": 2}, helm={"f:a": {}}, **{manager: {"f:b": {}}})
+    live["metadata"]["managedFields"][1]["time"] = f"1970-01-01T00:00:{second:02}Z"
+    deploy = DEPLOY._replace(started=10, finished=20)
+    assert [each.path for each in drifted({"spec": {"a": 1}}, live, deploy, lambda mismatch: True)] == paths
+
+
+def test_a_reapply_sorts_the_charts_init_containers_around_an_injected_one():
+    def pod(names):
+        return {"initContainers": [{"name": name} for name in names]}
+
+    def owning(names):
+        return {"f:initContainers": {f'k:{{"name":"{name}"}}': {".": {}, "f:name": {}} for name in names}}
+
+    wanted, live = {"spec": pod("abc")}, live_object(pod("cxa"), helm=owning("ac"), injector=owning("x"))
+    live["metadata"]["generation"] = 2
+    assert undone(drifted(wanted, live, DEPLOY, lambda mismatch: True), wanted, live)["spec"] == pod("abxc")

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from guardian.checks.drift.compare import Manager, Mismatch, mismatches
+from guardian.checks.drift.compare import Manager, Mismatch, kind_of, mismatches
+from guardian.checks.drift.values import is_empty
 from guardian.checks.evidence import Evidence
 from guardian.checks.interface import Check, CheckContext, Question
 from guardian.checks.objects import OBJECT_RECREATED
@@ -15,16 +16,16 @@ from guardian.core.drift import (
     DriftCause,
     DriftedField,
     FieldId,
-    Step,
     helm_managers,
     is_by_hand,
     main_cause,
     path_with_keys,
+    read_edits,
     worth_reporting,
 )
 from guardian.core.fields import Json, mapping, mappings, number, text
 from guardian.core.finding import Actor, Finding, FindingType, Subject
-from guardian.core.ids import HELM_LABEL, RELEASE_NAME, RELEASE_NAMESPACE, WORKLOADS, ObjectId, annotated_release
+from guardian.core.ids import HELM_LABEL, RELEASE_NAME, RELEASE_NAMESPACE, WORKLOADS, Kind, ObjectId, annotated_release
 from guardian.core.memory import Memory
 from guardian.core.repair import Action
 from guardian.core.text import printable, some
@@ -61,22 +62,32 @@ class Deploy(NamedTuple):
     version: int  # of the record, which Helm writes last
     runs_hooks: bool
     runs_post_hooks: bool = False
+    started: float = float("inf")
+    is_client_side_update: bool = False
+
+    def restores(self, kind: Kind) -> bool:
+        """Whether Helm put removed fields back. It patches a custom resource without a look at the live object."""
+        return not (self.is_client_side_update and kind.custom)
 
 
-def drifted(wanted: Json, live: Json, deploy: Deploy, is_known: Callable[[tuple[Step, ...]], bool]) -> list[Mismatch]:
+def drifted(wanted: Json, live: Json, deploy: Deploy, schema_confirms: Callable[[Mismatch], bool]) -> list[Mismatch]:
     """Returns the mismatches that are drift, by path.
 
-    `wanted` is the object as Helm sent it. `is_known` says whether the API has a field, since the API server silently
-    drops one that it does not have.
+    `wanted` is the object as Helm sent it. `schema_confirms` says whether a mismatch is someone's edit, where the API
+    server may have dropped the field or filled it in.
     """
     marks = (mapping(obj, "metadata", part) for obj in (wanted, live) for part in ("labels", "annotations"))
     if any(found.get(switch) == "disabled" for found in marks for switch in _FLUX_SWITCHES):
         return []
-    found = (each for each in with_scaling_to_zero(wanted, live) if _is_drift(each, live, deploy))
+    found = (each for each in with_scaling_to_zero(wanted, live) if _is_drift(each, kind_of(wanted), live, deploy))
     return sorted(
-        (each for each in found if each.manager or each.live is not None or is_known(each.steps)),
+        (each for each in found if not _may_be_the_servers(each) or schema_confirms(each)),
         key=lambda each: each.path,
     )
+
+
+def _may_be_the_servers(mismatch: Mismatch) -> bool:
+    return mismatch.may_be_default or (mismatch.manager is None and mismatch.live is None)
 
 
 def is_scaled_to_zero(mismatch: Mismatch) -> bool:
@@ -106,7 +117,7 @@ def as_differences(found: list[Mismatch], wanted: Json, live: Json) -> tuple[Dif
 
 def cause_of(mismatch: Mismatch) -> DriftCause:
     if mismatch.manager is None:
-        return DriftCause.BY_HAND if is_scaled_to_zero(mismatch) else DriftCause.REMOVED
+        return DriftCause.BY_HAND if mismatch.change is Change.CHANGED else DriftCause.REMOVED
     return DriftCause.BY_HAND if is_by_hand(mismatch.manager.name) else DriftCause.BY_PROGRAM
 
 
@@ -139,15 +150,19 @@ def _difference(mismatch: Mismatch, cause: DriftCause) -> Difference:
     return Difference(field, cause, mismatch.manager and mismatch.manager.time, shown_values(mismatch), keyed)
 
 
-def _is_drift(mismatch: Mismatch, live: Json, deploy: Deploy) -> bool:
+def _is_drift(mismatch: Mismatch, kind: Kind, live: Json, deploy: Deploy) -> bool:
     manager, path = mismatch.manager, mismatch.path
-    if path == ".rules" and live.get("aggregationRule"):
+    if mismatch.steps[0] == "rules" and live.get("aggregationRule"):
         return False
     if mismatch.change is Change.REMOVED and path in _HELMS_MARKS:  # The next upgrade puts them back.
         return False
+    if mismatch.is_order and (number(live, "metadata", "generation") or 1) == 1:  # A webhook chose the order.
+        return False
     if manager is None:
-        return _version(live) > deploy.version  # Otherwise it was absent when Helm finished.
-    if is_autoscaler(manager) or manager.name == _ARGO_ROLLOUTS or _is_by_a_hook(mismatch, manager, live, deploy):
+        if kind.custom and is_empty(mismatch.wanted) and _was_written_by_a_program(live):
+            return False  # An operator drops empty values when it writes an object back.
+        return _version(live) > deploy.version or not deploy.restores(kind)  # Otherwise Helm left it like this.
+    if is_autoscaler(manager) or manager.name == _ARGO_ROLLOUTS or _is_by_the_deploy(mismatch, manager, live, deploy):
         return False
     if not is_by_hand(manager.name):  # Controllers add fields all the time.
         return mismatch.change is not Change.ADDED and not path.endswith(".caBundle")
@@ -161,16 +176,22 @@ def _is_drift(mismatch: Mismatch, live: Json, deploy: Deploy) -> bool:
     return made_by_helm and not is_older and not _HARMLESS_ADDITION.fullmatch(path[:_LONGEST_PATH])
 
 
-def _is_by_a_hook(mismatch: Mismatch, manager: Manager, live: Json, deploy: Deploy) -> bool:
+def _was_written_by_a_program(live: Json) -> bool:
+    return not all(is_by_hand(name) for name, _ in read_edits(mapping(live, "metadata")).others)
+
+
+def _is_by_the_deploy(mismatch: Mismatch, manager: Manager, live: Json, deploy: Deploy) -> bool:
     """Whether the write was made before the deploy finished, as a hook that runs `kubectl patch` makes it."""
+    # A user interface that embeds Helm deploys under its own name, and then owns the defaults of what is new.
+    may_be_helm = (manager.time or 0) >= deploy.started and not manager.name.startswith("kubectl")
     # Helm overwrites what an earlier hook has changed, and leaves what that hook has added.
-    if not (deploy.runs_hooks if mismatch.change is Change.ADDED else deploy.runs_post_hooks):
+    if not (deploy.runs_hooks or may_be_helm if mismatch.change is Change.ADDED else deploy.runs_post_hooks):
         return False
     if _version(live) < deploy.version:
         return True
     # The times are whole seconds. In the very same second, only a status write explains the later version.
     if manager.time == deploy.finished:
-        return has_status_subresource(live)
+        return deploy.runs_hooks and has_status_subresource(live)
     return manager.time is not None and manager.time < deploy.finished
 
 

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from guardian.checks.dependencies.read import NOT_RECORDS
 from guardian.checks.drift.check import OBJECT_DRIFTED, Deploy, as_differences, drifted, is_scaled_to_zero
-from guardian.core.drift import Difference, Edits, Step, may_have_drifted
+from guardian.checks.drift.compare import Mismatch
+from guardian.checks.drift.values import is_empty
+from guardian.core.drift import Difference, Edits, may_have_drifted
 from guardian.core.fields import Json, mapping, mappings, number, text
 from guardian.core.ids import JOB, POD, Kind, ObjectId, ReleaseId
 from guardian.core.lifecycle import ARGO_CD
@@ -115,7 +117,15 @@ def deploy_of(view: ReleaseView) -> Deploy:
     events = {event for hook in running for event in hook.events if "test" not in event and "delete" not in event}
     runs_post_hooks = any(event.startswith("post-") for event in events)
     version = int(record.helms_version) if record.helms_version.isdecimal() else 0
-    return Deploy(body.first_deployed or 0, record.written or record.created, version, bool(events), runs_post_hooks)
+    return Deploy(
+        installed=body.first_deployed or 0,
+        started=record.created,
+        finished=record.written or record.created,
+        version=version,
+        runs_hooks=bool(events),
+        runs_post_hooks=runs_post_hooks,
+        is_client_side_update=record.revision > 1 and not body.server_side,
+    )
 
 
 class DriftReader:
@@ -150,7 +160,8 @@ class DriftReader:
             seen = view.objects.get(obj)
             if not isinstance(seen, LiveObject) or seen.deleting or seen.edits is None:
                 continue
-            if not may_have_drifted(seen.edits, declared, record) or (declared[:2] in view.unserved):
+            restored = not obj.type.custom or deploy_of(view).restores(obj.type)
+            if not may_have_drifted(seen.edits, declared, record, restored=restored) or declared[:2] in view.unserved:
                 continue
             known = self._cache.of(record).get(obj)
             if known and known.holds_for(seen):
@@ -220,9 +231,9 @@ class DriftReader:
         hidden: Uncompared | None = None
         assert view.body
 
-        def is_known(steps: tuple[Step, ...]) -> bool:
+        def schema_confirms(mismatch: Mismatch) -> bool:
             nonlocal unread, hidden
-            ask = partial(self._has_field, declared, steps)
+            ask = partial(self._schema_confirms, obj.type, declared, mismatch)
             answer = self._reader.attempt(f"the schema of {declared.api_version}", ask, _READ_SCHEMA, optional=True)
             unread |= answer is Unseen.UNKNOWN
             if answer is Unseen.SKIPPED:
@@ -232,7 +243,7 @@ class DriftReader:
         try:
             target = view.body.namespace or view.release.namespace
             wanted = as_helm_sends(object_in(source, declared), obj.namespace, view.release.name, target)
-            found = drifted(wanted, live, deploy_of(view), is_known)
+            found = drifted(wanted, live, deploy_of(view), schema_confirms)
             if any(map(is_scaled_to_zero, found)):
                 idle = self._autoscalers.may_scale_to_zero(obj)
                 found = [each for each in found if idle is False or not is_scaled_to_zero(each)]
@@ -261,9 +272,14 @@ class DriftReader:
             what = printable(f"the drift check of {obj} in the release {view.release}", 300)
             self.uncompared[view.release][obj] = Uncompared(Gap(what, problem))
 
-    def _has_field(self, declared: DeclaredObject, steps: tuple[Step, ...]) -> bool:
+    def _schema_confirms(self, kind: Kind, declared: DeclaredObject, mismatch: Mismatch) -> bool:
+        api_version, steps = declared.api_version, mismatch.steps
         try:
-            return self._schemas.has_field(declared.api_version, declared.kind, steps)
+            if mismatch.may_be_default:
+                return not self._schemas.is_default(api_version, kind.kind, steps, mismatch.live)
+            if kind.custom and is_empty(mismatch.wanted) and not self._schemas.is_from_crd(api_version, kind.kind):
+                return False  # An aggregated API drops empty values, as a built-in one does.
+            return self._schemas.has_field(api_version, kind.kind, steps)
         except (NoSuchApi, NotFound):
             return False  # An aggregated API need not publish a schema, and then trying again would not help.
 
