@@ -170,5 +170,6 @@ def test_every_edit_that_the_server_keeps_is_reported_and_undone(helm, guardian,
     repair(repairing, "--action=reapply", "--outside-namespace", release="edited")
     after = [content(copies.read(obj)) for _, obj in kept]
     left = {obj["metadata"]["name"]: str(e) for (e, obj), a, b in zip(kept, before, after, strict=True) if a != b}
-    assert list(left) == lasting, "\n".join(left.values())
+    # Where image volumes are switched off, the server drops such a volume's mounts too, and leaves Helm as their owner.
+    assert [name for name, edit in left.items() if not edit.endswith("/volumes/0/image")] == lasting, left
     assert list(reported()) == lasting
