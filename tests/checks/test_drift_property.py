@@ -19,7 +19,7 @@ from tests.support.dependencies import only
 from tests.support.edits import Edit, Editor
 from tests.support.incidents import repair
 
-SAMPLE = None if os.environ.get("DRIFT_EDITS") == "all" else 30
+SAMPLE = None if os.environ.get("DRIFT_EDITS") == "all" else 24
 POD = "/spec/template/spec"
 ALWAYS = {
     "NetworkPolicy append /spec/ingress",

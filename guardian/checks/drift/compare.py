@@ -203,7 +203,7 @@ class _Walk:
         return not any(_owns_item(_below([owner], name)) for owner in helms for name in owner.fields if name != ".")
 
     def _keeps(self, steps: _Steps, value: object) -> bool:
-        if self.kind.custom and steps[0] != "metadata":
+        if self.kind.custom and "metadata" not in steps:
             return value is not None
         return built_in_keeps(self.kind.kind, steps, value)
 
