@@ -6,13 +6,14 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from guardian.checks.comparison import Comparison
+from guardian.checks.drift.check import OBJECT_DRIFTED
 from guardian.checks.interface import CheckContext, comparing
 from guardian.core.drift import format_path
 from guardian.core.fields import Json, mapping, mappings, text
-from guardian.core.finding import FindingType, Subject
+from guardian.core.finding import Finding, FindingType, Subject
 from guardian.core.harm import Harm, Harms
 from guardian.core.ids import CRD, ObjectId, defined_kind
-from guardian.core.memory import Slot
+from guardian.core.memory import Memory, Slot
 from guardian.core.repair import Action
 from guardian.core.text import printable, some
 from guardian.core.view import LiveObject, ReleaseView, Unseen
@@ -33,6 +34,7 @@ _KEEPS_UNKNOWN, _EMBEDDED = "x-kubernetes-preserve-unknown-fields", "x-kubernete
 _ANYTHING: Json = {_KEEPS_UNKNOWN: True}
 _API_VERSION = re.compile(r"v([0-9]{1,9})(?:(alpha|beta)([0-9]{1,9}))?")
 _RELEASE_NUMBER = re.compile(r"v?([0-9]{1,9})\.([0-9]{1,9})\.([0-9]{1,9})")
+_ITEM = re.compile(r"\[[^\]]*\]")
 _PRINT_CRDS = '{{range .Release.Chart.CRDObjects}}{{printf "---\\n%s\\n" .File.Data}}{{end}}'
 
 _Steps = tuple[str | Json, ...]  # An empty mapping stands for any item of a list.
@@ -226,6 +228,18 @@ class _UntilReapplied(Comparison):
         return tuple(found.values())
 
 
+def _without_drift(findings: list[Finding], memory: Memory, view: ReleaseView) -> list[Finding]:
+    """Drops the drift that is nothing but dropped fields, since nobody has removed those."""
+    if not any(each.check is CRD_OUTDATED for each in findings):
+        return findings
+
+    def is_explained(drift: Finding) -> bool:
+        dropped = dropped_paths(view, drift.object, FIELDS_DROPPED, NOT_REAPPLIED) if drift.object else []
+        return bool(dropped) and all(_ITEM.sub("[*]", field.path) in dropped for field in drift.fields)
+
+    return [each for each in findings if not (each.check is OBJECT_DRIFTED and is_explained(each))]
+
+
 def _has_live_crds(view: ReleaseView) -> bool:
     crds = (ObjectId(*CRD, "", name) for name in (view.body.crds if view.body else ()))
     return any(isinstance(view.lookup(crd), LiveObject) for crd in crds)
@@ -236,9 +250,7 @@ def _report(context: CheckContext, harm: Harm) -> None:
         return
     names, users = some(harm.names, 5), some(obj for obj in harm.related if obj.type != CRD)
     if harm.cause == NOT_REAPPLIED:
-        message = (
-            f"{harm.object} has been updated, but {names} is still missing from {users}. No upgrade sends it again."
-        )
+        message = f"{harm.object} has been updated, but {users} must still get {names}. No upgrade sends that again."
         reapply = ["--action=reapply"]
         reapply += ["--outside-namespace"] * any(o.namespace != context.view.release.namespace for o in harm.related)
         hint: str = context.hints.repair(context.memory.release, *reapply)
@@ -264,4 +276,4 @@ COMPARISON = _UntilReapplied(
     reads=lambda change: change.after.crds,
     find=outdated_crds,
 )
-CHECK = comparing(COMPARISON, (CRD_OUTDATED,), _report)
+CHECK = replace(comparing(COMPARISON, (CRD_OUTDATED,), _report), without_explained=_without_drift)

@@ -32,6 +32,7 @@ def plan(context: RepairContext) -> Plan:
     record = open_record(context.api, view.records[-1])
     objects = WholeObjects(context.api, context.discovery, view.release, record)
     steps: dict[ObjectId, Step] = {}
+    dropped: dict[ObjectId, Step] = {}
     before: dict[ObjectId, Json] = {}
     after: dict[ObjectId, Json] = {}
     left = []
@@ -44,26 +45,28 @@ def plan(context: RepairContext) -> Plan:
         differences = reported(context.rules, context.memory, obj, view.drift.get(obj) or ()) if is_named else []
         if any(each.cause is DriftCause.OTHER_RELEASE for each in differences):
             left.append(f"{obj}, because another release has taken it")
-        elif differences:
+            continue
+        if differences:
             live, found = _read_again(objects, obj, {each.id for each in differences})
             steps[obj] = _step(context, objects, obj, text(live, "metadata", "uid"), found)
             before[obj], after[obj] = live, undone(found, objects.wanted[obj], live)
-        elif paths := dropped_paths(view, obj, NOT_REAPPLIED):
-            before[obj], after[obj] = _with_dropped(objects, obj, paths)
-            send = partial(_send_dropped, context, objects, obj, paths)
-            steps[obj] = Step(f"Give {obj} the fields that its old CRD dropped", send, fields=tuple(paths))
-        elif dropped_paths(view, obj, FIELDS_DROPPED):
-            left.append(f"{obj}, until its CRD has been updated")
         elif _awaits_handover(view, obj):
             steps[obj] = Step(f"Give the fields of {obj} back to Helm", partial(_hand_over, context, objects, obj))
+        if paths := dropped_paths(view, obj, NOT_REAPPLIED):
+            live, whole = _with_dropped(objects, obj, paths)
+            before.setdefault(obj, live)
+            after.setdefault(obj, whole)
+            send = partial(_send_dropped, context, objects, obj, paths)
+            dropped[obj] = Step(f"Give {obj} the fields that its old CRD dropped", send, fields=tuple(paths))
+        elif dropped_paths(view, obj, FIELDS_DROPPED):
+            left.append(f"{obj}, until its CRD has been updated")
+    ordered, steps = (*steps.values(), *dropped.values()), dropped | steps
     if not (steps or context.memory.repairs.intent):
         raise CannotRepair(f"it leaves alone {some(left)}" if left else "no object differs from the manifest")
     done = some((f"{obj} ({some(step.fields, 5)})" if step.fields else obj for obj, step in steps.items()), 5)
     summary = f"Revision {view.revision} is reapplied{' to ' + done if done else ''}."
     effects = context.effects(Operation.UPGRADE, Manifest(before), Manifest(after))
-    return Plan(
-        tuple(steps.values()), summary, tuple(steps), tuple(left), is_partial=bool(left), effects=effects, source=record
-    )
+    return Plan(ordered, summary, tuple(steps), tuple(left), is_partial=bool(left), effects=effects, source=record)
 
 
 def progress(view: ReleaseView, intent: Intent, now: float) -> Progress:
