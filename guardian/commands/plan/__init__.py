@@ -1,0 +1,1 @@
+"""`guardian plan`: what a Helm operation would do, before it is run."""

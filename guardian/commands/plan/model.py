@@ -1,0 +1,113 @@
+"""The operation that a plan is about, and what the plan finds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from guardian.core.fields import Json
+from guardian.core.ids import ObjectId, ReleaseId
+from guardian.helm.change import Revision
+from guardian.helm.effects import Live
+
+
+class Verb(StrEnum):
+    INSTALL = "install"
+    UPGRADE = "upgrade"
+    ROLLBACK = "rollback"
+    UNINSTALL = "uninstall"
+
+
+class Effect(StrEnum):
+    """What a risk comes to, the worst first."""
+
+    FAILS = "fails"  # Helm would exit with an error.
+    DESTROYS = "destroys"  # Data would be deleted.
+    BREAKS = "breaks"  # Helm would succeed, and something would stop working.
+    NOTE = "note"
+
+
+_CAUSES = {
+    Effect.FAILS: (
+        *("locked", "render", "not-owned", "unserved-api", "immutable-field", "invalid", "field-conflict"),
+        *("forbidden", "quota", "refused", "hook-exists", "kept-object", "record-too-large"),
+    ),
+    Effect.DESTROYS: ("claim", "volume", "namespace", "crd"),
+    Effect.BREAKS: (
+        *("secret-regenerated", "claim-stranded", "selector", "reference", "crd-outdated", "replaced"),
+        *("pods-refused", "needed-by-other"),
+    ),
+    Effect.NOTE: ("overwrites-edit", "restarts", "downgrade", "left-behind", "field-ignored", "hook-runs"),
+}
+EFFECT_OF = {cause: effect for effect, causes in _CAUSES.items() for cause in causes}
+
+
+class Risk(NamedTuple):
+    """One thing that the operation would do. Its text holds names, and never a value."""
+
+    cause: str  # a key of EFFECT_OF
+    object: ObjectId | None
+    message: str  # whole sentences, which name the object
+    hint: str = ""  # the way out
+
+    @property
+    def effect(self) -> Effect:
+        return EFFECT_OF[self.cause]
+
+
+class Unknown(NamedTuple):
+    """Something that could not be tried."""
+
+    message: str  # a whole sentence, which names the missing right if there is one
+
+
+Result = Risk | Unknown
+
+
+@dataclass(frozen=True)
+class Flags:
+    """Those of Helm's flags that change what it sends."""
+
+    force_replace: bool = False  # or --force
+    force_conflicts: bool = False
+    take_ownership: bool = False
+    no_hooks: bool = False
+    create_namespace: bool = False
+    skip_crds: bool = False
+    no_validation: bool = False  # --disable-openapi-validation
+
+
+class Hook(NamedTuple):
+    """One object of a hook that the operation runs."""
+
+    object: ObjectId
+    body: Json
+    event: str  # such as pre-upgrade
+    policies: tuple[str, ...]  # Helm's default is filled in.
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Candidate:
+    """An operation that Helm has not run yet. It holds values."""
+
+    verb: Verb  # `upgrade --install` of a new release is an install.
+    release: ReleaseId
+    helm: int  # the major version
+    server_side: bool  # whether Helm would use server-side apply
+    flags: Flags
+    driver: str  # of the records
+    current: Revision | None  # what Helm takes as the old manifest; None for an install
+    target: Revision | None  # the new record, without Helm's label and annotations; None for an uninstall
+    hooks: tuple[Hook, ...]  # in the order in which they run; none with --no-hooks
+    # The existing objects of both manifests, the hooks and crds/, and the release's namespace, with managedFields.
+    live: Live
+    unread: frozenset[ObjectId] = frozenset()  # These could not be read, which is already reported as unknown.
+
+    @property
+    def old(self) -> Mapping[ObjectId, Json]:
+        return self.current.manifest.objects if self.current else {}
+
+    @property
+    def new(self) -> Mapping[ObjectId, Json]:
+        """The target's objects, in Helm's order."""
+        return self.target.manifest.objects if self.target else {}
