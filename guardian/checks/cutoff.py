@@ -28,14 +28,11 @@ DATA_CUT_OFF = FindingType(
 )
 
 _MOST_REPLICAS = 1000
-# What a program may have stored with its data, or encrypted its data with, goes by its name...
-_GUARDS_DATA = re.compile(r"(pass(word|wd|phrase)?|pwd|key|salt|cluster.?id)s?(\.txt)?$", re.IGNORECASE)
-# ...unless that names something which is read afresh at each start.
-_STATELESS = re.compile(
-    r"redis|valkey|session|[cx]srf|jwt|cookie|token|sign(ing|ature)|(api|access|private|public).?key|tls|ssl|ssh|cert"
-    r"|keystore|truststore|hash|htpasswd|smtp|metrics",
-    re.IGNORECASE,
-)
+_SHORTEST_RANDOM = 8
+# Any change to one of these counts. Other keys also hold hosts and options, which change for good reasons.
+_PASSWORD = re.compile(r"(pass(word|wd|phrase)?|pwd|key|salt|cluster.?id|encryption.?secret)s?(\.txt)?$", re.I)
+# What is read afresh at each start, and what belongs to a certificate.
+_STATELESS = re.compile(r"redis|valkey|session|[cx]srf|jwt|hash|tls|(key|trust)store|(private|public).?key", re.I)
 # A salted hash, PEM in base64, or a path or variable that only says where the value is.
 _NO_PASSWORD = re.compile(
     r"\$(2[abxy]?|[156y]|apr1|argon2\w*|scrypt|pbkdf2[\w-]*)\$|^(\{\w+\}|LS0tLS1CRUdJTi|/[a-z]+/|\$[{(_]|\{\{)"
@@ -66,6 +63,14 @@ class _Password(NamedTuple):
     secret: ObjectId
     key: str
     value: str
+    is_named: bool  # as a password or a key
+
+    def replaces(self, old: str) -> bool:
+        """Whether it is another password. A random value that is drawn again keeps its length, and little else."""
+        if self.is_named or self.value == old:
+            return self.value != old
+        is_alike = len(old) == len(self.value) >= _SHORTEST_RANDOM
+        return is_alike and sum(a == b for a, b in zip(old, self.value, strict=True)) <= len(old) / 2
 
     def __repr__(self) -> str:
         return f"{self.secret} {self.key}"
@@ -178,7 +183,7 @@ def _secrets_read(pod: Json, containers: list[Json]) -> Iterator[tuple[str, str,
 
 
 def _passwords(revision: Revision, claim: ObjectId) -> dict[str, _Password]:
-    """Returns the passwords and keys that the claim's users read, by the name that they know each one by."""
+    """Returns what the claim's users read and their data may depend on, by the name that they know each one by."""
     objects, found = revision.manifest.objects, {}
     for mount in (each for each in _mounts(objects) if each.covers(claim) and each.workload.type in ids.WORKLOADS):
         for variable, name, only in _secrets_read(*_pod(mount.workload, objects[mount.workload])):
@@ -191,9 +196,11 @@ def _passwords(revision: Revision, claim: ObjectId) -> dict[str, _Password]:
                     label = f"{variable} {key} {setting}"
                     # In a file, a bare `key` is mostly the half of a pair.
                     names = [setting.removeprefix("key")] if is_file else [variable, key]
-                    is_kept = any(map(_GUARDS_DATA.search, names)) and not _STATELESS.search(label)
-                    if is_kept and part and not _NO_PASSWORD.search(part):
-                        found[label] = _Password(secret, key, part)
+                    is_named = any(map(_PASSWORD.search, names))
+                    # A "secret" is mostly shared between processes. Harbor draws three of them at each upgrade.
+                    counts = is_named or not (is_file or (variable or key).lower().endswith("secret"))
+                    if counts and part and not (_STATELESS.search(label) or _NO_PASSWORD.search(part)):
+                        found[label] = _Password(secret, key, part, is_named)
     return found
 
 
@@ -238,11 +245,14 @@ def _last_sound(label: str, versions: list[tuple[Revision, dict[str, _Password]]
 
     The data knows its first password, and each that the user has chosen since.
     """
-    values = [(revision, passwords[label].value) for revision, passwords in versions if label in passwords]
+    values = [(revision, passwords[label]) for revision, passwords in versions if label in passwords]
     numbers = {revision.number for revision, _ in values}
-    sound, known = values[0][0], {values[0][1]}
-    for (before, old), (after, new) in pairwise(values):
-        is_chosen = new != old and (_is_supplied(new, after) or _may_be_derived(new, before, after))
+    sound, known = values[0][0], {values[0][1].value}
+    for (before, old), (after, password) in pairwise(values):
+        new = password.value
+        is_chosen = new != old.value and (
+            not password.replaces(old.value) or _is_supplied(new, after) or _may_be_derived(new, before, after)
+        )
         if new in known or is_chosen or after.rollback_to not in (None, *numbers):
             sound = after
             known.add(new)
@@ -258,7 +268,7 @@ def _regenerated(change: Change) -> Iterator[Harm]:
         served = [each for each in change.history if change.successor(each).created >= _created(claim, live)]
         versions = [*((each, _passwords(each, claim)) for each in served), (change.after, today)]
         lost: dict[ObjectId, list[tuple[Revision, str]]] = {}
-        for label, (secret, key, _) in today.items():
+        for label, (secret, key, *_) in today.items():
             if (sound := _last_sound(label, versions)) and _is_helms(secret, key, change):
                 lost.setdefault(secret, []).append((sound, key))
         for secret, keys in lost.items():
@@ -282,7 +292,7 @@ def _lasts(harm: Harm, change: Change) -> bool:
         return False
     return not (after.rollback_to and after.rollback_to < harm.revision) and any(
         _is_helms(secret, key, change) and not _is_supplied(value, after)
-        for secret, key, value in _passwords(after, claim).values()
+        for secret, key, value, _ in _passwords(after, claim).values()
         if secret == harm.object and key in harm.names
     )
 
@@ -295,7 +305,7 @@ def _reads(change: Change) -> Iterator[ObjectId]:
         today = _passwords(change.after, mount.claims[0])
         earlier = [_passwords(each, mount.claims[0]) for each in change.history] if today else []
         for label, password in today.items():
-            if any(each.get(label, password).value != password.value for each in earlier):
+            if any(password.replaces(each.get(label, password).value) for each in earlier):
                 yield from (password.secret, *mount.claims)
 
 
