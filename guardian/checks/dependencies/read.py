@@ -196,7 +196,12 @@ class DependencyReader:
             if self.objects.lookup(obj) is Unseen.UNKNOWN or obj.type != ids.SERVICE_ACCOUNT:  # not listed yet
                 namespaces[obj.type].add(obj.namespace)
         for kind in namespaces.keys() - set(OPERATED_KINDS):
-            self._survey(kind, namespaces[kind], NOT_RECORDS)
+            probes = (self._surveyed.lookup(ObjectId(*kind, namespace, "")) for namespace in namespaces[kind])
+            # Most accounts are Helm's, and the scan has those already.
+            has_helms = kind == ids.SERVICE_ACCOUNT and all(seen is Unseen.ABSENT for seen in probes)
+            self._survey(kind, namespaces[kind], NOT_HELMS if has_helms else NOT_RECORDS)
+            if has_helms:
+                self.objects.live.update(pair for pair in self._surveyed.live.items() if pair[0].type == kind)
 
     def _survey(self, kind: Kind, namespaces: set[str], labels: str) -> None:
         everywhere = self._surveyed is not None and not self._reader.scope.namespaces
