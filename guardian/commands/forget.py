@@ -13,11 +13,20 @@ from guardian.commands.session import Session
 from guardian.core.ids import ReleaseId
 from guardian.core.lifecycle import State
 from guardian.core.memory import Memory
-from guardian.core.text import printable
+from guardian.core.text import printable, some
 from guardian.core.times import format_time
 from guardian.kube.identity import who_am_i
-from guardian.reconcile.accept import forget, has_something_to_forget, is_back, was_removed
+from guardian.reconcile.accept import can_be_accepted, forget, has_something_to_forget, is_back, is_harm, was_removed
 from guardian.store.choose import Use
+
+
+def _accepted(memory: Memory) -> str:
+    if was_removed(memory):
+        return "the reinstall" if is_back(memory) else "the removal"
+    if UPGRADES.of(memory).replacement:
+        return "the replacement"
+    findings = filter(can_be_accepted, memory.findings)
+    return some(sorted({str(finding.check) if is_harm(finding) else "the losses" for finding in findings}))
 
 
 @click.command("forget", epilog=examples("forget shop -n prod --reason 'moved to eu-2'", "forget --all -n old-team"))
@@ -52,9 +61,7 @@ def command(session: Session, selection: Selection, reason: str, drop_backup: bo
     def change(release: ReleaseId) -> str:
         before = cache.get(release)
         memory = cache.persist(release, lambda m: forget(m, inspection.clock.now(), actor, printable(reason, 500)))
-        what = "removal" if was_removed(before) else "replacement" if UPGRADES.of(before).replacement else "losses"
-        what = "reinstall" if is_back(before) else what
-        line = f"Accepted the {what} of {release}."
+        line = f"Accepted {_accepted(before)} of {release}."
         if before.lifecycle.state is State.ACCEPTED:
             line = f"The removal of {release} was accepted already."
         if drop_backup:

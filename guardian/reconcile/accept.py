@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from guardian.checks.registry import CHECK_OF, CHECKS, REMEMBERED
 from guardian.core.errors import GuardianError
-from guardian.core.finding import Actor, Finding
+from guardian.core.finding import BROKEN_REFERENCE, Actor, Finding
 from guardian.core.lifecycle import State
 from guardian.core.memory import Memory, accept, as_new_verdict
 from guardian.core.text import some, with_reason
@@ -21,25 +21,30 @@ def is_back(memory: Memory) -> bool:
 
 
 def has_something_to_forget(memory: Memory) -> bool:
-    return was_removed(memory) or any(map(_can_be_accepted, memory.findings))
+    return was_removed(memory) or any(map(can_be_accepted, memory.findings))
 
 
-def _can_be_accepted(finding: Finding) -> bool:
+def can_be_accepted(finding: Finding) -> bool:
     """Whether the finding rests on memory alone, so that it would stay even though the change was meant."""
     return CHECK_OF[finding.check].can_accept(finding)
+
+
+def is_harm(finding: Finding) -> bool:
+    """Whether it is about what a deploy has broken, and not about something that was lost."""
+    return bool(CHECK_OF[finding.check].compares) or finding.cause == BROKEN_REFERENCE
 
 
 def forget(memory: Memory, now: float, actor: Actor | None = None, reason: str = "") -> Memory:
     """Accepts a removal that has already happened, and ends the findings about it."""
     if memory.lifecycle.state is State.ACCEPTED:
         return memory
-    if not memory.lifecycle.removal and (losses := list(filter(_can_be_accepted, memory.findings))):
+    if not memory.lifecycle.removal and (losses := list(filter(can_be_accepted, memory.findings))):
         for state in REMEMBERED:
             memory = state.slot.put(memory, state.accept(state.slot.of(memory), losses))
         memory = as_new_verdict(memory, now)
         for noun in (finding.check.accepted_as for finding in losses if not finding.object):
             memory = memory.with_entry(now, "accepted", with_reason(f"The {noun} was accepted.", reason), actor=actor)
-        harms = [finding for finding in losses if CHECK_OF[finding.check].compares]
+        harms = list(filter(is_harm, losses))
         for what in (f"{finding.check} on {finding.object}" for finding in harms):
             memory = memory.with_entry(now, "accepted", with_reason(f"{what} was accepted.", reason), actor=actor)
         if objects := [finding.object for finding in losses if finding.object and finding not in harms]:

@@ -35,8 +35,17 @@ def route(**backend):
     return thing(GATEWAY_API, "HTTPRoute", "route", spec=spec)
 
 
-def gateway(name="edge", listener="https"):
-    return thing(GATEWAY_API, "Gateway", name, spec={"listeners": [{"name": listener}]})
+def gateway(name="edge", listener="https", **tls):
+    return thing(GATEWAY_API, "Gateway", name, spec={"listeners": [{"name": listener, "tls": tls}]})
+
+
+def openshift(port="http", **backend):
+    spec = {"to": {"kind": "Service", "name": "web", **backend}, "port": {"targetPort": port}}
+    return thing("route.openshift.io/v1", "Route", "route", spec=spec)
+
+
+def api_service(**spec):
+    return thing("apiregistration.k8s.io/v1", "APIService", "api", spec=spec)
 
 
 def web(name="web", account="default", **ports):
@@ -89,6 +98,15 @@ FILES, PROJECTED = (
 UNMOUNTED = workload("Deployment", "files", pod={"volumes": [{"name": "v", "configMap": ITEMS}]})
 DATABASE = workload("StatefulSet", "db", serviceName="web")
 PULLING = account(imagePullSecrets=[{"name": "login"}])
+VERTICAL = thing(
+    "autoscaling.k8s.io/v1",
+    "VerticalPodAutoscaler",
+    "sizer",
+    spec={"targetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}},
+)
+KEDA = thing("keda.sh/v1alpha1", "ScaledObject", "scaler", spec={"scaleTargetRef": {"name": "web"}})
+AGGREGATED = api_service(service={"namespace": "edge", "name": "web"})
+SECURED = gateway(certificateRefs=[{"group": "", "kind": "Secret", "name": "login"}])
 RUNNER = [account(), web(account="runner")]
 
 
@@ -131,6 +149,18 @@ CASES = {
     "route to another namespace": ([route(namespace="other")], [service()], [], None),
     "gateway": ([route()], [gateway()], [gateway("new")], "BackendMissing route: edge"),
     "listener": ([route()], [gateway()], [gateway(listener="tls")], "BackendMissing route: edge https"),
+    "gateway's certificate": ([SECURED], [secret()], [secret("new")], "BackendMissing edge: login"),
+    "gateway's certificate to come": ([], [SECURED, secret()], [gateway(certificateRefs=[{"name": "issued"}])], None),
+    "OpenShift": ([openshift()], [service()], [service("new")], "BackendMissing route: web"),
+    "OpenShift's port": ([openshift()], [service()], [service(port_name="a")], "BackendMissing route: web http"),
+    "OpenShift's port of the pods": ([openshift(8080)], [service()], [service(port=81)], None),
+    "OpenShift's route of no weight": ([openshift(weight=0)], [service()], [], None),
+    "APIService": ([AGGREGATED], [service(port=443)], [service(port=8443)], "BackendMissing api: web 443"),
+    "APIService now local": ([], [AGGREGATED, service(port=443)], [api_service()], None),
+    "vertical autoscaler": ([VERTICAL], [web()], [web("new")], "BackendMissing sizer: web"),
+    "vertical autoscaler of nothing": ([VERTICAL], [web()], [], None),
+    "KEDA": ([KEDA], [web()], [workload("StatefulSet", "web")], "BackendMissing scaler: web"),
+    "KEDA beside a renamed workload": ([KEDA, web()], [web("other")], [web("new")], None),
     "webhook": ([webhook(80)], [service()], [service(port=443)], "BackendMissing w: web 80"),
     "container port": ([service(target="a")], [web(a=1)], [web(b=1)], "BackendMissing web: web a"),
     "named port moved": ([service(target="a")], [web(a=1)], [web(a=2)], None),
@@ -248,7 +278,7 @@ def test_renames_are_reported_until_they_are_undone_or_accepted(any_helm, guardi
     assert found(guardian.check()) == broken
     any_helm.upgrade("app", "--history-max=2", values=only(*renamed, settings()))
     assert found(guardian.check()) == broken
-    assert guardian.run("forget", "app").code == 0
+    assert guardian.run("forget", "app").stdout.startswith("Accepted BackendMissing, DependencyMissing of ")
     guardian.check().assert_quiet()
 
 
@@ -259,6 +289,20 @@ def test_a_release_whose_references_resolve_has_no_earlier_record_opened(helm, g
     helm.upgrade("app", values=objects)
     with proxy.breaking(500, lambda request: "version in" in request.query.get("labelSelector", "")):
         assert found(guardian.using(proxy.kubeconfig()).check()) == set()
+
+
+def test_pull_secrets_are_tracked_without_reading_an_account_twice(any_helm, guardian, client, namespace, proxy):
+    client.patch(path("serviceaccounts", namespace, "default"), {"imagePullSecrets": [{"name": "plain"}]})
+    any_helm.install("accounts", values=only(PULLING))
+    any_helm.install("app", values=only(web(), web("other", "runner")))
+    for name in ("plain", "login"):
+        client.create(path("secrets", namespace), secret(name))
+    guardian.using(proxy.kubeconfig()).check().assert_quiet()
+    lists = [each.query["labelSelector"] for each in proxy.requests if each.path.endswith("/serviceaccounts")]
+    assert lists == ["app.kubernetes.io/managed-by=Helm", "app.kubernetes.io/managed-by!=Helm"]
+    for name in ("plain", "login"):
+        client.delete(path("secrets", namespace, name))
+    assert found(guardian.check()) == {("DependencyMissing", name, "referenced") for name in ("plain", "login")}
 
 
 def test_the_daemon_follows_a_missing_key_by_its_watch(any_helm, client, namespace, run):

@@ -103,6 +103,11 @@ A, B, C = "Xk3v9QpLm2", "Zr8t1WcYn5", "Hd6s4JbUe7"
             {"pod": {"volumes": [{"projected": {"sources": [{"secret": {"name": "db"}}]}}]}},
         ),
         (secret(root=A), secret(root=B), {"container": reading(key="root")}),
+        *(
+            (secret(**{key: A}), secret(**{key: B}), {"container": ALL_KEYS})
+            for key in ("admin-token", "erlang-cookie", "accesskey", "root", "ENCRYPTION_SECRET")
+        ),
+        (secret(password="chosen once"), secret(password=B), {"container": ALL_KEYS}),
         (secret(KRAFT_CLUSTER_ID=A), secret(KRAFT_CLUSTER_ID=B), {"container": ALL_KEYS}),
         (secret(ENCRYPTION_KEY=A), secret(ENCRYPTION_KEY=B), {"container": ALL_KEYS}),
         (
@@ -121,13 +126,13 @@ def test_a_regenerated_password_is_found_however_it_is_read(old, new, reader):
 @pytest.mark.parametrize(
     ("key", "form"),
     [
-        *((key, "{}") for key in ("session-key", "JWT_KEY", "CSRF_KEY", "redis-password", "api-key", "host", "secret")),
+        *((key, "{}") for key in ("session-key", "JWT_KEY", "CSRF_KEY", "redis-password", "keystore-password")),
+        *((key, "{}") for key in ("REGISTRY_HTTP_SECRET", "JOBSERVICE_SECRET", "secret")),  # Harbor's
         ("server.key", "-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----"),
         ("ca.key", "LS0tLS1CRUdJTi{}"),
         ("passwd", "admin:$2a$10${}"),
         ("password", "$argon2id$v=19${}"),
         ("password", "{{SSHA}}{}"),
-        ("KEYCLOAK_HOST", "{}"),
         ("db.conf", "password_encryption = {0}\nkey: {0}\npassword: /run/{0}"),
         ("passwords.yaml", "password: fixed\nbuild: {}"),
     ],
@@ -135,6 +140,14 @@ def test_a_regenerated_password_is_found_however_it_is_read(old, new, reader):
 def test_what_no_data_depends_on_may_change_at_each_render(key, form):
     records = [rev(secret(**{key: form.format(value)}), db(container=ALL_KEYS)) for value in (A, B)]
     assert harms(records, DATA) == ()
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("true", "false"), ("info", "warn"), ("db-postgresql", "db-postgresql-primary"), ("2.10.1-r12", "2.11.0-r13")],
+)
+def test_a_setting_that_the_chart_changes_was_not_regenerated(old, new):
+    assert harms([rev(secret(KEYCLOAK_OPTION=each), db(container=ALL_KEYS)) for each in (old, new)], DATA) == ()
 
 
 PASSWORDS = {
@@ -358,7 +371,7 @@ def test_a_stranded_claim_stays_in_sight_until_it_is_used_again_or_accepted(
 
     deploy("sql")
     assert found(guardian.check()) == stranded
-    assert guardian.run("forget", "app").code == 0
+    assert guardian.run("forget", "app").stdout.startswith(f"Accepted DataCutOff of {namespace}/app.")
     accepted = [entry["message"] for entry in guardian.history("app") if entry["event"] == "accepted"]
     assert accepted == [f"DataCutOff on PersistentVolumeClaim {namespace}/data-db-0 was accepted."]
     guardian.check().assert_quiet()
