@@ -31,7 +31,7 @@ class Deletion:
 
     def undo(self, client: Client) -> None:
         metadata = {key: self.obj["metadata"][key] for key in ("name", "labels", "annotations")}
-        client.create(path("configmaps", self.namespace), self.obj | {"metadata": metadata})
+        client.create(f"{path('configmaps', self.namespace)}?fieldManager=helm", self.obj | {"metadata": metadata})
 
 
 def delete(client: Client, namespace: str, name: str) -> Deletion:

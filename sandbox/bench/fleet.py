@@ -37,7 +37,8 @@ def load(client: Client, indexes: Iterable[int], revisions: int) -> set[str]:
 def _create(client: Client, obj: Json, namespace: str) -> None:
     kind = obj["kind"]
     plural = f"{kind.lower()}{'es' if kind.endswith('s') else 's'}"
-    client.create(path(plural, "" if kind in CLUSTER_SCOPED else namespace, api_version=obj["apiVersion"]), obj)
+    place = path(plural, "" if kind in CLUSTER_SCOPED else namespace, api_version=obj["apiVersion"])
+    client.create(f"{place}?fieldManager=helm", obj)  # Otherwise every object counts as edited by a script.
 
 
 def b64(data: str | bytes) -> str:
