@@ -8,7 +8,7 @@ from functools import partial
 from guardian.core.fields import Json
 from guardian.core.ids import ReleaseId
 from guardian.core.memory import Memory
-from guardian.core.record import DRIVERS, Body, Driver, Record, Version, version_of
+from guardian.core.record import DRIVERS, PENDING, Body, Driver, Record, Version, version_of
 from guardian.core.view import Unseen
 from guardian.helm.codec import read_body, read_header
 from guardian.kube.api import RECORDS, named
@@ -69,17 +69,17 @@ def list_records(reader: Reader, only: Collection[ReleaseId] | None, *, cached: 
     return index
 
 
-def find_last_deployed(records: tuple[Record, ...], memory: Memory | None) -> Record | None:
+def find_last_deployed(records: tuple[Record, ...], memory: Memory | None, aborted: list[Record]) -> Record | None:
     """Returns the record of the last revision that was deployed.
 
     During an upgrade and after a failed rollback no record says `deployed`. Then the remembered record is used, or else
-    the newest that says `superseded`.
+    the newest that says `superseded` and is not `aborted`.
     """
     remembered = memory.observed.deployed_uid if memory else ""
     for fits in (
         lambda record: record.status == "deployed",
         lambda record: record.uid == remembered,
-        lambda record: record.status == "superseded",
+        lambda record: record.status == "superseded" and record not in aborted,
     ):
         if found := next(filter(fits, reversed(records)), None):
             return found
@@ -94,6 +94,12 @@ class Bodies:
 
     def of(self, record: Record | None) -> Body | None:
         return record and self._known.get(record.release, {}).get(record.version)
+
+    def aborted(self, records: tuple[Record, ...]) -> list[Record]:
+        """Returns the records, of those read so far, that are superseded only because a rollback failed after them."""
+        if records[-1].status not in (*PENDING, "failed"):
+            return []
+        return [each for each in records if each.status == "superseded" and (body := self.of(each)) and body.aborted]
 
     def keep_only(self, releases: Iterable[ReleaseId]) -> None:
         self._known = {release: self._known[release] for release in releases if release in self._known}

@@ -35,7 +35,12 @@ def find_unfinished(records: Sequence[Record], read: Callable[[Record], Opened])
 
     def was_deployed(record: Record) -> bool:
         # A rollback that fails marks the revision before it superseded, even if that one had failed too.
-        return record.status == "deployed" or (record.status == "superseded" and not opened(record).body.aborted)
+        if record.status != "superseded":
+            return record.status == "deployed"
+        body = opened(record).body
+        # A killed rollback is described like one that has ended, but that one supersedes every revision before it.
+        was_killed = body.rollback and any(each.status == "deployed" for each in records[: records.index(record)])
+        return not (body.aborted or was_killed)
 
     left = next(filter(was_deployed, reversed(records)), None)
     if left is None:
@@ -50,8 +55,11 @@ def find_unfinished(records: Sequence[Record], read: Callable[[Record], Opened])
         if target := next(copied, None):
             return UnfinishedRollback(target, left)
         # `helm rollback` without a number goes to the revision before the newest, even to a failed upgrade.
-        if not any(opened(record).content == content and not opened(record).body.rollback for record in later):
+        failed = [each for each in records if opened(each).content == content and not opened(each).body.rollback]
+        if not failed:
             return UnfinishedRollback(attempt, left)  # The target's record was pruned, and this copy is as good.
+        if failed[-1] in older:
+            return UnfinishedRollback(failed[-1], left)
     return None
 
 

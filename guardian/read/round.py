@@ -104,14 +104,16 @@ class Round:
 
     def _read_bodies(self, releases: list[ReleaseId]) -> None:
         current: dict[ReleaseId, tuple[Record, Record | None]] = {}
+        aborted: dict[ReleaseId, list[Record]] = {}
         for release in releases:
             memory = self.memories.get(release)
             records = self.index.of(release, memory.observed.driver if memory else None)
             if records:
-                current[release] = records[-1], find_last_deployed(records, memory)
+                aborted[release] = self._bodies.aborted(records)
+                current[release] = records[-1], find_last_deployed(records, memory, aborted[release])
             else:
                 self.views[release] = ReleaseView(release, known=records is not None and self.index.listed_anything)
-        wanted = [record for pair in current.values() for record in pair if record]
+        wanted = [record for release, pair in current.items() for record in (*pair, *aborted[release]) if record]
         failed = self._bodies.fetch(self.reader, wanted, cached=self.is_scan)
         for release, (newest, deployed) in current.items():
             body, deployed_body = self._bodies.of(newest), self._bodies.of(deployed)
@@ -119,6 +121,9 @@ class Round:
             if release not in failed and (not known or newest.labels is None):
                 self.changing.add(release)
             self.views[release] = ReleaseView(release, known, self.index.found[release], body, deployed, deployed_body)
+        # Only its body shows that a superseded revision had failed. Then the one before it is tried.
+        if again := [each for each in current if self._bodies.aborted(self.index.found[each]) != aborted[each]]:
+            self._read_bodies(again)
 
     def _declare(self, view: ReleaseView, k3s: set[ReleaseId] | None) -> None:
         self.views[view.release] = view

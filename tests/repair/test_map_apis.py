@@ -135,3 +135,15 @@ def test_a_failed_release_stays_failed_and_a_lost_crds_objects_go_only_by_force(
     assert guardian.check().only("ReleaseFailed")["cause"] == "refused"
     repair(guardian.with_helm(helm))
     helm.upgrade("ngf", "--reset-values")
+
+
+def test_a_plain_repair_restores_what_is_missing_and_then_maps(any_helm, guardian, client, namespace):
+    any_helm.install("ngf", values={"extraObjects": [BUDGET]})
+    append_to_manifest(any_helm, "ngf", 1, json.dumps(POLICY))
+    service = path("services", namespace, "ngf")
+    client.delete(service)
+
+    guardian.run("repair", "ngf", "--yes")
+    assert client.find(service) and history(any_helm) == ["deployed"]
+    assert "has only APIs that the cluster serves" in repair(guardian).stdout
+    guardian.check().assert_quiet()

@@ -12,7 +12,7 @@ from tests.checks.test_failure_causes import chart
 from tests.checks.test_workloads import workload
 from tests.support.arrange import config_map
 from tests.support.command import paste_hint
-from tests.support.incidents import ENFORCE, refusal, repair, rule
+from tests.support.incidents import ENFORCE, history, refusal, repair, rule
 from tests.support.scenario import view
 
 KEEP = {"helm.sh/resource-policy": "keep"}
@@ -39,6 +39,8 @@ DESCRIPTIONS = {
         ("superseded ok a, superseded ok b, failed rollback a, failed added d", (1, 2)),
         ("superseded ok a, deployed ok b, superseded upgrade c, failed rollback a", (1, 2)),
         ("superseded ok b, failed rollback pruned", (2, 1)),
+        ("superseded ok a, deployed ok b, superseded to-1 a, failed rollback a", (1, 2)),
+        ("superseded ok a, failed upgrade b, superseded ok c, failed rollback b", (2, 3)),
         # A change of mind, and the undoing of a failed upgrade.
         ("superseded ok a, superseded ok b, superseded rollback a, failed rollback b", (2, 2)),
         ("superseded ok a, deployed ok a, superseded upgrade c, failed rollback a", (2, 2)),
@@ -118,6 +120,22 @@ def test_a_rollback_is_finished_however_it_stopped(helm, guardian, client, names
     assert "rolled back to revision 1" in repair(guardian, release="killed").stdout
     assert "rolled back to revision 3" in repair(guardian, release="timeout").stdout
     assert data_of(helm) == {"timeout": {"v": "1"}, "killed": {"v": "1"}}
+
+
+def test_a_revision_that_failed_is_not_taken_for_a_good_one(any_helm, guardian, client, namespace, tmp_path):
+    helm, kept = replace(any_helm, major=3), holding("kept", KEEP, a="1")
+    guardian = guardian.with_helm(helm)
+    helm.install("web", chart=chart(tmp_path, "web", kept, holding("web", v="1")))
+    helm.run("upgrade", "web", chart(tmp_path, "web", kept, holding("web", **{"no key": "2"})), check=False)
+    helm.upgrade("web", chart=chart(tmp_path, "web", holding("web", v="3"), holding("new", v="3")))
+    for _ in range(2):
+        helm.run("rollback", "web", "2", check=False)
+    assert history(helm, "web") == ["superseded", "failed", "superseded", "superseded", "failed"]
+
+    client.delete(path("configmaps", namespace, "web"))
+    (missing,) = (each for each in guardian.check().findings if each["check"] == "ObjectMissing")
+    assert "manifest of revision 3" in missing["message"]
+    assert "going to revision 2, which had failed" in refusal(guardian, release="web")
 
 
 def test_a_rule_leaves_a_persons_rollback_to_a_person(any_helm, guardian, client, namespace, run, tmp_path):

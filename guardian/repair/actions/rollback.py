@@ -161,6 +161,13 @@ def plan(context: RepairContext) -> Plan:
             " to allow that, repair with --force",
             Permit.FORCE,
         )
+    body = view.last_deployed_body
+    if view.going_back_to and body and body.aborted and not body.rollback and not context.request.force:
+        raise CannotRepair(
+            f"the unfinished rollback was going to revision {view.last_deployed.revision}, which had failed;"
+            " choose another with helm rollback, or to go there anyway, repair with --force",
+            Permit.FORCE,
+        )
     target = open_record(context.api, view.last_deployed)
     touches += affected_objects(context, target, "pre-rollback", "post-rollback")
     if text(target, "apply_method") != "ssa" and (old := old_hooks(context, target, "pre-rollback", "post-rollback")):
