@@ -38,6 +38,7 @@ class Health:
     note: str = ""  # a state that is intended, such as paused
     unproven: bool = False  # No condition that the guardian understands says that this custom resource works.
     idle: bool = False  # This custom resource is suspended or complete, so it needs no workload.
+    counts_pods: bool = False  # This custom resource is ready, and its status says that it has ready pods.
     unprobed: bool = False  # One of its containers has no readiness probe, and so is ready as soon as it starts.
     outdated: bool = False  # All its conditions describe an older generation.
     finished: bool = False  # a Job, Pod or custom resource that has ended, well or badly

@@ -185,7 +185,8 @@ def custom_resource(obj: Json) -> Health | None:
         return replace(health, unfinished="it reports Reconciling")
     unsettled = [each for each in current if each.status != each.convention.good]
     if not unsettled and (current or phase.lower() == "ready"):
-        return replace(health, note="ready", unproven=False)
+        counts_pods = any(count(obj, "status", key) > 0 for key in ("readyReplicas", "availableReplicas"))
+        return replace(health, note="ready", unproven=False, counts_pods=counts_pods)
     if awaited := next((each for each in unsettled if not _is_moot(obj, each)), None):
         return replace(health, unfinished=f"its condition {awaited.convention.type} is not settled")
     if phase.lower() in _EARLY_PHASES:

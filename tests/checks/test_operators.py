@@ -73,6 +73,8 @@ def test_a_workload_is_not_missed_while_its_owner_is_well_or_complete(any_helm, 
     client.delete(path("deployments", namespace, "worker"))
     guardian.check().assert_quiet()
 
+    assert found_with({"readyReplicas": 1}) == {("DependencyMissing", "worker", "operator-made")}
+    assert found_with({"readyReplicas": 0}) == set()
     assert found_with({"conditions": None}) == {("DependencyMissing", "worker", "operator-made")}
     assert found_with({"phase": "Completed"}) == set()
     assert found_with({"phase": None}) == set()  # What a finished run had is not expected of the next.

@@ -187,9 +187,12 @@ def _crd(context: CheckContext, crd: ObjectId) -> None:
 
 
 def _is_well(view: ReleaseView, owner: ObjectId) -> bool:
-    """Whether a custom resource says that it works. Its operator may have scaled it to nothing."""
+    """Whether a custom resource says that it works. Its operator may have scaled it to nothing.
+
+    A status that still counts ready pods was written before the last workload went, so it proves nothing.
+    """
     health = view.health(owner)
-    return health is not None and health.is_current and not health.unproven
+    return health is not None and health.is_current and not (health.unproven or health.counts_pods)
 
 
 def _operator_made(context: CheckContext, owner: ObjectId, workloads: list[ObjectId]) -> None:
