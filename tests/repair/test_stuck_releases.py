@@ -48,6 +48,7 @@ def test_a_killed_upgrade_is_unlocked_without_helm_and_the_next_is_rolled_back_w
     assert history(helm)[3:] == ["superseded", "failed", "failed", "deployed"]
     assert not client.find(path("configmaps", helm.namespace, "ngf-extra"))
     assert client.get(dropped)["data"] == {"old": "1"}
+    client.patch(dropped, {"metadata": {"annotations": {"helm.sh/resource-policy": None}}})  # It counts as drift.
     guardian.check().assert_quiet()
     assert_upgrades_cleanly(helm)
     assert password(helm) == secret

@@ -101,6 +101,7 @@ def test_a_rollback_that_stops_at_a_kept_object_is_finished(helm, guardian, clie
 
     assert data_of(helm) == {"web": {"v": "1"}, "kept": {"a": "1", "written": "since"}}
     assert (client.get(kept)["metadata"]["uid"], helm.status("web")) == (uid, "deployed")
+    client.patch(kept, {"data": {"written": None}})  # It counts as drift.
     guardian.check().assert_quiet()
 
 
