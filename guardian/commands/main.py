@@ -16,6 +16,7 @@ from guardian.core.text import printable
 _COMMANDS = {
     "status": "status",
     "check": "check",
+    "plan": "plan.command",
     "wait": "wait",
     "list": "list",
     "explain": "explain.command",

@@ -21,6 +21,7 @@ Live = Mapping[ObjectId, Json]
 class Operation(Enum):
     """What is done to the release. The value is the word in the names of its hooks' events."""
 
+    INSTALL = "install"
     UPGRADE = "upgrade"
     ROLLBACK = "rollback"
     UNINSTALL = "delete"

@@ -34,6 +34,11 @@ class Discovery:
     def has_group(self, group: str) -> bool:
         return group in self._versions
 
+    def api_versions(self) -> list[str]:
+        """Returns what a chart sees as `.Capabilities.APIVersions`."""
+        kinds = (f"{version}/{kind}" for version, served in self._served.items() for kind in served)
+        return [*(version for versions in self._versions.values() for version in versions), *kinds]
+
     def serves(self, api_version: str, kind: str) -> bool:
         """Whether the cluster serves the kind in this version. Raises ApiError if discovery fails."""
         if kind not in self._served.get(api_version, ()):

@@ -65,7 +65,7 @@ class HelmRunner:
         try:
             helm = subprocess.Popen(
                 [self._program, verb, *self._flags, *arguments],
-                env=self._env | dict(variables or _prompted_token(self._login)),
+                env=self._env | dict(variables or prompted_token(self._login)),
                 stdin=DEVNULL,
                 stdout=PIPE,
                 stderr=PIPE,
@@ -93,7 +93,7 @@ class HelmRunner:
                 raise RepairFailed(f"helm {verb} was stopped after {TIMEOUT}s")
 
 
-def _prompted_token(login: Login) -> dict[str, str]:
+def prompted_token(login: Login) -> dict[str, str]:
     """Returns the variable that gives Helm a token for which a plugin may have prompted, as Helm has no terminal.
 
     A token that could expire while Helm runs is not passed on, because Helm could not renew it.

@@ -5,7 +5,7 @@ import json
 import click
 
 from guardian.commands import options, render
-from guardian.commands.diff.compare import Diff, Differ, FieldDiff
+from guardian.commands.diff.compare import Diff, Differ, FieldDiff, ObjectDiff
 from guardian.commands.main import examples
 from guardian.commands.session import Session
 from guardian.core.drift import Change
@@ -115,14 +115,16 @@ def _json(release: ReleaseId, diff: Diff) -> Json:
         "to": diff.to_revision,
         "same": diff.same,
         "chart": {"from": diff.charts[0], "to": diff.charts[1]} if diff.charts else None,
-        "objects": [
-            {"object": object_json(obj), "change": str(change), "fields": list(map(_field_json, fields))}
-            for obj, change, fields in diff.objects
-        ],
+        "objects": list(map(object_diff_json, diff.objects)),
         "values": list(map(_field_json, diff.values)),
         "ignored": list(map(object_json, diff.ignored)),
         "note": diff.note or None,
     }
+
+
+def object_diff_json(diff: ObjectDiff) -> Json:
+    fields = list(map(_field_json, diff.fields))
+    return {"object": object_json(diff.object), "change": str(diff.change), "fields": fields}
 
 
 def _field_json(each: FieldDiff) -> Json:

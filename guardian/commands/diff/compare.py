@@ -65,6 +65,12 @@ def changes(old: object, new: object, steps: tuple[Step, ...] = ()) -> Iterator[
         yield Mismatch(steps, Change.CHANGED, None, old, new)
 
 
+def is_public(mismatch: Mismatch) -> bool:
+    """Whether the field of an object is an image or a replica count, whose values are always shown."""
+    values = shown_values(mismatch)
+    return bool(values) and HIDDEN not in values
+
+
 def _by_name(value: object) -> dict[str, Json]:
     """Returns a list's items by name, if each has a name of its own. Any other list is one value."""
     if not isinstance(value, list):
@@ -248,9 +254,8 @@ class Differ:
         return Secrecy(secrets)
 
     def _field(self, mismatch: Mismatch, obj: ObjectId | None, secrecy: Secrecy | None) -> FieldDiff:
-        field, values = as_field(mismatch), shown_values(mismatch) if obj else ()
-        is_public = bool(values) and HIDDEN not in values  # an image or a replica count
-        if not is_public:
+        field = as_field(mismatch)
+        if not (obj and is_public(mismatch)):
             if secrecy is None:
                 return FieldDiff(field)
             if secrecy.hides(mismatch, in_secret=obj is not None and obj.type == _SECRET):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from guardian.core.fields import Json
 from guardian.core.ids import ObjectId, ReleaseId
 from guardian.helm.change import Revision
-from guardian.helm.effects import Live
+from guardian.helm.effects import Live, Operation
 
 
 class Verb(StrEnum):
@@ -16,6 +16,10 @@ class Verb(StrEnum):
     UPGRADE = "upgrade"
     ROLLBACK = "rollback"
     UNINSTALL = "uninstall"
+
+    @property
+    def operation(self) -> Operation:
+        return Operation[self.name]
 
 
 class Effect(StrEnum):
@@ -64,6 +68,14 @@ class Unknown(NamedTuple):
 Result = Risk | Unknown
 
 
+class WouldFail(Exception):
+    """Helm would stop before it has a manifest to send. The arguments are the Risks."""
+
+
+class CannotTell(Exception):
+    """The plan cannot go on. The text is an Unknown's."""
+
+
 @dataclass(frozen=True)
 class Flags:
     """Those of Helm's flags that change what it sends."""
@@ -74,6 +86,7 @@ class Flags:
     no_hooks: bool = False
     create_namespace: bool = False
     skip_crds: bool = False
+    keep_history: bool = False
     no_validation: bool = False  # --disable-openapi-validation
 
 
@@ -101,7 +114,7 @@ class Candidate:
     hooks: tuple[Hook, ...]  # in the order in which they run; none with --no-hooks
     # The existing objects of both manifests, the hooks and crds/, and the release's namespace, with managedFields.
     live: Live
-    unread: frozenset[ObjectId] = frozenset()  # These could not be read, which is already reported as unknown.
+    unread: frozenset[ObjectId] = frozenset()  # not allowed; reported as unknown, but for the release's namespace
 
     @property
     def old(self) -> Mapping[ObjectId, Json]:
