@@ -3,7 +3,7 @@ BIN := .venv/bin
 # More than the cores, because a test spends much of its time waiting for a timer.
 WORKERS ?= 4
 
-.PHONY: env test test-quick lint demo bench soak generate manifest image-test
+.PHONY: env test test-quick lint demo bench soak forecast generate manifest image-test
 
 env: .venv/installed
 
@@ -34,6 +34,9 @@ bench: env
 
 soak: env
 	$(BIN)/python -m sandbox.soak $(ARGS)
+
+forecast: env
+	$(BIN)/python -m sandbox.forecast $(ARGS)
 
 # Rewrites the files that are made from the registry of checks.
 generate: env

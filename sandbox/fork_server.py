@@ -38,11 +38,19 @@ class ForkServer:
     def __exit__(self, *exception: object) -> None:
         self._cleanup.close()
 
-    def start(self, arguments: Sequence[str | Path], env: Mapping[str, str], stdout: Path, stderr: Path) -> Running:
+    def start(
+        self,
+        arguments: Sequence[str | Path],
+        env: Mapping[str, str],
+        stdout: Path,
+        stderr: Path,
+        stdin: Path = Path(os.devnull),
+    ) -> Running:
         stderr.touch()
         with self._lock:
             assert self._server.stdin and self._server.stdout
-            print(json.dumps([arguments, env, stdout, stderr], default=str), file=self._server.stdin, flush=True)
+            request = json.dumps([arguments, env, stdin, stdout, stderr], default=str)
+            print(request, file=self._server.stdin, flush=True)
             return Running("guardian", _Fork(int(self._server.stdout.readline())), stderr)
 
     @cached_property
@@ -111,9 +119,9 @@ def _serve() -> None:
             return
 
 
-def _become_guardian(arguments: list[str], env: dict[str, str], stdout: str, stderr: str) -> None:
+def _become_guardian(arguments: list[str], env: dict[str, str], stdin: str, stdout: str, stderr: str) -> None:
     os.setsid()
-    for descriptor, (name, mode) in enumerate([(os.devnull, "rb"), (stdout, "ab"), (stderr, "ab")]):
+    for descriptor, (name, mode) in enumerate([(stdin, "rb"), (stdout, "ab"), (stderr, "ab")]):
         with open(name, mode) as file:
             os.dup2(file.fileno(), descriptor)
     os.environ.clear()
