@@ -140,7 +140,7 @@ class AdmissionHandler:
 
     def record_to_back_up(self, request: AdmissionRequest, memories: list[Memory]) -> Record | None:
         """Returns the record that the request is about to end, if the backup is not of that record."""
-        if request.act not in (Act.UNINSTALL, Act.DELETE_RECORD) or not memories:
+        if request.act not in (Act.UNINSTALL, Act.DELETE_RECORD) or request.dry_run or not memories:
             return None
         backup = memories[0].backup
         is_kept = backup is not None and backup.uid == request.uid
@@ -174,25 +174,28 @@ class AdmissionHandler:
         return f"helm-guardian protects {names}. To remove {them} on purpose, {first}"
 
     def note_allowed(self, request: AdmissionRequest, memories: list[Memory], at: float) -> None:
-        if request.act is not Act.PRE_DELETE and not request.actor.user.endswith(":namespace-controller"):
-            for memory in memories:
-                obj = (request.edit and _edited(request, memory)) or request.object
-                attempt = Attempt(at, request.act, request.actor, obj, request.uid, request.edit)
-                if request.act in (Act.REVISE, Act.UNINSTALL) and (
-                    memory.admissions.denied or memory.release in self._denied_commands
-                ):
-                    self._remember(memory.release, DeniedCommand("", at))  # another command has begun
-                self._note(request, memory, partial(_with_attempt, attempt))
+        if request.dry_run or request.act is Act.PRE_DELETE or request.actor.user.endswith(":namespace-controller"):
+            return
+        for memory in memories:
+            obj = (request.edit and _edited(request, memory)) or request.object
+            attempt = Attempt(at, request.act, request.actor, obj, request.uid, request.edit)
+            if request.act in (Act.REVISE, Act.UNINSTALL) and (
+                memory.admissions.denied or memory.release in self._denied_commands
+            ):
+                self._remember(memory.release, DeniedCommand("", at))  # another command has begun
+            self._note(memory, partial(_with_attempt, attempt))
 
     def note_denied(self, request: AdmissionRequest, stake: Stake, at: float) -> None:
+        if request.dry_run:
+            return
         subject, why = stake.subject, "the release is protected"
         if stake.reason and request.record:
             what = "A rollback" if request.record.status == "pending-rollback" else "An upgrade"
             refusal = f"{what} was refused, as {stake.reason}."
-            self._note(request, subject, lambda m: m.with_entry(at, "refused", refusal, actor=request.actor))
+            self._note(subject, lambda m: m.with_entry(at, "refused", refusal, actor=request.actor))
             return
         run = self._denied_commands.get(subject.release)
-        if request.act is Act.UNINSTALL and not request.dry_run:
+        if request.act is Act.UNINSTALL:
             self._remember(subject.release, DeniedCommand(request.actor.user, at, uninstall=at))
         elif run and run.user == request.actor.user and at - run.time < _COMMAND_GAP:
             self._remember(subject.release, replace(run, time=at))
@@ -200,10 +203,8 @@ class AdmissionHandler:
             why = f"the protected release {stake.protected.release} needs its {stake.crd}"
             if request.act is Act.UNINSTALL:
                 message = f"An uninstall of {subject.release} was refused, as this release needs its {stake.crd}."
-                self._note(
-                    request, stake.protected, lambda m: m.with_entry(at, "refused", message, actor=request.actor)
-                )
-        self._note(request, subject, partial(_with_refusal, request, at, why))
+                self._note(stake.protected, lambda m: m.with_entry(at, "refused", message, actor=request.actor))
+        self._note(subject, partial(_with_refusal, request, at, why))
 
     def _remember(self, release: ReleaseId, command: DeniedCommand) -> None:
         """Keeps the release's latest command, and forgets those that must have ended."""
@@ -236,10 +237,9 @@ class AdmissionHandler:
                 if holder.release != owner.release and self._is_protected(holder):
                     yield Stake(holder, owner, crd)
 
-    def _note(self, request: AdmissionRequest, memory: Memory, change: Change) -> None:
-        if not request.dry_run:
-            self.cache.update(memory.release, change)
-            self.on_noted(memory.release)
+    def _note(self, memory: Memory, change: Change) -> None:
+        self.cache.update(memory.release, change)
+        self.on_noted(memory.release)
 
     def _owners(self, request: AdmissionRequest) -> list[Memory]:
         """Returns the releases that an object's annotations can mean.
