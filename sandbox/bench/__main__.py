@@ -5,7 +5,7 @@ import statistics
 import sys
 from contextlib import ExitStack
 
-from sandbox.bench import admission, backups, check, daemon, fleet, pages, usage, wide, wide_fleet
+from sandbox.bench import admission, backups, check, daemon, fleet, pages, plan, usage, wide, wide_fleet
 from sandbox.control_plane import ControlPlane
 from sandbox.receiver import RecordingReceiver
 
@@ -128,13 +128,22 @@ def measure_backups(releases: int, patience: float) -> None:
         row("spent budget: missing backups that are miscounted", abs(backups.LOST - spent.missing), 0)
 
 
+def measure_plan() -> None:
+    with ControlPlane(controllers=False) as plane:  # One upgrade's rollouts would slow the next plan.
+        for major in (3, 4):
+            small, large = (plan.compare(plane, major, objects) for objects in (100, 1000))
+            print(f"\nA plan and its upgrade, Helm {major}\n  100 objects:   {small}\n  1,000 objects: {large}")
+            row("100 objects: wall time, over the upgrade's", small.plan / small.upgrade, 2)
+            row("1,000 objects: wall time, over that for 100", large.plan / small.plan, 12)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="sandbox.bench", description=__doc__)
     parser.add_argument(
         "--only",
-        choices=["shallow", "deep", "daemon", "wide", "backups"],
+        choices=["shallow", "deep", "daemon", "wide", "backups", "plan"],
         help="1,000 releases of one revision; of ten revisions; only the daemon on those; many small releases;"
-        " or their backups",
+        " their backups; or guardian plan",
     )
     parser.add_argument("--releases", type=int, default=10_000, help="the size of the wide fleet")
     parser.add_argument("--scans", type=int, default=100, help="rounds of churn, from 2 to 900")
@@ -155,6 +164,8 @@ def main() -> int:
     if arguments.only in (None, "backups"):
         for releases in (arguments.releases,) if arguments.only else sorted({1000, arguments.releases}):
             measure_backups(releases, arguments.patience)
+    if arguments.only in (None, "plan"):
+        measure_plan()
     return 1 if missed else 0
 
 
