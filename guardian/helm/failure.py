@@ -42,7 +42,7 @@ _UNTYPED = re.compile(r"failed to create typed patch object \([^()\n]*\): (?:err
 _UNKNOWN_FIELD = re.compile(r" *(\S{1,300}): field not declared in schema")
 _TIMEOUTS = ("context deadline exceeded", "timed out waiting for the condition", "would exceed context deadline")
 _NEXT_ERROR = re.compile(r" && (?:cannot patch|server-side apply|conflict occurred|failed to) |\n\t\* ")
-_IMMUTABLE = re.compile(
+IMMUTABLE = re.compile(
     r"is immutable|may not change once set|cannot change roleRef|pod updates may not change"
     r"|updates to (?:statefulset spec|\w+ are forbidden)"
 )
@@ -99,7 +99,7 @@ def _classify(error: str, *, in_hook: bool) -> tuple[FailureCause | None, tuple[
     if untyped := _UNTYPED.match(error):
         lines = error[untyped.end() :].split("\n", _MOST_LINES)[:_MOST_LINES]
         if unknown := list(takewhile(bool, map(_UNKNOWN_FIELD.fullmatch, lines))):
-            return FailureCause.UNKNOWN_FIELD, tuple(filter(None, (_path(each[1]) for each in unknown if each)))
+            return FailureCause.UNKNOWN_FIELD, tuple(filter(None, (field_path(each[1]) for each in unknown if each)))
     if error.startswith(_REFUSALS):
         return FailureCause.REFUSED, ()
     if error.endswith(_TIMEOUTS):
@@ -109,8 +109,8 @@ def _classify(error: str, *, in_hook: bool) -> tuple[FailureCause | None, tuple[
 
 def _classify_invalid(details: str, *, in_hook: bool) -> tuple[FailureCause, tuple[str, ...]]:
     first = _INVALID_FIELD.match(details)
-    fields = (path,) if first and (path := _path(f".{first[1]}")) else ()
-    if not (immutable := _IMMUTABLE.search(details)):
+    fields = (path,) if first and (path := field_path(f".{first[1]}")) else ()
+    if not (immutable := IMMUTABLE.search(details)):
         return FailureCause.REFUSED, fields
     if in_hook:  # Helm 4 applies a hook over the one that was left behind, and a Job's pod template cannot change.
         return FailureCause.HOOK_EXISTS, ()
@@ -123,11 +123,11 @@ def _conflicting_fields(conflicts: str) -> tuple[str, ...]:
     for line in conflicts.split("\n", _MOST_LINES)[:_MOST_LINES]:
         if not (found := _CONFLICT.fullmatch(line)):
             break
-        paths.append(_path(found[1]))
+        paths.append(field_path(found[1]))
     return tuple(dict.fromkeys(filter(None, paths)))
 
 
-def _path(written: str) -> str:
+def field_path(written: str) -> str:
     """Returns a field's path, or "" for anything else."""
     if len(written) > 300 or not _PATH.fullmatch(written):
         return ""

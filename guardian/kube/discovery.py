@@ -115,11 +115,11 @@ class Schemas:
 
     def has_field(self, api_version: str, kind: str, steps: tuple[str | Json, ...]) -> bool:
         """Whether the API server would have kept this field. Raises ApiError if the schema cannot be read."""
-        return steps[0] == "metadata" or self._field(api_version, kind, steps) is not None
+        return steps[0] == "metadata" or self.field(api_version, kind, steps) is not None
 
     def is_default(self, api_version: str, kind: str, steps: tuple[str | Json, ...], value: object) -> bool:
         """Whether the API server fills in this value where the field is left out."""
-        field = self._field(api_version, kind, steps) or {}
+        field = self.field(api_version, kind, steps) or {}
         default = field.get("default")
         if not (isinstance(default, dict) and isinstance(value, dict)):
             return value == default
@@ -128,10 +128,11 @@ class Schemas:
 
     def is_from_crd(self, api_version: str, kind: str) -> bool:
         """A CRD's schema is written out in one piece, while one from Go types refers to its parts."""
-        fields = mapping(self._field(api_version, kind, ()) or {}, "properties")
+        fields = mapping(self.field(api_version, kind, ()) or {}, "properties")
         return not any(_reference(field) for name, field in fields.items() if name != "metadata")
 
-    def _field(self, api_version: str, kind: str, steps: tuple[str | Json, ...]) -> Json | None:
+    def field(self, api_version: str, kind: str, steps: tuple[str | Json, ...]) -> Json | None:
+        """Returns the field's schema, or None if the kind has no such field."""
         if api_version not in self._by_api:
             document = self._api.get(f"/openapi/v3{version_path(api_version)}")
             self._by_api[api_version] = mapping(document, "components", "schemas")

@@ -71,10 +71,10 @@ def same(steps: tuple[Step, ...], wanted: object, live: object) -> bool:
     if wanted == live and isinstance(wanted, bool) == isinstance(live, bool):
         return True
     is_amount = any(step in _WITH_QUANTITIES for step in steps)
-    return is_amount and (amount := _quantity(wanted)) is not None and amount == _quantity(live)
+    return is_amount and (amount := quantity(wanted)) is not None and amount == quantity(live)
 
 
-def _quantity(value: object) -> Decimal | None:
+def quantity(value: object) -> Decimal | None:
     found = _QUANTITY.fullmatch(str(value)) if isinstance(value, str | int | float) else None
     try:
         return Decimal(found[1]) * _FACTORS[found[2] or ""] if found else None

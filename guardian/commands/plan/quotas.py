@@ -1,0 +1,109 @@
+"""Counts a whole operation against the ResourceQuotas. A dry run is charged alone, so each may fit. Pure."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
+from typing import NamedTuple
+
+from guardian.checks.drift.values import quantity
+from guardian.commands.plan.model import Risk
+from guardian.core import ids
+from guardian.core.fields import Json, mapping, mappings, number, text
+from guardian.core.ids import Kind, ObjectId
+from guardian.core.text import some
+
+QUOTA = Kind("", "ResourceQuota")
+REPLICATED = (ids.DEPLOYMENT, ids.STATEFUL_SET, ids.REPLICA_SET)
+Usage = Mapping[str, Decimal | int]
+
+
+class Step(NamedTuple):
+    """One write, with the object before and after it. An object that does not exist is empty."""
+
+    object: ObjectId
+    resource: str  # such as deployments.apps
+    before: Json
+    after: Json
+
+
+def over_quota(obj: ObjectId, quota: str, resources: str = "") -> Risk:
+    message = f"{obj} would exceed the quota {quota}{f' for {resources}' if resources else ''}."
+    return Risk("quota", obj, message, "Raise the quota, or free some of it.")
+
+
+def exceeded(quota: ObjectId, live: Json, wanted: Json, steps: Sequence[Step]) -> Iterator[Risk]:
+    """Yields what does not fit. `wanted` is the quota in the new manifest, if it is there."""
+    if mapping(live, "spec").keys() & {"scopes", "scopeSelector"}:
+        return  # Only the API server knows which pods it covers.
+    hard = _amounts(mapping(live, "status", "hard"))
+    planned = _amounts(mapping(wanted, "spec", "hard")) if wanted else hard
+    used = defaultdict(Decimal, _amounts(mapping(live, "status", "used")))
+    steps = [step for step in steps if step.object.namespace == quota.namespace]
+    for step in steps:
+        added = _difference(_usage(step, step.before), _usage(step, step.after))
+        # A changed quota holds only once its controller has seen it, so only what exceeds both is sure to fail.
+        limited = (name for name in hard.keys() & planned.keys() if added.get(name, 0) > 0)
+        if over := sorted(name for name in limited if used[name] + added[name] > max(hard[name], planned[name])):
+            yield over_quota(step.object, quota.name, some(over))
+            continue
+        for name, amount in added.items():
+            used[name] += amount
+
+    growth = {s.object: _difference(_pods(s.before), _pods(s.after)) for s in steps if s.object.type in REPLICATED}
+    full = [name for name in planned if used[name] + sum(each.get(name, 0) for each in growth.values()) > planned[name]]
+    for obj, added in growth.items():
+        if over := [name for name in full if added.get(name, 0) > 0]:
+            message = f"{obj} would be accepted, but not all its pods fit the quota {quota.name} for {some(over)}."
+            yield over_quota(obj, quota.name)._replace(cause="pods-refused", message=message)
+
+
+def _amounts(written: Json) -> dict[str, Decimal]:
+    return {name: amount for name, value in written.items() if (amount := quantity(value)) is not None}
+
+
+def _difference(before: Usage, after: Usage) -> Usage:
+    return {name: after.get(name, 0) - before.get(name, 0) for name in {*before, *after}}
+
+
+def _usage(step: Step, body: Json) -> Usage:
+    """Returns what the API server charges for the object itself."""
+    if not body:
+        return {}
+    usage: dict[str, Decimal | int] = {f"count/{step.resource}": 1, step.resource: 1}
+    spec = mapping(body, "spec")
+    if step.object.type == ids.POD:
+        usage |= _pod(spec)
+    elif step.object.type == ids.SERVICE and spec.get("type") in ("NodePort", "LoadBalancer"):
+        is_automatic = spec.get("allocateLoadBalancerNodePorts") is not False
+        usage["services.nodeports"] = sum(is_automatic or "nodePort" in port for port in mappings(spec, "ports"))
+        usage["services.loadbalancers"] = int(spec["type"] == "LoadBalancer")
+    elif step.object.type == ids.CLAIM:
+        size = _amounts(mapping(spec, "resources", "requests")).get("storage", 0)
+        of_class = f"{text(spec, 'storageClassName')}.storageclass.storage.k8s.io/"
+        usage |= {"requests.storage": size, f"{of_class}requests.storage": size, f"{of_class}{step.resource}": 1}
+    return usage
+
+
+def _pods(workload: Json) -> Usage:
+    replicas = number(workload, "spec", "replicas")
+    one = _pod(mapping(workload, "spec", "template", "spec")) if workload else {}
+    return {name: amount * (1 if replicas is None else replicas) for name, amount in one.items()}
+
+
+def _pod(spec: Json) -> Usage:
+    """A pod takes the sum of what runs together, or what one init container takes if that is more."""
+    usage: dict[str, Decimal | int] = {"pods": 1, "count/pods": 1}
+    starters = mappings(spec, "initContainers")
+    for container in (*mappings(spec, "containers"), *(c for c in starters if c.get("restartPolicy") == "Always")):
+        for name, amount in _container(container).items():
+            usage[name] = usage.get(name, 0) + amount
+    for container in starters:
+        usage |= {name: max(amount, usage.get(name, 0)) for name, amount in _container(container).items()}
+    return usage
+
+
+def _container(container: Json) -> Usage:
+    limits = _amounts(mapping(container, "resources", "limits"))
+    requests = limits | _amounts(mapping(container, "resources", "requests"))
+    usage = {f"limits.{name}": amount for name, amount in limits.items()}
+    return usage | requests | {f"requests.{name}": amount for name, amount in requests.items()}

@@ -1,0 +1,135 @@
+"""A plan's dry runs, each beside what the real Helm then does."""
+
+import json
+from dataclasses import replace
+
+from sandbox.client import path
+from sandbox.helm import GATEWAY, Helm
+from sandbox.waiting import wait_until
+from tests.support.arrange import config_map, grant, user
+
+SECRET = "hunter2"
+RBAC = "rbac.authorization.k8s.io/v1"
+
+
+def plan(guardian, helm, verb, *flags, objects=()):
+    """Returns the plan's failures and refused pods, and its whole JSON."""
+    values = guardian.home / "values.json"
+    values.write_text(json.dumps({"extraObjects": objects}))
+    rest = (GATEWAY, "-f", values, "--disable-openapi-validation") if verb in ("install", "upgrade") else ()
+    asking = guardian.with_helm(helm).using(helm.plane.kubeconfig(helm.user)).within(helm.namespace)
+    result = asking.run("plan", "-o", "json", verb, "web", *flags, *rest)
+    assert SECRET not in result.stdout + result.stderr
+    shown = ("pods-refused", "field-ignored", "left-behind")
+    risks = [risk for risk in result.json["risks"] if risk["effect"] == "fails" or risk["cause"] in shown]
+    return sorted(f"{risk['cause']} {(risk['object'] or {}).get('name', '')}".strip() for risk in risks), result.json
+
+
+def resource(api_version, kind, name, **fields):
+    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, **fields}
+
+
+def deployment(name, label="a", pod=None, container=None, **spec):
+    containers = [{"name": "app", "image": "example.invalid/app", **(container or {})}]
+    template = {"metadata": {"labels": {name: label}}, "spec": {"containers": containers, **(pod or {})}}
+    spec = {"replicas": 0, "selector": {"matchLabels": {name: label}}, "template": template, **spec}
+    return resource("apps/v1", "Deployment", name, spec=spec)
+
+
+def service(name, port=80):
+    return resource("v1", "Service", name, spec={"ports": [{"port": port}]})
+
+
+def hook(name, policy):
+    return config_map(name, annotations={"helm.sh/hook": "post-upgrade", "helm.sh/hook-delete-policy": policy})
+
+
+def test_every_refusal_of_an_upgrade_is_foretold(helm, client, namespace, guardian):
+    probes = [{"livenessProbe": probe} for probe in ({"tcpSocket": {"port": 80}}, {"exec": {"command": ["true"]}})]
+    volumes = [{"volumes": [{"name": "v", **source}]} for source in ({"emptyDir": {}}, {"configMap": {"name": "web"}})]
+    before, after = (deployment("fine", pod=pod, container=probe) for pod, probe in zip(volumes, probes, strict=True))
+    edited = config_map("edited") | {"data": {"a": "1"}}
+    old = [before, edited, *map(deployment, ("selector", "strategy", "typo")), service("port")]
+    helm.install("web", values={"extraObjects": old})
+    client.patch(path("configmaps", namespace, "edited"), {"data": {"a": SECRET}})
+    for name in ("left", "replaced"):
+        client.create(path("configmaps", namespace), config_map(name))
+    new = [
+        *(after, edited, deployment("selector", SECRET), deployment("strategy", strategy={"type": "Recreate"})),
+        *(deployment("typo", minReadySecond=1), service("port", 70000)),
+        *(hook("left", "hook-failed"), hook("replaced", "before-hook-creation")),
+    ]
+
+    found, whole = plan(guardian, helm, "upgrade", objects=new)
+    own = ["field-ignored typo", "hook-exists left"]
+    own = own if helm.major == 3 else ["field-conflict edited", "invalid strategy", "invalid typo"]
+    assert (found, whole["unknown"]) == (sorted(["immutable-field selector", "invalid port", *own]), [])
+    assert helm.status("web") == "deployed" and len(helm.records("web")) == 1
+
+    error = helm.run("upgrade", "web", GATEWAY, values={"extraObjects": new}, check=False)
+    names = ("fine", "edited", "selector", "strategy", "typo", "port")
+    failed = {name for name in names if f'patch "{name}"' in error or f"{namespace}/{name} " in error}
+    assert failed == {risk.split()[1] for risk in found if not risk.startswith(("field-ignored", "hook-exists"))}
+
+
+def test_what_an_install_creates_first_refuses_nothing(helm, guardian, namespace):
+    helm = helm.within(f"{namespace}-new")
+    pod = {"serviceAccountName": "runner", "containers": [{"name": "app", "image": "example.invalid/app"}]}
+    objects = [resource("v1", "ServiceAccount", "runner"), resource("v1", "Pod", "runner", spec=pod)]
+    assert plan(guardian, helm, "install", objects=objects)[0] == [f"refused {helm.namespace}"]
+    found, _ = plan(guardian, helm, "install", "--create-namespace", objects=[*objects, service("port", 70000)])
+    assert found == ["invalid port"]
+    found, whole = plan(guardian, helm, "install", "--create-namespace", objects=objects)
+    assert (found, whole["verdict"]) == ([], "safe")
+    helm.install("web", "--create-namespace", values={"extraObjects": objects})
+
+
+def test_rights_quotas_and_pod_security_count(helm, client, namespace, guardian):
+    dropped = resource("v1", "PodTemplate", "dropped", template=deployment("dropped")["spec"]["template"])
+    helm.install("web", values={"extraObjects": [dropped], "replicas": 0})
+    others = "secrets configmaps services serviceaccounts deployments pods roles rolebindings resourcequotas"
+    grant(client, namespace, user("carol"), (others, "*"), ("*", "get list"))
+    carol = replace(helm, user="carol")
+    rules = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]
+    binding = resource(RBAC, "RoleBinding", "reader", roleRef={"kind": "Role", "name": "reader"})
+    objects = [resource(RBAC, "Role", "reader", rules=rules), binding, service("one")]
+    quota = {"metadata": {"name": "budget"}, "spec": {"hard": {"services": "2"}}}
+    client.create(path("resourcequotas", namespace), quota)
+    wait_until(lambda: client.get(path("resourcequotas", namespace, "budget"))["status"].get("used"))
+    client.patch(
+        path("namespaces", name=namespace), {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "baseline"}}}
+    )
+
+    root = deployment("root", pod={"hostPID": True}, replicas=1)
+    found, _ = plan(guardian, carol, "upgrade", objects=[*objects, service("two"), root])
+    deletion = "left-behind dropped" if helm.major == 3 else "forbidden dropped"
+    assert found == [deletion, "pods-refused root", "quota two"]
+    output = carol.run("upgrade", "web", GATEWAY, values={"extraObjects": objects}, check=False)
+    assert helm.status("web") == ("deployed" if helm.major == 3 else "failed"), output
+    assert client.find(path("podtemplates", namespace, "dropped"))
+
+
+def test_helm_4_changing_its_apply_method(plane, namespace, guardian):
+    helm = Helm(plane, 4, namespace)
+    probes = [{"livenessProbe": probe} for probe in ({"tcpSocket": {"port": 80}}, {"exec": {"command": ["true"]}})]
+    old, new = ([deployment("app", container=probe, minReadySeconds=n + 1)] for n, probe in enumerate(probes))
+    helm.install("web", "--server-side=false", values={"extraObjects": old})
+    for flags in (["--force-conflicts"], ["--server-side=true", "--force-replace"]):
+        assert plan(guardian, helm, "upgrade", *flags, objects=new)[0] == ["invalid"]
+        assert "UPGRADE FAILED" in helm.run("upgrade", "web", GATEWAY, *flags, check=False)
+    assert plan(guardian, helm, "upgrade", "--server-side=true", objects=new)[0] == []
+    helm.upgrade("web", "--server-side=true", values={"extraObjects": new})
+
+
+def test_the_guardians_protection_is_foretold_and_records_nothing(any_helm, namespace, guardian, guard):
+    any_helm.install("web", values={"extraObjects": [config_map("extra")]})
+    daemon = guard(protect=[{"namespace": namespace, "deployers": ["admin"]}])
+    daemon.settle()
+    trail = daemon.trail()
+
+    assert plan(guardian, any_helm, "uninstall")[0] == ["refused"]
+    assert plan(guardian, replace(any_helm, user="alice"), "upgrade")[0] == ["refused"]
+    assert plan(guardian, any_helm, "upgrade")[0] == []  # Only the dry run of its deletion is denied.
+    daemon.settle()
+    assert daemon.trail() == trail
+    any_helm.upgrade("web", "--reset-values")
