@@ -58,8 +58,9 @@ class Demo:
             **private_environment(self.plane),
             "GUARDIAN_STATE": str(self.plane.folder / "state.db"),
             "GUARDIAN_RULES": str(rules),
+            "GUARDIAN_HELM": str(self.helm.program),
         }
-        code = subprocess.run([sys.executable, "-m", "guardian", *arguments], env=env).returncode
+        code = subprocess.run([sys.executable, "-m", "guardian", *arguments], env=env, cwd=self.plane.folder).returncode
         self.note(f"exit code {code}")
         if code not in (0, 1):
             raise SystemExit(code)
@@ -218,6 +219,29 @@ def certificate(demo: Demo) -> None:
         demo.note(f"The Secret {name} is back, with the same key.")
 
 
+def planned(demo: Demo) -> None:
+    """Before the next upgrade, a plan says that it would fail and delete data"""
+    plane, helm = demo.plane, demo.helm.within(demo.plane.create_namespace("prod"))
+    disk: Json = {"accessModes": ["ReadWriteOnce"], "storageClassName": "demo"}
+    volume = {"capacity": {"storage": "20Gi"}, "csi": {"driver": "example.invalid", "volumeHandle": "files"}}
+    volume_spec = {**disk, **volume, "persistentVolumeReclaimPolicy": "Delete"}
+    plane.client.create(path("persistentvolumes"), {"metadata": {"name": "files"}, "spec": volume_spec})
+
+    def volume_claim(name: str, **spec: object) -> Json:
+        spec = disk | {"resources": {"requests": {"storage": "20Gi"}}} | spec
+        return {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec}
+
+    helm.install(
+        "shop", values={"extraObjects": [volume_claim("files"), volume_claim("cache", storageClassName="slow")]}
+    )
+    wait_until(lambda: plane.client.get(path("persistentvolumeclaims", "prod", "files"))["spec"].get("volumeName"))
+    (plane.folder / "shop").symlink_to(GATEWAY)
+    (plane.folder / "new.yaml").write_text(yaml.safe_dump({"extraObjects": [volume_claim("cache")]}))
+    demo.note("new.yaml leaves out one claim, and gives another a new storage class. Helm's own dry run passes it.")
+    helm.upgrade("shop", "--dry-run=server", "--values", str(plane.folder / "new.yaml"))
+    demo.guardian("plan", "upgrade", "shop", "./shop", "-n", "prod", "-f", "new.yaml")
+
+
 # The scenes run in this order on one cluster. A scene's docstring is its title.
 SCENES: list[Callable[[Demo], None]] = [
     healthy,
@@ -228,6 +252,7 @@ SCENES: list[Callable[[Demo], None]] = [
     live,
     restored,
     certificate,
+    planned,
 ]
 
 

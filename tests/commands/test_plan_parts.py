@@ -58,7 +58,10 @@ def test_the_last_word_on_a_switch_counts(flags, forced):
     [
         *((line, GuardianError) for line in ("upgrade hunter2", "upgrade a b hunter2", "upgrade a b --set")),
         *((line, GuardianError) for line in ("rollback a hunter2", "uninstall", "uninstall a hunter2")),
-        *((line, CannotTell) for line in ("rollback a --recreate-pods", "install a b --new=hunter2", "install -zhunter2")),
+        *(
+            (line, CannotTell)
+            for line in ("rollback a --recreate-pods", "install a b --new=hunter2", "install -zhunter2")
+        ),
     ],
 )
 def test_a_bad_line_is_not_quoted(line, kind):

@@ -79,6 +79,9 @@ def test_the_plugin_checks_where_helm_was_told_to_look(
     everywhere = shell.helm(*check, *live, "-n", helm.namespace, "-A", f"{name}-b")
     assert list(everywhere.releases) == [f"{name}-b"]
 
+    plan = shell.helm("guardian", "plan", "-o", "json", "uninstall", name, *live, **stray)
+    assert (plan.code, plan.json["namespace"], plan.json["verdict"]) == (0, helm.namespace, "safe"), plan
+
     current = shell.helm(*check, KUBECONFIG=str(file), GUARDIAN_CONTEXT="live")
     assert (current.code, current.json["context"]) == (2, "dead")
 

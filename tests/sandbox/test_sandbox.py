@@ -64,6 +64,7 @@ def test_the_demo_shows_each_incident_and_leaves_nothing_behind(tmp_path: Path) 
     steps = "Who: alice", "helm-guardian protects edge/gateway", "still deployed", "alice: An uninstall was refused"
     assert [output_text.index(step) for step in steps] == sorted(map(output_text.index, steps))
     assert "password is the same" in demo.output[demo.output.index("is restored") :]
+    assert "DESTROYS PersistentVolumeClaim prod/files" in output_text
     assert [*(tmp_path / "home").iterdir(), *(tmp_path / "tmp").iterdir()] == []
 
 
