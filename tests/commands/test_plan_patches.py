@@ -94,9 +94,12 @@ def claim(name, before, after):
     return Step(ObjectId("", "PersistentVolumeClaim", "edge", name), "persistentvolumeclaims", *bodies)
 
 
-def deployment(name, before, after):
+def deployment(name, before, after, unavailable=None):
     template = {"spec": {"containers": [{"resources": {"limits": {"cpu": "500m"}}}]}}
-    bodies = ({"spec": {"replicas": replicas, "template": template}} for replicas in (before, after))
+    bodies = [{"spec": {"replicas": replicas, "template": template}} for replicas in (before, after)]
+    if unavailable:
+        strategy = {"rollingUpdate": {"maxUnavailable": unavailable}}
+        bodies[1]["spec"] |= {"strategy": strategy, "template": template | {"metadata": {"labels": A}}}
     return Step(ObjectId("apps", "Deployment", "edge", name), "deployments.apps", *bodies)
 
 
@@ -110,6 +113,9 @@ def deployment(name, before, after):
         ([deployment("a", 1, 2), deployment("b", 1, 2)], None, []),
         ([deployment("a", 1, 4), deployment("b", 1, 1)], None, ["pods-refused a"]),
         ([deployment("a", 1, 4), deployment("b", 1, 0)], None, []),
+        ([deployment("a", 2, 2, "25%")], {"cpu": "1"}, ["pods-refused a"]),
+        ([deployment("a", 2, 2, "50%")], {"cpu": "1"}, []),
+        ([deployment("a", 2, 2, "25%")], {"cpu": "1.5"}, []),
     ],
 )
 def test_a_quota_counts_the_whole_operation(steps, planned, found):

@@ -3,6 +3,10 @@
 import json
 from dataclasses import replace
 
+from guardian.commands.plan.patches import strategic_patch
+from guardian.commands.plan.tries import read_schemas
+from guardian.kube.api import Api
+from guardian.kube.login import log_in
 from sandbox.client import path
 from sandbox.helm import GATEWAY, Helm
 from sandbox.waiting import wait_until
@@ -70,6 +74,39 @@ def test_every_refusal_of_an_upgrade_is_foretold(helm, client, namespace, guardi
     names = ("fine", "edited", "selector", "strategy", "typo", "port")
     failed = {name for name in names if f'patch "{name}"' in error or f"{namespace}/{name} " in error}
     assert failed == {risk.split()[1] for risk in found if not risk.startswith(("field-ignored", "hook-exists"))}
+
+
+def test_the_patch_leaves_what_helms_own_leaves(plane, client, namespace):
+    def app(names, ports, **pod):
+        env = [{"name": name, "value": name} for name in names]
+        ports = [{"containerPort": port, "protocol": protocol} for port, protocol in ports]
+        return deployment("app", container={"env": env, "ports": ports}, pod=pod)
+
+    dns, edit = [(53, "TCP"), (53, "UDP")], {"name": "app", "env": [{"name": "OTHERS"}, {"name": "A", "value": "x"}]}
+    old = app("ABC", [*dns, (80, "TCP")], nodeSelector={"a": "b"}, volumes=[{"name": "v", "emptyDir": {}}])
+    new = app("DCA", [(81, "TCP"), *dns], volumes=[{"name": "v", "secret": {"secretName": "web"}}, {"name": "w"}])
+    new["spec"]["strategy"] = {"type": "Recreate"}
+    helm, url = Helm(plane, 3, namespace), path("deployments", namespace, "app")
+    strategic = "application/strategic-merge-patch+json"
+    helm.install("web", values={"extraObjects": [old]})
+    live = client.request("PATCH", url, {"spec": {"template": {"spec": {"containers": [edit]}}}}, strategic)
+
+    schema = read_schemas(Api(log_in(str(plane.kubeconfig()), None)))("apps/v1", "Deployment")
+    foretold = client.request("PATCH", f"{url}?dryRun=All", strategic_patch(old, new, live, schema), strategic)
+    helm.upgrade("web", values={"extraObjects": [new]})
+    assert foretold["spec"] == client.get(url)["spec"] != live["spec"]
+
+
+def test_a_rollback_to_a_kept_object_and_a_record_that_may_not_be_pruned(helm, client, namespace, guardian):
+    helm.install("web", values={"extraObjects": [config_map("kept", annotations={"helm.sh/resource-policy": "keep"})]})
+    helm.upgrade("web", "--reset-values")
+    grant(client, namespace, user("carol"), ("*", "get list watch create update patch"))
+    carol = replace(helm, user="carol")
+    kept = ["kept-object kept"] if helm.major == 3 else []
+    assert plan(guardian, carol, "rollback", "--history-max=2")[0] == ["forbidden sh.helm.release.v1.web.v1", *kept]
+    assert "cannot delete" in carol.run("rollback", "web", "--history-max=2", check=False)
+    assert plan(guardian, carol, "rollback")[0] == kept
+    assert ("success" in carol.run("rollback", "web", check=False)) == (not kept)
 
 
 def test_what_an_install_creates_first_refuses_nothing(helm, guardian, namespace):

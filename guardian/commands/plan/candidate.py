@@ -1,5 +1,6 @@
 """Works out the operation that Helm would run: from which revision, to which manifest, and with which hooks."""
 
+import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
@@ -90,6 +91,7 @@ class CandidateReader:
             target=target,
             hooks=tuple(self._hooks(owner.record, verb)) if owner and not arguments.flags.no_hooks else (),
             live={},
+            pruned=self._pruned(history) if target and current else None,
         )
         bodies = {hook.object: hook.body for hook in candidate.hooks}
         bodies |= {**(target.crds if target else {}), **candidate.old, **candidate.new}
@@ -126,6 +128,13 @@ class CandidateReader:
             raise _locked(f"There is no revision {wanted}.", "helm history lists those that Helm has kept.")
         new = {"version": last + 1, "info": {"description": f"Rollback to {wanted}"}}
         return Revision(self._open(record).record | new, self._locate)
+
+    def _pruned(self, history: Sequence[Record]) -> int | None:
+        given = self._arguments.value("history-max") or os.getenv("HELM_MAX_HISTORY") or "10"
+        most = int(given) if given.isdecimal() else 0
+        deployed = [record for record in history if record.status == "deployed"][-1:]
+        spare = (record.revision for record in history if record not in deployed)
+        return next(spare, None) if 0 < most <= len(history) else None
 
     def _is_server_side(self, verb: Verb, target: Revision | None) -> bool:
         chosen = self._arguments.value("server-side").lower()

@@ -114,6 +114,7 @@ class Candidate:
     hooks: tuple[Hook, ...]  # in the order in which they run; none with --no-hooks
     # The existing objects of both manifests, the hooks and crds/, and the release's namespace, with managedFields.
     live: Live
+    pruned: int | None = None  # the first revision that Helm deletes to make room for the new one
     unread: frozenset[ObjectId] = frozenset()  # not allowed; reported as unknown, but for the release's namespace
 
     @property

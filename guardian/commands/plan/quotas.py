@@ -49,12 +49,29 @@ def exceeded(quota: ObjectId, live: Json, wanted: Json, steps: Sequence[Step]) -
         for name, amount in added.items():
             used[name] += amount
 
-    growth = {s.object: _difference(_pods(s.before), _pods(s.after)) for s in steps if s.object.type in REPLICATED}
-    full = [name for name in planned if used[name] + sum(each.get(name, 0) for each in growth.values()) > planned[name]]
-    for obj, added in growth.items():
-        if over := [name for name in full if added.get(name, 0) > 0]:
-            message = f"{obj} would be accepted, but not all its pods fit the quota {quota.name} for {some(over)}."
-            yield over_quota(obj, quota.name)._replace(cause="pods-refused", message=message)
+    workloads = [step for step in steps if step.object.type in REPLICATED]
+    growth = [_difference(_pods(step.before), _pods(step.after)) for step in workloads]
+    room = {name: planned[name] - used[name] - sum(each.get(name, 0) for each in growth) for name in planned}
+    for step, added in zip(workloads, growth, strict=True):
+        surge = _pod(mapping(_template(step.before), "spec")) if _must_surge(step) else {}
+        takes = (name for name in room if added.get(name, 0) > 0 or surge.get(name))
+        if over := [name for name in takes if surge.get(name, 0) > room[name]]:
+            why = "but not all its pods fit" if any(room[name] < 0 for name in over) else "but no extra pod fits"
+            message = f"{step.object} would be accepted, {why} the quota {quota.name} for {some(over)}."
+            yield over_quota(step.object, quota.name)._replace(cause="pods-refused", message=message)
+
+
+def _must_surge(step: Step) -> bool:
+    """Whether a rollout may stop no old pod before a new one runs. The default of 25% of 3 pods is none."""
+    replicas = number(step.after, "spec", "replicas") or 0
+    allowed = str(mapping(step.after, "spec", "strategy", "rollingUpdate").get("maxUnavailable", 1))
+    pods = int(allowed[:-1]) * replicas // 100 if allowed.endswith("%") and allowed[:-1].isdecimal() else allowed
+    rolls = number(step.before, "spec", "replicas") and _template(step.before) != _template(step.after)
+    return bool(rolls and replicas) and pods in (0, "0")
+
+
+def _template(workload: Json) -> Json:
+    return mapping(workload, "spec", "template")
 
 
 def _amounts(written: Json) -> dict[str, Decimal]:
@@ -86,7 +103,7 @@ def _usage(step: Step, body: Json) -> Usage:
 
 def _pods(workload: Json) -> Usage:
     replicas = number(workload, "spec", "replicas")
-    one = _pod(mapping(workload, "spec", "template", "spec")) if workload else {}
+    one = _pod(mapping(_template(workload), "spec")) if workload else {}
     return {name: amount * (1 if replicas is None else replicas) for name, amount in one.items()}
 
 

@@ -56,6 +56,8 @@ def helms_requests(candidate: Candidate, schemas: Schemas) -> Iterator[Request |
     """Yields each write, or the risk that keeps Helm from sending it."""
     existing = set(candidate.live)
     yield from _setup(candidate)
+    if candidate.pruned:
+        yield _deleting_record(candidate, candidate.pruned)
     if candidate.target:
         yield from _new_record(candidate, candidate.target.record, candidate.target.number)
     yield from _hooks(candidate, "pre-", existing)
@@ -72,7 +74,7 @@ def helms_requests(candidate: Candidate, schemas: Schemas) -> Iterator[Request |
             yield Request(Part.MANIFEST, Method.DELETE, obj, body)
     yield from _hooks(candidate, "post-", existing)
     if candidate.current and not candidate.target and not candidate.flags.keep_history:
-        yield Request(Part.RECORD, Method.DELETE, _record_id(candidate, candidate.current.number), {"apiVersion": "v1"})
+        yield _deleting_record(candidate, candidate.current.number)
 
 
 def _create(part: Part, obj: ObjectId, body: Json, *, server_side: bool, is_new: bool) -> Request:
@@ -99,6 +101,10 @@ def _setup(candidate: Candidate) -> Iterator[Request]:
 def _record_id(candidate: Candidate, revision: int) -> ObjectId:
     kind = "Secret" if candidate.driver == "secret" else "ConfigMap"
     return ObjectId("", kind, candidate.release.namespace, record_name(candidate.release, revision))
+
+
+def _deleting_record(candidate: Candidate, revision: int) -> Request:
+    return Request(Part.RECORD, Method.DELETE, _record_id(candidate, revision), {"apiVersion": "v1"})
 
 
 def _new_record(candidate: Candidate, record: Json, revision: int) -> Iterator[Request]:

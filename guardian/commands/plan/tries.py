@@ -46,7 +46,7 @@ def try_requests(
     """Returns the risks of the requests that Helm would send. `progress` gets how many are done, and of how many."""
     trial, tried = _Trial(api, discovery, candidate), []
     try:
-        planned = list(helms_requests(candidate, _schemas(api)))
+        planned = list(helms_requests(candidate, read_schemas(api)))
         requests = trial.worth_trying([each for each in planned if isinstance(each, Request)])
     except ApiError as error:
         return [Unknown(f"Helm's requests could not be tried, because the cluster's API could not be read: {error}.")]
@@ -60,7 +60,7 @@ def try_requests(
     return list(dict.fromkeys(results))
 
 
-def _schemas(api: Api) -> Callable[[str, str], Schema]:
+def read_schemas(api: Api) -> Callable[[str, str], Schema]:
     schemas = Schemas(api)
 
     @cache
