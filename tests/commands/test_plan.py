@@ -2,8 +2,11 @@
 
 import json
 
+import yaml
+
 from sandbox.client import path
 from sandbox.helm import GATEWAY, kubectl
+from sandbox.waiting import wait_until
 from tests.support.arrange import config_map, edit_record, grant, remove_widgets, user
 from tests.support.dependencies import add_volumes, bound, chart_with_crd, claim, mounting, only, workload
 
@@ -117,7 +120,8 @@ def test_an_install_may_use_the_kinds_of_its_own_crds(guardian, helm, client, na
     values, install = only(widget) | {"hooks": {"pre-install": "run"}}, ("upgrade", "-i", "shop", chart)
 
     found = plan(guardian, helm, *install, values=values)
-    assert (found["operation"], found["verdict"]) == ("install", "safe")
+    [untried] = found["unknown"]  # The API server cannot try an object before it has the CRD.
+    assert (found["operation"], found["verdict"], "knob" in untried) == ("install", "unknown", True)
     assert risks(found) == {("hook-runs", "shop-pre-install")}
     assert ("unserved-api", "knob") in risks(plan(guardian, helm, *install, "--skip-crds", values=values))
     assert helm.records("shop") == []
@@ -129,6 +133,24 @@ def test_an_install_may_use_the_kinds_of_its_own_crds(guardian, helm, client, na
         assert risks(plan(guardian, helm, *install, values=only(widget))) == {("crd-outdated", f"widgets.{group}")}
         unserved = plan(guardian, helm, *install, values=only(widget | {"apiVersion": f"{group}/v2"}))
         assert risks(unserved) == {("unserved-api", None)}
+    finally:
+        remove_widgets(client, group)
+
+
+def test_a_crd_and_a_namespace_take_their_contents_along(guardian, any_helm, client, namespace, tmp_path):
+    group, extra = f"{namespace}.example.com", f"{namespace}-extra"
+    crd = yaml.safe_load((chart_with_crd(tmp_path, group) / "crds/widgets.yaml").read_text())
+    any_helm.install("base", values=only(crd, {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": extra}}))
+    try:
+        wait_until(lambda: client.answers(f"/apis/{group}/v1/widgets"))
+        annotations = {"meta.helm.sh/release-name": "shop", "meta.helm.sh/release-namespace": namespace}
+        widget = {"apiVersion": f"{group}/v1", "kind": "Widget", "metadata": {"name": "a", "annotations": annotations}}
+        client.create(f"/apis/{group}/v1/namespaces/{namespace}/widgets", widget)
+
+        found = plan(guardian, any_helm, "uninstall", "base")
+        name = crd["metadata"]["name"]
+        assert risks(found) == {("crd", name), ("needed-by-other", name), ("namespace", extra)}
+        assert any("(1 instance)" in risk["message"] for risk in found["risks"])
     finally:
         remove_widgets(client, group)
 

@@ -54,7 +54,7 @@ def parse(line):
         command = command.get_command(context, name := words.pop(0))
         if command is None:
             raise click.UsageError(f"no command {name}")
-        context = click.Context(command, parent=context)
+        context = click.Context(command, parent=context, **command.context_settings)
     words += ["VALUE"] if _lacks_value(command, words) else []
     given, surplus, _ = command.make_parser(context).parse_args(words)
     if surplus:
