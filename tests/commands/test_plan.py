@@ -1,6 +1,7 @@
 """`guardian plan` against the real Helm. The dry runs of single requests have tests of their own."""
 
 import json
+import random
 
 import yaml
 
@@ -123,7 +124,10 @@ def test_an_install_may_use_the_kinds_of_its_own_crds(guardian, helm, client, na
     [untried] = found["unknown"]  # The API server cannot try an object before it has the CRD.
     assert (found["operation"], found["verdict"], "knob" in untried) == ("install", "unknown", True)
     assert risks(found) == {("hook-runs", "shop-pre-install")}
-    assert ("unserved-api", "knob") in risks(plan(guardian, helm, *install, "--skip-crds", values=values))
+    (chart / "blob").write_bytes(random.Random(0).randbytes(800 << 10))
+    skipping = plan(guardian, helm, *install, "--skip-crds", values=values)
+    assert {("unserved-api", "knob"), ("record-too-large", None)} <= risks(skipping)
+    (chart / "blob").unlink()
     assert helm.records("shop") == []
 
     helm.install("shop", chart=chart, values=only(widget))

@@ -111,6 +111,7 @@ def test_where_helm_starts_from(line, statuses, start):
         ('invalid argument "hunter2" for "--timeout" flag: time: invalid duration', "value of --timeout"),
         ('path "./hunter2" not found', "cannot find the chart"),
         ('[resource mapping not found for name: "hunter2": no matches for kind "A" in version "b/v1"', "A in b/v1"),
+        ("if any flags in the group [force force-conflicts] are set none of", "--force and --force-conflicts"),
         ("hunter2", "dry run failed"),
     ],
 )

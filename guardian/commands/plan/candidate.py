@@ -1,9 +1,10 @@
 """Works out the operation that Helm would run: from which revision, to which manifest, and with which hooks."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from guardian.commands.plan.arguments import Arguments
 from guardian.commands.plan.helm import Helm, Unserved
@@ -63,6 +64,17 @@ def _locked(message: str, hint: str) -> WouldFail:
     return WouldFail(Risk("locked", None, message, hint))
 
 
+@dataclass(frozen=True, repr=False)
+class _Templated(Revision):
+    """An install as `helm template` shows it. That includes the crds/ of subcharts, which no record holds."""
+
+    crd_files: Sequence[Json] = ()
+
+    @cached_property
+    def crds(self) -> Mapping[ObjectId, Json]:
+        return Revision({"chart": {"files": list(self.crd_files)}}, self.locate).crds
+
+
 class CandidateReader:
     def __init__(self, arguments: Arguments, helm: Helm, reader: LiveReader, release: ReleaseId, driver: Driver):
         self._arguments, self._helm, self._reader = arguments, helm, reader
@@ -118,7 +130,8 @@ class CandidateReader:
                 raise
         # The real install creates the chart's crds/ first, and its dry run does not.
         kubernetes = text(self._reader.api.get("/version"), "gitVersion")
-        return Revision(self._helm.template(kubernetes, self._reader.discovery.api_versions()), self._locate)
+        record, crd_files = self._helm.template(kubernetes, self._reader.discovery.api_versions())
+        return _Templated(self._helm.unchecked_install() | record, self._locate, crd_files=crd_files)
 
     def _rolled_back(self, history: Sequence[Record]) -> Revision:
         last = history[-1].revision

@@ -25,6 +25,7 @@ _ONLY_FOR_UPGRADES = (
 _READ_IT = "Helm's message can quote values. To read it, run the same helm command with --dry-run=server."
 _ERROR = re.compile(r"^Error: (?:[A-Z]+ FAILED: )?(.*)", re.MULTILINE | re.DOTALL)
 _BAD_FLAG = re.compile(r'unknown flag: (--[\w-]+)|invalid argument .* for "(?:-\w, )?(--[\w-]+)" flag')
+_EXCLUSIVE = re.compile(r"if any flags in the group \[([\w -]+)\] are set none")
 _UNBUILT = re.compile(
     r"unable to build kubernetes objects|current release manifest contains removed"
     r"|\[?(?:resource mapping not found|unable to (?:recognize|decode)|error (?:validating|parsing))"
@@ -86,17 +87,30 @@ class Helm:
         # Helm would stop at the first object that the release does not own. The plan names them all.
         adopt = ["--take-ownership"] if self.version >= (3, 17) else []
         words = self._arguments.words(*(["take-ownership"] if adopt else []))
-        printed = self._run(self._arguments.verb, "--dry-run=server", "--output=json", *adopt, *words)
+        return self._record(self._arguments.verb, "--dry-run=server", *adopt, *words)
+
+    def unchecked_install(self) -> Json:
+        """Returns an install's record for its chart and values, or nothing. Its manifest is not to be trusted."""
+        # Helm 3 always checks a manifest's kinds, so it is given an empty manifest.
+        emptied = ["--post-renderer=echo", "--post-renderer-args=#"] if self.version < (4, 0) else []
+        words = self._arguments.words(*_ONLY_FOR_UPGRADES, "post-renderer", "post-renderer-args")
+        try:
+            return self._record("install", "--dry-run=client", *emptied, *words)
+        except (WouldFail, CannotTell):  # The chart cannot be rendered without the cluster.
+            return {}
+
+    def _record(self, verb: str, *words: str) -> Json:
+        printed = self._run(verb, "--output=json", *words)
         try:
             record: Json = json.loads(printed[printed.find("\n{") + 1 :])  # A download may be reported before it.
         except ValueError:
             raise CannotTell("Helm's dry run printed no record.") from None
         return record
 
-    def template(self, kubernetes: str, apis: Sequence[str]) -> Json:
-        """Returns as much of an install's record as `helm template` shows. It needs no kind to be served."""
+    def template(self, kubernetes: str, apis: Sequence[str]) -> tuple[Json, list[Json]]:
+        """Returns an install's manifest and hooks as a record, and its files in crds/. No kind need be served."""
         if any(os.path.exists(name) and not os.path.isfile(name) for name in {*self._arguments.files} - {*_STDIN}):
-            raise CannotTell("This chart must be rendered twice, and a pipe can be read once. Pass it with -f -.")
+            raise CannotTell("This chart must be rendered again, and a pipe can be read once. Pass it with -f -.")
         # Only Helm 3 can let `lookup` work without checking the kinds.
         flags = ["--dry-run=server"] if self.version < (4, 0) else []
         flags += ["--include-crds", f"--kube-version={kubernetes}", *(f"--api-versions={api}" for api in apis)]
@@ -118,7 +132,7 @@ class Helm:
         return str(done.stdout, errors="replace")
 
 
-def _as_record(printed: str) -> Json:
+def _as_record(printed: str) -> tuple[Json, list[Json]]:
     manifest, hooks, files = "", [], []
     for source in re.split(r"(?m)^(?=---\n# Source: )", printed)[1:]:
         if re.match(r"---\n# Source: (?:[^/\n]+/(?:charts/[^/\n]+/)*)?crds/", source):
@@ -130,7 +144,7 @@ def _as_record(printed: str) -> Json:
             hooks.append(hook | {"delete_policies": policies, "weight": _weight(weight)})
         else:
             manifest += source
-    return {"version": 1, "manifest": manifest, "hooks": hooks, "chart": {"files": files}}
+    return {"version": 1, "manifest": manifest, "hooks": hooks}, files
 
 
 def _marks(body: Json, annotation: str) -> list[str]:
@@ -146,6 +160,9 @@ def read_error(stderr: str) -> Exception:
     error = found[1] if (found := _ERROR.search(stderr)) else ""
     if flag := _BAD_FLAG.match(error):
         return GuardianError(f"this Helm does not accept {flag[1] or f'that value of {flag[2]}'} here")
+    if group := _EXCLUSIVE.match(error):
+        flags = " and ".join(f"--{name}" for name in group[1].split())
+        return WouldFail(Risk("invalid", None, f"Helm does not take {flags} together.", "Leave one of them out."))
     if _NOT_FOUND.match(error):
         return GuardianError("Helm cannot find the chart, its repository or a file of values")
     if right := _RIGHT.search(error):
