@@ -1,4 +1,4 @@
-"""What a person does to a release's objects with kubectl."""
+"""What a person does to a release's objects with kubectl or a script."""
 
 import time
 
@@ -10,7 +10,7 @@ def edit_by_hand(lane: Lane) -> None:
     """Changes the image. A rule then reapplies the manifest, or the next upgrade overwrites the edit."""
     [container] = _containers(lane)
     edited = container | {"image": "example.invalid/gateway:by-hand"}
-    _patch(lane, "kubectl-edit", {"spec": {"containers": [edited]}})
+    _patch(lane, lane.random.choice(("kubectl-edit", "")), {"spec": {"containers": [edited]}})
     lane.expect_incident("ObjectDrifted", f"Deployment/{lane.release.name}")
     if lane.operation.repair:
         lane.expect_repair()
@@ -31,8 +31,7 @@ def _containers(lane: Lane) -> list[Json]:
 
 
 def _patch(lane: Lane, manager: str, template: Json) -> None:
-    deployment = f"{lane.release.path('Deployment')}?fieldManager={manager}"
-    lane.cluster.read(lambda: lane.client.patch(deployment, {"spec": {"template": template}}))
+    lane.patch_as(manager, lane.release.path("Deployment"), {"spec": {"template": template}})
 
 
 WEIGHTS = {edit_by_hand: 6, restart: 4}

@@ -22,6 +22,7 @@ from sandbox.waiting import wait_until
 T = TypeVar("T")
 STUCK_AFTER = 10  # seconds; the `for` of ReleasePending and ReleaseUninstalling
 REPAIR_AFTER = 1  # seconds; the `after` of every repair
+CONTROLLER = "some-controller"  # a field manager whose changes are no drift
 HELD_PRE_DELETE = {"pre-delete": "hold"}
 _STUCK_CHECKS = "ReleasePending", "ReleaseUninstalling"
 # The `for` of each check's rule, in seconds. Any other check that an operation provokes must fire at once.
@@ -130,6 +131,10 @@ class Lane:
         self.wait_for_proof()
         yield
         self.deploy(self.new_values(), "upgrade")
+
+    def patch_as(self, manager: str, obj: str, change: Json) -> None:
+        """The field manager's name decides whether a change is drift. With none, it is a script's edit, which is."""
+        self.cluster.read(lambda: self.client.patch(f"{obj}?fieldManager={manager}", change))
 
     def guardian(self, verb: str, *flags: str) -> None:
         """Runs a guardian command on the release."""

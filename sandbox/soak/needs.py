@@ -7,7 +7,7 @@ from guardian.checks.data.state import HELD_DATA
 from guardian.checks.dependencies.needs import SEEN_DEPENDENCIES
 from guardian.core.memory import Memory
 from sandbox.client import Json, path
-from sandbox.soak.lane import Lane
+from sandbox.soak.lane import CONTROLLER, Lane
 
 
 def worker(name: str, *, secrets: Sequence[str] = (), volumes: Sequence[Json] = ()) -> Json:
@@ -73,7 +73,7 @@ def scale_down_claims(lane: Lane) -> None:
     with lane.extra_objects(_database(name)):
         claim = _wait_for_last_claim(lane, name)
         database = path("statefulsets", lane.namespace, name)
-        lane.cluster.read(lambda: lane.client.patch(database, {"spec": {"replicas": 1}}))
+        lane.patch_as(CONTROLLER, database, {"spec": {"replicas": 1}})
         lane.wait_until_remembered("the scaling", lambda memory: not _uses(memory, claim))
 
 
@@ -90,9 +90,9 @@ def _uses(memory: Memory, claim: str) -> bool:
 def break_selector(lane: Lane) -> None:
     name, service = lane.release.name, lane.release.path("Service")
     lane.wait_until_remembered("the Service", lambda memory: bool(WIRED.of(memory)))
-    lane.cluster.read(lambda: lane.client.patch(service, {"spec": {"selector": {"app": "nothing"}}}))
+    lane.patch_as(CONTROLLER, service, {"spec": {"selector": {"app": "nothing"}}})
     lane.expect_incident("BackendMissing", f"Service/{name}")
-    lane.cluster.read(lambda: lane.client.patch(service, {"spec": {"selector": {"app": name}}}))
+    lane.patch_as(CONTROLLER, service, {"spec": {"selector": {"app": name}}})
 
 
 WEIGHTS = {rotate_secret: 3, scale_down_claims: 3, delete_dependency: 3, delete_claim: 3, break_selector: 3}

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from guardian.core.memory import Memory
 from sandbox.client import Json, Refused, path
-from sandbox.soak.lane import REPAIR_AFTER, Lane
+from sandbox.soak.lane import CONTROLLER, REPAIR_AFTER, Lane
 from sandbox.soak.release import KINDS
 
 
@@ -48,7 +48,7 @@ def hold_deletion(lane: Lane) -> None:
     """Deletes an object that has a finalizer. The object is missing once the finalizer is removed."""
     kind = lane.random.choice(KINDS)
     obj = lane.release.path(kind)
-    lane.cluster.read(lambda: lane.client.patch(obj, {"metadata": {"finalizers": ["example.com/hold"]}}))
+    lane.patch_as(CONTROLLER, obj, {"metadata": {"finalizers": ["example.com/hold"]}})
     lane.cluster.read(lambda: lane.client.delete(obj))
     lane.expect_incident("ObjectTerminating", f"{kind}/{lane.release.name}")
     lane.cluster.read(lambda: lane.client.find(obj) and lane.client.patch(obj, {"metadata": {"finalizers": None}}))

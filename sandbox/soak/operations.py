@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from sandbox.client import path
 from sandbox.soak import apis, edits, needs, objects, records, upgrades, workloads
-from sandbox.soak.lane import HELD_PRE_DELETE, Lane, OperationAborted
+from sandbox.soak.lane import CONTROLLER, HELD_PRE_DELETE, Lane, OperationAborted
 from sandbox.soak.oracle import REPAIR_WITHIN, Operation
 from sandbox.soak.release import KINDS, Release
 from sandbox.waiting import wait_until
@@ -49,7 +49,7 @@ def failed_atomic_install(lane: Lane) -> None:
 
 def scale(lane: Lane) -> None:
     change = {"spec": {"replicas": lane.random.randrange(4)}}
-    lane.cluster.read(lambda: lane.client.patch(lane.release.path("Deployment"), change))
+    lane.patch_as(CONTROLLER, lane.release.path("Deployment"), change)
 
 
 def allowed_uninstall(lane: Lane) -> None:
