@@ -29,7 +29,7 @@ allowEmptyRules: false
 # An existing Secret to mount at /etc/guardian/secrets, for the receivers' urlFile.
 receiverSecret: ""
 
-# The admission webhook (docs/admission.md) records who changes a release, and enforces the rules' `protect`.
+# The admission webhook (docs/protect.md) records who changes a release, and enforces the rules' `protect`.
 webhook:
   # true, false or auto. With auto it is on if the chart grants cluster-wide rights and can keep its certificate.
   # Under `helm template` that takes a token, and existingSecret or certManager.

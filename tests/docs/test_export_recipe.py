@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-MANUAL = Path(__file__).parents[2] / "docs" / "recovery.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "backups.md"
 RECIPES = {"manual": re.search(r"```sh\n([^`]*backup export[^`]*)```", MANUAL.read_text())[1]}
 
 

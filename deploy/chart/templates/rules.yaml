@@ -13,7 +13,7 @@
 {{- fail "the rules select releases for backup, which needs backups.enabled=true" }}
 {{- end }}
 {{- if and (include "guardian.rulesProtect" .) (not (include "guardian.webhook.enabled" .)) }}
-{{- fail "the rules have \"protect\", which protects nothing without the webhook. Set webhook.enabled=true. Under helm template or a GitOps tool, also give it a token and a certificate (docs/admission.md)" }}
+{{- fail "the rules have \"protect\", which protects nothing without the webhook. Set webhook.enabled=true. Under helm template or a GitOps tool, also give it a token and a certificate (docs/protect.md)" }}
 {{- end }}
 {{- /* `helm template` sees no cluster, so it cannot tell that there were rules. The daemon then raises ProtectionEnded. */}}
 {{- if and .Release.IsUpgrade (not .Values.allowEmptyRules) (not (include "guardian.rules.any" $rules)) }}
