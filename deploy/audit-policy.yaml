@@ -1,4 +1,5 @@
-# The least that `guardian explain --audit-log` needs. It logs no object's body: see docs/audit.md.
+# The least that `guardian explain --audit-log` needs. It logs no object's body: see docs/commands.md.
+# Give it to the API server as --audit-policy-file, together with --audit-log-path.
 apiVersion: audit.k8s.io/v1
 kind: Policy
 omitStages: [RequestReceived]
