@@ -19,7 +19,7 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").g
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 # A command begins a line, or follows a prompt, a pipe or a colon. It ends at a pipe, a redirection or a comment.
 COMMAND = re.compile(r"(?:^ *|[$|:] )(?:helm )?guardian ([^|<>#\n]+)", re.MULTILINE)
-RUNBOOK_PARTS = ["Meaning", "Impact", "What to look at", "What to do"]
+RUNBOOK_PARTS = ["Meaning", "Impact", "Diagnosis", "Fix"]
 EACH_PAGE = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -145,14 +145,21 @@ def test_commands_are_found_in_sentences_lists_and_pipes(tmp_path):
 
 @pytest.mark.parametrize("check", FINDING_TYPES)
 def test_every_check_has_a_runbook(check):
-    assert runbook_parts(section(ROOT / "docs/checks.md", check)) == RUNBOOK_PARTS
+    runbook = section(ROOT / "docs/checks.md", check)
+    assert runbook_parts(runbook) == RUNBOOK_PARTS
+    shared = section(ROOT / "docs/checks.md", "Releases that Argo CD has taken over")
+    assert [cause for cause in check.causes if f"`{cause}`" not in runbook + shared] == []
 
 
 def test_every_prometheus_alert_links_to_a_runbook():
     links = re.findall(r"runbook_url: (\S+)#(\S+)", (CHART / "files/alerts.yaml").read_text())
     assert links
     for name, anchor in links:
-        assert runbook_parts(section(ROOT / name, f"(?i:{anchor})")) == RUNBOOK_PARTS, anchor
+        runbook = section(ROOT / name, f"(?i:{anchor})")
+        # An alert that the daemon also raises as a finding shares that finding's runbook.
+        if f"](checks.md#{(finding := anchor.removeprefix('guardian'))})" in runbook:
+            runbook = section(ROOT / "docs/checks.md", f"(?i:{finding})")
+        assert runbook_parts(runbook) == RUNBOOK_PARTS, anchor
 
 
 def test_the_readme_links_to_every_page():

@@ -143,7 +143,7 @@ def test_an_editor_and_the_loader_agree(body, valid):
             parse_rules([Source("r", HEAD + body)])
 
 
-@pytest.mark.parametrize("page", ["rules.md", "repairs.md", "receivers.md"])
+@pytest.mark.parametrize("page", ["rules.md", "repairs.md", "alerts.md"])
 def test_the_manuals_examples_are_valid(page):
     blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     examples = [block for block in blocks if "\ncases:" not in block]
