@@ -15,7 +15,10 @@ from guardian.commands.main import main
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "deploy/chart"
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [
+    *(ROOT / name for name in ("README.md", "ARCHITECTURE.md", "CHANGELOG.md", "CONTRIBUTING.md")),
+    *sorted((ROOT / "docs").glob("*.md")),
+]
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 # A command begins a line, or follows a prompt, a pipe or a colon. It ends at a pipe, a redirection or a comment.
 COMMAND = re.compile(r"(?:^ *|[$|:] )(?:helm )?guardian ([^|<>#\n]+)", re.MULTILINE)
