@@ -25,7 +25,7 @@ TYPE_OF = {
     Cause.BLIND: FindingType("Blind", Subject.GUARDIAN, "cannot read all that it guards"),
     Cause.WEBHOOK_UNREACHED: FindingType("WebhookUnreached", Subject.GUARDIAN, "is not asked by the API server"),
     Cause.RULES_REFUSED: RULES_REFUSED,
-    Cause.STORE_UNWRITABLE: FindingType("StoreFailing", Subject.GUARDIAN, "cannot save its memory"),
+    Cause.STORE_UNWRITABLE: FindingType("StoreFailing", Subject.GUARDIAN, "cannot write to its store"),
     Cause.RECEIVER_FAILING: FindingType("ReceiverDown", Subject.GUARDIAN, "cannot reach a receiver"),
     Cause.BACKUPS_MISSING: FindingType("BackupsMissing", Subject.GUARDIAN, "lacks a backup"),
     Cause.MATCHES_NOTHING: FindingType("MatchesNothing", Subject.GUARDIAN, "has an entry that matches no release"),

@@ -140,7 +140,7 @@ def list_backups(session: Session, output: str) -> None:
     backups = [about for memory in memories if (about := _backup_json(memory))]
     if problem and not backups:
         raise GuardianError(problem)
-    render.note(f"Memory: {cache.store.name}")
+    render.note(f"Store: {cache.store.name}")
     if output != "table":
         render.dump(session.json_heading(cache.store) | {"backups": backups}, output)
     elif backups:
@@ -173,7 +173,7 @@ def export(session: Session, file: str) -> None:
         raise GuardianError(problem)
     releases = [export_release(cache, release) for release in _in_scope(session, cache)]
     if not releases:
-        raise session.no_such_release(f"the memory ({cache.store.name}) has no release in {session.scope_name}")
+        raise session.no_such_release(f"the store ({cache.store.name}) has no release in {session.scope_name}")
     if remark := write_export_file(file, Export(str(cache.store.cluster(session.cluster_name)), time.time(), releases)):
         render.note(remark)
     backups, where = sum(each.backup is not None for each in releases), "stdout" if file == "-" else file
@@ -209,7 +209,7 @@ def import_(session: Session, file: str, dry_run: bool) -> None:
     session.require_guarded(cache.store, {each.memory.release.namespace for each in releases})
     for release, problem in cache.store.unreadable.items():
         if session.scope.covers(release):
-            raise GuardianError(f"cannot read the memory of {release}: {problem}")
+            raise GuardianError(f"cannot read the stored document of {release}: {problem}")
     if dry_run:
         names = (printable(f"  {each.memory.release}") for each in releases)
         render.say(render.bold(f"Import {counted(len(releases), 'release')}:"), *names, "", "Nothing was changed.")
@@ -224,7 +224,7 @@ def import_(session: Session, file: str, dry_run: bool) -> None:
             )
         except GuardianError as error:
             raise GuardianError(f"the import stopped at {release}: {error}. Run it again to finish") from None
-    render.say(printable(f"Read {origin}."), printable(f"Memory: {cache.store.name}"))
+    render.say(printable(f"Read {origin}."), printable(f"Store: {cache.store.name}"))
     note_if_no_daemon(cache.store)
     for result in (result for result in Imported if results[result]):
         render.say(
@@ -280,7 +280,7 @@ def verify(session: Session, release: str | None, output: str) -> None:
         releases = sorted(each for each in inspection.known() if _should_come_back(inspection.cache.get(each)))
     results = _rehearse_all(session.api, inspection, releases, gaps)
     failed = sum(result.verdict is not Verdict.RESTORABLE for result in results.values())
-    render.note(f"Memory: {store.name}")
+    render.note(f"Store: {store.name}")
     if output == "table":
         render.say(
             *(line for each in results.items() for line in _lines(*each)),

@@ -124,13 +124,15 @@ def command(
     cache = session.cache(Use.SHOW)
     memories = cache.memories()
     scope = Scope(session.namespaces, release or "")
-    unreadable = [Gap(f"the memory of {r}", why) for r, why in cache.store.unreadable.items() if scope.covers(r)]
+    unreadable = [
+        Gap(f"the stored document of {r}", why) for r, why in cache.store.unreadable.items() if scope.covers(r)
+    ]
     problem = session.memory_problem(cache.store, release or "")
     if release and cache.store.doubt and not any(map(scope.covers, memories)):
         raise GuardianError(problem)  # The daemon may well know the release.
     releases = [session.find_release(release, memories, unreadable)] if release else filter(scope.covers, memories)
     if cache.store.settings is None:
-        render.note(f"Memory: {cache.store.name}")
+        render.note(f"Store: {cache.store.name}")
     entries = [(r, entry) for r in releases for entry in memories[r].trail_with_gaps if _overlaps(entry, since, until)]
     entries.sort(key=lambda pair: (int(pair[1].time), pair[0], pair[1].number))
     gaps = [entry for _, entry in entries if entry.event == GAP]
@@ -153,4 +155,4 @@ def command(
     if problem:
         raise GuardianError(problem)
     if not cache.store.persistent:
-        render.note("There is no memory, so no trail was kept. A daemon keeps one, and so does 'guardian check'.")
+        render.note("There is no store, so no trail was kept. A daemon keeps one, and so does 'guardian check'.")

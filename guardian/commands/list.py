@@ -52,7 +52,7 @@ def command(session: Session, selector: str | None, output: str) -> None:
     releases = sorted([*report.releases, *_gone(inspection, report)], key=lambda summary: summary.release)
     absent, store = session.absent_namespaces(inspection.known()), inspection.cache.store
     gaps = [Gap("a namespace of -n", remark) for remark in absent]
-    gaps += [Gap("the daemon's memory", store.doubt)] * store.is_stand_in
+    gaps += [Gap("the daemon's store", store.doubt)] * store.is_stand_in
     lost = session.lost_backups(inspection.cache)
     releases = [_as_it_is(summary, store, lost) for summary in releases]
     report = as_guarded(replace(report, releases=tuple(releases), unknown=(*report.unknown, *gaps)), session.guard)

@@ -169,7 +169,7 @@ _SHARED = {
         type=click.Path(readable=False),
         default="auto",
         metavar="WHERE",
-        help="Where the guardian keeps its memory: cluster:NAMESPACE, a file's path, none or auto.",
+        help="The store, where the guardian keeps what it remembers: cluster:NAMESPACE, a file's path, none or auto.",
     ),
 }
 

@@ -77,13 +77,13 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str
 
 
 def heading(report: Report, where: str) -> list[str]:
-    memory = ". With no memory yet, a vanished release is found only if the rules 'expect' it."
+    memory = ". With nothing stored yet, a vanished release is found only if the rules 'expect' it."
     if report.remembers_since:
         memory = f", since {format_time(report.remembers_since)}"
     place = f"Context: {bold(report.context)} ({printable(where)})"
     if report.cluster.name:
         place = f"Cluster: {bold(report.cluster.name)} ({printable(f'context {report.context}, {where}')})"
-    return [place, printable(f"Memory: {report.store}{memory}"), ""]
+    return [place, printable(f"Store: {report.store}{memory}"), ""]
 
 
 def gap_lines(report: Report) -> list[str]:

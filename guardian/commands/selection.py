@@ -120,7 +120,7 @@ def change_each(inspection: Inspection, releases: list[ReleaseId], change: Calla
             render.say(printable(change(release)))
         except StoreError as error:
             failures.append(GuardianError(f"{release} was not changed: {error}"))
-    render.say(printable(f"Memory: {inspection.cache.store.name}"))
+    render.say(printable(f"Store: {inspection.cache.store.name}"))
     note_if_no_daemon(inspection.cache.store)
     for failure in failures[:-1]:
         complain(failure)
@@ -130,7 +130,7 @@ def change_each(inspection: Inspection, releases: list[ReleaseId], change: Calla
 
 def note_if_no_daemon(store: Store) -> None:
     if store.settings is None:
-        render.note("No daemon uses this memory, so only commands that use it will know of the change.")
+        render.note("No daemon uses this store, so only commands that use it will know of the change.")
 
 
 def _names(values: tuple[str, ...]) -> tuple[str, ...]:

@@ -97,7 +97,7 @@ class Inspection:
         report = make_report(
             self.cache, self.views, self.scope, self.hints, self.rules, context=context, now=self.clock.now()
         )
-        unsaved = [Gap("the memory", f"what this run found is not saved: {self.save_error}")] if self.save_error else []
+        unsaved = [Gap("the store", f"what this run found is not saved: {self.save_error}")] if self.save_error else []
         settings = self.cache.store.settings
         report = as_guarded(report, self.guard, settings.namespaces if settings else ())
         return replace(report, unknown=(*report.unknown, *self._backup_gaps, *unsaved))
@@ -241,7 +241,9 @@ class Session:
     def memory_problem(self, store: Store, name: str = "") -> str:
         """Says why what the store holds is not the whole answer for the scope. Empty if it is."""
         scope, remembered = Scope(self.namespaces, name), {release.namespace for release in self._remembered}
-        unreadable = (f"cannot read the memory of {r}: {why}" for r, why in store.unreadable.items() if scope.covers(r))
+        unreadable = (
+            f"cannot read the stored document of {r}: {why}" for r, why in store.unreadable.items() if scope.covers(r)
+        )
         return (
             store.doubt
             or next(unreadable, "")
@@ -255,7 +257,7 @@ class Session:
         try:
             lost = noted - cache.store.backup_versions().keys() if noted else set()
         except StoreError as error:
-            render.note(f"The backups are shown as the memory notes them, and were not seen: {error}")
+            render.note(f"The backups are shown as the store notes them, and were not seen: {error}")
             return set()
         if lost:
             render.note(f"The backup of {some(sorted(lost), 10)} has been deleted from the store.")

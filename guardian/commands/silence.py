@@ -103,7 +103,7 @@ def _list(session: Session, output: str) -> None:
             found.append(about | terms | {"window": name})
     if (problem := session.memory_problem(cache.store)) and not found:
         raise GuardianError(problem)
-    render.note(f"Memory: {cache.store.name}")
+    render.note(f"Store: {cache.store.name}")
     if output != "table":
         render.dump(session.json_heading(cache.store) | {"silences": found}, output)
     elif found:

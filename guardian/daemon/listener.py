@@ -98,5 +98,8 @@ class DaemonListener(Listener):
         is_guarded = memory.lifecycle.seen_deployed and (memory.observed.has_records or memory.findings)
         keeps = bool(self.leading() or is_guarded or memory.delivery.announced or memory.delivery.outbox)
         if keeps:
-            log("warning", f"the memory of {memory.release} was deleted or set back in the store, and is written again")
+            log(
+                "warning",
+                f"the stored document of {memory.release} was deleted or set back in the store, and is written again",
+            )
         return keeps

@@ -107,7 +107,7 @@ class _Daemon:
                 log("warning", f"cannot start yet: {error}")
                 time.sleep(backoff.fail())
         scope = ", ".join(self._config.namespaces) or "all namespaces"
-        log("info", f"guarding {scope} of {self._api.server}; memory: {self._replica.store.name}")
+        log("info", f"guarding {scope} of {self._api.server}; store: {self._replica.store.name}")
         self._replica.start()
         if self._webhook:
             self._replica.loops.every(1, "the webhook's certificate", self._webhook.credentials.reload)

@@ -99,7 +99,7 @@ class Reconciler:
     def finish_scan(self, reading: Reading) -> None:
         """Notes what a full scan could not read."""
         covers, unreadable = self._collector.scope.covers, self._cache.store.unreadable.copy()
-        gaps = (Gap(f"the memory of {release}", why) for release, why in unreadable.items() if covers(release))
+        gaps = (Gap(f"the stored document of {release}", why) for release, why in unreadable.items() if covers(release))
         self._views.failed = (*reading.snapshot.unknown, *gaps)
         self._views.skipped = reading.snapshot.skipped
 

@@ -196,7 +196,9 @@ class Rules(Section):
     """Rules for helm-guardian."""
 
     api_version: ApiVersion = Field(alias="apiVersion")
-    expect: Many[Expectation] = Field((), description="Releases that must exist, even with no memory of them.")
+    expect: Many[Expectation] = Field(
+        (), description="Releases that must exist, even if the guardian has never seen them."
+    )
     protect: Many[ProtectEntry] = Field(
         (), description="Releases whose removal is refused. Needs the admission webhook."
     )

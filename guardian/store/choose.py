@@ -118,7 +118,7 @@ class Use(Enum):
 def open_store(where: str, connect: Callable[[], Api], use: Use, namespaces: Collection[str] = ()) -> Store:
     if where == "none":
         if use.amends:
-            raise GuardianError("with --state none there is no memory to save this change in; choose another --state")
+            raise GuardianError("with --state none there is no store to save this change in; choose another --state")
         return Store("" if use.only_reads else identify(connect()).short)
     if where == "auto":
         return _for_daemon(connect()) if use is Use.RUN else _for_command(connect(), use, namespaces)
@@ -136,11 +136,11 @@ def _in_cluster(connect: Callable[[], Api], namespace: str, use: Use) -> Store:
         about = find_about(api, namespace)
     except Forbidden as error:
         raise GuardianError(
-            f"cannot list ConfigMaps in {namespace} for the memory there: {error}. "
+            f"cannot list ConfigMaps in {namespace} for the store there: {error}. "
             "Ask an administrator of that namespace for this right"
         ) from None
     if about is None and use is not Use.RUN:
-        raise GuardianError(f"the namespace {namespace} holds no memory; 'guardian run' creates it")
+        raise GuardianError(f"the namespace {namespace} holds no store; 'guardian run' creates it")
     return ClusterStore(api, namespace, identify(api), about, foreign=use is Use.EXPORT)
 
 
@@ -157,13 +157,13 @@ def _for_command(api: Api, use: Use, namespaces: Collection[str]) -> Store:
     if home := _meant(api, search, use):
         store = ClusterStore(api, home, cluster, search.found[home], foreign=use is Use.EXPORT)
         if home not in search.trusted:
-            store.remark = f"Using {store.name}, the only daemon's memory that was found. {_UNTRUSTED}."
+            store.remark = f"Using {store.name}, the only daemon's store that was found. {_UNTRUSTED}."
         elif others := [f"cluster:{other}" for other in search.trusted if other != home]:
             store.remark = f"Using {store.name}. Another daemon uses {some(others)}; choose that with --state."
         return store
     if (doubt := _doubt(search)) and (use.amends or use is Use.EXPORT):
         who = f" This change takes {who_may_write(HOME)}." if use.amends and not search.found else ""
-        raise GuardianError(f"a local file cannot stand in for a daemon's memory. {doubt}{who}")
+        raise GuardianError(f"a local file cannot stand in for a daemon's store. {doubt}{who}")
     store = _own_file(cluster, use)
     store.doubt = doubt and f"A daemon's trail, silences, backups and rules are left out. {doubt}"
     return store
@@ -186,11 +186,11 @@ def _doubt(search: Search) -> str:
     if len(stores) > 1:
         return f"Several stores could be the daemon's: {some(stores)}. Choose one with --state."
     if stores:
-        return f"{stores[0]} may be the daemon's memory. {_UNTRUSTED}. If it is, pass --state {stores[0]}."
+        return f"{stores[0]} may be the daemon's store. {_UNTRUSTED}. If it is, pass --state {stores[0]}."
     if search.is_complete:
         return ""
     return (
-        "This user may not read the daemon's memory, or look for it in every namespace. Ask an administrator for the"
+        "This user may not read the daemon's store, or look for it in every namespace. Ask an administrator for the"
         f" right to list ConfigMaps in the namespace {HOME}, or use the status page. If the daemon runs elsewhere, pass"
         " --state cluster:NAMESPACE."
     )

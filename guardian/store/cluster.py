@@ -97,7 +97,7 @@ class ClusterStore(Store):
         self._format = require_format(number(self._about, "format"), self._where)
         if cluster.uid and text(self._about, "cluster") not in ("", cluster.uid) and not foreign:
             raise StoreError(
-                f"{self.name} is the memory of another cluster. To keep its backups and trails, run 'guardian backup"
+                f"{self.name} is the store of another cluster. To keep its backups and trails, run 'guardian backup"
                 f" export FILE --state {self.name}'. Then remove the ConfigMaps labelled {ROLE} there, start the"
                 " daemon, and run 'guardian backup import FILE'"
             )
@@ -202,7 +202,7 @@ class ClusterStore(Store):
                 return {"data": {"memory.json": document.decode()}}
             if len(document) <= _MOST_INFLATED and len(packed := gzip.compress(document, 6)) <= _MOST_PACKED:
                 return {"binaryData": {"memory.json.gz": base64.b64encode(packed).decode()}}
-        raise StoreError(f"the memory of {stored.memory.release} is too large for a ConfigMap")
+        raise StoreError(f"the stored document of {stored.memory.release} is too large for a ConfigMap")
 
     def _about_object(self) -> Json:
         return {"metadata": {"name": ABOUT, "labels": {ROLE: "store"}}, "data": self._about}
@@ -251,7 +251,7 @@ class ClusterStore(Store):
             unconfirmed = writes and error.status in _NO_CLEAR_ANSWER
             kind = WriteUnconfirmed if unconfirmed else StoreUnreachable
             advice = _ASK_FOR_RIGHT if isinstance(error, Forbidden) else ""
-            raise kind(f"cannot {verb} the memory in {self.name}: {error}{advice}") from None
+            raise kind(f"cannot {verb} the store in {self.name}: {error}{advice}") from None
 
 
 def _document(item: Json) -> bytes:

@@ -81,7 +81,7 @@ def require_format(version: int | None, where: str, newest: int = FORMAT) -> int
 
 def damaged(where: str) -> StoreError:
     return Damaged(
-        f"{where} is damaged, or is not the guardian's memory; it is left as it is. Move it away to start anew"
+        f"{where} is damaged, or is not the guardian's store; it is left as it is. Move it away to start anew"
     )
 
 

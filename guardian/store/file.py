@@ -81,7 +81,7 @@ class FileStore(Store):
         self._cluster_id = remembered.short
         if cluster and not cluster.same_as(remembered):
             raise StoreError(
-                f"{self._where} is the memory of another cluster, so give this one a file of its own. To bring its"
+                f"{self._where} is the store of another cluster, so give this one a file of its own. To bring its"
                 " backups and trails along, use 'guardian backup export' and 'guardian backup import'"
             )
         self._query("PRAGMA secure_delete = ON")  # or a dropped backup's bytes would stay in the file

@@ -154,4 +154,4 @@ class StoreSync:
         last, when = self._last_logged
         if problem != last or self._monotonic() - when >= _QUIET_LOG:
             self._last_logged = problem, self._monotonic()
-            log("warning", f"the memory of {release} could not be synchronised with the store: {problem}")
+            log("warning", f"the stored document of {release} could not be synchronised with the store: {problem}")

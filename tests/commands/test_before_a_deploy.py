@@ -107,7 +107,7 @@ def test_a_team_that_may_not_read_the_store_is_told_so_and_its_repair_reaches_th
     grant(plane.client, namespace, user("erin"), ("*", "*"))
     erin = guardian.using(plane.kubeconfig("erin"))
     assert "right to list ConfigMaps in the namespace helm-guardian" in erin.run("history", "ngf").error()
-    assert "may not read the daemon's memory" in erin.run("backup", "list").error()
+    assert "may not read the daemon's store" in erin.run("backup", "list").error()
     assert erin.run("list").stdout.count("unknown") == 3
     assert erin.run("list", "-o", "json").json["releases"][0]["protected"] is None
 
@@ -117,7 +117,7 @@ def test_a_team_that_may_not_read_the_store_is_told_so_and_its_repair_reaches_th
     daemon.wait_notified("firing ObjectMissing ngf")
     repaired = erin.run("repair", "ngf", "--yes")
     assert repaired.code == 0
-    assert "may not read the daemon's memory" in repaired.stderr
+    assert "may not read the daemon's store" in repaired.stderr
     daemon.wait_logged("ngf", "repair-done")
     daemon.settle()
     [entry] = [entry for entry in daemon.trail() if entry["event"] == "repair-done"]

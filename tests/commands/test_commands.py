@@ -44,7 +44,7 @@ def test_a_variable_can_hold_a_command_back_and_never_widens_it(vanished, new_na
     assert backups(fresh) == []
 
     done = ours.with_variables(GUARDIAN_DRY_RUN="false", GUARDIAN_YES="false").run(*DROP, "web")
-    assert (done.code, "No daemon uses this memory" in done.stderr, backups(vanished)) == (0, True, [])
+    assert (done.code, "No daemon uses this store" in done.stderr, backups(vanished)) == (0, True, [])
     assert "accepted already" in vanished.run("forget", "web").stdout
 
 
@@ -133,10 +133,10 @@ def test_a_user_who_may_not_look_for_the_daemon_gets_no_answer_from_a_file(any_h
     any_helm.install("web", values={"replicas": 0})
     grant(plane.client, namespace, user("dave"), ("*", "list"))
     dave = guardian.using(plane.kubeconfig("dave"))
-    assert "may not read the daemon's memory" in dave.check().stderr
+    assert "may not read the daemon's store" in dave.check().stderr
     for line in ("history", "history web", "silence --list", "backup list", "list -o json", "silence web"):
         result = dave.run(*line.split())
-        assert (line, result.code, "may not read the daemon's memory" in result.stderr) == (line, 2, True)
+        assert (line, result.code, "may not read the daemon's store" in result.stderr) == (line, 2, True)
     assert dave.run("list", "--state=none").code == 0
 
 

@@ -1,4 +1,4 @@
-"""The daemon's memory stays bounded whatever Helm's records hold."""
+"""The daemon's store stays bounded whatever Helm's records hold."""
 
 import re
 from pathlib import Path

@@ -57,7 +57,7 @@ def test_sigterm_ends_it_cleanly_whether_the_api_answers_or_hangs(client, home, 
 def test_what_only_a_person_can_mend_ends_it_with_a_reason(plane, run):
     daemons = {
         "cannot list ConfigMaps": run(kubeconfig=plane.kubeconfig("nobody"), ready=False),
-        "cannot create the memory in cluster:absent": run("--state=cluster:absent", ready=False),
+        "cannot create the store in cluster:absent": run("--state=cluster:absent", ready=False),
         "cannot listen": run(f"--listen=127.0.0.1:{plane.port}", ready=False),
     }
     for reason, daemon in daemons.items():

@@ -62,5 +62,5 @@ def test_a_user_who_may_not_look_for_the_daemon_is_refused_rather_than_unheard(a
 
     for command in ("silence", "forget"):
         assert "--state" in carol.run(command, "web").error()
-        assert "no memory" in guardian.run(command, "web", "--state=none").error()
+        assert "no store" in guardian.run(command, "web", "--state=none").error()
     assert not list(guardian.home.rglob("*.db"))

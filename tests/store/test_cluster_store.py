@@ -1,4 +1,4 @@
-"""The daemon's memory, as others find it."""
+"""The daemon's store, as others find it."""
 
 import json
 from collections.abc import Iterator

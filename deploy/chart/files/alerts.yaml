@@ -371,7 +371,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "helm-guardian cannot save its memory"
+          summary: "helm-guardian cannot write to its store"
           # runbook_url: docs/metrics.md#guardianstorefailing
 
       - alert: GuardianRepairFailed

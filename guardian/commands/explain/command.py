@@ -256,7 +256,7 @@ def _audit_lines(result: AuditResult) -> list[str]:
         return output
     if result.report.unknown:
         return [*output, *render.gap_lines(result.report), "This is from the audit log alone."]
-    return [*output, "This is from the audit log alone; the release was found neither in the cluster nor in memory."]
+    return [*output, "This is from the audit log alone; the release was found neither in the cluster nor in the store."]
 
 
 def _row(request: AuditRequest) -> tuple[str, ...]:
