@@ -37,7 +37,8 @@ class Refused(Exception):
 
 class Client:
     def __init__(self, server: str, authority: Path, token: str) -> None:
-        self._server, self._headers = server, {"Authorization": f"Bearer {token}"}
+        # The agent names the field manager. With the library's own, each write would count as an edit by hand.
+        self._server, self._headers = server, {"Authorization": f"Bearer {token}", "User-Agent": "sandbox"}
         context = ssl.create_default_context(cafile=authority)
         self._pool = urllib3.PoolManager(ssl_context=context, maxsize=8, retries=False, timeout=30)
 
