@@ -39,6 +39,8 @@ def forecast(seed: int, numbers: Sequence[int]) -> list[Outcome]:
         outcomes = []
         for outcome in pool.map(lambda number: _run(plane, forks, generate(seed, number)), numbers):
             outcomes.append(outcome)
+            if wrong := outcome.disagreements():
+                print(f"operation {outcome.number}: {'; '.join(wrong)}", file=sys.stderr)
             if len(outcomes) % 50 == 0:
                 print(f"operation {len(outcomes)} of {len(numbers)}", file=sys.stderr)
         sent = Counter(_logged_writes(plane.audit_log))
