@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 
 from guardian.core.finding import Finding, FindingType
-from guardian.core.harm import Harm, Harms
+from guardian.core.harm import NO_HARMS, Harm, Harms
 from guardian.core.ids import ObjectId
 from guardian.core.memory import Memory, Slot
 from guardian.core.view import ReleaseView, Unseen
@@ -26,7 +26,7 @@ class Comparison:
     reports: tuple[FindingType, ...] = ()  # set by `comparing`
 
     def remembered(self, memory: Memory | None, view: ReleaseView) -> Harms:
-        return self.slot.of(memory).of_installation(view.body.first_deployed) if memory and view.body else Harms()
+        return self.slot.of(memory).of_installation(view.body.first_deployed) if memory and view.body else NO_HARMS
 
     def harms(self, change: Change, known: Harms) -> tuple[Harm, ...]:
         """Returns the harms that are neither undone nor accepted."""
@@ -47,7 +47,7 @@ class Comparison:
         if isinstance(found, Unseen):
             return known
         if not (found or known.accepted_through):
-            return Harms()
+            return NO_HARMS
         return Harms(found, known.accepted_through, view.body.first_deployed if view.body else None)
 
     @staticmethod

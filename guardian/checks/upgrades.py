@@ -5,13 +5,14 @@ The classes are part of the stored format.
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import StrEnum
 
 from guardian.checks.data.state import DATA_LOST, HELD_DATA, LossCause
 from guardian.checks.evidence import Evidence
 from guardian.checks.interface import Applies, Check, CheckContext, Remembered
 from guardian.core.finding import Actor, Finding, FindingType, Key, Subject
+from guardian.core.frozen import frozen
 from guardian.core.ids import CRON_JOB, WORKLOADS, ObjectId, group_of
 from guardian.core.lifecycle import FADES_AFTER
 from guardian.core.memory import Memory, Slot
@@ -39,7 +40,7 @@ RELEASE_DOWNGRADED = FindingType(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class DeployedChart:
     """A revision that was deployed, and its chart."""
 
@@ -52,7 +53,7 @@ class DeployedChart:
         return f"{self.chart} {self.version}"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Replacement:
     """An upgrade that installed a different chart, and left none of the earlier workloads."""
 
@@ -67,7 +68,7 @@ class DowngradeCause(StrEnum):
     HISTORY = "history"  # The revision's number is lower.
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Downgrade:
     time: float
     revision: int
@@ -79,7 +80,7 @@ class Downgrade:
         return self.time + HOUR
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Upgrades:
     last: DeployedChart | None = None
     replacement: Replacement | None = None

@@ -85,3 +85,5 @@ class _Commands(click.Group):
 def main() -> None:
     """Finds stuck, vanished and damaged Helm releases."""
     gc.freeze()  # The command's modules are imported by now, and are never freed.
+    # At exit, Python would otherwise walk and free all that the command has read.
+    click.get_current_context().call_on_close(gc.freeze)

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
 from guardian.core.fields import Json, mapping, mappings, text
+from guardian.core.frozen import frozen
 from guardian.core.ids import RELEASE_NAME
 from guardian.core.record import DeclaredObject, Record
 
@@ -95,7 +95,7 @@ class DriftCause(StrEnum):
     BY_PROGRAM = "by-program"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class DriftedField:
     """One entry of a finding's `fields`. Part of the stored format."""
 

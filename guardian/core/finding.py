@@ -9,6 +9,7 @@ from pydantic_core import CoreSchema, core_schema
 
 from guardian.core.drift import DriftedField
 from guardian.core.fields import Json, text, texts
+from guardian.core.frozen import frozen
 from guardian.core.ids import ObjectId, ReleaseId
 from guardian.core.repair import Action, Permit
 from guardian.core.text import Passage, printable
@@ -97,7 +98,7 @@ FindingState = Literal["waiting", "firing", "silenced"]
 Key = tuple[FindingType, ObjectId | None]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Actor:
     user: str
     source: str  # where the evidence came from
@@ -125,7 +126,7 @@ def actor_of(user: Json, source: str) -> Actor | None:
     return Actor(name, source, groups, pod, arn) if name else None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Finding:
     """One problem that a check found on a release, or on one of its objects."""
 

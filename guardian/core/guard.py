@@ -1,8 +1,8 @@
 """Whether a cluster is guarded: what its daemon says of itself, and what a reader makes of that."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 
+from guardian.core.frozen import frozen
 from guardian.core.ids import ReleaseId
 
 
@@ -20,14 +20,14 @@ class Cause(StrEnum):
     MATCHES_NOTHING = "matches-nothing"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Problem:
     cause: Cause
     message: str
     hint: str  # a command to paste
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Guard:
     """How well a daemon guards. Its leader publishes this for standbys and commands, so fields are only ever added."""
 
@@ -45,7 +45,7 @@ class Guard:
         return next((problem for problem in self.problems if problem.cause in causes), None)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Pulse:
     """A daemon's last sign of life."""
 

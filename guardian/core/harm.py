@@ -1,12 +1,11 @@
 """What a deploy has broken although it deleted nothing. Part of the stored format, and it holds only names."""
 
-from dataclasses import dataclass
-
 from guardian.core.finding import FindingType
+from guardian.core.frozen import frozen
 from guardian.core.ids import ObjectId
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Harm:
     """One result of a comparison. It becomes the finding of its check on its object."""
 
@@ -19,7 +18,7 @@ class Harm:
     names: tuple[str, ...] = ()  # of keys, ports or fields
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Harms:
     """What a check remembers of its comparisons, so that a finding outlasts the records that proved it."""
 
@@ -28,4 +27,7 @@ class Harms:
     installed: float | None = None  # when revision 1 was deployed, since a reinstall uses the same numbers again
 
     def of_installation(self, installed: float | None) -> "Harms":
-        return self if installed == self.installed else Harms()
+        return self if installed == self.installed else NO_HARMS
+
+
+NO_HARMS = Harms()

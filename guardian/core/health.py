@@ -1,8 +1,9 @@
 """The health of a workload, and the diagnoses of its problems."""
 
 from collections import Counter
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from guardian.core.frozen import frozen
 
 
 class Diagnosis(NamedTuple):
@@ -21,7 +22,7 @@ class Diagnosis(NamedTuple):
     lacks: tuple[str, str] | None = None  # the kind and name of an object that the pods need, and do not find
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Health:
     """What a workload's status, pods and Events say about it."""
 

@@ -3,8 +3,8 @@
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from guardian.core.frozen import frozen
 from guardian.core.ids import Cluster, ObjectId, ReleaseId
 from guardian.core.memory import Memory
 from guardian.core.repair import Permit
@@ -19,7 +19,7 @@ class RepairCommand(str):
     permits: tuple[Permit, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Hints:
     context: str = ""
     kubeconfig: str = ""

@@ -1,13 +1,14 @@
 """Where a release is in its life, and what it was like when it was last read. Part of the stored format."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import Self
 
 from guardian.core.fields import Json, mapping
 from guardian.core.finding import Actor
+from guardian.core.frozen import frozen
 from guardian.core.ids import NAMESPACE, ObjectId, ReleaseId
 from guardian.core.record import Driver, Record
 from guardian.core.times import DAY, HOUR
@@ -25,7 +26,7 @@ _ENFORCED = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class NamespaceMarks:
     """A namespace's labels, and those of its annotations that the cluster enforces."""
 
@@ -51,7 +52,7 @@ def namespaces_of(release: ReleaseId, objects: Iterable[ObjectId]) -> set[str]:
 ARGO_CD = "Argo CD"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class TrackedObject:
     """An object of the last deployed revision."""
 
@@ -64,7 +65,7 @@ class TrackedObject:
     images: Images | None = None  # as the revision gave them to a workload; None if that is not known
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class LoggedRevision:
     """The newest revision that the trail has an entry for."""
 
@@ -76,7 +77,7 @@ class LoggedRevision:
         return (self.created, self.revision) < (record.created, record.revision)
 
 
-@dataclass(frozen=True)
+@frozen
 class Observed:
     """The last facts that were read. They stay when the records go, since Helm keeps no trace of a release."""
 
@@ -137,14 +138,14 @@ class State(StrEnum):
     ACCEPTED = "accepted"  # Someone said that the removal was meant. The release raises nothing until it is back.
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Removal:
     time: float
     cause: str
     actor: Actor | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Reinstalls:
     """How often a release was removed and installed again, with less than an hour between two times."""
 
@@ -155,7 +156,7 @@ class Reinstalls:
     reported: bool = False  # Each of these removals had a firing finding.
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Lifecycle:
     """A release's state. Only the methods below change `state`, and the three fields that go with it."""
 

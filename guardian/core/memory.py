@@ -4,7 +4,7 @@ These classes are the stored format. A new field needs a default; any other chan
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import Annotated, Any, Generic, Self, TypeVar
@@ -14,6 +14,7 @@ from pydantic_core import CoreSchema, core_schema
 
 from guardian.core.drift import DriftedField
 from guardian.core.finding import Actor, Finding, Severity
+from guardian.core.frozen import frozen
 from guardian.core.ids import WORKLOADS, ObjectId, ReleaseId
 from guardian.core.lifecycle import Lifecycle, Observed, State
 from guardian.core.notice import Delivery
@@ -35,7 +36,7 @@ class Act(StrEnum):
     EDIT = "edit"  # updates one of a release's objects, or its scale
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Edit:
     """What an update would write. It holds no value except a replica count."""
 
@@ -45,7 +46,7 @@ class Edit:
     replicas: int | None = None  # for an update of the scale subresource
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Attempt:
     """A request that the webhook allowed. Only a later read of the cluster shows whether it took effect."""
 
@@ -57,7 +58,7 @@ class Attempt:
     edit: Edit | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class DeniedCommand:
     """A command that goes on to other requests after its first was refused, as `helm uninstall` does."""
 
@@ -67,7 +68,7 @@ class DeniedCommand:
     uninstall: float | None = None  # when it began, if it is one
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Admissions:
     """The recent requests on a release."""
 
@@ -107,7 +108,7 @@ class Slot(Generic[S]):
         return core_schema.typed_dict_schema(fields, total=False)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Silence:
     until: float
     reason: str = ""
@@ -115,7 +116,7 @@ class Silence:
     actor: Actor | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class AppliedRule:
     """A part of the rules that applies to a release."""
 
@@ -123,7 +124,7 @@ class AppliedRule:
     digest: str  # of what the part does
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Coverage:
     """What the daemon's rules do for a release."""
 
@@ -133,7 +134,7 @@ class Coverage:
     rules: tuple[AppliedRule, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Memory:
     """One release's stored document."""
 

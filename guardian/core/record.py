@@ -1,11 +1,11 @@
 """What the guardian keeps of a Helm record. No values and no manifest text are in here."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
 from guardian.core.fields import Json, text
+from guardian.core.frozen import frozen
 from guardian.core.ids import ReleaseId
 
 Driver = Literal["secret", "configmap"]
@@ -113,7 +113,7 @@ class Failure(NamedTuple):
     fields: tuple[str, ...] = ()  # paths
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Body:
     """The facts that the guardian keeps from a record's decoded body."""
 

@@ -1,10 +1,11 @@
 """The repair actions, and repairs as they are asked for and remembered. Part of the stored format."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import StrEnum
 
 from guardian.core.fields import Json
+from guardian.core.frozen import frozen
 from guardian.core.ids import ObjectId
 from guardian.core.record import Driver
 from guardian.core.text import Passage
@@ -54,7 +55,7 @@ class Permit(StrEnum):
     VOLUMES = "--volumes"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class RepairRequest:
     action: Action
     rule: str | None = None  # None by hand
@@ -70,7 +71,7 @@ class RepairRequest:
         return "'outsideNamespace: true'" if self.rule else Permit.OUTSIDE_NAMESPACE
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Intent:
     """A repair that has begun. It is saved before the first step, and dropped when the outcome is saved."""
 
@@ -82,7 +83,7 @@ class Intent:
     accepted_losses: tuple[ObjectId, ...] = ()  # what `volumes` lets it delete, or create without its data
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Outcome:
     action: Action
     result: Result
@@ -92,7 +93,7 @@ class Outcome:
     passages: tuple[Passage, ...] = ()  # what the page shows, if the message has commands
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class RepairLog:
     """A release's repairs."""
 
@@ -116,7 +117,7 @@ class RepairLog:
         return last is not None and last.action is Action.ROLLBACK and last.result is not Result.DONE
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class DependencyNote:
     """Which version of a dependency the backup holds."""
 
@@ -125,7 +126,7 @@ class DependencyNote:
     size: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class BackupNote:
     """Which record the backup is a copy of."""
 
@@ -141,7 +142,7 @@ class BackupNote:
         return self.size - sum(each.size for each in self.dependencies)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class DependencyCopy:
     """A Secret, ConfigMap or ServiceAccount, in the form in which a restore creates it."""
 
@@ -158,7 +159,7 @@ class DependencyCopy:
         return len(json.dumps(self.stored)) + len(", ")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Backup:
     revision: int
     uid: str
@@ -173,7 +174,7 @@ class Backup:
         return BackupNote(self.revision, self.uid, record_version, size, stored_version, copies)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Proof:
     """The last deployed record that the daemon compared with the cluster, and the objects that did not bear it out."""
 

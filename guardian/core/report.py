@@ -1,10 +1,10 @@
 """The JSON that programs read. Names here are never renamed or dropped."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from guardian.core.fields import Json
 from guardian.core.finding import Actor, Finding
+from guardian.core.frozen import frozen
 from guardian.core.ids import API_VERSION, Cluster, ObjectId, ReleaseId
 from guardian.core.times import format_time
 from guardian.core.trail import Changes, Chart, Entry
@@ -16,7 +16,7 @@ FINDING_LABELS = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Summary:
     release: ReleaseId
     revision: int
@@ -30,7 +30,7 @@ class Summary:
     silenced_until: float | None = None  # by a silence or a window
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Report:
     context: str
     time: float

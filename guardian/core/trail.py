@@ -1,9 +1,10 @@
 """A release's audit trail: its entries, how repeats fold, and what is dropped first. Part of the stored format."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from guardian.core.finding import Actor, Severity
+from guardian.core.frozen import frozen
 from guardian.core.ids import ObjectId
 from guardian.core.repair import Action
 from guardian.core.text import Passage
@@ -12,14 +13,14 @@ from guardian.core.times import format_time
 Images = tuple[tuple[str, str], ...]  # the name and the image of each container
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Chart:
     name: str = ""
     version: str = ""
     app_version: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ImageChange:
     object: ObjectId
     container: str
@@ -27,7 +28,7 @@ class ImageChange:
     after: str | None  # None for a container that was removed
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Changes:
     """How a revision differs from the one that was deployed before it. Each list is cut short, but no count is."""
 
@@ -64,7 +65,7 @@ _AFTER_A_SENTENCE = re.compile(r"(?<=\.) (?=[A-Z])")
 _FOLDING = frozenset({"refused", "repair-held", "repair-planned"})  # These change nothing, so they can recur for ever.
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Entry:
     """One entry of a release's trail."""
 
@@ -96,7 +97,7 @@ class Entry:
         return text if self.count == 1 else f"{text} This happened {self.count} times since {format_time(self.began)}."
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Dropped:
     """The entries of one sort that the trail had no room for."""
 

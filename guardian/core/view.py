@@ -1,13 +1,14 @@
 """The result of one read of the cluster. Of a live object's spec it has names and labels, and never values."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum, StrEnum
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from guardian.core.drift import Difference, Edits
 from guardian.core.finding import FindingType
+from guardian.core.frozen import frozen
 from guardian.core.harm import Harm
 from guardian.core.health import Health
 from guardian.core.ids import Kind, ObjectId, ReleaseId
@@ -167,7 +168,7 @@ class Uncompared(NamedTuple):
     path: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Scope:
     namespaces: tuple[str, ...] = ()  # none means all
     name: str = ""
@@ -224,7 +225,7 @@ class Deployed(NamedTuple):
     key_count: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ReleaseView:
     """One release's records and live objects, as one read found them."""
 
@@ -323,7 +324,7 @@ class ReleaseView:
         return self.lookup(obj) is Unseen.UNKNOWN
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Snapshot:
     views: Mapping[ReleaseId, ReleaseView]
     unknown: tuple[Gap, ...] = ()

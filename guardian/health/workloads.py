@@ -26,21 +26,25 @@ def assess(kind: Kind, obj: Json) -> Health | None:
     return _BY_KIND.get(kind, custom_resource)(obj)
 
 
-def _replicated(obj: Json, wanted: int, ready: int, updated: int, due: int) -> Health:
+def _replicated(
+    obj: Json, wanted: int, ready: int, updated: int, due: int, unfinished: str, label: tuple[str, str] | None = None
+) -> Health:
     """Returns the health of a workload with replicas. `due` is how many pods a rollout must update."""
     changed, refused = last_written(obj), condition(obj, "ReplicaFailure", "True")
-    creating = text(refused, "reason") == "FailedCreate"
+    creating, generation = text(refused, "reason") == "FailedCreate", count(obj, "metadata", "generation")
     return Health(
         wanted,
         ready,
         changed,
-        generation=count(obj, "metadata", "generation"),
-        stage=f"{count(obj, 'metadata', 'generation')}/{updated}",
+        generation=generation,
+        stage=f"{generation}/{updated}",
         rolling=f"{updated} of {due} pods updated" if updated < due else "",
+        unfinished=unfinished,
         progress=changed,
         trouble=refusal(text(refused, "message"), changed_at(refused)) if creating and wanted else None,
         stall=unobserved(obj, changed),
         selector=selector_of(obj),
+        template_label=label,
         unprobed=wanted > 0 and lacks_probe(mapping(obj, "spec", "template", "spec")),
     )
 
@@ -51,8 +55,8 @@ def _replicas(obj: Json) -> tuple[int, int, int]:
 
 
 def _replica_set(obj: Json) -> Health:
-    health = _replicated(obj, *_replicas(obj), due=0)
-    return replace(health, unfinished=_unfinished(obj, health.wanted, health.wanted))
+    wanted, ready, updated = _replicas(obj)
+    return _replicated(obj, wanted, ready, updated, due=0, unfinished=_unfinished(obj, wanted, wanted))
 
 
 def _unfinished(obj: Json, wanted: int, updated: int) -> str:
@@ -70,11 +74,10 @@ def _unavailable(ready: int, available: int) -> str:
 
 def _deployment(obj: Json) -> Health:
     wanted, ready, updated = _replicas(obj)
-    health = _replicated(obj, wanted, ready, updated, due=0)
     progressing, available = condition(obj, "Progressing"), condition(obj, "Available")
     newest = _NEWEST_REPLICA_SET.search(text(progressing, "message"))
     label = ("pod-template-hash", newest[1]) if newest else None
-    health = replace(health, unfinished=_unfinished(obj, wanted, updated), template_label=label)
+    health = _replicated(obj, wanted, ready, updated, due=0, unfinished=_unfinished(obj, wanted, updated), label=label)
     moved, flipped = moment(progressing, "lastUpdateTime"), changed_at(available)
     if text(available, "status") == "False":
         health = replace(health, short_since=flipped, flapped=flipped)
@@ -97,20 +100,20 @@ def _stateful_set(obj: Json) -> Health:
     strategy = mapping(obj, "spec", "updateStrategy")
     updating = text(obj, "status", "currentRevision") != text(obj, "status", "updateRevision")
     due = wanted - count(strategy, "rollingUpdate", "partition") if updating else 0
-    health = _replicated(obj, wanted, ready, updated, 0 if strategy.get("type") == "OnDelete" else due)
+    due = 0 if strategy.get("type") == "OnDelete" else due
     label = "controller-revision-hash", text(obj, "status", "updateRevision")
-    note = _left_behind(health, updated) if updating else ""
-    return replace(health, unfinished=_unfinished(obj, wanted, wanted), template_label=label, note=note)
+    health = _replicated(obj, wanted, ready, updated, due, _unfinished(obj, wanted, wanted), label)
+    return replace(health, note=_left_behind(health, updated)) if updating else health
 
 
 def _daemon_set(obj: Json) -> Health:
     wanted, ready = count(obj, "status", "desiredNumberScheduled"), count(obj, "status", "numberReady")
     by_hand = text(obj, "spec", "updateStrategy", "type") == "OnDelete"
-    health = _replicated(obj, wanted, ready, count(obj, "status", "updatedNumberScheduled"), 0 if by_hand else wanted)
+    updated = count(obj, "status", "updatedNumberScheduled")
     label = "pod-template-generation", text(obj, "metadata", "annotations", "deprecated.daemonset.template.generation")
     unfinished = _unavailable(ready, count(obj, "status", "numberAvailable"))
-    note = _left_behind(health, count(obj, "status", "updatedNumberScheduled"))
-    return replace(health, unfinished=unfinished, template_label=label, note=note)
+    health = _replicated(obj, wanted, ready, updated, 0 if by_hand else wanted, unfinished, label)
+    return replace(health, note=_left_behind(health, updated))
 
 
 def _left_behind(health: Health, updated: int) -> str:

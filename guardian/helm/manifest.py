@@ -32,9 +32,9 @@ from guardian.helm.document import (
 )
 
 _MAX_LENGTH = 8192
-_BLANK_LINES = r"(?:\ *(?:\#[ -~]*)?\n)*"
-_END = rf"(?:\ +(?:\#[ -~]*)?)?\n{_BLANK_LINES}"
-_WORD = r"\w(?:[\w./-]|:(?=\w))*"
+_BLANK_LINES = r"(?:\ *+(?:\#[ -~]*+)?\n)*"
+_END = rf"(?:\n|\ ++(?:\#[ -~]*+)?\n){_BLANK_LINES}"
+_WORD = r"\w[\w./-]*+(?::\w[\w./-]*+)*"
 _NAME = rf"""{_WORD}|"{_WORD}"|'{_WORD}'"""
 # A plain value has no ": " or " #", and a quoted value has no escapes.
 _VALUE = r"""\w[!-9;-~]*+(?:(?::(?=[!-~])|\ ++(?=[!"$-9;-~]))[!-9;-~]*+)*|"[ !\#-\[\]-~]*+"|'[ -&(-~]*+'"""

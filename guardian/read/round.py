@@ -208,14 +208,14 @@ class Round:
         objects.confirm(to_confirm)
         for stage in self._stages:
             stage.refine(self)
-        names = {name for view in self.known() for name in self._namespaces_of(view.release)}
-        names.update(name for view in self.unchanged.values() for name in view.namespaces)
-        namespaces = read_namespaces(self.reader, names)
+        names = {view.release: self._namespaces_of(view.release) for view in self.known()}
+        quiet = (view.namespaces for view in self.unchanged.values())
+        namespaces = read_namespaces(self.reader, {name for each in (*names.values(), *quiet) for name in each})
         if suspects:
             self._read_records_again(suspects)
         # An object is an orphan only if it existed while its records did not, so it is read after the records.
         objects.confirm([o for v in self._recordless() for o in self.wanted[v.release].objects if o in objects.live])
-        self._complete_views(namespaces)
+        self._complete_views(names, namespaces)
 
     def _namespaces_of(self, release: ReleaseId) -> set[str]:
         memory = self.memories.get(release)
@@ -245,12 +245,13 @@ class Round:
             elif {r.version for r in now} != {r.version for r in view.records}:
                 self.changing.add(release)
 
-    def _complete_views(self, namespaces: Mapping[str, NamespaceLookup]) -> None:
+    def _complete_views(self, names: Mapping[ReleaseId, set[str]], namespaces: Mapping[str, NamespaceLookup]) -> None:
         lookup, searched = self.objects.lookup, self.objects.searched
         for view in self.known():
             wanted = self.wanted[view.release]
             objects = {obj: lookup(obj) for obj in wanted.objects}
-            whole = ReleaseView(
+            namespace, own = namespaces[view.release.namespace]
+            self.views[view.release] = ReleaseView(
                 view.release,
                 known=True,
                 records=view.records,
@@ -264,20 +265,22 @@ class Round:
                 dropped={obj: lookup(obj) for obj in wanted.dropped} or NOTHING,
                 searched=searched,
                 unserved=wanted.unserved,
+                namespace=namespace,
+                namespace_labels=own.labels if own else None,
+                namespaces={name: namespaces[name][1] for name in names[view.release]},
                 manager=wanted.manager
                 or argo_or(wanted.manager, view.last_deployed, objects, self.memories.get(view.release)),
             )
-            self.views[view.release] = _with_namespaces(whole, self._namespaces_of(view.release), namespaces)
         for release, view in list(self.unchanged.items()):
-            if (current := _with_namespaces(view, view.namespaces, namespaces)) is not view:
+            if (current := _with_namespaces(view, namespaces)) is not view:
                 self.views[release] = current
                 del self.unchanged[release]
 
 
-def _with_namespaces(view: ReleaseView, names: Collection[str], found: Mapping[str, NamespaceLookup]) -> ReleaseView:
-    """Returns the view with what was found of these namespaces, or the same view if that is no news."""
+def _with_namespaces(view: ReleaseView, found: Mapping[str, NamespaceLookup]) -> ReleaseView:
+    """Returns the view with what was found of its namespaces, or the same view if that is no news."""
     namespace, own = found[view.release.namespace]
-    marks = {name: found[name][1] for name in names}
+    marks = {name: found[name][1] for name in view.namespaces}
     if (namespace, marks) == (view.namespace, view.namespaces):
         return view
     return replace(view, namespace=namespace, namespace_labels=own.labels if own else None, namespaces=marks)

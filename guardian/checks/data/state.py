@@ -1,9 +1,9 @@
 """The finding on lost data, and what is remembered of data. Part of the stored format."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 
 from guardian.core.finding import FindingType, Subject
+from guardian.core.frozen import frozen
 from guardian.core.ids import ObjectId
 from guardian.core.memory import Memory, Slot
 
@@ -18,7 +18,7 @@ DATA_LOST = FindingType(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class DataHolder:
     """A claim that the release uses, or an object of its manifest whose deletion destroys data."""
 
@@ -44,7 +44,7 @@ class LossCause(StrEnum):
     DROPPED = "dropped-by-upgrade"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Loss:
     holder: DataHolder
     cause: LossCause
@@ -52,7 +52,7 @@ class Loss:
     revision: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class HeldData:
     holders: tuple[DataHolder, ...] = ()
     losses: tuple[Loss, ...] = ()  # that nobody has accepted

@@ -1,11 +1,11 @@
 """Works out from a view what a release needs besides its manifest, and which of its Services match its pods."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 
 from guardian.checks.data.state import HELD_DATA
 from guardian.core import ids
 from guardian.core.finding import BROKEN_REFERENCE, FindingType, Subject
+from guardian.core.frozen import frozen
 from guardian.core.ids import ObjectId
 from guardian.core.memory import Memory, Slot
 from guardian.core.repair import Action
@@ -32,7 +32,7 @@ DEPENDENCY_MISSING = FindingType(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SeenDependency:
     """A dependency that was seen to exist. Part of the stored format."""
 
