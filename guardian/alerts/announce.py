@@ -42,7 +42,7 @@ def announce(memory: Memory, rules: Rules, now: float, cluster: Cluster, guarded
     waiting = (_routed(each, memory, rules, cluster) for each in delivery.outbox)
     outbox = _only_for(rules, [*waiting, *notices, *_events(memory, rules, now, guarded_since)], now)
     delivery = replace(delivery, announced=announced, outbox=(), logged=memory.entries)
-    return replace(memory, delivery=delivery.with_notices(*outbox))
+    return memory.updated(delivery=delivery.with_notices(*outbox))
 
 
 def announce_own(

@@ -194,7 +194,8 @@ def read_spec(kind: Kind, obj: Json, namespace: str) -> Spec | None:
 
 
 def _account(obj: Json) -> AccountSpec | None:
-    names = (text(secret, "name") for secret in mappings(obj, "imagePullSecrets"))
+    if not (names := [text(secret, "name") for secret in mappings(obj, "imagePullSecrets")]):
+        return None
     generated = f"{text(obj, 'metadata', 'name')}-dockercfg-"  # OpenShift makes this one, and replaces it.
     own = tuple(name for name in names if name and not name.startswith(generated))
     return AccountSpec(own) if own else None

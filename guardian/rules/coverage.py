@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from dataclasses import replace
 from typing import NamedTuple
 
 from guardian.core.memory import AppliedRule, Coverage, Memory
@@ -75,7 +74,7 @@ def note_coverage(memory: Memory, rules: Rules, now: float) -> Memory:
     coverage = Coverage(protected, backed_up, unselected_at, applying_rules(rules, memory))
     if coverage == memory.coverage or not memory.observed.has_records:
         return memory
-    memory = replace(memory, coverage=coverage)
+    memory = memory.updated(coverage=coverage)
     if first_seen:
         return memory
     if protected and not before.protected:
