@@ -9,7 +9,7 @@ from sandbox.client import path
 from sandbox.helm import GATEWAY, kubectl
 from sandbox.waiting import wait_until
 from tests.support.arrange import config_map, edit_record, grant, remove_widgets, user
-from tests.support.dependencies import add_volumes, bound, chart_with_crd, claim, mounting, only, workload
+from tests.support.dependencies import add_volumes, bound, chart_with_crd, claim, database, mounting, only, workload
 
 QUICK = "--disable-openapi-validation"
 PASSWORD = "hunter2-of-the-test"
@@ -114,6 +114,28 @@ def test_a_regenerated_password_breaks_and_a_supplied_one_does_not(guardian, any
     assert risks(plan(guardian, any_helm, *upgrade)) == {("replaced", None)}
 
 
+def test_a_reinstall_meets_the_claims_that_were_left(guardian, any_helm, client, namespace, tmp_path):
+    chart = tmp_path / "db"
+    (chart / "templates").mkdir(parents=True)
+    (chart / "Chart.yaml").write_text("{apiVersion: v2, name: db, version: 1.0.0}")
+    app = database(namespace, 1)
+    app["spec"]["template"]["spec"]["containers"][0]["envFrom"] = [{"secretRef": {"name": "db"}}]
+    (chart / "templates/app.yaml").write_text(json.dumps(app))
+    secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: db}\nstringData:\n  password: "
+    (chart / "templates/secret.yaml").write_text(secret + "{{ randAlpha 20 }}")
+    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "budget"}}
+    (chart / "templates/quota.yaml").write_text(json.dumps(quota | {"spec": {"hard": {"requests.storage": "1Mi"}}}))
+    install = "install", "db", chart, QUICK
+    assert risks(plan(guardian, any_helm, *install)) == {("pods-refused", "db")}
+
+    add_volumes(client, namespace, 1)
+    client.create(path("persistentvolumeclaims", namespace), claim("data-db-0", storageClassName=namespace))
+    bound(client, namespace, "data-db-0")
+    assert risks(plan(guardian, any_helm, *install)) == {("secret-regenerated", "db")}
+    (chart / "templates/secret.yaml").write_text(secret + PASSWORD)
+    assert plan(guardian, any_helm, *install)["verdict"] == "safe"
+
+
 def test_an_install_may_use_the_kinds_of_its_own_crds(guardian, helm, client, namespace, tmp_path):
     group = f"{namespace}.example.com"
     chart = chart_with_crd(tmp_path, group)
@@ -141,10 +163,14 @@ def test_an_install_may_use_the_kinds_of_its_own_crds(guardian, helm, client, na
         remove_widgets(client, group)
 
 
-def test_a_crd_and_a_namespace_take_their_contents_along(guardian, any_helm, client, namespace, tmp_path):
+def test_a_crd_a_namespace_and_a_volume_hold_data(guardian, any_helm, client, namespace, tmp_path):
     group, extra = f"{namespace}.example.com", f"{namespace}-extra"
     crd = yaml.safe_load((chart_with_crd(tmp_path, group) / "crds/widgets.yaml").read_text())
-    any_helm.install("base", values=only(crd, {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": extra}}))
+    named = {"apiVersion": "v1", "metadata": {"name": extra}}
+    disk = {"csi": {"driver": "example.invalid", "volumeHandle": extra}, "storageClassName": extra}
+    spec = disk | {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}}
+    volume = named | {"kind": "PersistentVolume", "spec": spec}
+    any_helm.install("base", values=only(crd, named | {"kind": "Namespace"}, volume))
     try:
         wait_until(lambda: client.answers(f"/apis/{group}/v1/widgets"))
         annotations = {"meta.helm.sh/release-name": "shop", "meta.helm.sh/release-namespace": namespace}
@@ -153,7 +179,7 @@ def test_a_crd_and_a_namespace_take_their_contents_along(guardian, any_helm, cli
 
         found = plan(guardian, any_helm, "uninstall", "base")
         name = crd["metadata"]["name"]
-        assert risks(found) == {("crd", name), ("needed-by-other", name), ("namespace", extra)}
+        assert risks(found) == {("crd", name), ("needed-by-other", name), ("namespace", extra), ("volume", extra)}
         assert any("(1 instance)" in risk["message"] for risk in found["risks"])
     finally:
         remove_widgets(client, group)

@@ -34,7 +34,7 @@ def arguments(line):
     [
         ("upgrade -inprod a b", "--install --namespace=prod -- a b"),
         ("upgrade a -f - b -f=x --wait --set k=v", "--values=- --values=x --wait --set=k=v -- a b"),
-        ("upgrade a b --dry-run=none --debug -o yaml --hide-secret", "-- a b"),
+        ("upgrade a b --dry-run=none --debug -o yaml --hide-secret --dependency-update", "-- a b"),
         ("upgrade a b --description --dry-run=none", "--description=--dry-run=none -- a b"),
         ("upgrade a -- --dry-run=none", "-- a --dry-run=none"),
         ("upgrade a b --server-side false", "--server-side=false -- a b"),
@@ -58,6 +58,7 @@ def test_the_last_word_on_a_switch_counts(flags, forced):
     [
         *((line, GuardianError) for line in ("upgrade hunter2", "upgrade a b hunter2", "upgrade a b --set")),
         *((line, GuardianError) for line in ("rollback a hunter2", "uninstall", "uninstall a hunter2")),
+        *((line, GuardianError) for line in ("uninstall a --cascade hunter2", "rollback a --server-side hunter2")),
         *(
             (line, CannotTell)
             for line in ("rollback a --recreate-pods", "install a b --new=hunter2", "install -zhunter2")
@@ -119,6 +120,17 @@ def test_helms_errors_are_explained_and_never_quoted(error, words):
     explained = repr(read_error(f"WARNING: hunter2\nError: {error}\n"))
     assert words in explained.replace("\\'", "'")
     assert "hunter2" not in explained
+
+
+def test_a_dependency_that_helm_would_fetch_is_no_failure():
+    error = "Error: An error occurred while checking for chart dependencies. You may need to run"
+    assert [type(read_error(error, would_fetch=given)) for given in (False, True)] == [WouldFail, CannotTell]
+
+
+@pytest.mark.parametrize(("flag", "context"), [("", "left"), ("--kube-context=", ""), ("--kube-context=b", "b")])
+def test_even_an_empty_flag_overrides_its_variable(flag, context, monkeypatch):
+    monkeypatch.setenv("HELM_KUBECONTEXT", "left")
+    assert arguments(f"uninstall a {flag}").value("kube-context", "HELM_KUBECONTEXT") == context
 
 
 @pytest.mark.parametrize(("kib", "causes"), [(700, []), (800, ["record-too-large"])])

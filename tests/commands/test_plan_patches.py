@@ -123,3 +123,25 @@ def test_a_quota_counts_the_whole_operation(steps, planned, found):
     wanted = {"spec": {"hard": planned}} if planned else {}
     risks = exceeded(ObjectId("", "ResourceQuota", "edge", "budget"), {"status": status}, wanted, steps)
     assert [f"{risk.cause} {risk.object.name}" for risk in risks] == found
+
+
+def database(*sizes):
+    claims = [claim("data", "", size).after for size in sizes]
+    return Step(ObjectId("apps", "StatefulSet", "edge", "db"), "statefulsets.apps", {}, {"spec": {}}, claims)
+
+
+@pytest.mark.parametrize(
+    ("step", "found"),
+    [
+        (deployment("a", 0, 2), []),
+        (deployment("a", 0, 3), ["pods-refused"]),
+        (database("1Gi", "1Gi"), []),
+        (database("1Gi", "1Gi", "1Gi"), ["pods-refused"]),
+        (claim("a", "", "2Gi"), []),
+        (claim("a", "", "3Gi"), ["unknown"]),
+    ],
+)
+def test_a_new_quota_counts_pods_and_their_claims(step, found):
+    wanted = {"spec": {"hard": {"requests.storage": "2Gi", "cpu": "1"}}}
+    results = exceeded(ObjectId("", "ResourceQuota", "edge", "budget"), {}, wanted, [step])
+    assert [getattr(each, "cause", "unknown") for each in results] == found

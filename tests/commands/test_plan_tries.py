@@ -121,6 +121,21 @@ def test_what_an_install_creates_first_refuses_nothing(helm, guardian, namespace
     helm.install("web", "--create-namespace", values={"extraObjects": objects})
 
 
+def test_what_each_dry_run_alone_would_pass(helm, guardian):
+    def exposed(name, node_port):
+        return resource(
+            "v1", "Service", name, spec={"type": "NodePort", "ports": [{"port": 80, "nodePort": node_port}]}
+        )
+
+    twice = [config_map("twice")] * 2
+    objects = [*twice, exposed("one", 30011), exposed("two", 30011), exposed("three", 30012)]
+    found, _ = plan(guardian, helm, "install", "--labels=a=b,branch=fix/it", objects=objects)
+    assert found == ["invalid sh.helm.release.v1.web.v1", *["invalid twice"] * (helm.major == 3), "invalid two"]
+    assert "metadata.labels" in helm.run("install", "web", GATEWAY, "--labels=branch=fix/it", check=False)
+    output = helm.run("install", "web", GATEWAY, values={"extraObjects": twice}, check=False)
+    assert ("already exists" in output) == (helm.major == 3)
+
+
 def test_rights_quotas_and_pod_security_count(helm, client, namespace, guardian):
     dropped = resource("v1", "PodTemplate", "dropped", template=deployment("dropped")["spec"]["template"])
     helm.install("web", values={"extraObjects": [dropped], "replicas": 0})

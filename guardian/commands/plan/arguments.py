@@ -1,5 +1,6 @@
 """Reads Helm's command line as Helm does."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -32,8 +33,8 @@ _SWITCHES = {
     *("reuse-values", "rollback-on-failure", "server-side", "skip-crds", "skip-schema-validation", "take-ownership"),
     *("verify", "wait", "wait-for-jobs"),
 }
-# These would switch the dry run off, or change what it prints.
-_NOT_PASSED_ON = ("dry-run", "output", "debug", "hide-secret")
+# These would switch the dry run off, change what it prints, or write into the chart's directory.
+_NOT_PASSED_ON = ("dry-run", "output", "debug", "hide-secret", "dependency-update")
 _TRUE = (None, "1", "t", "T", "true", "TRUE", "True")
 
 
@@ -45,8 +46,9 @@ class Arguments:
     operands: tuple[str, ...]
     options: tuple[tuple[str, str | None], ...]  # by their long names; a bare switch has no value
 
-    def value(self, name: str) -> str:
-        return dict(self.options).get(name) or ""
+    def value(self, name: str, variable: str = "") -> str:
+        """Returns a flag's value, or its variable's. Even an empty flag overrides the variable."""
+        return dict(self.options).get(name, os.getenv(variable)) or ""
 
     def has(self, name: str) -> bool:
         """Whether this switch is on."""
@@ -65,6 +67,7 @@ class Arguments:
 
     @property
     def flags(self) -> Flags:
+        labels = (pair for name, value in self.options if name == "labels" for pair in (value or "").split(","))
         return Flags(
             force_replace=self.has("force") or self.has("force-replace"),
             force_conflicts=self.has("force-conflicts"),
@@ -74,6 +77,7 @@ class Arguments:
             skip_crds=self.has("skip-crds"),
             keep_history=self.has("keep-history"),
             no_validation=self.has("disable-openapi-validation"),
+            labels=dict(pair.strip('"').partition("=")[::2] for pair in labels),
         )
 
     def words(self, *without: str) -> list[str]:
@@ -102,6 +106,7 @@ def parse(verb: Verb, words: Sequence[str]) -> Arguments:
                 options.append((name, value))
     arguments = Arguments(verb, tuple(operands), tuple(options))
     _require_operands(arguments)
+    _require_choices(arguments)
     return arguments
 
 
@@ -120,6 +125,15 @@ def _flags_in(word: str) -> Iterator[tuple[str, str | None]]:
     else:
         yield name, None
         yield from _flags_in(f"-{rest}") if rest else ()
+
+
+def _require_choices(arguments: Arguments) -> None:
+    """Helm checks these only once it runs, and a plan runs no rollback or uninstall."""
+    given = dict(arguments.options)
+    if given.get("cascade", "orphan") not in ("background", "foreground", "orphan"):
+        raise GuardianError("--cascade takes background, foreground or orphan")
+    if arguments.verb is Verb.ROLLBACK and given.get("server-side", "auto") not in ("auto", "true", "false"):
+        raise GuardianError("--server-side takes auto, true or false")
 
 
 def _require_operands(arguments: Arguments) -> None:

@@ -68,7 +68,7 @@ def _fill(plan: Plan, arguments: Arguments, progress: Callable[[str], None]) -> 
     if not (NAMESPACE_FORM.fullmatch(plan.release.namespace) and RELEASE_FORM.fullmatch(plan.release.name or "any")):
         raise GuardianError("the name of the release or of its namespace is not valid")
     with ThreadPoolExecutor(1) as background:
-        login = log_in(arguments.value("kubeconfig"), arguments.value("kube-context") or os.getenv("HELM_KUBECONTEXT"))
+        login = log_in(arguments.value("kubeconfig"), arguments.value("kube-context", "HELM_KUBECONTEXT"))
         login.require_same_kubeconfig()
         helm.variables |= prompted_token(login)
         renders = arguments.verb in (Verb.INSTALL, Verb.UPGRADE)
@@ -96,7 +96,7 @@ def _fill(plan: Plan, arguments: Arguments, progress: Callable[[str], None]) -> 
 def _driver(arguments: Arguments) -> Driver:
     """Returns where Helm keeps its records. Raises if the guardian would not see what Helm sees."""
     for flag, variable in OTHER_LOGIN.items():
-        if arguments.value(flag) or os.getenv(variable):
+        if arguments.value(flag, variable):
             raise CannotTell(f"The plan does not follow --{flag} or {variable}. Put it in a kubeconfig.")
     if (driver := _DRIVERS.get(os.getenv("HELM_DRIVER", ""))) is None:
         raise CannotTell("The plan reads records only from Secrets and ConfigMaps, and HELM_DRIVER names neither.")

@@ -1,7 +1,6 @@
 """Works out the operation that Helm would run: from which revision, to which manifest, and with which hooks."""
 
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,7 +10,7 @@ from guardian.commands.plan.helm import Helm, Unserved
 from guardian.commands.plan.live import LiveReader
 from guardian.commands.plan.model import Candidate, CannotTell, Hook, Risk, Verb, WouldFail
 from guardian.core.fields import Json, mappings, text, texts
-from guardian.core.ids import ObjectId, ReleaseId, namespace_id
+from guardian.core.ids import CLAIM, ObjectId, ReleaseId, namespace_id
 from guardian.core.record import PENDING, DeclaredObject, Driver, Record
 from guardian.helm.change import Revision
 from guardian.helm.codec import inflate, read_header, unwrap
@@ -87,7 +86,7 @@ class CandidateReader:
         verb, start = real_verb(arguments, history), starting_point(arguments, history)
         current, target = start and self._open(start), None
         if dry_run:
-            target = self._rendered(dry_run, verb)
+            target = self._rendered(dry_run.result, verb)
             release = release._replace(name=release.name or text(target.record, "name"))
         elif verb is Verb.ROLLBACK:
             target = self._rolled_back(history)
@@ -110,6 +109,14 @@ class CandidateReader:
         live = self._reader.read(bodies, {obj.type: text(body, "apiVersion") for obj, body in bodies.items()})
         # Whoever may deploy to a namespace often may not read the Namespace itself.
         live |= self._reader.read({namespace_id(release.namespace)} - bodies.keys(), optional=True)
+        numbered = {claim for obj in candidate.new for claim in candidate.new_claims(obj)}
+        live |= self._reader.read(numbered)
+        # No record says what password the data on a claim of an earlier install knows. A random one cannot be it.
+        taken_up = (obj for obj in (*numbered, *candidate.new) if obj.type == CLAIM and obj not in candidate.old)
+        has_old_data = any(text(live.get(claim), "status", "phase") == "Bound" for claim in taken_up)
+        if dry_run and has_old_data and any(obj.kind == "Secret" for obj in candidate.new):
+            self._helm.require_no_pipe()
+            candidate = replace(candidate, twin=self._rendered(self._helm.dry_run, verb))
         return replace(candidate, live=live, unread=frozenset(self._reader.unread))
 
     def _locate(self, declared: DeclaredObject) -> ObjectId:
@@ -122,9 +129,9 @@ class CandidateReader:
             return Revision(inflate(unwrap(item, record.driver)), self._locate, record.created)
         raise CannotTell(f"Revision {record.revision} was deleted while the plan was made.")
 
-    def _rendered(self, dry_run: Future[Json], verb: Verb) -> Revision:
+    def _rendered(self, dry_run: Callable[[], Json], verb: Verb) -> Revision:
         try:
-            return Revision(dry_run.result(), self._locate)
+            return Revision(dry_run(), self._locate)
         except Unserved:
             if verb is not Verb.INSTALL or not self._release.name:
                 raise
@@ -143,7 +150,7 @@ class CandidateReader:
         return Revision(self._open(record).record | new, self._locate)
 
     def _pruned(self, history: Sequence[Record]) -> int | None:
-        given = self._arguments.value("history-max") or os.getenv("HELM_MAX_HISTORY") or "10"
+        given = self._arguments.value("history-max", "HELM_MAX_HISTORY") or "10"
         most = int(given) if given.isdecimal() else 0
         deployed = [record for record in history if record.status == "deployed"][-1:]
         spare = (record.revision for record in history if record not in deployed)

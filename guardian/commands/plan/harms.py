@@ -28,6 +28,8 @@ def harms(candidate: Candidate, effects: Effects, reader: LiveReader) -> Iterato
     deleted = {each.object for each in effects.deleted}
     if target:
         yield from _outdated_crds(candidate, Change(target, live=candidate.live))
+    if target and candidate.twin:
+        yield from _cut_off(Change(target, [candidate.twin]), deleted, reader)
     if current and target:
         change = Change(target, [current], candidate.live)
         yield from _cut_off(change, deleted, reader)
@@ -58,7 +60,7 @@ def _cut_off(change: Change, deleted: set[ObjectId], reader: LiveReader) -> Iter
                 f"{harm.object}: {some(harm.names)} gets a new value that nobody supplied,"
                 f" and {workload} keeps its data in {claim}."
             )
-            hint = "Supply today's value to the chart."
+            hint = "Supply the value that the data was made with."
         yield Risk(harm.cause, harm.object, message, hint)
 
 

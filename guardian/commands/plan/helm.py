@@ -17,7 +17,7 @@ from guardian.core.errors import GuardianError
 from guardian.core.fields import Json, text
 from guardian.helm.objects import manifest_objects
 
-_STDIN = ("-", "/dev/stdin")
+_STDIN = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
 _ONLY_FOR_UPGRADES = (
     *("install", "cleanup-on-fail", "history-max", "server-side"),
     *("reset-values", "reuse-values", "reset-then-reuse-values"),
@@ -35,12 +35,13 @@ _RIGHT = re.compile(r'is forbidden: User "[^"]*" cannot (\w+) resource "([\w./-]
 _TEMPLATE = re.compile(
     r"(?:(?:execution|parse) error at \(|template: |YAML parse error on )?([\w./-]+/templates/[\w./-]+(?::\d+)?)"
 )
+_NO_DEPENDENCY = re.compile(r"(?i:an error occurred while checking for chart dep)|found in Chart.yaml")
 # How each of Helm's other refusals begins, and what it means.
 _REFUSALS = {
     r"values don't meet the specifications": "The values do not fit the chart's schema.",
     r"chart requires kubeVersion": "The chart's kubeVersion excludes this cluster.",
     r"failed (to parse|parsing)": "The values cannot be parsed.",
-    r"(?i:an error occurred while checking for chart dep)|found in Chart.yaml": "The chart lacks a dependency.",
+    _NO_DEPENDENCY.pattern: "The chart lacks a dependency.",
     r"validation: |cannot load |Chart.yaml file is missing|\w+ charts are not installable": "The chart is not valid.",
     r"error while (running post render|parsing post render)": "The post-renderer fails.",
     r"release name ": "The release's name is not valid.",
@@ -75,7 +76,8 @@ class Helm:
     def namespace(self) -> str:
         if given := self._arguments.value("namespace"):
             return given
-        cluster = (f"--{name}={value}" for name, value in self._arguments.options if name.startswith("kube"))
+        options = self._arguments.options
+        cluster = (f"--{name}={value}" for name, value in options if name.startswith(("kube", "namespace")))
         return self._run("env", "HELM_NAMESPACE", *cluster).strip()
 
     def check_flags(self) -> None:
@@ -109,12 +111,16 @@ class Helm:
 
     def template(self, kubernetes: str, apis: Sequence[str]) -> tuple[Json, list[Json]]:
         """Returns an install's manifest and hooks as a record, and its files in crds/. No kind need be served."""
-        if any(os.path.exists(name) and not os.path.isfile(name) for name in {*self._arguments.files} - {*_STDIN}):
-            raise CannotTell("This chart must be rendered again, and a pipe can be read once. Pass it with -f -.")
+        self.require_no_pipe()
         # Only Helm 3 can let `lookup` work without checking the kinds.
         flags = ["--dry-run=server"] if self.version < (4, 0) else []
         flags += ["--include-crds", f"--kube-version={kubernetes}", *(f"--api-versions={api}" for api in apis)]
         return _as_record(self._run("template", *flags, *self._arguments.words(*_ONLY_FOR_UPGRADES)))
+
+    def require_no_pipe(self) -> None:
+        """Raises unless Helm can read the values a second time."""
+        if any(os.path.exists(name) and not os.path.isfile(name) for name in {*self._arguments.files} - {*_STDIN}):
+            raise CannotTell("This chart must be rendered again, and a pipe can be read once. Pass it with -f -.")
 
     def _run(self, *words: str) -> str:
         try:
@@ -128,7 +134,7 @@ class Helm:
         except OSError as error:
             raise GuardianError(f"cannot run {self._program}: {error.strerror}") from None
         if done.returncode:
-            raise read_error(done.stderr.decode(errors="replace"))
+            raise read_error(done.stderr.decode(errors="replace"), would_fetch=self._arguments.has("dependency-update"))
         return str(done.stdout, errors="replace")
 
 
@@ -155,7 +161,7 @@ def _weight(written: str) -> int:
     return int(written) if re.fullmatch(r"[-+]?[0-9]{1,18}", written) else 0
 
 
-def read_error(stderr: str) -> Exception:
+def read_error(stderr: str, *, would_fetch: bool = False) -> Exception:
     """Returns what Helm's error means. It is matched from its start, since a value could imitate any later part."""
     error = found[1] if (found := _ERROR.search(stderr)) else ""
     if flag := _BAD_FLAG.match(error):
@@ -163,6 +169,8 @@ def read_error(stderr: str) -> Exception:
     if group := _EXCLUSIVE.match(error):
         flags = " and ".join(f"--{name}" for name in group[1].split())
         return WouldFail(Risk("invalid", None, f"Helm does not take {flags} together.", "Leave one of them out."))
+    if would_fetch and _NO_DEPENDENCY.match(error):  # Helm updates the dependencies only if one is missing.
+        return CannotTell("The chart lacks a dependency, and a plan changes no file. First run helm dependency update.")
     if _NOT_FOUND.match(error):
         return GuardianError("Helm cannot find the chart, its repository or a file of values")
     if right := _RIGHT.search(error):

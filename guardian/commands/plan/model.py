@@ -1,14 +1,17 @@
 """The operation that a plan is about, and what the plan finds."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from guardian.core.fields import Json
+from guardian.core import ids
+from guardian.core.fields import Json, mappings, text
 from guardian.core.ids import ObjectId, ReleaseId
 from guardian.helm.change import Revision
-from guardian.helm.effects import Live, Operation
+from guardian.helm.effects import Live, Operation, ordinals_of
+
+_MOST_REPLICAS = 1000
 
 
 class Verb(StrEnum):
@@ -88,6 +91,7 @@ class Flags:
     skip_crds: bool = False
     keep_history: bool = False
     no_validation: bool = False  # --disable-openapi-validation
+    labels: Mapping[str, str] = field(default_factory=dict, repr=False)  # of the record
 
 
 class Hook(NamedTuple):
@@ -112,8 +116,9 @@ class Candidate:
     current: Revision | None  # what Helm takes as the old manifest; None for an install
     target: Revision | None  # the new record, without Helm's label and annotations; None for an uninstall
     hooks: tuple[Hook, ...]  # in the order in which they run; none with --no-hooks
-    # The existing objects of both manifests, the hooks and crds/, and the release's namespace, with managedFields.
+    # The existing objects of both manifests, the hooks, crds/ and `new_claims`, and the release's namespace.
     live: Live
+    twin: Revision | None = None  # the target rendered again, if it takes up old claims; what differs is random
     pruned: int | None = None  # the first revision that Helm deletes to make room for the new one
     unread: frozenset[ObjectId] = frozenset()  # not allowed; reported as unknown, but for the release's namespace
 
@@ -125,3 +130,17 @@ class Candidate:
     def new(self) -> Mapping[ObjectId, Json]:
         """The target's objects, in Helm's order."""
         return self.target.manifest.objects if self.target else {}
+
+    def new_claims(self, obj: ObjectId) -> dict[ObjectId, Json]:
+        """Returns the claims that a StatefulSet of the target has, and did not have, each with its template."""
+        before, after = (_claims(obj, side.get(obj, {})) for side in (self.old, self.new))
+        return {claim: template for claim, template in after.items() if claim not in before}
+
+
+def _claims(obj: ObjectId, body: Json) -> dict[ObjectId, Json]:
+    templates = mappings(body, "spec", "volumeClaimTemplates") if obj.type == ids.STATEFUL_SET else []
+    return {
+        ObjectId(*ids.CLAIM, obj.namespace, f"{text(template, 'metadata', 'name')}-{obj.name}-{ordinal}"): template
+        for template in templates
+        for ordinal in ordinals_of(body)[:_MOST_REPLICAS]
+    }

@@ -1,13 +1,15 @@
-"""What stops Helm before the API server has a say."""
+"""What stops Helm, and shows in no dry run of a single request."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from guardian.commands.plan.helm import unserved
 from guardian.commands.plan.model import Candidate, Risk, Verb
 from guardian.core import ids
-from guardian.core.fields import Json, mappings, text
+from guardian.core.fields import Json, mappings, number, text
 from guardian.core.ids import ObjectId
 from guardian.helm.codec import MAX_STORED, pack
+from guardian.helm.manifest import declared_objects
 from guardian.kube.discovery import Discovery
 
 
@@ -15,6 +17,8 @@ def obstacles(candidate: Candidate, discovery: Discovery) -> Iterator[Risk]:
     yield from _unserved(candidate, discovery)
     if candidate.verb in (Verb.INSTALL, Verb.UPGRADE) and not candidate.flags.take_ownership:
         yield from _not_owned(candidate)
+    yield from _listed_twice(candidate)
+    yield from _shared_node_ports(candidate)
     if candidate.target and (size := len(pack(candidate.target.record)) * 4 // 3) > MAX_STORED:
         message = f"Helm's record would take {size >> 10} KiB, and may take {MAX_STORED >> 10}."
         yield Risk("record-too-large", None, message, "Leave large files out of the chart with .helmignore.")
@@ -44,6 +48,32 @@ def _unserved(candidate: Candidate, discovery: Discovery) -> Iterator[Risk]:
 def _defines(crd: Json, obj: ObjectId, api_version: str) -> bool:
     served = (text(each, "name") for each in mappings(crd, "spec", "versions") if each.get("served"))
     return ids.defined_kind(crd) == obj.type and api_version.rpartition("/")[2] in served
+
+
+def _listed_twice(candidate: Candidate) -> Iterator[Risk]:
+    """Helm creates the object from its first document, and does not expect to meet it at the second."""
+    target, absent = candidate.target, candidate.new.keys() - candidate.live.keys() - candidate.unread
+    if candidate.verb is Verb.INSTALL and absent == candidate.new.keys():
+        minds = not candidate.server_side
+    else:  # It updates, and then only Helm 3 minds, if the old manifest lacks the object.
+        minds, absent = candidate.helm < 4, absent - candidate.old.keys()
+    if target and minds and absent:
+        counts = Counter(map(target.locate, declared_objects(text(target.record, "manifest"))))
+        for obj in sorted(obj for obj in absent if counts[obj] > 1):
+            yield Risk("invalid", obj, f"{obj} is in the manifest twice.", "Take one out, or give it another name.")
+
+
+def _shared_node_ports(candidate: Candidate) -> Iterator[Risk]:
+    """A dry run allocates nothing, so each Service finds the port free."""
+
+    def ports(service: Json) -> set[int]:
+        return {port for each in mappings(service, "spec", "ports") if (port := number(each, "nodePort"))}
+
+    first: dict[int, ObjectId] = {}
+    for obj in (obj for obj in candidate.new if obj.type == ids.SERVICE):
+        for port in sorted(ports(candidate.new[obj]) - ports(candidate.live.get(obj, {}))):
+            if (other := first.setdefault(port, obj)) != obj:
+                yield Risk("invalid", obj, f"{obj} asks for the same node port as {other}.", "Give each its own.")
 
 
 def _not_owned(candidate: Candidate) -> Iterator[Risk]:

@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from guardian.checks.drift.values import quantity
-from guardian.commands.plan.model import Risk
+from guardian.commands.plan.model import Result, Risk, Unknown
 from guardian.core import ids
 from guardian.core.fields import Json, mapping, mappings, number, text
 from guardian.core.ids import Kind, ObjectId
@@ -24,6 +24,7 @@ class Step(NamedTuple):
     resource: str  # such as deployments.apps
     before: Json
     after: Json
+    claims: Sequence[Json] = ()  # those that a StatefulSet's controller would then create
 
 
 def over_quota(obj: ObjectId, quota: str, resources: str = "") -> Risk:
@@ -31,9 +32,9 @@ def over_quota(obj: ObjectId, quota: str, resources: str = "") -> Risk:
     return Risk("quota", obj, message, "Raise the quota, or free some of it.")
 
 
-def exceeded(quota: ObjectId, live: Json, wanted: Json, steps: Sequence[Step]) -> Iterator[Risk]:
-    """Yields what does not fit. `wanted` is the quota in the new manifest, if it is there."""
-    if mapping(live, "spec").keys() & {"scopes", "scopeSelector"}:
+def exceeded(quota: ObjectId, live: Json, wanted: Json, steps: Sequence[Step]) -> Iterator[Result]:
+    """Yields what does not fit. `live` is empty for a new quota, and `wanted` for one that the manifest lacks."""
+    if mapping(wanted or live, "spec").keys() & {"scopes", "scopeSelector"}:
         return  # Only the API server knows which pods it covers.
     hard = _amounts(mapping(live, "status", "hard"))
     planned = _amounts(mapping(wanted, "spec", "hard")) if wanted else hard
@@ -46,11 +47,13 @@ def exceeded(quota: ObjectId, live: Json, wanted: Json, steps: Sequence[Step]) -
         if over := sorted(name for name in limited if used[name] + added[name] > max(hard[name], planned[name])):
             yield over_quota(step.object, quota.name, some(over))
             continue
+        if any(added.get(name, 0) > 0 and used[name] + added[name] > planned[name] for name in planned):
+            yield Unknown(f"{step.object} exceeds the new limits of the quota {quota.name}, which may hold by then.")
         for name, amount in added.items():
             used[name] += amount
 
     workloads = [step for step in steps if step.object.type in REPLICATED]
-    growth = [_difference(_pods(step.before), _pods(step.after)) for step in workloads]
+    growth = list(map(_growth, workloads))
     room = {name: planned[name] - used[name] - sum(each.get(name, 0) for each in growth) for name in planned}
     for step, added in zip(workloads, growth, strict=True):
         surge = _pod(mapping(_template(step.before), "spec")) if _must_surge(step) else {}
@@ -95,10 +98,24 @@ def _usage(step: Step, body: Json) -> Usage:
         usage["services.nodeports"] = sum(is_automatic or "nodePort" in port for port in mappings(spec, "ports"))
         usage["services.loadbalancers"] = int(spec["type"] == "LoadBalancer")
     elif step.object.type == ids.CLAIM:
-        size = _amounts(mapping(spec, "resources", "requests")).get("storage", 0)
-        of_class = f"{text(spec, 'storageClassName')}.storageclass.storage.k8s.io/"
-        usage |= {"requests.storage": size, f"{of_class}requests.storage": size, f"{of_class}{step.resource}": 1}
+        usage |= _claim(spec)
     return usage
+
+
+def _claim(spec: Json) -> Usage:
+    size = _amounts(mapping(spec, "resources", "requests")).get("storage", 0)
+    usage: Usage = {"requests.storage": size, "persistentvolumeclaims": 1}
+    of_class = {f"{text(spec, 'storageClassName')}.storageclass.storage.k8s.io/{name}": usage[name] for name in usage}
+    return {**usage, **of_class, "count/persistentvolumeclaims": 1}
+
+
+def _growth(step: Step) -> Usage:
+    """Returns what the workload's controller would add."""
+    added = dict(_difference(_pods(step.before), _pods(step.after)))
+    for claim in step.claims:
+        for name, amount in _claim(mapping(claim, "spec")).items():
+            added[name] = added.get(name, 0) + amount
+    return added
 
 
 def _pods(workload: Json) -> Usage:

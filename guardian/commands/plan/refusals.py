@@ -14,6 +14,7 @@ from guardian.core.ids import Kind, ObjectId
 from guardian.core.text import some
 from guardian.kube.api import Resource
 
+_LABELS = ".metadata.labels"
 _RBAC = "rbac.authorization.k8s.io"
 _GRANTS = tuple(Kind(_RBAC, kind) for kind in ("RoleBinding", "ClusterRoleBinding"))
 _ADMISSION = "admissionregistration.k8s.io"
@@ -127,7 +128,8 @@ def _is_only_in_a_dry_run(refusal: Refusal, request: Request, earlier: Earlier) 
             return refusal.names == (str(candidate.release),) and not is_container
     if request.part is Part.RECORD and request.method is Method.REPLACE:
         return refusal.why is not Why.RIGHT  # The record does not exist yet.
-    return request.part is Part.RECORD and refusal.why is Why.INVALID  # Its size is reported without a dry run.
+    is_size = refusal.why is Why.INVALID and _LABELS not in refusal.fields
+    return request.part is Part.RECORD and is_size  # That is reported without a dry run.
 
 
 def _lifted_by(refusal: Refusal, request: Request, earlier: Earlier) -> ObjectId | None:
@@ -195,6 +197,8 @@ def _risk(refusal: Refusal, request: Request, resource: Resource, candidate: Can
             return Risk("field-conflict", obj, f"{obj}: {some(refusal.names)} has taken over {fields}.", hint)
         case Why.IMMUTABLE:
             return Risk("immutable-field", obj, f"{obj}: {fields} is immutable.", _replacing(obj))
+        case Why.INVALID if request.part is Part.RECORD:
+            return Risk("invalid", obj, "--labels has a label that is not valid.", "Correct its name or its value.")
         case Why.INVALID | Why.TAKEN | Why.UNKNOWN_FIELD:
             return Risk("invalid", obj, f"{obj}: {_invalid(refusal)}.", "Correct the chart or its values.")
     message = f"{subject} would be refused: {refusal.words or 'something that it refers to does not exist'}."

@@ -111,6 +111,7 @@ def _new_record(candidate: Candidate, record: Json, revision: int) -> Iterator[R
     """The record is whole, because the guardian's protection reads it."""
     obj, status = _record_id(candidate, revision), f"pending-{candidate.verb}"
     labels = {"owner": "helm", "name": candidate.release.name, "status": status, "version": str(revision)}
+    labels = {**candidate.flags.labels, **labels}
     packed = pack(record | {"info": mapping(record, "info") | {"status": status}})
     body: Json = {"apiVersion": "v1", "kind": obj.kind, "metadata": {"name": obj.name, "labels": labels}}
     if candidate.driver == "secret":

@@ -146,7 +146,13 @@ class _Trial:
         # Helm deletes dropped objects last, and a hook's pod stops counting when it ends.
         is_free = obj.type == ids.POD if request.part is Part.HOOK else request.method is Method.DELETE
         is_repeat = request.part is Part.RECORD and not request.is_new
-        return _Tried(request, results, None if is_free or is_repeat else Step(obj, str(resource), before, after))
+        if is_free or is_repeat:
+            return _Tried(request, results)
+        live, unread = self._candidate.live, self._candidate.unread
+        claims = [
+            body for claim, body in self._candidate.new_claims(obj).items() if not (claim in live or claim in unread)
+        ]
+        return _Tried(request, results, Step(obj, str(resource), before, after, claims))
 
     def _send(self, resource: Resource, request: Request, earlier: Earlier) -> Outcome:
         """An object of a namespace that is yet to be created is validated in another namespace."""
@@ -192,6 +198,8 @@ class _Trial:
         return [found for refusal in refusals if (found := explain_pod(refusal, request, coming))]
 
     def quotas(self, steps: list[Step]) -> Iterator[Result]:
+        for step in (step for step in steps if step.object.type == QUOTA and not step.before):
+            yield from exceeded(step.object, {}, step.after, steps)  # What others use already is not known yet.
         resource = self._discovery.resource(QUOTA)
         for namespace in sorted({step.object.namespace for step in steps if step.after} - {""}) if resource else ():
             assert resource
