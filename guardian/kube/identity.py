@@ -39,7 +39,9 @@ def who_am_i(api: Api) -> Actor | None:
 
 def is_denied(api: Api, verb: str, resource: str, namespace: str) -> bool:
     """Whether the API server says that this user lacks the right. A failure to ask is no denial."""
-    review = {"spec": {"resourceAttributes": {"verb": verb, "resource": resource, "namespace": namespace}}}
+    plural, _, group = resource.partition(".")
+    attributes = {"verb": verb, "group": group, "resource": plural, "namespace": namespace}
+    review = {"spec": {"resourceAttributes": attributes}}
     try:
         answer = api.send("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review)
     except ApiError:

@@ -195,9 +195,10 @@ def test_the_history_and_the_users_rights_decide_what_can_be_planned(guardian, a
     assert risks(plan(guardian, helm, "rollback", "shop", "7")) == {("locked", None)}
 
     grant(plane.client, namespace, user("nobody"), ("secrets", "list"))
-    blind = plan(guardian.using(plane.kubeconfig("nobody")), helm, "rollback", "shop")
+    blind = plan(guardian.using(plane.kubeconfig("nobody")), helm, "rollback", "shop", "--wait")
     assert blind["verdict"] != "safe"
     assert f"This user lacks the right to get deployments.apps in {namespace}." in blind["unknown"]
+    assert any("list replicasets.apps" in each for each in blind["unknown"])
 
     edit_record(helm, "shop", 2, lambda body: body["info"].update(status="pending-upgrade"), status="pending-upgrade")
     assert risks(plan(guardian, helm, "upgrade", "shop", GATEWAY)) == {("locked", None)}

@@ -105,7 +105,8 @@ def test_a_rollback_to_a_kept_object_and_a_record_that_may_not_be_pruned(helm, c
     kept = ["kept-object kept"] if helm.major == 3 else []
     assert plan(guardian, carol, "rollback", "--history-max=2")[0] == ["forbidden sh.helm.release.v1.web.v1", *kept]
     assert "cannot delete" in carol.run("rollback", "web", "--history-max=2", check=False)
-    assert plan(guardian, carol, "rollback")[0] == kept
+    found, whole = plan(guardian, carol, "rollback", "--wait")
+    assert (found, whole["unknown"]) == (kept, [])
     assert ("success" in carol.run("rollback", "web", check=False)) == (not kept)
 
 

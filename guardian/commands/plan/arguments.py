@@ -35,6 +35,7 @@ _SWITCHES = {
 }
 # These would switch the dry run off, change what it prints, or write into the chart's directory.
 _NOT_PASSED_ON = ("dry-run", "output", "debug", "hide-secret", "dependency-update")
+_WAITING = ("wait", "atomic", "rollback-on-failure")
 _TRUE = (None, "1", "t", "T", "true", "TRUE", "True")
 
 
@@ -77,6 +78,7 @@ class Arguments:
             skip_crds=self.has("skip-crds"),
             keep_history=self.has("keep-history"),
             no_validation=self.has("disable-openapi-validation"),
+            waits=any(map(self.has, _WAITING)) or self.value("wait") in ("watcher", "legacy"),
             labels=dict(pair.strip('"').partition("=")[::2] for pair in labels),
         )
 

@@ -15,7 +15,7 @@ from guardian.commands.plan.helm import Helm
 from guardian.commands.plan.live import LiveReader
 from guardian.commands.plan.losses import losses, read_effects
 from guardian.commands.plan.model import Candidate, CannotTell, Result, Unknown, Verb, WouldFail
-from guardian.commands.plan.obstacles import obstacles
+from guardian.commands.plan.obstacles import obstacles, rights_to_wait
 from guardian.commands.plan.tries import try_requests
 from guardian.core.errors import GuardianError
 from guardian.core.fields import text
@@ -84,6 +84,7 @@ def _fill(plan: Plan, arguments: Arguments, progress: Callable[[str], None]) -> 
     plan.revisions = tuple(each.number for each in revisions)
     plan.charts = tuple(dict.fromkeys(filter(None, map(_chart, revisions))))
     plan.results += obstacles(candidate, reader.discovery)
+    plan.results += rights_to_wait(candidate, api, reader.discovery)
     plan.results += try_requests(api, reader.discovery, candidate, lambda n, of: progress(f"dry runs, {n} of {of}"))
     progress("what the operation would delete or break")
     effects = read_effects(candidate, reader, orphans=arguments.value("cascade") == "orphan")

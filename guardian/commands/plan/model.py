@@ -91,6 +91,7 @@ class Flags:
     skip_crds: bool = False
     keep_history: bool = False
     no_validation: bool = False  # --disable-openapi-validation
+    waits: bool = False  # for the manifest's objects to be ready
     labels: Mapping[str, str] = field(default_factory=dict, repr=False)  # of the record
 
 

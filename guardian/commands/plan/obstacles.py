@@ -4,13 +4,15 @@ from collections import Counter
 from collections.abc import Iterator
 
 from guardian.commands.plan.helm import unserved
-from guardian.commands.plan.model import Candidate, Risk, Verb
+from guardian.commands.plan.model import Candidate, Risk, Unknown, Verb
 from guardian.core import ids
 from guardian.core.fields import Json, mappings, number, text
 from guardian.core.ids import ObjectId
 from guardian.helm.codec import MAX_STORED, pack
 from guardian.helm.manifest import declared_objects
+from guardian.kube.api import Api
 from guardian.kube.discovery import Discovery
+from guardian.kube.identity import is_denied
 
 
 def obstacles(candidate: Candidate, discovery: Discovery) -> Iterator[Risk]:
@@ -22,6 +24,19 @@ def obstacles(candidate: Candidate, discovery: Discovery) -> Iterator[Risk]:
     if candidate.target and (size := len(pack(candidate.target.record)) * 4 // 3) > MAX_STORED:
         message = f"Helm's record would take {size >> 10} KiB, and may take {MAX_STORED >> 10}."
         yield Risk("record-too-large", None, message, "Leave large files out of the chart with .helmignore.")
+
+
+def rights_to_wait(candidate: Candidate, api: Api, discovery: Discovery) -> Iterator[Unknown]:
+    """Helm follows its hooks, and with --wait the manifest. Helm 3 does that mostly by getting each object."""
+    watched = [hook.object for hook in candidate.hooks if hook.object.type in (ids.JOB, ids.POD)]
+    awaited = candidate.new if candidate.flags.waits else {}
+    watched += awaited if candidate.helm >= 4 else ()
+    rights = {(verb, obj.type, obj.namespace) for obj in watched for verb in ("list", "watch")}
+    rights |= {("list", ids.REPLICA_SET, obj.namespace) for obj in awaited if obj.type == ids.DEPLOYMENT}
+    for verb, kind, namespace in sorted(rights):
+        if (resource := discovery.resource(kind)) and is_denied(api, verb, str(resource), namespace):
+            right = f"{verb} {resource}" + (f" in {namespace}" if namespace else "")
+            yield Unknown(f"This user lacks the right to {right}, which Helm uses to wait.")
 
 
 def _unserved(candidate: Candidate, discovery: Discovery) -> Iterator[Risk]:
