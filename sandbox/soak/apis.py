@@ -1,7 +1,10 @@
-"""The cluster stops serving an API version that a manifest uses, as after an operator's upgrade."""
+"""The cluster's APIs and a release disagree: a version is no longer served, or a CRD is older than the chart's."""
+
+import json
 
 from sandbox.client import Json, path
 from sandbox.helm import kubectl
+from sandbox.soak.charts import gateway_with
 from sandbox.soak.lane import Lane
 from sandbox.waiting import wait_until
 
@@ -16,6 +19,24 @@ def remove_api(lane: Lane) -> None:
         _serve_old_version(lane, group, served=False)
         lane.expect_incident("ApiRemoved", f"Widget/{name}", needs_scan=True)
         _serve_old_version(lane, group, served=True)
+
+
+def outgrow_crd(lane: Lane) -> None:
+    """The chart's crds/ has a field that the cluster's CRD lacks. All lanes share that CRD, since it never changes."""
+
+    def crd(*fields: str) -> Json:
+        schema = {"type": "object", "properties": {field: {"type": "string"} for field in fields}}
+        version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}
+        names = {"kind": "Gadget", "plural": "gadgets"}
+        spec = {"group": "example.com", "scope": "Namespaced", "names": names, "versions": [version]}
+        kind = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+        return kind | {"metadata": {"name": "gadgets.example.com"}, "spec": spec}
+
+    lane.create(path("customresourcedefinitions"), crd("size"))
+    chart = gateway_with(lane, "crds/gadgets.json", json.dumps(crd("size", "colour")))
+    lane.run("upgrade", values=lane.new_values(), chart=chart)
+    lane.expect_incident("CrdOutdated", "CustomResourceDefinition/gadgets.example.com")
+    lane.deploy(lane.new_values(), "upgrade")
 
 
 def _serve_old_version(lane: Lane, group: str, *, served: bool) -> None:
@@ -42,4 +63,4 @@ def _crd(group: str, *, serves_old_version: bool) -> Json:
     return {"metadata": {"name": f"widgets.{group}"}, "spec": spec}
 
 
-WEIGHTS = {remove_api: 3}
+WEIGHTS = {remove_api: 3, outgrow_crd: 3}

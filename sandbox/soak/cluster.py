@@ -1,11 +1,15 @@
 """The cluster of a soak: two replicas that each have their own proxy, one receiver, and the journal."""
 
+import json
 import re
+import tempfile
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
+from pathlib import Path
 from typing import TypeVar
 
 from urllib3.exceptions import HTTPError
@@ -13,6 +17,8 @@ from urllib3.exceptions import HTTPError
 from sandbox.client import Json, Refused
 from sandbox.control_plane import ControlPlane
 from sandbox.daemon import Daemon
+from sandbox.fork_server import ForkServer
+from sandbox.helm import LESS_CPU, private_environment
 from sandbox.proxy import Proxy, Request
 from sandbox.receiver import Post, RecordingReceiver
 from sandbox.soak.oracle import Journal, ReceivedNotice, Write
@@ -20,6 +26,7 @@ from sandbox.waiting import wait_until
 
 T = TypeVar("T")
 HOME = "helm-guardian"
+ITSELF = "the guardian"  # in the place of a release's name, for the findings about the guardian
 SCAN_INTERVAL = 60  # seconds
 _IN_A_LANE = re.compile(r"/namespaces/(soak-\d+)(?!\d|/events)")
 
@@ -32,25 +39,42 @@ class SoakCluster:
         self._receiver = stack.enter_context(RecordingReceiver())
         self._epoch = time.time() - time.monotonic()
         self._notices: list[ReceivedNotice] = []
+        self._notices_in: dict[str, list[ReceivedNotice]] = defaultdict(list)
+        self._forks = stack.enter_context(ForkServer())
         self._condition, self._api_users, self._restarting = threading.Condition(), 0, False
         self.restarts = 0
         self.helm_slots = threading.Semaphore(3)  # More Helms at once would be slow enough to look stuck.
         plane.create_namespace(HOME)
-        rules = {**rules, "receivers": [{"name": "hook", "webhook": {"url": self._receiver.url}}]}
+        rules_file = plane.folder / "rules.json"
+        rules_file.write_text(json.dumps({"apiVersion": "guardian/v1", **rules}))
+        self._environment = private_environment(plane) | LESS_CPU | {"GUARDIAN_RULES": str(rules_file)}
+        self.rules = {**rules, "receivers": [{"name": "hook", "webhook": {"url": self._receiver.url}}]}
         self.replicas: dict[Daemon, Proxy] = {}
         for helm in plane.tools.helm.values():
             proxy = stack.enter_context(Proxy(plane))
             stack.enter_context(proxy.breaking("stall", self._record_write))
-            flags, variables = (f"--state=cluster:{HOME}", f"--interval={SCAN_INTERVAL}s"), {"GUARDIAN_HELM": str(helm)}
-            daemon = Daemon(plane.folder, proxy.kubeconfig(), *flags, rules=rules, variables=variables)
+            flags = f"--state=cluster:{HOME}", f"--interval={SCAN_INTERVAL}s"
+            variables = {"GUARDIAN_HELM": str(helm), **LESS_CPU}
+            daemon = Daemon(plane.folder, proxy.kubeconfig(), *flags, rules=self.rules, variables=variables)
+            daemon.fork_servers = daemon.fork_servers or [self._forks]
             self.replicas[stack.enter_context(daemon)] = proxy
         for daemon in self.replicas:
             daemon.wait_ready()
 
-    def notices(self) -> list[ReceivedNotice]:
+    def notices(self, namespace: str = "") -> list[ReceivedNotice]:
         with self._condition:
-            self._notices += map(self._read, self._receiver.posts[len(self._notices) :])
-            return list(self._notices)
+            for notice in map(self._read, self._receiver.posts[len(self._notices) :]):
+                self._notices.append(notice)
+                self._notices_in[notice.namespace].append(notice)
+            return list(self._notices_in[namespace] if namespace else self._notices)
+
+    def guardian(self, *arguments: str, helm: Path | None = None) -> tuple[int, str]:
+        """Runs a command as an administrator, past the proxies. Returns its exit code and its output."""
+        environment = self._environment | ({"GUARDIAN_HELM": str(helm)} if helm else {})
+        with tempfile.NamedTemporaryFile(dir=self.plane.folder) as file:
+            log = Path(file.name)
+            command = self._forks.start([*arguments, f"--state=cluster:{HOME}"], environment, log, log)
+            return command.wait(180), command.output
 
     def leader(self, other_than: Daemon | None = None) -> Daemon:
         """Waits until exactly one replica says that it leads. A paused replica cannot answer, and is not asked."""
@@ -108,6 +132,8 @@ class SoakCluster:
                 self._condition.notify_all()
 
     def _record_write(self, request: Request) -> bool:
+        for proxy in list(self.replicas.values()):
+            proxy.requests.clear()  # Nothing reads this log, and a long run's would fill the RAM.
         if request.method != "GET" and "dryRun" not in request.query and (lane := _IN_A_LANE.search(request.path)):
             self.journal.writes.append(Write(time.time(), lane[1], f"{request.method} {request.path}"))
         return False
@@ -115,16 +141,18 @@ class SoakCluster:
     def _read(self, post: Post) -> ReceivedNotice:
         body = post.body
         finding, repair = body["finding"], body.get("repair", {})
+        is_own = finding["namespace"] == HOME
         return ReceivedNotice(
             self._epoch + post.arrived,
             datetime.fromisoformat(body["time"]).timestamp(),
             body["status"],
             finding["check"],
             finding["namespace"],
-            finding["release"],
+            ITSELF if is_own else finding["release"],
             "{kind}/{name}".format(**finding["object"]) if finding["object"] else "",
             repair.get("action", ""),
             repair.get("result", ""),
+            finding["cause"] or "",
             body,
         )
 

@@ -1,15 +1,12 @@
 """Injects faults into the replicas and the API server, one at a time, with a quiet period after each."""
 
 import threading
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from random import Random
 
 from sandbox.client import path
 from sandbox.proxy import Fault, Request
 from sandbox.soak.cluster import HOME, SoakCluster
-from sandbox.soak.oracle import Span
 
 _PROXY_FAULTS: dict[str, Fault] = {"stall": "stall", "cut": "cut", "429": 429, "500": 500}
 _STORE_FAULTS: dict[str, tuple[Fault, ...]] = {"store write refused": (403, 500), "store write lost": ("lost",)}
@@ -26,7 +23,7 @@ def inject(cluster: SoakCluster, random: Random, done: threading.Event) -> None:
             if done.wait(random.uniform(3, 8)):
                 return
             if kind == "API restarted":
-                with cluster.api_restart(), _recorded(cluster, kind):
+                with cluster.api_restart(), cluster.journal.fault(kind):
                     cluster.plane.stop_api()
                     cluster.plane.start_api()
             elif kind in _PROXY_FAULTS:
@@ -39,19 +36,9 @@ def inject(cluster: SoakCluster, random: Random, done: threading.Event) -> None:
                 _kill_leader(cluster, kind)
 
 
-@contextmanager
-def _recorded(cluster: SoakCluster, kind: str) -> Iterator[None]:
-    span = Span(kind, time.time())
-    cluster.journal.faults.append(span)
-    try:
-        yield
-    finally:
-        span.ended = time.time()
-
-
 def _kill_leader(cluster: SoakCluster, kind: str) -> None:
     leader = cluster.leader()
-    with _recorded(cluster, kind):
+    with cluster.journal.fault(kind):
         leader.kill()
         if kind == "leader lost":
             cluster.leader(other_than=leader)
@@ -63,7 +50,7 @@ def _pause_leader(cluster: SoakCluster, kind: str, random: Random, done: threadi
     brief = kind == "leader paused briefly"
     seconds = random.uniform(2, 8) if brief else _LEASE_SECONDS + random.uniform(2, 6)
     leader = cluster.leader()
-    with _recorded(cluster, kind), leader.process.paused():
+    with cluster.journal.fault(kind), leader.process.paused():
         done.wait(seconds)
         if not brief:
             cluster.leader()
@@ -86,7 +73,7 @@ def _break_store_writes(cluster: SoakCluster, kind: str, random: Random, done: t
         while not met.wait(0.2):
             if done.is_set():
                 return
-        with _recorded(cluster, kind):
+        with cluster.journal.fault(kind):
             done.wait(seconds)
             rules.close()
 
@@ -96,7 +83,7 @@ def _break_requests(cluster: SoakCluster, kind: str, random: Random, done: threa
     seconds = random.choice((2, 5, 18) if kind == "stall" else (2, 4, 6))
     share, both, chance = random.choice((0.3, 1)), random.random() < 0.5, Random(random.random())
     proxies = list(cluster.replicas.values()) if both else [cluster.replicas[cluster.leader()]]
-    with _recorded(cluster, kind), ExitStack() as stack:
+    with cluster.journal.fault(kind), ExitStack() as stack:
         for proxy in proxies:
             stack.enter_context(proxy.breaking(_PROXY_FAULTS[kind], lambda request: chance.random() < share))
         done.wait(seconds)

@@ -1,7 +1,6 @@
 """A lane is one namespace with one Helm and one set of rules. Its methods are the steps of an operation."""
 
-import subprocess
-import sys
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,10 +12,11 @@ from typing import TypeVar
 from guardian.checks.upgrades import UPGRADES
 from guardian.core.memory import Memory
 from sandbox.client import Json
-from sandbox.helm import GATEWAY, Helm, private_environment
-from sandbox.soak.cluster import HOME, SCAN_INTERVAL, SoakCluster
-from sandbox.soak.oracle import NOTICE_WITHIN, REPAIR_WITHIN, Incident, Operation
+from sandbox.helm import GATEWAY, Helm
+from sandbox.soak.cluster import SCAN_INTERVAL, SoakCluster
+from sandbox.soak.oracle import NOTICE_WITHIN, REPAIR_WITHIN, Answer, Incident, Operation, ReceivedNotice
 from sandbox.soak.release import Release
+from sandbox.soak.troubles import SPARE
 from sandbox.waiting import wait_until
 
 T = TypeVar("T")
@@ -39,8 +39,8 @@ _WORKLOAD_CAUSES = {
     "RolloutStalled": "deadline-exceeded",
 }
 _WAITS |= dict.fromkeys(_WORKLOAD_CAUSES, 2)
-# These checks are info by default, and no receiver gets the first two.
-_RAISED = "ObjectDrifted", "ReleaseDowngraded", "ObjectRecreated", "RecordNearLimit"
+# These checks are info by default, and no receiver gets the first three.
+_RAISED = "ObjectDrifted", "ReleaseDowngraded", "CrdOutdated", "ObjectRecreated", "RecordNearLimit"
 _ABSENCES = dict.fromkeys(("ReleaseVanished", "ReleaseOrphaned", "ReleaseUninstalling", "ObjectMissing"), "restore")
 _POLICIES: tuple[dict[str, str], ...] = (
     {},
@@ -69,7 +69,7 @@ def rules(lanes: int) -> Json:
         for check, wait in _WAITS.items()
     ]
     return {
-        "backup": [{"namespace": "soak-*"}],
+        "backup": [{"namespace": "soak-*"}, {"namespace": SPARE}],
         "repairs": {"mode": "enforce", "perRelease": "999/1h", "total": "999/1h", "haltAbove": 999},
         "rules": [{"check": _RAISED, "severity": "warning", "for": "0s"}, *waiting, *repairing],
     }
@@ -88,6 +88,7 @@ class Lane:
         self.policy = _POLICIES[number % len(_POLICIES)]
         self.gone: list[tuple[Release, Operation]] = []
         self.installed, self._serial = False, count(1)
+        self.retiring = False  # The release has data or a history that no other operation expects.
 
     def new_name(self) -> str:
         return f"app-{next(self._serial)}"
@@ -120,8 +121,8 @@ class Lane:
         held = self.release.values.get("hooks") == HELD_PRE_DELETE
         self.run("uninstall", *flags, *(["--no-hooks"] if held else []))
 
-    def deploy(self, values: Json, verb: str, *arguments: str) -> None:
-        self.run(verb, *arguments, values=None if verb == "rollback" else values)
+    def deploy(self, values: Json, verb: str, *arguments: str, chart: Path = GATEWAY) -> None:
+        self.run(verb, *arguments, values=None if verb == "rollback" else values, chart=chart)
         self.release.deployed[self.cluster.read(self.release.newest)[0]] = values
 
     @contextmanager
@@ -136,12 +137,29 @@ class Lane:
         """The field manager's name decides whether a change is drift. With none, it is a script's edit, which is."""
         self.cluster.read(lambda: self.client.patch(f"{obj}?fieldManager={manager}", change))
 
-    def guardian(self, verb: str, *flags: str) -> None:
-        """Runs a guardian command on the release."""
-        arguments = verb, self.release.name, *flags, f"--namespace={self.namespace}", f"--state=cluster:{HOME}"
+    def create(self, collection: str, body: Json) -> None:
+        own = f"{collection}/{body['metadata']['name']}"
+        self.cluster.read(lambda: self.client.find(own) or self.client.create(collection, body))
+
+    def try_guardian(self, verb: str, *flags: str) -> tuple[int, str]:
+        """Runs a guardian command on the release. Returns its exit code and its output."""
         with self.helm_slot():
-            env = private_environment(self.cluster.plane)
-            subprocess.run([sys.executable, "-m", "guardian", *arguments], env=env, check=True, capture_output=True)
+            arguments = verb, self.release.name, *flags, f"--namespace={self.namespace}"
+            return self.cluster.guardian(*arguments, helm=self.helm.program)
+
+    def guardian(self, verb: str, *flags: str) -> None:
+        code, output = self.try_guardian(verb, *flags)
+        if code:
+            raise RuntimeError(f"guardian {verb} exited with {code}:\n{output}")
+
+    @contextmanager
+    def rules_held(self, check: str) -> Iterator[None]:
+        """Within the block, a silence keeps the lane's rule for this check from racing with the operation."""
+        if check in self.policy:
+            self.guardian("silence")
+        yield
+        if check in self.policy:
+            self.guardian("silence", "--lift")
 
     def deploy_interruptibly(self, values: Json, verb: str, *arguments: str) -> None:
         """Deploys with a command that an API restart may interrupt.
@@ -185,25 +203,47 @@ class Lane:
             self.expect_incident("ReleaseFailed")
         self.deploy(release.values, "rollback", str(release.revision))
 
-    def expect_incident(self, check: str, obj: str = "", *, needs_scan: bool = False) -> None:
-        """Records an incident, and waits until the receiver has a notification of it.
+    def expect_incident(
+        self, check: str, obj: str = "", *, cause: str = "", needs_scan: bool = False, held: bool = False
+    ) -> None:
+        """Records an incident, waits for its notification, and asks `guardian check` unless a rule may end it first.
 
         An incident that no watch can show `needs_scan`, and is due only at the next full scan.
+        If its repair must be `held`, the operation calls for no repair, so any write of the daemon's is wrong.
         """
         operation = self.operation
-        incident = Incident(check, time.time() + _WAITS.get(check, 0) + (SCAN_INTERVAL if needs_scan else 0), obj)
+        due = time.time() + _WAITS.get(check, 0) + (SCAN_INTERVAL if needs_scan else 0)
+        incident = Incident(check, due, obj, cause)
         operation.incidents.append(incident)
-        operation.repair = operation.repair or self.policy.get(check, "")
-        self.expect(
-            check, lambda: operation.first_notice(self.cluster.notices(), "firing", incident), since=incident.due
-        )
+        operation.repair = operation.repair or ("" if held else self.policy.get(check, ""))
+        self.expect(check, lambda: operation.first_notice(self.notices(), "firing", incident), since=due)
+        if not operation.repair:
+            # The store may not have the time at which the finding began, and then `check` calls it waiting.
+            operation.answers.append(Answer("check", check, self.try_guardian("check", "--fail-on-waiting")[0]))
+
+    def expect_hold(self, reason: str) -> None:
+        """Waits until the rule's repair is held for a reason that matches this pattern. Any other end is damage."""
+        began = int(self.operation.began)
+
+        def outcome() -> str | None:
+            fresh = (n for n in self.notices() if self.operation.concerns(n) and n.made >= began and n.result)
+            ends = (n.result for n in fresh if n.result != "held" or re.search(reason, n.body["repair"]["message"]))
+            return next(ends, None)
+
+        self.expect("the hold", outcome, REPAIR_WITHIN)
+        if outcome() != "held":
+            self.operation.damage.append(f"a repair that should be held is {outcome()}")
+            raise OperationAborted
+
+    def notices(self) -> list[ReceivedNotice]:
+        return self.cluster.notices(self.namespace)
 
     def expect_repair(self) -> None:
         """Waits for the repair. A repair that a fault interrupted is reported as failed, but may have worked."""
         operation, wanted = self.operation, "failed" if self.operation.repair == "unlock" else "deployed"
 
         def finished() -> bool:
-            notices = self.cluster.notices()
+            notices = self.notices()
             fresh = (n for n in notices if operation.concerns(n) and n.made >= int(operation.began))
             outcomes = {n.result: n.arrived for n in fresh if n.action == operation.repair}
             if "done" in outcomes or "failed" not in outcomes:
@@ -222,7 +262,7 @@ class Lane:
         """Waits until every finding has resolved. A finding that is still open would hide the next incident."""
 
         def quiet() -> bool:
-            notices = (n for n in self.cluster.notices() if self.operation.concerns(n) and n.status != "repair")
+            notices = (n for n in self.notices() if self.operation.concerns(n) and n.status != "repair")
             return "firing" not in {(n.check, n.object): n.status for n in notices}.values()
 
         self.expect("the findings to resolve", quiet)

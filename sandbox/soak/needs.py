@@ -42,7 +42,7 @@ def rotate_secret(lane: Lane) -> None:
 def _replace_secret(lane: Lane, *, at_once: bool) -> None:
     name, secrets = lane.new_name(), path("secrets", lane.namespace)
     secret = {"metadata": {"name": name}}
-    lane.cluster.read(lambda: lane.client.find(f"{secrets}/{name}") or lane.client.create(secrets, secret))
+    lane.create(secrets, secret)
     with lane.extra_objects(worker(name, secrets=[name])):
         lane.wait_until_remembered(
             "the Secret", lambda memory: any(s.id.name == name for s in SEEN_DEPENDENCIES.of(memory))
@@ -53,7 +53,7 @@ def _replace_secret(lane: Lane, *, at_once: bool) -> None:
                 lane.client.create(secrets, secret)
         if not at_once:
             lane.expect_incident("DependencyMissing", f"Secret/{name}")
-            lane.cluster.read(lambda: lane.client.find(f"{secrets}/{name}") or lane.client.create(secrets, secret))
+            lane.create(secrets, secret)
             lane.expect_resolved()
 
 
@@ -95,4 +95,35 @@ def break_selector(lane: Lane) -> None:
     lane.patch_as(CONTROLLER, service, {"spec": {"selector": {"app": name}}})
 
 
-WEIGHTS = {rotate_secret: 3, scale_down_claims: 3, delete_dependency: 3, delete_claim: 3, break_selector: 3}
+def rename_key(lane: Lane) -> None:
+    """An upgrade renames a ConfigMap's key, and the pods keep the old name."""
+    name = lane.new_name()
+    user, config = worker(name), {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}}
+    variable = {"name": "MODE", "valueFrom": {"configMapKeyRef": {"name": name, "key": "old"}}}
+    user["spec"]["template"]["spec"]["containers"][0]["env"] = [variable]
+    with lane.extra_objects(config | {"data": {"old": "on"}}, user):
+        lane.run("upgrade", values=lane.new_values(extraObjects=[config | {"data": {"new": "on"}}, user]))
+        lane.expect_incident("DependencyMissing", f"ConfigMap/{name}", cause="reference")
+
+
+def rename_service(lane: Lane) -> None:
+    """An upgrade renames a Service, and the Ingress keeps the old name."""
+    name = lane.new_name()
+    service = {"apiVersion": "v1", "kind": "Service", "spec": {"ports": [{"port": 80}]}}
+    spec = {"defaultBackend": {"service": {"name": name, "port": {"number": 80}}}}
+    ingress = {"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": {"name": name}, "spec": spec}
+    with lane.extra_objects(service | {"metadata": {"name": name}}, ingress):
+        renamed = service | {"metadata": {"name": f"{name}-renamed"}}
+        lane.run("upgrade", values=lane.new_values(extraObjects=[renamed, ingress]))
+        lane.expect_incident("BackendMissing", f"Ingress/{name}", cause="reference")
+
+
+WEIGHTS = {
+    rotate_secret: 3,
+    scale_down_claims: 3,
+    delete_dependency: 3,
+    delete_claim: 3,
+    break_selector: 3,
+    rename_key: 3,
+    rename_service: 3,
+}

@@ -1,10 +1,11 @@
 """What people and pipelines do to a release. Each operation leaves it whole, or gone for good."""
 
 import time
+import traceback
 from collections.abc import Callable
 
 from sandbox.client import path
-from sandbox.soak import apis, edits, needs, objects, records, upgrades, workloads
+from sandbox.soak import apis, claims, data, edits, needs, objects, records, upgrades, workloads
 from sandbox.soak.lane import CONTROLLER, HELD_PRE_DELETE, Lane, OperationAborted
 from sandbox.soak.oracle import REPAIR_WITHIN, Operation
 from sandbox.soak.release import KINDS, Release
@@ -56,6 +57,12 @@ def allowed_uninstall(lane: Lane) -> None:
     lane.guardian("silence", "--allow-removal")
     lane.uninstall()
     lane.leave_gone()
+
+
+def retire(lane: Lane) -> None:
+    allowed_uninstall(lane)
+    claims.remove(lane)
+    lane.retiring = False
 
 
 def uninstall(lane: Lane) -> None:
@@ -183,14 +190,17 @@ _HARMFUL = {
     failed_upgrade: 6,
 }
 _WEIGHTS: dict[Callable[[Lane], None], int] = {**_HARMLESS, allowed_uninstall: 4, **_HARMFUL, delete_namespace: 3}
-# An operation of weight 3 has about 8 turns in 500 operations, and has none in about one run of 5,000.
-for _topic in apis, edits, needs, objects, records, upgrades, workloads:
+# An operation of weight 3 has about 10 turns in 1,000 operations.
+for _topic in apis, data, edits, needs, objects, records, upgrades, workloads:
     _WEIGHTS |= _topic.WEIGHTS
 
 
 def perform_one(lane: Lane) -> bool:
     """Performs one random operation. Returns False if the lane cannot go on."""
-    if lane.installed:
+    act: Callable[[Lane], None]
+    if lane.retiring:
+        act = retire
+    elif lane.installed:
         [act] = lane.random.choices(list(_WEIGHTS), list(_WEIGHTS.values()))
     else:
         act, lane.release = install, Release(lane.helm, lane.new_name())
@@ -204,6 +214,9 @@ def perform_one(lane: Lane) -> bool:
             lane.expect_resolved()
             lane.wait_for_proof()
     except OperationAborted:
+        return False
+    except Exception:  # The other lanes go on, and the run fails.
+        operation.timeouts.append(f"the soak could not go on:\n{traceback.format_exc()}")
         return False
     if lane.installed or not operation.incidents:
         operation.ended = time.time()

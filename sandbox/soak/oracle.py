@@ -1,7 +1,10 @@
 """Judges the guardian's notifications and writes against the soak's journal. Times are seconds since the epoch."""
 
 import math
+import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from sandbox.client import Json
@@ -31,6 +34,7 @@ class ReceivedNotice:
     object: str = ""  # Kind/name
     action: str = ""
     result: str = ""
+    cause: str = ""
     body: Json = field(default_factory=dict, compare=False, repr=False)
 
 
@@ -48,6 +52,16 @@ class Incident:
     check: str
     due: float
     object: str = ""
+    cause: str = ""  # any, if empty
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The exit code of a command that was asked while the journal knew of a problem."""
+
+    command: str
+    problem: str
+    code: int
 
 
 @dataclass
@@ -61,6 +75,8 @@ class Operation(Span):
     repair: str = ""  # the action that a rule calls for
     timeouts: list[str] = field(default_factory=list)  # what the operation waited for and did not get
     damage: list[str] = field(default_factory=list)  # how the release differed from what it should be
+    claims_deleted: list[str] = field(default_factory=list)  # by a repair
+    answers: list[Answer] = field(default_factory=list)
 
     def concerns(self, notice: ReceivedNotice) -> bool:
         return (notice.namespace, notice.release) == (self.namespace, self.release) and self.covers(notice.arrived)
@@ -69,7 +85,8 @@ class Operation(Span):
         """Returns the first notification of the incident. A repeat from an earlier operation does not count."""
         wanted = status, incident.check, incident.object
         fresh = (n for n in notices if self.concerns(n) and n.made >= math.floor(self.began))
-        return next((n for n in fresh if (n.status, n.check, n.object) == wanted), None)
+        alike = (n for n in fresh if (n.status, n.check, n.object) == wanted)
+        return next((n for n in alike if incident.cause in ("", n.cause)), None)
 
     def explains(self, notice: ReceivedNotice) -> bool:
         caused = any((notice.check, notice.object) == (i.check, i.object) for i in self.incidents)
@@ -83,6 +100,15 @@ class Journal:
     operations: list[Operation] = field(default_factory=list)
     faults: list[Span] = field(default_factory=list)
     writes: list[Write] = field(default_factory=list)
+
+    @contextmanager
+    def fault(self, kind: str) -> Iterator[None]:
+        span = Span(kind, time.time())
+        self.faults.append(span)
+        try:
+            yield
+        finally:
+            span.ended = time.time()
 
     def seconds_without_fault(self, start: float, end: float) -> float:
         """Returns how many seconds between `start` and `end` had no fault. Faults never overlap."""
@@ -101,17 +127,42 @@ class SoakResult:
     missed: list[SoakError]
     false_alarms: list[SoakError]
     wrong_repairs: list[SoakError]
+    claims_deleted: list[SoakError]
+    false_all_clears: list[SoakError]
 
     @property
-    def counts(self) -> tuple[int, int, int]:
-        return len(self.missed), len(self.false_alarms), len(self.wrong_repairs)
+    def columns(self) -> tuple[list[SoakError], ...]:
+        return self.missed, self.false_alarms, self.wrong_repairs, self.claims_deleted, self.false_all_clears
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        return tuple(map(len, self.columns))
 
 
 def judge(journal: Journal, notices: Sequence[ReceivedNotice]) -> SoakResult:
-    distinct = _without_repeats(notices)
-    return SoakResult(
-        list(_missed(journal, notices)), list(_false_alarms(journal, distinct)), list(_wrong_repairs(journal, distinct))
-    )
+    result = SoakResult([], [], [], [], [])
+    for part, own in by_namespace(journal, notices):
+        distinct = _without_repeats(own)
+        result.missed.extend(_missed(part, own))
+        result.false_alarms.extend(_false_alarms(part, distinct))
+        result.wrong_repairs.extend(_wrong_repairs(part, distinct))
+    for o in journal.operations:
+        result.claims_deleted.extend(SoakError(o.began, o, claim) for claim in o.claims_deleted)
+        wrong = (answer for answer in o.answers if answer.code == 0)
+        result.false_all_clears.extend(SoakError(o.began, o, f"{a.command} exited 0: {a.problem}") for a in wrong)
+    return result
+
+
+def by_namespace(journal: Journal, notices: Sequence[ReceivedNotice]) -> list[tuple[Journal, list[ReceivedNotice]]]:
+    """Splits a run, so that judging a long one does not compare every notice with every operation."""
+    parts: dict[str, tuple[Journal, list[ReceivedNotice]]] = defaultdict(lambda: (Journal(faults=journal.faults), []))
+    for operation in journal.operations:
+        parts[operation.namespace][0].operations.append(operation)
+    for write in journal.writes:
+        parts[write.namespace][0].writes.append(write)
+    for notice in notices:
+        parts[notice.namespace][1].append(notice)
+    return list(parts.values())
 
 
 def _without_repeats(notices: Sequence[ReceivedNotice]) -> list[ReceivedNotice]:

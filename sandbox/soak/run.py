@@ -13,7 +13,7 @@ from random import Random
 
 from sandbox.control_plane import ControlPlane
 from sandbox.kubelet import Kubelet
-from sandbox.soak import faults
+from sandbox.soak import faults, troubles
 from sandbox.soak.cluster import SoakCluster
 from sandbox.soak.lane import Lane, rules
 from sandbox.soak.operations import inspect_at_the_end, perform_one
@@ -22,11 +22,21 @@ from sandbox.waiting import wait_until
 
 
 def soak(
-    operations: int, seed: int, lane_count: int, keep: Path | None = None, done: threading.Event | None = None
+    operations: int,
+    seed: int,
+    lane_count: int,
+    keep: Path | None = None,
+    done: threading.Event | None = None,
+    *,
+    with_troubles: bool = False,
 ) -> tuple[Journal, list[ReceivedNotice]]:
-    """Runs a soak. The seed fixes the choices and the faults, but not their timing. Set `done` to end early."""
+    """Runs a soak. The seed fixes the choices and the faults, but not their timing. Set `done` to end early.
+
+    `with_troubles` also provokes each finding about the guardian itself. That takes minutes, so it comes first.
+    """
     done = done or threading.Event()
     with ControlPlane() as plane, Kubelet(plane.client), ExitStack() as stack:
+        plane.create_namespace(troubles.SPARE)
         cluster = SoakCluster(plane, rules(lane_count), stack)
         if keep:
             stack.callback(_keep, cluster, keep)
@@ -36,8 +46,8 @@ def soak(
         def drive(lane: Lane) -> None:
             try:
                 while not done.is_set() and (number := next(numbers)) <= operations:
-                    if number % 50 == 0:
-                        print(f"operation {number} of {operations}", file=sys.stderr)
+                    if number % 100 == 0:
+                        print(f"seed {seed}: operation {number} of {operations}", file=sys.stderr)
                     if not perform_one(lane):
                         return
             except BaseException:
@@ -45,8 +55,13 @@ def soak(
                 raise
             done.set()
 
+        def disturb() -> None:
+            if with_troubles:
+                troubles.provoke_all(cluster)
+            faults.inject(cluster, Random(f"{seed} faults"), done)
+
         with ThreadPoolExecutor(lane_count + 1) as pool:
-            injector = pool.submit(faults.inject, cluster, Random(f"{seed} faults"), done)
+            injector = pool.submit(disturb)
             injector.add_done_callback(lambda _: done.set())
             try:
                 list(pool.map(drive, lanes))

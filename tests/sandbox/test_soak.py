@@ -2,6 +2,8 @@
 
 import pytest
 
+from sandbox.client import path
+from sandbox.soak.claims import lost
 from sandbox.soak.oracle import judge
 from sandbox.soak.release import Release
 from sandbox.soak.run import soak
@@ -13,17 +15,17 @@ from sandbox.soak.summary import summary
 def test_a_short_soak_finds_no_mistake():
     journal, notices = soak(operations=42, seed=1, lane_count=6)
     verdict = judge(journal, notices)
-    print(*summary(journal, notices, verdict), sep="\n")
 
-    assert verdict.counts == (0, 0, 0)
+    assert not any(verdict.counts), "\n".join(summary(journal, notices, verdict))
     assert len(journal.operations) == 42
     assert journal.faults
     assert journal.writes
+    assert any(answer.code == 1 for operation in journal.operations for answer in operation.answers)
 
     incidents = sum(len(operation.incidents) for operation in journal.operations)
     assert len(judge(journal, []).missed) == incidents > 0
     journal.operations.clear()
-    assert all(judge(journal, notices).counts[1:])
+    assert all(judge(journal, notices).counts[1:3])
 
 
 def test_a_release_at_the_wrong_revision_or_with_a_part_missing_is_not_whole(any_helm, client):
@@ -45,3 +47,23 @@ def test_a_release_at_the_wrong_revision_or_with_a_part_missing_is_not_whole(any
     assert release.leftovers()
     any_helm.uninstall("web")
     assert release.leftovers() == []
+
+
+def test_a_claim_is_lost_as_soon_as_nothing_can_keep_it(client, namespace):
+    claims, owners = path("persistentvolumeclaims", namespace), path("configmaps", namespace)
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+
+    def create(name, **metadata):
+        return client.create(claims, {"metadata": {"name": name, **metadata}, "spec": spec})["metadata"]["uid"]
+
+    def owner(name):
+        uid = client.create(owners, {"metadata": {"name": name}})["metadata"]["uid"]
+        return [{"apiVersion": "v1", "kind": "ConfigMap", "name": name, "uid": uid}]
+
+    before = {name: create(name) for name in ("kept", "deleted", "replaced")}
+    before |= {name: create(name, ownerReferences=owner(name)) for name in ("owned", "orphaned")}
+    assert lost(client, namespace, before) == []
+
+    client.delete(f"{claims}/deleted")
+    client.delete(f"{owners}/orphaned")
+    assert lost(client, namespace, before | {"replaced": "an earlier UID"}) == ["deleted", "replaced", "orphaned"]
