@@ -39,8 +39,15 @@ _WORKLOAD_CAUSES = {
     "RolloutStalled": "deadline-exceeded",
 }
 _WAITS |= dict.fromkeys(_WORKLOAD_CAUSES, 2)
-# These checks are info by default, and no receiver gets the first three.
-_RAISED = "ObjectDrifted", "ReleaseDowngraded", "CrdOutdated", "ObjectRecreated", "RecordNearLimit"
+# These checks can be info by default, and no receiver gets the first three.
+_RAISED = (
+    "ObjectDrifted",
+    "ReleaseDowngraded",
+    "CrdOutdated",
+    "ObjectRecreated",
+    "RecordNearLimit",
+    "ReleaseReinstalled",
+)
 _ABSENCES = dict.fromkeys(("ReleaseVanished", "ReleaseOrphaned", "ReleaseUninstalling", "ObjectMissing"), "restore")
 _POLICIES: tuple[dict[str, str], ...] = (
     {},
