@@ -99,7 +99,7 @@ def immutable_field(case: Case, harm: bool) -> None:
         [
             (o.deployment(name), o.with_spec(relabelled, selector={"matchLabels": labels}), relabelled),
             (frozen, frozen | o.config_map(name, o.PASSWORD), o.with_metadata(frozen, labels=labels)),
-            (job, o.with_spec(o.job(name, args=[o.PASSWORD]), suspend=True), o.with_spec(job, parallelism=2)),
+            (job, o.with_spec(o.job(name, args=[o.PASSWORD]), suspend=True), o.with_spec(job, backoffLimit=2)),
             (database, o.stateful_set(name, 0, "2Gi"), o.with_spec(database, minReadySeconds=5)),
             (o.service(name), o.with_spec(o.service(name), clusterIP="None"), o.service(name, 81)),
             (o.secret(name), o.secret(name) | {"type": "shop/key"}, o.secret(name) | {"type": "Opaque"}),
