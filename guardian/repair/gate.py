@@ -232,7 +232,7 @@ class Gate:
         self._require_leading()
         if not request.action.creates_objects:
             return
-        self.cache.refresh(view.release)
+        self.cache.refresh_if_changed(view.release)
         memory = self.cache.get(view.release)
         accepted_at, intent = memory.lifecycle.accepted_at, memory.repairs.intent
         if accepted_at and intent and accepted_at > intent.began:

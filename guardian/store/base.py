@@ -114,6 +114,11 @@ class Store:
     def read(self, release: ReleaseId) -> Stored | None:
         return None
 
+    def version(self, release: ReleaseId) -> str | None:
+        """Returns the version that `read` would find. A store may tell that without reading the document."""
+        stored = self.read(release)
+        return stored.version if stored else None
+
     def write(self, stored: Stored) -> str:
         """Replaces the version that `stored` names, and returns the new one. Raises WriteConflict if it is gone."""
         return ""

@@ -144,6 +144,11 @@ class MemoryCache:
             with self._locked(release, for_store=True) as slot:
                 self._rebase(slot, self.store.read(release))
 
+    def refresh_if_changed(self, release: ReleaseId) -> None:
+        """Refreshes for a caller that asks often. While nobody writes, its cost does not grow with the document."""
+        if self.saving and self.store.version(release) != self.version(release):
+            self.refresh(release)
+
     def reload(self) -> None:
         """Reads every document again."""
         known = {release: slot.stored for release, slot in self._slots.copy().items()}

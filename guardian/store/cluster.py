@@ -125,6 +125,12 @@ class ClusterStore(Store):
             self.unreadable.pop(release, None)
         return stored
 
+    def version(self, release: ReleaseId) -> str | None:
+        name = named(object_name("memory", release))
+        with self._as_store_errors("read"):
+            found = list(self.api.items(CONFIG_MAPS, self.namespace, fields=name, timeout=_WRITE_TIMEOUT))
+        return text(found[0], "metadata", "resourceVersion") if found else None
+
     def write(self, stored: Stored) -> str:
         release, version = stored.memory.release, stored.version
         if not release.valid:  # its name cannot be a label's value, so it is remembered only in the process

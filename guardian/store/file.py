@@ -118,6 +118,10 @@ class FileStore(Store):
         rows = self._query("SELECT version, document FROM releases WHERE namespace = ? AND name = ?", *release)
         return self._stored(*rows[0]) if rows else None
 
+    def version(self, release: ReleaseId) -> str | None:
+        rows = self._query("SELECT version FROM releases WHERE namespace = ? AND name = ?", *release)
+        return rows[0][0] if rows else None
+
     def write(self, stored: Stored) -> str:
         release, new = stored.memory.release, uuid.uuid4().hex
         document = encode(stored.memory, stored.stamp)

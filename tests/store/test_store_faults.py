@@ -1,12 +1,19 @@
 """Trouble with one document, or with one request to the store, stays small."""
 
 import secrets
+from contextlib import closing
+from dataclasses import replace
+from unittest.mock import patch
+
+import pytest
 
 from guardian.core.ids import ObjectId
 from guardian.core.view import Unseen
 from guardian.kube.api import Api
+from guardian.kube.clock import LocalClock
 from guardian.kube.login import log_in
 from guardian.store.base import Stored
+from guardian.store.cache import MemoryCache
 from guardian.store.choose import Use, open_store
 from sandbox.client import path
 from sandbox.waiting import wait_until
@@ -83,3 +90,26 @@ def test_the_memory_of_a_release_that_has_lost_15000_objects_fits_into_a_config_
     assert (saved.observed.objects[0].id, saved.finding("ObjectMissing", APP).down) == (APP, True)
     assert {notice.finding.key for notice in saved.delivery.announced} == {finding.key for finding in saved.findings}
     assert saved.lifecycle.seen_deployed
+
+
+@pytest.mark.parametrize("in_cluster", [True, False])
+def test_asking_for_changes_reads_a_document_only_after_someone_else_has_written(plane, state, tmp_path, in_cluster):
+    where = state if in_cluster else str(tmp_path / "state.db")
+    api = Api(log_in(str(plane.kubeconfig()), None))
+    with (
+        closing(open_store(where, lambda: api, Use.RUN)) as store,
+        patch.object(store, "read", wraps=store.read) as read,
+    ):
+        ours = MemoryCache(store, LocalClock())
+        ours.persist(RELEASE, lambda memory: replace(memory, verdict_id=1))
+        ours.refresh_if_changed(RELEASE)
+        assert read.call_count == 0
+
+        theirs = MemoryCache(store, LocalClock())
+        theirs.persist(RELEASE, lambda memory: replace(memory, verdict_id=2))
+        ours.refresh_if_changed(RELEASE)
+        assert ours.get(RELEASE).verdict_id == 2
+
+        theirs.persist(RELEASE, lambda memory: None)
+        ours.refresh_if_changed(RELEASE)
+        assert RELEASE not in ours
