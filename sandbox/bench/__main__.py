@@ -5,7 +5,7 @@ import statistics
 import sys
 from contextlib import ExitStack
 
-from sandbox.bench import admission, backups, check, daemon, fleet, pages, plan, usage, wide, wide_fleet
+from sandbox.bench import admission, backups, check, daemon, edits, fleet, pages, plan, restore, usage, wide, wide_fleet
 from sandbox.control_plane import ControlPlane
 from sandbox.receiver import RecordingReceiver
 
@@ -33,7 +33,10 @@ def compare_with_helm(plane: ControlPlane, title: str, releases: int, cpu: float
 def shallow() -> None:
     with ControlPlane() as plane:
         fleet.load(plane.client, range(1000), 1)
-        compare_with_helm(plane, "1,000 releases of 1 revision", 1000, 0.8, None)
+        whole = compare_with_helm(plane, "1,000 releases of 1 revision", 1000, 0.8, None)
+        edited = edits.edit_a_tenth(plane, 1000)
+        cpu = edits.check_cpu(plane, edited)
+        row("CPU with a tenth edited, over that with none", cpu / whole.cpu, 1.5, f"{cpu:.2f} s, {edited} objects")
 
 
 def deep(rounds: int) -> None:
@@ -137,13 +140,20 @@ def measure_plan() -> None:
             row("1,000 objects: wall time, over that for 100", large.plan / small.plan, 12)
 
 
+def measure_restore() -> None:
+    with ControlPlane(controllers=False) as plane:
+        small, large = (restore.cpu(plane, objects) for objects in (200, 2000))
+        print(f"\nA restore from a backup\n  200 objects:   {small:.2f} s CPU\n  2,000 objects: {large:.2f} s CPU")
+        row("2,000 objects: CPU, over that for 200", large / small, 11)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="sandbox.bench", description=__doc__)
     parser.add_argument(
         "--only",
-        choices=["shallow", "deep", "daemon", "wide", "backups", "plan"],
+        choices=["shallow", "deep", "daemon", "wide", "backups", "plan", "restore"],
         help="1,000 releases of one revision; of ten revisions; only the daemon on those; many small releases;"
-        " their backups; or guardian plan",
+        " their backups; guardian plan; or a restore",
     )
     parser.add_argument("--releases", type=int, default=10_000, help="the size of the wide fleet")
     parser.add_argument("--scans", type=int, default=100, help="rounds of churn, from 2 to 900")
@@ -166,6 +176,8 @@ def main() -> int:
             measure_backups(releases, arguments.patience)
     if arguments.only in (None, "plan"):
         measure_plan()
+    if arguments.only in (None, "restore"):
+        measure_restore()
     return 1 if missed else 0
 
 

@@ -14,7 +14,8 @@ from sandbox.helm import private_environment
 from sandbox.proxy import Proxy
 
 RUNS = 3
-GUARDIAN = [str(Path(sys.executable).with_name("guardian")), "check", "--state=none", "-o", "json"]
+PROGRAM = str(Path(sys.executable).with_name("guardian"))
+GUARDIAN = [PROGRAM, "check", "--state=none", "-o", "json"]
 # A child's peak memory starts at its parent's, so the parent is a bare Python and not this one.
 _METER = """
 import os, sys, time
@@ -42,13 +43,13 @@ def compare(plane: ControlPlane, releases: int) -> tuple[Cost, Cost]:
 
 def compare_on_wide_fleet(plane: ControlPlane, releases: int) -> tuple[Cost, Cost, Cost]:
     """Returns the medians of `check`, `helm list` and `kubectl get`. Their runs are interleaved."""
-    runs = [[measure(plane, releases) for measure in (_check, _helm_list, _kubectl_get)] for _ in range(RUNS)]
+    runs = [[run(plane, releases) for run in (_check, _helm_list, _kubectl_get)] for _ in range(RUNS)]
     ours, helm, kubectl = map(_median, zip(*runs, strict=True))
     return ours, helm, kubectl
 
 
 def _check(plane: ControlPlane, releases: int) -> Cost:
-    cost, output = _measure(plane, GUARDIAN)
+    cost, output = measure(plane, GUARDIAN)
     report = json.loads(output)
     if (len(report["releases"]), report["findings"], report["complete"]) != (releases, [], True):
         raise RuntimeError(f"check saw {len(report['releases'])} releases, and {report['findings'][:1]}")
@@ -56,14 +57,14 @@ def _check(plane: ControlPlane, releases: int) -> Cost:
 
 
 def _helm_list(plane: ControlPlane, releases: int) -> Cost:
-    cost, output = _measure(plane, [str(plane.tools.helm[3]), "list", "-A", "-a", "--max", "0"])
+    cost, output = measure(plane, [str(plane.tools.helm[3]), "list", "-A", "-a", "--max", "0"])
     if len(output.splitlines()) != releases + 1:
         raise RuntimeError("helm did not list every release")
     return cost
 
 
 def _kubectl_get(plane: ControlPlane, releases: int) -> Cost:
-    cost, output = _measure(plane, [str(plane.tools.kubectl), "get", ",".join(wide_fleet.PLURALS), "-A"])
+    cost, output = measure(plane, [str(plane.tools.kubectl), "get", ",".join(wide_fleet.PLURALS), "-A"])
     if sum("/app-" in line for line in output.splitlines()) != releases * len(wide_fleet.PLURALS):
         raise RuntimeError("kubectl did not list every object")
     return cost
@@ -71,14 +72,14 @@ def _kubectl_get(plane: ControlPlane, releases: int) -> Cost:
 
 def requests(plane: ControlPlane) -> int:
     with Proxy(plane) as proxy:
-        _measure(plane, [*GUARDIAN, f"--kubeconfig={proxy.kubeconfig()}"])
+        measure(plane, [*GUARDIAN, f"--kubeconfig={proxy.kubeconfig()}"])
         return len(proxy.requests)
 
 
-def _measure(plane: ControlPlane, command: Sequence[str]) -> tuple[Cost, str]:
+def measure(plane: ControlPlane, command: Sequence[str], exit_codes: Sequence[int] = (0,)) -> tuple[Cost, str]:
     meter = [sys.executable, "-I", "-S", "-c", _METER, *command]
     done = subprocess.run(meter, env=private_environment(plane), capture_output=True, text=True)
-    if done.returncode:
+    if done.returncode not in exit_codes:
         raise RuntimeError(f"{command[0]} exited with {done.returncode}:\n{done.stdout[:1000]}\n{done.stderr}")
     return Cost(*map(float, done.stderr.splitlines()[-1].split())), done.stdout
 

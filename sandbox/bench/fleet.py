@@ -34,10 +34,25 @@ def load(client: Client, indexes: Iterable[int], revisions: int) -> set[str]:
         return set().union(*pool.map(lambda index: _load_release(client, index, revisions), indexes))
 
 
-def _create(client: Client, obj: Json, namespace: str) -> None:
+def places(index: int) -> list[str]:
+    """Returns the URL path of each object of a release."""
+    namespace, name = release_name(index)
+    declared = objects(random.Random(index), name, _is_big(index))
+    return [f"{_collection(obj, namespace)}/{obj['metadata']['name']}" for obj in declared]
+
+
+def _is_big(index: int) -> bool:
+    return index % 33 == 7
+
+
+def _collection(obj: Json, namespace: str) -> str:
     kind = obj["kind"]
     plural = f"{kind.lower()}{'es' if kind.endswith('s') else 's'}"
-    place = path(plural, "" if kind in CLUSTER_SCOPED else namespace, api_version=obj["apiVersion"])
+    return path(plural, "" if kind in CLUSTER_SCOPED else namespace, api_version=obj["apiVersion"])
+
+
+def _create(client: Client, obj: Json, namespace: str) -> None:
+    place = _collection(obj, namespace)
     client.create(f"{place}?fieldManager=helm", obj)  # Otherwise every object counts as edited by a script.
 
 
@@ -153,7 +168,7 @@ def objects(rng: random.Random, name: str, big: bool) -> list[Json]:
 def _load_release(client: Client, index: int, revisions: int) -> set[str]:
     rng = random.Random(index)
     namespace, name = release_name(index)
-    live = objects(rng, name, big=index % 33 == 7)
+    live = objects(rng, name, _is_big(index))
     texts = {f"templates/{o['kind'].lower()}-{n}.yaml": to_yaml(o) for n, o in enumerate(live)}
     manifest = "".join(f"---\n# Source: {name}/{file}\n{text}" for file, text in texts.items())
     texts["templates/_helpers.tpl"] = prose(rng, rng.randint(60, 400))

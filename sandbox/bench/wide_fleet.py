@@ -46,6 +46,12 @@ def load(plane: ControlPlane, releases: int) -> None:
     )
 
 
+def load_large_release(plane: ControlPlane, namespace: str, name: str, objects: int) -> None:
+    """Writes one release that has as many objects as many of the fleet's together."""
+    applications = [f"app-{number:05}" for number in range(objects // len(PLURALS))]
+    Etcd(plane).put(map(_stored, _release(namespace, name, applications)))
+
+
 def _fleet(releases: int) -> Iterator[Json]:
     for index in range(releases):
         namespace, name = release_name(index)
@@ -57,7 +63,7 @@ def _fleet(releases: int) -> Iterator[Json]:
                 "spec": {"finalizers": ["kubernetes"]},
                 "status": {"phase": "Active"},
             }
-        yield from _release(namespace, name)
+        yield from _release(namespace, name, [name])
 
 
 def _declared(name: str) -> list[tuple[str, str, Json]]:
@@ -72,9 +78,10 @@ def _declared(name: str) -> list[tuple[str, str, Json]]:
     ]
 
 
-def _release(namespace: str, name: str) -> Iterator[Json]:
+def _release(namespace: str, release: str, applications: list[str]) -> Iterator[Json]:
     manifest = ""
-    for version, kind, body in _declared(name):
+    declared = [(name, *each) for name in applications for each in _declared(name)]
+    for name, version, kind, body in declared:
         manifest += f"---\n# Source: app/templates/{kind.lower()}.yaml\n"
         manifest += f"apiVersion: {version}\nkind: {kind}\nmetadata:\n  name: {name}\n"
         manifest += "".join(f"{key}: {json.dumps(value)}\n" for key, value in body.items())
@@ -82,11 +89,11 @@ def _release(namespace: str, name: str) -> Iterator[Json]:
             "name": name,
             "namespace": namespace,
             "labels": {"app.kubernetes.io/managed-by": "Helm"},
-            "annotations": {"meta.helm.sh/release-name": name, "meta.helm.sh/release-namespace": namespace},
+            "annotations": {"meta.helm.sh/release-name": release, "meta.helm.sh/release-namespace": namespace},
         }
         status = {"status": healthy_status()} if kind == "Deployment" else {}
         yield {"apiVersion": version, "kind": kind, "metadata": metadata, **body, **status}
-    yield _record(namespace, name, manifest)
+    yield _record(namespace, release, manifest)
 
 
 def _record(namespace: str, name: str, manifest: str) -> Json:
