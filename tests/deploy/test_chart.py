@@ -12,6 +12,7 @@ from sandbox.daemon import Daemon
 from sandbox.helm import CommandFailed, Helm, kubectl
 from sandbox.receiver import RecordingReceiver
 from sandbox.waiting import wait_until
+from tests.support.arrange import define_kind
 
 under_both_helms = pytest.mark.parametrize("installation", [3, 4], ids="helm{}".format, indirect=True)
 
@@ -125,14 +126,8 @@ def test_the_alert_rules_outlive_an_uninstall_and_a_reinstall_takes_them_back(
 ) -> None:
     group, home = "monitoring.coreos.com", installation.namespace
     for kind in "PrometheusRule", "ServiceMonitor":
-        plural, schema = f"{kind.lower()}s", {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-        if not client.find(path("customresourcedefinitions", name=f"{plural}.{group}")):
-            version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}
-            names = {"kind": kind, "plural": plural}
-            spec = {"group": group, "scope": "Namespaced", "names": names, "versions": [version]}
-            client.create(path("customresourcedefinitions"), {"metadata": {"name": f"{plural}.{group}"}, "spec": spec})
+        define_kind(client, group, kind)
     monitor, rule = (path(p, home, NAME, api_version=f"{group}/v1") for p in ("servicemonitors", "prometheusrules"))
-    wait_until(lambda: len((client.find(f"/apis/{group}/v1") or {}).get("resources", ())) == 2, what="both APIs")
     values = {part: {"enabled": True} for part in ("serviceMonitor", "prometheusRule", "dashboard")}
 
     installation.install(values)

@@ -94,6 +94,7 @@ def define_kind(client: Client, group: str, kind: str = "Widget") -> Json:
     if not client.find(path("customresourcedefinitions", name=f"{plural}.{group}")):
         client.create(path("customresourcedefinitions"), {"metadata": {"name": f"{plural}.{group}"}, "spec": spec})
     wait_until(lambda: client.answers(f"/apis/{group}/v1/{plural}") and _listed(client, group))
+    wait_until(lambda: any(each["kind"] == kind for each in client.get(f"/apis/{group}/v1")["resources"]))
     return {"apiVersion": f"{group}/v1", "kind": kind, "metadata": {"name": "knob"}}
 
 
