@@ -24,6 +24,7 @@ from guardian.read.round import Round, Stage
 class Opened(NamedTuple):
     body: Body
     content: object  # is equal for a record and its copy. It comes from values, so it is never kept.
+    origin: object  # is equal for a failed record and the copy that map-apis makes of it, with another manifest
 
 
 def find_unfinished(records: Sequence[Record], read: Callable[[Record], Opened]) -> UnfinishedRollback | None:
@@ -42,12 +43,17 @@ def find_unfinished(records: Sequence[Record], read: Callable[[Record], Opened])
         was_killed = body.rollback and any(each.status == "deployed" for each in records[: records.index(record)])
         return not (body.aborted or was_killed)
 
+    def failed_deploys(content: object) -> list[Record]:
+        """Returns the installs and upgrades with this content, unless it has ever been deployed."""
+        same = [each for each in records if opened(each).content == content]
+        return [] if any(map(was_deployed, same)) else [each for each in same if not opened(each).body.rollback]
+
     left = next(filter(was_deployed, reversed(records)), None)
     if left is None:
         return None
     older, later = records[: records.index(left)], records[records.index(left) + 1 :]
     for attempt in (record for record in reversed(later) if opened(record).body.rollback):
-        body, content = opened(attempt)
+        body, content, origin = opened(attempt)
         if content == opened(left).content:
             return UnfinishedRollback(left, left)
         named_first = sorted(older, key=lambda record: (record.revision != body.rollback_to, -record.revision))
@@ -55,9 +61,10 @@ def find_unfinished(records: Sequence[Record], read: Callable[[Record], Opened])
         if target := next(copied, None):
             return UnfinishedRollback(target, left)
         # `helm rollback` without a number goes to the revision before the newest, even to a failed upgrade.
-        failed = [each for each in records if opened(each).content == content and not opened(each).body.rollback]
+        originals = (opened(each).content for each in reversed(records) if opened(each).origin == origin)
+        failed = next(filter(None, map(failed_deploys, (content, *originals))), None)
         if not failed:
-            return UnfinishedRollback(attempt, left)  # The target's record was pruned, and this copy is as good.
+            return UnfinishedRollback(attempt, left)  # The target is pruned or outdated, and this copy will do.
         if failed[-1] in older:
             return UnfinishedRollback(failed[-1], left)
     return None
@@ -101,7 +108,7 @@ def _open(batch: Round, record: Record) -> Opened:
     found: list[Opened] = []
 
     def take(record: Record, item: Json) -> None:
-        found.append(Opened(read_body(item, record.driver), _content(record, item)))
+        found.append(Opened(read_body(item, record.driver), *_content_and_origin(record, item)))
 
     has_failed = read_whole(batch.reader, [record], take, cached=False)
     if found:
@@ -111,11 +118,15 @@ def _open(batch: Round, record: Record) -> Opened:
     raise _Unread
 
 
-def _content(record: Record, item: Json) -> object:
+def _content_and_origin(record: Record, item: Json) -> tuple[object, object]:
     with suppress(BadRecord, RecursionError):
         release = inflate(unwrap(item, record.driver))
         chart = [text(release, "chart", "metadata", key) for key in ("name", "version", "appVersion")]
         hooks = sorted(text(hook, "manifest") for hook in mappings(release, "hooks"))
-        parts = [chart, dig(release, "config") or {}, text(release, "manifest"), hooks]
-        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).digest()
-    return record.uid  # A record that cannot be read is the copy of none.
+        shared = json.dumps([chart, dig(release, "config") or {}, hooks], sort_keys=True)
+        return _hash(shared, text(release, "manifest")), _hash(shared, text(release, "info", "description"))
+    return record.uid, record.uid  # A record that cannot be read is the copy of none.
+
+
+def _hash(*parts: str) -> bytes:
+    return hashlib.sha256(json.dumps(parts).encode()).digest()

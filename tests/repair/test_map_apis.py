@@ -137,6 +137,19 @@ def test_a_failed_release_stays_failed_and_a_lost_crds_objects_go_only_by_force(
     helm.upgrade("ngf", "--reset-values")
 
 
+def test_a_mapped_rollback_to_a_failed_upgrade_is_still_held(any_helm, guardian):
+    helm = any_helm
+    helm.install("ngf")
+    fail_upgrade(helm)
+    helm.run("rollback", "ngf", "2", check=False)
+    for revision in (1, 2, 3):
+        append_to_manifest(helm, "ngf", revision, json.dumps(POLICY))
+
+    repair(guardian, "--action=map-apis")
+
+    assert "going to revision 2, which had failed" in refusal(guardian.with_helm(helm))
+
+
 def test_a_plain_repair_restores_what_is_missing_and_then_maps(any_helm, guardian, client, namespace):
     any_helm.install("ngf", values={"extraObjects": [BUDGET]})
     append_to_manifest(any_helm, "ngf", 1, json.dumps(POLICY))

@@ -41,6 +41,12 @@ DESCRIPTIONS = {
         ("superseded ok b, failed rollback pruned", (2, 1)),
         ("superseded ok a, deployed ok b, superseded to-1 a, failed rollback a", (1, 2)),
         ("superseded ok a, failed upgrade b, superseded ok c, failed rollback b", (2, 3)),
+        # map-apis has stored a copy, with another manifest. A copy of what never worked is no target.
+        ("superseded ok a, superseded ok b, failed rollback a, failed rollback a'", (4, 2)),
+        ("superseded ok a, failed upgrade a, superseded ok b, failed rollback a, failed rollback a'", (5, 3)),
+        ("superseded ok a, failed upgrade b, superseded ok c, failed rollback b, failed rollback b'", (2, 3)),
+        ("superseded ok a, failed upgrade b, failed rollback b, deployed ok a', failed rollback b'", (2, 4)),
+        ("superseded ok a, failed upgrade b, failed rollback b, failed rollback b'", None),
         # A change of mind, and the undoing of a failed upgrade.
         ("superseded ok a, superseded ok b, superseded rollback a, failed rollback b", (2, 2)),
         ("superseded ok a, deployed ok a, superseded upgrade c, failed rollback a", (2, 2)),
@@ -57,7 +63,8 @@ def test_where_a_rollback_was_going_and_what_it_was_leaving(revisions, expected)
     def opened(record):
         status, how, content = rows[record.revision - 1]
         times = {"first_deployed": "2030-01-01T00:00:00Z", "last_deployed": "2030-01-02T00:00:00Z"}
-        return Opened(digest({"info": {"status": status, "description": DESCRIPTIONS[how], **times}}), content)
+        body = digest({"info": {"status": status, "description": DESCRIPTIONS[how], **times}})
+        return Opened(body, content, (how, content.rstrip("'")))
 
     found = find_unfinished(view(*(row[0] for row in rows)).records, opened)
     assert (found and (found.target.revision, found.left.revision)) == expected
