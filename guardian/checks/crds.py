@@ -9,7 +9,7 @@ from guardian.checks.comparison import Comparison
 from guardian.checks.drift.check import OBJECT_DRIFTED
 from guardian.checks.interface import CheckContext, comparing
 from guardian.core.drift import format_path
-from guardian.core.fields import Json, mapping, mappings, text
+from guardian.core.fields import Json, dig, mapping, mappings, text
 from guardian.core.finding import Finding, FindingType, Subject
 from guardian.core.harm import Harm, Harms
 from guardian.core.ids import CRD, ObjectId, defined_kind
@@ -106,10 +106,18 @@ def _release_numbers(crd: Json) -> dict[str, tuple[int, ...]]:
 
 def _is_ahead(live: Json, ours: Json) -> bool:
     """Whether applying the chart's CRD would take something from the live one."""
-    theirs, own = (text(crd, "spec", "conversion", "webhook", "clientConfig", "caBundle") for crd in (live, ours))
-    if own and theirs not in ("", own):  # The chart's is a placeholder, which a hook or a controller has filled.
+    if _would_lose_its_webhook(live, ours):
         return True
     return bool(_compare_ages(live, ours) > 0 or {*_served(live)} - {*_served(ours)} or _lacking(live, ours))
+
+
+def _would_lose_its_webhook(live: Json, ours: Json) -> bool:
+    """A chart has placeholders for the conversion webhook, or none, if a hook or a controller sets it up."""
+    theirs, own = (mapping(crd, "spec", "conversion", "webhook", "clientConfig") for crd in (live, ours))
+    if not own:
+        return bool(theirs)
+    places = (("caBundle",), ("url",), *(("service", key) for key in ("namespace", "name", "path", "port")))
+    return any(dig(own, *place) and dig(theirs, *place) not in (None, "", dig(own, *place)) for place in places)
 
 
 def _lacking(crd: Json, other: Json) -> list[str]:

@@ -113,6 +113,25 @@ def test_a_schema_that_the_api_server_would_refuse_is_no_finding(odd):
     assert compare([crd(odd)], [crd(A)], widget({"a": ["1"]})) == []
 
 
+def converted_in(namespace, **defaults):
+    service = {"namespace": namespace, "name": "webhook"} | defaults
+    return {"conversion": {"strategy": "Webhook", "webhook": {"clientConfig": {"service": service}}}}
+
+
+@pytest.mark.parametrize(
+    ("ours", "live", "at_risk"),
+    [
+        (converted_in("system"), converted_in("operators"), True),
+        ({}, converted_in("operators"), True),
+        (converted_in("system"), converted_in("system", port=443), False),
+        (converted_in("system"), {"conversion": {"strategy": "None"}}, False),
+    ],
+)
+def test_a_conversion_webhook_that_was_set_up_in_the_cluster_is_at_risk(ours, live, at_risk):
+    (harm,) = compare([crd(AB, **ours)], [crd(A, **live)], widget(SETS_B))
+    assert (harm.object in harm.related) is at_risk
+
+
 def bundled(bundle):
     return {"conversion": {"webhook": {"clientConfig": {"caBundle": bundle}}}}
 
