@@ -59,6 +59,7 @@ def test_the_last_word_on_a_switch_counts(flags, forced):
         *((line, GuardianError) for line in ("upgrade hunter2", "upgrade a b hunter2", "upgrade a b --set")),
         *((line, GuardianError) for line in ("rollback a hunter2", "uninstall", "uninstall a hunter2")),
         *((line, GuardianError) for line in ("uninstall a --cascade hunter2", "rollback a --server-side hunter2")),
+        ("upgrade a b --allow claim:hunter2", GuardianError),
         *(
             (line, CannotTell)
             for line in ("rollback a --recreate-pods", "install a b --new=hunter2", "install -zhunter2")

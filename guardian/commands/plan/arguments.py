@@ -115,6 +115,8 @@ def parse(verb: Verb, words: Sequence[str]) -> Arguments:
 def _flags_in(word: str) -> Iterator[tuple[str, str | None]]:
     if word.startswith("--"):
         name, equals, value = word[2:].partition("=")
+        if name == "allow":
+            raise GuardianError("--allow goes before the operation, since all that follows it is Helm's")
         if name not in _WITH_VALUE | _SWITCHES:
             raise CannotTell(f"The plan cannot tell what --{name} would do.")
         yield name, value if equals else None

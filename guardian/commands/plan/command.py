@@ -45,7 +45,7 @@ def command(operation: str, arguments: tuple[str, ...], allow: tuple[str, ...], 
     --kubeconfig. It changes nothing. Exits 0 if it is safe, 1 if it is not, and 2 if something could not be tried.
     """
     context = click.get_current_context()
-    if {"-h", "--help"} & set(arguments):
+    if arguments in (("-h",), ("--help",)):  # Among other words it could be a flag's value, and exit 0 means safe.
         render.say(context.get_help())
         return
     with render.progress() as progress:
