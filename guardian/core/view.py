@@ -166,6 +166,7 @@ class Uncompared(NamedTuple):
 
     gap: Gap
     path: str = ""
+    undecided: tuple[str, ...] | None = None  # the paths that may or may not have drifted; None stands for all
 
 
 @frozen

@@ -207,7 +207,7 @@ def blind_spots(view: ReleaseView, memory: Memory, rules: Rules, unread: Sequenc
     gaps: list[Gap] = []
     if not view.complete:
         gaps += view.gaps or [Gap(f"the release {view.release}", "it changed while it was read; try again")]
-    for obj, (gap, path) in view.uncompared.items():
+    for obj, (gap, path, _) in view.uncompared.items():
         is_reported = any(_reports(rules, memory, check, obj) for check in gap.checks)
         if is_reported and not (path and ignores_path(rules, memory, obj, path)):
             gaps.append(gap)

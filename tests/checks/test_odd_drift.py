@@ -1,5 +1,6 @@
 """Drift of odd objects, and what a reapply makes of it."""
 
+import json
 import time
 from dataclasses import replace
 from unittest.mock import Mock
@@ -13,9 +14,9 @@ from guardian.core.drift import Edits, is_by_hand
 from guardian.core.ids import ObjectId
 from guardian.core.record import DeclaredObject
 from guardian.core.view import LiveObject, Scope
-from guardian.kube.errors import ApiError, NoSuchApi
+from guardian.kube.errors import ApiError, Forbidden, NoSuchApi
 from guardian.read.reader import Reader
-from tests.support.scenario import view
+from tests.support.scenario import APP, RUNNING, Scenario, view
 
 DEPLOY = Deploy(installed=0, finished=0, version=1, runs_hooks=False)
 
@@ -50,6 +51,48 @@ def test_an_api_without_a_schema_does_not_leave_the_check_incomplete(error, expe
     live["metadata"]["resourceVersion"] = str(10**9)
     drift._compare(shown, obj, source, live)
     assert drift._found[shown.release].get(obj) == expected
+
+
+def compared(changes, forbidden):
+    """Returns the view of a Deployment with these changes to its spec. None removes a field."""
+    spec = {"replicas": 1, "minReadySeconds": 1, "revisionHistoryLimit": 1}
+    source = json.dumps({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": APP.name}, "spec": spec})
+    owned = {"helm": {f"f:{key}": {} for key in spec if key not in changes}}
+    owned["kubectl"] = {f"f:{key}": {} for key, value in changes.items() if value}
+    live = live_object({key: value for key, value in (spec | changes).items() if value is not None}, **owned)
+    live["metadata"]["resourceVersion"] = str(10**9)
+    refusal = Forbidden("403") if forbidden else None
+    api = Mock(get=Mock(side_effect=refusal), items=Mock(side_effect=refusal, return_value=[]))
+    drift = DriftReader(Reader(api, Scope()), DriftCache(), {})
+    if not forbidden:
+        drift._schemas = Mock(has_field=Mock(return_value=True))
+    shown = view("deployed", objects=RUNNING | {APP: RUNNING[APP]._replace(edits=Edits(2, 2, (), 3))})
+    drift._compare(shown, APP, source, live)
+    return replace(shown, drift=drift._found[shown.release], uncompared=drift.uncompared[shown.release])
+
+
+ZERO, REMOVED, EDITED = {"replicas": 0}, {"minReadySeconds": None}, {"revisionHistoryLimit": 2}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "is_kept"),
+    [
+        (ZERO, ZERO, True),
+        (REMOVED, REMOVED, True),
+        (ZERO, ZERO | REMOVED, True),
+        (ZERO | EDITED, ZERO | EDITED, True),
+        # What was found has been undone, and no right is needed to see that.
+        (ZERO, {}, False),
+        (REMOVED, ZERO, False),
+        (EDITED, ZERO | REMOVED, False),
+    ],
+)
+def test_a_right_that_is_revoked_resolves_no_drift(before, after, is_kept):
+    scenario = Scenario("rules: [{check: ObjectDrifted, for: 0s}]")
+    assert scenario.see(compared(before, forbidden=False)) == {"ObjectDrifted": "firing"}
+    finding = scenario.finding
+    scenario.see(compared(after, forbidden=True))
+    assert scenario.memory.findings == ((finding,) if is_kept else ())
 
 
 def test_a_very_long_key_does_not_stall_the_check():

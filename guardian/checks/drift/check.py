@@ -222,12 +222,25 @@ def step(context: CheckContext) -> None:
             lambda f: f.check is OBJECT_DRIFTED and f.object is not None and view.lookup(f.object) is not Unseen.ABSENT
         )
         return
+    undecided = {finding.key for finding in context.memory.all_findings if _is_undecided(context, finding)}
+    context.carry(lambda finding: finding.key in undecided)
     for obj, differences in view.drift.items():
-        if differences is None:
-            if earlier := context.memory.finding(OBJECT_DRIFTED, obj):
-                context.carried[earlier.key] = earlier
-        elif found := worth_reporting(differences, partial(context.ignores_path, obj)):
+        found = worth_reporting(differences or (), partial(context.ignores_path, obj))
+        if found and (OBJECT_DRIFTED, obj) not in undecided:
             _report(context, obj, found)
+
+
+def _is_undecided(context: CheckContext, earlier: Finding) -> bool:
+    """Whether a read that failed, or was forbidden, hides whether one of the finding's fields still differs."""
+    view, obj = context.view, earlier.object
+    if earlier.check is not OBJECT_DRIFTED or obj is None:
+        return False
+    if view.drift.get(obj, ()) is None:
+        return True
+    if obj not in view.uncompared:
+        return False
+    paths = view.uncompared[obj].undecided
+    return paths is None or any(f.path in paths and not context.ignores_path(obj, f.path) for f in earlier.fields)
 
 
 def without_explained(findings: list[Finding], memory: Memory, view: ReleaseView) -> list[Finding]:

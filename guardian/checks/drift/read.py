@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from guardian.checks.dependencies.read import NOT_RECORDS
-from guardian.checks.drift.check import OBJECT_DRIFTED, Deploy, as_differences, drifted, is_scaled_to_zero
+from guardian.checks.drift.check import OBJECT_DRIFTED, Deploy, as_differences, as_field, drifted, is_scaled_to_zero
 from guardian.checks.drift.compare import Mismatch
 from guardian.checks.drift.values import is_empty
 from guardian.core.drift import Difference, Edits, may_have_drifted
@@ -102,7 +102,7 @@ class DriftStage(Stage):
         for release, drift in reader.read(view for view in batch.known() if view.records).items():
             views[release] = replace(views[release], drift=drift)
         for release, found in reader.uncompared.items():
-            gaps = {obj: Uncompared(gap._replace(checks=(OBJECT_DRIFTED,)), path) for obj, (gap, path) in found.items()}
+            gaps = {obj: each._replace(gap=each.gap._replace(checks=(OBJECT_DRIFTED,))) for obj, each in found.items()}
             views[release] = replace(views[release], uncompared=gaps)
         batch.changing |= reader.changing
 
@@ -229,6 +229,7 @@ class DriftReader:
     def _compare(self, view: ReleaseView, obj: ObjectId, source: str, live: Json) -> None:
         declared, unread = view.declared[obj], False
         hidden: Uncompared | None = None
+        undecided: list[str] = []
         assert view.body
 
         def schema_confirms(mismatch: Mismatch) -> bool:
@@ -238,6 +239,7 @@ class DriftReader:
             unread |= answer is Unseen.UNKNOWN
             if answer is Unseen.SKIPPED:
                 hidden = Uncompared(self._reader.why_skipped(_READ_SCHEMA.resource))
+                undecided.append(as_field(mismatch).path)
             return answer is True
 
         try:
@@ -248,11 +250,13 @@ class DriftReader:
                 idle = self._autoscalers.may_scale_to_zero(obj)
                 found = [each for each in found if idle is False or not is_scaled_to_zero(each)]
                 unread |= idle is Unseen.UNKNOWN
-                if idle is Unseen.SKIPPED and not hidden:
-                    hidden = Uncompared(self._reader.why_skipped(str(AUTOSCALERS), obj.namespace), ".spec.replicas")
+                if idle is Unseen.SKIPPED:
+                    gap = self._reader.why_skipped(str(AUTOSCALERS), obj.namespace)
+                    hidden = hidden or Uncompared(gap, ".spec.replicas")
+                    undecided.append(".spec.replicas")
             if hidden and not unread:  # This is not cached, since the right may be granted at any time.
                 self._found[view.release][obj] = as_differences(found, wanted, live)
-                self.uncompared[view.release][obj] = hidden
+                self.uncompared[view.release][obj] = hidden._replace(undecided=tuple(undecided))
             elif not unread:
                 self._remember(view, obj, as_differences(found, wanted, live))
         except BadManifest as error:
