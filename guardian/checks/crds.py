@@ -231,9 +231,25 @@ class _UntilReapplied(Comparison):
                 continue
             wanted, live = change.after.manifest.objects, change.live
             users = (obj for obj in old.related if obj.type != CRD and obj in wanted and obj in live)
-            if lacking := tuple(obj for obj in users if any(absent_fields(wanted[obj], live[obj], old.names))):
-                found[old.object] = replace(old, cause=NOT_REAPPLIED, related=lacking)
+            crd = live.get(old.object, {})
+            lacking = {obj: paths for obj in users if (paths := _to_reapply(wanted[obj], live[obj], crd, old.names))}
+            if lacking:
+                names = tuple(name for name in old.names if any(name in paths for paths in lacking.values()))
+                found[old.object] = replace(old, cause=NOT_REAPPLIED, related=tuple(lacking), names=names)
         return tuple(found.values())
+
+
+def _to_reapply(wanted: Json, live: Json, crd: Json, paths: Collection[str]) -> tuple[str, ...]:
+    """Returns those of these fields that the object lacks, and that the CRD now keeps. A newer CRD may not."""
+    schema = _schemas(crd).get(text(wanted, "apiVersion").rpartition("/")[2])
+    return _names([format_path(f.steps) for f in absent_fields(wanted, live, paths) if _keeps(schema, f.steps)])
+
+
+def _keeps(schema: Json | None, steps: _Steps) -> bool:
+    for step in steps:
+        if schema is not None:
+            schema = _field(schema, step) if isinstance(step, str) else _item(schema)
+    return schema is not None
 
 
 def _without_drift(findings: list[Finding], memory: Memory, view: ReleaseView) -> list[Finding]:

@@ -7,7 +7,8 @@ import subprocess
 
 import pytest
 
-from guardian.checks.crds import absent_fields, outdated_crds
+from guardian.checks.crds import COMPARISON, absent_fields, outdated_crds
+from guardian.core.harm import Harms
 from guardian.core.ids import CRD, ObjectId, group_of
 from guardian.helm.change import Change, Revision
 from sandbox.client import path
@@ -48,13 +49,19 @@ def widget(spec, name="knob", group="example.com"):
     return {"apiVersion": f"{group}/v1", "kind": "Widget", "metadata": {"name": name}, "spec": spec}
 
 
-def compare(ours, live, *objects):
+def change(ours, live, *objects):
     files = [
         {"name": "crds/all.yaml", "data": base64.b64encode("\n---\n".join(map(json.dumps, ours)).encode()).decode()}
     ]
     record = {"version": 2, "manifest": "\n---\n".join(map(json.dumps, objects)), "chart": {"files": files}}
     after = Revision(record, lambda each: ObjectId(group_of(each.api_version), each.kind, "", each.name))
-    return list(outdated_crds(Change(after, live={ObjectId(*CRD, "", c["metadata"]["name"]): c for c in live})))
+    return Change(
+        after, live={ObjectId(group_of(o["apiVersion"]), o["kind"], "", o["metadata"]["name"]): o for o in live}
+    )
+
+
+def compare(ours, live, *objects):
+    return list(outdated_crds(change(ours, live, *objects)))
 
 
 A, AB, AC = fields("a"), fields("a", "b"), fields("a", "c")
@@ -154,6 +161,29 @@ def test_a_harm_names_the_crds_that_the_update_would_set_back(live, at_risk):
 )
 def test_a_dropped_field_is_missed_only_in_its_own_item(live, absent):
     assert len(list(absent_fields({"x": [SETS_B]}, {"x": live}, [".x[*].b"]))) == absent
+
+
+WHOLE = fields("a", "b", x=list_of(AB))
+
+
+@pytest.mark.parametrize(
+    ("updated", "found"),
+    [
+        (WHOLE, "not-reapplied .spec.b .spec.x[*].b"),
+        (OPEN, "not-reapplied .spec.b .spec.x[*].b"),
+        (fields("a", x=list_of(AB)), "not-reapplied .spec.x[*].b"),
+        (fields("a", "b", x=list_of(A)), "not-reapplied .spec.b"),
+        (fields("a", x=list_of(A)), ""),
+    ],
+)
+def test_only_a_field_that_the_updated_crd_keeps_waits_for_a_reapply(updated, found):
+    def harms(live, known):
+        stored, wanted = widget({"a": "1", "x": [{"a": "1"}]}), widget(SETS_B | {"x": [SETS_B]})
+        return COMPARISON.harms(change([crd(WHOLE, stamp="2.0.0")], [live, stored], wanted), Harms(known))
+
+    (dropped,) = harms(crd(fields("a", x=list_of(A)), stamp="1.0.0"), ())
+    assert dropped.cause == "fields-dropped"
+    assert "".join(" ".join([h.cause, *h.names]) for h in harms(crd(updated, stamp="3.0.0"), (dropped,))) == found
 
 
 def test_the_advice_leads_to_an_object_with_all_its_fields(helm, guardian, client, namespace, tmp_path):
