@@ -55,6 +55,7 @@ def rehearse(context: RepairContext, neighbours: Iterable[Memory]) -> Rehearsal:
             return Rehearsal(Verdict.NO_BACKUP)
         as_if = replace(context, view=view, backup=lambda: backup)
         as_if.discovery = context.discovery
+        as_if.retained = []  # Nothing is really gone, so no volume is worth a list.
         inventory = take_inventory(as_if)
     except CannotRepair:
         return Rehearsal(Verdict.OUTDATED, backup.revision if backup else None)

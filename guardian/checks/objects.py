@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from guardian.checks.data.state import DATA_LOST, HELD_DATA, last_uid
+from guardian.checks.data.state import DATA_LOST, HELD_DATA, describe_retained, last_uid
 from guardian.checks.dependencies.needs import DEPENDENCY_MISSING
 from guardian.checks.evidence import Evidence
 from guardian.checks.interface import Check, CheckContext, Question
@@ -98,7 +98,9 @@ def _missing(context: CheckContext, obj: ObjectId, declared: DeclaredObject) -> 
     manager = context.memory.observed.manager
     advice = f" The release is managed by {manager}: fix it there." if manager else ""
     if is_empty := _would_come_back_empty(context.memory, obj):
-        advice += " The guardian has no backup of its data. Restore the claims yourself, or let a repair start empty."
+        retained = "" if obj.type == VOLUME else f", but {describe_retained(_retained_volumes(context, obj))}"
+        advice += f" The guardian has no backup of its data{retained}."
+        advice += " Restore the claims yourself, or let a repair start empty."
     context.report(
         OBJECT_MISSING,
         f"{obj} is in the manifest of revision {view.last_deployed.revision}, and not in the cluster.{advice}",
@@ -117,6 +119,12 @@ def _missing(context: CheckContext, obj: ObjectId, declared: DeclaredObject) -> 
 def _would_come_back_empty(memory: Memory, obj: ObjectId) -> bool:
     lost_claims = obj.type == STATEFUL_SET and any(loss.holder.user == obj for loss in HELD_DATA.of(memory).losses)
     return obj.type in (CLAIM, VOLUME) or lost_claims or obj in memory.repairs.needs_volumes
+
+
+def _retained_volumes(context: CheckContext, obj: ObjectId) -> set[str]:
+    held, volumes = HELD_DATA.of(context.memory), context.view.surroundings.retained_volumes
+    holders = (*held.holders, *(loss.holder for loss in held.losses))
+    return {volumes[each.uid] for each in holders if obj in (each.id, each.user) and each.uid in volumes}
 
 
 def _helm_may_be_at_work(context: CheckContext) -> bool:

@@ -7,6 +7,7 @@ from functools import cached_property
 from importlib import import_module
 from typing import NamedTuple, Protocol, cast
 
+from guardian.checks.dependencies.read import RetainedVolume, retained_volumes
 from guardian.core.errors import GuardianError
 from guardian.core.fields import Json, text
 from guardian.core.hints import Hints
@@ -14,11 +15,12 @@ from guardian.core.ids import Kind, ObjectId
 from guardian.core.memory import Memory
 from guardian.core.repair import Action, Backup, Intent, Permit, RepairRequest
 from guardian.core.text import Passage, some
-from guardian.core.view import ReleaseView
+from guardian.core.view import ReleaseView, Scope
 from guardian.helm.effects import Effects, Manifest, Operation, read_manifest
 from guardian.kube.api import Api, Resource, named
 from guardian.kube.discovery import Discovery
 from guardian.read.forecast import forecast
+from guardian.read.reader import Reader
 from guardian.rules.load import load_rules
 from guardian.rules.schema import Rules
 
@@ -97,6 +99,10 @@ class RepairContext:
     @cached_property
     def discovery(self) -> Discovery:
         return Discovery(self.api)
+
+    @cached_property
+    def retained(self) -> list[RetainedVolume] | None:
+        return retained_volumes(Reader(self.api, Scope()))
 
     def manifest(self, record: Json) -> Manifest:
         namespace = text(record, "namespace") or self.view.release.namespace

@@ -187,6 +187,19 @@ def test_accepting_one_empty_claim_accepts_no_other_loss(any_helm, guardian, cli
     assert losses(guardian) == {"data-db-0": "claim-replaced", "old": "dropped-by-upgrade"}
 
 
+def test_the_volume_that_an_uninstall_has_left_is_named(any_helm, guardian, client, namespace):
+    add_volumes(client, namespace, 1)
+    any_helm.install("app", values=only(claim("data", storageClassName=namespace)))
+    bound(client, namespace, "data")
+    guardian.check().assert_quiet()
+    any_helm.uninstall("app", "--keep-history")
+    wait_gone(client, namespace, "data")
+
+    advice = f"the retained PersistentVolume {namespace}-0 may still have the data"
+    assert advice in guardian.run("repair", "app", "--yes").stdout
+    assert advice in guardian.check().only("ObjectMissing")["message"]
+
+
 def test_a_claim_of_the_manifest_that_is_being_deleted_is_critical_at_once(any_helm, guardian, client, namespace):
     add_volumes(client, namespace, 1, "Delete")
     held = claim("data", storageClassName=namespace) | {"metadata": {"name": "data", "finalizers": ["example.com/pod"]}}

@@ -1,11 +1,13 @@
 """The finding on lost data, and what is remembered of data. Part of the stored format."""
 
+from collections.abc import Collection
 from enum import StrEnum
 
 from guardian.core.finding import FindingType, Subject
 from guardian.core.frozen import frozen
 from guardian.core.ids import ObjectId
 from guardian.core.memory import Memory, Slot
+from guardian.core.text import some
 
 DATA_LOST = FindingType(
     "DataLost",
@@ -66,3 +68,9 @@ def last_uid(memory: Memory, obj: ObjectId) -> str | None:
     if tracked := memory.observed.objects_by_id.get(obj):
         return tracked.uid
     return next((each.uid for each in HELD_DATA.of(memory).holders if each.id == obj), None)
+
+
+def describe_retained(volumes: Collection[str]) -> str:
+    """Returns the advice that must come with an offer to start empty. It names the volumes, if any are known."""
+    which = f"the retained PersistentVolume {some(sorted(volumes))}" if volumes else "a retained volume"
+    return f"{which} may still have the data: to bind it again, follow step 1 of DataLost in docs/checks.md"

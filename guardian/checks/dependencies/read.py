@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache
+from typing import NamedTuple
 
 from guardian.checks.backends.read import Backends
 from guardian.checks.data.state import HELD_DATA
@@ -43,18 +44,26 @@ from guardian.read.round import Round, Stage
 _VOLUMES = Resource("v1", "PersistentVolume", "persistentvolumes", namespaced=False)
 
 
-def retained_volumes(reader: Reader) -> dict[str, str]:
-    """Returns the name of each volume that keeps its data, by the UID of the claim that it was bound to.
+class RetainedVolume(NamedTuple):
+    name: str
+    claim: ObjectId
+    claim_uid: str
+
+
+def retained_volumes(reader: Reader) -> list[RetainedVolume] | None:
+    """Returns each volume that has been bound and keeps its data, or None if the volumes cannot be listed.
 
     This only adds to what is said of a loss, so no check needs it.
     """
 
-    def digest(volume: Json) -> tuple[str, str] | None:
+    def digest(volume: Json) -> RetainedVolume | None:
         retained = text(volume, "spec", "persistentVolumeReclaimPolicy") == "Retain"
-        return (text(volume, "spec", "claimRef", "uid"), text(volume, "metadata", "name")) if retained else None
+        namespace, name, uid = (text(volume, "spec", "claimRef", key) for key in ("namespace", "name", "uid"))
+        claim = ObjectId(*ids.CLAIM, namespace, name)
+        return RetainedVolume(text(volume, "metadata", "name"), claim, uid) if retained and uid else None
 
     found = reader.for_details().read(_VOLUMES, None, digest, whole=True)
-    return {} if isinstance(found, Unseen) else dict(found)
+    return None if isinstance(found, Unseen) else found
 
 
 NOT_HELMS = f"{ids.HELM_LABEL}!=Helm"
@@ -118,7 +127,7 @@ class DependencyReader:
         """`surveyed` has all the workloads with Helm's label, which only a full scan has listed."""
         self._reader, self._surveyed, self._needs = reader, surveyed, needs
         # Python 3.11's cached_property has one lock for all instances, so one cluster's read would hold up another's.
-        self._retained = cache(partial(retained_volumes, reader))
+        self._retained = cache(lambda: {each.claim_uid: each.name for each in retained_volumes(reader) or ()})
         self.objects = Objects(reader, discovery, optional=True)
         self._read: set[ObjectId] = set()
         self.changing: set[ReleaseId] = set()  # their workloads changed while their dependencies were read

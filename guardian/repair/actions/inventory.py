@@ -2,8 +2,10 @@
 
 from enum import Enum
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
+from guardian.checks.data.state import describe_retained
 from guardian.checks.objects import API_REMOVED
 from guardian.checks.upgrades import UPGRADES
 from guardian.core import ids
@@ -24,6 +26,7 @@ from guardian.repair.records import create_record, mark_record, open_record
 
 _OUTCOMES = ("installed", "upgraded", "rolled-back", "failed")
 CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+_MOST_CLAIMS = 1000
 _EMPTY = (
     "a new volume would be empty, and could hide that the data is lost (allow it with --volumes, or 'volumes: true')"
 )
@@ -135,15 +138,25 @@ def why_withheld(context: RepairContext, obj: ObjectId, body: Json) -> str:
         return "no repair runs a Job a second time"
     if context.request.volumes:
         return ""
-    if obj.type in (ids.CLAIM, ids.VOLUME):
+    if obj.type == ids.VOLUME:
         return _EMPTY
+    if obj.type == ids.CLAIM:
+        return _why_not_empty(context, obj.namespace, {obj.name})
     if obj.type == ids.STATEFUL_SET and (templates := mappings(body, "spec", "volumeClaimTemplates")):
         claims = [claim["metadata"] for claim in context.api.items(CLAIMS, obj.namespace)]
         there = {text(claim, "name") for claim in claims if not text(claim, "deletionTimestamp")}
-        ordinals = ordinals_of(body)
-        if any(f"{text(t, 'metadata', 'name')}-{obj.name}-{n}" not in there for n in ordinals for t in templates):
-            return f"its claims are gone: {_EMPTY}"
+        # A record can ask for any number of replicas, so only the first claims that are gone are looked for.
+        names = (f"{text(t, 'metadata', 'name')}-{obj.name}-{n}" for n in ordinals_of(body) for t in templates)
+        if gone := set(islice((name for name in names if name not in there), _MOST_CLAIMS)):
+            return f"its claims are gone: {_why_not_empty(context, obj.namespace, gone)}"
     return ""
+
+
+def _why_not_empty(context: RepairContext, namespace: str, claims: set[str]) -> str:
+    """Speaks of a retained volume, unless a list shows that these claims have left none."""
+    retained = context.retained
+    volumes = [each.name for each in retained or () if each.claim.namespace == namespace and each.claim.name in claims]
+    return f"{_EMPTY}; {describe_retained(volumes)}" if volumes or retained is None else _EMPTY
 
 
 class Origin(Enum):
