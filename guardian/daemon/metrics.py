@@ -7,6 +7,8 @@ from prometheus_client.registry import Collector
 
 from guardian import __version__
 from guardian.checks.registry import TYPE_OF
+from guardian.core.lifecycle import Observed
+from guardian.core.memory import Memory
 from guardian.core.report import finding_labels
 from guardian.daemon.replica import Replica
 
@@ -65,22 +67,24 @@ class _Metrics(Collector):
 
 
 def _releases(replica: Replica) -> Iterator[Metric]:
-    findings, statuses, revisions = [], [], []
-    for release, memory in replica.cache.memories().items():
+    memories, findings = replica.cache.memories().values(), []
+    for memory in memories:
         extra = {notice.finding.key: notice.user_labels for notice in memory.delivery.announced}
         findings += [(extra.get(f.key, {}) | finding_labels(f), 1) for f in memory.findings if f.state == "firing"]
-        if memory.observed.has_records:
-            labels = {"release_namespace": release.namespace, "release": release.name}
-            chart = {
-                "status": memory.observed.status,
-                "chart": memory.observed.chart,
-                "chart_version": memory.observed.chart_version,
-            }
-            statuses.append((labels | chart, 1))
-            revisions.append((labels, memory.observed.revision or 0))
     yield _metric("finding", "1 for each firing finding.", findings)
+    recorded = [memory for memory in memories if memory.observed.has_records]
+    statuses = ((_release_labels(memory) | _status_labels(memory.observed), 1) for memory in recorded)
     yield _metric("release_status", "1 for each release, with the status of its newest revision.", statuses)
+    revisions = ((_release_labels(memory), memory.observed.revision or 0) for memory in recorded)
     yield _metric("release_revision", "A release's newest revision.", revisions)
+
+
+def _release_labels(memory: Memory) -> dict[str, str]:
+    return {"release_namespace": memory.release.namespace, "release": memory.release.name}
+
+
+def _status_labels(observed: Observed) -> dict[str, str]:
+    return {"status": observed.status, "chart": observed.chart, "chart_version": observed.chart_version}
 
 
 def _scans(replica: Replica) -> Iterator[Metric]:

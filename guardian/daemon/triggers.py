@@ -91,9 +91,10 @@ class Triggers:
                 self._users[self._place_of(obj, labels)] -= 1
                 if others := tuple(owner for owner in self._owners.pop(obj, ()) if owner != release):
                     self._owners[obj] = others
+            alone = (release,)  # Nearly every object has one owner, so they share this tuple.
             for obj, labels in new - old:
                 if obj.name:
-                    self._owners[obj] = (*self._owners.get(obj, ()), release)
+                    self._owners[obj] = self._owners.get(obj, ()) + alone
                 place = self._place_of(obj, labels)
                 self._users[place] += 1
                 if self._users[place] == 1 and (target := self._target(*place)):

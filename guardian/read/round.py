@@ -217,10 +217,10 @@ class Round:
         objects.confirm([o for v in self._recordless() for o in self.wanted[v.release].objects if o in objects.live])
         self._complete_views(names, namespaces)
 
-    def _namespaces_of(self, release: ReleaseId) -> set[str]:
+    def _namespaces_of(self, release: ReleaseId) -> tuple[str, ...]:
         memory = self.memories.get(release)
         remembered = [obj.id for obj in memory.observed.objects] if memory else []
-        return namespaces_of(release, self.wanted[release].last_deployed_declared or remembered)
+        return tuple(namespaces_of(release, self.wanted[release].last_deployed_declared or remembered))
 
     def _suspect_objects(self, view: ReleaseView, memory: Memory | None) -> list[ObjectId]:
         """Returns the objects that the survey shows as missing, terminating or replaced."""
@@ -245,8 +245,12 @@ class Round:
             elif {r.version for r in now} != {r.version for r in view.records}:
                 self.changing.add(release)
 
-    def _complete_views(self, names: Mapping[ReleaseId, set[str]], namespaces: Mapping[str, NamespaceLookup]) -> None:
+    def _complete_views(
+        self, names: Mapping[ReleaseId, tuple[str, ...]], namespaces: Mapping[str, NamespaceLookup]
+    ) -> None:
         lookup, searched = self.objects.lookup, self.objects.searched
+        # The releases of one namespace share a mapping.
+        marks = {each: {name: namespaces[name][1] for name in each} for each in set(names.values())}
         for view in self.known():
             wanted = self.wanted[view.release]
             objects = {obj: lookup(obj) for obj in wanted.objects}
@@ -267,7 +271,7 @@ class Round:
                 unserved=wanted.unserved,
                 namespace=namespace,
                 namespace_labels=own.labels if own else None,
-                namespaces={name: namespaces[name][1] for name in names[view.release]},
+                namespaces=marks[names[view.release]],
                 manager=wanted.manager
                 or argo_or(wanted.manager, view.last_deployed, objects, self.memories.get(view.release)),
             )

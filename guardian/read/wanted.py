@@ -41,11 +41,12 @@ def what_to_read(
     asked_by_name: bool,
 ) -> Wanted:
     release, body = view.release, view.body
+    remembered = {obj.id: obj.id for obj in memory.observed.objects} if memory else {}
 
     def identify(obj: DeclaredObject, body: Body) -> ObjectId:
-        return objects.identify(
-            obj.api_version, obj.kind, obj.namespace or body.namespace or release.namespace, obj.name
-        )
+        namespace = obj.namespace or body.namespace or release.namespace
+        identity = objects.identify(obj.api_version, obj.kind, namespace, obj.name)
+        return remembered.get(identity, identity)  # The view and the memory then hold one copy, and not two.
 
     def declared_in(body: Body | None) -> dict[ObjectId, DeclaredObject]:
         return {identify(obj, body): obj for obj in body.objects} if body else {}
@@ -70,7 +71,7 @@ def what_to_read(
             wanted.add(tracked.id)
     manager = manager_of(release, view.records[-1] if view.records else None, body, k3s)
     dropped = _dropped(view, memory, followed, wanted) if memory and view.last_deployed else ()
-    return Wanted(wanted, declared, deployed, hooks or NOTHING, unserved or NOTHING, manager, dropped)
+    return Wanted(wanted, declared, deployed, hooks or NOTHING, unserved or NOTHING, manager, dropped or ())
 
 
 def _dropped(

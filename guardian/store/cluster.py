@@ -115,7 +115,7 @@ class ClusterStore(Store):
                 found.append((release, old if same else self._stored(item)))
         for release in self.unreadable.copy().keys() - {release for release, stored in found if not stored}:
             self.unreadable.pop(release, None)
-        return {release: stored for release, stored in found if stored}
+        return {stored.memory.release: stored for _, stored in found if stored}
 
     def read(self, release: ReleaseId) -> Stored | None:
         with self._as_store_errors("read"):

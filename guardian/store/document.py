@@ -16,6 +16,7 @@ from guardian.core.notice import OwnState
 from guardian.core.repair import Backup, DependencyCopy
 from guardian.store.base import FORMAT, Damaged, Settings, Stamp, StoreError
 from guardian.store.migrations import migrate, migrate_own_alerts
+from guardian.store.sharing import with_shared_parts
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +40,7 @@ def decode(data: bytes, where: str) -> Document:
     with suppress(ValidationError):
         document = _adapter().validate_json(data)
         if document.format == FORMAT:
-            return document
+            return Document(FORMAT, with_shared_parts(document.memory), document.stamp)
     with _decoding(where):
         written = json.loads(data)
         written_in = require_format(number(written, "format"), where)
