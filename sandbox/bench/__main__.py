@@ -1,4 +1,4 @@
-"""Prints each figure beside its target. A whole run takes about twenty minutes and 10 GB."""
+"""Prints each figure beside its target. A whole run takes about thirty minutes and 10 GB."""
 
 import argparse
 import statistics
