@@ -74,6 +74,7 @@ def spent_budget(plane: ControlPlane) -> SpentBudget:
         plane.client.delete(path("secrets", HOME, backup["metadata"]["name"]))
     with new_daemon(plane, plane.kubeconfig(), f"cluster:{HOME}", "--backup-budget=4Ki") as daemon:
         daemon.wait_ready(_TIMEOUT)
+        usage.cpu_once_idle(daemon.process.pid, 0.1)  # It is ready before it has looked at every backup.
         return SpentBudget(daemon.metric("guardian_backups_missing") or 0, _peak(daemon))
 
 
