@@ -10,7 +10,7 @@ def edit_by_hand(lane: Lane) -> None:
     """Changes the image. A rule then reapplies the manifest, or the next upgrade overwrites the edit."""
     [container] = _containers(lane)
     edited = container | {"image": "example.invalid/gateway:by-hand"}
-    _patch(lane, lane.random.choice(("kubectl-edit", "")), {"spec": {"containers": [edited]}})
+    _patch(lane, lane.random.choice(("kubectl-edit", "python-urllib3")), {"spec": {"containers": [edited]}})
     lane.expect_incident("ObjectDrifted", f"Deployment/{lane.release.name}")
     if lane.operation.repair:
         lane.expect_repair()
