@@ -141,7 +141,7 @@ class Lane:
         self.deploy(self.new_values(), "upgrade")
 
     def patch_as(self, manager: str, obj: str, change: Json) -> None:
-        """The field manager's name decides whether a change is drift. With none, it is a script's edit, which is."""
+        """The field manager's name decides whether a change is drift."""
         self.cluster.read(lambda: self.client.patch(f"{obj}?fieldManager={manager}", change))
 
     def create(self, collection: str, body: Json) -> None:
