@@ -5,7 +5,16 @@ from sandbox.helm import GATEWAY, kubectl
 from sandbox.waiting import wait_until
 from tests.support.arrange import config_map
 from tests.support.evidence import answered, denial_message, refusals
-from tests.support.incidents import ENFORCE, assert_whole, fail_upgrade, history, kill_upgrade, repair, rule
+from tests.support.incidents import (
+    ENFORCE,
+    assert_whole,
+    fail_upgrade,
+    history,
+    kill_upgrade,
+    next_second,
+    repair,
+    rule,
+)
 
 HOOKS = dict.fromkeys(("pre-install", "pre-upgrade", "pre-rollback", "pre-delete"), "run")
 _POD = {"restartPolicy": "Never", "containers": [{"name": "job", "image": "example.invalid/job:1"}]}
@@ -57,6 +66,7 @@ def test_the_guardians_own_repairs_are_never_refused(any_helm, client, namespace
     rules = [rule(namespace, "rollback", "ReleasePending"), rule(namespace, "restore", "ObjectMissing")]
     daemon = guard(helm=helm, repairs={"mode": "disabled"}, rules=rules)
     daemon.settle()
+    next_second()
     kill_upgrade(helm, "web", {"extraConfigMap": True})
     client.delete(path("services", namespace, "shop"))
     daemon.write_rules({"protect": [{"namespace": namespace}], "repairs": ENFORCE, "rules": rules})

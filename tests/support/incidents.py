@@ -31,6 +31,7 @@ def let_a_daemon_see(run, helm: Helm) -> None:
     daemon = run(rules=[rule(helm.namespace, "rollback", "ReleaseFailed")])
     daemon.wait_delivered()
     daemon.terminate()
+    next_second()
 
 
 def next_second() -> None:
