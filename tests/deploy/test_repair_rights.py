@@ -9,6 +9,7 @@ from sandbox.client import Client, Json, path
 from sandbox.daemon import Daemon
 from sandbox.helm import GATEWAY, Helm
 from sandbox.waiting import wait_until
+from tests.support.incidents import next_second
 
 
 def repairing(namespace: str, **more: bool) -> Json:
@@ -38,6 +39,7 @@ def test_a_role_in_the_listed_namespace_is_enough_to_roll_back_and_to_restore(
     extra = path("configmaps", namespace, "edge-extra")
     with installation.daemon(tmp_path) as daemon:  # A rule repairs only what a daemon has seen working.
         daemon.wait_ready().terminate()
+    next_second()
     with helm.start("upgrade", "edge", GATEWAY, "--wait", values={"holdPods": True, "extraConfigMap": True}):
         wait_until(lambda: client.find(extra), what="the upgrade to add an object")
 
