@@ -20,7 +20,7 @@ from guardian.repair.actions.restore import RESOURCES
 from guardian.repair.plan import CannotRepair
 from guardian.store.base import Damaged
 from guardian.store.cache import MemoryCache
-from guardian.store.cluster import ROLE, find
+from guardian.store.cluster import ROLE
 from guardian.store.document import room_for_dependencies
 
 # After this many failures in a row, no copy is tried for some seconds. Each failure can cost a worker a timeout.
@@ -237,7 +237,7 @@ def _as_found(note: BackupNote | None, now: float, memory: Memory) -> Memory:
 
 def _read_copy(api: Api, obj: ObjectId) -> DependencyCopy | None:
     """Returns None if the object has gone, or is a Helm record or part of the guardian's store."""
-    found = find(api, RESOURCES[obj.kind], obj.namespace, obj.name)
+    found = api.find(RESOURCES[obj.kind], obj.namespace, obj.name)
     labels = mapping(found, "metadata", "labels")
     if not found or labels.get("owner") == "helm" or ROLE in labels:
         return None

@@ -26,7 +26,7 @@ from guardian.reconcile.report import Views
 from guardian.rules.decide import backup_matchers
 from guardian.rules.schema import Rules
 from guardian.runtime import Priority, WorkQueue
-from guardian.store.cluster import ROLE, find, release_of
+from guardian.store.cluster import ROLE, release_of
 
 _RECORDS = "owner=helm"
 _DRIVER_OF = {RECORDS[driver]: driver for driver in DRIVERS}
@@ -112,7 +112,7 @@ class Triggers:
 
     def read_before_it_goes(self, record: Record) -> None:
         """Reads a record whose end the webhook is about to allow. The request's own copy could be forged."""
-        if obj := find(self._api, RECORDS[record.driver], record.release.namespace, record.name, timeout=2):
+        if obj := self._api.find(RECORDS[record.driver], record.release.namespace, record.name, timeout=2):
             self._offer(obj, record.driver)
 
     def _basics(self) -> dict[WatchTarget, OnEvent]:

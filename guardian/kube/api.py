@@ -126,6 +126,13 @@ class Api:
             yield from stream_items(response.read, {} if rest is None else rest, each)
             response.drain_conn()
 
+    def find(
+        self, resource: Resource, namespace: str, name: str, *, whole: bool = True, timeout: float = READ_TIMEOUT
+    ) -> Json | None:
+        """Returns one object, or None if it is absent. This takes the right to list, and not that to get."""
+        found = list(self.items(resource, namespace, fields=named(name), whole=whole, timeout=timeout))
+        return {"apiVersion": resource.api_version, "kind": resource.kind, **found[0]} if found else None
+
     @contextmanager
     def open(
         self,

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from guardian.core.fields import mapping
+from guardian.core.fields import mapping, text
 from guardian.core.finding import Actor, actor_of
-from guardian.kube.api import NAMESPACES, Api, named
+from guardian.kube.api import NAMESPACES, Api
 from guardian.kube.errors import ApiError, Forbidden
 
 
@@ -22,10 +22,10 @@ class ClusterId(NamedTuple):
 
 def identify(api: Api) -> ClusterId:
     try:
-        uids = [item["metadata"]["uid"] for item in api.items(NAMESPACES, fields=named("kube-system"))]
+        uid = text(api.find(NAMESPACES, "", "kube-system", whole=False), "metadata", "uid")
     except Forbidden:
-        uids = []
-    return ClusterId(uids[0] if uids else "", api.login.fingerprint)
+        uid = ""
+    return ClusterId(uid, api.login.fingerprint)
 
 
 def who_am_i(api: Api) -> Actor | None:

@@ -4,7 +4,7 @@ from guardian.core import ids
 from guardian.core.fields import Json, mappings, text
 from guardian.core.ids import Kind, ObjectId, defined_kind, group_of
 from guardian.helm.effects import Effects, Manifest, Operation, effects, leaving, retention
-from guardian.kube.api import Api, named
+from guardian.kube.api import Api
 from guardian.kube.discovery import Discovery
 from guardian.kube.errors import Forbidden
 
@@ -55,10 +55,9 @@ class _LiveReader:
             self.forbidden.add(f"{resource} in {namespace}" if namespace and resource.namespaced else str(resource))
 
     def add_instances(self, crd: ObjectId) -> None:
-        if resource := self._discovery.resource(ids.CRD):
-            for body in list(self._api.items(resource, fields=named(crd.name), whole=True)):
-                self.live[crd] = body
-                self.add(defined_kind(body), "")
+        if (resource := self._discovery.resource(ids.CRD)) and (body := self._api.find(resource, "", crd.name)):
+            self.live[crd] = body
+            self.add(defined_kind(body), "")
 
     def add_owners(self, objects: list[ObjectId]) -> None:
         """Adds the objects' owners, and their owners in turn."""

@@ -17,7 +17,7 @@ from guardian.core.repair import Action, Backup, Intent, Permit, RepairRequest
 from guardian.core.text import Passage, some
 from guardian.core.view import ReleaseView, Scope
 from guardian.helm.effects import Effects, Manifest, Operation, read_manifest
-from guardian.kube.api import Api, Resource, named
+from guardian.kube.api import Api, Resource
 from guardian.kube.discovery import Discovery
 from guardian.read.forecast import forecast
 from guardian.read.reader import Reader
@@ -113,18 +113,12 @@ class RepairContext:
 
     def find(self, resource: Resource, obj: ObjectId) -> Json | None:
         """Returns the object's metadata, or None."""
-        return find_object(self.api, resource, obj.namespace, obj.name)
+        return self.api.find(resource, obj.namespace, obj.name, whole=False)
 
     def wrong_status(self, action: Action, fitting: str) -> CannotRepair:
         """Returns the error for a release that is not, say, "a pending" one."""
         status = self.view.status or "without records"
         return CannotRepair(f"{action} is for {fitting} release, and this one is {status}")
-
-
-def find_object(api: Api, resource: Resource, namespace: str, name: str, *, whole: bool = False) -> Json | None:
-    """Returns the object, or None. It uses a list request, so that it needs no `get` right."""
-    found = list(api.items(resource, namespace, fields=named(name), whole=whole))
-    return {"apiVersion": resource.api_version, "kind": resource.kind, **found[0]} if found else None
 
 
 def served_as(discovery: Discovery, kind: Kind, api_version: str) -> Resource | None:

@@ -27,7 +27,7 @@ from guardian.helm.objects import as_helm_sends, crd_files, hook_manifests, mani
 from guardian.kube.api import Api
 from guardian.kube.discovery import Discovery
 from guardian.kube.errors import ApiError, Conflict, Forbidden
-from guardian.repair.plan import CannotRepair, find_object, served_as
+from guardian.repair.plan import CannotRepair, served_as
 from guardian.repair.records import open_record
 from guardian.rules.decide import wants_proof
 from guardian.rules.schema import Rules
@@ -79,7 +79,7 @@ def read_live(api: Api, discovery: Discovery, document: Document) -> tuple[str, 
     obj, version = document.id, text(document.body, "apiVersion")
     if not (obj.name and (resource := served_as(discovery, obj.type, version))):
         return "", None
-    return resource.path(obj.namespace, obj.name), find_object(api, resource, obj.namespace, obj.name, whole=True)
+    return resource.path(obj.namespace, obj.name), api.find(resource, obj.namespace, obj.name)
 
 
 def helms_writes(live: Json) -> list[float]:

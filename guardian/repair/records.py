@@ -12,12 +12,12 @@ from guardian.helm.codec import BadRecord, inflate, pack, unwrap, wrap
 from guardian.helm.objects import as_helm_sends, manifest_objects
 from guardian.kube.api import RECORDS, Api, Resource
 from guardian.kube.discovery import Discovery
-from guardian.repair.plan import CannotRepair, find_object
+from guardian.repair.plan import CannotRepair
 
 
 def read_record(api: Api, record: Record) -> Json:
     """Returns the record's Secret or ConfigMap. Raises CannotRepair if it has changed since it was judged."""
-    obj = find_object(api, RECORDS[record.driver], record.release.namespace, record.name, whole=True)
+    obj = api.find(RECORDS[record.driver], record.release.namespace, record.name)
     if obj is None or version_of(obj) != record.version:
         raise CannotRepair("the record changed after the guardian checked the release")
     return obj
@@ -113,5 +113,5 @@ class WholeObjects:
 
     def live(self, obj: ObjectId) -> Json | None:
         """Returns the object, or None if it is absent or terminating."""
-        live = find_object(self._api, self.resources[obj], obj.namespace, obj.name, whole=True)
+        live = self._api.find(self.resources[obj], obj.namespace, obj.name)
         return None if text(live, "metadata", "deletionTimestamp") else live

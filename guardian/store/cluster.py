@@ -17,7 +17,7 @@ from guardian.core.memory import Memory
 from guardian.core.repair import Backup
 from guardian.core.times import format_time
 from guardian.core.trail import trimmed
-from guardian.kube.api import CONFIG_MAPS, METADATA, READ_TIMEOUT, SECRETS, Api, Resource, named
+from guardian.kube.api import CONFIG_MAPS, METADATA, SECRETS, Api
 from guardian.kube.errors import ApiError, Conflict, Forbidden, NotFound
 from guardian.kube.identity import ClusterId
 from guardian.store.base import (
@@ -68,14 +68,8 @@ def release_of(obj: Json) -> ReleaseId:
     return ReleaseId(text(labels, NAMESPACE), text(labels, RELEASE))
 
 
-def find(api: Api, resource: Resource, namespace: str, name: str, timeout: float = READ_TIMEOUT) -> Json | None:
-    """Returns the whole object, or None if it is absent. This takes the right to list, and not that to get."""
-    found = list(api.items(resource, namespace, fields=named(name), whole=True, timeout=timeout))
-    return found[0] if found else None
-
-
 def find_about(api: Api, namespace: str) -> Json | None:
-    return find(api, CONFIG_MAPS, namespace, ABOUT)
+    return api.find(CONFIG_MAPS, namespace, ABOUT)
 
 
 class ClusterStore(Store):
@@ -119,17 +113,17 @@ class ClusterStore(Store):
 
     def read(self, release: ReleaseId) -> Stored | None:
         with self._as_store_errors("read"):
-            item = find(self.api, CONFIG_MAPS, self.namespace, object_name("memory", release), _WRITE_TIMEOUT)
+            item = self.api.find(CONFIG_MAPS, self.namespace, object_name("memory", release), timeout=_WRITE_TIMEOUT)
         stored = self._stored(item) if item else None
         if stored or not item:
             self.unreadable.pop(release, None)
         return stored
 
     def version(self, release: ReleaseId) -> str | None:
-        name = named(object_name("memory", release))
+        name = object_name("memory", release)
         with self._as_store_errors("read"):
-            found = list(self.api.items(CONFIG_MAPS, self.namespace, fields=name, timeout=_WRITE_TIMEOUT))
-        return text(found[0], "metadata", "resourceVersion") if found else None
+            found = self.api.find(CONFIG_MAPS, self.namespace, name, whole=False, timeout=_WRITE_TIMEOUT)
+        return text(found, "metadata", "resourceVersion") if found else None
 
     def write(self, stored: Stored) -> str:
         release, version = stored.memory.release, stored.version
@@ -171,7 +165,7 @@ class ClusterStore(Store):
     def read_backup(self, release: ReleaseId) -> Backup | None:
         name = object_name("backup", release)
         with self._as_store_errors("read a backup from"):
-            found = find(self.api, SECRETS, self.namespace, name)
+            found = self.api.find(SECRETS, self.namespace, name)
         if not found:
             return None
         about, packed = (base64.b64decode(text(found, "data", key)) for key in ("about.json", "record.gz"))

@@ -17,7 +17,7 @@ from guardian.core.times import format_duration, format_time
 from guardian.kube.api import LEASES, Api
 from guardian.kube.errors import ApiError
 from guardian.store.base import Store
-from guardian.store.cluster import LEASE, ClusterStore, find
+from guardian.store.cluster import LEASE, ClusterStore
 
 ANNOTATION = "helm-guardian/guard"
 FILE_PULSE_EVERY = 10
@@ -62,7 +62,7 @@ def read_guard(store: Store, hints: Hints, *, await_standby: bool = False) -> Gu
 
 def read_pulse(api: Api, namespace: str) -> Pulse | None:
     """Returns the pulse on the Lease beside a cluster store."""
-    return pulse_of(find(api, LEASES, namespace, LEASE) or {})
+    return pulse_of(api.find(LEASES, namespace, LEASE) or {})
 
 
 def _judge(pulse: Pulse | None, now: float, store: Store, hint: str) -> Guard:

@@ -11,7 +11,7 @@ from guardian.core.ids import ObjectId, ReleaseId
 from guardian.core.notice import AlertNotice, EntryNotice, EventSubject, Notice, RepairNotice, Status
 from guardian.core.repair import Result
 from guardian.core.times import format_time
-from guardian.kube.api import EVENTS, RECORDS, Api, named
+from guardian.kube.api import EVENTS, RECORDS, Api
 from guardian.kube.errors import ApiError, Conflict, Forbidden, NotFound
 
 _LONGEST_NOTE = 1024  # bytes
@@ -41,10 +41,10 @@ def post_event(api: Api, subject: EventSubject, reason: str, message: str, time:
 def _uid_of(api: Api, obj: ObjectId) -> str:
     """Returns the UID of a Secret or a ConfigMap, or nothing if it is gone or may not be listed."""
     try:
-        found = list(api.items(RECORDS[obj.kind.lower()], obj.namespace, fields=named(obj.name), timeout=5))
+        found = api.find(RECORDS[obj.kind.lower()], obj.namespace, obj.name, whole=False, timeout=5)
     except Forbidden:
         return ""
-    return text(found[0], "metadata", "uid") if found else ""
+    return text(found, "metadata", "uid")
 
 
 class EventNotifier(Notifier):

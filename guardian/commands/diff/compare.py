@@ -31,7 +31,7 @@ from guardian.core.text import some
 from guardian.core.view import LiveObject, ReleaseView, is_gone
 from guardian.helm.document import BadManifest, BadRecord
 from guardian.helm.objects import manifest_objects
-from guardian.kube.api import SECRETS, Api, named
+from guardian.kube.api import SECRETS, Api
 from guardian.kube.discovery import Discovery
 from guardian.repair.records import WholeObjects, open_record
 from guardian.rules.decide import is_reported, reported
@@ -250,7 +250,7 @@ class Differ:
         needed: Iterable[ObjectId] = (*view.declared, *view.surroundings.dependencies, *dict(declared))
         secrets = [body for _, body in declared if isinstance(body, dict)]
         for obj in {obj for obj in needed if obj.type == _SECRET and obj.name}:
-            secrets += self.api.items(SECRETS, obj.namespace, fields=named(obj.name), whole=True)
+            secrets += filter(None, [self.api.find(SECRETS, obj.namespace, obj.name)])
         return Secrecy(secrets)
 
     def _field(self, mismatch: Mismatch, obj: ObjectId | None, secrecy: Secrecy | None) -> FieldDiff:
