@@ -1,7 +1,8 @@
 """The list of all checks. Whatever needs every check, or every type of finding, takes it from here."""
 
-from guardian.checks import crds, cutoff, objects, presence, records, references, upgrades
+from guardian.checks import crds, objects, presence, records, references, upgrades
 from guardian.checks.backends import check as backends
+from guardian.checks.cutoff import check as cutoff
 from guardian.checks.data import check as data
 from guardian.checks.dependencies import check as dependencies
 from guardian.checks.drift import check as drift

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from guardian.checks.cutoff import stranded_claims
+from guardian.checks.cutoff.check import stranded_claims
 from guardian.checks.dependencies.needs import SEEN_DEPENDENCIES
 from guardian.checks.drift.check import OBJECT_DRIFTED
 from guardian.checks.workloads.check import describe, judge_workload

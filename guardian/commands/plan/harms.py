@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from guardian.checks import crds, cutoff, references
+from guardian.checks import crds, references
+from guardian.checks.cutoff import check as cutoff
+from guardian.checks.cutoff.finding import STRANDED
 from guardian.checks.dependencies.needs import DEPENDENCY_MISSING
 from guardian.checks.drift.check import as_field, is_scaled_to_zero, shown_values, with_scaling_to_zero
 from guardian.checks.drift.compare import Mismatch
@@ -52,7 +54,7 @@ def _cut_off(change: Change, deleted: set[ObjectId], reader: LiveReader) -> Iter
         return
     for harm in cutoff.find(replace(change, live=live)):
         workload, claim, *others = harm.related
-        if harm.cause == cutoff.STRANDED:
+        if harm.cause == STRANDED:
             message = f"{workload} starts on the new {claim}, and its data stays in {some([harm.object, *others])}."
             hint = "Keep the old names, or copy the data to the new claim first."
         else:
