@@ -89,6 +89,7 @@ class Hook(NamedTuple):
     events: tuple[str, ...]
     started: bool  # the record says Running, which it still does after the hook has failed
     failed: bool = False  # Helm could not create it, saw it fail, or stopped waiting for it.
+    claims: tuple[str, ...] = ()  # the names of those that its pods mount
 
 
 class FailureCause(StrEnum):

@@ -49,6 +49,7 @@ from guardian.helm.objects import crd_names
 T = TypeVar("T")
 
 MAX_STORED = 1 << 20
+_CLAIM_NAME = re.compile(r"""claimName["']?:\s*["']?([a-z0-9.-]{1,253})""")
 _ROLLBACK_TO = re.compile(r"Rollback to ([0-9]{1,9})")
 _ABORTED = re.compile(r'\w+ "[^"]*" failed: |Preparing upgrade|Initial install underway')
 _FLEET_MARKS = {"fleet.cattle.io/bundle-id", "fleet.cattle.io/agent-namespace"}
@@ -329,7 +330,7 @@ def _items(part: Json, key: str, kind: type[T]) -> Iterator[T]:
 
 def _hooks(entry: Json, reader: ManifestReader) -> list[Hook]:
     try:
-        objects = reader.read(_manifest(entry))
+        documents = [(objects, _claim_names(source, reader)) for source, objects in reader.documents(_manifest(entry))]
     except ManifestTooLarge:
         raise
     except BadManifest:
@@ -339,7 +340,17 @@ def _hooks(entry: Json, reader: ManifestReader) -> list[Hook]:
         reader.count_names((event,), overhead=getsizeof(""))
         events.append(event)
     shared_events, phase = tuple(events), text(entry, "last_run", "phase")
-    return [Hook(obj, shared_events, phase == "Running", phase == "Failed") for obj in objects]
+    started, failed = phase == "Running", phase == "Failed"
+    return [Hook(obj, shared_events, started, failed, claims) for objects, claims in documents for obj in objects]
+
+
+def _claim_names(source: str, reader: ManifestReader) -> tuple[str, ...]:
+    """A search is enough, and spares each scan the parser."""
+    names = []
+    for found in _CLAIM_NAME.finditer(source):
+        reader.count_names((found[1],), overhead=getsizeof(""))
+        names.append(found[1])
+    return tuple(names)
 
 
 def _status(status: str) -> str:

@@ -16,6 +16,7 @@ from tests.support.dependencies import (
     database,
     found,
     hook_claim,
+    hook_mounting,
     mounting,
     only,
 )
@@ -150,6 +151,30 @@ def test_claims_that_a_users_own_rollback_deletes_indirectly_are_lost_data(helm,
     client.delete(path("statefulsets", namespace, "spared"))  # It is no longer the release's.
     wait_gone(client, namespace, "data-spared-0")
     assert losses(guardian) == expected
+
+
+def test_a_claim_that_each_upgrade_replaces_is_no_loss_if_only_a_hooks_pod_mounts_it(
+    any_helm, guardian, client, namespace
+):
+    def deploy(*flags):
+        claims = [hook_claim(name, events[name], storageClassName=namespace) for name in events]
+        any_helm.upgrade("app", "--install", *flags, values=only(*claims, *users))
+        for name in events:
+            bound(client, namespace, name)
+
+    add_volumes(client, namespace, 10)
+    events = dict.fromkeys(("scratch", "served", "shared", "unknown"), "pre-install,pre-upgrade")
+    events["kept"] = "pre-install"
+    idle = mounting("idle", {"persistentVolumeClaim": {"claimName": "shared"}})
+    idle["spec"]["replicas"] = 0
+    users = [*(hook_mounting("Pod", name) for name in ("scratch", "shared", "kept")), idle]
+    users.append(hook_mounting("Deployment", "served"))
+    deploy()
+    guardian.check().assert_quiet()
+
+    events["kept"] = "pre-install,pre-upgrade"  # It was meant to last, and this upgrade is the first to delete it.
+    deploy()
+    assert losses(guardian) == dict.fromkeys(("served", "shared", "unknown", "kept"), "claim-replaced")
 
 
 def test_a_claim_that_an_operator_removes_itself_is_no_loss(any_helm, guardian, client, namespace):

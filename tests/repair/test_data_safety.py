@@ -14,7 +14,7 @@ from sandbox.client import path
 from sandbox.helm import Helm, kubectl
 from sandbox.waiting import wait_until
 from tests.support.arrange import config_map, define_kind, grant, user
-from tests.support.dependencies import claim, create_owned, database, hook_claim, only
+from tests.support.dependencies import claim, create_owned, database, hook_claim, hook_mounting, only
 from tests.support.incidents import ENFORCE, fail_upgrade, kill_in_hook, refusal, repair, rule
 
 FIRST_SEED, LAST_SEED = map(int, os.environ.get("SANDBOX_SEEDS", "0-7").split("-"))
@@ -84,13 +84,14 @@ def test_a_rule_does_not_undo_such_a_scaling_either(any_helm, namespace, run):
 def test_a_rollback_is_held_for_each_claim_that_would_go_indirectly(helm, guardian, client, namespace):
     widget = define_kind(client, "owners.example.com")
     widgets = path("widgets", namespace, api_version=widget["apiVersion"])
-    hook = hook_claim("scratch", "pre-install,pre-rollback")
-    helm.install("ngf", values=only(hook))
-    fail_upgrade(helm, values=only(hook, widget, stateful_set(1, whenDeleted="Delete"), stateful_set(1, "safe")))
+    hooks = [hook_claim("scratch", "pre-install,pre-rollback"), hook_mounting("Pod", "renewed")]
+    hooks.append(hook_claim("renewed", "pre-install,pre-upgrade,pre-rollback"))  # though DataLost passes it over
+    helm.install("ngf", values=only(*hooks))
+    fail_upgrade(helm, values=only(*hooks, widget, stateful_set(1, whenDeleted="Delete"), stateful_set(1, "safe")))
     create_owned(client, "persistentvolumeclaims", claim("owned"), client.get(f"{widgets}/knob"))
     before = settled_claims(helm)
 
-    assert named_in_plan(refusal(guardian.with_helm(helm))) == {"scratch", "owned", "data-db-0"}
+    assert named_in_plan(refusal(guardian.with_helm(helm))) == {"scratch", "renewed", "owned", "data-db-0"}
     assert settled_claims(helm) == before
 
 

@@ -39,6 +39,15 @@ def hook_claim(name, event, policy="", **spec):
     return claim(name, **spec) | {"metadata": {"name": name, "annotations": annotations}}
 
 
+def hook_mounting(kind, claim_name):
+    """Returns a hook that mounts the claim, and does not hold up its deletion."""
+    body = mounting(f"{kind.lower()}-{claim_name}", {"persistentVolumeClaim": {"claimName": claim_name}})
+    body["metadata"]["annotations"] = {"helm.sh/hook": "pre-install,pre-upgrade"}
+    if kind == "Pod":
+        return body | {"apiVersion": "v1", "kind": kind, "spec": body["spec"]["template"]["spec"]}
+    return body | {"spec": body["spec"] | {"replicas": 0}}
+
+
 def create_owned(client, plural, body, *owners):
     """Creates an object beside its owners, as an operator would."""
     references = [

@@ -26,9 +26,11 @@ def _update(previous: Memory, memory: Memory, view: ReleaseView, now: float) -> 
     before = HELD_DATA.of(memory)
     listed = (*view.last_deployed_declared, *view.declared, *view.surroundings.dependencies)
     needed = dict.fromkeys(obj for obj in listed if obj.type in ids.HOLD_DATA)
-    # A hook's claim that does not outlast its deploy is scratch space.
-    known = {holder.id for holder in before.holders}
-    needed |= dict.fromkeys(obj for obj in hook_claims(view) if obj in known or view.status == "deployed")
+    # A hook's claim is scratch space if it does not outlast its deploy, or if only that deploy uses it. One that a
+    # workload of the manifest mounts is needed in any case, as a dependency.
+    known, hooks = {holder.id for holder in before.holders}, hook_claims(view)
+    lasting = (obj for obj in hooks if obj in known or view.status == "deployed")
+    needed |= dict.fromkeys(obj for obj in lasting if not _is_scratch(obj, view))
     if not (needed or view.surroundings.objects or before.holders or before.losses):
         return before
     templates = templates_of(view, view.operated)
@@ -36,7 +38,7 @@ def _update(previous: Memory, memory: Memory, view: ReleaseView, now: float) -> 
     losses = {loss.holder.id: kept for loss in before.losses if (kept := _follow(loss, view, now))}
     for old in before.holders:
         seen, new = view.lookup(old.id), holders.get(old.id)
-        still_needed = old.id in needed or (old.user is not None and not view.is_settled(old.user))
+        still_needed = old.id in needed or old.id in hooks or (old.user is not None and not view.is_settled(old.user))
         has_other_owner = bool(new and new.goes_with and new.goes_with in view.declared)
         dropped = bool(old.listed_as) and old.listed_as not in view.declared
         dropped = dropped and not has_other_owner and not memory.observed.stale
@@ -65,6 +67,13 @@ def _update(previous: Memory, memory: Memory, view: ReleaseView, now: float) -> 
         tuple(holder for holder in holders.values() if accepted.isdisjoint((holder.id, holder.user))),
         tuple(loss for loss in losses.values() if accepted.isdisjoint((loss.holder.id, loss.holder.user))),
     )
+
+
+def _is_scratch(claim: ObjectId, view: ReleaseView) -> bool:
+    """Whether each upgrade makes this hook's claim anew, and no hooks mount it but Jobs and Pods, which end."""
+    users = {obj.type for obj, hook in view.hooks.items() if claim.name in hook.claims}
+    is_renewed = any(event.endswith("-upgrade") for event in view.hooks[claim].events)
+    return is_renewed and bool(users) and users <= {ids.JOB, ids.POD}
 
 
 def _is_as_good_as_gone(holder: DataHolder, seen: LiveObject) -> bool:
