@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from guardian.core.fields import Json, mapping, mappings, text
 from guardian.core.frozen import frozen
-from guardian.core.ids import RELEASE_NAME
+from guardian.core.ids import HOOK, RELEASE_NAME
 from guardian.core.record import DeclaredObject, Record
 
 Step = str | Json  # a map's key, or the key fields of a list's item
@@ -176,7 +176,8 @@ def helm_managers(metadata: Json) -> set[str]:
     """Returns Helm's names as a field manager. A program that embeds Helm, as Flux does, uses its own name."""
     names = set(_ALWAYS_HELM)
     for entry in mappings(metadata, "managedFields"):
-        owns_mark = _RELEASE_NAME_FIELD in mapping(entry, "fieldsV1", "f:metadata", "f:annotations")
+        annotations = mapping(entry, "fieldsV1", "f:metadata", "f:annotations")
+        owns_mark = _RELEASE_NAME_FIELD in annotations or f"f:{HOOK}" in annotations
         # To let Helm adopt an object, a person sets that annotation with kubectl.
         if owns_mark and not is_by_hand(name := text(entry, "manager")):
             names.add(name)

@@ -5,14 +5,24 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
-from guardian.core.fields import Json, mapping, mappings, number
+from guardian.core.fields import Json, mapping, mappings, number, text
 from guardian.core.ids import CRD, ObjectId
 from guardian.core.record import DeclaredObject
 from guardian.helm.codec import digest
 from guardian.helm.document import BadManifest
 from guardian.helm.effects import Live, Manifest, read_manifest
 from guardian.helm.objects import crd_files, manifest_objects
+
+
+class HookSecret(NamedTuple):
+    id: ObjectId
+    body: Json
+    entry: Json  # in the record's list of hooks
+
+    def __repr__(self) -> str:
+        return str(self.id)
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,6 +54,17 @@ class Revision:
     @cached_property
     def manifest(self) -> Manifest:
         return read_manifest(self.record, self.locate)
+
+    @cached_property
+    def hook_secrets(self) -> Sequence[HookSecret]:
+        """One that cannot be read is left out, since Helm parses a hook only to run it."""
+        found = []
+        for entry in mappings(self.record, "hooks"):
+            if text(entry, "kind") == "Secret":
+                with suppress(BadManifest):
+                    items = manifest_objects(text(entry, "manifest"))
+                    found += [HookSecret(self.locate(obj), body, entry) for obj, body in items if obj.name]
+        return found
 
     @cached_property
     def crds(self) -> Mapping[ObjectId, Json]:

@@ -24,9 +24,9 @@ def identify(body):
     return ObjectId(group_of(body["apiVersion"]), body["kind"], "edge", body["metadata"]["name"])
 
 
-def rev(*objects, values=None, rollback_to=None):
+def rev(*objects, values=None, rollback_to=None, **record):
     info = {"description": f"Rollback to {rollback_to}" if rollback_to else "Upgrade complete"}
-    return {"manifest": "\n---\n".join(map(json.dumps, objects)), "config": values, "info": info}
+    return {"manifest": "\n---\n".join(map(json.dumps, objects)), "config": values, "info": info, **record}
 
 
 def made(name, in_revision=1, phase="Bound", **spec):

@@ -26,7 +26,7 @@ def _reads(change: Change) -> list[ObjectId]:
 
 
 def _is_possible(view: ReleaseView) -> bool:
-    """Whether a workload has a claim that came with an upgrade, or a bound claim and a Secret of the manifest."""
+    """Whether a workload has a claim that came with an upgrade, or a bound claim and a Secret of the chart."""
     if len(view.records) < 2:
         return False
     claims = (view.lookup(obj) for obj in (*view.objects, *view.surroundings.objects) if obj.kind == ids.CLAIM.kind)
@@ -35,7 +35,7 @@ def _is_possible(view: ReleaseView) -> bool:
         and isinstance(seen.spec, ClaimSpec)
         and (
             seen.spec.created >= view.records[1].created
-            or (seen.spec.bound and any(obj.kind == "Secret" for obj in view.declared))
+            or (seen.spec.bound and any(obj.kind == "Secret" for obj in (*view.declared, *view.hooks)))
         )
         for seen in claims
     )

@@ -1,27 +1,41 @@
 """Which of the values that a claim's workloads read from Secrets its data may depend on."""
 
-import base64
 import re
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 from guardian.checks.cutoff.mounts import mounts_of, pod_of
+from guardian.checks.cutoff.secrets import secret_values
 from guardian.core import ids
 from guardian.core.fields import Json, mapping, mappings, text
 from guardian.core.ids import ObjectId
 from guardian.helm.change import Revision
+from guardian.helm.effects import Live
 
 _SHORTEST_RANDOM = 8
 # Any change to one of these counts. Other keys also hold hosts and options, which change for good reasons.
-_PASSWORD = re.compile(r"(pass(word|wd|phrase)?|pwd|key|salt|cluster.?id|encryption.?secret)s?(\.txt)?$", re.I)
+_PASSWORD = re.compile(r"(pass(word|wd|phrase)?|pwd|key(.?base)?|salt|pepper|cluster.?id)s?(\.txt)?$", re.I)
+# A "secret" is mostly shared between processes, and Harbor draws three at each upgrade. But these encrypt stored data:
+# Twenty's APP_SECRET, Graylog's password_secret, Mastodon's OTP_SECRET, Node-RED's credentialSecret and their like.
+_DATA_SECRET = re.compile(
+    r"(app(lication)?|crypt(ion|o)?|master|password|otp|credentials?|vaults?|payload).?secret(\.txt)?$"
+    r"|secrets.?(system|cipher)$",
+    re.I,
+)
 # What is read afresh at each start, and what belongs to a certificate.
-_STATELESS = re.compile(r"redis|valkey|session|[cx]srf|jwt|hash|tls|(key|trust)store|(private|public).?key", re.I)
+_STATELESS = re.compile(
+    r"redis|valkey|session|secrets.?cookie|[cx]srf|jwt|hash|tls|(key|trust)store|(private|public).?key", re.I
+)
 # A salted hash, PEM in base64, or a path or variable that only says where the value is.
 _NO_PASSWORD = re.compile(
     r"\$(2[abxy]?|[156y]|apr1|argon2\w*|scrypt|pbkdf2[\w-]*)\$|^(\{\w+\}|LS0tLS1CRUdJTi|/[a-z]+/|\$[{(_]|\{\{)"
 )
 _SETTING = re.compile(r"""(?<![\w.-])([\w.-]{1,80})["']?[ \t]*[=:][ \t]*["']?([^\s"',]+)""")
+
+# What a password is followed by from one revision to the next: its variable, its path, or its Secret and key.
+# The second part is its name within a file of settings.
+Label = tuple[str | tuple[str, str], str]
 
 
 class Password(NamedTuple):
@@ -41,44 +55,67 @@ class Password(NamedTuple):
         return f"{self.secret} {self.key}"
 
 
-def secret_values(secret: Json | None) -> dict[str, str]:
-    values = {}
-    for key, encoded in mapping(secret, "data").items():
-        with suppress(ValueError, TypeError):
-            values[key] = base64.b64decode(encoded).decode(errors="surrogateescape")
-    return values | {key: value for key, value in mapping(secret, "stringData").items() if isinstance(value, str)}
+class _Reference(NamedTuple):
+    """A pod's use of one key of a Secret, or of all its keys."""
+
+    secret: str
+    key: str  # empty for all
+    place: str  # the variable or path that gets the value; for all keys, what is put before each
 
 
-def _secrets_read(pod: Json, containers: list[Json]) -> Iterator[tuple[str, str, str]]:
-    """Yields the variable's name, the Secret's name and the key. The key is empty if the pod gets all of them."""
+def _references(pod: Json, containers: list[Json]) -> Iterator[_Reference]:
     for container in containers:
         for variable in mappings(container, "env"):
             if source := mapping(variable, "valueFrom", "secretKeyRef"):
-                yield text(variable, "name"), text(source, "name"), text(source, "key")
-        yield from (("", text(source, "secretRef", "name"), "") for source in mappings(container, "envFrom"))
+                yield _Reference(text(source, "name"), text(source, "key"), text(variable, "name"))
+        for source in mappings(container, "envFrom"):
+            yield _Reference(text(source, "secretRef", "name"), "", text(source, "prefix"))
+    uses = [use for container in containers for use in mappings(container, "volumeMounts")]
     for volume in mappings(pod, "volumes"):
-        for source in (mapping(each, "secret") for each in (volume, *mappings(volume, "projected", "sources"))):
-            for item in mappings(source, "items") or [{}]:
-                yield "", text(source, "secretName") or text(source, "name"), text(item, "key")
+        for use in (use for use in uses if text(use, "name") == text(volume, "name")):
+            yield from _files(volume, text(use, "mountPath").rstrip("/"), text(use, "subPath"))
 
 
-def passwords_of(revision: Revision, claim: ObjectId) -> dict[str, Password]:
-    """Returns what the claim's users read and their data may depend on, by the name that they know each one by."""
-    objects, found = revision.manifest.objects, {}
-    for mount in (each for each in mounts_of(objects) if each.covers(claim) and each.workload.type in ids.WORKLOADS):
-        for variable, name, only in _secrets_read(*pod_of(mount.workload, objects[mount.workload])):
-            secret = ObjectId("", "Secret", claim.namespace, name)
-            for key, value in secret_values(objects.get(secret)).items():
-                if only not in ("", key) or "-----BEGIN" in value:
-                    continue
-                is_file = re.search(r"\n.|^\{\"", value)
-                for setting, part in _SETTING.findall(value) if is_file else [("", value)]:
-                    label = f"{variable} {key} {setting}"
-                    # In a file, a bare `key` is mostly the half of a pair.
-                    names = [setting.removeprefix("key")] if is_file else [variable, key]
-                    is_named = any(map(_PASSWORD.search, names))
-                    # A "secret" is mostly shared between processes. Harbor draws three of them at each upgrade.
-                    counts = is_named or not (is_file or (variable or key).lower().endswith("secret"))
-                    if counts and part and not (_STATELESS.search(label) or _NO_PASSWORD.search(part)):
-                        found[label] = Password(secret, key, part, is_named)
-    return found
+def _files(volume: Json, mount_path: str, sub_path: str) -> Iterator[_Reference]:
+    for source in (mapping(each, "secret") for each in (volume, *mappings(volume, "projected", "sources"))):
+        name = text(source, "secretName") or text(source, "name")
+        paths = [(text(item, "key"), text(item, "path")) for item in mappings(source, "items")]
+        for key, path in paths or [(sub_path, sub_path)]:
+            if not sub_path:
+                yield _Reference(name, key, f"{mount_path}/{path}")
+            elif f"{path}/".startswith(f"{sub_path}/"):
+                yield _Reference(name, key, mount_path + path.removeprefix(sub_path))
+
+
+def _passwords_in(value: str, key: str, known_as: str) -> Iterator[tuple[str, str, bool]]:
+    """Yields the setting's name if the value is a file of settings, the password, and whether it is named as one."""
+    if "-----BEGIN" in value:
+        return
+    is_file = re.search(r"\n.|^\{\"", value)
+    for setting, part in _SETTING.findall(value) if is_file else [("", value)]:
+        if is_file:
+            # Here a bare `key` is mostly the half of a pair, and a `passwordSecret` may be the name of a Secret.
+            is_named = bool(_PASSWORD.search(setting.removeprefix("key")))
+            counts = is_named or bool(_DATA_SECRET.search(setting))
+        else:
+            is_named = any(_PASSWORD.search(name) or _DATA_SECRET.search(name) for name in (known_as, key))
+            counts = is_named or not known_as.lower().endswith("secret")
+        if counts and part and not (_STATELESS.search(f"{known_as} {key} {setting}") or _NO_PASSWORD.search(part)):
+            yield setting, part, is_named
+
+
+def passwords_of(revision: Revision, secrets: Live, claim: ObjectId) -> dict[Label, Password]:
+    """Returns what the claim's users read from these Secrets and their data may depend on, each under two labels."""
+    objects = revision.manifest.objects
+    users = (each.workload for each in mounts_of(objects) if each.covers(claim) and each.workload.type in ids.WORKLOADS)
+    found: dict[Label, list[Password]] = defaultdict(list)
+    for reference in (each for user in users for each in _references(*pod_of(user, objects[user]))):
+        secret = ObjectId("", "Secret", claim.namespace, reference.secret)
+        for key, value in secret_values(secrets.get(secret)).items():
+            if reference.key in ("", key):
+                place = reference.place if reference.key else reference.place + key
+                for setting, part, is_named in _passwords_in(value, key, key if "/" in place else place):
+                    for label in ((place, setting), ((secret.name, key), setting)):
+                        found[label].append(Password(secret, key, part, is_named))
+    # Two containers may use one variable for different passwords, and then it identifies neither.
+    return {label: each[-1] for label, each in found.items() if len({(one.secret, one.key) for one in each}) == 1}

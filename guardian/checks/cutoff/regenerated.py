@@ -2,19 +2,37 @@
 
 import base64
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 from guardian.checks.cutoff.finding import DATA_CUT_OFF, REGENERATED
 from guardian.checks.cutoff.mounts import created_at, holds_data, mounts_of
-from guardian.checks.cutoff.passwords import Password, passwords_of, secret_values
+from guardian.checks.cutoff.passwords import Label, Password, passwords_of
+from guardian.checks.cutoff.secrets import in_force, is_helms, recorded, secret_values
 from guardian.checks.interface import CheckContext
-from guardian.core.drift import helm_managers
-from guardian.core.fields import mapping, mappings, text
+from guardian.core.fields import text
 from guardian.core.harm import Harm
 from guardian.core.ids import ObjectId
 from guardian.core.text import some
 from guardian.helm.change import Change, Revision
+
+
+class _Version(NamedTuple):
+    """One password as one revision has it."""
+
+    revision: Revision
+    password: Password
+    is_recorded: bool = True  # False if a hook of another revision has left it, such as one of a failed upgrade
+
+
+def _passwords(revision: Revision, claim: ObjectId) -> dict[Label, Password]:
+    return passwords_of(revision, recorded(revision), claim)
+
+
+def _today(change: Change, claim: ObjectId) -> dict[Label, _Version]:
+    in_record, passwords = _passwords(change.after, claim), passwords_of(change.after, in_force(change), claim)
+    return {label: _Version(change.after, each, each == in_record.get(label)) for label, each in passwords.items()}
 
 
 def _leaves(values: object, path: str = "") -> Iterator[tuple[str, str]]:
@@ -35,59 +53,65 @@ def _may_be_derived(value: str, before: Revision, after: Revision) -> bool:
     new = set(_leaves(after.values)) - set(_leaves(before.values))
     if not (seeds := [leaf for path, leaf in new if re.search(r"(pass\w*|key|seed|salt|secret)$", path, re.I)]):
         return False
-    secrets = (body for obj, body in after.manifest.objects.items() if obj.kind == "Secret")
-    rendered = [text(after.record, "manifest"), *(each for body in secrets for each in secret_values(body).values())]
+    rendered = [text(after.record, "manifest"), *_values_in(after)]
     return any(seed in value or not any(seed in each for each in rendered) for seed in seeds)
 
 
-def _is_helms(secret: ObjectId, key: str, change: Change) -> bool:
-    """Whether the value in force is the one that Helm rendered, and nobody else has chosen it.
-
-    A failed upgrade may have stopped before the Secret. With `lookup`, a chart renders what a person has put there.
-    """
-    live, rendered = change.live.get(secret), change.after.manifest.objects[secret]
-    if secret_values(live).get(key) != secret_values(rendered)[key]:
-        return not change.after.is_stored
-    helms = helm_managers(mapping(live, "metadata"))
-    others = (each for each in mappings(live, "metadata", "managedFields") if text(each, "manager") not in helms)
-    return all(f"f:{key}" not in mapping(e, "fieldsV1", part) for e in others for part in ("f:data", "f:stringData"))
+def _values_in(revision: Revision) -> list[str]:
+    return [value for secret in recorded(revision).values() for value in secret_values(secret).values()]
 
 
-def _last_sound(label: str, versions: list[tuple[Revision, dict[str, Password]]]) -> Revision | None:
-    """Returns the last revision with a password that the data knows, or None if that is today's.
+def _is_chosen(old: _Version, new: _Version, versions: list[_Version], history: Sequence[Revision]) -> bool:
+    """Whether something other than chance explains the step from one version of a password to the next."""
+    value, after = new.password.value, new.revision
+    if new.is_recorded and after.rollback_to not in (None, *(each.revision.number for each in versions)):
+        return True
+    if value == old.password.value:
+        return False
+    # The pods may have been pointed at a password that was there before, under another name.
+    same = {each.revision.number for each in versions if each.password.value == value}
+    others = (each for each in history if each.number <= old.revision.number and each.number not in same)
+    return (
+        not new.password.replaces(old.password.value)
+        or _is_supplied(value, after)
+        or _may_be_derived(value, old.revision, after)
+        or any(value in each for revision in others for each in _values_in(revision))
+    )
+
+
+def _cut(versions: list[_Version], history: Sequence[Revision]) -> tuple[int, int] | None:
+    """Returns the last revision with a password that the data knows, and the one that changed it. None if all is well.
 
     The data knows its first password, and each that the user has chosen since.
     """
-    values = [(revision, passwords[label]) for revision, passwords in versions if label in passwords]
-    numbers = {revision.number for revision, _ in values}
-    sound, known = values[0][0], {values[0][1].value}
-    for (before, old), (after, password) in pairwise(values):
-        new = password.value
-        is_chosen = new != old.value and (
-            not password.replaces(old.value) or _is_supplied(new, after) or _may_be_derived(new, before, after)
-        )
-        if new in known or is_chosen or after.rollback_to not in (None, *numbers):
-            sound = after
-            known.add(new)
-    return None if sound is values[-1][0] else sound
+    cut, known = None, {versions[0].password.value}
+    for old, new in pairwise(versions):
+        if new.password.value in known or _is_chosen(old, new, versions, history):
+            cut = None
+            known.add(new.password.value)
+        elif cut is None:
+            cut = old.revision.number, new.revision.number if new.is_recorded else old.revision.number + 1
+    return cut
 
 
 def find(change: Change) -> Iterator[Harm]:
     live = change.live
     for mount in mounts_of(change.after.manifest.objects):
         claim = next((each for each in mount.claims if holds_data(each, live)), None)
-        if claim is None or not (today := passwords_of(change.after, claim)):
+        if claim is None or not (today := _today(change, claim)):
             continue
         served = [each for each in change.history if change.successor(each).created >= created_at(claim, live)]
-        versions = [*((each, passwords_of(each, claim)) for each in served), (change.after, today)]
-        lost: dict[ObjectId, list[tuple[Revision, str]]] = {}
-        for label, (secret, key, *_) in today.items():
-            if (sound := _last_sound(label, versions)) and _is_helms(secret, key, change):
-                lost.setdefault(secret, []).append((sound, key))
+        earlier = [(each, _passwords(each, claim)) for each in served]
+        lost: dict[ObjectId, list[tuple[tuple[int, int], str]]] = {}
+        for label, last in today.items():
+            versions = [_Version(revision, passwords[label]) for revision, passwords in earlier if label in passwords]
+            secret, key = last.password.secret, last.password.key
+            if (cut := _cut([*versions, last], served)) and is_helms(secret, key, change):
+                lost.setdefault(secret, []).append((cut, key))
         for secret, keys in lost.items():
-            before = min((sound for sound, _ in keys), key=lambda revision: revision.number)
-            names, culprit = tuple(sorted({key for _, key in keys})), change.successor(before)
-            yield Harm(DATA_CUT_OFF, secret, REGENERATED, culprit.number, before.number, (mount.workload, claim), names)
+            before, culprit = min(cut for cut, _ in keys)
+            names = tuple(sorted({key for _, key in keys}))
+            yield Harm(DATA_CUT_OFF, secret, REGENERATED, culprit, before, (mount.workload, claim), names)
 
 
 def lasts(harm: Harm, change: Change) -> bool:
@@ -96,19 +120,23 @@ def lasts(harm: Harm, change: Change) -> bool:
     # The claim was made before the harm, so one that is younger than every record has taken its place.
     if not holds_data(claim, live) or created_at(claim, live) > oldest.created:
         return False
-    return not (after.rollback_to and after.rollback_to < harm.revision) and any(
-        _is_helms(secret, key, change) and not _is_supplied(value, after)
-        for secret, key, value, _ in passwords_of(after, claim).values()
+    went_back = after.rollback_to and after.rollback_to < harm.revision
+    return any(
+        is_helms(secret, key, change) and not (_is_supplied(value, after) or (went_back and is_recorded))
+        for _, (secret, key, value, _), is_recorded in _today(change, claim).values()
         if secret == harm.object and key in harm.names
     )
 
 
 def reads(change: Change) -> Iterator[ObjectId]:
+    hooks = {each.id: each.body for each in change.after.hook_secrets}
     for mount in mounts_of(change.after.manifest.objects):
-        today = passwords_of(change.after, mount.claims[0])
-        earlier = [passwords_of(each, mount.claims[0]) for each in change.history] if today else []
+        today = passwords_of(change.after, {**hooks, **recorded(change.after)}, mount.claims[0])
+        earlier = [_passwords(each, mount.claims[0]) for each in change.history] if today else []
         for label, password in today.items():
-            if any(password.replaces(each.get(label, password).value) for each in earlier):
+            olds = [each[label].value for each in earlier if label in each]
+            # Only the cluster can tell what a hook's Secret holds now.
+            if any(password.secret in hooks or password.replaces(old) for old in olds):
                 yield from (password.secret, *mount.claims)
 
 
@@ -121,12 +149,12 @@ def report(context: CheckContext, harm: Harm) -> None:
     )
     if is_recorded:
         message += (
-            f"The manifest of revision {harm.before} has that value, in base64 if it is under `data`. Copy it"
+            f"A Secret of revision {harm.before} has that value, in base64 if it is under `data`. Copy it"
             " before Helm prunes that revision, and supply it in an upgrade."
         )
         if harm.before != 1 and harm.before == context.view.records[0].revision:
             message += " Older records are gone, and the data may date from one of them."
-        hint = context.hints.helm(context.memory, "get manifest", "--revision", harm.before)
+        hint = context.hints.helm(context.memory, "get all", "--revision", harm.before)
     else:
         message += f"Revision {harm.before} had that value, and its record is gone. Reset the password in the data."
         hint = context.hints.kubectl("describe", workload)

@@ -28,6 +28,8 @@ from guardian.helm.effects import Effects
 def harms(candidate: Candidate, effects: Effects, reader: LiveReader) -> Iterator[Risk]:
     current, target = candidate.current, candidate.target
     deleted = {each.object for each in effects.deleted}
+    if target and candidate.flags.no_hooks:
+        target = replace(target, record=target.record | {"hooks": []})
     if target:
         yield from _outdated_crds(candidate, Change(target, live=candidate.live))
     if target and candidate.twin:
