@@ -152,7 +152,18 @@ tests:
         exp_alerts: &failed
           - exp_labels: {cluster: eu, job: g, action: rollback, severity: warning}
             exp_annotations:
-              summary: helm-guardian's rollback of a release has failed
+              summary: helm-guardian's rollback of a release has failed, or left it incomplete
               description: guardian history --since 1h
       - {eval_time: 30m, alertname: GuardianRepairFailed, exp_alerts: *failed}
       - {eval_time: 33m, alertname: GuardianRepairFailed, exp_alerts: []}
+
+  - name: a partial repair alerts, and one that is done or held does not
+    interval: 1m
+    input_series:
+      - {series: 'guardian_repairs_total{job="g", action="restore", result="partial"}', values: 0 0 1}
+      - {series: 'guardian_repairs_total{job="g", action="unlock", result="done"}', values: 0 0 1}
+      - {series: 'guardian_repairs_total{job="g", action="unlock", result="held"}', values: 0 0 1}
+    promql_expr_test:
+      - expr: count by (action) (ALERTS{alertname="GuardianRepairFailed", alertstate="firing"})
+        eval_time: 2m
+        exp_samples: [{labels: '{action="restore"}', value: 1}]

@@ -376,10 +376,11 @@ groups:
 
       - alert: GuardianRepairFailed
         expr: |
-          sum by (cluster, job, namespace, action) (increase(guardian_repairs_total{job!="", result="failed"}[30m])) > 0
+          sum by (cluster, job, namespace, action)
+            (increase(guardian_repairs_total{job!="", result=~"failed|partial"}[30m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: "helm-guardian's {{ $labels.action }} of a release has failed"
+          summary: "helm-guardian's {{ $labels.action }} of a release has failed, or left it incomplete"
           description: guardian history --since 1h
           # runbook_url: docs/metrics.md#guardianrepairfailed
 
