@@ -32,6 +32,7 @@ _MOST_ATTEMPTS = 500
 _MOST_NAMED = 20
 _COMMAND_GAP = 5  # seconds between the requests of one command
 _LONGEST_COMMAND = 60
+_UNINSTALL_PAUSE = 300  # the longest between requests that share an uninstall's trail entry
 _ON_ONE_OBJECT = (Act.DELETE_OBJECT, Act.EDIT)
 _ACT_NAMES = {Act.UNINSTALL: "An uninstall", Act.PRE_DELETE: "An uninstall"}
 
@@ -288,9 +289,11 @@ def _with_refusal(request: AdmissionRequest, at: float, why: str, memory: Memory
     """Adds one trail entry for each denied command.
 
     An uninstall sends one request for each object, so a second request for an object belongs to another command.
+    So an uninstall may pause for long, as it does on a slow cluster, and still be told from the next command.
     """
     run, user = memory.admissions.denied, request.actor.user
-    if run and run.user == user and at - run.time < _COMMAND_GAP and request.uid not in run.uids:
+    pause = _UNINSTALL_PAUSE if run and run.uninstall else _COMMAND_GAP
+    if run and run.user == user and at - run.time < pause and request.uid not in run.uids:
         if request.act is Act.PRE_DELETE and not run.uids:  # Helm gives up at a hook that it cannot create
             return _with_denied(memory, None)
         # Helm gets as far as the records only if it had no object to delete.
