@@ -27,10 +27,15 @@ from guardian.rules.sources import (
     readable_sources,
     suggestion,
 )
-from guardian.rules.values import validate
+from guardian.rules.values import validate, written_keys
 
 # The key, and the lines below it that are indented, are list items, are comments or are empty.
 _RECEIVERS = re.compile(r"^receivers:.*(?:\n(?!---)(?:[-#\s].*)?$)*", re.MULTILINE)
+_KEYS_OF_THE_CHART = ("image", "clusterName", "replicas", "namespaces", "rulesText", "webhook", "backups", "rbac")
+_CHART_VALUES = (
+    "this looks like the chart's values, and not like rules; put what is under its 'rules' into a file that starts"
+    f" with 'apiVersion: {API_VERSION}', which the chart takes with --set-file rulesText=FILE"
+)
 
 
 def load_rules(path: Path | None) -> Rules:
@@ -68,11 +73,20 @@ def default_rules() -> tuple[Rule, ...]:
 
 def _parse(sources: Sequence[Source], mistakes: list[Mistake]) -> tuple[Rules, list[Place]]:
     written = [document for source in sources for document in documents(source, mistakes)]
+    mistakes.extend(Mistake(document.place, _CHART_VALUES) for document in written if _is_chart_values(document))
+    written = [document for document in written if not _is_chart_values(document)]
     parts = [part for document in written if (part := validate(Rules, document, mistakes))]
     mistakes.extend(_conflicts_between(written))
     if mistakes:
         raise RulesError(mistakes)
     return _joined(parts), [rule.place for document in written for rule in document.each("rules")]
+
+
+def _is_chart_values(document: Node) -> bool:
+    """The chart's values have no apiVersion, and hold a whole rules file under `rules`."""
+    rules = document.get("rules")
+    has_nested_rules = rules is not None and any(map(rules.get, written_keys(Rules)))
+    return not document.get("apiVersion") and (has_nested_rules or any(map(document.get, _KEYS_OF_THE_CHART)))
 
 
 def _conflicts_between(written: Sequence[Node]) -> Iterator[Mistake]:

@@ -228,3 +228,21 @@ def test_the_tail_of_an_unquoted_url_is_not_quoted_as_a_key():
     with pytest.raises(RulesError, match="unknown key;") as refusal:
         parse_rules([Source("r", "apiVersion: guardian/v1\nreceivers: {name: a, webhook: {url: http://a/b,SECRET}}")])
     assert "SECRET" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "is_values"),
+    [
+        ((Path(__file__).parents[2] / "deploy/chart/values.yaml").read_text(), True),
+        ("rules:\n  protect: [{namespace: prod}]\n", True),
+        ("rules:\n  apiVersion: guardian/v1\n  rules: [{check: ReleaseFailed}]\n", True),
+        ("image: {repository: mine}\n", True),
+        ("rules: {check: ReleaseFailed}\n", False),
+        ("rules: [{check: ReleaseFailed}]\n", False),
+        (f"{HEAD}backups: []\n", False),
+    ],
+    ids=range(7),
+)
+def test_the_charts_values_are_named_as_such(text, is_values):
+    (line,) = mistakes(text)
+    assert ("looks like the chart's values" in line) == is_values
