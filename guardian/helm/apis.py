@@ -1,11 +1,14 @@
-"""Rewrites a manifest's objects from API versions that a cluster no longer serves to those that it does. Pure."""
+"""Rewrites a record's objects from API versions that a cluster no longer serves to those that it does. Pure."""
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
-from guardian.core.fields import Json, mapping, mappings, text
+from guardian.core.fields import Json, mapping, mappings, text, texts
 from guardian.core.ids import Kind, group_of
+from guardian.core.record import DeclaredObject
+from guardian.helm.document import BadManifest
 from guardian.helm.manifest import split
 from guardian.helm.objects import manifest_objects
 
@@ -16,6 +19,8 @@ _MOVED_FROM_EXTENSIONS = {
     **dict.fromkeys(("Ingress", "NetworkPolicy"), "networking.k8s.io"),
     "PodSecurityPolicy": "policy",
 }
+# Helm runs these hooks from a stored record. An install or an upgrade takes its hooks from the chart.
+_RUN_FROM_A_RECORD = {"pre-rollback", "post-rollback", "pre-delete", "post-delete", "test"}
 _SOURCE = re.compile(r"\n# Source: [ -~]*(?=\n)")
 _NOT_PLAIN_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
@@ -24,6 +29,32 @@ def successor(api_version: str, kind: str) -> Kind:
     """Returns the kind under which a newer cluster has the same objects."""
     group = group_of(api_version)
     return Kind(_MOVED_FROM_EXTENSIONS.get(kind, group) if group == "extensions" else group, kind)
+
+
+def mappable_objects(release: Json) -> Iterator[DeclaredObject]:
+    """Yields the record's objects that Helm fails on if their API is not served."""
+    yield from (item.declared for item in manifest_objects(text(release, "manifest")))
+    for hook in mappings(release, "hooks"):
+        yield from _objects_of_hook(hook)
+
+
+def map_record(release: Json, versions: Mapping[KindVersion, str | None]) -> Json:
+    """Returns the record with its manifest and its hooks mapped. A hook that is left with no object is dropped."""
+    hooks = []
+    for hook in mappings(release, "hooks"):
+        if all(declared[:2] not in versions for declared in _objects_of_hook(hook)):
+            hooks.append(hook)
+        elif manifest := map_manifest(text(hook, "manifest"), versions):
+            hooks.append(hook | {"manifest": manifest})
+    mapped = release | {"manifest": map_manifest(text(release, "manifest"), versions)}
+    return mapped | {"hooks": hooks} if release.get("hooks") else mapped
+
+
+def _objects_of_hook(hook: Json) -> list[DeclaredObject]:
+    if _RUN_FROM_A_RECORD.intersection(texts(hook, "events")):
+        with suppress(BadManifest):  # A sound release can hold a broken hook, which must not block the rest.
+            return [item.declared for item in manifest_objects(text(hook, "manifest"))]
+    return []
 
 
 def map_manifest(manifest: str, versions: Mapping[KindVersion, str | None]) -> str:

@@ -24,7 +24,7 @@ from guardian.read.round import Round, Stage
 class Opened(NamedTuple):
     body: Body
     content: object  # is equal for a record and its copy. It comes from values, so it is never kept.
-    origin: object  # is equal for a failed record and the copy that map-apis makes of it, with another manifest
+    origin: object  # is equal for a failed record and the copy that map-apis makes of it, with other APIs
 
 
 def find_unfinished(records: Sequence[Record], read: Callable[[Record], Opened]) -> UnfinishedRollback | None:
@@ -123,8 +123,8 @@ def _content_and_origin(record: Record, item: Json) -> tuple[object, object]:
         release = inflate(unwrap(item, record.driver))
         chart = [text(release, "chart", "metadata", key) for key in ("name", "version", "appVersion")]
         hooks = sorted(text(hook, "manifest") for hook in mappings(release, "hooks"))
-        shared = json.dumps([chart, dig(release, "config") or {}, hooks], sort_keys=True)
-        return _hash(shared, text(release, "manifest")), _hash(shared, text(release, "info", "description"))
+        shared = json.dumps([chart, dig(release, "config") or {}], sort_keys=True)
+        return _hash(shared, text(release, "manifest"), *hooks), _hash(shared, text(release, "info", "description"))
     return record.uid, record.uid  # A record that cannot be read is the copy of none.
 
 

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from guardian.helm.apis import map_manifest
+from guardian.helm.apis import map_manifest, map_record
 from guardian.helm.objects import manifest_objects
 from sandbox.client import path
 from sandbox.helm import CommandFailed
@@ -60,6 +60,31 @@ def test_only_the_unserved_objects_are_rewritten(written, expected):
     mapped = map_manifest(f"{other}---\n{written}\n{other}", VERSIONS)
     assert mapped.startswith(other) and mapped.endswith(other)
     assert [item.body for item in manifest_objects(mapped) if item.declared.kind != "Secret"] == expected
+
+
+def hook(body, event):
+    return {"name": "a", "kind": body["kind"], "path": "a.yaml", "manifest": json.dumps(body), "events": [event]}
+
+
+def test_only_the_hooks_that_helm_runs_from_a_record_are_mapped():
+    same = [hook(POLICY, "pre-install"), hook(BUDGET, "test"), hook(POLICY, "pre-delete") | {"manifest": "a: [b"}]
+    record = {"manifest": "", "hooks": [*same, hook(POLICY, "post-delete"), hook(OLD_BUDGET, "post-rollback")]}
+    *kept, mapped = map_record(record, VERSIONS)["hooks"]
+    assert (kept, [item.body for item in manifest_objects(mapped["manifest"])]) == (same, [BUDGET])
+
+
+def test_a_hook_with_a_removed_api_blocks_helm_until_it_is_mapped(helm, guardian, client, namespace):
+    helm.install("ngf", values={"replicas": 0})
+    hooks = [hook(body, event) for body in (POLICY, OLD_BUDGET) for event in ("pre-rollback", "pre-delete")]
+    edit_record(helm, "ngf", 1, lambda body: body.update(hooks=hooks))
+    with pytest.raises(CommandFailed, match="no matches for kind"):
+        helm.uninstall("ngf")
+
+    assert "PodSecurityPolicy restricted (policy/v1beta1) is left out" in repair(guardian, "--action=map-apis").stdout
+
+    helm.run("rollback", "ngf", "2")
+    assert client.find(f"/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets/ngf")
+    helm.uninstall("ngf")
 
 
 def forget_apis(helm):
@@ -144,6 +169,7 @@ def test_a_mapped_rollback_to_a_failed_upgrade_is_still_held(any_helm, guardian)
     helm.run("rollback", "ngf", "2", check=False)
     for revision in (1, 2, 3):
         append_to_manifest(helm, "ngf", revision, json.dumps(POLICY))
+        edit_record(helm, "ngf", revision, lambda body: body.update(hooks=[hook(OLD_BUDGET, "pre-delete")]))
 
     repair(guardian, "--action=map-apis")
 

@@ -1,4 +1,4 @@
-"""Stores a copy of the release's record whose manifest has only APIs that the cluster serves. It writes no object."""
+"""Stores a copy of the release's record whose manifest and hooks have only served APIs. It writes no object."""
 
 from functools import partial
 
@@ -7,8 +7,8 @@ from guardian.core.record import MAPPED, Record, RepairNote
 from guardian.core.repair import Action, Intent, Permit
 from guardian.core.text import some
 from guardian.core.view import ReleaseView
-from guardian.helm.apis import KindVersion, map_manifest, successor
-from guardian.helm.objects import manifest_objects, require_one_reading
+from guardian.helm.apis import KindVersion, map_record, mappable_objects, successor
+from guardian.helm.objects import require_one_reading
 from guardian.repair.plan import CannotRepair, Plan, Progress, RepairContext, Step
 from guardian.repair.records import append_record, mark_record, open_record, read_record
 
@@ -32,7 +32,7 @@ def plan(context: RepairContext) -> Plan:
         for each in outdated
     ]
     if not (copies or marks):
-        raise CannotRepair("the cluster serves every API of its manifest")
+        raise CannotRepair("the cluster serves every API of its manifest and hooks")
     summary = (
         f"Revision {newest.revision + len(copies)} has only APIs that the cluster serves, and no object was changed."
         " Next, upgrade to a chart that uses those APIs."
@@ -58,7 +58,7 @@ def _open(context: RepairContext, record: Record) -> Json:
 def _new_versions(context: RepairContext, release: Json) -> dict[KindVersion, str | None]:
     """Returns the version that takes the place of each unserved one, or None if the kind has gone altogether."""
     versions: dict[KindVersion, str | None] = {}
-    for api in sorted({item.declared[:2] for item in manifest_objects(text(release, "manifest"))}):
+    for api in sorted({declared[:2] for declared in mappable_objects(release)}):
         if context.discovery.serves(*api):
             continue
         kind = successor(*api)
@@ -76,16 +76,16 @@ def _new_versions(context: RepairContext, release: Json) -> dict[KindVersion, st
 def _copying(
     context: RepairContext, record: Record, release: Json, versions: dict[KindVersion, str | None], revision: int
 ) -> Step:
-    view, manifest = context.view, text(release, "manifest")
-    newest, objects = view.records[-1], [item.declared for item in manifest_objects(manifest)]
+    view, objects = context.view, list(mappable_objects(release))
+    newest = view.records[-1]
     changes = []
     for (old, kind), new in versions.items():
-        names = some(each.name for each in objects if each[:2] == (old, kind))
+        names = some(dict.fromkeys(each.name for each in objects if each[:2] == (old, kind)))
         changes.append(f"{kind} {names} goes from {old} to {new}" if new else f"{kind} {names} ({old}) is left out")
     status = view.status if record is newest else "deployed"
     # A failed revision's description holds its cause.
     description = text(release, "info", "description") if status == "failed" else MAPPED
-    copy = release | {"manifest": map_manifest(manifest, versions)}
+    copy = map_record(release, versions)
     # An edit counts as drift if it came after Helm's last write, and this copy is no such write.
     note = RepairNote(0, Action.MAP_APIS, "", "", record.helms_version)
 
