@@ -81,7 +81,7 @@ def _sort_of(notice: Notice) -> str:
     if isinstance(notice, EntryNotice):
         return notice.entry.event
     if isinstance(notice, RepairNotice):
-        return f"{notice.repair.action} {notice.repair.result}"
+        return f"{notice.repair.action} {notice.repair.word}"
     return f"{notice.finding.check} {notice.status}"
 
 
@@ -143,7 +143,7 @@ def _headline(notice: Notice) -> str:
     if isinstance(notice, EntryNotice):
         return f"{notice.entry.event.upper()} {notice.release}"
     if isinstance(notice, RepairNotice):
-        return f"REPAIR {notice.repair.result.upper()} {notice.repair.action} {notice.release}"
+        return f"REPAIR {notice.repair.word.upper()} {notice.repair.action} {notice.release}"
     finding = notice.finding
     word = finding.severity if notice.status is Status.FIRING else notice.status
     return f"{word.upper()} {finding.check} {finding.release}" + (f" ({finding.object})" if finding.object else "")

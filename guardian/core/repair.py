@@ -43,7 +43,7 @@ class Result(StrEnum):
     DONE = "done"
     PARTIAL = "partial"  # The repair has finished, and the release still lacks something that it needs.
     FAILED = "failed"  # The repair began, so the release may be half repaired.
-    HELD = "held"  # The gate refused the repair, and nothing was changed.
+    HELD = "held"  # The repair was held or refused, and nothing was changed.
     PLANNED = "planned"  # The rules are in dry-run mode.
 
 
@@ -91,6 +91,12 @@ class Outcome:
     rule: str | None = None
     lifted_by: tuple[Permit, ...] = ()  # what lifts its holds, in a repair by hand
     passages: tuple[Passage, ...] = ()  # what the page shows, if the message has commands
+    refused: bool = False  # The result is HELD, and no flag or wait would lift that.
+
+    @property
+    def word(self) -> str:
+        """The result, as a sentence has it."""
+        return "refused" if self.refused else self.result
 
 
 @frozen

@@ -200,7 +200,7 @@ def _outlook(rule: Rule | None, finding: Finding, memory: Memory, data: PageData
         return f"The rule {rule.name} would {what}, but repairs are a dry run."
     if silence_of(memory, data):
         return f"The rule {rule.name} would {what}, but not while the release is silenced."
-    return f"The rule {rule.name} will {what}, unless the repair is held."
+    return f"The rule {rule.name} will {what}, unless the repair is held or refused."
 
 
 def silence_of(memory: Memory, data: PageData) -> SilenceNote | None:

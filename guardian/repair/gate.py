@@ -21,7 +21,16 @@ from guardian.kube.errors import ApiError
 from guardian.repair.choose import Candidate, earlier_target, finding_for
 from guardian.repair.holds import Hold, RepairLimits, by_age, by_plan, by_state, holds_by_proof, with_remedies
 from guardian.repair.intents import Interrupted, begin, record_outcome, with_withheld
-from guardian.repair.plan import CannotRepair, Plan, Planner, Progress, RepairContext, RepairFailed, planner_of
+from guardian.repair.plan import (
+    CannotRepair,
+    Plan,
+    Planner,
+    Progress,
+    RepairContext,
+    RepairFailed,
+    TryAgain,
+    planner_of,
+)
 from guardian.repair.records import record_uids
 from guardian.rules.decide import silenced_until
 from guardian.rules.load import load_rules
@@ -105,11 +114,13 @@ class Gate:
                 holds += map(Hold, holds_by_proof(context, plan))
                 if not plan.steps and not memory.repairs.intent:
                     left = "; ".join(["nothing is missing that this repair may create", *plan.left])
-                    holds.append(Hold(left, plan.needs_permits, plan.remedies))
+                    holds.append(Hold(left, plan.needs_permits, plan.remedies, refuses=not plan.needs_permits))
             except (BadRecord, BadManifest) as error:
-                holds.append(Hold(f"a record cannot be used: {error}"))
+                holds.append(Hold(f"a record cannot be used: {error}", refuses=True))
+            except TryAgain as error:
+                holds.append(Hold(str(error)))
             except CannotRepair as error:
-                holds.append(Hold(str(error), error.lifted_by))
+                holds.append(Hold(str(error), error.lifted_by, refuses=not error.lifted_by))
             except ApiError as error:
                 holds.append(Hold(str(error)))
                 unread = True
@@ -182,7 +193,9 @@ class Gate:
         return self._conclude(finding, _outcome(request, Result.FAILED, message), ends=intent)
 
     def hold(self, candidate: Candidate, *holds: Hold) -> Outcome:
-        return self._conclude(candidate.finding, _of_holds(candidate.request, Result.HELD, "is held", holds))
+        refused = any(hold.refuses for hold in holds)
+        outcome = _of_holds(candidate.request, Result.HELD, "is refused" if refused else "is held", holds)
+        return self._conclude(candidate.finding, replace(outcome, refused=refused))
 
     def dry_run(self, proposal: Proposal) -> Outcome:
         """Records the plan of a proposal that nothing holds."""

@@ -47,6 +47,7 @@ class Hold(NamedTuple):
     reason: str
     lifted_by: tuple[Permit, ...] = ()
     remedies: tuple[Passage, ...] = ()  # what a person can do instead
+    refuses: bool = False  # No flag or wait lifts it, so users are told that the repair is refused.
 
     def __str__(self) -> str:
         return printable(with_remedies(self.reason, self.remedies))

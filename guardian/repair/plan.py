@@ -33,6 +33,10 @@ class CannotRepair(GuardianError):
         self.lifted_by = lifted_by
 
 
+class TryAgain(CannotRepair):
+    """The release changed while the repair was planned."""
+
+
 class RepairFailed(GuardianError):
     def __init__(self, message: str, private: str = "") -> None:
         super().__init__(message)

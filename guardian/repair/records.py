@@ -12,14 +12,14 @@ from guardian.helm.codec import BadRecord, inflate, pack, unwrap, wrap
 from guardian.helm.objects import as_helm_sends, manifest_objects
 from guardian.kube.api import RECORDS, Api, Resource
 from guardian.kube.discovery import Discovery
-from guardian.repair.plan import CannotRepair
+from guardian.repair.plan import TryAgain
 
 
 def read_record(api: Api, record: Record) -> Json:
     """Returns the record's Secret or ConfigMap. Raises CannotRepair if it has changed since it was judged."""
     obj = api.find(RECORDS[record.driver], record.release.namespace, record.name)
     if obj is None or version_of(obj) != record.version:
-        raise CannotRepair("the record changed after the guardian checked the release")
+        raise TryAgain("the record changed after the guardian checked the release")
     return obj
 
 

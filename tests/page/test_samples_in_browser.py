@@ -54,7 +54,9 @@ def test_the_overview(browser, show):
     data = page_data([broken, calm, other], rules=rules(ENFORCED))
     rows = [row._replace(summary=replace(row.summary, backup_revision=1)) for row in data.rows]
     show(lambda query: overview(replace(data, rows=rows), query))
-    assert browser.texts(".outlook") == ["The rule keep will repair this (restore) in 5m, unless the repair is held."]
+    assert browser.texts(".outlook") == [
+        "The rule keep will repair this (restore) in 5m, unless the repair is held or refused."
+    ]
     for width in (360, 820, 1240):
         browser.emulate(width)
         assert browser.evaluate("(p => p.scrollWidth - p.clientWidth)(document.querySelector('#releases .panel'))") == 0

@@ -1,16 +1,20 @@
 """The gate, the limits and the repairer. A scripted plan stands where a real repair's steps would."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 
+from guardian.commands.repair import plan_lines
 from guardian.core.memory import Memory, Silence
 from guardian.core.repair import Action, Permit
 from guardian.core.text import Passage
 from guardian.core.times import HOUR, MINUTE
+from guardian.helm.codec import BadRecord
+from guardian.kube.errors import ApiError
 from guardian.reconcile.silence import silence
 from guardian.repair.choose import ByHand, choose_repair
-from guardian.repair.plan import Plan, Progress, RepairFailed
+from guardian.repair.plan import CannotRepair, Plan, Progress, RepairFailed, TryAgain
 from guardian.store.cache import MemoryCache
 from tests.support.rig import Rig, named
 from tests.support.scenario import GONE, RELEASE, rules, view
@@ -306,3 +310,24 @@ def test_a_hold_that_an_older_version_stored_gains_its_commands_and_is_not_annou
     rig.cache.update(A, lambda memory: replace(memory, repairs=replace(memory.repairs, last_outcome=as_stored)))
     rig.gate.carry_out(proposal_for(rig, A))
     assert rig.cache.get(A) == before
+
+
+@pytest.mark.parametrize(
+    ("planned", "word"),
+    [
+        (CannotRepair("x"), "refused"),
+        (BadRecord("x"), "refused"),
+        (Plan((), ""), "refused"),
+        (CannotRepair("x", Permit.FORCE), "held"),
+        (TryAgain("x"), "held"),
+        (ApiError("x"), "held"),
+    ],
+)
+def test_a_repair_that_no_flag_or_wait_allows_is_refused_and_its_result_is_still_held(planned, word):
+    rig = broken(A)
+    rig.planner.plan = Mock(side_effect=[planned])
+    proposal = proposal_for(rig, A)
+    outcome = rig.gate.carry_out(proposal)
+    assert f"{word.title()}:" in plan_lines(proposal)[-2]
+    assert outcome.message.startswith(f"The rollback is {word}: ")
+    assert (outcome.word, outcome.result, outcomes(rig, A)) == (word, "held", ["held"])

@@ -16,7 +16,7 @@ from guardian.core.text import counted, some
 from guardian.core.view import LiveObject, ReleaseView
 from guardian.helm.effects import Manifest, Operation
 from guardian.kube.errors import Conflict
-from guardian.repair.plan import CannotRepair, Plan, Progress, RepairContext, RepairFailed, Step
+from guardian.repair.plan import CannotRepair, Plan, Progress, RepairContext, RepairFailed, Step, TryAgain
 from guardian.repair.records import WholeObjects, open_record, record_uids
 from guardian.rules.decide import reported
 
@@ -78,7 +78,7 @@ def _read_again(objects: WholeObjects, obj: ObjectId, fields: set[FieldId]) -> t
     live = objects.live(obj)
     found = with_values(fields, objects.wanted[obj], live) if live else []
     if live is None or set(map(field_id, found)) != fields:
-        raise CannotRepair(f"{obj} changed while it was read; try again")
+        raise TryAgain(f"{obj} changed while it was read; try again")
     return live, found
 
 
