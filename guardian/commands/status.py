@@ -18,7 +18,7 @@ from guardian.core.view import Scope
 from guardian.rules.decide import is_protected
 from guardian.rules.load import saved_rules
 from guardian.store.cache import MemoryCache
-from guardian.store.choose import Use
+from guardian.store.choose import HOME, NoStore, Use, unstarted_daemons
 
 _PATIENCE = 30  # seconds for a daemon that has just started
 
@@ -71,16 +71,28 @@ def _once_decided(session: Session) -> MemoryCache:
         time.sleep(1)
 
 
+def _unstarted(session: Session, *places: str) -> tuple[Problem, ...]:
+    message = "The guardian is installed in {}, but its daemon has not started, so nothing is watched, refused or told."
+    homes = unstarted_daemons(session.api, *places)
+    return tuple(Problem(Cause.NO_DAEMON, message.format(home), session.hints.pods(home)) for home in homes)
+
+
 def read_status(session: Session) -> Status:
     """Raises GuardianError if it cannot tell whether the cluster is guarded."""
-    cache = _once_decided(session)
+    try:
+        cache = _once_decided(session)
+    except NoStore as error:
+        if unstarted := _unstarted(session, error.namespace):
+            return Status(session.api.login.context, Cluster(session.cluster_name), session.state, unstarted)
+        raise
     store, guard = cache.store, session.guard
     if guard.protecting is None:
         raise GuardianError(" ".join(guard.notes))
     session.require_namespaces(())
     context, cluster = session.api.login.context, store.cluster(session.cluster_name)
     if store.settings is None:
-        return Status(context, cluster, store.name, guard.problems, guard.notes)
+        unstarted = _unstarted(session, "", HOME) if session.state == "auto" else ()
+        return Status(context, cluster, store.name, unstarted or guard.problems, guard.notes)
     problems, notes, guarded = guard.problems, guard.notes, store.settings.namespaces
     if guarded and (outside := sorted(set(session.namespaces) - set(guarded))):
         message = f"The daemon of {store.name} does not guard {', '.join(outside)}."

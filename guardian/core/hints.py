@@ -10,7 +10,7 @@ from guardian.core.memory import Memory
 from guardian.core.repair import Permit
 from guardian.core.text import printable
 
-_OF_THE_CHART = "app.kubernetes.io/name=helm-guardian"
+OF_THE_CHART = "app.kubernetes.io/name=helm-guardian"
 
 
 class RepairCommand(str):
@@ -46,10 +46,10 @@ class Hints:
 
     def logs(self, namespace: str) -> str:
         """Returns the command that shows the daemon's log."""
-        return self._line(["kubectl", "logs", "-l", _OF_THE_CHART, "--tail=50", "-n", namespace], "--context")
+        return self._line(["kubectl", "logs", "-l", OF_THE_CHART, "--tail=50", "-n", namespace], "--context")
 
     def webhooks(self) -> str:
-        return self._line(["kubectl", "describe", "validatingwebhookconfigurations", "-l", _OF_THE_CHART], "--context")
+        return self._line(["kubectl", "describe", "validatingwebhookconfigurations", "-l", OF_THE_CHART], "--context")
 
     def guardian(self, verb: str, release: ReleaseId, *arguments: str) -> str:
         return self.for_all(verb, [release.namespace], _operand(release.name), *arguments)

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from guardian.core.errors import GuardianError
 from guardian.core.fields import Json, text
+from guardian.core.hints import OF_THE_CHART
 from guardian.core.ids import NAMESPACE_FORM
 from guardian.core.text import some
 from guardian.core.times import MINUTE
@@ -27,9 +28,15 @@ from guardian.store.file import FileStore
 from guardian.store.pulse import read_pulse
 
 HOME = "helm-guardian"
-_OF_THE_CHART = "app.kubernetes.io/name=helm-guardian"
+_DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
 _ROLE_BINDINGS = Resource("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings")
 _CLUSTER_ROLE_BINDINGS = Resource("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "clusterrolebindings", False)
+
+
+class NoStore(GuardianError):
+    def __init__(self, namespace: str) -> None:
+        super().__init__(f"the namespace {namespace} holds no store; a daemon creates it as it starts")
+        self.namespace = namespace
 
 
 @dataclass(frozen=True)
@@ -64,6 +71,19 @@ def has_leader(api: Api, namespace: str) -> bool:
     return pulse is not None and abs(api.clock.now() - pulse.time) < MINUTE
 
 
+def unstarted_daemons(api: Api, *places: str) -> list[str]:
+    """Returns the namespaces that have the chart's Deployment and no store, which a daemon creates as it starts.
+
+    It looks in the first of the `places` that this user may list. An empty one is the whole cluster.
+    """
+    for namespace in places:
+        with suppress(Forbidden):
+            deployments = api.items(_DEPLOYMENTS, namespace, labels=OF_THE_CHART)
+            homes = {text(each, "metadata", "namespace") for each in deployments}
+            return sorted(home for home in homes if not find_about(api, home))
+    return []
+
+
 def _may_guard(about: Json, namespaces: Collection[str]) -> bool:
     try:
         guarded = decode_settings(text(about, "data", "settings"), ABOUT).namespaces
@@ -77,7 +97,7 @@ def _bound_by_the_chart(api: Api, namespaces: Collection[str]) -> set[str]:
 
     def homes(bindings: Resource, namespace: str | None = None) -> set[str]:
         try:
-            items = list(api.items(bindings, namespace, labels=_OF_THE_CHART, whole=True))
+            items = list(api.items(bindings, namespace, labels=OF_THE_CHART, whole=True))
         except Forbidden:
             return set()
         return {text(subject, "namespace") for item in items for subject in item.get("subjects") or ()}
@@ -140,7 +160,7 @@ def _in_cluster(connect: Callable[[], Api], namespace: str, use: Use) -> Store:
             "Ask an administrator of that namespace for this right"
         ) from None
     if about is None and use is not Use.RUN:
-        raise GuardianError(f"the namespace {namespace} holds no store; 'guardian run' creates it")
+        raise NoStore(namespace)
     return ClusterStore(api, namespace, identify(api), about, foreign=use is Use.EXPORT)
 
 

@@ -69,3 +69,16 @@ def test_a_state_file_tells_whether_its_daemon_runs(guardian, run, tmp_path):
     assert causes(user) == []
     daemon.terminate()
     assert causes(user) == ["daemon-down"]
+
+
+def test_an_installed_chart_whose_daemon_has_not_started_points_at_its_pods(guardian, installation):
+    def hints(*flags):
+        result = guardian.run("status", "-o", "json", *flags)
+        assert result.code == 1
+        return [problem["hint"] for problem in result.json["problems"] if problem["cause"] == "no-daemon"]
+
+    assert "holds no store" in guardian.run("status", installation.state).error()
+    installation.install()
+    for flags in ((), (installation.state,)):
+        assert any(hint.startswith(f"kubectl get pods -n {installation.namespace} ") for hint in hints(*flags))
+    assert hints("--state=none") == ["guardian run --help"]
