@@ -148,7 +148,7 @@ def list_backups(session: Session, output: str) -> None:
         rows = [(f"{each['namespace']}/{each['release']}", *(each[key] for key in keys)) for each in backups]
         render.say(*render.table(_HEADINGS, rows))
     else:
-        render.note(f"There is no backup in {session.scope_name}. The section 'backup' of the rules selects releases.")
+        render.note(f"There is no backup in {session.anywhere}. The section 'backup' of the rules selects releases.")
     if problem:
         raise GuardianError(problem)
 
@@ -173,7 +173,7 @@ def export(session: Session, file: str) -> None:
         raise GuardianError(problem)
     releases = [export_release(cache, release) for release in _in_scope(session, cache)]
     if not releases:
-        raise session.no_such_release(f"the store ({cache.store.name}) has no release in {session.scope_name}")
+        raise session.no_such_release(f"the store ({cache.store.name}) has no release in {session.anywhere}")
     if remark := write_export_file(file, Export(str(cache.store.cluster(session.cluster_name)), time.time(), releases)):
         render.note(remark)
     backups, where = sum(each.backup is not None for each in releases), "stdout" if file == "-" else file

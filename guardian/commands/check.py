@@ -101,7 +101,7 @@ def command(
     if release and snapshot.listed:
         present = [summary.release for summary in report.releases] + [finding.release for finding in report.findings]
         session.find_release(release, present or snapshot.views, report.unknown)
-    absent = session.absent_namespaces(inspection.known())
+    absent = session.absent_namespaces(inspection.known()) if snapshot.listed else []
     report = replace(report, unknown=(*report.unknown, *(Gap("a namespace of -n", remark) for remark in absent)))
     dump(report)
     if not snapshot.listed and not report.releases:
@@ -109,9 +109,9 @@ def command(
     session.note_access()
     scope = ", ".join(filter(None, [session.scope_name, release and f"release {release}", selector]))
     is_empty = not (report.releases or report.findings or report.unknown)
-    nothing = f"Nothing was checked: there is no release in {scope}." + " -A checks every namespace." * bool(
-        session.namespaces
-    )
+    wanted = f"release with the labels {selector}" if selector else "release"
+    nothing = f"Nothing was checked: there is no {wanted} in {session.anywhere}."
+    nothing += " -A checks every namespace." if session.namespaces else ""
     if output == "table":
         lines = [render.bold(nothing, "yellow")] if is_empty else _lines(report)
         render.say(*render.heading(report, f"{session.api.server}, {scope}"), *lines)

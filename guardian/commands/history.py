@@ -151,7 +151,7 @@ def command(
     elif entries:
         render.say(*render.trail_lines(entries))
     elif cache.store.persistent and not problem:
-        render.note(f"No {'matching ' if users or events else ''}entries in {session.scope_name}.")
+        render.note(f"No {'matching ' if users or events else ''}entries in {session.anywhere}.")
     if problem:
         raise GuardianError(problem)
     if not cache.store.persistent:

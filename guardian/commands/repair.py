@@ -135,7 +135,8 @@ def plan_lines(proposal: Proposal) -> list[str]:
         lines += [printable(f"  Deletes data: {_describe_deletion(each)}") for each in plan.effects.data_deleted]
         lines += [printable(f"  Not restored: {left}") for left in plan.left]
         lines += [printable(f"  To finish, {remedy}") for remedy in plan.remedies]
-    return [*lines, *(f"  {render.bold('Held:', 'red')} {reason}" for reason in proposal.holds), ""]
+    lines += [f"  {render.bold('Refused:' if hold.refuses else 'Held:', 'red')} {hold}" for hold in proposal.holds]
+    return [*lines, ""]
 
 
 def _describe_deletion(deletion: Deletion) -> str:
@@ -230,7 +231,7 @@ def command(
         view = inspection.view(session.find_release(release, inspection.known(), inspection.views.unknown))
     except NoSuchRelease:
         if if_needed:
-            remarks = f"There is no release {release} in {session.scope_name}.", *session.absent_namespaces(())
+            remarks = f"There is no release {release} in {session.anywhere}.", *session.absent_namespaces(())
             raise ending(printable(" ".join([*remarks, _NOTHING])), 0) from None
         raise
     if not view.complete and inspection.views.unknown:

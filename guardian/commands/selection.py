@@ -79,7 +79,7 @@ class Selection:
             if not matching:
                 what = " and ".join(repr(text) for text in (glob, self.selector) if text not in ("*", ""))
                 raise session.no_such_release(
-                    f"no release {f'matches {what}' if what else 'is known'} in {session.scope_name}"
+                    f"no release {f'matches {what}' if what else 'is known'} in {session.anywhere}"
                 )
             found += [release for release in matching if suits(cache.get(release))]
         session.require_namespaces(records)

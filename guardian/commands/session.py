@@ -21,7 +21,7 @@ from guardian.core.view import Gap, ReleaseView, Scope, Snapshot
 from guardian.kube.api import NAMESPACES, Api
 from guardian.kube.clock import LocalClock
 from guardian.kube.errors import ApiError
-from guardian.kube.identity import identify, is_denied
+from guardian.kube.identity import identify, infer_namespace, is_denied
 from guardian.kube.login import log_in
 from guardian.read.reader import Reader
 from guardian.read.records import list_records
@@ -37,6 +37,11 @@ from guardian.store.cache import MemoryCache
 from guardian.store.choose import Use, open_store
 from guardian.store.cluster import ClusterStore
 from guardian.store.pulse import read_guard
+
+_UNCONFIRMED = (
+    "Cannot tell whether there is a namespace {}: no release is known in it, and neither the Namespaces nor its"
+    " ConfigMaps could be listed."
+)
 
 
 class Inspection:
@@ -276,19 +281,23 @@ class Session:
         return {"apiVersion": API_VERSION, "cluster": str(store.cluster(self.cluster_name)) or None}
 
     def require_namespaces(self, seen: Iterable[ReleaseId]) -> None:
-        """Raises an error if a namespace of -n neither exists nor is remembered."""
+        """Raises an error if a namespace of -n is neither known to exist nor remembered."""
         if not self.allows_absent_namespaces and (absent := self.absent_namespaces(seen)):
             raise GuardianError(" ".join(absent))
 
     def absent_namespaces(self, seen: Iterable[ReleaseId]) -> list[str]:
-        """Returns a sentence on each namespace of -n that neither exists nor holds a seen or remembered release."""
+        """Returns a sentence on each namespace of -n that has no seen or remembered release, and may not exist."""
         empty = set(self.namespaces) - {release.namespace for release in (*seen, *self._remembered)}
         if not (empty and "api" in self.__dict__):  # A state file can be read without a cluster.
             return []
         try:
             names = tuple(text(item, "metadata", "name") for item in self.api.items(NAMESPACES))
         except ApiError:
-            return []
+            return [
+                f"There is no namespace {name}." if exists is False else _UNCONFIRMED.format(name)
+                for name in sorted(empty)
+                if not (exists := infer_namespace(self.api, name))
+            ]
         near = {name: nearest(name, names) for name in sorted(empty - set(names))}
         return [
             f"There is no namespace {name}." + (f" Did you mean {other}?" if other else "")
@@ -309,7 +318,7 @@ class Session:
             return found[0]
         for gap in unknown:
             raise self.read_error(gap)
-        where = f"namespace {namespace}" if namespace else self.scope_name
+        where = f"namespace {namespace}" if namespace else self.anywhere
         raise self.no_such_release(f"no release named {name} is known in {where}")
 
     def no_such_release(self, problem: str) -> NoSuchRelease:
@@ -326,6 +335,11 @@ class Session:
         if not self.namespaces:
             return "all namespaces"
         return f"namespace{'s' * (len(self.namespaces) > 1)} {', '.join(self.namespaces)}"
+
+    @property
+    def anywhere(self) -> str:
+        """The scope's name, for a sentence on what it lacks."""
+        return self.scope_name if self.namespaces else "any namespace"
 
     def close(self) -> None:
         for store in self._stores:

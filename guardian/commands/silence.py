@@ -109,7 +109,7 @@ def _list(session: Session, output: str) -> None:
     elif found:
         render.say(*render.table(("RELEASE", "UNTIL", "BY", "REMOVAL", "REASON"), list(map(_row, found))))
     else:
-        render.note(f"Nothing is silenced in {session.scope_name}.")
+        render.note(f"Nothing is silenced in {session.anywhere}.")
     if problem:
         raise GuardianError(problem)
 

@@ -1,11 +1,14 @@
-"""Identifies the cluster, whatever its context is called, and the user."""
+"""Identifies the cluster, whatever its context is called, and the user, and tells whether a namespace exists."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from guardian.core.fields import mapping, text
 from guardian.core.finding import Actor, actor_of
-from guardian.kube.api import NAMESPACES, Api
+from guardian.kube.api import CONFIG_MAPS, NAMESPACES, SERVICE_ACCOUNTS, Api
 from guardian.kube.errors import ApiError, Forbidden
+
+_IN_EVERY_NAMESPACE = {CONFIG_MAPS: "kube-root-ca.crt", SERVICE_ACCOUNTS: "default"}
 
 
 class ClusterId(NamedTuple):
@@ -47,3 +50,13 @@ def is_denied(api: Api, verb: str, resource: str, namespace: str) -> bool:
     except ApiError:
         return False
     return mapping(answer, "status").get("allowed") is False
+
+
+def infer_namespace(api: Api, name: str) -> bool | None:
+    """Whether the namespace exists, by what Kubernetes creates in each. None if that could not be listed."""
+    exists = None
+    for resource, own in _IN_EVERY_NAMESPACE.items():
+        with suppress(ApiError):
+            if exists := bool(api.find(resource, name, own, whole=False)):
+                return True
+    return exists

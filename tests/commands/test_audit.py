@@ -288,7 +288,7 @@ def test_with_no_cluster_a_damaged_log_is_told_and_neither_bodies_nor_escapes_ar
         ("", "stdin holds no Kubernetes audit event (it is empty)"),
         ('{"kind": "Event"}', "no Kubernetes audit event (1 line of something else)"),
         (LOG + LOG.replace("edge", "web"), "several namespaces hold a release named ngf: edge, web"),
-        (LOG.replace("ngf", "other"), "no release named ngf in all namespaces is in the audit log"),
+        (LOG.replace("ngf", "other"), "no release named ngf in any namespace is in the audit log"),
     ],
     ids=["empty", "foreign", "ambiguous", "absent"],
 )

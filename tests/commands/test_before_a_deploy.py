@@ -2,6 +2,8 @@
 
 from xml.etree import ElementTree
 
+import pytest
+
 from sandbox.client import path
 from sandbox.helm import GATEWAY, kubectl
 from sandbox.waiting import wait_until
@@ -98,6 +100,28 @@ def test_a_misspelt_namespace_is_named_with_the_nearest_and_an_empty_one_is_not(
     assert remark in typo.run("explain", "web").error()
     assert remark in typo.run(*SAFE_LINE).stdout
     assert guardian.run("check").stderr == ""
+
+
+@pytest.mark.parametrize(
+    ("resources", "everywhere", "real_code", "of_a_typo"),
+    [
+        ("serviceaccounts", True, 2, "There is no namespace prdo."),
+        ("configmaps", True, 0, "There is no namespace prdo."),
+        ("", True, 2, "Cannot tell whether there is a namespace prdo"),
+        ("configmaps", False, 0, "forbidden"),
+    ],
+)
+def test_a_user_who_may_not_list_namespaces_gets_no_exit_0_for_a_typo(
+    plane, client, namespace, guardian, resources, everywhere, real_code, of_a_typo
+):
+    needed = "secrets services deployments statefulsets daemonsets cronjobs"
+    grant(client, "" if everywhere else namespace, user(namespace), (f"{needed} {resources}", "list"))
+    wait_until(lambda: client.find(path("configmaps", namespace, "kube-root-ca.crt")))
+    limited = guardian.using(plane.kubeconfig(login=plane.certificate_login(namespace, "staff"))).without_waiting()
+    real = limited.run("check")
+    assert real.code == real_code, real.stdout
+    typo = limited.within("prdo").run("check")
+    assert (typo.code, of_a_typo in typo.stderr) == (2, True)
 
 
 def test_a_team_that_may_not_read_the_store_is_told_so_and_its_repair_reaches_the_trail(any_helm, plane, guardian, run):

@@ -62,12 +62,12 @@ def _data(helm: Helm, packed: bytes) -> Json:
 
 
 def grant(client: Client, namespace: str, subject: Json, *rules: tuple[str, str]) -> None:
-    """Gives the subject a Role. Each rule is a pair of resources and verbs, both separated by spaces."""
+    """Gives the subject a Role, or with no namespace a ClusterRole. Each rule is resources and verbs, spaced."""
     rights = [{"apiGroups": ["*"], "resources": what.split(), "verbs": verbs.split()} for what, verbs in rules]
-    metadata = {"name": subject["name"]}
-    client.create(path("roles", namespace), {"metadata": metadata, "rules": rights})
-    binding = {"metadata": metadata, "roleRef": {"kind": "Role", **metadata}, "subjects": [subject]}
-    client.create(path("rolebindings", namespace), binding)
+    metadata, kind = {"name": subject["name"]}, "Role" if namespace else "ClusterRole"
+    client.create(path(f"{kind.lower()}s", namespace), {"metadata": metadata, "rules": rights})
+    binding = {"metadata": metadata, "roleRef": {"kind": kind, **metadata}, "subjects": [subject]}
+    client.create(path(f"{kind.lower()}bindings", namespace), binding)
     name = subject["name"] if subject["kind"] == "User" else f"system:serviceaccount:{namespace}:{subject['name']}"
     resource, verb = (words.split()[0] for words in rules[0])
     review = {

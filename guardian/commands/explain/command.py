@@ -179,7 +179,7 @@ def _read_audit_logs(session: Session, name: str, logs: Sequence[str], progress:
     if not candidates:
         span = _span(min(file.first for file in audit_filter.files), max(file.last for file in audit_filter.files))
         cluster = "the cluster could not be read" if report.unknown else "the cluster has no such release either"
-        raise GuardianError(f"no release named {name} in {session.scope_name} is in the audit log ({span}); {cluster}")
+        raise GuardianError(f"no release named {name} in {session.anywhere} is in the audit log ({span}); {cluster}")
     release = session.find_release(name, candidates)
     explanation, known = explanations.get(release, (None, KnownRelease(no_records=not report.unknown)))
     audit = build_report(release, audit_filter, known)

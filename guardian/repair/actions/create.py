@@ -12,7 +12,7 @@ from guardian.core.lifecycle import NamespaceMarks, marks_of
 from guardian.core.text import some
 from guardian.core.times import MINUTE
 from guardian.core.view import LiveObject, is_gone
-from guardian.kube.api import NAMESPACES, Resource
+from guardian.kube.api import NAMESPACES, SERVICE_ACCOUNTS, Resource
 from guardian.kube.discovery import Discovery
 from guardian.kube.errors import ApiError, Conflict, Forbidden
 from guardian.repair.plan import RepairContext, RepairFailed, Step, served_as
@@ -26,8 +26,6 @@ _NAME_LABEL = "kubernetes.io/metadata.name"  # Every namespace has it.
 
 
 class Creator:
-    ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
-
     def __init__(self, context: RepairContext, *, server_side: bool) -> None:
         self._context, self._server_side = context, server_side
         self._made: dict[ObjectId, Resource] = {}
@@ -39,7 +37,7 @@ class Creator:
                 self._context.api.send("POST", NAMESPACES.path(), {"metadata": {"name": obj.name, **marks.metadata}})
         account = ObjectId("", "ServiceAccount", obj.name, "default")  # a Pod is refused until a controller has made it
         with suppress(Forbidden):
-            self._wait(lambda: self._context.find(self.ACCOUNTS, account), f"{obj} to be ready")
+            self._wait(lambda: self._context.find(SERVICE_ACCOUNTS, account), f"{obj} to be ready")
 
     def create(self, obj: ObjectId, body: Json, *, as_helm: bool = True, added: NamespaceMarks | None = None) -> None:
         resource = self._resource(obj, text(body, "apiVersion"))

@@ -18,8 +18,7 @@ from guardian.helm.codec import inflate
 from guardian.helm.effects import ordinals_of
 from guardian.helm.manifest import declare
 from guardian.helm.objects import manifest_objects
-from guardian.kube.api import Resource
-from guardian.repair.actions.create import Creator
+from guardian.kube.api import SERVICE_ACCOUNTS, Resource
 from guardian.repair.actions.remedies import Remedies
 from guardian.repair.plan import CannotRepair, Links, RepairContext, Step
 from guardian.repair.records import create_record, mark_record, open_record
@@ -232,7 +231,7 @@ class Inventory:
             account = ObjectId(*ids.SERVICE_ACCOUNT, obj.namespace, declared.account)
             if obj.type not in defined and not self.context.discovery.serves(declared.api_version, obj.kind):
                 self.leave_out(obj, f"the cluster does not serve it in {declared.api_version}")
-            elif account.name and account not in self.missing and not self.context.find(Creator.ACCOUNTS, account):
+            elif account.name and account not in self.missing and not self.context.find(SERVICE_ACCOUNTS, account):
                 self.leave_out(obj, "Kubernetes removes the token of an account that is not there", needed=False)
 
     def links(self) -> Links:

@@ -24,7 +24,7 @@ from guardian.helm.document import BadManifest
 from guardian.helm.effects import Manifest, Operation
 from guardian.helm.manifest import declared_objects
 from guardian.helm.objects import as_helm_sends, crd_files, install_rank, manifest_objects
-from guardian.kube.api import CONFIG_MAPS, SECRETS, Resource
+from guardian.kube.api import CONFIG_MAPS, SECRETS, SERVICE_ACCOUNTS, Resource
 from guardian.kube.errors import Forbidden
 from guardian.repair.actions.create import Creator, create_declared, create_undeclared, lost_namespaces
 from guardian.repair.actions.inventory import CLAIMS, Inventory, Origin, choose_source
@@ -101,7 +101,7 @@ def _order(obj: ObjectId) -> tuple[bool, int]:
 
 
 _PRIORITY_CLASSES = Resource("scheduling.k8s.io/v1", ids.PRIORITY_CLASS.kind, "priorityclasses", namespaced=False)
-RESOURCES = {each.kind: each for each in (SECRETS, CONFIG_MAPS, Creator.ACCOUNTS, CLAIMS, _PRIORITY_CLASSES)}
+RESOURCES = {each.kind: each for each in (SECRETS, CONFIG_MAPS, SERVICE_ACCOUNTS, CLAIMS, _PRIORITY_CLASSES)}
 # The kinds from which a controller makes a Secret, and the paths of that Secret's name. The first that is set counts.
 _SECRET_SOURCES: dict[Kind, list[tuple[str, ...]]] = {
     Kind("cert-manager.io", "Certificate"): [("spec", "secretName")],
