@@ -55,7 +55,9 @@ def judge(
             ignored.add(key)
     current = without_ignored(current, ignored, now)
     findings.sort(key=lambda finding: str(finding.key))
-    told = one_for_each_cause(findings, current, view)
+    # A failed read opens no finding, so one that has yielded goes on doing so until it can be checked.
+    unchecked = {finding.key for finding in memory.yielded} - context.found.keys()
+    told = [finding for finding in one_for_each_cause(findings, current, view) if finding.key not in unchecked]
     keys = {finding.key for finding in told}
     yielded = tuple(finding for finding in findings if finding.key not in keys)
     current = current if yielded == current.yielded else replace(current, yielded=yielded)
@@ -148,11 +150,13 @@ def track(memory: Memory, findings: tuple[Finding, ...], now: float, ignored: Co
     by_object: dict[ObjectId | None, list[Finding]] = defaultdict(list)
     for finding in findings:
         by_object[finding.object].append(finding)
+    yielded = {finding.key for finding in memory.yielded}
     for finding in was.values():
         subject = f" on {finding.object}" if finding.object else ""
         event = "ignored" if finding.key in ignored else "resolved"
         successor = successor_of(finding, [*by_object[finding.object], *by_object[None]])
-        how = f"is replaced by the finding {successor}" if successor else f"is {event}"
+        by = f"the finding {successor}" if successor else "another finding" if finding.key in yielded else ""
+        how = f"is replaced by {by}" if by else f"is {event}"
         memory = memory.with_entry(now, event, f"{finding.check}{subject} {how}.", about=finding)
     return replace(memory, findings=findings)
 
