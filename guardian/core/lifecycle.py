@@ -63,6 +63,7 @@ class TrackedObject:
     recreated: float | None = None
     completed: bool = False  # a Job or Pod that was seen to succeed
     images: Images | None = None  # as the revision gave them to a workload; None if that is not known
+    gone: bool = False  # It went while no Helm was at work, so no later deploy has deleted it.
 
 
 @frozen

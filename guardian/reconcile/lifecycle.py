@@ -94,7 +94,9 @@ def _track_objects(before: Observed, view: ReleaseView, now: float, *, compare_u
             uid, completed = seen.uid, bool(seen.health and seen.health.finished and not seen.health.failed)
         lasting = not (declared.kept or declared.transient or completed)
         images = (old.images if old and is_remembered else None) or deployed_images(view, obj)
-        objects.append(TrackedObject(obj, declared.api_version, lasting, uid, recreated, completed, images))
+        has_gone = (old and old.gone) or (seen is Unseen.ABSENT and view.status == "deployed")
+        gone = has_gone and not isinstance(seen, LiveObject)
+        objects.append(TrackedObject(obj, declared.api_version, lasting, uid, recreated, completed, images, gone))
     return tuple(objects)
 
 

@@ -64,7 +64,8 @@ def changes_of(memory: Memory, view: ReleaseView, record: Record, *, install: bo
             images_known = False
     added = [obj for obj in declared if obj not in old]
     dropped = {obj: view.dropped.get(obj) or view.lookup(obj) for obj in old if obj not in declared}
-    deleted = [obj for obj, seen in dropped.items() if is_gone(seen)]
+    was_gone = {obj.id for obj in before.objects if obj.gone}
+    deleted = [obj for obj, seen in dropped.items() if is_gone(seen) and obj not in was_gone]
     kept = [obj for obj, seen in dropped.items() if not is_gone(seen)]
     return Changes(
         chart_of(body),

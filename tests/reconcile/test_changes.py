@@ -31,6 +31,23 @@ def last_deploy(*views):
     return [entry for entry in scenario.memory.trail if entry.event == "upgraded"][-1]
 
 
+@pytest.mark.parametrize(
+    ("before", "deleted"),
+    [
+        ([("deployed", Unseen.ABSENT)], ()),
+        ([("deployed", Unseen.ABSENT), ("deployed pending-upgrade", Unseen.UNKNOWN)], ()),
+        ([("deployed", Unseen.ABSENT), ("deployed", LiveObject("back"))], (CONFIG,)),
+        ([("deployed", LiveObject("config")), ("deployed pending-upgrade", Unseen.ABSENT)], (CONFIG,)),
+    ],
+)
+def test_an_upgrade_has_not_deleted_what_was_gone_before_it(before, deleted):
+    earlier = (view(*statuses.split(), objects=RUNNING | {CONFIG: seen}) for statuses, seen in before)
+    rest, objects = {APP: DECLARED[APP]}, RUNNING | {CONFIG: Unseen.ABSENT}
+    second = view("superseded", "deployed", objects=objects, declared=rest, last_deployed_declared=rest)
+    changes = last_deploy(*earlier, second).changes
+    assert (changes.deleted, changes.kept) == (deleted, ())
+
+
 def test_an_upgrade_names_its_versions_and_lists_a_bounded_number_of_objects():
     extra = {ObjectId("", "ConfigMap", "edge", f"c{n}"): DECLARED[CONFIG] for n in range(500)}
     second = running("app:2", "superseded", "deployed")
