@@ -8,6 +8,7 @@ from guardian.checks.interface import Applies, Check, CheckContext
 from guardian.checks.workloads.check import describe_workloads
 from guardian.core.finding import Actor, Finding, FindingType, Subject
 from guardian.core.health import main_diagnosis
+from guardian.core.hints import RepairCommand
 from guardian.core.ids import HOLD_DATA, JOB, POD, STATEFUL_SET, ObjectId
 from guardian.core.memory import Act, Memory
 from guardian.core.record import PENDING, Failure, FailureCause, Record
@@ -120,11 +121,12 @@ def _unfinished_rollback(context: CheckContext, kept: Finding) -> None:
     what = "was stuck pending" if kept.check is RELEASE_PENDING else "failed"
     sentences = [f"Revision {kept.revision} {what}, and the rollback has not finished."]
     sentences += [f"Revision {view.revision} is {view.status} now.", _describe_last_deployed(view)]
+    hint = context.rollback_hint()
     context.carried[kept.key] = replace(
         kept,
         message=printable(_with_reasons(context, sentences)),
-        hint=context.hints.guardian("repair", view.release),
-        hint_permits=(),
+        hint=str(hint),
+        hint_permits=hint.permits if isinstance(hint, RepairCommand) else None,
         down=context.is_down(_should_be_running(view)),
     )
 

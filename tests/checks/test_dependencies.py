@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import pytest
+
 from guardian.checks.backends.check import WIRED
 from guardian.checks.dependencies.check import without_explained
 from guardian.checks.dependencies.needs import DEPENDENCY_MISSING
@@ -12,6 +14,7 @@ from guardian.core.health import Health
 from guardian.core.ids import ObjectId
 from guardian.core.memory import Memory
 from guardian.core.record import DeclaredObject
+from guardian.core.repair import BackupNote
 from guardian.core.view import (
     NO_SURROUNDINGS,
     ClaimSpec,
@@ -22,6 +25,7 @@ from guardian.core.view import (
     ServiceSpec,
     Unseen,
 )
+from guardian.page.explanation import dependency_states
 from tests.support.scenario import APP, DECLARED, RELEASE, RUNNING, T0, Scenario, view
 
 CLAIM = ObjectId(*ids.CLAIM, "edge", "ngf")
@@ -64,6 +68,33 @@ def test_a_failed_read_does_not_resolve_the_finding_on_a_dropped_claim():
     scenario.see(deployed({CLAIM: BOUND}))
     assert scenario.see(deployed({}, objects={CLAIM: TERMINATING})) == {"DependencyMissing": "firing"}
     assert scenario.see(deployed({}, objects={CLAIM: Unseen.UNKNOWN})) == {"DependencyMissing": "firing"}
+
+
+def needing(obj, seen):
+    return deployed({APP: workload(obj)}, dependencies={obj: Dependency(Need.REFERENCED, (APP,))}, objects={obj: seen})
+
+
+@pytest.mark.parametrize(
+    ("statuses", "namespace", "flags"),
+    [
+        ("deployed", "edge", ""),
+        ("deployed failed", "edge", "--action=restore "),
+        ("deployed", "other", "--outside-namespace "),
+    ],
+)
+def test_the_hint_restores_a_dependency_and_does_not_roll_back(statuses, namespace, flags):
+    scenario, secret = Scenario(), SECRET._replace(namespace=namespace)
+    scenario.see(needing(secret, LiveObject("secret")))
+    scenario.memory = replace(scenario.memory, backup=BackupNote(1, "uid", "1", 100))
+    scenario.see(replace(needing(secret, Unseen.ABSENT), records=view(*statuses.split()).records))
+    assert scenario.memory.finding(DEPENDENCY_MISSING, secret).hint == f"guardian repair ngf {flags}-n edge"
+
+
+def test_explain_says_nothing_of_the_past_of_a_dependency_that_is_not_remembered():
+    crd = ObjectId(*ids.CRD, "", "widgets.example.io")
+    seen = deployed({}, dependencies={crd: Dependency(Need.CRD, ())}, objects={crd: Unseen.ABSENT})
+    (state,) = dependency_states(Memory(RELEASE), seen, T0)
+    assert (state.state, state.detail) == ("absent", "")
 
 
 OWNER = ObjectId("example.io", "Gateway", "edge", "main")

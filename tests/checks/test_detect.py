@@ -8,6 +8,7 @@ from guardian.core.ids import ObjectId
 from guardian.core.lifecycle import Observed
 from guardian.core.memory import Memory
 from guardian.core.record import DeclaredObject, Hook
+from guardian.core.repair import Action, Intent, Permit, RepairRequest
 from guardian.core.times import DAY, HOUR, MINUTE
 from guardian.core.view import LiveObject, ReleaseView, Unseen
 from guardian.reconcile.accept import forget
@@ -210,3 +211,17 @@ def test_each_try_at_installing_it_again_puts_off_a_rules_restore():
     scenario.see(view("pending-install", objects=GONE, installed=scenario.now), after=50)
     scenario.see(view(objects=GONE), after=50)
     assert repair_due(scenario.rules, scenario.finding, scenario.memory) == scenario.now + MINUTE
+
+
+def test_the_hint_of_an_unfinished_rollback_keeps_the_flag_that_it_needs():
+    scenario, far = Scenario(), CONFIG._replace(namespace="other")
+    declared, objects = {far: DeclaredObject("v1", "ConfigMap", "other", "ngf")}, RUNNING | {far: LiveObject("far")}
+    failed = view("deployed", "failed", objects=objects, declared=declared)
+    scenario.see(failed)
+    repairs = replace(scenario.memory.repairs, intent=Intent(RepairRequest(Action.ROLLBACK), scenario.now, ""))
+    scenario.memory = replace(scenario.memory, repairs=repairs)
+    records = view("deployed", "failed", "pending-rollback").records
+    scenario.see(replace(failed, records=records, body=replace(failed.body, rollback=True)))
+    assert "the rollback has not finished" in scenario.finding.message
+    assert scenario.finding.hint == "guardian repair ngf --outside-namespace -n edge"
+    assert scenario.finding.hint_permits == (Permit.OUTSIDE_NAMESPACE,)

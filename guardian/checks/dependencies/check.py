@@ -161,11 +161,13 @@ def _reference(context: CheckContext, obj: ObjectId, dependency: Dependency) -> 
     # After a restore the release is not whole yet, so the alarm of its removal must pass to this finding with no gap.
     after_restore = memory.finding(RELEASE_VANISHED) or memory.repairs.restoring
     is_new = not memory.finding(DEPENDENCY_MISSING, obj)
+    explain = context.hints.guardian("explain", memory.release)
+    outside = ["--outside-namespace"] * (obj.namespace not in ("", memory.release.namespace))
     context.report(
         DEPENDENCY_MISSING,
         f"{obj} {state}, and {_consequence(obj, dependency.users, context.view)}"
         f" The manifest does not list it, so Helm will not bring it back.{maker}",
-        context.hints.repair(memory.release) if memory.backup else context.hints.guardian("explain", memory.release),
+        context.restoring(explain, *outside) if memory.backup else explain,
         obj=obj,
         since=context.now - _DEFAULT_WAIT if after_restore and is_new else None,
         cause=Need.REFERENCED.value,
