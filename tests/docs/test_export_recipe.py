@@ -5,9 +5,16 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
+
+from guardian.commands.main import main
 
 MANUAL = Path(__file__).parents[2] / "docs" / "backups.md"
-RECIPES = {"manual": re.search(r"```sh\n([^`]*backup export[^`]*)```", MANUAL.read_text())[1]}
+HELP = CliRunner().invoke(main, ["backup", "export", "--help"]).stdout
+RECIPES = {
+    "manual": re.search(r"```sh\n([^`]*backup export[^`]*)```", MANUAL.read_text())[1],
+    "help": re.search(r"set -o pipefail.*\n.*", HELP)[0],
+}
 
 
 def export(recipe, folder, guardian, age="cat"):
