@@ -13,7 +13,7 @@ from typing import NamedTuple
 from guardian.checks.comparison import Comparison
 from guardian.core.fields import Json, moment, text
 from guardian.core.harm import Harm
-from guardian.core.ids import CRD, Kind, ObjectId, ReleaseId
+from guardian.core.ids import Kind, ObjectId, ReleaseId
 from guardian.core.record import DeclaredObject, Record, version_of
 from guardian.core.text import printable
 from guardian.core.view import NOTHING, Gap, LiveObject, ReleaseView, Uncompared, Unseen
@@ -21,7 +21,7 @@ from guardian.helm.change import Change, Revision
 from guardian.helm.codec import inflate, unwrap
 from guardian.helm.document import BadManifest, BadRecord
 from guardian.kube.api import RECORDS, named
-from guardian.read.reader import FEW
+from guardian.read.reader import is_cheaper_by_name
 from guardian.read.records import read_whole
 from guardian.read.round import Round, Stage
 
@@ -194,7 +194,7 @@ class _ChangeReader:
             return
         if isinstance(resource, Unseen):
             raise _Unread
-        by_name = "" not in names and (len(names) <= FEW or kind == CRD)  # All of a cluster's CRDs are many megabytes.
+        by_name = "" not in names and is_cheaper_by_name(resource, len(names))
         for fields in map(named, names) if by_name else [""]:
             found = self._batch.reader.read(resource, namespace, if_wanted, fields=fields, whole=True, optional=True)
             if found is Unseen.SKIPPED:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
+from itertools import chain
 
 from guardian.core import ids
-from guardian.core.fields import Json, dig, mapping, mappings, text
+from guardian.core.fields import Json, mapping, mappings, text
 from guardian.core.ids import Kind, ObjectId, group_of
 from guardian.core.view import NO_LINKS, Links, Reference
-from guardian.health.specs import TEMPLATE_PATHS, used_volumes
+from guardian.health.specs import TEMPLATE_PATHS, containers_of, used_volumes
 
 SECRET, CONFIG_MAP = Kind("", "Secret"), Kind("", "ConfigMap")
 _RBAC, _GATEWAY_API = "rbac.authorization.k8s.io", "gateway.networking.k8s.io"
@@ -27,19 +28,16 @@ def read_links(obj: ObjectId, body: Json) -> Links:
     """Returns the object's links. Of a Secret or a ConfigMap, the metadata is enough for most keys."""
     kind = obj.type
     if kind in TEMPLATE_PATHS:
-        references, parts = _of_workload(obj, body), _container_ports(obj, body)
-    elif kind not in _REFERRERS and kind not in _PARTS:
-        return NO_LINKS
-    else:
-        references = _REFERRERS[kind](obj, body) if kind in _REFERRERS else iter(())
-        parts = _PARTS[kind](body) if kind in _PARTS else iter(())
-    named = tuple(dict.fromkeys(each for each in references if each.target.name or each.target.type == ids.POD))
-    return _shared(Links(named, tuple(dict.fromkeys(filter(None, parts)))))
+        return _links(tuple(_of_workload(obj, body)), tuple(chain(*container_ports(obj, body))))
+    references = tuple(_REFERRERS[kind](obj, body)) if kind in _REFERRERS else ()
+    return _links(references, tuple(_PARTS[kind](body)) if kind in _PARTS else ())
 
 
 @lru_cache(maxsize=256)
-def _shared(links: Links) -> Links:
+def _links(references: tuple[Reference, ...], parts: tuple[str, ...]) -> Links:
     """Releases of one chart have the same keys and ports, and 10,000 copies add up."""
+    named = (each for each in references if each.target.name or each.target.type == ids.POD)
+    links = Links(tuple(dict.fromkeys(named)), tuple(dict.fromkeys(filter(None, parts))))
     return NO_LINKS if links == NO_LINKS else links
 
 
@@ -47,9 +45,9 @@ def refers_by_name(kind: Kind) -> bool:
     return kind in _REFERRERS
 
 
-def _name_or_number(node: object, *path: str) -> str:
-    value = dig(node, *path)
-    return str(value) if isinstance(value, int | str) else ""
+def _name_or_number(node: Json, key: str) -> str:
+    value = node.get(key)
+    return str(value) if isinstance(value, (int, str)) else ""
 
 
 def _named(source: Json, default: Kind, namespace: str, part: str = "") -> Reference:
@@ -59,19 +57,13 @@ def _named(source: Json, default: Kind, namespace: str, part: str = "") -> Refer
     return Reference(ObjectId(*kind, text(source, "namespace") or namespace, text(source, "name")), part)
 
 
-def _containers(pod: Json) -> list[Json]:
-    return [*mappings(pod, "containers"), *mappings(pod, "initContainers")]
-
-
 def container_ports(obj: ObjectId, body: Json) -> list[tuple[str, str]]:
     """Returns the name and the number of each port of a workload's pods."""
-    containers = _containers(mapping(body, *TEMPLATE_PATHS[obj.type], "spec"))
-    ports = (port for container in containers for port in mappings(container, "ports"))
-    return [(text(port, "name"), _name_or_number(port, "containerPort")) for port in ports]
-
-
-def _container_ports(obj: ObjectId, body: Json) -> Iterator[str]:
-    return (each for port in container_ports(obj, body) for each in port)
+    return [
+        (text(port, "name"), _name_or_number(port, "containerPort"))
+        for container in containers_of(mapping(body, *TEMPLATE_PATHS[obj.type], "spec"))
+        for port in mappings(container, "ports")
+    ]
 
 
 def _of_workload(obj: ObjectId, body: Json) -> Iterator[Reference]:
@@ -83,8 +75,7 @@ def _of_workload(obj: ObjectId, body: Json) -> Iterator[Reference]:
     if obj.type == ids.STATEFUL_SET:
         yield Reference(ObjectId(*ids.SERVICE, obj.namespace, text(body, "spec", "serviceName")))
     pod = mapping(body, *TEMPLATE_PATHS[obj.type], "spec")
-    variables = (each for container in _containers(pod) for each in mappings(container, "env"))
-    for variable in (each for each in variables if "valueFrom" in each):
+    for variable in [each for one in containers_of(pod) for each in mappings(one, "env") if "valueFrom" in each]:
         for kind, field in ((SECRET, "secretKeyRef"), (CONFIG_MAP, "configMapKeyRef")):
             if source := mapping(variable, "valueFrom", field):
                 yield from keys(kind, source, [source])
@@ -106,7 +97,7 @@ def _of_ingress(obj: ObjectId, body: Json) -> Iterator[Reference]:
     paths = (path for rule in mappings(spec, "rules") for path in mappings(rule, "http", "paths"))
     for backend in (mapping(spec, "defaultBackend"), *(mapping(path, "backend") for path in paths)):
         service = mapping(backend, "service")
-        port = text(service, "port", "name") or _name_or_number(service, "port", "number")
+        port = text(service, "port", "name") or _name_or_number(mapping(service, "port"), "number")
         if port != "use-annotation":  # The AWS controller then takes the name for that of an action.
             yield _named(service, ids.SERVICE, obj.namespace, port)
     yield from (Reference(ObjectId(*SECRET, obj.namespace, text(tls, "secretName"))) for tls in mappings(spec, "tls"))
@@ -165,7 +156,9 @@ def _keys(body: Json) -> Iterator[str]:
 
 
 def _service_ports(body: Json) -> Iterator[str]:
-    return (_name_or_number(port, field) for port in mappings(body, "spec", "ports") for field in ("name", "port"))
+    for port in mappings(body, "spec", "ports"):
+        yield text(port, "name")
+        yield _name_or_number(port, "port")
 
 
 _REFERRERS: dict[Kind, Callable[[ObjectId, Json], Iterator[Reference]]] = {

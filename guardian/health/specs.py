@@ -8,7 +8,6 @@ from guardian.core import ids
 from guardian.core.fields import Json, mapping, mappings, moment, number, text
 from guardian.core.ids import Kind, ObjectId
 from guardian.core.text import some
-from guardian.core.trail import Images
 from guardian.core.view import (
     AccountSpec,
     ApiServiceSpec,
@@ -63,21 +62,26 @@ def pod_template(kind: Kind, obj: Json, namespace: str) -> PodTemplate | None:
     pod = mapping(template, "spec")
     if not pod or (kind in (ids.JOB, ids.POD) and _has_ended(obj)):
         return None
-    required = _required(pod, used_volumes(kind, obj, pod))
-    names = dict.fromkeys(pair for pair in required if pair[1] and pair not in _SELF_HEALING)
-    pull_secrets = (text(secret, "name") for secret in mappings(pod, "imagePullSecrets"))
+    containers, account = containers_of(pod), _account_name(pod)
+    names = dict.fromkeys([("ServiceAccount", account), *_required(pod, containers, used_volumes(kind, obj, pod))])
+    required = [_needed_object(namespace, *pair) for pair in names if pair[1] and pair not in _SELF_HEALING]
+    pull_secrets = [
+        ObjectId("", "Secret", namespace, name)
+        for secret in mappings(pod, "imagePullSecrets")
+        if (name := text(secret, "name"))
+    ]
     return PodTemplate(
         {intern(key): value for key, value in mapping(template, "metadata", "labels").items()},
-        tuple(_needed_object(needed, namespace, name) for needed, name in names),
-        tuple(ObjectId("", "Secret", namespace, name) for name in pull_secrets if name),
+        tuple(required),
+        tuple(pull_secrets),
         _is_in_use(kind, obj),
         *((_claims(obj, namespace), _claims_epoch(obj)) if kind == ids.STATEFUL_SET else ((), "")),
-        _images(pod),
-        intern(_account_name(pod)),
+        tuple(map(_image, containers)),
+        intern(account),
     )
 
 
-def _needed_object(kind: str, namespace: str, name: str) -> ObjectId:
+def _needed_object(namespace: str, kind: str, name: str) -> ObjectId:
     if kind == ids.PRIORITY_CLASS.kind:
         return ObjectId(*ids.PRIORITY_CLASS, "", name)
     return ObjectId("", kind, namespace, name)
@@ -87,17 +91,18 @@ def _account_name(pod: Json) -> str:
     return text(pod, "serviceAccountName") or text(pod, "serviceAccount") or "default"
 
 
-def _images(pod: Json) -> Images:
-    containers = *mappings(pod, "containers"), *mappings(pod, "initContainers")
-    return tuple((intern(text(each, "name")[:63]), intern(text(each, "image")[:_LONGEST_IMAGE])) for each in containers)
+def containers_of(pod: Json) -> list[Json]:
+    return mappings(pod, "containers") + mappings(pod, "initContainers")
 
 
-def _required(pod: Json, volumes: list[Json]) -> Iterator[tuple[str, str]]:
+def _image(container: Json) -> tuple[str, str]:
+    return intern(text(container, "name")[:63]), intern(text(container, "image")[:_LONGEST_IMAGE])
+
+
+def _required(pod: Json, containers: list[Json], volumes: list[Json]) -> Iterator[tuple[str, str]]:
     """Yields the kind and the name of each reference that is not optional. A name may be empty."""
-    yield "ServiceAccount", _account_name(pod)
     yield ids.PRIORITY_CLASS.kind, text(pod, "priorityClassName")
-    containers = [*mappings(pod, "containers"), *mappings(pod, "initContainers")]
-    for container in (each for each in containers if "env" in each or "envFrom" in each):
+    for container in containers:
         for variable in mappings(container, "env"):
             if source := mapping(variable, "valueFrom"):
                 yield from _either(source, "secretKeyRef", "configMapKeyRef")
@@ -113,11 +118,12 @@ def _required(pod: Json, volumes: list[Json]) -> Iterator[tuple[str, str]]:
 
 
 def used_volumes(kind: Kind, obj: Json, pod: Json) -> list[Json]:
+    if "volumes" not in pod:
+        return []
     # A StatefulSet replaces each volume that has the name of one of its claim templates.
     replaced = _claim_templates(obj) if kind == ids.STATEFUL_SET else []
-    if not (volumes := [each for each in mappings(pod, "volumes") if text(each, "name") not in replaced]):
-        return []
-    containers = [*mappings(pod, "containers"), *mappings(pod, "initContainers")]
+    volumes = [each for each in mappings(pod, "volumes") if text(each, "name") not in replaced]
+    containers = containers_of(pod)
     mounted = {
         text(use, "name") for c in containers for key in ("volumeMounts", "volumeDevices") for use in mappings(c, key)
     }

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from guardian.core.fields import Json
-from guardian.core.ids import Kind, group_of
+from guardian.core.ids import CRD, Kind, group_of
 from guardian.core.text import printable
 from guardian.core.view import Gap, Read, Scope, Unseen
 from guardian.kube.api import READ_TIMEOUT, Api, Resource
@@ -55,6 +55,11 @@ class Digests:
 FEW = 4
 _MOST_NAMESPACES = 100  # past this many, one list of the whole cluster is cheaper than a list for each
 _PROBE_TIMEOUT = 3
+
+
+def is_cheaper_by_name(resource: Resource, count: int) -> bool:
+    """Whether to read this many whole objects one by one. All of a cluster's CRDs are many megabytes."""
+    return count <= FEW or resource.kind == CRD.kind
 
 
 class Reader:

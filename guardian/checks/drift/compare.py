@@ -99,6 +99,8 @@ class _Walk:
     kind: Kind
 
     def compare(self, steps: _Steps, wanted: object, live: object, owners: list[_Owned]) -> Iterator[Mismatch]:
+        if wanted == live and _last_writer(owners) is None:
+            return  # This is most of an edited object. To Python, 1 equals true, so another's write is still compared.
         if self.kind == ("", "Secret") and steps[0] == "data" and not wanted:
             return  # A chart leaves a Secret empty so that someone fills it in.
         is_open_map = steps[-1] in (*OPEN_MAPS, "metadata") and bool(wanted)
@@ -236,8 +238,8 @@ def _below(owners: list[_Owned], name: str) -> list[_Owned]:
 
 
 def _last_writer(owners: list[_Owned]) -> Manager | None:
-    others = (owner.manager for owner in owners if not owner.manager.is_helm)
-    return max(others, key=lambda manager: manager.time or float("inf"), default=None)
+    others = [owner.manager for owner in owners if not owner.manager.is_helm]
+    return max(others, key=lambda manager: manager.time or float("inf")) if others else None
 
 
 def key_fields(field_sets: Iterable[Json]) -> list[str]:

@@ -23,7 +23,7 @@ from guardian.helm.objects import as_helm_sends, object_in
 from guardian.kube.api import Resource, named
 from guardian.kube.discovery import Schemas
 from guardian.kube.errors import NoSuchApi, NotFound
-from guardian.read.reader import FEW, Reader
+from guardian.read.reader import FEW, Reader, is_cheaper_by_name
 from guardian.read.records import list_records, read_whole
 from guardian.read.round import Round, Stage
 
@@ -216,7 +216,7 @@ class DriftReader:
                 self._compare(view, obj, source, live)
 
         read = partial(self._reader.read, resource, digest=take, whole=True)
-        if len(wanted) > FEW:
+        if not is_cheaper_by_name(resource, len(wanted)):
             labels = NOT_RECORDS if resource.kind in ("Secret", "ConfigMap") else ""
             results: list[object] = [
                 read(ns, labels=labels) for ns in self._reader.namespaces_to_list({o.namespace for o in wanted})
