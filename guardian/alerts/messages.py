@@ -30,7 +30,8 @@ _MARKS = re.compile(
     re.VERBOSE,
 )
 _OPENERS = re.compile(
-    r"""(?<![a-z0-9])@ | @(?=(channel|here|everyone|all|room)\b)  # a mention, but not a mail address
+    r"""(?<![a-z0-9])@(?!\.)        # a mention, but not a mail address or a hint's JSONPath
+    | @(?=(channel|here|everyone|all|room)\b)
     | \](?=\()                     # a link
     | \|(?=\|) | \$(?=\$)          # a spoiler, a formula
     | &(?=\#?\w+;)                 # an HTML entity

@@ -12,7 +12,10 @@ import requests
 
 from guardian.alerts.receivers.base import NotifierContext, Rejected, Undelivered
 from guardian.alerts.receivers.chat import ChatNotifier
+from guardian.checks.workloads.check import workload_hint
 from guardian.core.finding import Actor, Severity
+from guardian.core.health import Diagnosis, Health
+from guardian.core.hints import Hints
 from guardian.core.ids import Cluster, ObjectId
 from guardian.core.notice import EntryNotice, RepairNotice, Status
 from guardian.core.repair import Outcome, Result
@@ -21,7 +24,7 @@ from guardian.core.trail import Entry
 from guardian.rules.receivers import Endpoint
 from sandbox.receiver import RecordingReceiver
 from tests.support.doubles import ManualClock
-from tests.support.scenario import CLUSTER, firing_notice
+from tests.support.scenario import APP, CLUSTER, firing_notice
 
 DISCORD, PAGERDUTY = f"discord://{'1' * 18}/{'t' * 68}", "pagerduty://routing-key@api-key"
 FIRING = firing_notice()
@@ -207,6 +210,13 @@ def test_names_and_commands_that_are_no_markup_can_still_be_copied(service):
     hint = "helm rollback web 1 -n edge --kube-context=admin@gke_shop_eu && guardian check"
     notifier(CHATS["mattermost"]).send([about(1, message=message, hint=hint)])
     assert service.bodies[0]["text"].endswith(f"{message}\n{hint}")
+
+
+def test_a_hint_with_a_json_path_can_still_be_copied(service):
+    hint = workload_hint(Hints(), APP, None, Health(trouble=Diagnosis("pods-refused", "a quota refuses its pods")))
+    assert "?(@.type" in hint
+    notifier(CHATS["mattermost"]).send([about(1, hint=hint)])
+    assert service.bodies[0]["text"].endswith(hint)
 
 
 def test_a_line_break_in_a_message_cannot_begin_a_heading(service):
