@@ -135,6 +135,7 @@ class CheckContext:
     expected: bool = False
     ignores_path: Callable[[ObjectId, str], bool] = lambda obj, path: False
     retention: float = EXPIRES_AFTER
+    unwatched: bool = False  # The store's daemon is down and this run saves nothing, so every look is a first one.
     found: dict[Key, Finding] = field(default_factory=dict)
     # These earlier findings are kept, because this view cannot tell whether they still hold.
     carried: dict[Key, Finding] = field(default_factory=dict)
@@ -194,7 +195,7 @@ class CheckContext:
         first_look = not self.memory.verdict_id and self.memory.observed.records_changed == self.now
         health = self.view.health(obj) if check.restarts_with_rollout else None
         # A restart or an autoscaler starts a rollout without a deploy.
-        if not (first_look and self.view.records) or (health and health.rolling):
+        if not ((first_look or self.unwatched) and self.view.records) or (health and health.rolling):
             return self.now
         return min(self.view.records[-1].written or self.view.records[-1].created, self.now)
 

@@ -54,7 +54,13 @@ class Inspection:
         self.save_error: StoreError | None = None
         self._backup_gaps: list[Gap] = []
         self._reconciler = Reconciler(
-            self.collector, cache, self.views, rules=lambda: self.rules, hints=self.hints, clock=self.clock
+            self.collector,
+            cache,
+            self.views,
+            rules=lambda: self.rules,
+            hints=self.hints,
+            clock=self.clock,
+            unwatched=not cache.saving and self.guard.problem(Cause.DAEMON_DOWN) is not None,
         )
 
     def scan(self) -> Snapshot:

@@ -31,6 +31,7 @@ def judge(
     now: float,
     tombstones: Iterable[Tombstone] = (),
     retention: float = EXPIRES_AFTER,
+    unwatched: bool = False,
 ) -> Memory | None:
     """Returns the release's next memory, or None once there is nothing left to remember."""
     expected = memory.release in rules.expected
@@ -41,7 +42,8 @@ def judge(
     current = remember(memory, current, view, now)
     evidence = Evidence(memory, view, now) if view.known else None
     current = evidence.into_memory(memory, current) if evidence else current
-    context = CheckContext(current, view, now, hints, expected, partial(ignores_path, rules, current), retention)
+    ignores = partial(ignores_path, rules, current)
+    context = CheckContext(current, view, now, hints, expected, ignores, retention, unwatched)
     find(context)
     findings, ignored = [], set()
     for key, finding in (context.carried | context.found).items():

@@ -63,10 +63,12 @@ class Reconciler:
         hints: Hints,
         clock: Clock,
         in_daemon: bool = False,
+        unwatched: bool = False,
     ) -> None:
         """Only a daemon knows the receivers, acts on the rules' repairs, and scans more than once."""
         self._collector, self._cache, self._views = collector, cache, views
         self._rules, self._hints, self._clock, self._in_daemon = rules, hints, clock, in_daemon
+        self._unwatched = unwatched
         self._guarded_since = (cache.store.settings and cache.store.since) or clock.now()
         self._quiet: dict[ReleaseId, _Quiet] = {}
         self._tombstones: dict[ReleaseId, list[Tombstone]] = {}
@@ -141,7 +143,9 @@ class Reconciler:
     ) -> Memory | None:
         """This is a change for the cache, which may replay it on what another process has saved."""
         if memory.verdict_id == basis:
-            after = judge(memory, view, rules, self._hints, now, tombstones, self._cache.store.retention)
+            after = judge(
+                memory, view, rules, self._hints, now, tombstones, self._cache.store.retention, self._unwatched
+            )
         else:  # The other process's verdict may be the later one. But only this process saw the deletions.
             after = apply_tombstones(memory, tombstones, now, records_remain=memory.observed.has_records)
         if after is None or not self._in_daemon:

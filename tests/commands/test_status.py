@@ -60,6 +60,15 @@ def test_protection_counts_only_while_a_daemon_is_up_and_its_webhook_is_reached(
         assert "has been down since 20" in laptop.run(*line.split()).stderr, line
 
 
+def test_a_check_does_not_wait_for_a_daemon_that_is_down(any_helm, client, laptop, namespace, run):
+    any_helm.install("web", values={"replicas": 0})
+    daemon = run(rules=[{"check": "ObjectMissing", "for": "1s"}])
+    daemon.settle()
+    daemon.terminate()
+    client.delete(path("services", namespace, "web"))
+    wait_until(lambda: laptop.check().code == 1, 20, what="a check that saves nothing to stop waiting")
+
+
 def test_a_state_file_tells_whether_its_daemon_runs(guardian, run, tmp_path):
     file = tmp_path / "shared.db"
     user = guardian.with_variables(GUARDIAN_STATE=str(file))
