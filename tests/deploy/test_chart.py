@@ -140,12 +140,13 @@ def test_the_alert_rules_outlive_an_uninstall_and_a_reinstall_takes_them_back(
 
 
 @under_both_helms
-def test_an_upgrade_empties_the_rules_only_if_that_is_asked_for(installation: Installation, client: Client) -> None:
+@pytest.mark.parametrize("rules_given", [{"backup": [{"namespace": "edge"}]}, {"backup": []}], ids=["some", "declined"])
+def test_an_upgrade_empties_the_rules_only_if_that_is_asked_for(installation, client, rules_given):
     secret = path("secrets", installation.namespace, f"{NAME}-rules")
-    installation.install({"rules": {"backup": [{"namespace": "edge"}]}})
+    installation.install({"rules": rules_given})
     rules = client.get(secret)["data"]
 
-    for values in {"interval": "2m"}, {"rulesText": "# to do\napiVersion: guardian/v1\nbackup: []"}:
+    for values in {"interval": "2m"}, {"rulesText": "# to do\napiVersion: guardian/v1\nrules: []"}:
         with pytest.raises(CommandFailed, match="would remove all of the guardian's rules"):
             installation.install(values)
     assert client.get(secret)["data"] == rules

@@ -19,10 +19,10 @@ byte order marks, directives, end markers, JSON's escaped slash, and a ? within 
 {{- toJson $documents }}
 {{- end }}
 
-{{/* Takes the text of a rules file. Not empty if the file says more than its apiVersion. */}}
+{{/* Takes the text of a rules file. Not empty if the file says more than its apiVersion. `backup: []` declines backups. */}}
 {{- define "guardian.rules.any" -}}
 {{- range include "guardian.rules.documents" . | fromJsonArray }}
-{{- if omit . "apiVersion" | values | compact }}yes{{ end }}
+{{- if or (omit . "apiVersion" | values | compact) (kindIs "slice" .backup) }}yes{{ end }}
 {{- end }}
 {{- end }}
 
