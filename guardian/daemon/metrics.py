@@ -109,9 +109,9 @@ def _scans(replica: Replica) -> Iterator[Metric]:
 def _receivers(replica: Replica) -> Iterator[Metric]:
     senders = [({"receiver": name}, sender) for name, sender in replica.senders.by_name.items()]
     yield _metric("receiver_up", "0 while a receiver's last try has failed.", [(labels, c.up) for labels, c in senders])
-    yield _metric("notifications_pending", "Notices not yet delivered.", [(k, c.pending()) for k, c in senders])
+    yield _metric("notifications_pending", "Undelivered notifications.", [(k, c.pending()) for k, c in senders])
     results = [(labels | {"result": result}, n) for labels, c in senders for result, n in c.results.items()]
-    yield _metric("notifications_total", "Notices by what became of them, and tries that failed.", results)
+    yield _metric("notifications_total", "Notifications by what became of them, and tries that failed.", results)
 
 
 def _repairs(replica: Replica) -> Iterator[Metric]:

@@ -206,7 +206,7 @@ class MemoryCache:
                     if number > slot.published_through:
                         self._publish(slot, base, memory)
                 return
-        raise StoreError(f"the memory of {release} in {self.store.name} keeps changing; try again")
+        raise StoreError(f"the document of {release} in {self.store.name} keeps changing; try again")
 
     def _write(self, old: Stored, memory: Memory | None, number: int) -> Stored:
         if memory is None:

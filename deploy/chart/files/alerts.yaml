@@ -344,7 +344,7 @@ groups:
             (increase(guardian_notifications_total{job!="", result=~"rejected|dropped"}[30m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: "The receiver {{ $labels.receiver }} has refused or missed notices from helm-guardian"
+          summary: "The receiver {{ $labels.receiver }} has refused or missed notifications from helm-guardian"
           # runbook_url: docs/metrics.md#guardiannoticesrejected
 
       - alert: GuardianRulesRefused
