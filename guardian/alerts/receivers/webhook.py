@@ -1,7 +1,6 @@
 """Sends one HTTP POST for each notice."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 
 from guardian.alerts.receivers.base import EndpointNotifier, post, url_of
 from guardian.core.fields import Json
@@ -9,6 +8,8 @@ from guardian.core.ids import API_VERSION
 from guardian.core.notice import EntryNotice, Notice, RepairNotice, Status
 from guardian.core.report import entry_json, finding_json
 from guardian.core.times import format_time
+
+_REPAIR_FIELDS = ("action", "result", "message", "rule", "refused")  # The outcome's other fields are internal.
 
 
 class WebhookNotifier(EndpointNotifier):
@@ -24,7 +25,8 @@ class WebhookNotifier(EndpointNotifier):
                 **_subject(notice),
                 "labels": notice.user_labels,
             }
-            document |= {"repair": asdict(notice.repair)} if isinstance(notice, RepairNotice) else {}
+            if isinstance(notice, RepairNotice):
+                document["repair"] = {name: getattr(notice.repair, name) for name in _REPAIR_FIELDS}
             post(url_of(self._endpoint), document)
 
 
