@@ -1,10 +1,11 @@
 """Answers admission requests, and notes in memory who asked."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby, islice
 
+from guardian.admission.denied import follows_denied_uninstall, with_refusal, with_commands_ended
 from guardian.admission.protection import (
     DependencyIndex,
     Protection,
@@ -18,7 +19,7 @@ from guardian.admission.request import AdmissionRequest
 from guardian.core.hints import Hints
 from guardian.core.ids import CRD, ObjectId, ReleaseId
 from guardian.core.lifecycle import State
-from guardian.core.memory import Act, Admissions, Attempt, DeniedCommand, Memory
+from guardian.core.memory import Act, Attempt, Memory
 from guardian.core.record import Record
 from guardian.core.text import some
 from guardian.core.times import Clock
@@ -30,11 +31,7 @@ from guardian.store.cache import Change, MemoryCache
 
 _MOST_ATTEMPTS = 500
 _MOST_NAMED = 20
-_COMMAND_GAP = 5  # seconds between the requests of one command
-_LONGEST_COMMAND = 60
-_UNINSTALL_PAUSE = 300  # the longest between requests that share an uninstall's trail entry
 _ON_ONE_OBJECT = (Act.DELETE_OBJECT, Act.EDIT)
-_ACT_NAMES = {Act.UNINSTALL: "An uninstall", Act.PRE_DELETE: "An uninstall"}
 
 
 @dataclass
@@ -51,8 +48,6 @@ class AdmissionHandler:
     home: str  # the guardian's own namespace, which it leaves alone
     on_noted: Callable[[ReleaseId], None]
     back_up: Callable[[Record], None]
-    # The uninstalls that this replica refused. Memory has only the last denied command, whoever ran it.
-    _denied_commands: dict[ReleaseId, DeniedCommand] = field(default_factory=dict, init=False)
 
     def concerned(self, request: AdmissionRequest) -> list[Memory]:
         """Returns the memories of the releases that the request concerns. This reads nothing from the cluster."""
@@ -96,22 +91,10 @@ class AdmissionHandler:
         return stakes
 
     def already_denied(self, request: AdmissionRequest, stakes: list[Stake], at: float) -> Stake | None:
-        """Returns the stake of the denied uninstall that this request is part of, if any.
-
-        After its uninstall is denied, Helm still tries to delete every object, all at once. Those requests are denied
-        without reading the cluster.
-        """
-        for stake in stakes if request.act not in (Act.UNINSTALL, Act.REVISE) else ():
-            subject = self.cache.get(stake.subject.release)
-            run = max(
-                filter(None, [self._denied_commands.get(subject.release), subject.admissions.denied]),
-                key=lambda r: r.time,
-                default=None,
-            )
-            if not (run and run.uninstall and run.user == request.actor.user):
-                continue
-            is_running = at - run.time < _COMMAND_GAP and at - run.uninstall < _LONGEST_COMMAND
-            if is_running and not self.cache.get(stake.protected.release).removal_allowed(at):
+        """Returns the stake of the denied uninstall that this request is part of, if any. This reads nothing."""
+        for stake in stakes:
+            follows = follows_denied_uninstall(request, self.cache.get(stake.subject.release), at)
+            if follows and not self.cache.get(stake.protected.release).removal_allowed(at):
                 return stake
         return None
 
@@ -180,10 +163,6 @@ class AdmissionHandler:
         for memory in memories:
             obj = (request.edit and _edited(request, memory)) or request.object
             attempt = Attempt(at, request.act, request.actor, obj, request.uid, request.edit)
-            if request.act in (Act.REVISE, Act.UNINSTALL) and (
-                memory.admissions.denied or memory.release in self._denied_commands
-            ):
-                self._remember(memory.release, DeniedCommand("", at))  # another command has begun
             self._note(memory, partial(_with_attempt, attempt))
 
     def note_denied(self, request: AdmissionRequest, stake: Stake, at: float) -> None:
@@ -195,22 +174,12 @@ class AdmissionHandler:
             refusal = f"{what} was refused, as {stake.reason}."
             self._note(subject, lambda m: m.with_entry(at, "refused", refusal, actor=request.actor))
             return
-        run = self._denied_commands.get(subject.release)
-        if request.act is Act.UNINSTALL:
-            self._remember(subject.release, DeniedCommand(request.actor.user, at, uninstall=at))
-        elif run and run.user == request.actor.user and at - run.time < _COMMAND_GAP:
-            self._remember(subject.release, replace(run, time=at))
         if subject is not stake.protected:
             why = f"the protected release {stake.protected.release} needs its {stake.crd}"
             if request.act is Act.UNINSTALL:
                 message = f"An uninstall of {subject.release} was refused, as this release needs its {stake.crd}."
                 self._note(stake.protected, lambda m: m.with_entry(at, "refused", message, actor=request.actor))
-        self._note(subject, partial(_with_refusal, request, at, why))
-
-    def _remember(self, release: ReleaseId, command: DeniedCommand) -> None:
-        """Keeps the release's latest command, and forgets those that must have ended."""
-        recent = {key: run for key, run in self._denied_commands.items() if command.time - run.time < _LONGEST_COMMAND}
-        self._denied_commands = recent | {release: command}
+        self._note(subject, partial(with_refusal, request, at, why))
 
     def _is_guarded(self, memory: Memory) -> bool:
         return self.scope.covers(memory.release) and memory.release.namespace != self.home
@@ -281,33 +250,6 @@ def _with_attempt(attempt: Attempt, memory: Memory) -> Memory:
     attempts = (*memory.admissions.attempts, attempt)
     if len(attempts) > _MOST_ATTEMPTS:  # a large release's objects must not push out its uninstall
         attempts = tuple(sorted(attempts, key=lambda a: (a.act not in _ON_ONE_OBJECT, a.time))[-_MOST_ATTEMPTS:])
-    begins_anew = attempt.act in (Act.REVISE, Act.UNINSTALL)
-    return replace(memory, admissions=Admissions(attempts, None if begins_anew else memory.admissions.denied))
-
-
-def _with_refusal(request: AdmissionRequest, at: float, why: str, memory: Memory) -> Memory:
-    """Adds one trail entry for each denied command.
-
-    An uninstall sends one request for each object, so a second request for an object belongs to another command.
-    So an uninstall may pause for long, as it does on a slow cluster, and still be told from the next command.
-    """
-    run, user = memory.admissions.denied, request.actor.user
-    pause = _UNINSTALL_PAUSE if run and run.uninstall else _COMMAND_GAP
-    if run and run.user == user and at - run.time < pause and request.uid not in run.uids:
-        if request.act is Act.PRE_DELETE and not run.uids:  # Helm gives up at a hook that it cannot create
-            return _with_denied(memory, None)
-        # Helm gets as far as the records only if it had no object to delete.
-        purge = request.act is Act.DELETE_RECORD and (request.collection or not run.uids)
-        own_namespace = request.act is Act.DELETE_NAMESPACE and any(
-            obj.id == request.object for obj in memory.observed.objects
-        )
-        if purge or own_namespace or request.act is Act.DELETE_OBJECT:
-            return _with_denied(memory, replace(run, time=at, uids=(*run.uids, request.uid)[-_MOST_ATTEMPTS:]))
-    run = DeniedCommand(user, at, (request.uid,) * request.collection, at if request.act is Act.UNINSTALL else None)
-    memory = _with_denied(memory, run if run.uninstall or request.collection else None)
-    what = _ACT_NAMES.get(request.act) or f"Deleting {request.object}"
-    return memory.with_entry(at, "refused", f"{what} was refused, as {why}.", actor=request.actor)
-
-
-def _with_denied(memory: Memory, denied: DeniedCommand | None) -> Memory:
-    return replace(memory, admissions=replace(memory.admissions, denied=denied))
+    if attempt.act in (Act.REVISE, Act.UNINSTALL):  # The user has begun another command.
+        memory = with_commands_ended(attempt.actor.user, attempt.time, memory)
+    return replace(memory, admissions=replace(memory.admissions, attempts=attempts))

@@ -66,6 +66,7 @@ class DeniedCommand:
     time: float
     uids: tuple[str, ...] = ()
     uninstall: float | None = None  # when it began, if it is one
+    record_uid: str = ""  # of the revision whose objects an uninstall deletes
 
 
 @frozen
@@ -73,7 +74,8 @@ class Admissions:
     """The recent requests on a release."""
 
     attempts: tuple[Attempt, ...] = ()
-    denied: DeniedCommand | None = None
+    denied: DeniedCommand | None = None  # the last deletion of a whole collection
+    uninstalls: tuple[DeniedCommand, ...] = ()  # each user's last
 
 
 ORPHANED = "orphaned"

@@ -52,7 +52,7 @@ class StoreSync:
         loops.every(0.2, "reloading memory", self.reload_if_due)
 
     def save_soon(self, memory: Memory) -> None:
-        urgent = memory.findings or memory.delivery.outbox or memory.admissions.attempts or memory.admissions.denied
+        urgent = memory.findings or memory.delivery.outbox or memory.admissions != Memory.admissions
         self._untried.add(memory.release)
         self._queue.add([memory.release], priority=Priority.URGENT if urgent else Priority.ROUTINE)
 
