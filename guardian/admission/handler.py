@@ -5,17 +5,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby, islice
 
-from guardian.admission.denied import follows_denied_uninstall, with_refusal, with_commands_ended
-from guardian.admission.protection import (
-    DependencyIndex,
-    Protection,
-    Stake,
-    instances,
-    is_controller,
-    may_refuse,
-    why_refused,
-)
+from guardian.admission.denied import follows_denied_uninstall, with_commands_ended, with_refusal
+from guardian.admission.protection import DependencyIndex, Protection, Stake, instances, is_controller
 from guardian.admission.request import AdmissionRequest
+from guardian.admission.revisions import may_refuse, why_refused
 from guardian.core.hints import Hints
 from guardian.core.ids import CRD, ObjectId, ReleaseId
 from guardian.core.lifecycle import State

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from guardian.admission.protection import DeployedRelease, may_refuse, why_refused
+from guardian.admission.protection import DeployedRelease
 from guardian.admission.request import AdmissionRequest
+from guardian.admission.revisions import may_refuse, why_refused
 from guardian.core.finding import Actor
 from guardian.core.memory import Memory
 from guardian.core.record import Body, DeclaredObject
