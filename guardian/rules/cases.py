@@ -22,6 +22,7 @@ from guardian.rules.decide import (
 )
 from guardian.rules.load import load_rules
 from guardian.rules.schema import Rules
+from guardian.rules.sections import Section, validate
 from guardian.rules.sources import Mistake, Node, Place, RulesError, documents, quoted, readable_sources, suggestion
 from guardian.rules.values import (
     ActionOrNone,
@@ -35,12 +36,10 @@ from guardian.rules.values import (
     Name,
     NamespaceName,
     ReleaseName,
-    Section,
     SeverityName,
     StateName,
     Word,
     exact_duration,
-    validate,
 )
 
 _NONE = "none"

@@ -10,7 +10,7 @@ from guardian.core.times import DAY, format_time
 from guardian.rules.decide import is_protected, wants_backup
 from guardian.rules.match import FINDING_KEYS, MATCH_KEYS, Matcher, matches_release
 from guardian.rules.schema import Rules
-from guardian.rules.values import Section
+from guardian.rules.sections import Section
 
 # A backup outlives its rule by this long, because removing one label by mistake must not destroy it.
 BACKUP_GRACE = 7 * DAY

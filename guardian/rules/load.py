@@ -14,6 +14,7 @@ from guardian.core.ids import API_VERSION
 from guardian.core.notice import EVENTS
 from guardian.rules.receivers import Receiver
 from guardian.rules.schema import Rule, Rules
+from guardian.rules.sections import validate, written_keys
 from guardian.rules.sources import (
     MAX_BYTES,
     TOO_LARGE,
@@ -27,7 +28,6 @@ from guardian.rules.sources import (
     readable_sources,
     suggestion,
 )
-from guardian.rules.values import validate, written_keys
 
 # The key, and the lines below it that are indented, are list items, are comments or are empty.
 _RECEIVERS = re.compile(r"^receivers:.*(?:\n(?!---)(?:[-#\s].*)?$)*", re.MULTILINE)

@@ -11,18 +11,9 @@ from guardian.checks.upgrades import UPGRADES
 from guardian.core.finding import Finding
 from guardian.core.memory import Memory
 from guardian.core.selector import selects
+from guardian.rules.sections import Section, marked_fields
 from guardian.rules.sources import Mistake, Node
-from guardian.rules.values import (
-    Flag,
-    Name,
-    NamespaceGlob,
-    ReleaseGlob,
-    Section,
-    Selector,
-    Some,
-    WordGlob,
-    marked_fields,
-)
+from guardian.rules.values import Flag, Name, NamespaceGlob, ReleaseGlob, Selector, Some, WordGlob
 
 
 @dataclass(frozen=True)

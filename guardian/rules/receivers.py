@@ -14,19 +14,9 @@ from guardian.core.finding import Severity
 from guardian.core.notice import EVENTS
 from guardian.core.text import decode_text
 from guardian.rules.match import Matcher
+from guardian.rules.sections import Section, marked_fields, written_keys
 from guardian.rules.sources import Mistake, Node
-from guardian.rules.values import (
-    EventName,
-    FilePath,
-    Flag,
-    Section,
-    SeverityName,
-    Some,
-    Url,
-    Word,
-    marked_fields,
-    written_keys,
-)
+from guardian.rules.values import EventName, FilePath, Flag, SeverityName, Some, Url, Word
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from guardian.core.report import FINDING_LABELS
 from guardian.core.times import DAY, HOUR, MINUTE
 from guardian.rules.match import Matcher, finding_keys_in
 from guardian.rules.receivers import Receiver
+from guardian.rules.sections import Section
 from guardian.rules.sources import Mistake, Node, quoted
 from guardian.rules.values import (
     REFUSALS,
@@ -36,7 +37,6 @@ from guardian.rules.values import (
     Refusal,
     ReleaseName,
     Schedule,
-    Section,
     SeverityName,
     Some,
     Timezone,
