@@ -23,6 +23,7 @@ def test_a_name_is_on_reports_metrics_the_trail_and_the_page_and_commands_learn_
 
 def test_without_a_name_the_short_identity_stands_in_but_never_on_metrics(client, guardian, run):
     short = client.get(path("namespaces", name="kube-system"))["metadata"]["uid"][:8]
+    assert guardian.run("check").stdout.startswith("Context: ")
     daemon = run()
 
     assert daemon.report()["cluster"] == short
