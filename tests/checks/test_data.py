@@ -26,6 +26,11 @@ def wait_gone(client, namespace, name):
     wait_until(lambda: not client.find(path("persistentvolumeclaims", namespace, name)))
 
 
+def wait_owned(client, namespace, name):
+    """A StatefulSet's controller applies its retention policy only after it has created the claim."""
+    wait_until(lambda: client.get(path("persistentvolumeclaims", namespace, name))["metadata"].get("ownerReferences"))
+
+
 def test_a_claim_that_an_upgrade_drops_is_critical_while_it_can_be_saved_and_then_lost(
     any_helm, guardian, client, plane, namespace
 ):
@@ -139,6 +144,8 @@ def test_claims_that_a_users_own_rollback_deletes_indirectly_are_lost_data(helm,
     create_owned(client, "persistentvolumeclaims", claim("owned", storageClassName=namespace), knob)
     for name in ("scratch", "owned", "data-db-0", "data-safe-0", "data-spared-0"):
         bound(client, namespace, name)
+    for name in ("data-db-0", "data-spared-0"):
+        wait_owned(client, namespace, name)
     guardian.check().assert_quiet()
 
     helm.run("rollback", "app", "1")
@@ -196,6 +203,7 @@ def test_accepting_one_empty_claim_accepts_no_other_loss(any_helm, guardian, cli
     files = claim("files", storageClassName=namespace)
     any_helm.install("app", values=only(db, files, claim("old", storageClassName=namespace)))
     first = [bound(client, namespace, name) for name in ("data-db-0", "files", "old")]
+    wait_owned(client, namespace, "data-db-0")
     guardian.check().assert_quiet()
 
     client.delete(path("statefulsets", namespace, "db"))

@@ -32,6 +32,11 @@ def drift(guardian):
     }
 
 
+def wait_for_schema(client, obj):
+    """A removed field is drift only if the schema has it, and a new group's schema is published up to a second late."""
+    wait_until(lambda: client.answers(f"/openapi/v3/apis/{obj['apiVersion']}"))
+
+
 def collector_of(plane, namespace, before_read=lambda what: None):
     return Collector(Api(log_in(str(plane.kubeconfig()), None)), Scope((namespace,)), stages(), before_read)
 
@@ -76,6 +81,7 @@ def test_each_edit_is_found_with_its_path_and_its_program(helm, guardian, client
         {"spec": {"size": 2, "colour": None}},
     )
 
+    wait_for_schema(client, widget)
     assert drift(guardian) == {
         "Deployment/app": ("by-hand", (".spec.replicas", "changed", None), (IMAGE, "changed", "kubectl-set")),
         "Service/app": ("by-hand", (".spec.selector.app", "changed", "kubectl-patch")),
@@ -160,6 +166,7 @@ def test_what_stays_drift_after_a_client_side_upgrade_and_what_never_was(guardia
     image = [{"op": "replace", "path": "/spec/template/spec/containers/0/image", "value": "example.invalid/x"}]
     patch(client, web, image, "OpenAPI-Generator")
 
+    wait_for_schema(client, widget)
     assert drift(guardian) == {
         "Widget/cut": ("removed", (".spec.size", "removed", None)),
         "Deployment/web": ("by-hand", (".spec.template.spec.containers[app].image", "changed", "OpenAPI-Generator")),

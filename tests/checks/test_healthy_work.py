@@ -47,6 +47,8 @@ def test_all_63_oddities_are_read_as_helm_reads_them(helm: Helm, guardian: Guard
     rows = [line.split("\t") for line in (ODDITIES / "expected-objects.txt").read_text().splitlines()[1:]]
     expected = {(kind, name.replace("NS", namespace)) for _, kind, _, name in rows}
     helm.install("odd", chart=ODDITIES)
+    # Its autoscaler would do this 15 seconds from now, which could be in the middle of a check.
+    client.patch(path("deployments", namespace, "autoscaled") + "/scale", {"spec": {"replicas": 2}})
     wait_until(lambda: not client.find(path("secrets", namespace, "token-orphan")))
     wait_until(lambda: not client.find(path("jobs", namespace, "job-ttl")))
 

@@ -25,6 +25,7 @@ def test_a_finished_job_that_is_tidied_away_is_nothing_and_one_that_was_never_se
     any_helm.install("app", "--wait", "--wait-for-jobs", values=only(JOB))
     guardian.check().assert_quiet()
     client.delete(path("jobs", namespace, "migrate"))
+    wait_until(lambda: not client.find(path("jobs", namespace, "migrate")))  # A finalizer first orphans its pod.
     guardian.check().assert_quiet()
 
     daemon = run()

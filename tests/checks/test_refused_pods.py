@@ -2,15 +2,14 @@ import shlex
 
 from sandbox.client import Refused, path
 from sandbox.helm import kubectl
-from sandbox.process import free_ports
 from sandbox.waiting import wait_until
 from tests.checks.test_workloads import workload
 
 
-def test_the_hint_shows_why_a_webhook_refuses_a_deployments_pods(any_helm, guardian, client, namespace):
+def test_the_hint_shows_why_a_webhook_refuses_a_deployments_pods(any_helm, guardian, client, namespace, dead_server):
     webhook = {
         "name": "pods.example.com",
-        "clientConfig": {"url": f"https://127.0.0.1:{free_ports(1)[0]}/"},
+        "clientConfig": {"url": dead_server.replace("http", "https")},
         "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
         "sideEffects": "None",

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -93,7 +94,9 @@ def test_a_deleted_namespace_names_the_person_and_not_the_controller(audited, tm
     guardian.check()
     kubectl(audited, "delete", "namespace", "doomed", "--dry-run=server", user="alice")
     kubectl(audited, "delete", "namespace", "doomed", "--wait=false", user="bob")
-    wait_until(lambda: not helm.records("doomed"))
+    # The records are gone before the request that deletes them has ended, and is logged.
+    sweep = re.compile(r'"/api/v1/namespaces/doomed/secrets[^"]*","verb":"deletecollection"')
+    wait_until(lambda: not helm.records("doomed") and sweep.search(audited.audit_log.read_text()))
     explained = explain(guardian, audited, "doomed")
     assert explained["audit"]["summary"].startswith("bob deleted the namespace of doomed/doomed")
     assert [finding["actor"]["user"] for finding in explained["findings"]] == ["bob"]

@@ -112,7 +112,9 @@ def test_a_date_as_the_end_of_a_period_includes_that_day(vanished):
     entries = vanished.history()
     first, last = entries[0]["time"][:10], entries[-1]["time"][:10]
     assert vanished.history("--since", first, "--until", last) == entries
-    assert vanished.history("--until", "2020-01-01") == vanished.history("--until", f"{first}T00:00:00Z") == []
+    assert vanished.history("--until", "2020-01-01") == []
+    midnight = f"{first}T00:00:00Z"
+    assert vanished.history("--until", midnight) == [entry for entry in entries if entry["time"] == midnight]
 
 
 def test_a_command_with_the_id_of_another_cluster_does_nothing(vanished, plane, client, namespace):

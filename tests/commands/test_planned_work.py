@@ -81,8 +81,8 @@ def test_a_window_opens_and_closes_under_the_daemon(any_helm, plane, client, nam
     daemon.write_rules({**repairs, "windows": [window]})
     wait_until(lambda: daemon.states() == ["silenced ObjectMissing web"], 90)
     assert time.time() >= opens
+    client.delete(path("services", namespace, "shop"))  # at once, as the window is short
     assert [each["window"] for each in laptop.run("silence", "--list", "-o", "json").json["silences"]] == ["night"] * 2
-    client.delete(path("services", namespace, "shop"))
     daemon.wait_logged("shop", "repair-held")
 
     daemon.wait_notified("firing ObjectMissing web", 2)

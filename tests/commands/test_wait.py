@@ -46,6 +46,12 @@ def roll_out(helm, image="example.invalid/gateway:2"):
         helm.install("web")
         wait_for_rollouts(helm.plane.client, helm.namespace)
     helm.upgrade("web", values={"holdPods": True, "image": image})
+
+    def counts_both_pods():
+        status = helm.plane.client.get(path("deployments", helm.namespace, "web"))["status"]
+        return (status.get("replicas"), status.get("updatedReplicas")) == (2, 1)
+
+    wait_until(counts_both_pods)
     return held_pod(helm, image)
 
 
@@ -97,12 +103,10 @@ def test_a_fault_that_passes_within_the_grace_fails_nothing(any_helm, guardian):
         assert process.wait() == 0
 
 
-def test_the_upgrade_that_fixes_a_crash_loop_is_not_blamed_for_the_old_pods(any_helm, client, guardian):
+def test_the_upgrade_that_fixes_a_crash_loop_is_not_blamed_for_the_old_pods(any_helm, guardian):
     any_helm.install("web", values={"holdPods": True})
     put_in_state(any_helm, held_pod(any_helm, "example.invalid/gateway:1"), CRASHING)
     pod = roll_out(any_helm)
-    deployment = path("deployments", any_helm.namespace, "web")
-    wait_until(lambda: client.get(deployment)["status"].get("replicas") == 2)
     assert "has not rolled out after 1s" in guardian.run("wait", "web", "--grace=0s", "--timeout=1s").stdout
     put_in_state(any_helm, pod, None)
     assert guardian.run("wait", "web", "--grace=0s").code == 0

@@ -13,6 +13,7 @@ from sandbox.helm import CommandFailed, Helm, kubectl
 from sandbox.receiver import RecordingReceiver
 from sandbox.waiting import wait_until
 from tests.support.arrange import define_kind
+from tests.support.rollouts import wait_for_rollouts
 
 under_both_helms = pytest.mark.parametrize("installation", [3, 4], ids="helm{}".format, indirect=True)
 
@@ -83,6 +84,7 @@ def test_with_listed_namespaces_it_needs_only_roles_and_takes_new_rules_without_
         client.create(path("secrets", home), {"metadata": {"name": "receivers"}, "stringData": {"hook": receiver.url}})
         installation.install(values)
         pod = installation.pod()
+        wait_for_rollouts(client, guarded)
         with installation.daemon(tmp_path) as daemon:
             report = daemon.wait_ready().report()
             assert (report["unknown"], report["findings"]) == ([], [])

@@ -10,6 +10,7 @@ from sandbox.daemon import Daemon
 from sandbox.helm import GATEWAY, Helm
 from sandbox.waiting import wait_until
 from tests.support.incidents import next_second
+from tests.support.rollouts import wait_for_rollouts
 
 
 def repairing(namespace: str, **more: bool) -> Json:
@@ -36,6 +37,7 @@ def test_a_role_in_the_listed_namespace_is_enough_to_roll_back_and_to_restore(
     repairs = {"enabled": True, "namespaces": [namespace]}
     installation.install({"namespaces": [namespace], "repairs": repairs, "rules": repairing(namespace)})
     helm.install("edge")
+    wait_for_rollouts(client, namespace)  # A controller's writes can put off the proof until after the first scan.
     extra = path("configmaps", namespace, "edge-extra")
     with installation.daemon(tmp_path) as daemon:  # A rule repairs only what a daemon has seen working.
         daemon.wait_ready().terminate()

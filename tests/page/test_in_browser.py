@@ -125,7 +125,8 @@ def test_a_removed_release_shows_what_was_lost_and_what_was_kept(browser, any_he
     browser.open(f"{daemon.url}/releases/{namespace}/web")
 
     def shown():
-        return dict(zip(browser.texts("#objects td:first-child"), browser.texts("#objects .state"), strict=True))
+        cells = browser.texts("#objects td")  # in one read, since the page updates itself
+        return dict(zip(cells[::2], cells[1::2], strict=True))
 
     def is_as_explain_says():
         objects = laptop.run("explain", "web", "-o", "json").json["objects"]
