@@ -77,7 +77,6 @@ class Arguments:
             create_namespace=self.has("create-namespace"),
             skip_crds=self.has("skip-crds"),
             keep_history=self.has("keep-history"),
-            no_validation=self.has("disable-openapi-validation"),
             waits=any(map(self.has, _WAITING)) or self.value("wait") in ("watcher", "legacy"),
             labels=dict(pair.strip('"').partition("=")[::2] for pair in labels),
         )
@@ -132,8 +131,10 @@ def _flags_in(word: str) -> Iterator[tuple[str, str | None]]:
 
 
 def _require_choices(arguments: Arguments) -> None:
-    """Helm checks these only once it runs, and a plan runs no rollback or uninstall."""
+    """Helm never gets to check these: a plan passes on no --output, and runs no rollback or uninstall."""
     given = dict(arguments.options)
+    if given.get("output") == "markdown":
+        raise GuardianError("-o markdown goes before the operation, since all that follows it is Helm's")
     if given.get("cascade", "orphan") not in ("background", "foreground", "orphan"):
         raise GuardianError("--cascade takes background, foreground or orphan")
     if arguments.verb is Verb.ROLLBACK and given.get("server-side", "auto") not in ("auto", "true", "false"):

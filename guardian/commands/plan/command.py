@@ -37,19 +37,25 @@ def _allowances(entries: tuple[str, ...]) -> tuple[str, ...]:
     metavar="CAUSE[:NAME]",
     help="Accept what destroys or breaks for this cause, or only for the object of this name. Repeatable.",
 )
+@click.option("-n", "--namespace", help="As in Helm.")
+@click.option("--kube-context", help="As in Helm.")
+@click.option("--kubeconfig", help="As in Helm.")
 @options.output_in("markdown")
-def command(operation: str, arguments: tuple[str, ...], allow: tuple[str, ...], output: str) -> None:
+def command(
+    operation: str, arguments: tuple[str, ...], allow: tuple[str, ...], output: str, **helms: str | None
+) -> None:
     """Say whether a Helm operation would fail, delete data or break something.
 
-    Write `guardian plan` in the place of `helm`. All that follows the operation is Helm's, with -n, --kube-context and
-    --kubeconfig. It changes nothing. Exits 0 if it is safe, 1 if it is not, and 2 if something could not be tried.
+    Write `guardian plan` in the place of `helm`. All that follows the operation is Helm's. It changes nothing.
+    Exits 0 if it is safe, 1 if it is not, and 2 if something could not be tried.
     """
     context = click.get_current_context()
     if arguments in (("-h",), ("--help",)):  # Among other words it could be a flag's value, and exit 0 means safe.
         render.say(context.get_help())
         return
+    early = (f"--{name.replace('_', '-')}={value}" for name, value in helms.items() if value is not None)
     with render.progress() as progress:
-        outcome = Outcome(make_plan(Verb(operation), arguments, progress), allow)
+        outcome = Outcome(make_plan(Verb(operation), (*early, *arguments), progress), allow)
     if output in ("json", "yaml"):
         render.dump(outcome.document(), output)
     else:
