@@ -6,7 +6,7 @@ import random
 import yaml
 
 from sandbox.client import path
-from sandbox.helm import GATEWAY, kubectl
+from sandbox.helm import GATEWAY, Helm, kubectl
 from sandbox.waiting import wait_until
 from tests.support.arrange import config_map, edit_record, grant, remove_widgets, user
 from tests.support.dependencies import add_volumes, bound, chart_with_crd, claim, database, mounting, only, workload
@@ -163,6 +163,39 @@ def test_an_install_may_use_the_kinds_of_its_own_crds(guardian, helm, client, na
         remove_widgets(client, group)
 
 
+def test_an_install_brings_the_crds_of_its_subcharts(guardian, helm, client, namespace, tmp_path):
+    group, chart = f"{namespace}.example.com", tmp_path / "parent"
+    (chart / "charts").mkdir(parents=True)
+    (chart / "Chart.yaml").write_text(
+        "{apiVersion: v2, name: parent, version: 1.0.0, dependencies: [{name: gateway, version: '*'}]}"
+    )
+    child = chart_with_crd(chart / "charts", group)
+    hook = {"name": "knob", "annotations": {"helm.sh/hook": "post-install"}}
+    widget = {"apiVersion": f"{group}/v1", "kind": "Widget", "metadata": hook}
+    found = plan(guardian, helm, "install", "shop", chart, values={"gateway": only(widget)})
+    assert (found["verdict"], found["risks"]) == ("unknown", [])
+
+    helm.install("shop", chart=chart, values={"gateway": only(widget)})
+    try:  # Only Helm 4 writes crds/ over a CRD that exists.
+        crd = child / "crds/widgets.yaml"
+        body = yaml.safe_load(crd.read_text())
+        body["spec"]["versions"].append(body["spec"]["versions"][0] | {"name": "v2", "storage": False})
+        crd.write_text(json.dumps(body))
+        found = plan(guardian, helm, "install", "other", chart, values={"gateway": only()})
+        assert risks(found) == ({("crd-outdated", f"widgets.{group}")} if helm.major == 3 else set())
+        helm.install("other", chart=chart, values={"gateway": only()})
+        live = client.get(path("customresourcedefinitions", name=f"widgets.{group}"))
+        assert len(live["spec"]["versions"]) == (1 if helm.major == 3 else 2)
+    finally:
+        remove_widgets(client, group)
+
+
+def test_a_post_renderer_that_drops_comments_hides_nothing(guardian, plane, namespace):
+    gadget = {"apiVersion": "none.example.com/v1", "kind": "Gadget", "metadata": {"name": "knob"}}
+    install = "install", "shop", GATEWAY, "--post-renderer=sed", "--post-renderer-args=/^#/d"
+    assert risks(plan(guardian, Helm(plane, 3, namespace), *install, values=only(gadget))) == {("unserved-api", "knob")}
+
+
 def test_a_crd_a_namespace_and_a_volume_hold_data(guardian, any_helm, client, namespace, tmp_path):
     group, extra = f"{namespace}.example.com", f"{namespace}-extra"
     crd = yaml.safe_load((chart_with_crd(tmp_path, group) / "crds/widgets.yaml").read_text())
@@ -206,3 +239,7 @@ def test_the_history_and_the_users_rights_decide_what_can_be_planned(guardian, a
     changes = [(each["change"], each["object"]["name"]) for each in back["changes"]]
     assert (back["verdict"], changes) == ("safe", [("removed", "later")])
     assert "--atomic" in guardian.with_helm(helm).run("plan", "rollback", "shop", "--atomic").error()
+
+    helm.uninstall("shop", "--keep-history")
+    assert plan(guardian.using(plane.kubeconfig("nobody")), helm, "uninstall", "shop")["verdict"] == "fails"
+    assert "revision 3," in guardian.with_helm(helm).run("plan", "upgrade", "-i", "shop", GATEWAY, QUICK).stdout

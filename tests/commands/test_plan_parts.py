@@ -2,6 +2,8 @@
 
 import base64
 import random
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
@@ -11,12 +13,14 @@ from guardian.commands.main import main
 from guardian.commands.plan.arguments import parse
 from guardian.commands.plan.assess import Plan
 from guardian.commands.plan.candidate import starting_point
-from guardian.commands.plan.helm import read_error
-from guardian.commands.plan.model import Candidate, CannotTell, Flags, Risk, Unknown, Verb, WouldFail
+from guardian.commands.plan.helm import _as_record, read_error
+from guardian.commands.plan.model import Candidate, CannotTell, Flags, Hook, Risk, Unknown, Verb, WouldFail
 from guardian.commands.plan.obstacles import obstacles
 from guardian.commands.plan.output import Outcome
+from guardian.commands.plan.refusals import Earlier, explain_pod
+from guardian.commands.plan.requests import Method, Part, Request
 from guardian.core.errors import GuardianError
-from guardian.core.ids import ObjectId, ReleaseId
+from guardian.core.ids import ObjectId, ReleaseId, namespace_id
 from guardian.core.record import Record
 from guardian.helm.change import Revision
 
@@ -123,6 +127,12 @@ def test_helms_errors_are_explained_and_never_quoted(error, words):
     assert "hunter2" not in explained
 
 
+@pytest.mark.parametrize("start", ["", "---\n# Source: a/templates/b.yaml\n", "Pulled: a\nDigest: b\n---\n"])
+def test_a_templates_first_object_counts_whatever_precedes_it(start):
+    record = _as_record(start + "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: files}\n")
+    assert list(Revision(record, lambda declared: FILES).manifest.objects) == [FILES]
+
+
 def test_a_dependency_that_helm_would_fetch_is_no_failure():
     error = "Error: An error occurred while checking for chart dependencies. You may need to run"
     assert [type(read_error(error, would_fetch=given)) for given in (False, True)] == [WouldFail, CannotTell]
@@ -138,9 +148,47 @@ def test_even_an_empty_flag_overrides_its_variable(flag, context, monkeypatch):
 def test_a_record_must_fit_once_it_is_compressed_and_encoded(kib, causes):
     data = base64.b64encode(random.Random(0).randbytes(kib << 10)).decode()
     target = Revision({"chart": {"files": [{"name": "blob", "data": data}]}}, lambda declared: FILES)
-    how = {"helm": 4, "server_side": True, "flags": Flags(), "driver": "secret"}
-    candidate = Candidate(verb=Verb.INSTALL, release=SHOP, current=None, target=target, hooks=(), live={}, **how)
-    assert [risk.cause for risk in obstacles(candidate, None)] == causes
+    assert [risk.cause for risk in obstacles(replace(candidate(), target=target), None)] == causes
+
+
+def candidate(manifest="", **fields):
+    target = Revision({"manifest": manifest}, lambda declared: ObjectId("", declared.kind, "prod", declared.name))
+    how = {"verb": Verb.INSTALL, "helm": 4, "server_side": True, "flags": Flags(), "hooks": (), "live": {}} | fields
+    return Candidate(release=SHOP, driver="secret", current=None, target=target, **how)
+
+
+@pytest.mark.parametrize(
+    ("fields", "causes"),
+    [({"server_side": False}, []), ({}, ["invalid"]), ({"server_side": False, "verb": Verb.UPGRADE}, ["invalid"])],
+)
+def test_only_a_client_side_install_can_generate_a_name(fields, causes):
+    manifest = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  generateName: a-\n"
+    assert [risk.cause for risk in obstacles(candidate(manifest, **fields), None)] == causes
+
+
+@pytest.mark.parametrize(("order", "kind"), [(1, Unknown), (-1, Risk)])
+def test_an_earlier_hook_may_create_the_crd_of_a_later_one(order, kind):
+    job, widget = ObjectId("batch", "Job", "prod", "a"), ObjectId("example.com", "Widget", "prod", "b")
+    hooks = [Hook(obj, {}, "pre-install", ()) for obj in (job, widget)][::order]
+    discovery = SimpleNamespace(serves=lambda version, kind: kind == "Job")
+    assert [type(each) for each in obstacles(candidate(hooks=hooks), discovery)] == [kind]
+
+
+@pytest.mark.parametrize(
+    ("now", "planned", "is_unknown"),
+    [
+        ("", "baseline", True),
+        ("baseline", "restricted", True),
+        ("baseline", "baseline", False),
+        ("baseline", "", False),
+    ],
+)
+def test_an_accepted_pod_proves_nothing_about_a_stricter_namespace(now, planned, is_unknown):
+    live, wanted = ({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": level}}} for level in (now, planned))
+    labelling = Request(Part.MANIFEST, Method.APPLY, namespace_id("prod"), wanted)
+    rolling = Request(Part.MANIFEST, Method.APPLY, ObjectId("apps", "Deployment", "prod", "web"), {})
+    earlier = Earlier(candidate(live={labelling.object: live}), [labelling, rolling]).at_the_end()
+    assert isinstance(explain_pod(None, rolling, earlier), Unknown) == is_unknown
 
 
 @pytest.mark.parametrize(
@@ -178,6 +226,9 @@ def test_a_name_stays_text_in_markdown_and_on_a_terminal():
         ("uninstall a", {"HELM_KUBEASUSER": "hunter2"}, "does not follow --kube-as-user"),
         ("uninstall a", {"HELM_DRIVER": "sql"}, "HELM_DRIVER"),
         ("uninstall a,b -n prod", {}, "is not valid"),
+        ("-n a,b uninstall a", {}, "is not valid"),
+        ("-n a,b --kubeconfig elsewhere uninstall a -n prod", {}, "no kubeconfig at elsewhere"),
+        ("upgrade a b -o markdown", {}, "goes before the operation"),
     ],
 )
 def test_what_cannot_be_planned_exits_2_before_anything_is_read(line, variables, words, tmp_path):

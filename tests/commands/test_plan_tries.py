@@ -11,6 +11,7 @@ from sandbox.client import path
 from sandbox.helm import GATEWAY, Helm
 from sandbox.waiting import wait_until
 from tests.support.arrange import config_map, grant, user
+from tests.support.dependencies import only
 
 SECRET = "hunter2"
 RBAC = "rbac.authorization.k8s.io/v1"
@@ -117,6 +118,9 @@ def test_what_an_install_creates_first_refuses_nothing(helm, guardian, namespace
     assert plan(guardian, helm, "install", objects=objects)[0] == [f"refused {helm.namespace}"]
     found, _ = plan(guardian, helm, "install", "--create-namespace", objects=[*objects, service("port", 70000)])
     assert found == ["invalid port"]
+    own = [resource("v1", "Namespace", helm.namespace)]
+    found, _ = plan(guardian, helm, "install", "--create-namespace", objects=own)
+    assert found == [f"invalid {helm.namespace}"] * (helm.major == 3)
     found, whole = plan(guardian, helm, "install", "--create-namespace", objects=objects)
     assert (found, whole["verdict"]) == ([], "safe")
     helm.install("web", "--create-namespace", values={"extraObjects": objects})
@@ -135,6 +139,28 @@ def test_what_each_dry_run_alone_would_pass(helm, guardian):
     assert "metadata.labels" in helm.run("install", "web", GATEWAY, "--labels=branch=fix/it", check=False)
     output = helm.run("install", "web", GATEWAY, values={"extraObjects": twice}, check=False)
     assert ("already exists" in output) == (helm.major == 3)
+
+
+def test_what_helm_cannot_create(helm, guardian, namespace):
+    job = {"generateName": "run-", "annotations": {"helm.sh/hook": "post-install"}}
+    nameless = [config_map("") | {"metadata": job}]
+    assert plan(guardian, helm, "install", objects=nameless)[0] == ["invalid"]
+    assert "name may not be empty" in helm.run("install", "web", GATEWAY, values=only(*nameless), check=False)
+    own = only(resource("v1", "Namespace", f"{namespace}-own"))
+    output = helm.within(f"{namespace}-own").run(
+        "install", "web", GATEWAY, "--create-namespace", values=own, check=False
+    )
+    assert ("already exists" in output) == (helm.major == 3)
+
+
+def test_a_renamed_workload_gets_the_old_ones_share_of_a_quota(any_helm, client, namespace, guardian):
+    old, new = (deployment(name, replicas=1) for name in ("old", "new"))
+    any_helm.install("web", values=only(old))
+    client.create(path("resourcequotas", namespace), {"metadata": {"name": "budget"}, "spec": {"hard": {"pods": "2"}}})
+    url = path("resourcequotas", namespace, "budget")
+    wait_until(lambda: client.get(url)["status"].get("used", {}).get("pods") == "1")
+    assert plan(guardian, any_helm, "upgrade", "--set=replicas=1", objects=[new])[0] == []
+    assert "pods-refused new" in plan(guardian, any_helm, "upgrade", "--set=replicas=1", objects=[old, new])[0]
 
 
 def test_rights_quotas_and_pod_security_count(helm, client, namespace, guardian):

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from guardian.commands.plan.arguments import Arguments
@@ -64,14 +65,14 @@ def _locked(message: str, hint: str) -> WouldFail:
 
 
 @dataclass(frozen=True, repr=False)
-class _Templated(Revision):
-    """An install as `helm template` shows it. That includes the crds/ of subcharts, which no record holds."""
+class _WithAllCrds(Revision):
+    """An install with the crds/ of its subcharts, which no record holds."""
 
-    crd_files: Sequence[Json] = ()
+    rendered: Mapping[ObjectId, Json] = field(default_factory=dict)  # with the CRDs of the manifest
 
     @cached_property
     def crds(self) -> Mapping[ObjectId, Json]:
-        return Revision({"chart": {"files": list(self.crd_files)}}, self.locate).crds
+        return {obj: body for obj, body in self.rendered.items() if obj not in self.manifest.objects}
 
 
 class CandidateReader:
@@ -88,6 +89,8 @@ class CandidateReader:
         if dry_run:
             target = self._rendered(dry_run.result, verb)
             release = release._replace(name=release.name or text(target.record, "name"))
+            if history:  # An install's dry run does not look at the records that an uninstall has kept.
+                target = replace(target, record=target.record | {"version": history[-1].revision + 1})
         elif verb is Verb.ROLLBACK:
             target = self._rolled_back(history)
         owner = target or current
@@ -102,7 +105,7 @@ class CandidateReader:
             target=target,
             hooks=tuple(self._hooks(owner.record, verb)) if owner and not arguments.flags.no_hooks else (),
             live={},
-            pruned=self._pruned(history) if target and current else None,
+            pruned=self._pruned(verb, history, start),
         )
         bodies = {hook.object: hook.body for hook in candidate.hooks}
         bodies |= {**(target.crds if target else {}), **candidate.old, **candidate.new}
@@ -123,22 +126,33 @@ class CandidateReader:
         return self._reader.discovery.locate(declared, self._release.namespace)[0]
 
     def _open(self, record: Record) -> Revision:
-        resource, namespace = RECORDS[record.driver], record.release.namespace
-        labels = f"owner=helm,name={record.release.name},version={record.revision}"
-        for item in list(self._reader.api.items(resource, namespace, labels=labels, whole=True)):
+        if item := self._reader.api.find(RECORDS[record.driver], record.release.namespace, record.name):
             return Revision(inflate(unwrap(item, record.driver)), self._locate, record.created)
         raise CannotTell(f"Revision {record.revision} was deleted while the plan was made.")
 
     def _rendered(self, dry_run: Callable[[], Json], verb: Verb) -> Revision:
         try:
-            return Revision(dry_run(), self._locate)
+            record = dry_run()
         except Unserved:
-            if verb is not Verb.INSTALL or not self._release.name:
+            if verb is not Verb.INSTALL:
                 raise
-        # The real install creates the chart's crds/ first, and its dry run does not.
-        kubernetes = text(self._reader.api.get("/version"), "gitVersion")
-        record, crd_files = self._helm.template(kubernetes, self._reader.discovery.api_versions())
-        return _Templated(self._helm.unchecked_install() | record, self._locate, crd_files=crd_files)
+            # The real install creates the chart's crds/ first, and its dry run does not.
+            crds = self._helm.crds(self._capabilities)
+            if self._release.name:
+                return _WithAllCrds(self._helm.template(self._capabilities), self._locate, rendered=crds)
+            if crds:
+                raise CannotTell("The chart may use its own CRDs. To plan that, give the release a name.") from None
+            raise
+        if verb is Verb.INSTALL and mappings(record, "chart", "metadata", "dependencies"):
+            with suppress(CannotTell):  # Most subcharts have no CRD.
+                return _WithAllCrds(record, self._locate, rendered=self._helm.crds(self._capabilities))
+        return Revision(record, self._locate)
+
+    @cached_property
+    def _capabilities(self) -> list[str]:
+        """The flags that describe the cluster to `helm template`."""
+        kubernetes, apis = text(self._reader.api.get("/version"), "gitVersion"), self._reader.discovery.api_versions()
+        return [f"--kube-version={kubernetes}", *(f"--api-versions={api}" for api in apis)]
 
     def _rolled_back(self, history: Sequence[Record]) -> Revision:
         last = history[-1].revision
@@ -149,7 +163,11 @@ class CandidateReader:
         new = {"version": last + 1, "info": {"description": f"Rollback to {wanted}"}}
         return Revision(self._open(record).record | new, self._locate)
 
-    def _pruned(self, history: Sequence[Record]) -> int | None:
+    def _pruned(self, verb: Verb, history: Sequence[Record], start: Record | None) -> int | None:
+        if verb is Verb.UNINSTALL and history and not start:  # Only its records are left to delete.
+            return history[0].revision
+        if verb in (Verb.INSTALL, Verb.UNINSTALL):
+            return None
         given = self._arguments.value("history-max", "HELM_MAX_HISTORY") or "10"
         most = int(given) if given.isdecimal() else 0
         deployed = [record for record in history if record.status == "deployed"][-1:]

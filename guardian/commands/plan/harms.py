@@ -30,7 +30,7 @@ def harms(candidate: Candidate, effects: Effects, reader: LiveReader) -> Iterato
     deleted = {each.object for each in effects.deleted}
     if target and candidate.flags.no_hooks:
         target = replace(target, record=target.record | {"hooks": []})
-    if target:
+    if target and not candidate.updates_crds:
         yield from _outdated_crds(candidate, Change(target, live=candidate.live))
     if target and candidate.twin:
         yield from _cut_off(Change(target, [candidate.twin]), deleted, reader)

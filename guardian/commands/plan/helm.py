@@ -1,6 +1,5 @@
 """Has the user's Helm render the candidate. Helm's output holds values, and so can its errors, so neither is shown."""
 
-import base64
 import json
 import os
 import re
@@ -8,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 
 from guardian.commands.plan.arguments import Arguments
@@ -15,13 +15,16 @@ from guardian.commands.plan.model import CannotTell, Risk, WouldFail
 from guardian.core import ids
 from guardian.core.errors import GuardianError
 from guardian.core.fields import Json, text
+from guardian.helm.document import BadManifest
+from guardian.helm.manifest import split
 from guardian.helm.objects import manifest_objects
 
 _STDIN = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
 _ONLY_FOR_UPGRADES = (
-    *("install", "cleanup-on-fail", "history-max", "server-side"),
+    *("install", "cleanup-on-fail", "history-max", "server-side", "atomic"),  # Helm 4.0 installs lack --atomic.
     *("reset-values", "reuse-values", "reset-then-reuse-values"),
 )
+_POST_RENDERER = ("post-renderer", "post-renderer-args")
 _READ_IT = "Helm's message can quote values. To read it, run the same helm command with --dry-run=server."
 _ERROR = re.compile(r"^Error: (?:[A-Z]+ FAILED: )?(.*)", re.MULTILINE | re.DOTALL)
 _BAD_FLAG = re.compile(r'unknown flag: (--[\w-]+)|invalid argument .* for "(?:-\w, )?(--[\w-]+)" flag')
@@ -91,11 +94,11 @@ class Helm:
         words = self._arguments.words(*(["take-ownership"] if adopt else []))
         return self._record(self._arguments.verb, "--dry-run=server", *adopt, *words)
 
-    def unchecked_install(self) -> Json:
+    def _unchecked_install(self) -> Json:
         """Returns an install's record for its chart and values, or nothing. Its manifest is not to be trusted."""
         # Helm 3 always checks a manifest's kinds, so it is given an empty manifest.
         emptied = ["--post-renderer=echo", "--post-renderer-args=#"] if self.version < (4, 0) else []
-        words = self._arguments.words(*_ONLY_FOR_UPGRADES, "post-renderer", "post-renderer-args")
+        words = self._arguments.words(*_ONLY_FOR_UPGRADES, *_POST_RENDERER)
         try:
             return self._record("install", "--dry-run=client", *emptied, *words)
         except (WouldFail, CannotTell):  # The chart cannot be rendered without the cluster.
@@ -109,13 +112,29 @@ class Helm:
             raise CannotTell("Helm's dry run printed no record.") from None
         return record
 
-    def template(self, kubernetes: str, apis: Sequence[str]) -> tuple[Json, list[Json]]:
-        """Returns an install's manifest and hooks as a record, and its files in crds/. No kind need be served."""
+    def template(self, capabilities: Sequence[str]) -> Json:
+        """Returns the record that an install would store. No kind need be served."""
+        printed = self._template(*capabilities, *self._arguments.words(*_ONLY_FOR_UPGRADES))
+        return self._unchecked_install() | _as_record(printed)
+
+    def crds(self, capabilities: Sequence[str]) -> dict[ids.ObjectId, Json]:
+        """Returns the CRDs of an install's manifest and of each crds/, which an install does not post-render."""
+        words = self._arguments.words(*_ONLY_FOR_UPGRADES, *_POST_RENDERER, "no-hooks")
+        found: dict[ids.ObjectId, Json] = {}
+        for source in split(self._template("--include-crds", "--no-hooks", *capabilities, *words)):
+            with suppress(BadManifest):  # as in a record's crds/
+                items = manifest_objects(source) if ids.CRD.kind in source else []
+                found |= {ids.ObjectId(*ids.CRD, "", obj.name): body for obj, body in items if obj.kind == ids.CRD.kind}
+        return found
+
+    def _template(self, *words: str) -> str:
         self.require_no_pipe()
         # Only Helm 3 can let `lookup` work without checking the kinds.
         flags = ["--dry-run=server"] if self.version < (4, 0) else []
-        flags += ["--include-crds", f"--kube-version={kubernetes}", *(f"--api-versions={api}" for api in apis)]
-        return _as_record(self._run("template", *flags, *self._arguments.words(*_ONLY_FOR_UPGRADES)))
+        try:
+            return self._run("template", *flags, *words)
+        except WouldFail:  # The dry run has rendered this chart, so the install would.
+            raise CannotTell("The chart cannot be rendered by helm template, which a plan of its CRDs needs.") from None
 
     def require_no_pipe(self) -> None:
         """Raises unless Helm can read the values a second time."""
@@ -138,19 +157,21 @@ class Helm:
         return str(done.stdout, errors="replace")
 
 
-def _as_record(printed: str) -> tuple[Json, list[Json]]:
-    manifest, hooks, files = "", [], []
-    for source in re.split(r"(?m)^(?=---\n# Source: )", printed)[1:]:
-        if re.match(r"---\n# Source: (?:[^/\n]+/(?:charts/[^/\n]+/)*)?crds/", source):
-            files.append({"name": "crds/all.yaml", "data": base64.b64encode(source.encode()).decode()})
-        elif marked := [body for _, body in manifest_objects(source) if _marks(body, ids.HOOK)]:
+def _as_record(printed: str) -> Json:
+    """A post-renderer may have dropped the comments that name each document's source."""
+    manifest, hooks = "", []
+    for source in split(printed):
+        if "apiVersion" not in source:  # A download may be reported first.
+            continue
+        bodies = [body for _, body in manifest_objects(source)] if ids.HOOK in source else []
+        if marked := [body for body in bodies if _marks(body, ids.HOOK)]:
             events, policies = _marks(marked[0], ids.HOOK), _marks(marked[0], "helm.sh/hook-delete-policy")
             weight = "".join(_marks(marked[0], "helm.sh/hook-weight"))
             hook = {"name": text(marked[0], "metadata", "name"), "manifest": source, "events": events}
             hooks.append(hook | {"delete_policies": policies, "weight": _weight(weight)})
         else:
-            manifest += source
-    return {"version": 1, "manifest": manifest, "hooks": hooks}, files
+            manifest += f"---{source}"
+    return {"version": 1, "manifest": manifest, "hooks": hooks}
 
 
 def _marks(body: Json, annotation: str) -> list[str]:

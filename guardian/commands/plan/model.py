@@ -90,7 +90,6 @@ class Flags:
     create_namespace: bool = False
     skip_crds: bool = False
     keep_history: bool = False
-    no_validation: bool = False  # --disable-openapi-validation
     waits: bool = False  # for the manifest's objects to be ready
     labels: Mapping[str, str] = field(default_factory=dict, repr=False)  # of the record
 
@@ -120,7 +119,7 @@ class Candidate:
     # The existing objects of both manifests, the hooks, crds/ and `new_claims`, and the release's namespace.
     live: Live
     twin: Revision | None = None  # the target rendered again, if it takes up old claims; what differs is random
-    pruned: int | None = None  # the first revision that Helm deletes to make room for the new one
+    pruned: int | None = None  # the first revision whose record Helm deletes before all else
     unread: frozenset[ObjectId] = frozenset()  # not allowed; reported as unknown, but for the release's namespace
 
     @property
@@ -131,6 +130,11 @@ class Candidate:
     def new(self) -> Mapping[ObjectId, Json]:
         """The target's objects, in Helm's order."""
         return self.target.manifest.objects if self.target else {}
+
+    @property
+    def updates_crds(self) -> bool:
+        """Whether Helm writes crds/ over the CRDs that exist, which only a server-side install does."""
+        return self.verb is Verb.INSTALL and self.server_side and not self.flags.skip_crds
 
     def new_claims(self, obj: ObjectId) -> dict[ObjectId, Json]:
         """Returns the claims that a StatefulSet of the target has, and did not have, each with its template."""

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from guardian.commands.plan.helm import unserved
-from guardian.commands.plan.model import Candidate, Risk, Unknown, Verb
+from guardian.commands.plan.model import Candidate, Result, Risk, Unknown, Verb
+from guardian.commands.plan.requests import nameless
 from guardian.core import ids
 from guardian.core.fields import Json, mappings, number, text
 from guardian.core.ids import ObjectId
@@ -15,11 +16,11 @@ from guardian.kube.discovery import Discovery
 from guardian.kube.identity import is_denied
 
 
-def obstacles(candidate: Candidate, discovery: Discovery) -> Iterator[Risk]:
+def obstacles(candidate: Candidate, discovery: Discovery) -> Iterator[Result]:
     yield from _unserved(candidate, discovery)
     if candidate.verb in (Verb.INSTALL, Verb.UPGRADE) and not candidate.flags.take_ownership:
         yield from _not_owned(candidate)
-    yield from _listed_twice(candidate)
+    yield from _not_creatable(candidate)
     yield from _shared_node_ports(candidate)
     if candidate.target and (size := len(pack(candidate.target.record)) * 4 // 3) > MAX_STORED:
         message = f"Helm's record would take {size >> 10} KiB, and may take {MAX_STORED >> 10}."
@@ -39,25 +40,29 @@ def rights_to_wait(candidate: Candidate, api: Api, discovery: Discovery) -> Iter
             yield Unknown(f"This user lacks the right to {right}, which Helm uses to wait.")
 
 
-def _unserved(candidate: Candidate, discovery: Discovery) -> Iterator[Risk]:
+def _unserved(candidate: Candidate, discovery: Discovery) -> Iterator[Result]:
     def risks(obj: ObjectId, body: Json, crds: list[Json], *, is_old: bool = False) -> Iterator[Risk]:
         version = text(body, "apiVersion")
         if not (discovery.serves(version, obj.kind) or any(_defines(crd, obj, version) for crd in crds)):
             yield unserved(obj, f"{obj} in {version}", is_old=is_old)
 
     current, target = candidate.current, candidate.target
-    installs_crds = target and candidate.verb is Verb.INSTALL and not candidate.flags.skip_crds
-    crds = [body for obj, body in target.crds.items() if obj not in candidate.live] if target and installs_crds else []
+    shipped = target.crds if target and candidate.verb is Verb.INSTALL and not candidate.flags.skip_crds else {}
+    crds = [body for obj, body in shipped.items() if candidate.updates_crds or obj not in candidate.live]
     for obj, body in candidate.old.items():
         if target or (current and obj not in current.manifest.kept):
             yield from risks(obj, body, [], is_old=True)
     for obj, body in candidate.new.items():
         yield from risks(obj, body, crds)
-    # Helm looks a hook's kind up only when it runs the hook.
-    templated = [body for obj, body in candidate.new.items() if obj.type == ids.CRD]
-    for hook in candidate.hooks:
-        yield from risks(hook.object, hook.body, crds + templated if hook.event.startswith("post-") else crds)
-        crds += [hook.body] if hook.object.type == ids.CRD else []
+    # Helm looks a hook's kind up only when it runs the hook. A pod that it has waited for may have created the CRD.
+    templated, has_run_a_pod = [body for obj, body in candidate.new.items() if obj.type == ids.CRD], False
+    for obj, body, event, _ in candidate.hooks:
+        is_late = event.startswith("post-")
+        may_come = obj.type.custom and (has_run_a_pod or (is_late and candidate.flags.waits))
+        for risk in risks(obj, body, crds + templated if is_late else crds):
+            yield Unknown(f"The hook {obj} fails, unless a pod creates its CRD first.") if may_come else risk
+        crds += [body] if obj.type == ids.CRD else []
+        has_run_a_pod |= obj.type in (ids.JOB, ids.POD)
 
 
 def _defines(crd: Json, obj: ObjectId, api_version: str) -> bool:
@@ -65,17 +70,23 @@ def _defines(crd: Json, obj: ObjectId, api_version: str) -> bool:
     return ids.defined_kind(crd) == obj.type and api_version.rpartition("/")[2] in served
 
 
-def _listed_twice(candidate: Candidate) -> Iterator[Risk]:
-    """Helm creates the object from its first document, and does not expect to meet it at the second."""
-    target, absent = candidate.target, candidate.new.keys() - candidate.live.keys() - candidate.unread
-    if candidate.verb is Verb.INSTALL and absent == candidate.new.keys():
-        minds = not candidate.server_side
-    else:  # It updates, and then only Helm 3 minds, if the old manifest lacks the object.
-        minds, absent = candidate.helm < 4, absent - candidate.old.keys()
-    if target and minds and absent:
-        counts = Counter(map(target.locate, declared_objects(text(target.record, "manifest"))))
-        for obj in sorted(obj for obj in absent if counts[obj] > 1):
+def _not_creatable(candidate: Candidate) -> Iterator[Risk]:
+    """Helm does not expect to meet an object that it has just created, and can only create one that has no name."""
+    if not (target := candidate.target):
+        return
+    absent = candidate.new.keys() - candidate.live.keys() - candidate.unread
+    counts = Counter(map(target.locate, declared_objects(text(target.record, "manifest"))))
+    only_creates = candidate.verb is Verb.INSTALL and absent == candidate.new.keys()
+    if candidate.server_side or not only_creates:
+        yield from (nameless(obj) for obj in counts if not obj.name)
+    # When it updates, only Helm 3 minds, and only if the old manifest lacks the object.
+    minds = not candidate.server_side if only_creates else candidate.helm < 4
+    for obj in sorted(absent - candidate.old.keys()) if minds else ():
+        if counts[obj] > 1:
             yield Risk("invalid", obj, f"{obj} is in the manifest twice.", "Take one out, or give it another name.")
+        elif obj == ids.namespace_id(candidate.release.namespace) and candidate.flags.create_namespace:
+            message = f"--create-namespace creates {obj}, and then Helm cannot create it from the manifest."
+            yield Risk("invalid", obj, message, "Take the Namespace out of the chart.")
 
 
 def _shared_node_ports(candidate: Candidate) -> Iterator[Risk]:

@@ -35,8 +35,7 @@ class Earlier:
         for index, request in enumerate(requests):
             obj = request.object
             self._of_object[obj].append((index, request))
-            is_edit = request.part is Part.MANIFEST and candidate.old.get(obj) != candidate.new.get(obj)
-            if request.method is not Method.DELETE and (request.is_new or is_edit):
+            if request.method is not Method.DELETE and (request.is_new or _is_edit(request, candidate)):
                 self._changes[obj.type].append((index, request))
 
     def at(self, index: int) -> "Earlier":
@@ -67,6 +66,13 @@ class Earlier:
         return any(ids.defined_kind(request.wanted) == kind for request in self.changed("", ids.CRD))
 
 
+def _is_edit(request: Request, candidate: Candidate) -> bool:
+    obj = request.object
+    if request.part is Part.SETUP and candidate.updates_crds:
+        return mappings(request.wanted, "spec", "versions") != mappings(candidate.live[obj], "spec", "versions")
+    return request.part is Part.MANIFEST and candidate.old.get(obj) != candidate.new.get(obj)
+
+
 def explain(refusal: Refusal, request: Request, resource: Resource, earlier: Earlier) -> Result | None:
     """Returns what the refusal means, or None if the real request would not meet it."""
     obj, candidate = request.object, earlier.candidate
@@ -82,15 +88,16 @@ def explain(refusal: Refusal, request: Request, resource: Resource, earlier: Ear
     return risk
 
 
-def explain_pod(refusal: Refusal, request: Request, earlier: Earlier) -> Result | None:
-    """Returns what it means that a pod of the request's workload is refused."""
+def explain_pod(refusal: Refusal | None, request: Request, earlier: Earlier) -> Result | None:
+    """Returns what it means that a pod of the request's workload is refused, or without a refusal, accepted."""
     obj, is_awaited = request.object, request.part is Part.HOOK and request.object.type == ids.JOB
+    if refusal is None or refusal.why is Why.NO_NAMESPACE:  # A new namespace has no rules but those that it comes with.
+        namespace = ids.namespace_id(obj.namespace)
+        if _pod_security(earlier.written(namespace)) <= _pod_security(earlier.candidate.live.get(namespace, {})):
+            return None
+        return Unknown(f"No pod can be tried against the Pod Security level that this operation gives {obj.namespace}.")
     if refusal.why is Why.RIGHT:
         return Unknown(f"No pod was tried: this user may not create pods in {obj.namespace}.")
-    if refusal.why is Why.NO_NAMESPACE:  # A new namespace has no rules but those that it comes with.
-        labels = mapping(earlier.written(ids.namespace_id(obj.namespace)), "metadata", "labels")
-        is_open = labels.get("pod-security.kubernetes.io/enforce", "privileged") == "privileged"
-        return None if is_open else Unknown(f"No pod can be tried against the Pod Security of the new {obj.namespace}.")
     if refusal.why is Why.UNTRIED:
         return Unknown(f"A pod of {obj} could not be tried: {refusal.words}.")
     if refusal.why is Why.QUOTA and not (request.is_new and obj.type == ids.JOB):
@@ -104,6 +111,11 @@ def explain_pod(refusal: Refusal, request: Request, earlier: Earlier) -> Result 
         cause = "quota" if refusal.why is Why.QUOTA else "refused"
         return Risk(cause, obj, f"{message} Helm would wait for this hook until it times out.", hint)
     return Risk("pods-refused", obj, message, hint)
+
+
+def _pod_security(namespace: Json) -> int:
+    level = text(namespace, "metadata", "labels", "pod-security.kubernetes.io/enforce")
+    return {"baseline": 1, "restricted": 2}.get(level, 0)
 
 
 def _is_only_in_a_dry_run(refusal: Refusal, request: Request, earlier: Earlier) -> bool:

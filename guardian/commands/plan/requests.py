@@ -15,6 +15,7 @@ from guardian.helm.effects import is_kept
 from guardian.helm.objects import as_helm_sends
 
 Schemas = Callable[[str, str], Schema]  # by apiVersion and kind
+_DELETING = ("before-hook-creation", "hook-succeeded")
 
 
 class Method(Enum):
@@ -78,7 +79,7 @@ def helms_requests(candidate: Candidate, schemas: Schemas) -> Iterator[Request |
 
 
 def _create(part: Part, obj: ObjectId, body: Json, *, server_side: bool, is_new: bool) -> Request:
-    method = Method.APPLY if server_side and obj.name else Method.CREATE
+    method = Method.APPLY if server_side else Method.CREATE
     return Request(part, method, obj, _placed(body, obj), is_new=is_new, is_strict=server_side)
 
 
@@ -129,6 +130,9 @@ def _hooks(candidate: Candidate, phase: str, existing: set[ObjectId]) -> Iterato
     hooks = [hook for hook in candidate.hooks if hook.event.startswith(phase) and hook.object not in candidate.unread]
     for hook in hooks:
         obj = hook.object
+        if not obj.name and (server_side or any(_is_deleted(hook, policy) for policy in _DELETING)):
+            yield nameless(obj)
+            continue
         if _is_deleted(hook, "before-hook-creation"):
             existing.discard(obj)
             yield Request(Part.HOOK, Method.DELETE, obj, hook.body)
@@ -140,13 +144,18 @@ def _hooks(candidate: Candidate, phase: str, existing: set[ObjectId]) -> Iterato
         yield replace(request, method=Method.CREATE) if request.is_new and obj in candidate.live else request
         existing.update([obj] if obj.name else ())
     for hook in hooks:
-        if _is_deleted(hook, "hook-succeeded"):
+        if hook.object.name and _is_deleted(hook, "hook-succeeded"):
             existing.discard(hook.object)
             yield Request(Part.HOOK, Method.DELETE, hook.object, hook.body)
 
 
 def _is_deleted(hook: Hook, policy: str) -> bool:
-    return policy in hook.policies and hook.object.type != ids.CRD and bool(hook.object.name)
+    return policy in hook.policies and hook.object.type != ids.CRD
+
+
+def nameless(obj: ObjectId) -> Risk:
+    message = f"A {obj.kind} has no name, which Helm needs to apply, update or delete it."
+    return Risk("invalid", obj, message, "Give it a name in the place of generateName.")
 
 
 def hook_exists(obj: ObjectId) -> Risk:

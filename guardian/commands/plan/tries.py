@@ -10,7 +10,7 @@ from guardian.commands.plan.answers import Refusal, Why
 from guardian.commands.plan.dry_run import Outcome, dry_run
 from guardian.commands.plan.model import Candidate, Effect, Result, Risk, Unknown
 from guardian.commands.plan.patches import Schema
-from guardian.commands.plan.quotas import QUOTA, Step, exceeded
+from guardian.commands.plan.quotas import QUOTA, REPLICATED, Step, exceeded
 from guardian.commands.plan.refusals import Earlier, explain, explain_pod
 from guardian.commands.plan.requests import Method, Part, Request, helms_requests
 from guardian.core import ids
@@ -143,8 +143,9 @@ class _Trial:
         after = {} if request.method is Method.DELETE else outcome.result or request.wanted
         before = {} if request.is_new else self._candidate.live.get(obj) or earlier.written(obj)
         results += self._try_pod(request, before, after, earlier)
-        # Helm deletes dropped objects last, and a hook's pod stops counting when it ends.
-        is_free = obj.type == ids.POD if request.part is Part.HOOK else request.method is Method.DELETE
+        # Helm deletes dropped objects last, which is in time only for pods. A hook's pod stops counting when it ends.
+        is_too_late = request.method is Method.DELETE and obj.type not in REPLICATED
+        is_free = obj.type == ids.POD if request.part is Part.HOOK else is_too_late
         is_repeat = request.part is Part.RECORD and not request.is_new
         if is_free or is_repeat:
             return _Tried(request, results)
@@ -194,7 +195,7 @@ class _Trial:
         coming = earlier if request.part is Part.HOOK else earlier.at_the_end()
         pod = _without_coming(pod, obj.namespace, coming)
         creation = Request(request.part, Method.CREATE, ObjectId(*ids.POD, obj.namespace, ""), pod, is_new=True)
-        refusals = dry_run(self._api, _PODS, creation).refusals
+        refusals = dry_run(self._api, _PODS, creation).refusals or (None,)
         return [found for refusal in refusals if (found := explain_pod(refusal, request, coming))]
 
     def quotas(self, steps: list[Step]) -> Iterator[Result]:
