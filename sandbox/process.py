@@ -22,6 +22,8 @@ if os.getppid() == int(sys.argv[1]):
 """
 # The signal comes when the *thread* that started the child ends, so one lasting thread starts them all.
 _parent = ThreadPoolExecutor(1, "sandbox-parent")
+_reserved: list[socket.socket] = []
+_MOST_RESERVED = 100  # Each takes a file descriptor.
 
 
 class Child(Protocol):
@@ -106,8 +108,16 @@ class Process(Running):
 
 
 def free_ports(count: int) -> list[int]:
-    listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [listener.getsockname()[1] for listener in listeners]
-    for listener in listeners:
-        listener.close()
+    """The ports stay bound, so that the kernel gives them to no one else before a server starts, or starts again.
+
+    They refuse connections until then. A server can listen on one if it sets SO_REUSEADDR, as servers do.
+    """
+    ports = []
+    for _ in range(count):
+        _reserved.append(held := socket.socket())
+        held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        held.bind(("127.0.0.1", 0))
+        ports.append(held.getsockname()[1])
+        if len(_reserved) > _MOST_RESERVED:
+            _reserved.pop(0).close()
     return ports
