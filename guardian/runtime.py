@@ -217,6 +217,12 @@ class WorkQueue:
     def is_held(self, release: ReleaseId) -> bool:
         return release in self._held
 
+    def depth(self) -> int:
+        """Returns how many releases are due or held. A timer that has not run out does not count."""
+        with self._lock:
+            now = self._monotonic()
+            return len(self._held.union(release for release, dues in self._pending.items() if min(dues) <= now))
+
     def wait_until_idle(self, timeout: float) -> None:
         """Waits until no release is held."""
         with self._lock:

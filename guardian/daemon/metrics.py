@@ -95,6 +95,7 @@ def _scans(replica: Replica) -> Iterator[Metric]:
         )
         yield _metric("scan_duration_seconds", "How long that scan took.", scanner.last_seconds)
     yield _metric("scan_interval_seconds", "The time between full scans.", replica.config.interval)
+    yield _metric("queue_depth", "Releases that are due for a check, or are being checked.", replica.queue.depth())
     if any(scanner.results.values()):  # Before the first scan, 0 would say that everything was read.
         yield _metric("scan_unknown", "What the last scan could not read.", len(replica.views.unknown))
     yield _metric("scans_total", "Full scans.", [({"result": result}, n) for result, n in scanner.results.items()])

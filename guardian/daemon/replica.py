@@ -78,7 +78,7 @@ class Replica:
         self.cache = MemoryCache(store, api.clock, config.namespaces)
         self.sync = StoreSync(self.cache)
         self._store_watches = Watches(api, self.loops, on_gap=self.sync.request_reload)
-        self._queue = WorkQueue(first_retry=0.25, longest_retry=MINUTE)
+        self.queue = WorkQueue(first_retry=0.25, longest_retry=MINUTE)
         self._connect_reconciling(home)
         self.limits = self._connect_repairs()
         outboxes, context = ReleaseOutboxes(self.cache), NotifierContext(self.cluster, config.runbook_base)
@@ -89,7 +89,7 @@ class Replica:
         self.trail = TrailLog(self.cluster)
         index = DependencyIndex(self.cache.memories().values())
         trackers = outboxes.track, self.backups.budget.track, self.limits.track, index.track
-        self.cache.listener = DaemonListener(self._queue, self.sync, self.senders, self.trail, trackers, self.leading)
+        self.cache.listener = DaemonListener(self.queue, self.sync, self.senders, self.trail, trackers, self.leading)
         self.admission = AdmissionHandler(
             Protection(api, self.scope, store),
             self.cache,
@@ -99,7 +99,7 @@ class Replica:
             hints=self.hints,
             clock=api.clock,
             home=home or api.login.pod_namespace,
-            on_noted=lambda release: self._queue.add([release], SOON),
+            on_noted=lambda release: self.queue.add([release], SOON),
             back_up=self._triggers.read_before_it_goes,
         )
 
@@ -117,7 +117,7 @@ class Replica:
         self._triggers = Triggers(
             api,
             self.watches,
-            self._queue,
+            self.queue,
             self._reconciler,
             views,
             self.backups,
@@ -128,7 +128,7 @@ class Replica:
         )
         prover = Prover(api, cache, rules=self.rules, clock=api.clock)
         self._controller = Controller(
-            self._queue,
+            self.queue,
             self._reconciler,
             leading=self.leading,
             scan_interval=config.interval,

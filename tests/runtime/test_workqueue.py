@@ -36,6 +36,18 @@ def test_duplicates_merge_at_the_earlier_time(queue, clock):
     assert taken(queue) == []
 
 
+def test_the_depth_counts_each_release_that_is_due_or_held_once(queue, clock):
+    queue.add([A, B], 5)
+    assert queue.depth() == 0
+    clock.advance(5)
+    with queue.take(1, 0) as batch:
+        assert queue.depth() == 2
+        queue.add(batch)
+        assert queue.depth() == 2
+    taken(queue)
+    assert queue.depth() == 0
+
+
 def test_a_retry_is_not_urgent_until_the_releases_timer_has_run_out(queue, clock):
     queue.add([A], 100)
     queue.retry(A)
