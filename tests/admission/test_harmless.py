@@ -28,8 +28,8 @@ def test_helm_works_while_the_daemon_is_dead_and_no_one_is_named_for_it(any_helm
 def test_a_daemon_that_cannot_read_allows_and_needs_no_read_for_what_is_unprotected(
     any_helm, plane, client, namespace, proxy, guard
 ):
-    any_helm.install("web")
-    any_helm.install("free")
+    any_helm.install("web", "--wait")
+    any_helm.install("free", "--wait")
     daemon = guard(kubeconfig=proxy.kubeconfig(), protect=[{"namespace": namespace, "release": "web"}])
     daemon.settle()
 

@@ -97,7 +97,7 @@ def test_a_stopping_replica_hands_the_lease_over_and_still_refuses_and_saves_who
     daemon.process.signal(signal.SIGTERM)
     wait_until(lambda: not client.get(path("leases", home, "guardian"))["spec"].get("holderIdentity"))
     assert (daemon.get("/readyz").status, daemon.get("/healthz").status) == (503, 200)
-    output = kubectl(plane, "delete", "--raw", path("services", namespace, "web"), user="alice", check=False)
+    output = answer(plane.client_for("alice").delete, path("services", namespace, "web"))
 
     assert denial_message(namespace, "web") in output
     assert daemon.process.wait() == 0

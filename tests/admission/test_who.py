@@ -166,7 +166,9 @@ def test_what_the_standby_served_is_in_the_leaders_alert_and_log(any_helm, names
     assert (leader.leads, standby.leads) == (True, False)
 
     replace(any_helm, user="bob").run("uninstall", "shop", check=False)
-    replace(any_helm, user="alice").uninstall("web")
+    with leader.process.paused():  # The leader does not wait for a standby's write, and would name alice later.
+        replace(any_helm, user="alice").uninstall("web")
+        wait_until(lambda: standby.metric("guardian_store_unsaved") == 0)
 
     assert who(leader.wait_notified("firing ReleaseVanished web")) == "alice"
     leader.wait_logged("shop", "refused")

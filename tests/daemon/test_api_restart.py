@@ -19,8 +19,8 @@ def plane() -> Iterator[ControlPlane]:
 
 
 def test_an_api_restart_gives_no_finding_and_the_watches_come_back(any_helm, plane, namespace, run):
-    any_helm.install("web")
-    any_helm.install("shop")
+    any_helm.install("web", "--wait")
+    any_helm.install("shop", "--wait")
     daemon = run()
     daemon.settle()
 

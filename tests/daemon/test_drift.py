@@ -26,4 +26,5 @@ def test_an_edit_is_seen_by_the_watch_and_only_an_outage_is_sent(any_helm, clien
     patch(client, path("secrets", namespace, "app"), {"stringData": {"PASSWORD": "hunter2"}})
     patch(client, path("deployments", namespace, "app"), {"spec": {"replicas": 1}})
     wait_until(lambda: daemon.states() == [])
+    daemon.wait_delivered()
     assert daemon.notified() == ["firing ObjectDrifted app", "resolved ObjectDrifted app"]

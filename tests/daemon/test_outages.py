@@ -43,7 +43,7 @@ def test_refusals_give_no_finding_and_what_happened_meanwhile_is_found(any_helm,
 
 @pytest.mark.slow
 def test_a_watch_that_goes_silent_is_given_up_and_what_it_hid_is_found(any_helm, proxy, run):
-    any_helm.install("web")
+    any_helm.install("web", "--wait")
     daemon = run(kubeconfig=proxy.kubeconfig())
     daemon.settle()
     open_watches = {id(request) for request in proxy.requests if request.watch}
@@ -57,7 +57,7 @@ def test_a_watch_that_goes_silent_is_given_up_and_what_it_hid_is_found(any_helm,
 
 
 def test_a_passing_fault_of_the_store_does_not_hide_a_silence(any_helm, home, laptop, proxy, run):
-    any_helm.install("web")
+    any_helm.install("web", "--wait")
     daemon = run(kubeconfig=proxy.kubeconfig())
     daemon.settle()
 

@@ -35,7 +35,10 @@ def test_a_silence_mutes_until_it_ends_and_a_removal_can_be_accepted(any_helm, c
     daemon.wait_notified("firing ObjectMissing web")
     assert "is not silenced" in laptop.run("silence", "web", "--lift").error()
 
-    say("silence", "web", "--for", "3s")
+    say("silence", "web")  # A short one could be over before the daemon has read it.
+    wait_until(lambda: daemon.states() == ["silenced ObjectMissing web"])
+    daemon.wait_delivered()
+    say("silence", "web", "--for", "1s")
     daemon.wait_notified("firing ObjectMissing web", 2)
     daemon.wait_logged("web", "unsilenced", 2)
 

@@ -28,6 +28,7 @@ from tests.support.incidents import (
     settings,
     uids,
 )
+from tests.support.rollouts import wait_for_rollouts
 
 
 @pytest.mark.slow
@@ -79,6 +80,7 @@ def test_rules_unlock_roll_back_and_restore_and_every_outcome_is_told(
         client.delete(path("services", namespace, "refused"))
         daemon.wait_repair("refused", "failed", "cannot create Service")
 
+    wait_for_rollouts(client, namespace)
     daemon.settle()
     assert [state for state in daemon.states() if state.endswith(("ngf", "stuck"))] == []
     counts = {("unlock", "done"): 1, ("rollback", "done"): 2, ("restore", "done"): 5, ("restore", "failed"): 1}

@@ -76,7 +76,9 @@ def test_a_rule_does_not_undo_such_a_scaling_either(any_helm, namespace, run):
     any_helm.install("ngf", values=only(stateful_set(1, whenScaled="Delete")))
     daemon = run(repairs=ENFORCE, rules=[rule(namespace, "reapply", "ObjectDrifted")])
     daemon.settle()
-    scale(any_helm, 3)
+    with daemon.process.paused():  # Until the controller has made the claims, there is no data to lose.
+        scale(any_helm, 3)
+        settled_claims(any_helm)
     assert "data-db-" in daemon.wait_repair("ngf", "held", "'volumes: true'")
     assert len(settled_claims(any_helm)) == 3
 

@@ -1,5 +1,6 @@
 """A daemon together with the webhook that it reports to."""
 
+import itertools
 import signal
 import time
 from contextlib import suppress
@@ -68,6 +69,10 @@ class DaemonFixture(Daemon):
 
         wait_until(watching, what="every watch to be open")
 
+    def wait_idle(self) -> None:
+        """A scan leaves a busy release to the workers, so its verdict, backup and proof can come after the scan."""
+        wait_until(lambda: self.metric("guardian_queue_depth") == 0, what="the workers to finish")
+
     def wait_delivered(self) -> None:
         """Once the marks are saved too, so that not even kill -9 leads to a repeat."""
         wait_until(lambda: self.metric("guardian_notifications_pending") == 0, what="every notice to be delivered")
@@ -76,17 +81,19 @@ class DaemonFixture(Daemon):
     def settle(self) -> None:
         """Returns once it has said all that it has to say about the cluster as it is now, and has no scan to come."""
         self.wait_watching()
-        wait_until(self._scans_on_request, what="a scan")
+        patience = itertools.count(2, 2)  # On a slow machine, a scan takes longer than the first try waits.
+        wait_until(lambda: self._scans_on_request(next(patience)), what="a scan")
+        self.wait_idle()
         self.wait_delivered()
 
-    def _scans_on_request(self) -> bool:
+    def _scans_on_request(self, seconds: float) -> bool:
         """Only a scan that begins after the reload leaves none to come. One that began just before proves nothing."""
         reloads = self.metric("guardian_rules_reloads_total")
         self.process.signal(signal.SIGHUP)
         wait_until(lambda: self.metric("guardian_rules_reloads_total") != reloads, what="a reload")
         reloaded = time.time()
         with suppress(TimeoutError):
-            return wait_until(lambda: self._last_scan_began() > reloaded, 2)
+            return wait_until(lambda: self._last_scan_began() > reloaded, seconds)
         return False
 
     def _last_scan_began(self) -> float:

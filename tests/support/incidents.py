@@ -29,6 +29,7 @@ def rule(namespace: str, action: str, check: str | list[str], release: str = "*"
 def let_a_daemon_see(run, helm: Helm) -> None:
     """A rule repairs only what a daemon has seen working. Call this before an incident that the daemon is to miss."""
     daemon = run(rules=[rule(helm.namespace, "rollback", "ReleaseFailed")])
+    daemon.wait_idle()
     daemon.wait_delivered()
     daemon.terminate()
     next_second()
@@ -82,8 +83,11 @@ def kill_upgrade(helm: Helm, release: str = "ngf", values: Json | None = None) -
 
 def fail_upgrade(helm: Helm, release: str = "ngf", *flags: str, values: Json | None = None) -> None:
     flags = "--set=replicas=-1", "--disable-openapi-validation", *flags
+    earlier = {record["metadata"]["uid"] for record in helm.records(release)}
     helm.run("upgrade", release, GATEWAY, *flags, values=values, check=False)
-    assert helm.status(release) == "failed"
+    # The newest record may already be that of a rule's rollback.
+    own, *_ = (record["metadata"] for record in helm.records(release) if record["metadata"]["uid"] not in earlier)
+    assert own["labels"]["status"] == "failed"
 
 
 def kill_in_hook(helm: Helm, event: str, command: str, release: str, *arguments: object) -> str:
