@@ -38,6 +38,11 @@ class _Result(NamedTuple):
     basis: object  # The result holds while this stays the same.
 
 
+class _Past(NamedTuple):
+    deployed: list[Revision]
+    failed_values: dict[int, Json]
+
+
 class _Unread(Exception):
     def __init__(self, gap: Gap | None = None) -> None:
         self.gap = gap  # if the read is forbidden, so that trying again would not help
@@ -88,8 +93,9 @@ class ChangeStage(Stage):
             failures = [(one.created, then.created) for one, then in pairwise(view.records) if one.status == "failed"]
             change = Change(reader.newest(view), failures=failures)
             if comparison.looks_back(change.after):
-                history = [each for each in reader.history(view) if each.number >= known.accepted_through]
-                change = replace(change, history=history)
+                past = reader.past(view)
+                history = [each for each in past.deployed if each.number >= known.accepted_through]
+                change = replace(change, history=history, failed_values=past.failed_values)
             read = {*comparison.reads(change), *(obj for harm in known.open for obj in (harm.object, *harm.related))}
             harms = comparison.harms(replace(change, live=reader.live(read)), known)
         except _Unread as unread:
@@ -128,7 +134,7 @@ class _ChangeReader:
             batch.reader, newest, lambda record, item: self._items.update({record.release: item}), cached=False
         )
         self._newest: dict[ReleaseId, Revision] = {}
-        self._history: dict[ReleaseId, list[Revision]] = {}
+        self._past: dict[ReleaseId, _Past] = {}
 
     def newest(self, view: ReleaseView) -> Revision:
         release = view.release
@@ -140,30 +146,34 @@ class _ChangeReader:
             self._newest = {release: self._open(view, self._items[release])}
         return self._newest[release]
 
-    def history(self, view: ReleaseView) -> list[Revision]:
-        if view.release not in self._history:
-            self._history = {view.release: self._read_history(view)}
-        return self._history[view.release]
+    def past(self, view: ReleaseView) -> _Past:
+        if view.release not in self._past:
+            self._past = {view.release: self._read_past(view)}
+        return self._past[view.release]
 
-    def _read_history(self, view: ReleaseView) -> list[Revision]:
-        records = [each for each in view.records[:-1] if each.status in ("deployed", "superseded")][-_MOST_REVISIONS:]
+    def _read_past(self, view: ReleaseView) -> _Past:
+        past, earlier = _Past([], {}), view.records[:-1]
+        records = [each for each in earlier if each.status in ("deployed", "superseded")][-_MOST_REVISIONS:]
         if not records:
-            return []
+            return past
+        records = [each for each in earlier if each.status == "failed"][-_MOST_REVISIONS:] + records
         labels = f"owner=helm,name={view.release.name},version in ({','.join(str(r.revision) for r in records)})"
         resource, what = RECORDS[records[0].driver], "the bodies of Helm's records"
         items = self._batch.reader.read(resource, view.release.namespace, dict, what=what, labels=labels, whole=True)
         if isinstance(items, Unseen):
             raise _Unread
         by_uid = {version_of(item)[0]: item for item in items}
-        history: list[Revision] = []
         size = 0
         for record in reversed(records):
             if record.uid in by_uid and size < _MOST_TEXT:
                 with suppress(BadRecord):  # A damaged record is as good as a pruned one.
                     revision = self._open(view, by_uid[record.uid])
-                    history.insert(0, replace(revision, record=revision.record | {"chart": {}}))
-                    size += len(text(revision.record, "manifest"))
-        return history
+                    if record.status == "failed":
+                        past.failed_values[record.revision] = revision.values
+                    else:
+                        past.deployed.insert(0, replace(revision, record=revision.record | {"chart": {}}))
+                        size += len(text(revision.record, "manifest"))
+        return past
 
     def _open(self, view: ReleaseView, item: Json) -> Revision:
         target = (view.body and view.body.namespace) or view.release.namespace

@@ -84,6 +84,7 @@ class Change:
     history: Sequence[Revision] = ()  # the revisions that were deployed before it, oldest first, without charts
     live: Live = field(default_factory=dict)  # Of the objects that the check reads, one that is not here is absent.
     failures: Sequence[tuple[float, float]] = ()  # from each failed revision's record to the next record
+    failed_values: Mapping[int, Json] = field(default_factory=dict)  # what the user supplied in those, by revision
 
     @property
     def before(self) -> Revision | None:

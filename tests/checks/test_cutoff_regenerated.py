@@ -1,26 +1,15 @@
 """Passwords that a deploy has drawn again, and the changes that only look like that."""
 
-import base64
 import json
 import random
-import re
-import shlex
 
 import pytest
 
 from guardian.checks.cutoff.check import find
 from guardian.helm.change import Change, Revision
-from sandbox.client import path
-from sandbox.helm import CommandFailed, kubectl
-from tests.commands.test_plan import plan, risks
-from tests.support.arrange import config_map
-from tests.support.dependencies import add_volumes, bound, database, workload
-from tests.support.revisions import DATA, db, harms, identify, locate, made, rev, told
+from tests.support.dependencies import workload
+from tests.support.revisions import ALL_KEYS, DATA, b64, db, harms, identify, locate, made, reading, rev, told
 from tests.support.scenario import T0
-
-
-def b64(value):
-    return base64.b64encode(value.encode()).decode()
 
 
 def secret(name="db", **data):
@@ -28,11 +17,6 @@ def secret(name="db", **data):
     return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "data": encoded}
 
 
-def reading(name="db", key="password", variable="DB_PASSWORD"):
-    return {"env": [{"name": variable, "valueFrom": {"secretKeyRef": {"name": name, "key": key}}}]}
-
-
-ALL_KEYS = {"envFrom": [{"secretRef": {"name": "db"}}]}
 BY_HAND = {"managedFields": [{"manager": "kubectl-patch", "fieldsV1": {"f:data": {"f:password": {}}}}]}
 
 
@@ -100,6 +84,7 @@ def test_a_regenerated_password_is_found_however_it_is_read(old, new, reader):
         *((key, "{}") for key in ("REGISTRY_HTTP_SECRET", "JOBSERVICE_SECRET", "secret")),  # Harbor's
         *((key, "{}") for key in ("haSharedSecret", "NEXTAUTH_SECRET", "cookie-secret", "secretsCookie")),
         *((key, "{}") for key in ("APP_SESSION_SECRET", "JWT_APP_SECRET", "client-secret", "WEBHOOK_SECRET")),
+        ("config-checksum", "{}"),
         ("config.yml", "http:\n  secret: {}"),
         ("server.key", "-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----"),
         ("ca.key", "LS0tLS1CRUdJTi{}"),
@@ -116,11 +101,24 @@ def test_what_no_data_depends_on_may_change_at_each_render(key, form):
 
 
 @pytest.mark.parametrize(
-    ("old", "new"),
-    [("true", "false"), ("info", "warn"), ("db-postgresql", "db-postgresql-primary"), ("2.10.1-r12", "2.11.0-r13")],
+    ("key", "old", "new"),
+    [
+        ("KEYCLOAK_OPTION", "true", "false"),
+        ("KEYCLOAK_OPTION", "info", "warn"),
+        ("KEYCLOAK_OPTION", "db-postgresql", "db-postgresql-primary"),
+        ("KEYCLOAK_OPTION", "2.10.1-r12", "2.11.0-r13"),
+        ("ALLOW_EMPTY_PASSWORD", "yes", "no"),
+        ("conf", "a = 1\nrequire_password = False", "a = 1\nrequire_password = True"),
+        ("conf", "a: 1\nmax_keys: 100", "a: 1\nmax_keys: 1000"),
+        ("conf", f"db:\n  password: {A}", f"db:\n  password: {A}\nmail:\n  password: {B}"),
+    ],
 )
-def test_a_setting_that_the_chart_changes_was_not_regenerated(old, new):
-    assert harms([rev(secret(KEYCLOAK_OPTION=each), db(container=ALL_KEYS)) for each in (old, new)], DATA) == ()
+def test_a_setting_that_the_chart_changes_or_adds_was_not_regenerated(key, old, new):
+    assert harms([rev(secret(**{key: each}), db(container=ALL_KEYS)) for each in (old, new)], DATA) == ()
+
+
+def failed(value, **values):
+    return with_password(value, status="failed", values=values)
 
 
 PASSWORDS = {
@@ -136,6 +134,10 @@ PASSWORDS = {
         [],
         (1, 2),
     ),
+    "drawn in a failed upgrade, then looked up": ([with_password(A), failed(B), with_password(B)], [], (1, 3)),
+    "another was chosen in a failed upgrade": ([with_password(A), failed(C, p=C), with_password(B)], [], (1, 3)),
+    "the wrong one is pinned in vain": ([*map(with_password, (A, B)), failed(B, p=B), with_password(B)], [], (1, 2)),
+    "chosen in a failed upgrade, then looked up": ([with_password(A), failed(B, p=B), with_password(B)], [], None),
     "kept by lookup": ([with_password(A), with_password(A)], [], None),
     "chosen": ([with_password(A), with_password(B, values={"auth": {"password": B}})], [], None),
     "chosen in base64": ([with_password(A), with_password(B, values={"extra": [{"x": b64(B)}]})], [], None),
@@ -239,60 +241,45 @@ def test_a_key_that_is_not_mounted_is_not_read():
 
 
 def hooked(value, events="pre-install,pre-upgrade", phase="Succeeded", **record):
-    hook = {"kind": "Secret", "path": "db/templates/hook.yaml", "manifest": json.dumps(secret(password=value))}
+    hook = {"kind": "Secret", "manifest": json.dumps(secret(password=value))}
     return rev(db(**ENV), hooks=[hook | {"events": events.split(","), "last_run": {"phase": phase}}], **record)
 
 
-def live_hook(value, manager="helm"):
-    fields = {"f:data": {"f:password": {}}, "f:metadata": {"f:annotations": {"f:helm.sh/hook": {}}}}
-    metadata = {"name": "db", "managedFields": [{"manager": manager, "fieldsV1": fields}]}
-    return secret(password=value) | {"metadata": metadata}
+@pytest.mark.parametrize(
+    "records",
+    [
+        [hooked(A), hooked(B)],
+        [hooked(A), hooked(B, status="failed", values={"p": B}), hooked(A, rollback_to=1)],
+        [with_password(A), hooked(B)],
+    ],
+    ids=["rotated by hand, then looked up", "chosen in a failed upgrade", "it became a hook"],
+)
+def test_a_hook_that_has_run_may_have_kept_a_persons_password(records):
+    assert harms(records, DATA, secret(password=B)) == ()
 
 
-def looking_up(template):
-    return {"templates": [{"name": f"templates/{template}", "data": b64('{{ lookup "v1" "Secret" "a" "b" }}')}]}
+def test_a_password_is_followed_from_a_hook_into_the_manifest():
+    assert told(harms([hooked(A), with_password(B)], DATA)) == [("db", 1, 2)]
 
 
-AT_INSTALL = [hooked(A, "pre-install"), hooked(B, "pre-install", phase="")]
-HOOKS = {
-    "each upgrade runs it": ([hooked(A), hooked(B)], live_hook(B), (1, 2)),
-    "under Flux": ([hooked(A), hooked(B)], live_hook(B, "helm-controller"), (1, 2)),
-    "a rollback does not run it": ([hooked(A), hooked(B), hooked(A, rollback_to=1)], live_hook(B), (1, 2)),
-    "then --no-hooks": ([hooked(A), hooked(B), hooked(C, phase="")], live_hook(B), (1, 2)),
-    "upgrades begin to run it": ([*AT_INSTALL, hooked(C)], live_hook(C), (1, 3)),
-    "another template has lookup": ([hooked(A), hooked(B, chart=looking_up("other.yaml"))], live_hook(B), (1, 2)),
-    "only an install runs it": (AT_INSTALL, live_hook(A), None),
-    "--no-hooks": ([hooked(A), hooked(B, phase="")], live_hook(A), None),
-    "kept": ([hooked(A), hooked(A)], live_hook(A), None),
-    "chosen": ([hooked(A), hooked(B, values={"p": B})], live_hook(B), None),
-    "chosen, then left": ([hooked(A), hooked(B, values={"p": B}), hooked(A, rollback_to=1)], live_hook(B), None),
-    "a rollback runs it": ([hooked(A), hooked(B), hooked(A, "pre-rollback", rollback_to=1)], live_hook(A), None),
-    "put back by hand": ([hooked(A), hooked(B)], live_hook(A, "kubectl-patch"), None),
-    "rotated by hand": (AT_INSTALL, live_hook(C, "kubectl-patch"), None),
-    "rotated by hand, then looked up": ([hooked(A), hooked(B, chart=looking_up("hook.yaml"))], live_hook(B), None),
-    "looked up by a helper": ([hooked(A), hooked(B, chart=looking_up("_helpers.tpl"))], live_hook(B), None),
-    "deleted after its run": ([hooked(A), hooked(B)], secret("other"), None),
+# The deployed revision, the dry run, the live password, and whether the deploy would replace it by chance.
+DRY_RUNS = {
+    "each upgrade runs the hook": (hooked(A), hooked(B, phase=""), A, True),
+    "it overwrites one rotated by hand": (hooked(A), hooked(B, phase=""), C, True),
+    "only an install runs the hook": (hooked(A, "pre-install"), hooked(B, "pre-install", phase=""), A, False),
+    "chosen": (hooked(A), hooked(B, phase="", values={"p": B}), A, False),
+    "the hook looks it up": (hooked(A), hooked(B, phase=""), B, False),
+    "the manifest looks up what a failed upgrade left": (with_password(A), with_password(B), B, False),
+    "a rollback": (hooked(A), hooked(B, rollback_to=1), A, False),
 }
 
 
-@pytest.mark.parametrize("case", HOOKS)
-def test_a_hook_counts_with_the_value_that_its_last_run_left(case):
-    records, live, revisions = HOOKS[case]
-    assert told(harms(records, DATA, live)) == ([("db", *revisions)] if revisions else [])
-
-
-@pytest.mark.parametrize(("left", "lasts"), [(B, True), (A, False)])
-def test_a_rollback_to_a_pruned_revision_ends_the_harm_only_if_it_ran_the_hook(left, lasts):
-    records = [hooked(A), hooked(B), hooked(A, rollback_to=1)]
-    before = harms(records[:2], DATA, live_hook(B))
-    assert harms(records, DATA, live_hook(left), pruned=1, known=before) == (before if lasts else ())
-
-
-@pytest.mark.parametrize(("events", "expected"), [("pre-install,pre-upgrade", [("db", 1, 2)]), ("pre-install", [])])
-def test_a_dry_run_counts_only_the_hooks_that_it_would_run(events, expected):
-    current = Revision(hooked(A, events) | {"version": 1}, locate, T0)
-    target = Revision(hooked(B, events, phase="") | {"version": 2}, locate)
-    assert told(find(Change(target, [current], {identify(each): each for each in (DATA, live_hook(A))}))) == expected
+@pytest.mark.parametrize("case", DRY_RUNS)
+def test_a_dry_run_counts_only_what_it_would_overwrite(case):
+    old, new, live, is_found = DRY_RUNS[case]
+    current, target = Revision(old | {"version": 2}, locate, T0), Revision(new | {"version": 3}, locate)
+    change = Change(target, [current], {identify(each): each for each in (DATA, secret(password=live))})
+    assert told(find(change)) == [("db", 2, 3)] * is_found
 
 
 @pytest.mark.parametrize(
@@ -308,97 +295,3 @@ def test_the_harm_outlasts_the_sound_revisions_record_until_it_is_undone(last, l
     before = harms(first, DATA)
     assert len(before) == 1
     assert harms([*first, last], DATA, pruned=1, known=before) == (before if lasts else ())
-
-
-SECRETS = """
-{{- $kept := (lookup "v1" "Secret" .Release.Namespace "kept").data | default dict }}
-apiVersion: v1
-kind: Secret
-metadata: {name: kept}
-data: {password: {{ $kept.password | default (randAlphaNum 20 | b64enc) }} }
----
-apiVersion: v1
-kind: Secret
-metadata: {name: db}
-data:
-  password: {{ .Values.password | default (randAlphaNum 20) | b64enc }}
-  passwd: {{ htpasswd "admin" "admin" | b64enc }}
-  session-key: {{ randAlphaNum 20 | b64enc }}
-{{- range .Values.objects }}
----
-{{ toYaml . }}
-{{- end }}
-"""
-
-
-@pytest.fixture
-def chart(tmp_path):
-    (tmp_path / "db/templates").mkdir(parents=True)
-    (tmp_path / "db/Chart.yaml").write_text("{apiVersion: v2, name: db, version: 1.0.0}")
-    (tmp_path / "db/templates/all.yaml").write_text(SECRETS)
-    return tmp_path / "db"
-
-
-def test_a_regenerated_password_is_put_back_by_the_advice(helm, guardian, client, plane, namespace, chart, tmp_path):
-    add_volumes(client, namespace, 1)
-    values = {"objects": [database(namespace, 1, container=ALL_KEYS | reading("kept"))]}
-    helm.install("app", chart=chart, values=values)
-    bound(client, namespace, "data-db-0")
-    first = client.get(path("secrets", namespace, "db"))["data"]["password"]
-    kubectl(plane, "patch", "secret", "kept", "-n", namespace, "-p", json.dumps({"data": {"password": b64(A)}}))
-    for _ in range(2):
-        helm.upgrade("app", chart=chart, values=values)
-
-    outcome = guardian.check()
-    finding = outcome.only("DataCutOff")
-    assert (finding["cause"], finding["severity"], outcome.code) == ("secret-regenerated", "warning", 1)
-    assert finding["message"].startswith(f"Revision 2 changed password in Secret {namespace}/db,")
-    stored = b"".join(file.read_bytes() for file in (tmp_path / "state").rglob("*") if file.is_file())
-    password = base64.b64decode(first).decode()
-    assert not any(form in outcome.stdout or form.encode() in stored for form in (first, password))
-
-    old = re.search(r"(?m)^  password: (\S+)", helm.run(*shlex.split(finding["hint"])[1:]))[1]
-    helm.upgrade("app", chart=chart, values=values | {"password": base64.b64decode(old).decode()})
-    assert client.get(path("secrets", namespace, "db"))["data"]["password"] == first
-    guardian.check().assert_quiet()
-
-
-HOOK = """
-{{- range $name, $events := dict "db" "pre-install,pre-upgrade" "once" "pre-install" }}
----
-apiVersion: v1
-kind: Secret
-metadata: {name: {{ $name }}, annotations: {helm.sh/hook: "{{ $events }}"}}
-data: {APP_SECRET: {{ $.Values.password | default (randAlphaNum 20) | b64enc }} }
-{{- end }}
-{{- range .Values.objects }}
----
-{{ toYaml . }}
-{{- end }}
-"""
-
-
-def test_a_hooks_secret_stays_regenerated_when_its_upgrade_is_rolled_back(helm, guardian, client, namespace, chart):
-    def planned(*flags):
-        words = "upgrade", "app", str(chart), "--reuse-values", *flags
-        return risks(plan(guardian, helm, *words))
-
-    (chart / "templates/all.yaml").write_text(HOOK)
-    add_volumes(client, namespace, 1)
-    app = database(namespace, 1, container=ALL_KEYS | reading("once", "APP_SECRET"))
-    helm.install("app", chart=chart, values={"objects": [app]})
-    bound(client, namespace, "data-db-0")
-    first = client.get(path("secrets", namespace, "db"))["data"]["APP_SECRET"]
-    assert planned() == {("secret-regenerated", "db")}
-    assert planned("--no-hooks") == set()
-
-    refused = config_map("refused") | {"data": {"not a key": ""}}
-    with pytest.raises(CommandFailed):
-        helm.upgrade("app", chart=chart, values={"objects": [app, refused]})
-    helm.run("rollback", "app", "1")
-    finding = guardian.check().only("DataCutOff")
-    assert finding["message"].startswith(f"Revision 2 changed APP_SECRET in Secret {namespace}/db,")
-    assert first in helm.run(*shlex.split(finding["hint"])[1:])
-
-    helm.upgrade("app", chart=chart, values={"objects": [app], "password": base64.b64decode(first).decode()})
-    guardian.check().assert_quiet()

@@ -1,5 +1,6 @@
 """Histories of a release with a database, and what DataCutOff finds in them."""
 
+import base64
 import json
 from dataclasses import replace
 
@@ -16,6 +17,14 @@ def db(name="db", replicas=1, **spec):
     return database("disk", replicas, name, **spec)
 
 
+def b64(value):
+    return base64.b64encode(value.encode()).decode()
+
+
+def reading(name="db", key="password", variable="DB_PASSWORD"):
+    return {"env": [{"name": variable, "valueFrom": {"secretKeyRef": {"name": name, "key": key}}}]}
+
+
 def locate(declared):
     return ObjectId(group_of(declared.api_version), declared.kind, "edge", declared.name)
 
@@ -24,8 +33,8 @@ def identify(body):
     return ObjectId(group_of(body["apiVersion"]), body["kind"], "edge", body["metadata"]["name"])
 
 
-def rev(*objects, values=None, rollback_to=None, **record):
-    info = {"description": f"Rollback to {rollback_to}" if rollback_to else "Upgrade complete"}
+def rev(*objects, values=None, rollback_to=None, status="deployed", **record):
+    info = {"description": f"Rollback to {rollback_to}" if rollback_to else "Upgrade complete", "status": status}
     return {"manifest": "\n---\n".join(map(json.dumps, objects)), "config": values, "info": info, **record}
 
 
@@ -37,8 +46,10 @@ def made(name, in_revision=1, phase="Bound", **spec):
 
 def harms(records, *live, pruned=0, known=(), failures=()):
     """Compares as the read stage does. The newest manifest is live, and so are these objects."""
-    *history, after = (Revision(each | {"version": n}, locate, T0 + 100 * n) for n, each in enumerate(records, 1))
-    change = Change(after, history[pruned:], failures=failures)
+    *earlier, after = (Revision(each | {"version": n}, locate, T0 + 100 * n) for n, each in enumerate(records, 1))
+    failed = {each.number: each.values for each in earlier if each.record["info"]["status"] == "failed"}
+    history = [each for each in earlier[pruned:] if each.number not in failed]
+    change = Change(after, history, failures=failures, failed_values=failed)
     read = {*COMPARISON.reads(change), *(obj for harm in known for obj in (harm.object, *harm.related))}
     cluster = {**after.manifest.objects, **{identify(body): body for body in live}}
     seen = {obj: body for obj, body in cluster.items() if obj in read or obj._replace(name="") in read}
@@ -50,3 +61,4 @@ def told(results):
 
 
 DATA = made("data-db-0")
+ALL_KEYS = {"envFrom": [{"secretRef": {"name": "db"}}]}

@@ -35,7 +35,7 @@ def _is_possible(view: ReleaseView) -> bool:
         and isinstance(seen.spec, ClaimSpec)
         and (
             seen.spec.created >= view.records[1].created
-            or (seen.spec.bound and any(obj.kind == "Secret" for obj in (*view.declared, *view.hooks)))
+            or (seen.spec.bound and any(obj.kind == "Secret" for obj in view.declared))
         )
         for seen in claims
     )

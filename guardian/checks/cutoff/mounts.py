@@ -8,7 +8,7 @@ from typing import NamedTuple
 from guardian.core import ids
 from guardian.core.fields import Json, mapping, mappings, moment, text
 from guardian.core.ids import ObjectId
-from guardian.health.specs import TEMPLATE_PATHS
+from guardian.health.specs import TEMPLATE_PATHS, containers_of
 from guardian.helm.effects import Live, ordinals_of
 
 _MOST_REPLICAS = 1000
@@ -35,7 +35,7 @@ class Mount(NamedTuple):
 
 def pod_of(workload: ObjectId, body: Json) -> tuple[Json, list[Json]]:
     pod = mapping(body, *TEMPLATE_PATHS[workload.type], "spec")
-    return pod, [*mappings(pod, "containers"), *mappings(pod, "initContainers")]
+    return pod, containers_of(pod)
 
 
 def mounts_of(objects: Live) -> Iterator[Mount]:

@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from guardian.checks.cutoff.mounts import mounts_of, pod_of
-from guardian.checks.cutoff.secrets import secret_values
+from guardian.checks.cutoff.secrets import recorded, secret_values
 from guardian.core import ids
 from guardian.core.fields import Json, mapping, mappings, text
 from guardian.core.ids import ObjectId
 from guardian.helm.change import Revision
-from guardian.helm.effects import Live
 
 _SHORTEST_RANDOM = 8
 # Any change to one of these counts. Other keys also hold hosts and options, which change for good reasons.
@@ -25,12 +24,14 @@ _DATA_SECRET = re.compile(
 )
 # What is read afresh at each start, and what belongs to a certificate.
 _STATELESS = re.compile(
-    r"redis|valkey|session|secrets.?cookie|[cx]srf|jwt|hash|tls|(key|trust)store|(private|public).?key", re.I
+    r"redis|valkey|session|secrets.?cookie|[cx]srf|jwt|hash|checksum|tls|(key|trust)store|(private|public).?key", re.I
 )
 # A salted hash, PEM in base64, or a path or variable that only says where the value is.
 _NO_PASSWORD = re.compile(
     r"\$(2[abxy]?|[156y]|apr1|argon2\w*|scrypt|pbkdf2[\w-]*)\$|^(\{\w+\}|LS0tLS1CRUdJTi|/[a-z]+/|\$[{(_]|\{\{)"
 )
+# What a chart gives to an option that is only named like a password, such as ALLOW_EMPTY_PASSWORD or max_keys.
+_OPTION = re.compile(r"true|false|yes|no|on|off|\d{1,5}", re.I)
 _SETTING = re.compile(r"""(?<![\w.-])([\w.-]{1,80})["']?[ \t]*[=:][ \t]*["']?([^\s"',]+)""")
 
 # What a password is followed by from one revision to the next: its variable, its path, or its Secret and key.
@@ -46,8 +47,8 @@ class Password(NamedTuple):
 
     def replaces(self, old: str) -> bool:
         """Whether it is another password. A random value that is drawn again keeps its length, and little else."""
-        if self.is_named or self.value == old:
-            return self.value != old
+        if self.is_named:
+            return self.value != old and not _OPTION.fullmatch(self.value)
         is_alike = len(old) == len(self.value) >= _SHORTEST_RANDOM
         return is_alike and sum(a == b for a, b in zip(old, self.value, strict=True)) <= len(old) / 2
 
@@ -104,9 +105,9 @@ def _passwords_in(value: str, key: str, known_as: str) -> Iterator[tuple[str, st
             yield setting, part, is_named
 
 
-def passwords_of(revision: Revision, secrets: Live, claim: ObjectId) -> dict[Label, Password]:
-    """Returns what the claim's users read from these Secrets and their data may depend on, each under two labels."""
-    objects = revision.manifest.objects
+def passwords_of(revision: Revision, claim: ObjectId) -> dict[Label, Password]:
+    """Returns what the claim's users read from Secrets and their data may depend on, each under two labels."""
+    objects, secrets = revision.manifest.objects, recorded(revision)
     users = (each.workload for each in mounts_of(objects) if each.covers(claim) and each.workload.type in ids.WORKLOADS)
     found: dict[Label, list[Password]] = defaultdict(list)
     for reference in (each for user in users for each in _references(*pod_of(user, objects[user]))):
@@ -117,5 +118,5 @@ def passwords_of(revision: Revision, secrets: Live, claim: ObjectId) -> dict[Lab
                 for setting, part, is_named in _passwords_in(value, key, key if "/" in place else place):
                     for label in ((place, setting), ((secret.name, key), setting)):
                         found[label].append(Password(secret, key, part, is_named))
-    # Two containers may use one variable for different passwords, and then it identifies neither.
-    return {label: each[-1] for label, each in found.items() if len({(one.secret, one.key) for one in each}) == 1}
+    # Two containers, or two sections of a file, may use one name for different passwords. Then it identifies neither.
+    return {label: each[-1] for label, each in found.items() if len({one.value for one in each}) == 1}

@@ -2,16 +2,17 @@
 
 import base64
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
 from guardian.checks.cutoff.finding import DATA_CUT_OFF, REGENERATED
 from guardian.checks.cutoff.mounts import created_at, holds_data, mounts_of
-from guardian.checks.cutoff.passwords import Label, Password, passwords_of
-from guardian.checks.cutoff.secrets import in_force, is_helms, recorded, secret_values
+from guardian.checks.cutoff.passwords import Password, passwords_of
+from guardian.checks.cutoff.secrets import is_helms, recorded, secret_values
 from guardian.checks.interface import CheckContext
-from guardian.core.fields import text
+from guardian.core.fields import Json, text
 from guardian.core.harm import Harm
 from guardian.core.ids import ObjectId
 from guardian.core.text import some
@@ -23,16 +24,6 @@ class _Version(NamedTuple):
 
     revision: Revision
     password: Password
-    is_recorded: bool = True  # False if a hook of another revision has left it, such as one of a failed upgrade
-
-
-def _passwords(revision: Revision, claim: ObjectId) -> dict[Label, Password]:
-    return passwords_of(revision, recorded(revision), claim)
-
-
-def _today(change: Change, claim: ObjectId) -> dict[Label, _Version]:
-    in_record, passwords = _passwords(change.after, claim), passwords_of(change.after, in_force(change), claim)
-    return {label: _Version(change.after, each, each == in_record.get(label)) for label, each in passwords.items()}
 
 
 def _leaves(values: object, path: str = "") -> Iterator[tuple[str, str]]:
@@ -43,9 +34,9 @@ def _leaves(values: object, path: str = "") -> Iterator[tuple[str, str]]:
         yield path, str(values)
 
 
-def _is_supplied(value: str, revision: Revision) -> bool:
+def _is_supplied(value: str, values: Json) -> bool:
     forms = value.strip(), base64.b64encode(value.encode(errors="replace")).decode()
-    return any(form in leaf for _, leaf in _leaves(revision.values) for form in forms)
+    return any(form in leaf for _, leaf in _leaves(values) for form in forms)
 
 
 def _may_be_derived(value: str, before: Revision, after: Revision) -> bool:
@@ -61,36 +52,38 @@ def _values_in(revision: Revision) -> list[str]:
     return [value for secret in recorded(revision).values() for value in secret_values(secret).values()]
 
 
-def _is_chosen(old: _Version, new: _Version, versions: list[_Version], history: Sequence[Revision]) -> bool:
+def _is_chosen(old: _Version, new: _Version, versions: list[_Version], change: Change) -> bool:
     """Whether something other than chance explains the step from one version of a password to the next."""
     value, after = new.password.value, new.revision
-    if new.is_recorded and after.rollback_to not in (None, *(each.revision.number for each in versions)):
+    if after.rollback_to not in (None, *(each.revision.number for each in versions)):
         return True
     if value == old.password.value:
         return False
     # The pods may have been pointed at a password that was there before, under another name.
     same = {each.revision.number for each in versions if each.password.value == value}
-    others = (each for each in history if each.number <= old.revision.number and each.number not in same)
+    others = (each for each in change.history if each.number <= old.revision.number and each.number not in same)
+    # With `lookup`, a chart keeps what the user supplied in an upgrade that failed.
+    tried = (values for number, values in change.failed_values.items() if old.revision.number < number < after.number)
     return (
         not new.password.replaces(old.password.value)
-        or _is_supplied(value, after)
+        or any(_is_supplied(value, values) for values in (after.values, *tried))
         or _may_be_derived(value, old.revision, after)
         or any(value in each for revision in others for each in _values_in(revision))
     )
 
 
-def _cut(versions: list[_Version], history: Sequence[Revision]) -> tuple[int, int] | None:
+def _cut(versions: list[_Version], change: Change) -> tuple[int, int] | None:
     """Returns the last revision with a password that the data knows, and the one that changed it. None if all is well.
 
     The data knows its first password, and each that the user has chosen since.
     """
     cut, known = None, {versions[0].password.value}
     for old, new in pairwise(versions):
-        if new.password.value in known or _is_chosen(old, new, versions, history):
+        if new.password.value in known or _is_chosen(old, new, versions, change):
             cut = None
             known.add(new.password.value)
         elif cut is None:
-            cut = old.revision.number, new.revision.number if new.is_recorded else old.revision.number + 1
+            cut = old.revision.number, new.revision.number
     return cut
 
 
@@ -98,15 +91,14 @@ def find(change: Change) -> Iterator[Harm]:
     live = change.live
     for mount in mounts_of(change.after.manifest.objects):
         claim = next((each for each in mount.claims if holds_data(each, live)), None)
-        if claim is None or not (today := _today(change, claim)):
+        if claim is None or not (today := passwords_of(change.after, claim)):
             continue
         served = [each for each in change.history if change.successor(each).created >= created_at(claim, live)]
-        earlier = [(each, _passwords(each, claim)) for each in served]
+        by_revision = [*((each, passwords_of(each, claim)) for each in served), (change.after, today)]
         lost: dict[ObjectId, list[tuple[tuple[int, int], str]]] = {}
-        for label, last in today.items():
-            versions = [_Version(revision, passwords[label]) for revision, passwords in earlier if label in passwords]
-            secret, key = last.password.secret, last.password.key
-            if (cut := _cut([*versions, last], served)) and is_helms(secret, key, change):
+        for label, (secret, key, _, _) in today.items():
+            versions = [_Version(revision, found[label]) for revision, found in by_revision if label in found]
+            if (cut := _cut(versions, replace(change, history=served))) and is_helms(secret, key, change):
                 lost.setdefault(secret, []).append((cut, key))
         for secret, keys in lost.items():
             before, culprit = min(cut for cut, _ in keys)
@@ -120,23 +112,21 @@ def lasts(harm: Harm, change: Change) -> bool:
     # The claim was made before the harm, so one that is younger than every record has taken its place.
     if not holds_data(claim, live) or created_at(claim, live) > oldest.created:
         return False
-    went_back = after.rollback_to and after.rollback_to < harm.revision
+    if after.rollback_to and after.rollback_to < harm.revision:
+        return False
     return any(
-        is_helms(secret, key, change) and not (_is_supplied(value, after) or (went_back and is_recorded))
-        for _, (secret, key, value, _), is_recorded in _today(change, claim).values()
+        is_helms(secret, key, change) and not _is_supplied(value, after.values)
+        for secret, key, value, _ in passwords_of(after, claim).values()
         if secret == harm.object and key in harm.names
     )
 
 
 def reads(change: Change) -> Iterator[ObjectId]:
-    hooks = {each.id: each.body for each in change.after.hook_secrets}
     for mount in mounts_of(change.after.manifest.objects):
-        today = passwords_of(change.after, {**hooks, **recorded(change.after)}, mount.claims[0])
-        earlier = [_passwords(each, mount.claims[0]) for each in change.history] if today else []
+        today = passwords_of(change.after, mount.claims[0])
+        earlier = [passwords_of(each, mount.claims[0]) for each in change.history] if today else []
         for label, password in today.items():
-            olds = [each[label].value for each in earlier if label in each]
-            # Only the cluster can tell what a hook's Secret holds now.
-            if any(password.secret in hooks or password.replaces(old) for old in olds):
+            if any(password.replaces(each[label].value) for each in earlier if label in each):
                 yield from (password.secret, *mount.claims)
 
 

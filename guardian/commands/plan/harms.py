@@ -51,7 +51,9 @@ def harms(candidate: Candidate, effects: Effects, reader: LiveReader) -> Iterato
 def _cut_off(change: Change, deleted: set[ObjectId], reader: LiveReader) -> Iterator[Risk]:
     wanted = set(cutoff.COMPARISON.reads(change))
     rewritten = {obj for obj in change.after.manifest.objects if obj.type in TEMPLATE_PATHS}
-    live = {obj: body for obj, body in reader.read(wanted).items() if obj not in deleted and obj not in rewritten}
+    # Helm deletes a hook's Secret to create it again, and only the live value tells whether the hook keeps it.
+    gone = rewritten | {obj for obj in deleted if obj.kind != "Secret"}
+    live = {obj: body for obj, body in reader.read(wanted).items() if obj not in gone}
     if wanted & reader.unread:
         return
     for harm in cutoff.find(replace(change, live=live)):
