@@ -45,8 +45,11 @@ class Document(NamedTuple):
 
 
 def checksum_of(release: Json) -> str:
-    """Helm's rewriting of the status leaves it as it is. The time, in nanoseconds, keeps a value from being guessed."""
-    parts = [release.get(key) for key in ("name", "namespace", "version", "apply_method", "manifest")]
+    """Returns a checksum that stays when Helm rewrites the status, although Helm 3 then drops `apply_method`.
+
+    The time, in nanoseconds, keeps a value from being guessed.
+    """
+    parts = [release.get(key) for key in ("name", "namespace", "version", "manifest")]
     parts += [hook_manifests(release, *ROLLBACK_HOOKS), text(release, "info", "last_deployed")]
     parts += crd_files(mappings(release, "chart", "files"))
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
