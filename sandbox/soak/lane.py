@@ -230,10 +230,9 @@ class Lane:
 
     def expect_hold(self, reason: str) -> None:
         """Waits until the rule's repair is held for a reason that matches this pattern. Any other end is damage."""
-        began = int(self.operation.began)
 
         def outcome() -> str | None:
-            fresh = (n for n in self.notices() if self.operation.concerns(n) and n.made >= began and n.result)
+            fresh = self.operation.outcomes(self.notices())
             ends = (n.result for n in fresh if n.result != "held" or re.search(reason, n.body["repair"]["message"]))
             return next(ends, None)
 
@@ -251,8 +250,7 @@ class Lane:
 
         def finished() -> bool:
             notices = self.notices()
-            fresh = (n for n in notices if operation.concerns(n) and n.made >= int(operation.began))
-            outcomes = {n.result: n.arrived for n in fresh if n.action == operation.repair}
+            outcomes = {n.result: n.arrived for n in operation.outcomes(notices) if n.action == operation.repair}
             if "done" in outcomes or "failed" not in outcomes:
                 return "done" in outcomes
             journal = self.cluster.journal

@@ -88,6 +88,11 @@ class Operation(Span):
         alike = (n for n in fresh if (n.status, n.check, n.object) == wanted)
         return next((n for n in alike if incident.cause in ("", n.cause)), None)
 
+    def outcomes(self, notices: Sequence[ReceivedNotice]) -> list[ReceivedNotice]:
+        """Returns the outcomes of its repairs. A new leader may repeat one of the second in which it began."""
+        recent = [n for n in notices if n.result and n.made >= math.floor(self.began)]
+        return [n for n in _without_repeats(recent) if self.concerns(n)]
+
     def explains(self, notice: ReceivedNotice) -> bool:
         caused = any((notice.check, notice.object) == (i.check, i.object) for i in self.incidents)
         return self.concerns(notice) and (caused or notice.check in self.tolerated)
@@ -208,7 +213,7 @@ def _wrong_repairs(journal: Journal, notices: Sequence[ReceivedNotice]) -> Itera
         if not any(o.namespace == write.namespace and o.covers(write.time) for o in called_for):
             yield SoakError(write.time, _latest(journal, write.namespace, write.time), f"uncalled for: {write.request}")
     for operation in journal.operations:
-        done = [n for n in notices if operation.concerns(n) and n.result == "done" and n.made >= int(operation.began)]
+        done = [n for n in operation.outcomes(notices) if n.result == "done"]
         # A restore may be done twice, because a slow deletion can need a second one.
         if len(done) > 1 and operation.repair in ("unlock", "rollback", "reapply"):
             yield SoakError(operation.began, operation, f"the {operation.repair} was done twice")

@@ -45,6 +45,12 @@ def test_what_the_receiver_hears_is_judged(notices, counts):
     assert judge(journal(), notices).counts == (*counts, 0, 0)
 
 
+def test_a_repeated_outcome_of_the_operation_before_is_not_this_ones():
+    operation = Operation("delete namespace", 103.5, 200, "soak-1", "web")
+    repeat, own = replace(RESTORED, arrived=120), replace(RESTORED, arrived=130, made=130)
+    assert operation.outcomes([FIRING, RESTORED, repeat, own]) == [own]
+
+
 def test_only_the_time_of_a_fault_is_excused():
     outage = journal(faults=[Span("stall", 90, 120)])
     assert judge(outage, [replace(FIRING, arrived=149)]).counts == (0, 0, 0, 0, 0)
