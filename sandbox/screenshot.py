@@ -29,7 +29,6 @@ _FLEET = {
 _RULES = {
     "repairs": {"mode": "enforce"},
     "protect": [{"namespace": "auth"}],
-    "backup": [{"namespace": ["auth", "shop"]}],
     "rules": [
         {"name": "shop", "check": "ReleasePending", "match": {"namespace": "shop"}, "for": "0s", "severity": "warning"},
         {
