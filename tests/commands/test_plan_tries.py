@@ -155,9 +155,10 @@ def test_what_helm_cannot_create(helm, guardian, namespace):
 
 def test_a_renamed_workload_gets_the_old_ones_share_of_a_quota(any_helm, client, namespace, guardian):
     old, new = (deployment(name, replicas=1) for name in ("old", "new"))
-    any_helm.install("web", values=only(old))
     client.create(path("resourcequotas", namespace), {"metadata": {"name": "budget"}, "spec": {"hard": {"pods": "2"}}})
     url = path("resourcequotas", namespace, "budget")
+    wait_until(lambda: client.get(url)["status"].get("used"))  # Until then, a new pod may go uncounted.
+    any_helm.install("web", values=only(old))
     wait_until(lambda: client.get(url)["status"].get("used", {}).get("pods") == "1")
     assert plan(guardian, any_helm, "upgrade", "--set=replicas=1", objects=[new])[0] == []
     assert "pods-refused new" in plan(guardian, any_helm, "upgrade", "--set=replicas=1", objects=[old, new])[0]
