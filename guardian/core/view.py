@@ -220,7 +220,8 @@ NO_SURROUNDINGS = Surroundings({}, {}, True, {}, {}, (), {})
 class Deployed(NamedTuple):
     """What was read of a revision that has no entry in the trail yet."""
 
-    failure: Failure | None = None  # only if a later revision has followed
+    failed: bool = False  # This and the next are known only if a later revision has followed.
+    failure: Failure | None = None
     compared_with: int | None = None  # the revision that was deployed before it
     keys: tuple[str, ...] = ()  # the first few paths at which their values differ
     key_count: int = 0

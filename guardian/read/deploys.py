@@ -43,11 +43,13 @@ def _deployed_before(view: ReleaseView, record: Record) -> Record | None:
 
 def _read(reader: Reader, view: ReleaseView, new: list[Record]) -> dict[int, Deployed]:
     values: dict[int, Json] = {}
-    failures: dict[int, Failure | None] = {}
+    failures: dict[int, Failure | None] = {}  # of the revisions that failed
 
     def take(record: Record, item: Json) -> None:
-        if record.status == "failed" and record is not view.records[-1]:  # as after --atomic
-            failures[record.revision] = read_body(item, record.driver).failure
+        if record.status != "deployed" and record is not view.records[-1]:  # as after --atomic
+            body = read_body(item, record.driver)
+            if record.status == "failed" or body.aborted:  # A rollback that fails marks even those as superseded.
+                failures[record.revision] = body.failure
         with suppress(BadRecord):
             values[record.revision] = read_values(item, record.driver)
 
@@ -55,10 +57,10 @@ def _read(reader: Reader, view: ReleaseView, new: list[Record]) -> dict[int, Dep
     read_whole(reader, [record for pair in pairs for record in pair if record], take, cached=False)
     deploys = {}
     for record, before in pairs:
-        failure = failures.get(record.revision)
-        deploys[record.revision] = Deployed(failure)
-        if before and {record.revision, before.revision} <= values.keys():
+        outcome = record.revision in failures, failures.get(record.revision)
+        deploys[record.revision] = Deployed(*outcome)
+        if before and before.revision not in failures and {record.revision, before.revision} <= values.keys():
             with suppress(RecursionError):
                 keys = changed_keys(values[before.revision], values[record.revision])
-                deploys[record.revision] = Deployed(failure, before.revision, tuple(keys[:_MOST_KEYS]), len(keys))
+                deploys[record.revision] = Deployed(*outcome, before.revision, tuple(keys[:_MOST_KEYS]), len(keys))
     return deploys

@@ -161,6 +161,7 @@ def _is_mapped(record: Record) -> bool:
 
 def _note_revision(memory: Memory, view: ReleaseView, record: Record, status: str, now: float) -> Memory:
     deployed = (view.deploys or {}).get(record.revision, Deployed())
+    status = "failed" if deployed.failed else status
     event, message = _describe_revision(memory, view, record, status, deployed.failure)
     if deployed.keys and event != "installed":
         message += f" {_describe_values(record, deployed)}"

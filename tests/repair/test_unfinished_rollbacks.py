@@ -1,5 +1,6 @@
 """A repair finishes the rollback that a person began, and never returns to the revision that they were leaving."""
 
+import json
 from dataclasses import replace
 
 import pytest
@@ -136,6 +137,7 @@ def test_a_revision_that_failed_is_not_taken_for_a_good_one(any_helm, guardian, 
     helm.install("web", chart=chart(tmp_path, "web", kept, holding("web", v="1")))
     helm.run("upgrade", "web", chart(tmp_path, "web", kept, holding("web", **{"no key": "2"})), check=False)
     helm.upgrade("web", chart=chart(tmp_path, "web", holding("web", v="3"), holding("new", v="3")))
+    guardian.check()
     for _ in range(2):
         helm.run("rollback", "web", "2", check=False)
     assert history(helm, "web") == ["superseded", "failed", "superseded", "superseded", "failed"]
@@ -143,6 +145,8 @@ def test_a_revision_that_failed_is_not_taken_for_a_good_one(any_helm, guardian, 
     client.delete(path("configmaps", namespace, "web"))
     (missing,) = (each for each in guardian.check().findings if each["check"] == "ObjectMissing")
     assert "manifest of revision 3" in missing["message"]
+    entries = json.loads(guardian.run("history", "web", "-o", "json").stdout)["entries"]
+    assert [each["revision"] for each in entries if each["event"] == "failed"] == [4, 5]
     assert "going to revision 2, which had failed" in refusal(guardian, release="web")
 
 
