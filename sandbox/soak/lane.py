@@ -54,6 +54,8 @@ _POLICIES: tuple[dict[str, str], ...] = (
     _ABSENCES | {"ReleasePending": "unlock", "ObjectDrifted": "reapply"},
     _ABSENCES | {"ReleasePending": "rollback", "ReleaseFailed": "rollback", "ObjectDrifted": "reapply"},
 )
+# What an operation needs before it begins is no incident. A new leader gets to it only after a whole scan.
+_READY_WITHIN = 90
 
 
 class OperationAborted(Exception):
@@ -76,7 +78,7 @@ def rules(lanes: int) -> Json:
         for check, wait in _WAITS.items()
     ]
     return {
-        "backup": [{"namespace": "soak-*"}, {"namespace": SPARE}],
+        "backup": [{"namespace": ["soak-*", SPARE]}],
         "repairs": {"mode": "enforce", "perRelease": "999/1h", "total": "999/1h", "haltAbove": 999},
         "rules": [{"check": _RAISED, "severity": "warning", "for": "0s"}, *waiting, *repairing],
     }
@@ -274,7 +276,7 @@ class Lane:
 
     def wait_for_backup(self) -> None:
         """Waits until the newest revision has a backup, so the daemon can report its loss and restore it."""
-        self.expect("a backup", lambda: self.cluster.read(self.release.is_backed_up))
+        self.expect("a backup", lambda: self.cluster.read(self.release.is_backed_up), _READY_WITHIN)
         self.wait_for_proof()
 
     def wait_for_proof(self) -> None:
@@ -287,7 +289,7 @@ class Lane:
 
     def wait_until_remembered(self, what: str, condition: Callable[[Memory], bool]) -> None:
         """Waits until the daemon has saved a fact, because it can only miss what it has seen."""
-        self.expect(f"the memory of {what}", lambda: condition(self.cluster.read(self.release.memory)))
+        self.expect(f"the memory of {what}", lambda: condition(self.cluster.read(self.release.memory)), _READY_WITHIN)
 
     def wait_until_revision_is_remembered(self) -> None:
         """Waits until the daemon has saved the newest revision, so the daemon can compare the next one with it."""
