@@ -14,6 +14,7 @@ from sandbox.soak.run import soak
 from sandbox.soak.summary import CHECKS, HEADINGS, provoked_checks, summary
 
 LONG_RUN = 1000  # operations, of all seeds together. A run of this length must provoke every check.
+_terminated = threading.Event()  # The pool may hand this process a seed that could no longer be cancelled.
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,15 @@ class Tally:
 
 def run_seed(seed: int, operations: int, lanes: int, keep: Path | None, *, with_troubles: bool) -> Tally:
     """Runs one soak in this process, and prints its summary. SIGTERM ends it early."""
+    if _terminated.is_set():
+        return total([])
     began, done = time.monotonic(), threading.Event()
-    signal.signal(signal.SIGTERM, lambda *_: done.set())
+
+    def end_early(*_: object) -> None:
+        _terminated.set()
+        done.set()
+
+    signal.signal(signal.SIGTERM, end_early)
     journal, notices = soak(operations, seed, lanes, keep and keep / f"seed-{seed}", done, with_troubles=with_troubles)
     verdict = judge(journal, notices)
     performed = sum(operation.namespace != HOME for operation in journal.operations)
